@@ -1,0 +1,3 @@
+//! Scheduling decisions.
+mod time;
+pub use time::{Nanos, ParseNanosError};

@@ -1,0 +1,209 @@
+//! The shared memory: `Header`, `[Planned]`, `[Recorded]`, payloads, replies.
+//!
+//! The generator writes everything before the server starts. From then until it exits, the server
+//! alone writes, and the generator reads nothing but `answered`.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+
+use bytemuck::{Pod, Zeroable};
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::Error;
+
+pub(super) const MAGIC: [u8; 8] = *b"CNCDRPLY";
+pub(super) const VERSION: u32 = 1;
+
+/// The most memory that one schedule takes, with its payloads and replies.
+pub const MAX_SCHEDULE_BYTES: usize = u32::MAX as usize + 1;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Header {
+    pub(super) magic: [u8; 8],
+    pub(super) version: u32,
+    pub(super) sequential: u32,
+    pub(super) requests: u32,
+    pub(super) payload_bytes: u32,
+    pub(super) reply_bytes: u32,
+    /// This and the next three fields are the server's `ServerFacts`.
+    pub(super) flags: u32,
+    pub(super) workers: u64,
+    /// Zero when requests run to completion.
+    pub(super) quantum_ns: u64,
+    /// When the server stops injecting, even if it has fallen behind.
+    pub(super) cutoff_ns: u64,
+}
+
+pub(super) const OPENED: u32 = 1;
+pub(super) const DISPATCHER_WORKS: u32 = 2;
+pub(super) const HAS_PROBES: u32 = 4;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Planned {
+    pub(super) at_ns: u64,
+    pub(super) payload: Span,
+    pub(super) reply: Span,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Span {
+    pub(super) start: u32,
+    pub(super) len: u32,
+}
+
+impl Span {
+    #[inline]
+    pub(super) fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Recorded {
+    pub(super) latency_ns: u64,
+    pub(super) service_ns: u64,
+    /// The reply's true length, which may pass the room that the schedule left for it.
+    pub(super) reply_len: u32,
+    pub(super) preemptions: u16,
+    /// A `Status`, or zero while unanswered.
+    pub(super) status: u8,
+    pub(super) padding: u8,
+}
+
+/// The progress counter has cache lines to itself, as it is the one thing read during a run.
+const ANSWERED_OFFSET: usize = 128;
+const BODY_OFFSET: usize = 256;
+
+impl Header {
+    /// The sizes of the four arrays, in the order in which they follow the header.
+    fn array_bytes(&self) -> [usize; 4] {
+        let requests = self.requests as usize;
+        [
+            requests * size_of::<Planned>(),
+            requests * size_of::<Recorded>(),
+            self.payload_bytes as usize,
+            self.reply_bytes as usize,
+        ]
+    }
+
+    pub(super) fn total_bytes(&self) -> usize {
+        BODY_OFFSET + self.array_bytes().iter().sum::<usize>()
+    }
+}
+
+/// One side's mapping of the shared memory.
+pub(super) struct Region {
+    map: MmapRaw,
+    /// Where each array starts, then where the last one ends.
+    bounds: [usize; 5],
+}
+
+impl Region {
+    /// Sizes the empty `file` for `header` and maps it.
+    pub(super) fn create(file: &File, header: Header) -> Result<Self, Error> {
+        file.set_len(header.total_bytes() as u64)?;
+        let mut region = Self::new(MmapOptions::new().populate().map_raw(file)?, &header);
+        *region.header_mut() = header;
+        Ok(region)
+    }
+
+    /// Maps a schedule that another process made. Every page is faulted in now, not mid-run.
+    pub(super) fn open(file: &File) -> Result<Self, Error> {
+        if file.metadata()?.len() < BODY_OFFSET as u64 {
+            return Err(Error::NotASchedule);
+        }
+        let map = MmapOptions::new().populate().map_raw(file)?;
+        // SAFETY: the mapping is page-aligned and longer than a header, which is plain data.
+        let header = unsafe { map.as_ptr().cast::<Header>().read() };
+        if header.magic == MAGIC && header.version != VERSION {
+            return Err(Error::Version(header.version));
+        }
+        if header.magic != MAGIC || header.total_bytes() != map.len() {
+            return Err(Error::NotASchedule);
+        }
+        Ok(Self::new(map, &header))
+    }
+
+    fn new(map: MmapRaw, header: &Header) -> Self {
+        let mut bounds = [BODY_OFFSET; 5];
+        for (index, bytes) in header.array_bytes().into_iter().enumerate() {
+            bounds[index + 1] = bounds[index] + bytes;
+        }
+        Self { map, bounds }
+    }
+
+    #[inline]
+    fn bytes(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: callers pass the header or an array, both inside the mapping, and by the
+        // module's rule the other process does not write while this one reads them.
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) }
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: as in `bytes`; the other process does not read them while this one writes.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(range.start), range.len())
+        }
+    }
+
+    #[inline]
+    fn array(&self, index: usize) -> Range<usize> {
+        self.bounds[index]..self.bounds[index + 1]
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        bytemuck::from_bytes(self.bytes(0..size_of::<Header>()))
+    }
+
+    pub(super) fn header_mut(&mut self) -> &mut Header {
+        bytemuck::from_bytes_mut(self.bytes_mut(0..size_of::<Header>()))
+    }
+
+    #[inline]
+    pub(super) fn answered(&self) -> &AtomicU64 {
+        // SAFETY: the word is inside the mapping, aligned, and only ever accessed atomically.
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(ANSWERED_OFFSET).cast()) }
+    }
+
+    #[inline]
+    pub(super) fn planned(&self) -> &[Planned] {
+        bytemuck::cast_slice(self.bytes(self.array(0)))
+    }
+
+    pub(super) fn planned_mut(&mut self) -> &mut [Planned] {
+        bytemuck::cast_slice_mut(self.bytes_mut(self.array(0)))
+    }
+
+    pub(super) fn recorded(&self) -> &[Recorded] {
+        bytemuck::cast_slice(self.bytes(self.array(1)))
+    }
+
+    #[inline]
+    pub(super) fn recorded_mut(&mut self) -> &mut [Recorded] {
+        bytemuck::cast_slice_mut(self.bytes_mut(self.array(1)))
+    }
+
+    #[inline]
+    pub(super) fn payloads(&self) -> &[u8] {
+        self.bytes(self.array(2))
+    }
+
+    pub(super) fn payloads_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut(self.array(2))
+    }
+
+    pub(super) fn replies(&self) -> &[u8] {
+        self.bytes(self.array(3))
+    }
+
+    #[inline]
+    pub(super) fn replies_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut(self.array(3))
+    }
+}

@@ -1,0 +1,48 @@
+//! Replay: the load generator hands a server a whole schedule in shared memory, and the server's
+//! dispatcher injects it. No core is spent on a client and no network is involved.
+//!
+//! The generator fills a [`ScheduleBuilder`], starts the server with [`Schedule::attach_to`], and
+//! reads each [`Outcome`] once the server has exited. The server opens an [`Injector`].
+//!
+//! A schedule has two parts. *Sequential* requests run first, one at a time: they load data, or
+//! measure unloaded service times. Then the clock starts and each *timed* request is injected at
+//! its planned time, whether or not earlier ones have been answered.
+
+mod injector;
+mod layout;
+mod schedule;
+
+pub use injector::Injector;
+pub use layout::MAX_SCHEDULE_BYTES;
+pub use schedule::{Outcome, Schedule, ScheduleBuilder};
+
+/// The environment variable that holds the number of the schedule's file descriptor.
+const FD_VARIABLE: &str = "CONCORD_REPLAY_FD";
+
+/// Why a schedule could not be made or opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The schedule would pass [`MAX_SCHEDULE_BYTES`].
+    #[error(
+        "the replay schedule would take more than {} GiB: lower the rate or the duration",
+        MAX_SCHEDULE_BYTES >> 30
+    )]
+    TooLarge,
+    /// The two sides are of different releases.
+    #[error(
+        "the replay schedule has version {0}, but this server reads version {ours}: \
+         rebuild the server against the Concord that runs the load",
+        ours = layout::VERSION
+    )]
+    Version(u32),
+    /// The descriptor holds something else.
+    #[error("{FD_VARIABLE} does not name a replay schedule: unset it, or use `concord load`")]
+    NotASchedule,
+    /// The system refused.
+    #[error("cannot map the replay schedule: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+#[cfg(test)]
+mod tests;
