@@ -1,0 +1,76 @@
+//! The default policy: a request that has not yet shown itself to be long goes first.
+
+use std::collections::VecDeque;
+
+use super::{Policy, Turn};
+use crate::Nanos;
+use crate::task::Task;
+
+/// How many new tasks in a row may overtake a preempted one.
+const MAX_OVERTAKES: u32 = 32;
+
+/// The most quanta that the first preempted task waits before it displaces another. Long tasks gain
+/// nothing from trading places every quantum, and each trade costs a switch and a cold cache.
+const MAX_PATIENCE_QUANTA: u64 = 8;
+
+/// How many quanta a new task waits for the dispatcher before it disturbs a worker. The dispatcher
+/// preempts itself without any traffic between cores, and never idles waiting for its next task.
+const DISPATCHER_GRACE_QUANTA: u64 = 2;
+
+pub(super) struct NewFirst {
+    quantum: Nanos,
+    /// Tasks that are new or just woken.
+    fresh: VecDeque<Task>,
+    preempted: VecDeque<Task>,
+    overtakes: u32,
+}
+
+impl NewFirst {
+    pub(super) fn new(quantum: Nanos, max_tasks: usize) -> Self {
+        Self {
+            quantum,
+            fresh: VecDeque::with_capacity(max_tasks),
+            preempted: VecDeque::with_capacity(max_tasks),
+            overtakes: 0,
+        }
+    }
+}
+
+impl Policy for NewFirst {
+    fn push(&mut self, task: Task) {
+        if task.preempted { &mut self.preempted } else { &mut self.fresh }.push_back(task);
+    }
+
+    fn pop(&mut self) -> Option<Task> {
+        if self.preempted.is_empty() {
+            self.fresh.pop_front()
+        } else if self.fresh.is_empty() || self.overtakes == MAX_OVERTAKES {
+            self.overtakes = 0;
+            self.preempted.pop_front()
+        } else {
+            self.overtakes += 1;
+            self.fresh.pop_front()
+        }
+    }
+
+    fn turn_ends(&self, turn: Turn) -> Nanos {
+        let earliest = turn.started + self.quantum;
+        match (self.fresh.front(), self.preempted.front()) {
+            (Some(fresh), _) if turn.dispatcher_helps => {
+                earliest.max(fresh.queued_at + self.quantum * DISPATCHER_GRACE_QUANTA)
+            }
+            (Some(_), _) | (None, None) => earliest,
+            // Patience in proportion to a task's length keeps its slowdown bounded, and keeps a
+            // task that has just made way for a short one from displacing another in turn.
+            (None, Some(next)) => {
+                let patience = next.attained.min(self.quantum * MAX_PATIENCE_QUANTA);
+                earliest.max(turn.started.max(next.queued_at) + patience)
+            }
+        }
+    }
+
+    /// Only behind a task that may yet prove short: another core may free up before a long one ends.
+    fn may_queue_behind(&self, turn: Turn, now: Nanos) -> bool {
+        turn.attained_before + now.since(turn.started) < self.quantum
+    }
+}

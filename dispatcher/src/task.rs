@@ -1,0 +1,36 @@
+//! The names of tasks and cores, and what is known about a task.
+
+use crate::Nanos;
+
+/// A request in flight. The number may be reused once the request has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TaskId(pub u32);
+
+impl TaskId {
+    /// The number, for indexing.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A place where tasks run. Workers are numbered from one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CoreId(pub usize);
+
+impl CoreId {
+    /// The dispatcher's own core.
+    pub const DISPATCHER: Self = Self(0);
+}
+
+/// A task that is able to run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Task {
+    pub(crate) id: TaskId,
+    /// When it last joined the central queue.
+    pub(crate) queued_at: Nanos,
+    /// Its time on cores in earlier turns.
+    pub(crate) attained: Nanos,
+    /// Whether its last turn was cut short, as opposed to it being new or just woken.
+    pub(crate) preempted: bool,
+}

@@ -1,0 +1,241 @@
+//! Drives the scheduler through random workloads in virtual time, checking its promises at every
+//! step.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+
+use concord_dispatcher::{Action, Config, CoreId, Nanos, PolicyName, Scheduler, Stop, TaskId};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+#[derive(Clone, Copy, Debug)]
+struct Job {
+    arrival: u64,
+    work: u64,
+    /// Sleeps for this many ticks once, when half done.
+    sleep: Option<u64>,
+}
+
+#[derive(Default)]
+struct Core {
+    queue: VecDeque<TaskId>,
+    ran: u64,
+    /// Ticks until a signal that was sent is noticed.
+    signal: Option<u64>,
+}
+
+/// Cores that advance one tick at a time.
+struct Machine {
+    config: Config,
+    signal_delay: u64,
+    scheduler: Scheduler,
+    cores: Vec<Core>,
+    jobs: Vec<Job>,
+    left: Vec<u64>,
+    /// Tasks that should be in the central queue.
+    waiting: Vec<TaskId>,
+    sleeping: Vec<(u64, TaskId)>,
+    finished_at: Vec<Option<u64>>,
+    preemptions: u64,
+}
+
+impl Machine {
+    fn run(config: Config, signal_delay: u64, jobs: Vec<Job>) -> Self {
+        let config = Config { max_tasks: jobs.len(), ..config };
+        let mut machine = Self {
+            config,
+            signal_delay,
+            scheduler: Scheduler::new(&config),
+            cores: (0..=config.workers).map(|_| Core::default()).collect(),
+            left: jobs.iter().map(|job| job.work).collect(),
+            waiting: Vec::new(),
+            sleeping: Vec::new(),
+            finished_at: vec![None; jobs.len()],
+            preemptions: 0,
+            jobs,
+        };
+        let limit: u64 =
+            machine.jobs.iter().map(|job| job.arrival + job.work + job.sleep.unwrap_or(0)).sum();
+        let mut now = 0;
+        while machine.finished_at.contains(&None) {
+            assert!(now <= limit, "some request never ended");
+            machine.admit(now);
+            machine.dispatch(now);
+            now += 1;
+            (0..machine.cores.len()).for_each(|core| machine.advance(core, now));
+        }
+        assert_eq!(machine.scheduler.poll_action(Nanos(now)), None);
+        machine
+    }
+
+    fn admit(&mut self, now: u64) {
+        for (index, _) in self.jobs.iter().enumerate().filter(|(_, job)| job.arrival == now) {
+            self.scheduler.handle_arrival(TaskId(index as u32), Nanos(now));
+            self.waiting.push(TaskId(index as u32));
+        }
+        for (_, task) in self.sleeping.extract_if(.., |&mut (until, _)| until <= now) {
+            self.scheduler.handle_woken(task, Nanos(now));
+            self.waiting.push(task);
+        }
+    }
+
+    fn dispatch(&mut self, now: u64) {
+        while let Some(action) = self.scheduler.poll_action(Nanos(now)) {
+            match action {
+                Action::Assign { core, task } => {
+                    let place = self.waiting.iter().position(|&waiting| waiting == task);
+                    self.waiting.swap_remove(place.expect("only a waiting task is assigned"));
+                    self.cores[core.0].queue.push_back(task);
+                    assert!(
+                        self.cores[core.0].queue.len() <= self.depth(core.0),
+                        "a queue passed k"
+                    );
+                }
+                Action::Preempt { core, task } => {
+                    let core = &mut self.cores[core.0];
+                    assert_eq!(core.queue.front(), Some(&task));
+                    assert!(core.ran >= self.config.quantum.expect("no quantum, no preemption").0);
+                    assert!(
+                        core.queue.len() > 1 || !self.waiting.is_empty(),
+                        "preempted for nobody"
+                    );
+                    assert_eq!(core.signal.replace(self.signal_delay), None, "signalled twice");
+                }
+            }
+        }
+        let idle = (0..self.cores.len())
+            .any(|core| self.depth(core) > 0 && self.cores[core].queue.is_empty());
+        assert!(!idle || self.waiting.is_empty(), "a request waits while a core idles");
+    }
+
+    fn depth(&self, core: usize) -> usize {
+        if core == 0 { self.config.dispatcher_works.into() } else { self.config.depth.get() }
+    }
+
+    fn advance(&mut self, index: usize, now: u64) {
+        let core = &mut self.cores[index];
+        let Some(&task) = core.queue.front() else { return };
+        let (job, left) = (&mut self.jobs[task.index()], &mut self.left[task.index()]);
+        core.ran += 1;
+        *left -= 1;
+        let stop = if *left == 0 {
+            assert_eq!(self.finished_at[task.index()].replace(now), None, "a request ended twice");
+            Stop::Finished
+        } else if let Some(ticks) = job.sleep.take_if(|_| *left <= job.work / 2) {
+            self.sleeping.push((now + ticks, task));
+            Stop::Parked
+        } else if core.signal == Some(0) {
+            self.waiting.push(task);
+            self.preemptions += 1;
+            Stop::Preempted
+        } else {
+            core.signal = core.signal.map(|ticks| ticks - 1);
+            return;
+        };
+        assert_eq!(
+            self.scheduler.handle_stop(CoreId(index), stop, Nanos(core.ran), Nanos(now)),
+            task
+        );
+        assert_eq!(self.scheduler.attained(task), Nanos(job.work - *left));
+        core.queue.pop_front();
+        (core.ran, core.signal) = (0, None);
+    }
+
+    fn latency(&self, job: usize) -> u64 {
+        self.finished_at[job].unwrap() - self.jobs[job].arrival
+    }
+}
+
+fn config(workers: usize, policy: PolicyName) -> Config {
+    Config {
+        workers,
+        dispatcher_works: workers == 0,
+        depth: NonZeroUsize::new(2).unwrap(),
+        quantum: Some(Nanos(5)),
+        policy,
+        max_tasks: 0,
+    }
+}
+
+fn job(arrival: u64, work: u64) -> Job {
+    Job { arrival, work, sleep: None }
+}
+
+prop_compose! {
+    fn any_config()(
+        workers in 0..5usize,
+        helps: bool,
+        depth in 1..5usize,
+        quantum in prop::option::weighted(0.8, 1..12u64),
+        policy in select(PolicyName::ALL),
+    ) -> Config {
+        Config {
+            dispatcher_works: helps || workers == 0,
+            depth: NonZeroUsize::new(depth).unwrap(),
+            quantum: quantum.map(Nanos),
+            ..config(workers, policy)
+        }
+    }
+}
+
+prop_compose! {
+    fn any_job()(
+        arrival in 0..300u64,
+        work in prop_oneof![1..4u64, 20..120u64],
+        sleep in prop::option::weighted(0.2, 0..40u64),
+    ) -> Job {
+        Job { arrival, work, sleep }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+
+    /// The checks are in `Machine`.
+    #[test]
+    fn every_request_ends_once_within_k_and_no_core_idles(
+        config in any_config(),
+        signal_delay in 0..4u64,
+        jobs in prop::collection::vec(any_job(), 1..60),
+    ) {
+        let machine = Machine::run(config, signal_delay, jobs);
+        prop_assert!(machine.left.iter().all(|&left| left == 0));
+    }
+}
+
+#[test]
+fn a_new_request_overtakes_preempted_ones_only_by_default() {
+    let jobs = || (0..20).map(|_| job(0, 500)).chain([job(1_000, 1)]).collect();
+    for workers in [0, 1] {
+        assert!(Machine::run(config(workers, PolicyName::NewFirst), 0, jobs()).latency(20) <= 12);
+        assert!(Machine::run(config(workers, PolicyName::RoundRobin), 0, jobs()).latency(20) > 100);
+    }
+}
+
+#[test]
+fn a_flood_of_new_requests_does_not_starve_a_long_one() {
+    let flood = (0..1_500).map(|arrival| job(arrival, 2));
+    let machine = Machine::run(
+        config(0, PolicyName::NewFirst),
+        0,
+        [job(0, 60)].into_iter().chain(flood).collect(),
+    );
+    assert!(machine.latency(0) < 1_000);
+}
+
+#[test]
+fn one_waiting_request_preempts_one_of_many_workers() {
+    for depth in [1, 2] {
+        let config =
+            Config { depth: NonZeroUsize::new(depth).unwrap(), ..config(4, PolicyName::NewFirst) };
+        let jobs = (0..4).map(|_| job(0, 100)).chain([job(50, 1)]).collect();
+        assert_eq!(Machine::run(config, 2, jobs).preemptions, 1);
+    }
+}
+
+#[test]
+fn without_a_quantum_a_short_request_waits_for_the_long_one() {
+    let config = Config { quantum: None, ..config(1, PolicyName::NewFirst) };
+    assert_eq!(Machine::run(config, 0, vec![job(0, 100), job(1, 1)]).latency(1), 100);
+}
