@@ -1,0 +1,171 @@
+//! The runtime's half of a probe. The compiler pass emits the other half:
+//!
+//! ```text
+//! if fs:[SIGNAL] != 0 {
+//!     fs:[COUNTDOWN] -= work since the previous probe;    // optional
+//!     if fs:[COUNTDOWN] < 0 { call fs:[SLOW_PATH] }       // preserve_most
+//! }
+//! ```
+//!
+//! These are the last two of the four words that glibc's thread control block reserves for
+//! compilers' transactional memory; GCC's libitm uses the first two. A fixed place needs no symbol,
+//! so a probe costs no register, works in any shared library, and links without the runtime.
+
+use std::arch::{asm, naked_asm};
+use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+
+use super::ThreadPointer;
+
+const BLOCK_OFFSET: usize = 0x60;
+const ARMED: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, armed);
+const COUNTDOWN: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, countdown);
+
+/// The ELF note, version and all, that the pass leaves in code that uses this layout.
+const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
+
+/// One thread's probe state. The dispatcher sets `signal`; all else is written by whoever runs
+/// with this thread's storage.
+#[repr(C)]
+pub(crate) struct ProbeBlock {
+    signal: AtomicBool,
+    /// Set only while application code runs. Link-time optimisation puts probes into the runtime's
+    /// own code as well, and this is what makes them harmless.
+    armed: AtomicBool,
+    countdown: AtomicI32,
+    slow_path: AtomicUsize,
+}
+
+impl ProbeBlock {
+    /// # Safety
+    /// The thread must outlive the reference.
+    #[inline]
+    pub(crate) unsafe fn of<'a>(thread: ThreadPointer) -> &'a Self {
+        // SAFETY: glibc keeps these 16 aligned bytes zeroed and unused for as long as the thread lives.
+        unsafe { &*std::ptr::with_exposed_provenance(thread.0 + BLOCK_OFFSET) }
+    }
+
+    /// Routes this thread's probes to `T::on_probe`.
+    pub(crate) fn install<T: SlowPath>(&self) {
+        self.slow_path.store(trampoline::<T> as *const () as usize, Relaxed);
+    }
+
+    /// Makes probes count down, and take the slow path when they reach zero.
+    #[inline]
+    pub(crate) fn raise(&self) {
+        self.signal.store(true, Relaxed);
+    }
+
+    /// Makes probes do nothing until the next `raise`, and then take the slow path at once.
+    #[inline]
+    pub(crate) fn clear(&self) {
+        self.signal.store(false, Relaxed);
+        self.set_countdown(0);
+    }
+
+    #[inline]
+    pub(crate) fn set_countdown(&self, work: i32) {
+        self.countdown.store(work, Relaxed);
+    }
+}
+
+/// Lets this thread's probes take the slow path. Memory accesses do not move across this.
+#[inline(always)]
+pub(crate) fn arm() {
+    // SAFETY: the byte is this thread's `ProbeBlock::armed`.
+    unsafe { asm!("mov byte ptr fs:[{}], 1", const ARMED, options(nostack, preserves_flags)) };
+}
+
+/// Keeps this thread's probes off the slow path, and says whether they were allowed on it. Memory
+/// accesses do not move across this.
+#[inline(always)]
+pub(crate) fn disarm() -> bool {
+    let was_armed: u8;
+    // SAFETY: the byte is this thread's `ProbeBlock::armed`.
+    unsafe {
+        asm!(
+            "mov {0}, byte ptr fs:[{1}]",
+            "mov byte ptr fs:[{1}], 0",
+            out(reg_byte) was_armed,
+            const ARMED,
+            options(nostack, preserves_flags),
+        );
+    }
+    was_armed != 0
+}
+
+/// What a probe does when its countdown runs out.
+pub(crate) trait SlowPath {
+    /// Runs disarmed, and may switch to another stack before it returns.
+    extern "C" fn on_probe();
+}
+
+/// What a probe that does not count for itself is taken to stand for.
+const DEFAULT_WORK: i32 = 32;
+
+/// Adapts `preserve_most`, under which the callee keeps every integer register but `r11`, to the
+/// C convention. The caller has saved its own vector registers.
+#[unsafe(naked)]
+extern "C" fn trampoline<T: SlowPath>() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub dword ptr fs:[{countdown}], {work}",
+        "js 2f",
+        "ret",
+        "2:",
+        "mov dword ptr fs:[{countdown}], 0",
+        "cmp byte ptr fs:[{armed}], 0",
+        "je 3f",
+        "mov byte ptr fs:[{armed}], 0",
+        // Nine pushes realign the stack.
+        ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {on_probe}",
+        ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "mov byte ptr fs:[{armed}], 1",
+        "3:",
+        "ret",
+        ".cfi_endproc",
+        countdown = const COUNTDOWN,
+        armed = const ARMED,
+        work = const DEFAULT_WORK,
+        on_probe = sym T::on_probe,
+    )
+}
+
+/// Whether the executable, or any library loaded so far, was compiled with probes.
+pub(crate) fn process_has_probes() -> bool {
+    unsafe extern "C" fn has_note(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        _: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description of an object that stays mapped meanwhile.
+        let (base, segments) = unsafe {
+            let object = &*object;
+            (
+                object.dlpi_addr,
+                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+            )
+        };
+        let mut notes = segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE);
+        notes
+            .any(|segment| {
+                let start = std::ptr::with_exposed_provenance((base + segment.p_vaddr) as usize);
+                // SAFETY: a note segment is mapped and readable.
+                let bytes: &[u8] =
+                    unsafe { std::slice::from_raw_parts(start, segment.p_memsz as usize) };
+                bytes.windows(NOTE.len()).any(|window| window == NOTE)
+            })
+            .into()
+    }
+    // SAFETY: the callback has the signature that the loader expects, and ignores its data.
+    unsafe { libc::dl_iterate_phdr(Some(has_note), std::ptr::null_mut()) != 0 }
+}

@@ -1,0 +1,84 @@
+//! System calls that leave `errno` alone and bypass the runtime's own `syscall`.
+
+use std::arch::asm;
+use std::sync::atomic::AtomicU32;
+
+const FUTEX_WAIT: usize = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+const FUTEX_WAKE: usize = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+
+/// Returns the kernel's result: a negated error number on failure.
+///
+/// # Safety
+/// Whatever system call `number` requires of its arguments.
+#[inline(always)]
+pub(crate) unsafe fn raw(number: libc::c_long, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: this is the kernel's calling convention; the rest is passed on to the caller.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") arguments[0],
+            in("rsi") arguments[1],
+            in("rdx") arguments[2],
+            in("r10") arguments[3],
+            in("r8") arguments[4],
+            in("r9") arguments[5],
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Sleeps if `word` holds `expected`. May return early.
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32) {
+    // SAFETY: the word is alive, and there is no timeout to read.
+    unsafe {
+        raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAIT, expected as usize, 0, 0, 0])
+    };
+}
+
+/// Wakes every thread that sleeps on `word`.
+pub(crate) fn futex_wake(word: &AtomicU32) {
+    // SAFETY: a wake accesses no memory.
+    unsafe {
+        raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAKE, i32::MAX as usize, 0, 0, 0])
+    };
+}
+
+/// Stores `value` in `word`, wakes those who sleep on it, and sleeps until it holds another value.
+///
+/// From the store until the return, this thread touches neither its thread-locals nor the stack
+/// below the caller's frame, so others may use both. That is why it is one block of assembly: the
+/// compiler would be free to add either, and probes read a thread-local.
+pub(crate) fn announce_and_sleep(word: &AtomicU32, value: u32) {
+    // SAFETY: the block accesses only `word`, atomically, and declares every register it writes.
+    unsafe {
+        asm!(
+            "mov dword ptr [rdi], r8d",
+            "mov esi, {wake}",
+            "mov edx, 0x7fffffff",
+            "2:",
+            "mov eax, {futex}",
+            "syscall",
+            "mov esi, {wait}",
+            "mov edx, r8d",
+            "cmp dword ptr [rdi], r8d",
+            "je 2b",
+            futex = const libc::SYS_futex,
+            wait = const FUTEX_WAIT,
+            wake = const FUTEX_WAKE,
+            in("rdi") word.as_ptr(),
+            in("r8") value,
+            in("r10") 0usize,
+            out("rax") _,
+            out("rcx") _,
+            out("rdx") _,
+            out("rsi") _,
+            out("r11") _,
+            options(nostack),
+        );
+    }
+}

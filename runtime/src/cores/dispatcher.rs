@@ -1,0 +1,187 @@
+//! The dispatcher: carries events to the [`Scheduler`] and its decisions to the cores.
+//!
+//! While it serves a request itself, nobody is there to signal it. So it leaves its own signal
+//! raised, and dispatches from the probes' slow path, without leaving the request's context.
+
+use std::sync::atomic::Ordering;
+
+use concord_dispatcher::{Action, Config, CoreId, Nanos, Scheduler, Stop};
+use concord_net::{Reply, Status, Transport};
+
+use super::link::DispatcherEnd;
+use super::pacer::Pacer;
+use super::tasks::{self, Tasks};
+use super::{Assignment, Feed, Report, Shared, TurnEnd};
+use crate::arch::probe::ProbeBlock;
+use crate::context::ContextId;
+use crate::wait::Parked;
+
+/// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
+const ADMISSION_BATCH: usize = 16;
+
+const TOO_LARGE: Reply<'_> = Reply {
+    status: Status::Rejected,
+    body: b"the request is larger than --max-request",
+    service: Nanos::ZERO,
+    preemptions: 0,
+};
+
+#[repr(align(128))]
+pub(super) struct Dispatcher<'a> {
+    shared: &'a Shared,
+    transport: Box<dyn Transport>,
+    scheduler: Scheduler,
+    tasks: Tasks,
+    parked: Parked<'a>,
+    /// Worker `n` is at index `n - 1`.
+    links: Vec<DispatcherEnd<Assignment, Report>>,
+    /// Each core's home context as of its last report.
+    homes: Box<[ContextId]>,
+    /// What the scheduler has told this very core to do.
+    own_assignment: Option<Assignment>,
+    own_turn_is_over: bool,
+    pacer: Pacer,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub(super) fn new(
+        config: &Config,
+        shared: &'a Shared,
+        transport: Box<dyn Transport>,
+        links: Vec<DispatcherEnd<Assignment, Report>>,
+    ) -> Self {
+        Self {
+            shared,
+            transport,
+            scheduler: Scheduler::new(config),
+            tasks: Tasks::new(config.max_tasks),
+            parked: Parked::new(shared.contexts.waiters()),
+            links,
+            homes: (0..=config.workers).map(|core| tasks::first_home(config, core)).collect(),
+            own_assignment: None,
+            own_turn_is_over: false,
+            pacer: Pacer::new(config.quantum),
+        }
+    }
+
+    /// One round: take in everything that has happened, then act on it.
+    fn dispatch(&mut self, mut now: Nanos) {
+        for worker in 0..self.links.len() {
+            while let Some(report) = self.links[worker].receive() {
+                // Read again, so that no latency is timed to before its reply was in hand.
+                now = self.shared.clock.now();
+                self.handle_report(CoreId(worker + 1), report, now);
+            }
+        }
+        self.parked.release_due(now, |task| self.scheduler.handle_woken(task, now));
+        if !self.shared.draining.load(Ordering::Relaxed) {
+            self.admit(now);
+        }
+        while let Some(action) = self.scheduler.poll_action(now) {
+            self.carry_out(action);
+        }
+    }
+
+    fn handle_report(&mut self, core: CoreId, report: Report, now: Nanos) {
+        let stop = match report.end {
+            TurnEnd::Finished(_) => Stop::Finished,
+            TurnEnd::Preempted => Stop::Preempted,
+            TurnEnd::Parked(_) => Stop::Parked,
+        };
+        let id = self.scheduler.handle_stop(core, stop, report.ran, report.at);
+        self.homes[core.0] = report.home;
+        let task = &mut self.tasks[id];
+        (task.assignment.context, task.assignment.started) = (report.context, true);
+        match report.end {
+            TurnEnd::Finished(answer) => {
+                // SAFETY: the report has handed the task back to the dispatcher.
+                let (_, response) = unsafe { self.shared.buffers.of(id) };
+                let reply = Reply {
+                    status: answer.status,
+                    body: &response[..answer.len as usize],
+                    service: self.scheduler.attained(id),
+                    preemptions: task.preemptions,
+                };
+                self.transport.reply(task.token, &reply, now);
+                self.tasks.release(id);
+            }
+            TurnEnd::Preempted => task.preemptions = task.preemptions.saturating_add(1),
+            TurnEnd::Parked(until) => self.parked.insert(report.context, id, until),
+        }
+    }
+
+    /// Requests for which there is no room stay in the transport.
+    fn admit(&mut self, now: Nanos) {
+        for _ in 0..ADMISSION_BATCH {
+            let Some(id) = self.tasks.next_free() else { return };
+            let Some(incoming) = self.transport.receive(now) else { return };
+            // SAFETY: a free task is the dispatcher's.
+            let (request, _) = unsafe { self.shared.buffers.of(id) };
+            let token = incoming.token;
+            if let Some(request) = request.get_mut(..incoming.payload.len()) {
+                request.copy_from_slice(incoming.payload);
+                self.tasks.occupy(token, request.len() as u32);
+                self.scheduler.handle_arrival(id, now);
+            } else {
+                self.transport.reply(token, &TOO_LARGE, now);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Assign { core: CoreId::DISPATCHER, task } => {
+                self.own_assignment = Some(self.tasks[task].assignment);
+            }
+            Action::Assign { core, task } => {
+                self.links[core.0 - 1].send(self.tasks[task].assignment)
+            }
+            Action::Preempt { core: CoreId::DISPATCHER, .. } => self.own_turn_is_over = true,
+            Action::Preempt { core, task } => {
+                let assignment = self.tasks[task].assignment;
+                let running =
+                    if assignment.started { assignment.context } else { self.homes[core.0] };
+                self.shared.contexts.probe(running).raise();
+            }
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.tasks.are_all_free()
+            && (self.transport.is_exhausted() || self.shared.draining.load(Ordering::Relaxed))
+    }
+}
+
+impl Feed for Dispatcher<'_> {
+    fn next(&mut self) -> Option<Assignment> {
+        loop {
+            self.dispatch(self.shared.clock.now());
+            if let Some(assignment) = self.own_assignment.take() {
+                return Some(assignment);
+            }
+            if self.is_done() {
+                self.shared.stopped.store(true, Ordering::Relaxed);
+                return None;
+            }
+            self.shared.relax();
+        }
+    }
+
+    fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
+        self.own_turn_is_over = false;
+        probe.set_countdown(self.pacer.start(now));
+        probe.raise();
+    }
+
+    fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
+        let now = self.shared.clock.now();
+        self.pacer.observe(now);
+        self.dispatch(now);
+        probe.set_countdown(self.pacer.start(now));
+        self.own_turn_is_over
+    }
+
+    fn report(&mut self, report: Report) {
+        self.handle_report(CoreId::DISPATCHER, report, report.at);
+    }
+}

@@ -1,0 +1,110 @@
+//! The threads that run requests: the dispatcher and the workers.
+//!
+//! Both run the same loop, [`Seat::run`]. They differ in their [`Feed`]: a worker gets its
+//! assignments over a [`link`], while the dispatcher makes them itself.
+
+mod dispatcher;
+mod link;
+mod pacer;
+mod seat;
+mod tasks;
+mod worker;
+
+use std::sync::atomic::AtomicBool;
+
+use concord_dispatcher::{Nanos, TaskId};
+use concord_net::Transport;
+
+pub(crate) use self::seat::Seat;
+use crate::arch::probe::ProbeBlock;
+use crate::buffers::Buffers;
+use crate::clock::Clock;
+use crate::context::{ContextId, Contexts};
+use crate::handler::Answer;
+use crate::plan::Plan;
+
+/// What the cores of one server have in common.
+pub(crate) struct Shared {
+    pub(crate) clock: Clock,
+    pub(crate) contexts: Contexts,
+    pub(crate) buffers: Buffers,
+    /// Set from outside: admit nothing more, and finish what was admitted.
+    pub(crate) draining: std::sync::Arc<AtomicBool>,
+    /// Set by the dispatcher once nothing is left to run.
+    pub(crate) stopped: AtomicBool,
+    /// Whether threads share CPUs, so that an idle one must give way.
+    pub(crate) crowded: bool,
+}
+
+impl Shared {
+    /// One turn of an idle loop.
+    #[inline]
+    fn relax(&self) {
+        if self.crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
+    }
+}
+
+/// One seat for each of the plan's threads, the dispatcher's first.
+pub(crate) fn seats<'a>(
+    plan: &Plan,
+    shared: &'a Shared,
+    transport: Box<dyn Transport>,
+) -> Vec<Seat<'a>> {
+    let config = &plan.scheduler;
+    let (links, worker_ends): (Vec<_>, Vec<_>) =
+        (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
+    let mut feeds: Vec<Box<dyn Feed + 'a>> =
+        vec![Box::new(dispatcher::Dispatcher::new(config, shared, transport, links))];
+    for end in worker_ends {
+        feeds.push(Box::new(worker::Worker::new(config, shared, end)));
+    }
+    let seat = |(core, feed)| Seat::new(shared, feed, tasks::first_home(config, core));
+    feeds.into_iter().enumerate().map(seat).collect()
+}
+
+/// Where a core's work comes from. Every method may be called on a context's stack, while other
+/// requests are suspended inside the allocator or hold locks: none may allocate or lock.
+trait Feed: Send {
+    /// Waits for the next assignment. `None` means that the server has stopped.
+    fn next(&mut self) -> Option<Assignment>;
+
+    /// A turn starts at `now`, in the context that owns `probe`.
+    fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos);
+
+    /// A probe has taken the slow path. Sets when the next one will, and says whether to yield.
+    fn should_yield(&mut self, probe: &ProbeBlock) -> bool;
+
+    /// The turn is over.
+    fn report(&mut self, report: Report);
+}
+
+/// An order to run a task for one turn.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Assignment {
+    pub(crate) task: TaskId,
+    /// The context that the task is suspended in or, if it has not started, an idle one.
+    context: ContextId,
+    started: bool,
+    pub(crate) request_len: u32,
+}
+
+/// How a turn went.
+#[derive(Clone, Copy, Debug)]
+struct Report {
+    end: TurnEnd,
+    /// The context that the task is suspended in or, if it has finished, an idle one.
+    context: ContextId,
+    /// The context in which the core will start its next new task.
+    home: ContextId,
+    ran: Nanos,
+    at: Nanos,
+}
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TurnEnd {
+    Finished(Answer),
+    Preempted,
+    /// The task waits to be woken, or for this time to come.
+    Parked(Nanos),
+}

@@ -1,0 +1,64 @@
+//! A worker's feed: its end of the link to the dispatcher.
+
+use std::sync::atomic::Ordering;
+
+use concord_dispatcher::{Config, Nanos};
+
+use super::link::WorkerEnd;
+use super::{Assignment, Feed, Report, Shared};
+use crate::arch::probe::ProbeBlock;
+
+/// The work between looks at the clock while a signal cannot yet be obeyed: roughly 200 ns.
+const RECHECK_WORK: i32 = 1_500;
+
+#[repr(align(128))]
+pub(super) struct Worker<'a> {
+    shared: &'a Shared,
+    link: WorkerEnd<Assignment, Report>,
+    quantum: Nanos,
+    quantum_ends: Nanos,
+}
+
+impl<'a> Worker<'a> {
+    pub(super) fn new(
+        config: &Config,
+        shared: &'a Shared,
+        link: WorkerEnd<Assignment, Report>,
+    ) -> Self {
+        Self {
+            shared,
+            link,
+            quantum: config.quantum.unwrap_or(Nanos::MAX),
+            quantum_ends: Nanos::MAX,
+        }
+    }
+}
+
+impl Feed for Worker<'_> {
+    fn next(&mut self) -> Option<Assignment> {
+        loop {
+            if let Some(assignment) = self.link.receive() {
+                return Some(assignment);
+            }
+            if self.shared.stopped.load(Ordering::Relaxed) {
+                return None;
+            }
+            self.shared.relax();
+        }
+    }
+
+    fn begin_turn(&mut self, _: &ProbeBlock, now: Nanos) {
+        self.quantum_ends = now + self.quantum;
+    }
+
+    /// The signal may have been meant for the previous task, or sent before this one got going.
+    /// Either way the task keeps its whole quantum.
+    fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
+        probe.set_countdown(RECHECK_WORK);
+        self.shared.clock.now() >= self.quantum_ends
+    }
+
+    fn report(&mut self, report: Report) {
+        self.link.send(report);
+    }
+}

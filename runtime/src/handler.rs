@@ -1,0 +1,121 @@
+//! What an application implements.
+
+use std::{fmt, io};
+
+use concord_net::Status;
+
+/// An application: the second and third of the paper's callbacks. The first, set-up, is the
+/// function passed to [`main`](crate::main) or [`serve`](crate::serve).
+pub trait Handler: Send + Sync + 'static {
+    /// State that one request at a time has to itself.
+    ///
+    /// Requests move between cores, so this belongs to a *context*, which behaves like one thread
+    /// of a large pool. It need not be `Send`.
+    type Local;
+
+    /// Makes one context's state. Called at start-up, once for each of `--contexts`.
+    fn setup_worker(&self) -> Self::Local;
+
+    /// Serves one request. A panic fails this request and no other.
+    fn handle(&self, local: &mut Self::Local, request: &[u8], response: &mut Response<'_>);
+}
+
+/// The reply to one request. It starts empty, and is sent when the handler returns.
+///
+/// A reply that would pass `--max-response` fails the request.
+#[derive(Debug)]
+pub struct Response<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+    failed: bool,
+}
+
+impl<'a> Response<'a> {
+    pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
+        Self { buffer, len: 0, failed: false }
+    }
+
+    /// Adds `bytes` to the reply. Does nothing once the request has failed.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) {
+        if self.failed {
+            return;
+        }
+        match self.buffer[self.len..].get_mut(..bytes.len()) {
+            Some(room) => {
+                room.copy_from_slice(bytes);
+                self.len += bytes.len();
+            }
+            None => {
+                let limit = self.buffer.len();
+                self.fail(format_args!(
+                    "the response is larger than --max-response, {limit} bytes"
+                ));
+            }
+        }
+    }
+
+    /// Fails the request. The client gets `message`, cut to fit, in place of the reply.
+    #[cold]
+    pub fn fail(&mut self, message: impl fmt::Display) {
+        use io::Write;
+        let mut cursor = io::Cursor::new(&mut *self.buffer);
+        // The only error is a full buffer, which holds as much as fits.
+        let _ = write!(cursor, "{message}");
+        self.len = cursor.position() as usize;
+        self.failed = true;
+    }
+
+    pub(crate) fn finish(self) -> Answer {
+        let status = if self.failed { Status::Failed } else { Status::Ok };
+        Answer { status, len: self.len as u32 }
+    }
+}
+
+impl io::Write for Response<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes);
+        if self.failed { Err(io::ErrorKind::WriteZero.into()) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What a handler left in its response buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Answer {
+    pub(crate) status: Status,
+    pub(crate) len: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_past_the_limit_fails_and_names_the_limit() {
+        let mut buffer = [0; 64];
+        let mut response = Response::new(&mut buffer);
+        response.append(&[1; 64]);
+        assert!(!response.failed);
+        response.append(&[1]);
+        response.append(b"ignored");
+        let answer = response.finish();
+        assert_eq!(answer.status, Status::Failed);
+        assert_eq!(
+            &buffer[..answer.len as usize],
+            b"the response is larger than --max-response, 64 bytes"
+        );
+    }
+
+    #[test]
+    fn a_long_failure_message_is_cut() {
+        let mut buffer = [0; 4];
+        let mut response = Response::new(&mut buffer);
+        response.fail("disk on fire");
+        assert_eq!(response.finish().len, 4);
+        assert_eq!(&buffer, b"disk");
+    }
+}

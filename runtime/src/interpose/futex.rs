@@ -1,0 +1,104 @@
+//! `syscall(SYS_futex, ...)`, on which Rust's `std`, `parking_lot`, and libstdc++'s static
+//! initialisers and futures are built.
+
+use std::ffi::{c_int, c_long};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use crate::arch;
+use crate::context::Current;
+use crate::wait::{self, Deadline};
+
+/// Declared variadic in C. On x86-64 integer arguments are passed the same way either way.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
+    let arguments = [a, b, c, d, e, f];
+    // SAFETY: the caller keeps the system call's contract.
+    let result = unsafe {
+        match number {
+            libc::SYS_futex => futex(arguments),
+            _ => arch::syscall::raw(number, arguments),
+        }
+    };
+    if (-4095..0).contains(&result) {
+        super::set_errno(-result as c_int);
+        return -1;
+    }
+    result as c_long
+}
+
+unsafe fn futex(arguments: [usize; 6]) -> isize {
+    let [address, operation, value, timeout, second_address, bitset] = arguments;
+    let operation = operation as c_int;
+    // SAFETY: the caller keeps the system call's contract.
+    let kernel = || unsafe { arch::syscall::raw(libc::SYS_futex, arguments) };
+    let wake = |address, limit| {
+        // The caller may have changed the word with a plain store, counting on the kernel's barrier.
+        fence(Ordering::SeqCst);
+        wait::wake(address, limit) as isize
+    };
+    match operation & libc::FUTEX_CMD_MASK {
+        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if address != 0 && address.is_multiple_of(4) => {
+            Current::with(|current| match current {
+                // SAFETY: the caller passes a futex word, and a timeout or null.
+                Some(current) => unsafe {
+                    let word = AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address));
+                    let timeout = std::ptr::with_exposed_provenance::<libc::timespec>(timeout);
+                    wait(current, word, value as u32, operation, timeout.as_ref())
+                        .map_or_else(|error| -error as isize, |()| 0)
+                },
+                None => kernel(),
+            })
+        }
+        command @ (libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET) => {
+            // The table knows no bit sets, so a selective wake wakes all; waiters must allow for that.
+            let is_selective = command == libc::FUTEX_WAKE_BITSET && bitset as u32 != u32::MAX;
+            let limit = (value as c_int).max(1) as usize;
+            let requests = wake(address, if is_selective { usize::MAX } else { limit });
+            match kernel() {
+                threads @ 0.. => (requests + threads).min(limit as isize),
+                error => error,
+            }
+        }
+        libc::FUTEX_REQUEUE | libc::FUTEX_CMP_REQUEUE | libc::FUTEX_WAKE_OP => {
+            let result = kernel();
+            wake(address, usize::MAX);
+            wake(second_address, usize::MAX);
+            result
+        }
+        _ => kernel(),
+    }
+}
+
+fn wait(
+    current: &Current<'_>,
+    word: &AtomicU32,
+    expected: u32,
+    operation: c_int,
+    timeout: Option<&libc::timespec>,
+) -> Result<(), c_int> {
+    let deadline = match timeout {
+        None => Deadline::NEVER,
+        Some(span) if operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT => {
+            Deadline::after(span)?
+        }
+        Some(time) if operation & libc::FUTEX_CLOCK_REALTIME != 0 => {
+            Deadline::at(libc::CLOCK_REALTIME, time)?
+        }
+        Some(time) => Deadline::at(libc::CLOCK_MONOTONIC, time)?,
+    };
+    let has_changed = || word.load(Ordering::Acquire) != expected;
+    if has_changed() {
+        return Err(libc::EAGAIN);
+    }
+    let is_over = |woken| (woken || has_changed()).then_some(());
+    wait::retry(current, word.as_ptr().addr(), deadline, is_over).ok_or(libc::ETIMEDOUT)
+}

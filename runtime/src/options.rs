@@ -1,0 +1,96 @@
+//! The flags that every server has.
+
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use concord_dispatcher::{Nanos, PolicyName};
+
+/// How a server schedules, and its limits.
+///
+/// A server with flags of its own flattens this into its [`clap::Parser`] and calls
+/// [`serve`](crate::serve).
+#[derive(Clone, Debug, clap::Parser)]
+#[command(about = None, long_about = None, next_help_heading = "Scheduling")]
+pub struct Options {
+    /// Workers besides the dispatcher; with 0 it serves alone [default: one per further core]
+    #[arg(long, value_name = "N")]
+    pub(crate) workers: Option<usize>,
+
+    /// Cores to pin threads to, the dispatcher's first, such as 0,2-5 [default: all allowed]
+    #[arg(long, value_name = "LIST")]
+    pub(crate) cores: Option<CoreList>,
+
+    /// How long a request runs before others may displace it, or `off` to run each to completion
+    #[arg(long, value_name = "TIME|off", default_value = "5us")]
+    pub(crate) quantum: Quantum,
+
+    /// How many requests a worker holds, counting the one it runs; 1 is a plain single queue
+    #[arg(long, value_name = "K", default_value_t = 2)]
+    pub(crate) jbsq: usize,
+
+    /// Who runs next: new-first or round-robin
+    #[arg(long, value_name = "NAME", default_value_t)]
+    pub(crate) policy: PolicyName,
+
+    /// Keep the dispatcher from serving requests itself
+    #[arg(long)]
+    pub(crate) no_dispatcher_work: bool,
+
+    /// How many requests may be in progress at once; later ones wait their turn
+    #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
+    pub(crate) contexts: usize,
+
+    /// The stack that each request has
+    #[arg(long, value_name = "SIZE", default_value = "2MiB", help_heading = "Limits")]
+    pub(crate) stack_size: ByteSize,
+
+    /// Larger requests are rejected
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", help_heading = "Limits")]
+    pub(crate) max_request: ByteSize,
+
+    /// Requests with larger responses fail
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", help_heading = "Limits")]
+    pub(crate) max_response: ByteSize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        clap::Parser::parse_from([""])
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quantum(pub(crate) Option<Nanos>);
+
+impl FromStr for Quantum {
+    type Err = concord_dispatcher::ParseNanosError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(if text == "off" { None } else { Some(text.parse()?) }))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CoreList(pub(crate) Vec<usize>);
+
+impl FromStr for CoreList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut cores = Vec::new();
+        for part in text.split(',') {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            match (first.trim().parse::<u16>(), last.trim().parse::<u16>()) {
+                (Ok(first), Ok(last)) if first <= last => {
+                    cores.extend((first..=last).map(usize::from))
+                }
+                _ => {
+                    return Err(format!(
+                        "`{part}` is neither a core's number nor a range such as 2-5"
+                    ));
+                }
+            }
+        }
+        Ok(Self(cores))
+    }
+}

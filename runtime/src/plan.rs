@@ -1,0 +1,171 @@
+//! Options, checked against each other and against the machine.
+
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+
+use bytesize::ByteSize;
+use concord_dispatcher::{Config, Nanos};
+
+use crate::{Error, Options, wait};
+
+const WORKERS: RangeInclusive<usize> = 0..=255;
+const JBSQ: RangeInclusive<usize> = 1..=64;
+/// Below this, switching would take longer than working.
+const QUANTUM: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
+const STACK: RangeInclusive<ByteSize> = ByteSize::kib(64)..=ByteSize::gib(1);
+const MESSAGE: RangeInclusive<ByteSize> = ByteSize::b(128)..=ByteSize::gib(1);
+
+/// A set-up that can run.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) scheduler: Config,
+    /// The CPU of each thread, the dispatcher's first.
+    pub(crate) cpus: Vec<usize>,
+    /// Whether some threads share a CPU.
+    pub(crate) crowded: bool,
+    pub(crate) stack_bytes: usize,
+    pub(crate) max_request: usize,
+    pub(crate) max_response: usize,
+}
+
+/// The processors that this process may use.
+pub(crate) struct Machine {
+    allowed: Vec<usize>,
+    /// How many of them it may keep busy, which a control group can limit.
+    usable: usize,
+}
+
+impl Machine {
+    pub(crate) fn detect() -> Result<Self, Error> {
+        let allowed = core_affinity::get_core_ids()
+            .ok_or_else(std::io::Error::last_os_error)
+            .map_err(Error::system("read the CPU affinity mask"))?;
+        let usable = std::thread::available_parallelism().map_or(allowed.len(), NonZeroUsize::get);
+        Ok(Self { allowed: allowed.iter().map(|core| core.id).collect(), usable })
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(options: &Options, machine: &Machine) -> Result<Self, Error> {
+        let dispatcher_works = !options.no_dispatcher_work;
+        let (cores, usable) = match &options.cores {
+            Some(list) => (check_cores(&list.0, &machine.allowed)?, list.0.len()),
+            None => (&machine.allowed[..], machine.usable),
+        };
+        let default_workers = (usable - 1).clamp((!dispatcher_works).into(), *WORKERS.end());
+        let workers = within("--workers", options.workers.unwrap_or(default_workers), WORKERS)?;
+        if workers == 0 && !dispatcher_works {
+            return Err(Error::usage(
+                "with --workers 0 and --no-dispatcher-work nothing would serve requests: drop one",
+            ));
+        }
+        let depth = NonZeroUsize::new(within("--jbsq", options.jbsq, JBSQ)?).expect("at least 1");
+        let quantum =
+            options.quantum.0.map(|time| within("--quantum", time, QUANTUM)).transpose()?;
+        let max_tasks =
+            within("--contexts", options.contexts, 1..=wait::MAX_WAITERS - workers - 1)?;
+        let bytes =
+            |flag, size, range| within(flag, size, range).map(|size: ByteSize| size.0 as usize);
+        Ok(Self {
+            scheduler: Config {
+                workers,
+                dispatcher_works,
+                depth,
+                quantum,
+                policy: options.policy,
+                max_tasks,
+            },
+            cpus: cores.iter().copied().cycle().take(workers + 1).collect(),
+            crowded: workers >= cores.len(),
+            stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
+            max_request: bytes("--max-request", options.max_request, MESSAGE)?,
+            max_response: bytes("--max-response", options.max_response, MESSAGE)?,
+        })
+    }
+
+    /// One for each request in progress, and one for each core to start the next request in.
+    pub(crate) fn contexts(&self) -> usize {
+        self.scheduler.max_tasks + self.cpus.len()
+    }
+}
+
+fn within<T: PartialOrd + Display>(
+    flag: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T, Error> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (least, most) = range.into_inner();
+    Err(Error::usage(format_args!("{flag} is {value}, but must be from {least} to {most}")))
+}
+
+fn check_cores<'a>(cores: &'a [usize], allowed: &[usize]) -> Result<&'a [usize], Error> {
+    for (index, core) in cores.iter().enumerate() {
+        if !allowed.contains(core) {
+            return Err(Error::usage(format_args!(
+                "--cores names core {core}, which is outside this process's affinity mask: \
+                 choose from {allowed:?}"
+            )));
+        }
+        if cores[..index].contains(core) {
+            return Err(Error::usage(format_args!("--cores names core {core} twice")));
+        }
+    }
+    Ok(cores)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn plan(flags: &str) -> Result<Plan, String> {
+        let options = Options::try_parse_from(format!("server {flags}").split_whitespace());
+        let machine = Machine { allowed: vec![2, 3, 4, 5], usable: 3 };
+        Plan::new(&options.map_err(|error| error.to_string())?, &machine)
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn threads_fill_the_usable_cores() {
+        assert_eq!(plan("").unwrap().cpus, [2, 3, 4]);
+        assert_eq!(plan("--cores 5,2-4").unwrap().cpus, [5, 2, 3, 4]);
+        assert_eq!(plan("--workers 0").unwrap().cpus, [2]);
+        assert!(!plan("--workers 3").unwrap().crowded);
+    }
+
+    #[test]
+    fn too_few_cores_are_shared() {
+        for (flags, cpus) in [
+            ("--cores 2,3 --workers 2", &[2, 3, 2][..]),
+            ("--cores 4 --no-dispatcher-work", &[4, 4]),
+        ] {
+            let plan = plan(flags).unwrap();
+            assert!(plan.crowded);
+            assert_eq!(plan.cpus, cpus);
+        }
+    }
+
+    #[test]
+    fn impossible_flags_are_explained() {
+        for (flags, message) in [
+            ("--jbsq 0", "--jbsq is 0, but must be from 1 to 64"),
+            ("--cores 1", "core 1, which is outside this process's affinity mask"),
+            ("--cores 2,2", "core 2 twice"),
+            ("--cores 3-2", "`3-2` is neither"),
+            ("--quantum 5", "`5` has no unit"),
+            ("--quantum 0us", "--quantum is 0ns, but must be from 100ns"),
+            ("--policy lifo", "choose from new-first, round-robin"),
+            ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
+            ("--contexts 0", "--contexts is 0"),
+            ("--stack-size 100", "--stack-size is 100 B"),
+        ] {
+            let error = plan(flags).unwrap_err();
+            assert!(error.contains(message), "{flags}: {error}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Who waits on which address.
+//!
+//! Any thread may wake, even from a signal handler, and a core must never wait for a thread that
+//! the kernel has put aside. So there are no locks: waiters are numbered, and each bucket of
+//! addresses has a bit for each of them.
+//!
+//! A waiter enlists and *then* checks its condition; a waker changes the condition and *then* looks
+//! here. With a full barrier inside each pair, at least one of them sees the other.
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::{AtomicU64, fence};
+
+/// Holds up to `64 * WORDS` waiters. All zeroes is an empty table.
+pub(super) struct Table<const BUCKETS: usize, const WORDS: usize> {
+    pub(super) buckets: [CachePadded<Bucket<WORDS>>; BUCKETS],
+    pub(super) entries: [[Entry; 64]; WORDS],
+    /// Waiters that were woken since their dispatcher last looked.
+    pub(super) woken: CachePadded<[AtomicU64; WORDS]>,
+}
+
+#[repr(C)]
+pub(super) struct Bucket<const WORDS: usize> {
+    /// How many bits are set. Nearly every wake reads a zero here and is done.
+    pub(super) population: AtomicU64,
+    pub(super) tickets: AtomicU64,
+    pub(super) members: [AtomicU64; WORDS],
+}
+
+pub(super) struct Entry {
+    /// Zero unless waiting. Whoever zeroes it decides whether the wait ended by a wake.
+    pub(super) address: AtomicU64,
+    /// The place in line.
+    pub(super) ticket: AtomicU64,
+}
+
+impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
+    #[inline]
+    fn bucket(&self, address: usize) -> &Bucket<WORDS> {
+        // Fibonacci hashing: locks are aligned, so their low bits say little.
+        &self.buckets[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % BUCKETS]
+    }
+
+    fn entry(&self, waiter: usize) -> &Entry {
+        &self.entries[waiter / 64][waiter % 64]
+    }
+
+    pub(super) fn enlist(&self, waiter: usize, address: usize) {
+        let (bucket, entry) = (self.bucket(address), self.entry(waiter));
+        entry.ticket.store(bucket.tickets.fetch_add(1, Relaxed), Relaxed);
+        entry.address.store(address as u64, Relaxed);
+        bucket.members[waiter / 64].fetch_or(1 << (waiter % 64), Release);
+        bucket.population.fetch_add(1, Release);
+        fence(SeqCst);
+    }
+
+    /// Undoes `enlist`, and says whether the waiter was woken in between.
+    pub(super) fn withdraw(&self, waiter: usize, address: usize) -> bool {
+        let bucket = self.bucket(address);
+        let woken = self.entry(waiter).address.swap(0, Acquire) == 0;
+        bucket.members[waiter / 64].fetch_and(!(1 << (waiter % 64)), Relaxed);
+        bucket.population.fetch_sub(1, Relaxed);
+        woken
+    }
+
+    pub(super) fn is_waiting(&self, waiter: usize) -> bool {
+        self.entry(waiter).address.load(Acquire) != 0
+    }
+
+    /// Wakes up to `limit` waiters on `address`, longest waiting first, and counts them. The caller
+    /// must have passed a full barrier since it changed what they wait for.
+    #[inline]
+    pub(super) fn wake(&self, address: usize, limit: usize) -> usize {
+        match self.bucket(address).population.load(Acquire) {
+            0 => 0,
+            _ => self.wake_members(address, limit),
+        }
+    }
+
+    #[cold]
+    fn wake_members(&self, address: usize, limit: usize) -> usize {
+        let waiting = || {
+            let words = self.bucket(address).members.iter().enumerate();
+            words
+                .flat_map(|(word, bits)| ones(bits.load(Acquire)).map(move |bit| word * 64 + bit))
+                .filter(|&waiter| self.entry(waiter).address.load(Relaxed) == address as u64)
+        };
+        if limit >= 64 * WORDS {
+            return waiting().filter(|&waiter| self.claim(waiter, address)).count();
+        }
+        let mut count = 0;
+        while count < limit
+            && let Some(first) =
+                waiting().min_by_key(|&waiter| self.entry(waiter).ticket.load(Relaxed))
+        {
+            count += usize::from(self.claim(first, address));
+        }
+        count
+    }
+
+    fn claim(&self, waiter: usize, address: usize) -> bool {
+        let won = self
+            .entry(waiter)
+            .address
+            .compare_exchange(address as u64, 0, Release, Relaxed)
+            .is_ok();
+        if won {
+            self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
+        }
+        won
+    }
+
+    /// Which of waiters `64 * word..` were woken since the last call.
+    #[inline]
+    pub(super) fn take_woken(
+        &self,
+        word: usize,
+    ) -> impl Iterator<Item = usize> + use<BUCKETS, WORDS> {
+        // Reading first keeps the cache line shared while nothing happens.
+        let bits = &self.woken[word];
+        ones(if bits.load(Relaxed) == 0 { 0 } else { bits.swap(0, Acquire) })
+    }
+}
+
+/// The positions of the set bits.
+fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(position)
+    })
+}

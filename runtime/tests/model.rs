@@ -1,0 +1,134 @@
+//! Model-checks the structures that cores share: loom runs every interleaving, and fails on any
+//! access that races.
+
+use std::array::from_fn;
+use std::sync::Arc;
+
+use loom::thread;
+
+use crate::link::link;
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, fence};
+use crate::table::{Bucket, Entry, Table};
+
+#[path = "../src/cores/link.rs"]
+mod link;
+#[path = "../src/wait/table.rs"]
+mod table;
+
+mod sync {
+    pub(crate) use loom::cell::UnsafeCell;
+    pub(crate) use loom::sync::atomic::{AtomicU64, Ordering, fence};
+}
+
+fn wait_for<T>(mut receive: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match receive() {
+            Some(message) => return message,
+            None => thread::yield_now(),
+        }
+    }
+}
+
+#[test]
+fn every_order_is_reported_once_and_in_order() {
+    for depth in [1, 2] {
+        loom::model(move || {
+            // Enough that every slot is reused.
+            let total = depth + 2;
+            let (mut dispatcher, mut worker) = link::<usize, usize>(depth);
+            let worker = thread::spawn(move || {
+                for _ in 0..total {
+                    let order = wait_for(|| worker.receive());
+                    worker.send(order * 10);
+                }
+            });
+            (0..depth).for_each(|order| dispatcher.send(order));
+            for done in 0..total {
+                assert_eq!(wait_for(|| dispatcher.receive()), done * 10);
+                if done + depth < total {
+                    dispatcher.send(done + depth);
+                }
+            }
+            worker.join().unwrap();
+            assert_eq!(dispatcher.receive(), None);
+        });
+    }
+}
+
+#[test]
+#[should_panic = "the worker's queue is full"]
+fn an_order_past_the_depth_is_refused() {
+    loom::model(|| {
+        let (mut dispatcher, _worker) = link::<u8, u8>(3);
+        (0..4).for_each(|order| dispatcher.send(order));
+    });
+}
+
+#[test]
+#[should_panic = "there is no order to report on"]
+fn a_report_needs_an_order() {
+    loom::model(|| link::<u8, u8>(1).1.send(0));
+}
+
+/// One bucket, so that all addresses collide.
+fn table() -> Arc<Table<1, 1>> {
+    let zero = || AtomicU64::new(0);
+    Arc::new(Table {
+        buckets: [Bucket { population: zero(), tickets: zero(), members: [zero()] }.into()],
+        entries: [from_fn(|_| Entry { address: zero(), ticket: zero() })],
+        woken: [zero()].into(),
+    })
+}
+
+#[test]
+fn wakes_go_to_the_longest_waiting_on_that_address() {
+    loom::model(|| {
+        let table = table();
+        for (waiter, address) in [(9, 16), (7, 8), (3, 8), (5, 8)] {
+            table.enlist(waiter, address);
+        }
+        assert_eq!(table.wake(8, 1), 1);
+        assert!(table.take_woken(0).eq([7]));
+        assert_eq!(table.wake(8, usize::MAX), 2);
+        assert!(table.take_woken(0).eq([3, 5]));
+        assert!(table.withdraw(7, 8));
+        assert!(!table.withdraw(9, 16));
+        assert_eq!(table.wake(16, 1), 0);
+    });
+}
+
+#[test]
+fn a_wake_is_never_lost() {
+    loom::model(|| {
+        let (table, ready) = (table(), Arc::new(AtomicU64::new(0)));
+        let waker = thread::spawn({
+            let (table, ready) = (table.clone(), ready.clone());
+            move || {
+                ready.store(1, Relaxed);
+                fence(SeqCst);
+                table.wake(8, 1);
+            }
+        });
+        table.enlist(3, 8);
+        let parks = ready.load(Relaxed) == 0;
+        waker.join().unwrap();
+        assert!(!parks || table.take_woken(0).eq([3]) && !table.is_waiting(3));
+    });
+}
+
+#[test]
+fn a_wake_racing_a_timeout_reaches_exactly_one_waiter() {
+    loom::model(|| {
+        let table = table();
+        table.enlist(1, 8);
+        table.enlist(2, 8);
+        let waker = thread::spawn({
+            let table = table.clone();
+            move || table.wake(8, 1)
+        });
+        let first = table.withdraw(1, 8);
+        assert_eq!(waker.join().unwrap(), 1);
+        assert_ne!(first, table.withdraw(2, 8));
+    });
+}
