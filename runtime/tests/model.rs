@@ -1,4 +1,4 @@
-//! Model-checks the structures that cores share: loom runs every interleaving, and fails on any
+//! Model-checks the structures that cores share: loom runs their interleavings, and fails on any
 //! access that races.
 
 use std::array::from_fn;
@@ -32,8 +32,11 @@ fn wait_for<T>(mut receive: impl FnMut() -> Option<T>) -> T {
 
 #[test]
 fn every_order_is_reported_once_and_in_order() {
+    let mut model = loom::model::Builder::new();
+    // Unbounded, the two polling loops take a minute.
+    model.preemption_bound = Some(4);
     for depth in [1, 2] {
-        loom::model(move || {
+        model.check(move || {
             // Enough that every slot is reused.
             let total = depth + 2;
             let (mut dispatcher, mut worker) = link::<usize, usize>(depth);

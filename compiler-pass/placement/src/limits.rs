@@ -1,0 +1,81 @@
+//! The bound, and the shares of it that the calling convention hands out.
+//!
+//! ```text
+//! probe |-- callee's tail --|-- caller's own work and quick calls --|-- callee's head --| probe
+//!              3/8                            1/4                            3/8
+//! ```
+
+use std::ops::RangeInclusive;
+
+use crate::{Summary, Work};
+
+/// The most work allowed between two probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    bound: Work,
+}
+
+/// Who calls a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callers {
+    /// Code that relies on [`Limits::unknown_call`].
+    Unknown,
+    /// Only code that will be given the function's own summary, and can take on some of its probes.
+    Informed,
+}
+
+impl Default for Limits {
+    /// Under half a microsecond at three instructions a cycle.
+    fn default() -> Self {
+        Self { bound: 4096 }
+    }
+}
+
+impl Limits {
+    /// The bounds that can be asked for.
+    pub const RANGE: RangeInclusive<Work> = 256..=1 << 20;
+
+    /// `None` outside [`RANGE`](Self::RANGE).
+    pub fn new(bound: Work) -> Option<Self> {
+        Self::RANGE.contains(&bound).then_some(Self { bound })
+    }
+
+    /// The most work between two probes.
+    pub const fn bound(self) -> Work {
+        self.bound
+    }
+
+    /// The most work in a function that needs no probe at all. No plain node may have more.
+    pub const fn quick(self) -> Work {
+        self.bound / 32
+    }
+
+    /// What every function with [`Callers::Unknown`] promises, and so what any call may assume.
+    pub const fn unknown_call(self) -> Summary {
+        let share = self.bound / 8 * 3;
+        Summary { through: Some(self.quick()), head: Some(share), tail: Some(share) }
+    }
+
+    /// A call that may return a second time, from anywhere, as `setjmp` does. It leaves no room
+    /// for any work before the next probe.
+    pub const fn returns_twice(self) -> Summary {
+        Summary { tail: Some(self.bound), ..self.unknown_call() }
+    }
+
+    /// The most work that a loop does without a probe. It fits in a function's head or tail.
+    pub(crate) const fn loop_run(self) -> Work {
+        self.bound / 8 * 3 - self.quick()
+    }
+
+    /// What a function's own summary must stay within.
+    pub(crate) fn allowance(self, callers: Callers) -> Summary {
+        let convention = self.unknown_call();
+        match callers {
+            Callers::Unknown => convention,
+            Callers::Informed => {
+                let share = convention.head.map(|share| share + 2 * self.quick());
+                Summary { through: convention.head, head: share, tail: share }
+            }
+        }
+    }
+}

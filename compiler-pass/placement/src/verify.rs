@@ -1,0 +1,70 @@
+//! Checking a function that has its probes.
+
+use crate::loops::Turn;
+use crate::summary::sum;
+use crate::{Callers, Function, Limits, LoopBound, NodeId, Summary, Work, flow};
+
+/// What holds of a function that keeps to its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verified {
+    /// What a call to it does.
+    pub summary: Summary,
+    /// The most work without a probe on any path within it.
+    pub longest_gap: Work,
+}
+
+/// How a function breaks its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    /// The node is on such a cycle.
+    #[error("a cycle has no probe")]
+    Cycle(NodeId),
+    /// By the end of the node.
+    #[error("a path does {1} units of work between probes")]
+    Gap(NodeId, Work),
+    /// Its callers assume less.
+    #[error("it does too much work next to its entry or its return: {0:?}")]
+    Convention(Summary),
+}
+
+/// Checks every path of `function`, given the bound that each of its loops has been given.
+pub fn verify(
+    function: &Function,
+    loop_bounds: &[Option<LoopBound>],
+    limits: Limits,
+    callers: Callers,
+) -> Result<Verified, Violation> {
+    let nodes = &mut function.nodes.clone()[..];
+    for (the_loop, bound) in function.loops.iter().zip(loop_bounds) {
+        let Some(bound) = *bound else { continue };
+        let turn = Turn::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
+        if let Some(&node) = turn.after_calls(nodes).iter().find(|&&node| !nodes[node].probed) {
+            return Err(Violation::Cycle(node));
+        }
+        turn.fold(nodes, the_loop, bound);
+    }
+    let order = flow::order(nodes).map_err(Violation::Cycle)?;
+    let before = flow::forward(nodes, &order, |_, _, _| ());
+    let (mut summary, mut longest_gap) = (Summary::NO_PATH, 0);
+    for id in order {
+        let (node, before) = (&nodes[id], before[id]);
+        let reach = sum(before.tail.max(before.through), Some(node.summary().reach()));
+        let gap = reach.unwrap_or(0).max(node.effect.reach());
+        if gap > limits.bound() {
+            return Err(Violation::Gap(id, gap));
+        }
+        longest_gap = longest_gap.max(gap);
+        let after = before.then(node.summary());
+        summary = summary.or(match (node.returns, node.successors.is_empty()) {
+            (true, _) => after,
+            // A path that ends without returning still counts as work done since the entry.
+            (false, true) => Summary { tail: None, ..after },
+            (false, false) => Summary { head: after.head, ..Summary::NO_PATH },
+        });
+    }
+    let allowance = limits.allowance(callers);
+    if allowance.or(summary) != allowance {
+        return Err(Violation::Convention(summary));
+    }
+    Ok(Verified { summary, longest_gap })
+}

@@ -1,0 +1,95 @@
+//! What is known about the functions that a function calls.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
+
+use concord_placement::{Limits, Summary};
+
+use crate::llvm::{Analyses, Function, Instruction, Module};
+
+/// Where `CONCORD_NO_PROBES` and `concord::no_probes!` put a function. Every language can name a
+/// section, and the name reaches the IR unchanged.
+const OPT_OUT_SECTION: &CStr = c".text.concord_no_probes";
+
+/// Where a call leads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// A function that this run of the pass has finished.
+    Known(Summary),
+    /// Code that has no probes: the C library, or a function that must have none.
+    Unprobed,
+    /// Anything else. It is taken to keep the convention.
+    Unknown,
+}
+
+pub(crate) struct Callees {
+    analyses: Analyses,
+    limits: Limits,
+    exempt: HashSet<Function>,
+    finished: HashMap<Function, Summary>,
+}
+
+impl Callees {
+    pub(crate) fn new(module: Module, analyses: Analyses, limits: Limits) -> Self {
+        // In a static executable, resolvers run before there is a thread pointer.
+        let mut exempt: HashSet<_> = callees_first(module.ifunc_resolvers()).into_iter().collect();
+        let opts_out = |function: &Function| function.is_in_section(OPT_OUT_SECTION) || function.has_attribute("naked");
+        exempt.extend(module.functions().filter(opts_out));
+        Self { analyses, limits, exempt, finished: HashMap::new() }
+    }
+
+    /// Whether the function must be left without probes.
+    pub(crate) fn is_exempt(&self, function: Function) -> bool {
+        self.exempt.contains(&function)
+    }
+
+    pub(crate) fn finish(&mut self, function: Function, summary: Summary) {
+        if function.is_final() {
+            self.finished.insert(function, summary);
+        }
+    }
+
+    pub(crate) fn target(&self, caller: Function, call: Instruction) -> Target {
+        let Some(callee) = call.callee() else { return Target::Unknown };
+        let is_library = || !callee.is_emitted() && self.analyses.is_library_function(caller, callee);
+        match self.finished.get(&callee) {
+            Some(&summary) => Target::Known(summary),
+            None if callee.is_intrinsic() || self.is_exempt(callee) || is_library() => Target::Unprobed,
+            None => Target::Unknown,
+        }
+    }
+
+    pub(crate) fn summary(&self, call: Instruction, target: Target) -> Summary {
+        // Its true length is unknown. Having a head keeps it from counting as plain work, so a
+        // loop does not repeat it many times between probes.
+        let unprobed = Summary { head: Some(0), ..Summary::work(self.limits.quick() / 4) };
+        match target {
+            _ if call.calls_with_attribute("returns_twice") => self.limits.returns_twice(),
+            // Such functions start with a probe, which spares every check that calls one.
+            _ if call.calls_with_attribute("noreturn") => Summary { through: Some(0), ..unprobed },
+            Target::Known(summary) => summary,
+            Target::Unprobed => unprobed,
+            Target::Unknown => self.limits.unknown_call(),
+        }
+    }
+}
+
+/// The functions defined here that `roots` lead to, each after its callees unless they recurse.
+pub(crate) fn callees_first(roots: impl Iterator<Item = Function>) -> Vec<Function> {
+    let mut seen = HashSet::new();
+    let mut order = Vec::new();
+    let mut is_new = |function: &Function| function.is_emitted() && seen.insert(*function);
+    for root in roots {
+        let mut path: Vec<_> = is_new(&root).then(|| (root, root.callees())).into_iter().collect();
+        while let Some((function, callees)) = path.last_mut() {
+            match callees.find(&mut is_new) {
+                Some(callee) => path.push((callee, callee.callees())),
+                None => {
+                    order.push(*function);
+                    path.pop();
+                }
+            }
+        }
+    }
+    order
+}

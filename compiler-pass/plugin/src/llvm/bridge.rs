@@ -1,0 +1,134 @@
+//! The Rust side of `bridge/bridge.cpp`.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use super::{Block, Function, Instruction, Module, Value, llvm};
+
+/// The compiler's cache of facts about functions.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Analyses(*mut c_void);
+
+/// A loop with a single way in.
+pub(crate) struct NaturalLoop {
+    pub(crate) preheader: Block,
+    /// The header comes first.
+    pub(crate) blocks: Vec<Block>,
+}
+
+type LoopVisitor = extern "C" fn(&mut Vec<NaturalLoop>, Block, *const Block, usize);
+
+#[allow(improper_ctypes, reason = "C++ only passes the visitor's state back")]
+unsafe extern "C" {
+    fn concord_register(pass_builder: *mut c_void);
+    fn concord_forget(analyses: Analyses, function: Function);
+    fn concord_prepare(analyses: Analyses, function: Function);
+    fn concord_visit_loops(analyses: Analyses, function: Function, state: &mut Vec<NaturalLoop>, visit: LoopVisitor);
+    fn concord_max_trips(analyses: Analyses, header: Block) -> u32;
+    fn concord_frequency(analyses: Analyses, block: Block) -> f64;
+    fn concord_is_library_function(analyses: Analyses, caller: Function, callee: Function) -> bool;
+    fn concord_is_tail_call(instruction: Instruction) -> bool;
+    fn concord_has_only_direct_callers(function: Function) -> bool;
+    fn concord_is_final(function: Function) -> bool;
+    fn concord_insert_rare_block(condition: Value, before: Instruction) -> Instruction;
+    fn concord_gate_loop(preheader: Block, header: Block, period: u32) -> Instruction;
+    fn concord_add_note(module: Module, name: *const c_char, bytes: *const u8, size: usize);
+}
+
+impl Analyses {
+    /// Must follow any change to the function's control flow.
+    pub(crate) fn forget(self, function: Function) {
+        llvm!(concord_forget(self, function));
+    }
+
+    /// Makes room for probes without changing the machine code: fixed allocations go first, each
+    /// tail call gets its own return, and loops get preheaders.
+    pub(crate) fn prepare(self, function: Function) {
+        llvm!(concord_prepare(self, function));
+    }
+
+    /// The loops that have a preheader, inner ones first.
+    pub(crate) fn loops(self, function: Function) -> Vec<NaturalLoop> {
+        extern "C" fn collect(loops: &mut Vec<NaturalLoop>, preheader: Block, blocks: *const Block, len: usize) {
+            loops.push(NaturalLoop { preheader, blocks: llvm!(std::slice::from_raw_parts(blocks, len)).to_vec() });
+        }
+        let mut loops = Vec::new();
+        llvm!(concord_visit_loops(self, function, &mut loops, collect));
+        loops
+    }
+
+    pub(crate) fn max_trips(self, the_loop: &NaturalLoop) -> Option<u64> {
+        Some(llvm!(concord_max_trips(self, the_loop.blocks[0])).into()).filter(|&trips| trips > 0)
+    }
+
+    /// How often the block is expected to run for each call of its function.
+    pub(crate) fn frequency(self, block: Block) -> f64 {
+        llvm!(concord_frequency(self, block))
+    }
+
+    /// Whether `callee` has the name and type of a function of the C or C++ library.
+    pub(crate) fn is_library_function(self, caller: Function, callee: Function) -> bool {
+        llvm!(concord_is_library_function(self, caller, callee))
+    }
+}
+
+impl Function {
+    /// Whether every use is a call in this module, and not a tail call.
+    pub(crate) fn has_only_direct_callers(self) -> bool {
+        llvm!(concord_has_only_direct_callers(self))
+    }
+
+    /// Whether calls are sure to reach this very body, whatever the linker and loader do.
+    pub(crate) fn is_final(self) -> bool {
+        llvm!(concord_is_final(self))
+    }
+}
+
+impl Instruction {
+    /// Whether this is a call that may become a jump. Nothing may be put after one.
+    pub(crate) fn is_tail_call(self) -> bool {
+        llvm!(concord_is_tail_call(self))
+    }
+
+    /// Adds a rarely run block before this, entered if `condition`. Returns its terminator.
+    pub(crate) fn insert_rare_block(self, condition: Value) -> Instruction {
+        llvm!(concord_insert_rare_block(condition, self))
+    }
+}
+
+impl Block {
+    /// Adds a block to the loop with this header that runs once in `period` turns. Returns its
+    /// terminator.
+    pub(crate) fn gate_loop(self, preheader: Block, period: u32) -> Instruction {
+        llvm!(concord_gate_loop(preheader, self, period))
+    }
+}
+
+impl Module {
+    /// Adds an ELF note, of which the linker keeps one copy.
+    pub(crate) fn add_note(self, symbol: &CStr, bytes: &[u8]) {
+        llvm!(concord_add_note(self, symbol.as_ptr(), bytes.as_ptr(), bytes.len()));
+    }
+}
+
+/// LLVM's `PassPluginLibraryInfo`.
+#[repr(C)]
+pub(crate) struct PluginInfo {
+    api_version: u32,
+    name: *const c_char,
+    version: *const c_char,
+    register: unsafe extern "C" fn(*mut c_void),
+    before_code_generation: *const c_void,
+}
+
+/// What a compiler looks for in a plugin.
+#[unsafe(export_name = "llvmGetPassPluginInfo")]
+pub(crate) extern "C" fn plugin_info() -> PluginInfo {
+    PluginInfo {
+        api_version: 2,
+        name: c"concord".as_ptr(),
+        version: concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast(),
+        register: concord_register,
+        before_code_generation: std::ptr::null(),
+    }
+}

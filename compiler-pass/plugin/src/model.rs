@@ -1,0 +1,112 @@
+//! Turns a function's IR into the graph that placement and verification work on.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use concord_placement::{Limits, Loop, Node, NodeId, Summary, Work};
+
+use crate::callees::{Callees, Target};
+use crate::llvm::{Block, Function, Instruction, NaturalLoop, Opcode};
+use crate::{cost, emit};
+
+pub(crate) struct Model {
+    pub(crate) graph: concord_placement::Function,
+    /// For each node, the instruction before which its probe would go.
+    pub(crate) starts: Vec<Instruction>,
+    /// The nodes that are calls, and where they lead.
+    pub(crate) calls: Vec<(NodeId, Target)>,
+}
+
+/// What [`Model::of`] needs besides the function.
+pub(crate) struct Surroundings<'a> {
+    pub(crate) callees: &'a Callees,
+    pub(crate) limits: Limits,
+    pub(crate) loops: &'a [NaturalLoop],
+}
+
+impl Model {
+    /// Every node's frequency is left at one, and every loop's trip count unknown.
+    pub(crate) fn of(function: Function, surroundings: &Surroundings<'_>) -> Self {
+        let mut model = Self { graph: Default::default(), starts: Vec::new(), calls: Vec::new() };
+        let preheaders: HashSet<_> = surroundings.loops.iter().map(|the_loop| the_loop.preheader).collect();
+        let mut nodes_of = HashMap::<Block, Range<NodeId>>::new();
+        for block in function.blocks() {
+            let first = model.starts.len();
+            model.add_block(function, block, surroundings);
+            if preheaders.contains(&block) {
+                model.add_node(block.terminator(), first);
+            }
+            nodes_of.insert(block, first..model.starts.len());
+        }
+        for (block, nodes) in &nodes_of {
+            let last = &mut model.graph.nodes[nodes.end - 1];
+            last.successors = block.successors().map(|next| nodes_of[&next].start).collect();
+            last.successors.sort_unstable();
+            last.successors.dedup();
+            last.returns = block.terminator().opcode() == Opcode::LLVMRet;
+        }
+        model.graph.loops = surroundings.loops.iter().map(|the_loop| Loop {
+            preheader: nodes_of[&the_loop.preheader].end - 1,
+            header: nodes_of[&the_loop.blocks[0]].start,
+            members: the_loop.blocks.iter().flat_map(|block| nodes_of[block].clone()).collect(),
+            max_trips: None,
+        }).collect();
+        model
+    }
+
+    /// Cuts the block into nodes: each call by itself, and the rest in pieces of limited work.
+    fn add_block(&mut self, function: Function, block: Block, surroundings: &Surroundings<'_>) {
+        let Surroundings { callees, limits, .. } = surroundings;
+        let first = self.starts.len();
+        if emit::is_slow_path(block) {
+            self.add_node(block.terminator(), first);
+            return;
+        }
+        // The work in the last node, unless that is a call.
+        let mut open: Option<Work> = None;
+        for instruction in block.instructions().skip_while(|&instruction| must_stay_first(instruction, first == 0)) {
+            let is_probe = emit::is_probe(instruction);
+            let call = cost::work(instruction).is_none().then(|| callees.target(function, instruction));
+            let own_work = if emit::is_ours(instruction) { 0 } else { cost::work(instruction).unwrap_or_else(|| cost::call_overhead(instruction)) };
+            let work = (own_work + emit::extra_work(instruction)).min(limits.quick());
+            let sum = open.map(|open| open + work).filter(|&sum| sum <= limits.quick() && !is_probe);
+            let node = match sum {
+                Some(_) if call.is_none() => self.starts.len() - 1,
+                _ => self.add_node(instruction, first),
+            };
+            self.graph.nodes[node].probed |= is_probe;
+            open = Some(sum.unwrap_or(work)).filter(|_| call.is_none());
+            self.graph.nodes[node].effect = match call {
+                None => Summary::work(open.unwrap_or(0)),
+                Some(target) => {
+                    self.calls.push((node, target));
+                    Summary::work(work).then(callees.summary(instruction, target))
+                }
+            };
+            if call.is_some() && instruction.is_tail_call() {
+                break;
+            }
+        }
+    }
+
+    /// Adds an empty node, which follows the previous one unless it is its block's `first`.
+    fn add_node(&mut self, start: Instruction, first: NodeId) -> NodeId {
+        let id = self.starts.len();
+        if id > first {
+            self.graph.nodes[id - 1].successors.push(id);
+        }
+        let effect = Summary::work(0);
+        self.graph.nodes.push(Node { effect, successors: Vec::new(), frequency: 1.0, probed: false, returns: false });
+        self.starts.push(start);
+        id
+    }
+}
+
+/// An `alloca` that left the entry block would turn from a fixed slot into a dynamic one.
+fn must_stay_first(instruction: Instruction, in_entry: bool) -> bool {
+    match instruction.opcode() {
+        Opcode::LLVMPHI | Opcode::LLVMLandingPad => true,
+        Opcode::LLVMAlloca => in_entry,
+        _ => false,
+    }
+}

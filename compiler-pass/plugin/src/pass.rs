@@ -1,0 +1,115 @@
+//! The pass over one module.
+
+use std::collections::HashSet;
+
+use concord_placement::{Callers, Plan, Verified, Violation};
+
+use crate::callees::{Callees, Target, callees_first};
+use crate::llvm::{Analyses, Function, Module, NaturalLoop, Opcode};
+use crate::model::{Model, Surroundings};
+use crate::settings::Settings;
+use crate::{cost, emit};
+
+/// On every function that has its probes, as some pipelines run the pass twice.
+const DONE_MARK: &str = "concord-probed";
+
+struct Pass {
+    analyses: Analyses,
+    settings: Settings,
+    callees: Callees,
+    /// The callees of every function begun so far. One that is here before its own turn recurses,
+    /// so a caller has had to assume that it keeps the convention.
+    assumed: HashSet<Function>,
+}
+
+pub(crate) fn run(module: Module, analyses: Analyses, settings: Settings) {
+    let callees = Callees::new(module, analyses, settings.limits);
+    let mut functions = callees_first(module.functions());
+    functions.retain(|&function| !function.has_mark(DONE_MARK) && !callees.is_exempt(function));
+    let mut pass = Pass { analyses, settings, callees, assumed: HashSet::new() };
+    for &function in &functions {
+        pass.instrument(function);
+    }
+    if !functions.is_empty() {
+        emit::note(module);
+    }
+}
+
+impl Pass {
+    fn instrument(&mut self, function: Function) {
+        self.assumed.extend(function.callees());
+        let is_private = function.has_only_direct_callers() && !self.assumed.contains(&function);
+        let callers = if is_private { Callers::Informed } else { Callers::Unknown };
+
+        self.analyses.prepare(function);
+        let loops = self.analyses.loops(function);
+        let model = self.model_with_estimates(function, &loops);
+        let mut plan = self.plan(&model, callers);
+        if function.has_attribute("noreturn") && !plan.probes.contains(&0) {
+            plan.probes.push(0);
+        }
+        apply(&plan, &model, &loops);
+        function.mark(DONE_MARK);
+        self.analyses.forget(function);
+
+        if !self.settings.as_published {
+            match self.verify(function, callers) {
+                Ok(verified) => self.callees.finish(function, verified.summary),
+                Err(violation) => eprintln!(
+                    "warning: Concord's probes miss their bound in {}, which is a bug in Concord: {violation}",
+                    function.name()
+                ),
+            }
+        }
+        self.analyses.forget(function);
+    }
+
+    fn model(&self, function: Function, loops: &[NaturalLoop]) -> Model {
+        Model::of(function, &Surroundings { callees: &self.callees, limits: self.settings.limits, loops })
+    }
+
+    fn model_with_estimates(&self, function: Function, loops: &[NaturalLoop]) -> Model {
+        for the_loop in loops.iter().filter(|the_loop| cost::chases_pointers(the_loop)) {
+            let first = the_loop.blocks[0].instructions().find(|first| first.opcode() != Opcode::LLVMPHI);
+            emit::charge(first.expect("a block has a terminator"), cost::POINTER_CHASE);
+        }
+        let mut model = self.model(function, loops);
+        for (node, start) in model.graph.nodes.iter_mut().zip(&model.starts) {
+            node.frequency = self.analyses.frequency(start.block());
+        }
+        for (modelled, the_loop) in model.graph.loops.iter_mut().zip(loops) {
+            modelled.max_trips = self.analyses.max_trips(the_loop);
+        }
+        model
+    }
+
+    fn plan(&self, model: &Model, callers: Callers) -> Plan {
+        if self.settings.as_published {
+            let is_external = |&&(node, target): &&(usize, Target)| {
+                target == Target::Unprobed || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
+            };
+            let external: Vec<_> = model.calls.iter().filter(is_external).map(|&(node, _)| node).collect();
+            concord_placement::place_as_published(&model.graph, &external)
+        } else {
+            concord_placement::place(&model.graph, self.settings.limits, callers)
+        }
+    }
+
+    /// Works from the finished IR alone, so that it checks the emitting as well as the plan.
+    fn verify(&self, function: Function, callers: Callers) -> Result<Verified, Violation> {
+        let loops = self.analyses.loops(function);
+        let bounds: Vec<_> = loops.iter().map(emit::bound_of).collect();
+        concord_placement::verify(&self.model(function, &loops).graph, &bounds, self.settings.limits, callers)
+    }
+}
+
+fn apply(plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
+    let mut places: Vec<_> = plan.probes.iter().map(|&node| model.starts[node]).collect();
+    places.dedup();
+    places.into_iter().for_each(|place| emit::probe(place, None));
+    for ((bound, modelled), the_loop) in plan.loops.iter().zip(&model.graph.loops).zip(loops) {
+        if let Some((bound, turn_work)) = *bound {
+            emit::bound_loop(model.starts[modelled.preheader], the_loop.blocks[0], bound, turn_work);
+        }
+    }
+}

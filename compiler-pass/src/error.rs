@@ -1,0 +1,24 @@
+//! Why a driver cannot run its tool.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::LLVM_MAJOR;
+
+/// Why a driver cannot run its tool. The message says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum Error {
+    #[error("cannot unpack Concord's compiler plugin into {path}: {error}. Set CONCORD_CACHE_DIR to a directory of your own")]
+    Unpack { path: PathBuf, error: io::Error },
+    #[error(
+        "cannot find clang {LLVM_MAJOR}: install it (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), \
+         or set CONCORD_CLANG to its path"
+    )]
+    NoClang,
+    #[error("cannot run {program}: {error}")]
+    Run { program: String, error: io::Error },
+    #[error("{0}")]
+    Usage(String),
+}

@@ -1,0 +1,57 @@
+//! Compiler drivers: clang and cargo, with Concord's probes.
+//!
+//! Each driver prepares a [`Command`] for the real tool. The `concord` executable is all of them,
+//! told apart by the name that it is called by.
+
+mod cargo;
+mod clang;
+mod error;
+mod kit;
+mod rustc;
+
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+pub use error::Error;
+pub use kit::Kit;
+
+/// The major version of LLVM that the plugin is built for.
+const LLVM_MAJOR: u32 = 22;
+
+/// The one target that probes work on.
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+/// A stand-in for a build tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    /// For `CC`.
+    C,
+    /// For `CXX`.
+    Cxx,
+    /// For `cargo`.
+    Cargo,
+    /// What [`Cargo`](Self::Cargo) has cargo run rustc through.
+    RustcWrapper,
+}
+
+impl Driver {
+    /// The drivers that build tools run by name, with those names.
+    const ALIASES: [(Self, &str); 3] =
+        [(Self::C, "concord-cc"), (Self::Cxx, "concord-c++"), (Self::RustcWrapper, "concord-rustc")];
+
+    /// The driver that an executable of this name stands for.
+    pub fn for_program(name: &OsStr) -> Option<Self> {
+        Self::ALIASES.into_iter().find(|&(_, alias)| name == alias).map(|(driver, _)| driver)
+    }
+
+    /// The command that does what the real tool would with `arguments`, but with probes.
+    pub fn command(self, arguments: &[OsString]) -> Result<Command, Error> {
+        let kit = Kit::unpack()?;
+        match self {
+            Self::C => clang::command(&kit, clang::Language::C, arguments),
+            Self::Cxx => clang::command(&kit, clang::Language::Cxx, arguments),
+            Self::Cargo => cargo::command(&kit, arguments),
+            Self::RustcWrapper => rustc::command(&kit, arguments),
+        }
+    }
+}
