@@ -1,0 +1,91 @@
+//! Verifies key-value replies against the history of the run, in O(n log n).
+//!
+//! Each operation takes effect at some instant between its arrival and its reply. `register` works
+//! out what each key can have held when; `scans` adds that up over the keys. Neither ever accuses
+//! a linearisable store.
+
+mod register;
+mod scans;
+
+use std::collections::HashMap;
+
+use concord_net::Status;
+use concord_net::kv::{Reply, Request};
+
+use self::register::{Access, Operation};
+use self::scans::{Census, Scan};
+use super::{Wrong, decoded};
+use crate::exchange::Exchange;
+
+/// A stretch of time, with both ends included. Sequential requests are at negative instants.
+#[derive(Clone, Copy, Debug)]
+struct Interval {
+    start: i64,
+    end: i64,
+}
+
+impl Interval {
+    /// When the request can have taken effect. Without a good reply, that may be any time later.
+    fn of(exchange: &Exchange<'_>) -> Self {
+        let start = match exchange.arrival {
+            Some(arrival) => arrival.0 as i64,
+            None => i64::MIN / 2 + exchange.index as i64,
+        };
+        let end = match (exchange.completed(), exchange.arrival) {
+            (Some(outcome), Some(_)) => start.saturating_add_unsigned(outcome.latency.0),
+            (Some(_), None) => start,
+            (None, _) => i64::MAX,
+        };
+        Self { start, end }
+    }
+}
+
+/// Expects that no key is given the same value twice, and that every SCAN is of all keys.
+pub(super) fn check<'a>(exchanges: impl Iterator<Item = Exchange<'a>>) -> Result<(), Wrong> {
+    let mut histories: HashMap<&[u8], Vec<Operation<'_>>> = HashMap::new();
+    let mut scans = Vec::new();
+    for exchange in exchanges {
+        if exchange.outcome.is_some_and(|outcome| outcome.status == Status::Rejected) {
+            continue;
+        }
+        let request = Request::decode(exchange.payload).expect("we encoded it");
+        let reply = decoded(&exchange, |bytes| {
+            Reply::decode(bytes).ok().filter(|reply| is_answer(request, *reply))
+        })?;
+        let (index, during) = (exchange.index, Interval::of(&exchange));
+        let (key, access, value) = match (request, reply) {
+            (Request::Put { key, value }, _) => (key, Access::Write, Some(value)),
+            (Request::Delete { key }, _) => (key, Access::Write, None),
+            (Request::Get { key }, Some(Reply::Value(value))) => (key, Access::Read, Some(value)),
+            (Request::Get { key }, Some(_)) => (key, Access::Read, None),
+            (_, Some(Reply::Scanned { entries, bytes })) => {
+                scans.push(Scan { index, during, entries, bytes });
+                continue;
+            }
+            _ => continue,
+        };
+        histories.entry(key).or_default().push(Operation { index, during, access, value });
+    }
+
+    let mut census = Census::default();
+    let mut wrong_reads = Vec::new();
+    for (key, history) in &histories {
+        match register::check(key, history) {
+            Ok(lifetimes) => census.add_key(&lifetimes),
+            Err(wrong) => wrong_reads.push(wrong),
+        }
+    }
+    wrong_reads.into_iter().min().map_or_else(|| census.check(&scans), Err)
+}
+
+fn is_answer(request: Request<'_>, reply: Reply<'_>) -> bool {
+    matches!(
+        (request, reply),
+        (Request::Get { .. }, Reply::Value(_) | Reply::Missing)
+            | (Request::Put { .. } | Request::Delete { .. }, Reply::Done)
+            | (Request::Scan { .. }, Reply::Scanned { .. })
+    )
+}
+
+#[cfg(test)]
+mod tests;

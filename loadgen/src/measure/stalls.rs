@@ -1,0 +1,73 @@
+//! The machine's stall floor: how often a core is taken away from a thread that only spins.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::report::{Percentiles, StallFloor};
+
+const SPIN: Duration = Duration::from_millis(200);
+const THRESHOLD: Duration = Duration::from_micros(50);
+
+/// Occupies every allowed core for a moment, so call it while no server runs.
+pub(crate) fn stall_floor() -> StallFloor {
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    let pinned = |core| {
+        thread::spawn(move || {
+            core_affinity::set_for_current(core);
+            spin()
+        })
+    };
+    let spinners: Vec<_> = cores.into_iter().map(pinned).collect();
+    let mut by_core: Vec<_> = spinners
+        .into_iter()
+        .map(|spinner| spinner.join().expect("spinning cannot panic"))
+        .collect();
+    if by_core.is_empty() {
+        by_core.push(spin());
+    }
+    summarise(&by_core.concat(), SPIN * by_core.len() as u32)
+}
+
+/// The gaps between readings of the clock that pass the threshold.
+fn spin() -> Vec<Duration> {
+    let mut stalls = Vec::with_capacity(SPIN.div_duration_f64(THRESHOLD) as usize + 1);
+    let mut previous = Instant::now();
+    let end = previous + SPIN;
+    while previous < end {
+        let now = Instant::now().min(end);
+        if now - previous > THRESHOLD {
+            stalls.push(now - previous);
+        }
+        previous = now;
+    }
+    stalls
+}
+
+fn summarise(stalls: &[Duration], core_time: Duration) -> StallFloor {
+    // An arrival waits longer than the threshold unless it comes near the end of a stall.
+    let exposed: Duration = stalls.iter().map(|&stall| stall - THRESHOLD).sum();
+    let delayed_share = exposed.div_duration_f64(core_time);
+    let spoiled =
+        Percentiles::LEVELS.iter().filter(|(_, level)| delayed_share > 1.0 - level / 100.0);
+    StallFloor {
+        threshold_us: THRESHOLD.as_micros() as f64,
+        stalls_per_second: stalls.len() as f64 / core_time.as_secs_f64(),
+        delayed_share,
+        longest_us: stalls.iter().max().map_or(0.0, |longest| longest.as_micros() as f64),
+        spoils: spoiled.map(|&(name, _)| name.to_owned()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stalls_spoil_the_percentiles_that_their_share_reaches() {
+        let floor = summarise(&[Duration::from_micros(150); 100], Duration::from_millis(500));
+        assert_eq!((floor.stalls_per_second, floor.longest_us), (200.0, 150.0));
+        assert_eq!(floor.delayed_share, 0.02);
+        assert_eq!(floor.spoils, ["p99", "p99.9", "max"]);
+        assert!(summarise(&[], SPIN).spoils.is_empty());
+    }
+}

@@ -1,0 +1,189 @@
+//! Runs a server process and sleeps until it is done: the cores are the server's.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use concord_dispatcher::Nanos;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, PidfdFlags, Signal};
+
+use super::output::Output;
+use super::signals::HeldSignals;
+use super::{Plan, Recording, ServerCommand};
+use crate::{Error, Event};
+
+/// How often progress is looked at.
+const TICK: Duration = Duration::from_millis(250);
+/// The longest wait between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+/// How a server says that it refuses its own flags.
+const BAD_USAGE: i32 = 2;
+
+/// Runs one server after another.
+pub(crate) struct Supervisor<'a> {
+    /// How long a server may go without answering.
+    timeout: Duration,
+    observer: &'a mut dyn FnMut(Event<'_>),
+    lines_shown: HashSet<String>,
+}
+
+enum Ending {
+    Exited(ExitStatus),
+    Hung,
+    Interrupted,
+}
+
+impl<'a> Supervisor<'a> {
+    pub(crate) fn new(timeout: Nanos, observer: &'a mut dyn FnMut(Event<'_>)) -> Self {
+        Self { timeout: timeout.into(), observer, lines_shown: HashSet::new() }
+    }
+
+    pub(crate) fn announce(&mut self, event: Event<'_>) {
+        (self.observer)(event);
+    }
+
+    /// Has a fresh server play `plan`.
+    pub(crate) fn run(&mut self, command: &ServerCommand, plan: Plan) -> Result<Recording, Error> {
+        let mut output = Output::new()?;
+        let mut spawner = command.to_command();
+        spawner.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
+        plan.schedule.attach_to(&mut spawner);
+        let started = Instant::now();
+        let mut server = Process::spawn(spawner).map_err(|why| cannot_start(command, &why))?;
+        // Not before the spawn, or the server would inherit the mask.
+        let mut signals = HeldSignals::new().map_err(io::Error::from)?;
+
+        let ending = self.watch(&mut server, &plan, &mut output, &mut signals)?;
+        if !matches!(ending, Ending::Exited(_)) {
+            server.stop(GRACE.min(self.timeout))?;
+        }
+        output.finish(&mut self.lines_shown, |line| (self.observer)(Event::ServerOutput(line)))?;
+        self.judge(command, plan, ending, started.elapsed())
+    }
+
+    fn watch(
+        &mut self,
+        server: &mut Process,
+        plan: &Plan,
+        output: &mut Output,
+        signals: &mut HeldSignals,
+    ) -> io::Result<Ending> {
+        let (mut answered, mut last_answer) = (0, Instant::now());
+        loop {
+            if let Some(status) = server.wait(TICK)? {
+                return Ok(Ending::Exited(status));
+            }
+            if signals.any_received() {
+                return Ok(Ending::Interrupted);
+            }
+            if plan.schedule.answered() > answered {
+                (answered, last_answer) = (plan.schedule.answered(), Instant::now());
+            } else if last_answer.elapsed() > self.timeout + plan.longest_gap {
+                return Ok(Ending::Hung);
+            }
+            output.forward(&self.lines_shown, |line| (self.observer)(Event::ServerOutput(line)))?;
+            self.announce(Event::Progress { answered, total: plan.origins.len() as u64 });
+        }
+    }
+
+    fn judge(
+        &self,
+        command: &ServerCommand,
+        plan: Plan,
+        ending: Ending,
+        lifetime: Duration,
+    ) -> Result<Recording, Error> {
+        const ADVICE: &str = "only a server built on Concord's runtime can replay a schedule";
+        let (answered, total) = (plan.schedule.answered(), plan.origins.len() as u64);
+        let progress = format!("after answering {answered} of {total} requests");
+        let timeout = Nanos::from(self.timeout);
+        let problem = match (ending, plan.schedule.server_facts()) {
+            (Ending::Exited(status), Some(facts)) if status.success() => {
+                // Only a server that has passed the cutoff may leave requests unanswered.
+                if answered == total || lifetime > plan.cutoff.into() {
+                    return Ok(Recording { plan, facts });
+                }
+                format!("exited early, {progress}")
+            }
+            (Ending::Exited(status), Some(_)) => format!("died ({status}) {progress}"),
+            (Ending::Exited(status), None) if status.code() == Some(BAD_USAGE) => {
+                return Err(Error::Usage(format!("`{command}` refused its arguments ({status})")));
+            }
+            (Ending::Exited(status), None) if status.success() => {
+                format!("exited without replaying anything: {ADVICE}")
+            }
+            (Ending::Exited(status), None) => format!("died ({status}) before it began to serve"),
+            (Ending::Hung, Some(_)) => format!(
+                "made no progress for {timeout} {progress}, and was stopped: \
+                 if it is only slow, raise --timeout"
+            ),
+            (Ending::Hung, None) => {
+                format!("did not begin to serve within {timeout}, and was stopped: {ADVICE}")
+            }
+            (Ending::Interrupted, _) => format!("was interrupted {progress}"),
+        };
+        Err(Error::Server { command: command.to_string(), problem })
+    }
+}
+
+fn cannot_start(command: &ServerCommand, why: &io::Error) -> Error {
+    Error::Usage(match why.kind() {
+        io::ErrorKind::NotFound => format!(
+            "cannot start `{command}`: the program was not found; build it, or give its path"
+        ),
+        _ => format!("cannot start `{command}`: {why}"),
+    })
+}
+
+/// A child that outlives neither this value nor this thread.
+struct Process {
+    child: Child,
+    /// Readable once the child has exited. Where the kernel offers none, the exit is seen late.
+    pidfd: Option<OwnedFd>,
+}
+
+impl Process {
+    fn spawn(mut command: Command) -> io::Result<Self> {
+        let parent = process::getpid();
+        let die_with_parent = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            // The parent may have died before the signal was asked for.
+            if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+        };
+        // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+        let child = unsafe { command.pre_exec(die_with_parent) }.spawn()?;
+        let pidfd = process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).ok();
+        Ok(Self { child, pidfd })
+    }
+
+    /// Sleeps until the child exits, or for `limit`.
+    fn wait(&mut self, limit: Duration) -> io::Result<Option<ExitStatus>> {
+        let mut exit = self.pidfd.as_ref().map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
+        let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
+        match poll(exit.as_mut_slice(), Some(&limit)) {
+            Ok(_) | Err(Errno::INTR) => self.child.try_wait(),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn stop(&mut self, grace: Duration) -> io::Result<()> {
+        process::kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        if self.wait(grace)?.is_none() {
+            self.child.kill()?;
+        }
+        self.child.wait().map(drop)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both do nothing once the child has been waited for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

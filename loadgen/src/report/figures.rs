@@ -1,0 +1,93 @@
+//! Measured values, which may be infinite.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A latency or slowdown. It is infinite for a request that was not completed: `null` in JSON.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(from = "Option<f64>", into = "Option<f64>")]
+pub struct Figure(pub f64);
+
+impl From<Option<f64>> for Figure {
+    fn from(finite: Option<f64>) -> Self {
+        Self(finite.unwrap_or(f64::INFINITY))
+    }
+}
+
+impl From<Figure> for Option<f64> {
+    fn from(figure: Figure) -> Self {
+        figure.0.is_finite().then_some(figure.0)
+    }
+}
+
+/// Three significant digits, or all the whole ones.
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimals = match self.0 {
+            99.95.. => 0,
+            9.995.. => 1,
+            _ => 2,
+        };
+        write!(f, "{:.decimals$}", self.0)
+    }
+}
+
+/// What a [`Figure`] measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Latency in microseconds.
+    #[serde(rename = "us")]
+    Micros,
+    /// Multiples of the service time.
+    #[serde(rename = "x")]
+    Slowdown,
+}
+
+impl Unit {
+    pub(super) fn show(self, figure: Figure) -> String {
+        match self {
+            _ if figure.0.is_infinite() => figure.to_string(),
+            Self::Micros => format!("{figure}us"),
+            Self::Slowdown => format!("{figure}x"),
+        }
+    }
+}
+
+/// The percentiles that every report gives.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields' names say it all")]
+pub struct Percentiles {
+    pub p50: Figure,
+    pub p95: Figure,
+    pub p99: Figure,
+    #[serde(rename = "p99.9")]
+    pub p99_9: Figure,
+    pub max: Figure,
+}
+
+impl Percentiles {
+    /// The name and percentage of each field, in order.
+    pub(crate) const LEVELS: [(&'static str, f64); 5] =
+        [("p50", 50.0), ("p95", 95.0), ("p99", 99.0), ("p99.9", 99.9), ("max", 100.0)];
+
+    pub(crate) fn figures(self) -> [Figure; 5] {
+        [self.p50, self.p95, self.p99, self.p99_9, self.max]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn infinity_is_null_in_json_and_inf_in_tables() {
+        let figures = [0.314, 9.999, 52.44, 1234.5678, f64::INFINITY].map(Figure);
+        let json = serde_json::to_string(&figures).unwrap();
+        assert_eq!(json, "[0.314,9.999,52.44,1234.5678,null]");
+        assert_eq!(serde_json::from_str::<[Figure; 5]>(&json).unwrap(), figures);
+        let shown = figures.map(|figure| Unit::Micros.show(figure));
+        assert_eq!(shown, ["0.31us", "10.0us", "52.4us", "1235us", "inf"]);
+    }
+}

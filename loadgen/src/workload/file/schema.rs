@@ -1,0 +1,74 @@
+//! The keys of a workload file.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use crate::spelling;
+
+/// What every version of the format has in common.
+#[derive(Deserialize)]
+pub(super) struct Versioned {
+    pub(super) version: Option<Spanned<i64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    #[serde(rename = "version")]
+    _version: Option<IgnoredAny>,
+    pub(super) name: Option<String>,
+    #[serde(default)]
+    pub(super) objectives: Vec<Spanned<String>>,
+    #[serde(default)]
+    pub(super) preload: Vec<Spanned<Payload>>,
+    #[serde(default)]
+    pub(super) class: Vec<Class>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a `[[class]]` table")]
+pub(super) struct Class {
+    pub(super) name: Spanned<String>,
+    pub(super) weight: Option<Spanned<f64>>,
+    /// Of any type, so that a bare number is told that it lacks a unit.
+    pub(super) service_time: Option<Spanned<toml::Value>>,
+    pub(super) payloads: Vec<Spanned<Payload>>,
+    pub(super) expect: Option<Spanned<Reply>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { text = \"ping\" }")]
+pub(super) struct Payload {
+    pub(super) text: Option<String>,
+    pub(super) hex: Option<String>,
+    pub(super) file: Option<String>,
+    pub(super) expect: Option<Spanned<Reply>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { text = \"pong\" }")]
+pub(super) struct Reply {
+    pub(super) text: Option<String>,
+    pub(super) hex: Option<String>,
+    pub(super) file: Option<String>,
+}
+
+/// Puts one of serde's messages in TOML's terms, with a suggestion for an unknown key.
+pub(super) fn reword(message: &str) -> String {
+    let unknown =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected"));
+    match unknown {
+        Some((key, known)) => {
+            format!(
+                "unknown key `{key}`: {}",
+                spelling::hint(key, known.split('`').skip(1).step_by(2))
+            )
+        }
+        None => message
+            .replace("missing field", "missing key")
+            .replace("expected a sequence", "expected an array, as in `key = [...]` or `[[class]]`")
+            .replace("expected f64", "expected a number without quotes")
+            .replace("expected i64", "expected a whole number without quotes"),
+    }
+}

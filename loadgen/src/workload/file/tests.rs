@@ -1,0 +1,113 @@
+use std::fs;
+
+use super::*;
+
+const CLEAN: &str = r#"version = 1
+objectives = ["p99<=20x", "ping:p95<=30 µs"]
+preload = [{ text = "warm" }]
+
+[[class]]
+name = "ping"
+weight = 9
+service_time = "2us"
+expect = { text = "pong" }
+payloads = [{ text = """a
+b""" }, { hex = "00 ff", expect = { hex = "0x01" } }]
+
+[[class]]
+name = "upload"
+payloads = [{ file = "body.bin" }]
+"#;
+
+fn read_bytes(contents: impl AsRef<[u8]>) -> Result<Workload, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("body.bin"), b"\r\n\0").unwrap();
+    fs::write(folder.path().join("mine.toml"), contents).unwrap();
+    read(&folder.path().join("mine.toml"))
+}
+
+#[track_caller]
+fn assert_refused(contents: impl AsRef<[u8]>, line: usize, words: &str) {
+    let error = read_bytes(contents).unwrap_err();
+    let message = error.to_string();
+    assert!(
+        message.contains(&format!("mine.toml:{line}: ")) && message.contains(words),
+        "{message}"
+    );
+    assert!(error.is_bad_input());
+}
+
+#[test]
+fn every_key_is_read() {
+    let workload = read_bytes(CLEAN).unwrap();
+    let payload = |bytes: &[u8], reply: Option<&[u8]>| Payload {
+        bytes: bytes.to_vec(),
+        expected_reply: reply.map(<[u8]>::to_vec),
+    };
+    let payloads = vec![
+        payload(b"warm", None),
+        payload(b"a\nb", Some(b"pong")),
+        payload(b"\0\xff", Some(b"\x01")),
+        payload(b"\r\n\0", None),
+    ];
+    let class = |name: &str, weight, payloads, service_time| Class {
+        name: name.to_owned(),
+        weight,
+        shape: Shape::OneOf(payloads),
+        service_time,
+    };
+    assert_eq!(workload.name, "mine");
+    assert_eq!(workload.protocol, Protocol::Opaque { payloads, preload: 1 });
+    assert_eq!(workload.classes[0], class("ping", 9.0, 1..3, Some(Nanos(2_000))));
+    assert_eq!(workload.classes[1], class("upload", 1.0, 3..4, None));
+    assert_eq!(workload.objectives[1].to_string(), "ping:p95<=30us");
+}
+
+#[test]
+fn files_from_windows_read_as_clean_ones() {
+    let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read_bytes(&windows).unwrap(), read_bytes(CLEAN).unwrap());
+    assert_eq!(read_bytes(utf16).unwrap(), read_bytes(CLEAN).unwrap());
+    assert_refused(windows.replace("= 9", "= -9"), 7, "a weight is above 0");
+}
+
+#[test]
+fn each_mistake_is_reported_at_its_line() {
+    for (right, wrong, line, words) in [
+        ("version = 1", "", 1, "`version = 1`"),
+        ("version = 1", "verison = 1", 1, "did you mean `version`?"),
+        ("version = 1", "version = 2\nnew = 1", 1, "reads version 1, not 2"),
+        ("p99<=20x", "p99<=20", 2, "not an objective"),
+        ("ping:p95", "pong:p95", 2, "did you mean `ping`?"),
+        ("{ text = \"warm\" }", "\"warm\"", 3, "{ text = \"ping\" }"),
+        ("weight", "wieght", 7, "unknown key `wieght`: did you mean `weight`?"),
+        ("= 9", "= nan", 7, "a weight is above 0"),
+        ("= 9", "= \"9\"", 7, "a number without quotes"),
+        ("\"2us\"", "2", 8, "has no unit"),
+        ("\"2us\"", "\"0us\"", 8, "above zero"),
+        ("{ text = \"pong\" }", "{ txet = \"pong\" }", 9, "did you mean `text`?"),
+        ("00 ff", "00 f", 11, "two hexadecimal digits"),
+        ("\"upload\"", "\"ping\"", 14, "already a class `ping`"),
+        ("\"upload\"", "\"\"", 14, "cannot name a class"),
+        ("name = \"upload\"", "", 13, "missing key `name`"),
+        ("{ file = \"body.bin\" }", "", 14, "at least one of `payloads`"),
+        ("body.bin", "absent.bin", 15, "absent.bin: No such file"),
+        ("file =", "text = \"\", file =", 15, "exactly one of"),
+    ] {
+        assert_refused(CLEAN.replace(right, wrong), line, words);
+    }
+    assert_refused("version = 1", 1, "at least one `[[class]]`");
+    assert_refused(b"version = 1\n# \xb5s", 2, "not UTF-8");
+}
+
+#[test]
+fn the_limits_are_enforced() {
+    let class =
+        |number| format!("[[class]]\nname = \"c{number}\"\npayloads = [{{ text = \"\" }}]\n");
+    let classes = |count| format!("version = 1\n{}", (0..count).map(class).collect::<String>());
+    assert_eq!(read_bytes(classes(64)).unwrap().classes.len(), 64);
+    assert_refused(classes(65), 3 * 65, "at most 64 classes");
+    assert_refused(CLEAN.replace("warm", &"x".repeat((1 << 20) + 1)), 3, "limit of 1 MiB");
+    assert_refused(CLEAN.replace("body.bin", "/dev/zero"), 15, "limit of 1 MiB");
+}
