@@ -1,2 +1,49 @@
-//! The `concord` command.
-fn main() {}
+//! The `concord` command. It parses arguments and prints; the libraries do the work.
+
+mod compare;
+mod experiment;
+mod load;
+mod output;
+mod progress;
+mod sweep;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The exit status for bad usage or input, as clap's is. A failed check or run is 1.
+const BAD_INPUT: u8 = 2;
+
+/// Tools for servers whose requests Concord preempts
+#[derive(Parser)]
+#[command(name = "concord", version, after_help = EXAMPLE)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLE: &str = "\
+Example:
+  concord load --workload bimodal-ycsb --rate 15k -- concord-synthetic --workers 1";
+
+#[derive(Subcommand)]
+enum Command {
+    Load(load::Args),
+    Sweep(sweep::Args),
+    Compare(compare::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Load(args) => load::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Compare(args) => compare::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        match error.downcast_ref::<concord_loadgen::Error>() {
+            Some(error) if error.is_bad_input() => ExitCode::from(BAD_INPUT),
+            _ => ExitCode::FAILURE,
+        }
+    })
+}
