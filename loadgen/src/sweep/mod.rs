@@ -12,7 +12,7 @@ use crate::rate::seconds;
 use crate::replay::{self, Plan};
 use crate::report::{Kind, Phase, Point, Run, SweepReport, Unit, Verdict};
 use crate::service_time::mean_seconds;
-use crate::{Error, Event, Experiment, Rate};
+use crate::{Error, Event, Experiment, Rate, measure};
 
 /// The least time over which the final rate must hold.
 const CONFIRMATION: Nanos = Nanos::from_millis(5_000);
@@ -45,6 +45,11 @@ impl Experiment {
 
         let last = &points.last().expect("a search tries at least one rate").run;
         let mut setup = bench.setup(Kind::Sweep, last);
+        // A sweep is long enough for other work to have started on the machine meanwhile.
+        let floor_at_end = measure::stall_floor();
+        if floor_at_end.delayed_share > setup.stall_floor.delayed_share {
+            setup.stall_floor = floor_at_end;
+        }
         if found == Some(bracket.highest) {
             setup
                 .notes
