@@ -54,7 +54,7 @@ impl Reader<'_> {
         }
         let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Workload {
-            name: file.name.unwrap_or_else(stem),
+            name: file.name.filter(|name| !name.trim().is_empty()).unwrap_or_else(stem),
             objectives: self.objectives(&file.objectives, &classes)?,
             classes,
             protocol: Protocol::Opaque { payloads: self.payloads, preload },
@@ -178,8 +178,12 @@ impl Reader<'_> {
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(self.text)
-            .map_err(|why| self.error(why.span().unwrap_or(0..0), schema::reword(why.message())))
+        toml::from_str(self.text).map_err(|why| {
+            let span = why.span().unwrap_or(0..0);
+            let line_number = text_file::line_at(self.text.as_bytes(), span.start);
+            let line = self.text.lines().nth(line_number - 1).unwrap_or_default();
+            self.error(span, schema::reword(why.message()) + schema::paste_hint(line))
+        })
     }
 
     fn error(&self, span: Range<usize>, message: impl Display) -> Error {

@@ -72,3 +72,16 @@ pub(super) fn reword(message: &str) -> String {
             .replace("expected i64", "expected a whole number without quotes"),
     }
 }
+
+/// An addition to the message about a `line` that was spoiled by copying it from a document.
+pub(super) fn paste_hint(line: &str) -> &'static str {
+    if line.starts_with("```") {
+        " (remove the Markdown fence)"
+    } else if line.contains('\u{a0}') {
+        " (this line has a no-break space: retype its spaces)"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        " (this line has curly quotes: use straight ones)"
+    } else {
+        ""
+    }
+}
