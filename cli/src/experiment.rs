@@ -24,7 +24,8 @@ pub(crate) struct ExperimentArgs {
     seed: u64,
 
     /// Stop a server that answers nothing for this long
-    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value_t = Experiment::DEFAULT_TIMEOUT)]
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    #[arg(default_value_t = Experiment::DEFAULT_TIMEOUT)]
     timeout: Nanos,
 
     /// A name for the result, which `concord compare` shows

@@ -192,7 +192,9 @@ impl<'a> Bench<'a> {
                 .push("the baseline has probes, so the slowdowns hide what probes cost".to_owned());
         }
         for (name, _) in run.classes.iter().filter(|(_, class)| class.summary.samples == 0) {
-            notes.push(format!("no {name} request came after the warm-up, so that class was not judged: run for longer"));
+            notes.push(format!(
+                "no {name} request came after the warm-up, so none was judged: run for longer"
+            ));
         }
         notes
     }

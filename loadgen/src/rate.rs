@@ -45,7 +45,7 @@ impl FromStr for Rate {
         match number.trim().parse().map(|number: f64| number * scale) {
             Ok(rate) if rate > 0.0 && rate.is_finite() => Ok(Self(rate)),
             _ => Err(ParseError(format!(
-                "`{text}` is not a rate: write requests per second, above zero, as in 800, 50k or 1.2M"
+                "`{text}` is not a rate: write a number above zero, as in 800, 50k or 1.2M"
             ))),
         }
     }

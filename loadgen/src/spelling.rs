@@ -1,6 +1,6 @@
 //! Help with misspelt names.
 
-/// The end of a message about the unknown name `typed`: the nearest of `known`, or else all of them.
+/// The end of a message about the unknown name `typed`: the nearest of `known`, or all of them.
 pub(crate) fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let likeness = |name: &str| strsim::jaro(&typed.to_lowercase(), &name.to_lowercase());

@@ -79,16 +79,22 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn percentiles_agree_with_sorting(samples in vec(weighted(0.9, 0..10_000_000_u64), 1..200), percent in 1..=100_usize) {
+        fn percentiles_agree_with_sorting(
+            samples in vec(weighted(0.9, 0..10_000_000_u64), 1..200),
+            percent in 1..=100_usize,
+        ) {
             let mut halves = [Distribution::default(), Distribution::default()];
-            samples.iter().enumerate().for_each(|(index, &sample)| halves[index % 2].record(sample));
+            for (index, &sample) in samples.iter().enumerate() {
+                halves[index % 2].record(sample);
+            }
             let [mut whole, other] = halves;
             whole.merge(&other);
 
-            let mut sorted: Vec<_> = samples.iter().map(|s| s.map_or(f64::INFINITY, |s| s as f64 / 1e3)).collect();
+            let figure = |sample: Option<u64>| sample.map_or(f64::INFINITY, |n| n as f64 / 1e3);
+            let mut sorted: Vec<_> = samples.into_iter().map(figure).collect();
             sorted.sort_by(f64::total_cmp);
             let exact = sorted[(percent * sorted.len()).div_ceil(100) - 1];
             prop_assert!((exact..=exact * 1.001).contains(&whole.at(percent as f64).0));

@@ -182,7 +182,8 @@ impl Display for StallFloor {
             if self.spoils.is_empty() { "no percentile".into() } else { self.spoils.join(", ") };
         write!(
             f,
-            "{:.0} a second on each core; {:.2}% of arrivals would wait over {}us, which spoils {spoiled}",
+            "{:.0} a second on each core; {:.2}% of arrivals would wait over {}us, \
+             which spoils {spoiled}",
             self.stalls_per_second,
             self.delayed_share * 100.0,
             self.threshold_us,

@@ -120,10 +120,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_sharp_knee_is_found_in_few_trials(knee in prop_oneof![10.0..1_000.0, 1_000.0..9_000.0]) {
+        fn a_knee_is_found_in_few_trials(knee in prop_oneof![10.0..1_000.0, 1_000.0..9_000.0]) {
             let (found, trials) = search(|rate, _| up_to(knee, rate));
             prop_assert!((knee / RESOLUTION..=knee).contains(&found.unwrap()));
             let usual = (250.0..1_000.0).contains(&knee);
@@ -132,15 +132,19 @@ mod tests {
         }
 
         #[test]
-        fn whatever_the_noise_only_a_confirmed_rate_is_given(grades in prop::collection::vec(0..3_usize, 80)) {
-            let mut grades = grades.into_iter().map(|n| [Grade::Pass, Grade::NarrowFail, Grade::Fail][n]);
+        fn whatever_the_noise_only_a_confirmed_rate_is_given(
+            grades in prop::collection::vec(0..3_usize, 80),
+        ) {
+            let mut grades =
+                grades.into_iter().map(|n| [Grade::Pass, Grade::NarrowFail, Grade::Fail][n]);
             let mut last = Grade::Fail;
             let (found, trials) = search(|_, _| {
                 last = grades.next().expect("a search ends");
                 last
             });
             prop_assert!(trials.iter().all(|(rate, _)| (10.0..=9_000.0).contains(rate)));
-            let confirmed = trials.last().filter(|(_, phase)| *phase == Phase::Confirm && last == Grade::Pass);
+            let confirmed =
+                trials.last().filter(|(_, phase)| *phase == Phase::Confirm && last == Grade::Pass);
             prop_assert_eq!(found, confirmed.map(|&(rate, _)| rate));
         }
     }

@@ -150,7 +150,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_linearisable_store_is_never_accused(draws in vec((0..5_u8, 0..3_usize, 0..12_u64, 0..12_u64), 0..80)) {
+    fn a_linearisable_store_is_never_accused(
+        draws in vec((0..5_u8, 0..3_usize, 0..12_u64, 0..12_u64), 0..80),
+    ) {
         prop_assert_eq!(check_steps(&linearisable(&draws)), Ok(()));
     }
 
