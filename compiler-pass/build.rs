@@ -21,7 +21,8 @@ const SOURCES: &[&str] = &[
 ];
 
 fn main() {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this is a workspace member");
+    let workspace =
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this is a workspace member");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     for source in SOURCES {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
@@ -30,10 +31,15 @@ fn main() {
 
     let built = build(workspace, &out);
     let mut digest = DefaultHasher::new();
-    for file in [built.join("libconcord_plugin.so"), built.join("libconcord_c.a"), workspace.join("runtime/c/include/concord.h")] {
+    for file in [
+        built.join("libconcord_plugin.so"),
+        built.join("libconcord_c.a"),
+        workspace.join("runtime/c/include/concord.h"),
+    ] {
         let bytes = fs::read(&file).expect("the build made this file");
         digest.write(&bytes);
-        fs::write(out.join(file.file_name().expect("it has a name")), bytes).expect("OUT_DIR is writable");
+        fs::write(out.join(file.file_name().expect("it has a name")), bytes)
+            .expect("OUT_DIR is writable");
     }
     println!("cargo::rustc-env=CARRIED_DIGEST={:016x}", digest.finish());
 }
@@ -46,10 +52,15 @@ fn build(workspace: &Path, out: &Path) -> PathBuf {
     let target_dir = profile_dir.and_then(Path::parent).unwrap_or(out).join("nested");
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
     cargo.current_dir(workspace).args(["build", "--profile=carried", "--target", TARGET]);
-    cargo.args(["--package=concord-plugin", "--package=concord-c", "--target-dir"]).arg(&target_dir);
+    cargo
+        .args(["--package=concord-plugin", "--package=concord-c", "--target-dir"])
+        .arg(&target_dir);
     // Whatever the outer build is for (clippy, coverage, probes) is not meant for these.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_dir).env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env_remove("RUSTC_WRAPPER").env_remove("RUSTC_WORKSPACE_WRAPPER");
-    assert!(cargo.status().expect("cargo runs").success(), "cannot build the plugin and the C library");
+    assert!(
+        cargo.status().expect("cargo runs").success(),
+        "cannot build the plugin and the C library"
+    );
     target_dir.join(TARGET).join("carried")
 }

@@ -1,6 +1,7 @@
 //! The `concord` command. It parses arguments and prints; the libraries do the work.
 
 mod compare;
+mod compile;
 mod experiment;
 mod load;
 mod output;
@@ -10,6 +11,7 @@ mod sweep;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use concord_compiler::Driver;
 
 /// The exit status for bad usage or input, as clap's is. A failed check or run is 1.
 const BAD_INPUT: u8 = 2;
@@ -28,22 +30,38 @@ Example:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run clang on C, adding probes (also installed as concord-cc)
+    Cc(compile::Args),
+    /// Run clang on C++, adding probes (also installed as concord-c++)
+    #[command(name = "c++")]
+    Cxx(compile::Args),
+    /// Run cargo, adding probes to Rust and to the C and C++ that it builds
+    Cargo(compile::Args),
     Load(load::Args),
     Sweep(sweep::Args),
     Compare(compare::Args),
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Load(args) => load::run(args),
-        Command::Sweep(args) => sweep::run(args),
-        Command::Compare(args) => compare::run(args),
-    };
-    result.unwrap_or_else(|error| {
+    run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         match error.downcast_ref::<concord_loadgen::Error>() {
             Some(error) if error.is_bad_input() => ExitCode::from(BAD_INPUT),
             _ => ExitCode::FAILURE,
         }
     })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    if let Some((driver, args)) = compile::called_by_alias() {
+        return compile::run(driver, args);
+    }
+    match Cli::parse().command {
+        Command::Cc(args) => compile::run(Driver::C, args),
+        Command::Cxx(args) => compile::run(Driver::Cxx, args),
+        Command::Cargo(args) => compile::run(Driver::Cargo, args),
+        Command::Load(args) => load::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Compare(args) => compare::run(args),
+    }
 }

@@ -28,7 +28,8 @@ fn llvm_include_dir() -> String {
         let output = Command::new(program).args(["--version", "--includedir"]).output().ok()?;
         let (version, directory) = str::from_utf8(&output.stdout).ok()?.split_once('\n')?;
         let has_headers = std::path::Path::new(directory.trim()).join("llvm/Pass.h").exists();
-        (has_headers && version.split('.').next()? == LLVM_MAJOR).then(|| directory.trim().to_owned())
+        (has_headers && version.split('.').next()? == LLVM_MAJOR)
+            .then(|| directory.trim().to_owned())
     };
     candidates.iter().find_map(ask).unwrap_or_else(|| {
         eprintln!(

@@ -26,7 +26,9 @@ pub(crate) fn command(kit: &Kit, arguments: &[OsString]) -> Result<Command, Erro
     }
     for (variable, driver) in [("CC", Driver::C), ("CXX", Driver::Cxx)] {
         // The `cc` crate prefers the second form, so a user's own would otherwise win.
-        cargo.env(variable, kit.program(driver)).env(format!("{variable}_{TARGET}"), kit.program(driver));
+        cargo
+            .env(variable, kit.program(driver))
+            .env(format!("{variable}_{TARGET}"), kit.program(driver));
     }
     if option(arguments, "--target-dir").is_none()
         && let Some(ordinary) = target_directory(arguments)

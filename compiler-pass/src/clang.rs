@@ -13,7 +13,11 @@ pub(crate) enum Language {
     Cxx,
 }
 
-pub(crate) fn command(kit: &Kit, language: Language, arguments: &[OsString]) -> Result<Command, Error> {
+pub(crate) fn command(
+    kit: &Kit,
+    language: Language,
+    arguments: &[OsString],
+) -> Result<Command, Error> {
     let mut clang = Command::new(find()?);
     if language == Language::Cxx {
         clang.arg("--driver-mode=g++");
@@ -23,6 +27,8 @@ pub(crate) fn command(kit: &Kit, language: Language, arguments: &[OsString]) -> 
     clang.arg(joined("-fpass-plugin=", kit.plugin()));
     clang.arg("-idirafter").arg(kit.include_dir());
     clang.arg(joined("-L", kit.lib_dir()));
+    // So that `-print-file-name=libconcord.a` finds it too.
+    clang.arg(joined("-B", kit.lib_dir()));
     clang.arg("--end-no-unused-arguments").args(arguments);
     Ok(clang)
 }
@@ -36,6 +42,7 @@ fn find() -> Result<PathBuf, Error> {
         return Ok(chosen.into());
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    let candidates = env::split_paths(&path).map(|directory| directory.join(format!("clang-{LLVM_MAJOR}")));
+    let candidates =
+        env::split_paths(&path).map(|directory| directory.join(format!("clang-{LLVM_MAJOR}")));
     candidates.into_iter().find(|candidate| candidate.is_file()).ok_or(Error::NoClang)
 }

@@ -10,7 +10,9 @@ use crate::LLVM_MAJOR;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
-    #[error("cannot unpack Concord's compiler plugin into {path}: {error}. Set CONCORD_CACHE_DIR to a directory of your own")]
+    #[error(
+        "cannot unpack Concord's compiler plugin into {path}: {error}. Set CONCORD_CACHE_DIR to a directory of your own"
+    )]
     Unpack { path: PathBuf, error: io::Error },
     #[error(
         "cannot find clang {LLVM_MAJOR}: install it (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), \

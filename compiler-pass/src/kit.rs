@@ -82,7 +82,10 @@ fn caches() -> Vec<PathBuf> {
 fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
     // Compilers load code from here, so it must not be someone else's to change.
-    if [fs::symlink_metadata(cache)?, fs::metadata(cache)?].iter().any(|metadata| metadata.uid() != user()) {
+    if [fs::symlink_metadata(cache)?, fs::metadata(cache)?]
+        .iter()
+        .any(|metadata| metadata.uid() != user())
+    {
         return Err(io::Error::other("it belongs to another user"));
     }
     let executable = env::current_exe()?;

@@ -36,8 +36,11 @@ pub enum Driver {
 
 impl Driver {
     /// The drivers that build tools run by name, with those names.
-    const ALIASES: [(Self, &str); 3] =
-        [(Self::C, "concord-cc"), (Self::Cxx, "concord-c++"), (Self::RustcWrapper, "concord-rustc")];
+    const ALIASES: [(Self, &str); 3] = [
+        (Self::C, "concord-cc"),
+        (Self::Cxx, "concord-c++"),
+        (Self::RustcWrapper, "concord-rustc"),
+    ];
 
     /// The driver that an executable of this name stands for.
     pub fn for_program(name: &OsStr) -> Option<Self> {

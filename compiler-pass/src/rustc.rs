@@ -14,7 +14,9 @@ pub(crate) const NEXT_WRAPPER: &str = "CONCORD_NEXT_RUSTC_WRAPPER";
 pub(crate) fn command(kit: &Kit, arguments: &[OsString]) -> Result<Command, Error> {
     let next = env::var_os(NEXT_WRAPPER).filter(|wrapper| !wrapper.is_empty());
     let mut words = next.iter().chain(arguments);
-    let program = words.next().ok_or_else(|| Error::Usage("only `concord cargo` runs concord-rustc".into()))?;
+    let program = words
+        .next()
+        .ok_or_else(|| Error::Usage("only `concord cargo` runs concord-rustc".into()))?;
     let mut rustc = Command::new(program);
     rustc.args(words);
     if arguments.iter().any(|argument| argument == "-vV") {

@@ -50,13 +50,17 @@ fn checked<T>(call: impl FnOnce(*mut *mut c_char) -> T) -> Result<T, DbError> {
 
 impl Db {
     pub(crate) fn open(directory: &Path) -> Result<Self, DbError> {
-        let name = CString::new(directory.as_os_str().as_bytes()).map_err(|error| DbError(error.to_string()))?;
+        let name = CString::new(directory.as_os_str().as_bytes())
+            .map_err(|error| DbError(error.to_string()))?;
         // SAFETY: every pointer passed was just made by LevelDB, or is the name.
         unsafe {
             let options = Owned(leveldb_options_create(), leveldb_options_destroy);
             leveldb_options_set_create_if_missing(options.0, 1);
             Ok(Self {
-                db: Owned(checked(|error| leveldb_open(options.0, name.as_ptr(), error))?, leveldb_close),
+                db: Owned(
+                    checked(|error| leveldb_open(options.0, name.as_ptr(), error))?,
+                    leveldb_close,
+                ),
                 read: Owned(leveldb_readoptions_create(), leveldb_readoptions_destroy),
                 write: Owned(leveldb_writeoptions_create(), leveldb_writeoptions_destroy),
             })
@@ -66,28 +70,46 @@ impl Db {
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Value>, DbError> {
         let mut len = 0;
         // SAFETY: the handles are alive, and the key is passed with its length.
-        let start = checked(|error| unsafe { leveldb_get(self.db.0, self.read.0, key.as_ptr().cast(), key.len(), &mut len, error) })?;
+        let start = checked(|error| unsafe {
+            leveldb_get(self.db.0, self.read.0, key.as_ptr().cast(), key.len(), &mut len, error)
+        })?;
         Ok(NonNull::new(start.cast()).map(|start| Value(NonNull::slice_from_raw_parts(start, len))))
     }
 
     pub(crate) fn put(&self, key: &[u8], value: &[u8]) -> Result<(), DbError> {
         // SAFETY: as in `get`.
         checked(|error| unsafe {
-            leveldb_put(self.db.0, self.write.0, key.as_ptr().cast(), key.len(), value.as_ptr().cast(), value.len(), error);
+            leveldb_put(
+                self.db.0,
+                self.write.0,
+                key.as_ptr().cast(),
+                key.len(),
+                value.as_ptr().cast(),
+                value.len(),
+                error,
+            );
         })
     }
 
     pub(crate) fn delete(&self, key: &[u8]) -> Result<(), DbError> {
         // SAFETY: as in `get`.
-        checked(|error| unsafe { leveldb_delete(self.db.0, self.write.0, key.as_ptr().cast(), key.len(), error) })
+        checked(|error| unsafe {
+            leveldb_delete(self.db.0, self.write.0, key.as_ptr().cast(), key.len(), error)
+        })
     }
 
     /// Visits up to `limit` entries of one snapshot, from the first key not below `start`.
-    pub(crate) fn scan(&self, start: &[u8], limit: usize, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), DbError> {
+    pub(crate) fn scan(
+        &self,
+        start: &[u8],
+        limit: usize,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Result<(), DbError> {
         // SAFETY: the iterator is only read while valid, and what it returns lasts until it moves.
         unsafe {
-            let iterator = Owned(leveldb_create_iterator(self.db.0, self.read.0), leveldb_iter_destroy);
-            let read = |part: unsafe extern "C" fn(_, *const usize) -> *const c_char| {
+            let iterator =
+                Owned(leveldb_create_iterator(self.db.0, self.read.0), leveldb_iter_destroy);
+            let read = |part: unsafe extern "C" fn(*const _, *const usize) -> *const c_char| {
                 let mut len = 0;
                 let start = part(iterator.0, &raw mut len);
                 std::slice::from_raw_parts(start.cast(), len)

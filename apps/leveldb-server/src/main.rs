@@ -39,7 +39,8 @@ impl Store {
             return Ok(Self { db: Db::open(directory)?, _temporary: None });
         }
         let prefix = "concord-leveldb-";
-        let temporary = TempDir::with_prefix_in(prefix, "/dev/shm").or_else(|_| TempDir::with_prefix(prefix))?;
+        let temporary = TempDir::with_prefix_in(prefix, "/dev/shm")
+            .or_else(|_| TempDir::with_prefix(prefix))?;
         Ok(Self { db: Db::open(temporary.path())?, _temporary: Some(temporary) })
     }
 

@@ -113,7 +113,8 @@ void concord_prepare(FunctionAnalysisManager *analyses, Function *function) {
 
 void concord_visit_loops(FunctionAnalysisManager *analyses, Function *function, void *state,
                          void (*visit)(void *, BasicBlock *preheader, BasicBlock *const *, size_t)) {
-  for (Loop *loop : reverse(analyses->getResult<LoopAnalysis>(*function).getLoopsInPreorder()))
+  auto outer_first = analyses->getResult<LoopAnalysis>(*function).getLoopsInPreorder();
+  for (Loop *loop : reverse(outer_first))
     if (BasicBlock *preheader = loop->getLoopPreheader())
       visit(state, preheader, loop->getBlocks().data(), loop->getNumBlocks());
 }

@@ -33,7 +33,9 @@ impl Callees {
     pub(crate) fn new(module: Module, analyses: Analyses, limits: Limits) -> Self {
         // In a static executable, resolvers run before there is a thread pointer.
         let mut exempt: HashSet<_> = callees_first(module.ifunc_resolvers()).into_iter().collect();
-        let opts_out = |function: &Function| function.is_in_section(OPT_OUT_SECTION) || function.has_attribute("naked");
+        let opts_out = |function: &Function| {
+            function.is_in_section(OPT_OUT_SECTION) || function.has_attribute("naked")
+        };
         exempt.extend(module.functions().filter(opts_out));
         Self { analyses, limits, exempt, finished: HashMap::new() }
     }
@@ -51,10 +53,13 @@ impl Callees {
 
     pub(crate) fn target(&self, caller: Function, call: Instruction) -> Target {
         let Some(callee) = call.callee() else { return Target::Unknown };
-        let is_library = || !callee.is_emitted() && self.analyses.is_library_function(caller, callee);
+        let is_library =
+            || !callee.is_emitted() && self.analyses.is_library_function(caller, callee);
         match self.finished.get(&callee) {
             Some(&summary) => Target::Known(summary),
-            None if callee.is_intrinsic() || self.is_exempt(callee) || is_library() => Target::Unprobed,
+            None if callee.is_intrinsic() || self.is_exempt(callee) || is_library() => {
+                Target::Unprobed
+            }
             None => Target::Unknown,
         }
     }

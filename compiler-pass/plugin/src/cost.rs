@@ -20,19 +20,25 @@ pub(crate) const POINTER_CHASE: Work = 64;
 const SMALL_COPY_BYTES: u64 = 1024;
 const COPY_BYTES_PER_UNIT: u64 = 16;
 
-const FREE_INTRINSICS: &[&str] = &["lifetime.", "assume", "experimental.noalias.", "invariant.", "dbg.", "expect", "fake.use"];
-const MATHS_INTRINSICS: &[&str] = &["pow", "exp.", "exp2", "exp10", "log", "sin", "cos", "tan", "asin", "acos", "atan"];
+const FREE_INTRINSICS: &[&str] =
+    &["lifetime.", "assume", "experimental.noalias.", "invariant.", "dbg.", "expect", "fake.use"];
+const MATHS_INTRINSICS: &[&str] =
+    &["pow", "exp.", "exp2", "exp10", "log", "sin", "cos", "tan", "asin", "acos", "atan"];
 
 /// The work of an instruction, or `None` for a call whose work is the callee's to say.
 pub(crate) fn work(instruction: Instruction) -> Option<Work> {
     use Opcode::*;
-    let has_constant = |index| instruction.operands().nth(index).is_some_and(|operand| operand.is_constant());
+    let has_constant =
+        |index| instruction.operands().nth(index).is_some_and(|operand| operand.is_constant());
     Some(match instruction.opcode() {
-        LLVMPHI | LLVMAlloca | LLVMBitCast | LLVMPtrToInt | LLVMIntToPtr | LLVMTrunc | LLVMZExt | LLVMFreeze
-        | LLVMExtractValue | LLVMInsertValue | LLVMUnreachable | LLVMGetElementPtr => 0,
+        LLVMPHI | LLVMAlloca | LLVMBitCast | LLVMPtrToInt | LLVMIntToPtr | LLVMTrunc | LLVMZExt
+        | LLVMFreeze | LLVMExtractValue | LLVMInsertValue | LLVMUnreachable | LLVMGetElementPtr => {
+            0
+        }
         LLVMBr if instruction.operands().len() == 1 => 0,
         LLVMUDiv | LLVMSDiv | LLVMURem | LLVMSRem if has_constant(1) => 4,
-        LLVMUDiv | LLVMSDiv | LLVMURem | LLVMSRem | LLVMFDiv | LLVMAtomicRMW | LLVMAtomicCmpXchg | LLVMFence => SLOW,
+        LLVMUDiv | LLVMSDiv | LLVMURem | LLVMSRem | LLVMFDiv | LLVMAtomicRMW
+        | LLVMAtomicCmpXchg | LLVMFence => SLOW,
         LLVMFRem => LIBRARY_MATHS,
         LLVMSwitch | LLVMRet => 4,
         _ if instruction.is_inline_assembly() => 4,
@@ -49,9 +55,11 @@ pub(crate) fn call_overhead(call: Instruction) -> Work {
 fn intrinsic_work(call: Instruction) -> Option<Work> {
     let callee = call.callee().filter(|callee| callee.is_intrinsic())?;
     let name = callee.name();
-    let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name["llvm.".len()..].starts_with(prefix));
+    let is_any =
+        |prefixes: &[&str]| prefixes.iter().any(|prefix| name["llvm.".len()..].starts_with(prefix));
     if is_any(&["memcpy", "memmove", "memset"]) {
-        let bytes = call.operands().nth(2)?.as_integer().filter(|&bytes| bytes <= SMALL_COPY_BYTES)?;
+        let bytes =
+            call.operands().nth(2)?.as_integer().filter(|&bytes| bytes <= SMALL_COPY_BYTES)?;
         Some(2 + bytes / COPY_BYTES_PER_UNIT)
     } else if is_any(FREE_INTRINSICS) {
         Some(0)
@@ -68,7 +76,9 @@ fn intrinsic_work(call: Instruction) -> Option<Work> {
 pub(crate) fn chases_pointers(the_loop: &NaturalLoop) -> bool {
     let blocks: HashSet<Block> = the_loop.blocks.iter().copied().collect();
     let header = the_loop.blocks[0].instructions();
-    header.take_while(|phi| phi.opcode() == Opcode::LLVMPHI).any(|phi| feeds_itself_through_load(phi, &blocks))
+    header
+        .take_while(|phi| phi.opcode() == Opcode::LLVMPHI)
+        .any(|phi| feeds_itself_through_load(phi, &blocks))
 }
 
 fn feeds_itself_through_load(phi: Instruction, blocks: &HashSet<Block>) -> bool {
@@ -84,7 +94,8 @@ fn feeds_itself_through_load(phi: Instruction, blocks: &HashSet<Block>) -> bool 
             if source == phi && past_load {
                 return true;
             }
-            if source != phi && blocks.contains(&source.block()) && seen.insert((source, past_load)) {
+            if source != phi && blocks.contains(&source.block()) && seen.insert((source, past_load))
+            {
                 pending.push((source, past_load));
             }
         }

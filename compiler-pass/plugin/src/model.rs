@@ -28,7 +28,8 @@ impl Model {
     /// Every node's frequency is left at one, and every loop's trip count unknown.
     pub(crate) fn of(function: Function, surroundings: &Surroundings<'_>) -> Self {
         let mut model = Self { graph: Default::default(), starts: Vec::new(), calls: Vec::new() };
-        let preheaders: HashSet<_> = surroundings.loops.iter().map(|the_loop| the_loop.preheader).collect();
+        let preheaders: HashSet<_> =
+            surroundings.loops.iter().map(|the_loop| the_loop.preheader).collect();
         let mut nodes_of = HashMap::<Block, Range<NodeId>>::new();
         for block in function.blocks() {
             let first = model.starts.len();
@@ -45,12 +46,16 @@ impl Model {
             last.successors.dedup();
             last.returns = block.terminator().opcode() == Opcode::LLVMRet;
         }
-        model.graph.loops = surroundings.loops.iter().map(|the_loop| Loop {
-            preheader: nodes_of[&the_loop.preheader].end - 1,
-            header: nodes_of[&the_loop.blocks[0]].start,
-            members: the_loop.blocks.iter().flat_map(|block| nodes_of[block].clone()).collect(),
-            max_trips: None,
-        }).collect();
+        model.graph.loops = surroundings
+            .loops
+            .iter()
+            .map(|the_loop| Loop {
+                preheader: nodes_of[&the_loop.preheader].end - 1,
+                header: nodes_of[&the_loop.blocks[0]].start,
+                members: the_loop.blocks.iter().flat_map(|block| nodes_of[block].clone()).collect(),
+                max_trips: None,
+            })
+            .collect();
         model
     }
 
@@ -64,12 +69,20 @@ impl Model {
         }
         // The work in the last node, unless that is a call.
         let mut open: Option<Work> = None;
-        for instruction in block.instructions().skip_while(|&instruction| must_stay_first(instruction, first == 0)) {
+        for instruction in
+            block.instructions().skip_while(|&instruction| must_stay_first(instruction, first == 0))
+        {
             let is_probe = emit::is_probe(instruction);
-            let call = cost::work(instruction).is_none().then(|| callees.target(function, instruction));
-            let own_work = if emit::is_ours(instruction) { 0 } else { cost::work(instruction).unwrap_or_else(|| cost::call_overhead(instruction)) };
+            let call =
+                cost::work(instruction).is_none().then(|| callees.target(function, instruction));
+            let own_work = if emit::is_ours(instruction) {
+                0
+            } else {
+                cost::work(instruction).unwrap_or_else(|| cost::call_overhead(instruction))
+            };
             let work = (own_work + emit::extra_work(instruction)).min(limits.quick());
-            let sum = open.map(|open| open + work).filter(|&sum| sum <= limits.quick() && !is_probe);
+            let sum =
+                open.map(|open| open + work).filter(|&sum| sum <= limits.quick() && !is_probe);
             let node = match sum {
                 Some(_) if call.is_none() => self.starts.len() - 1,
                 _ => self.add_node(instruction, first),
@@ -96,7 +109,13 @@ impl Model {
             self.graph.nodes[id - 1].successors.push(id);
         }
         let effect = Summary::work(0);
-        self.graph.nodes.push(Node { effect, successors: Vec::new(), frequency: 1.0, probed: false, returns: false });
+        self.graph.nodes.push(Node {
+            effect,
+            successors: Vec::new(),
+            frequency: 1.0,
+            probed: false,
+            returns: false,
+        });
         self.starts.push(start);
         id
     }

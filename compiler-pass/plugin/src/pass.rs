@@ -65,12 +65,16 @@ impl Pass {
     }
 
     fn model(&self, function: Function, loops: &[NaturalLoop]) -> Model {
-        Model::of(function, &Surroundings { callees: &self.callees, limits: self.settings.limits, loops })
+        Model::of(
+            function,
+            &Surroundings { callees: &self.callees, limits: self.settings.limits, loops },
+        )
     }
 
     fn model_with_estimates(&self, function: Function, loops: &[NaturalLoop]) -> Model {
         for the_loop in loops.iter().filter(|the_loop| cost::chases_pointers(the_loop)) {
-            let first = the_loop.blocks[0].instructions().find(|first| first.opcode() != Opcode::LLVMPHI);
+            let first =
+                the_loop.blocks[0].instructions().find(|first| first.opcode() != Opcode::LLVMPHI);
             emit::charge(first.expect("a block has a terminator"), cost::POINTER_CHASE);
         }
         let mut model = self.model(function, loops);
@@ -86,9 +90,11 @@ impl Pass {
     fn plan(&self, model: &Model, callers: Callers) -> Plan {
         if self.settings.as_published {
             let is_external = |&&(node, target): &&(usize, Target)| {
-                target == Target::Unprobed || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
+                target == Target::Unprobed
+                    || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
             };
-            let external: Vec<_> = model.calls.iter().filter(is_external).map(|&(node, _)| node).collect();
+            let external: Vec<_> =
+                model.calls.iter().filter(is_external).map(|&(node, _)| node).collect();
             concord_placement::place_as_published(&model.graph, &external)
         } else {
             concord_placement::place(&model.graph, self.settings.limits, callers)
@@ -99,7 +105,12 @@ impl Pass {
     fn verify(&self, function: Function, callers: Callers) -> Result<Verified, Violation> {
         let loops = self.analyses.loops(function);
         let bounds: Vec<_> = loops.iter().map(emit::bound_of).collect();
-        concord_placement::verify(&self.model(function, &loops).graph, &bounds, self.settings.limits, callers)
+        concord_placement::verify(
+            &self.model(function, &loops).graph,
+            &bounds,
+            self.settings.limits,
+            callers,
+        )
     }
 }
 
@@ -109,7 +120,12 @@ fn apply(plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
     places.into_iter().for_each(|place| emit::probe(place, None));
     for ((bound, modelled), the_loop) in plan.loops.iter().zip(&model.graph.loops).zip(loops) {
         if let Some((bound, turn_work)) = *bound {
-            emit::bound_loop(model.starts[modelled.preheader], the_loop.blocks[0], bound, turn_work);
+            emit::bound_loop(
+                model.starts[modelled.preheader],
+                the_loop.blocks[0],
+                bound,
+                turn_work,
+            );
         }
     }
 }

@@ -48,7 +48,12 @@ unsafe fn read_sized<T>(source: *const T, size: usize) -> T {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn concord_main_sized(app: *const App, size: usize, argc: c_int, argv: *const *const c_char) -> c_int {
+unsafe extern "C" fn concord_main_sized(
+    app: *const App,
+    size: usize,
+    argc: c_int,
+    argv: *const *const c_char,
+) -> c_int {
     // SAFETY: the caller passes its `concord_app`, and the arguments of `main`.
     let (mut app, arguments) = unsafe {
         let argument = |index| OsStr::from_bytes(CStr::from_ptr(*argv.add(index)).to_bytes());

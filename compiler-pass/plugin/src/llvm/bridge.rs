@@ -23,7 +23,12 @@ unsafe extern "C" {
     fn concord_register(pass_builder: *mut c_void);
     fn concord_forget(analyses: Analyses, function: Function);
     fn concord_prepare(analyses: Analyses, function: Function);
-    fn concord_visit_loops(analyses: Analyses, function: Function, state: &mut Vec<NaturalLoop>, visit: LoopVisitor);
+    fn concord_visit_loops(
+        analyses: Analyses,
+        function: Function,
+        state: &mut Vec<NaturalLoop>,
+        visit: LoopVisitor,
+    );
     fn concord_max_trips(analyses: Analyses, header: Block) -> u32;
     fn concord_frequency(analyses: Analyses, block: Block) -> f64;
     fn concord_is_library_function(analyses: Analyses, caller: Function, callee: Function) -> bool;
@@ -49,8 +54,16 @@ impl Analyses {
 
     /// The loops that have a preheader, inner ones first.
     pub(crate) fn loops(self, function: Function) -> Vec<NaturalLoop> {
-        extern "C" fn collect(loops: &mut Vec<NaturalLoop>, preheader: Block, blocks: *const Block, len: usize) {
-            loops.push(NaturalLoop { preheader, blocks: llvm!(std::slice::from_raw_parts(blocks, len)).to_vec() });
+        extern "C" fn collect(
+            loops: &mut Vec<NaturalLoop>,
+            preheader: Block,
+            blocks: *const Block,
+            len: usize,
+        ) {
+            loops.push(NaturalLoop {
+                preheader,
+                blocks: llvm!(std::slice::from_raw_parts(blocks, len)).to_vec(),
+            });
         }
         let mut loops = Vec::new();
         llvm!(concord_visit_loops(self, function, &mut loops, collect));

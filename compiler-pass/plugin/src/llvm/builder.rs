@@ -40,7 +40,13 @@ impl Builder {
     pub(crate) fn is_thread_byte_set(&self, offset: u64) -> (Instruction, Value) {
         let byte = llvm!(LLVMInt8TypeInContext(self.context));
         let load = self.load_thread(byte, offset);
-        let is_set = llvm!(LLVMBuildICmp(self.builder, LLVMIntPredicate::LLVMIntNE, load, LLVMConstNull(byte), UNNAMED));
+        let is_set = llvm!(LLVMBuildICmp(
+            self.builder,
+            LLVMIntPredicate::LLVMIntNE,
+            load,
+            LLVMConstNull(byte),
+            UNNAMED
+        ));
         (Instruction(load), Value(is_set))
     }
 
@@ -55,8 +61,20 @@ impl Builder {
     /// Calls the `preserve_most` function whose address is at `offset` from the thread pointer.
     pub(crate) fn call_thread_function(&self, offset: u64) {
         let function = self.load_thread(llvm!(LLVMPointerTypeInContext(self.context, 0)), offset);
-        let signature = llvm!(LLVMFunctionType(LLVMVoidTypeInContext(self.context), std::ptr::null_mut(), 0, 0));
-        let call = llvm!(LLVMBuildCall2(self.builder, signature, function, std::ptr::null_mut(), 0, UNNAMED));
+        let signature = llvm!(LLVMFunctionType(
+            LLVMVoidTypeInContext(self.context),
+            std::ptr::null_mut(),
+            0,
+            0
+        ));
+        let call = llvm!(LLVMBuildCall2(
+            self.builder,
+            signature,
+            function,
+            std::ptr::null_mut(),
+            0,
+            UNNAMED
+        ));
         // `preserve_all` would be cheaper still, but does not keep the upper halves of vectors.
         llvm!(LLVMSetInstructionCallConv(call, LLVMCallConv::LLVMPreserveMostCallConv as u32));
         Instruction(call).add_call_attribute("nounwind");

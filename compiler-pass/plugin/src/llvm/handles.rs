@@ -35,7 +35,10 @@ fn present<T>(pointer: *mut T) -> Option<*mut T> {
 }
 
 /// LLVM's intrusive lists, each of which ends in null.
-fn list<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
+fn list<T>(
+    first: *mut T,
+    next: unsafe extern "C" fn(*mut T) -> *mut T,
+) -> impl Iterator<Item = *mut T> {
     successors(present(first), move |&item| present(llvm!(next(item))))
 }
 
@@ -83,7 +86,10 @@ impl Function {
 
     /// Whether this module will emit its code.
     pub(crate) fn is_emitted(self) -> bool {
-        llvm!(LLVMIsDeclaration(self.0) == 0 && LLVMGetLinkage(self.0) != LLVMLinkage::LLVMAvailableExternallyLinkage)
+        llvm!(
+            LLVMIsDeclaration(self.0) == 0
+                && LLVMGetLinkage(self.0) != LLVMLinkage::LLVMAvailableExternallyLinkage
+        )
     }
 
     pub(crate) fn is_intrinsic(self) -> bool {
@@ -97,17 +103,24 @@ impl Function {
 
     /// For one of LLVM's own attributes, such as `naked`.
     pub(crate) fn has_attribute(self, name: &str) -> bool {
-        !llvm!(LLVMGetEnumAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute_kind(name))).is_null()
+        !llvm!(LLVMGetEnumAttributeAtIndex(
+            self.0,
+            LLVMAttributeFunctionIndex,
+            attribute_kind(name)
+        ))
+        .is_null()
     }
 
     pub(crate) fn has_mark(self, mark: &str) -> bool {
         let (start, len) = (mark.as_ptr().cast(), mark.len() as u32);
-        !llvm!(LLVMGetStringAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, start, len)).is_null()
+        !llvm!(LLVMGetStringAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, start, len))
+            .is_null()
     }
 
     pub(crate) fn mark(self, mark: &str) {
         let (start, len) = (mark.as_ptr().cast(), mark.len() as u32);
-        let attribute = llvm!(LLVMCreateStringAttribute(LLVMGetValueContext(self.0), start, len, start, 0));
+        let attribute =
+            llvm!(LLVMCreateStringAttribute(LLVMGetValueContext(self.0), start, len, start, 0));
         llvm!(LLVMAddAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute));
     }
 }
@@ -123,7 +136,8 @@ impl Block {
 
     pub(crate) fn successors(self) -> impl Iterator<Item = Block> {
         let last = self.terminator().0;
-        (0..llvm!(LLVMGetNumSuccessors(last))).map(move |index| Block(llvm!(LLVMGetSuccessor(last, index))))
+        (0..llvm!(LLVMGetNumSuccessors(last)))
+            .map(move |index| Block(llvm!(LLVMGetSuccessor(last, index))))
     }
 }
 
@@ -136,13 +150,10 @@ impl Instruction {
         Block(llvm!(LLVMGetInstructionParent(self.0)))
     }
 
-    pub(crate) fn as_value(self) -> Value {
-        Value(self.0)
-    }
-
     /// For a call: its arguments, and last of all what it calls.
     pub(crate) fn operands(self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator {
-        (0..llvm!(LLVMGetNumOperands(self.0)) as u32).map(move |index| Value(llvm!(LLVMGetOperand(self.0, index))))
+        (0..llvm!(LLVMGetNumOperands(self.0)) as u32)
+            .map(move |index| Value(llvm!(LLVMGetOperand(self.0, index))))
     }
 
     pub(crate) fn is_call(self) -> bool {
@@ -160,24 +171,33 @@ impl Instruction {
     /// Whether this is a call that, or whose callee, has one of LLVM's attributes.
     pub(crate) fn calls_with_attribute(self, name: &str) -> bool {
         let kind = attribute_kind(name);
-        self.is_call() && !llvm!(LLVMGetCallSiteEnumAttribute(self.0, LLVMAttributeFunctionIndex, kind)).is_null()
+        self.is_call()
+            && !llvm!(LLVMGetCallSiteEnumAttribute(self.0, LLVMAttributeFunctionIndex, kind))
+                .is_null()
             || self.callee().is_some_and(|callee| callee.has_attribute(name))
     }
 
     pub(super) fn add_call_attribute(self, name: &str) {
-        let attribute = llvm!(LLVMCreateEnumAttribute(LLVMGetValueContext(self.0), attribute_kind(name), 0));
+        let attribute =
+            llvm!(LLVMCreateEnumAttribute(LLVMGetValueContext(self.0), attribute_kind(name), 0));
         llvm!(LLVMAddCallSiteAttribute(self.0, LLVMAttributeFunctionIndex, attribute));
     }
 
     fn tag_kind(self, name: &str) -> u32 {
-        llvm!(LLVMGetMDKindIDInContext(LLVMGetValueContext(self.0), name.as_ptr().cast(), name.len() as u32))
+        llvm!(LLVMGetMDKindIDInContext(
+            LLVMGetValueContext(self.0),
+            name.as_ptr().cast(),
+            name.len() as u32
+        ))
     }
 
     /// Attaches a number, as metadata.
     pub(crate) fn set_tag(self, name: &str, number: u64) {
         let context = llvm!(LLVMGetValueContext(self.0));
-        let mut number = llvm!(LLVMValueAsMetadata(LLVMConstInt(LLVMInt64TypeInContext(context), number, 0)));
-        let node = llvm!(LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &mut number, 1)));
+        let mut number =
+            llvm!(LLVMValueAsMetadata(LLVMConstInt(LLVMInt64TypeInContext(context), number, 0)));
+        let node =
+            llvm!(LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &mut number, 1)));
         llvm!(LLVMSetMetadata(self.0, self.tag_kind(name), node));
     }
 
@@ -204,7 +224,9 @@ impl Value {
     /// Its value, if it is an integer constant of at most 64 bits.
     pub(crate) fn as_integer(self) -> Option<u64> {
         let constant = present(llvm!(LLVMIsAConstantInt(self.0)))?;
-        let is_scalar = llvm!(LLVMGetTypeKind(LLVMTypeOf(constant))) == LLVMTypeKind::LLVMIntegerTypeKind;
-        (is_scalar && llvm!(LLVMGetIntTypeWidth(LLVMTypeOf(constant))) <= 64).then(|| llvm!(LLVMConstIntGetZExtValue(constant)))
+        let is_scalar =
+            llvm!(LLVMGetTypeKind(LLVMTypeOf(constant))) == LLVMTypeKind::LLVMIntegerTypeKind;
+        (is_scalar && llvm!(LLVMGetIntTypeWidth(LLVMTypeOf(constant))) <= 64)
+            .then(|| llvm!(LLVMConstIntGetZExtValue(constant)))
     }
 }

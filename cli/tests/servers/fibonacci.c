@@ -1,0 +1,27 @@
+/* Answers "fibonacci N" with the sum of the first N Fibonacci numbers, and how often the kernel
+ * thread changed meanwhile. Nothing here yields. */
+#define _GNU_SOURCE
+#include <concord.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static long fibonacci(long n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+
+static void handle(void *app, void *local, const uint8_t *request, size_t len,
+                   concord_response *response) {
+    char text[64] = {0};
+    memcpy(text, request, len < sizeof text ? len : sizeof text - 1);
+    long count = atol(strchr(text, ' ')), sum = 0, moves = 0;
+    pid_t last = gettid();
+    for (long n = 0; n < count; n++) {
+        sum += fibonacci(n);
+        pid_t thread = gettid();
+        moves += thread != last;
+        last = thread;
+    }
+    concord_respond(response, text, sprintf(text, "%ld %ld", sum, moves));
+}
+
+int main(int argc, char **argv) { return concord_main(&(concord_app){.handle = handle}, argc, argv); }

@@ -1,0 +1,47 @@
+//! Handlers for the system tests. A request is a scenario's name and a number.
+
+use std::hint::black_box;
+use std::io::Write;
+use std::process::ExitCode;
+
+use concord::{Handler, Response};
+
+struct Scenarios;
+
+impl Handler for Scenarios {
+    type Local = ();
+
+    fn setup_worker(&self) {}
+
+    fn handle(&self, _: &mut (), request: &[u8], response: &mut Response<'_>) {
+        let (scenario, number) = str::from_utf8(request).unwrap().split_once(' ').unwrap();
+        let number = number.parse().unwrap();
+        let reply = match scenario {
+            "fibonacci" => fibonacci_and_moves(number),
+            "fill" => "x".repeat(number as usize),
+            "panic" => panic!("number {number}"),
+            _ => panic!("there is no scenario {scenario}"),
+        };
+        let _ = response.write_all(reply.as_bytes());
+    }
+}
+
+fn fibonacci(n: u64) -> u64 {
+    if n < 2 { n } else { black_box(fibonacci(n - 1)) + fibonacci(n - 2) }
+}
+
+/// The sum of the first `count` Fibonacci numbers, and how often the kernel thread changed.
+fn fibonacci_and_moves(count: u64) -> String {
+    // SAFETY: `gettid` has no preconditions.
+    let thread = || unsafe { libc::gettid() };
+    let (mut sum, mut moves, mut last) = (0, 0, thread());
+    for n in 0..count {
+        sum += fibonacci(n);
+        moves += u32::from(std::mem::replace(&mut last, thread()) != last);
+    }
+    format!("{sum} {moves}")
+}
+
+fn main() -> ExitCode {
+    concord::main(|| Scenarios)
+}

@@ -1,0 +1,97 @@
+//! Runs commands and servers, and never waits for one for ever.
+
+use std::io::{Read, Seek};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use concord_dispatcher::Nanos;
+use concord_net::Status;
+use concord_net::replay::ScheduleBuilder;
+
+const BUILD_LIMIT: Duration = Duration::from_secs(900);
+const SERVER_LIMIT: Duration = Duration::from_secs(120);
+
+pub(crate) struct Output {
+    pub(crate) status: ExitStatus,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+/// Servers spin on every core, and builds use them all too, so each would slow the other manyfold.
+fn take_the_machine() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn output_within(command: &mut Command, limit: Duration) -> Output {
+    let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
+    let _machine = take_the_machine();
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let start = Instant::now();
+    let status = loop {
+        if let Some(status) = child.try_wait().unwrap() {
+            break status;
+        }
+        if start.elapsed() > limit {
+            child.kill().and_then(|()| child.wait()).unwrap();
+            panic!("{command:?} hung");
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    let [stdout, stderr] = files.map(|mut file| {
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    });
+    Output { status, stdout, stderr }
+}
+
+pub(crate) fn output(command: &mut Command) -> Output {
+    output_within(command, BUILD_LIMIT)
+}
+
+pub(crate) fn succeed(command: &mut Command) -> Output {
+    let output = output(command);
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}{}",
+        output.status,
+        output.stdout,
+        output.stderr
+    );
+    output
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: Status,
+    pub(crate) text: String,
+    pub(crate) preemptions: u16,
+}
+
+pub(crate) struct Served {
+    pub(crate) replies: Vec<Reply>,
+    pub(crate) output: Output,
+}
+
+/// Sends all `requests` at once to a fresh server, which must answer them all and exit cleanly.
+pub(crate) fn serve(server: &Path, flags: &str, requests: &[impl AsRef<str>]) -> Served {
+    let mut builder = ScheduleBuilder::default();
+    for request in requests {
+        builder.push_timed(Nanos::ZERO, request.as_ref().as_bytes(), 256).unwrap();
+    }
+    let schedule = builder.finish(Nanos::MAX).unwrap();
+    let mut command = Command::new(server);
+    schedule.attach_to(command.args(flags.split_whitespace()).env("RUST_BACKTRACE", "0"));
+    let output = output_within(&mut command, SERVER_LIMIT);
+    assert!(output.status.success(), "{flags}: {}\n{}", output.status, output.stderr);
+    let reply = |index| {
+        let outcome = schedule.outcome(index).expect("every request is answered");
+        let text = String::from_utf8_lossy(outcome.reply).into_owned();
+        Reply { status: outcome.status, text, preemptions: outcome.preemptions }
+    };
+    Served { replies: (0..requests.len()).map(reply).collect(), output }
+}

@@ -1,0 +1,25 @@
+# Sourced by the other scripts. `build` sets up and builds everything, and sets:
+#   concord   the command
+#   probed    the directory of the servers with probes
+#   plain     the directory of the servers without, which are the baseline for service times
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build() {
+    local manifest=(--manifest-path "$root/Cargo.toml" --release --locked)
+    local servers=(--package concord-synthetic --package concord-leveldb)
+    local target=${CARGO_TARGET_DIR:-$root/target}
+    concord=$target/release/concord
+    probed=$target/concord/x86_64-unknown-linux-gnu/release
+    plain=$target/plain/release
+
+    "$root/scripts/setup"
+    cargo build "${manifest[@]}" --target-dir "$target" --package concord-cli
+    "$concord" cargo build "${manifest[@]}" --target-dir "$target/concord" "${servers[@]}"
+    if [[ ${1-} == --baseline ]]; then
+        # The same compiler as the build with probes, so that probes are the only difference.
+        CC=clang-22 CXX=clang++-22 cargo build "${manifest[@]}" --target-dir "$target/plain" \
+            --package concord-leveldb
+    fi
+}
