@@ -22,6 +22,7 @@ fn impossible_flags_exit_with_2_and_name_the_cause() {
     }
 }
 
+/// Workers that wait for a CPU are also signalled before they have entered their first context.
 #[test]
 fn too_few_cores_is_a_warning() {
     let flags =

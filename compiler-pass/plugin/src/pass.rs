@@ -26,6 +26,8 @@ pub(crate) fn run(module: Module, analyses: Analyses, settings: Settings) {
     let callees = Callees::new(module, analyses, settings.limits);
     let mut functions = callees_first(module.functions());
     functions.retain(|&function| !function.has_mark(DONE_MARK) && !callees.is_exempt(function));
+    // All first, because this decides which calls are tail calls.
+    functions.iter().for_each(|&function| analyses.prepare(function));
     let mut pass = Pass { analyses, settings, callees, assumed: HashSet::new() };
     for &function in &functions {
         pass.instrument(function);
@@ -41,7 +43,6 @@ impl Pass {
         let is_private = function.has_only_direct_callers() && !self.assumed.contains(&function);
         let callers = if is_private { Callers::Informed } else { Callers::Unknown };
 
-        self.analyses.prepare(function);
         let loops = self.analyses.loops(function);
         let model = self.model_with_estimates(function, &loops);
         let mut plan = self.plan(&model, callers);

@@ -51,7 +51,7 @@ impl Current<'_> {
     ) {
         // SAFETY: this code runs with the storage of the lender, which outlives the coroutine.
         let probe = unsafe { ProbeBlock::of(ThreadPointer::current()) };
-        probe.install::<Current<'_>>();
+
         let (holds, deferred) = Default::default();
         let current = Current { yielder, seat: Cell::new(entry), probe, waiter, holds, deferred };
         CURRENT.set(ptr::from_ref(&current).cast());

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use corosensei::stack::{STACK_ALIGNMENT, Stack, StackPointer};
 
 use super::{Coroutine, Current, Loan};
+use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, syscall};
 use crate::wait::Waiter;
 use crate::{Error, Handler};
@@ -102,6 +103,9 @@ fn lend<H: Handler>(handler: &H, waiter: Waiter, handshake: &Handshake) {
         })
     };
     let loan = Loan { thread: ThreadPointer::current(), coroutine: NonNull::from(&mut coroutine) };
+    // Now, since the dispatcher may signal a context before any core has entered it.
+    // SAFETY: this thread outlives its own frame.
+    unsafe { ProbeBlock::of(loan.thread) }.install::<Current<'_>>();
     handshake.loan.get_or_init(|| loan);
     syscall::announce_and_sleep(&handshake.state, ASLEEP);
     assert!(coroutine.resume(None).as_return().is_some(), "a context ends only when idle");
