@@ -2,9 +2,11 @@
 
 mod compare;
 mod compile;
+mod doctor;
 mod experiment;
 mod load;
 mod output;
+mod probes;
 mod progress;
 mod sweep;
 
@@ -37,18 +39,19 @@ enum Command {
     Cxx(compile::Args),
     /// Run cargo, adding probes to Rust and to the C and C++ that it builds
     Cargo(compile::Args),
+    Probes(probes::Args),
     Load(load::Args),
     Sweep(sweep::Args),
     Compare(compare::Args),
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        match error.downcast_ref::<concord_loadgen::Error>() {
-            Some(error) if error.is_bad_input() => ExitCode::from(BAD_INPUT),
-            _ => ExitCode::FAILURE,
-        }
+        let is_bad_input = error.downcast_ref().is_some_and(concord_loadgen::Error::is_bad_input)
+            || matches!(error.downcast_ref(), Some(concord_compiler::Error::Usage(_)));
+        if is_bad_input { ExitCode::from(BAD_INPUT) } else { ExitCode::FAILURE }
     })
 }
 
@@ -60,6 +63,8 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Cc(args) => compile::run(Driver::C, args),
         Command::Cxx(args) => compile::run(Driver::Cxx, args),
         Command::Cargo(args) => compile::run(Driver::Cargo, args),
+        Command::Probes(args) => probes::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Compare(args) => compare::run(args),

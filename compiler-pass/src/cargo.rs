@@ -5,25 +5,47 @@
 //! which are compiled without one, from the code that will run.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use concord_pass_interface::{LinkTime, REPORT_VARIABLE, Settings};
+
+use crate::arguments::{option, own};
 use crate::{Driver, Error, Kit, TARGET, rustc};
 
-pub(crate) fn command(kit: &Kit, arguments: &[OsString]) -> Result<Command, Error> {
-    let config = cargo_config2::Config::load()
-        .map_err(|error| Error::Usage(format!("cannot read cargo's configuration: {error}")))?;
-    let wrapper = kit.program(Driver::RustcWrapper);
+pub(crate) fn command(
+    kit: &Kit,
+    settings: &Settings,
+    arguments: &[OsString],
+) -> Result<Command, Error> {
+    if let Some(target) = option(arguments, "--target").filter(|&target| target != TARGET) {
+        let target = target.display();
+        return Err(Error::Usage(format!(
+            "probes work only on {TARGET}: use plain cargo for {target}"
+        )));
+    }
+    let unreadable = |error| Error::Usage(format!("cannot read cargo's configuration: {error}"));
+    let config = cargo_config2::Config::load().map_err(unreadable)?;
     let mut cargo = Command::new("cargo");
-    cargo.args(arguments).env("CARGO_BUILD_TARGET", TARGET).env("RUSTC_WRAPPER", &wrapper);
+    cargo.args(arguments).env("CARGO_BUILD_TARGET", TARGET);
+    cargo.env("RUSTC_WRAPPER", kit.program(Driver::RustcWrapper));
     // Cargo would otherwise remember the wrapper's answer to `-vV`, which depends on the settings.
     cargo.env("CARGO_CACHE_RUSTC_INFO", "0");
+    let user_flags = config.rustflags(TARGET).map_err(unreadable)?.unwrap_or_default().flags;
+    if user_flags.iter().any(|flag| flag.contains("linker-plugin-lto")) {
+        cargo.env(rustc::LINKER_OPTIMISES, "1");
+    }
     let is_nested = env::var_os(rustc::NEXT_WRAPPER).is_some();
     if !is_nested {
         cargo.env(rustc::NEXT_WRAPPER, config.build.rustc_wrapper.unwrap_or_default());
     }
+    // Cargo runs each compiler in its own package's directory.
+    if let Some(report) = settings.report.as_ref().and_then(|path| std::path::absolute(path).ok()) {
+        cargo.env(REPORT_VARIABLE, report);
+    }
+    // C code is linked by rustc, whose linker has no plugin.
+    cargo.env(LinkTime::VARIABLE, LinkTime::Absent.as_str());
     for (variable, driver) in [("CC", Driver::C), ("CXX", Driver::Cxx)] {
         // The `cc` crate prefers the second form, so a user's own would otherwise win.
         cargo
@@ -33,31 +55,13 @@ pub(crate) fn command(kit: &Kit, arguments: &[OsString]) -> Result<Command, Erro
     if option(arguments, "--target-dir").is_none()
         && let Some(ordinary) = target_directory(arguments)
     {
-        let own = ordinary.join("concord");
-        if !own_arguments(arguments).any(|argument| argument == "-q" || argument == "--quiet") {
-            eprintln!("     Concord builds with probes go to {}", own.join(TARGET).display());
+        let separate = ordinary.join("concord");
+        if !own(arguments).any(|argument| argument == "-q" || argument == "--quiet") {
+            eprintln!("     Concord builds with probes go to {}", separate.join(TARGET).display());
         }
-        cargo.env("CARGO_TARGET_DIR", own);
+        cargo.env("CARGO_TARGET_DIR", separate);
     }
     Ok(cargo)
-}
-
-/// Cargo's own arguments, as opposed to those for the program that it runs.
-fn own_arguments(arguments: &[OsString]) -> impl Iterator<Item = &OsString> {
-    arguments.iter().take_while(|&argument| argument != "--")
-}
-
-/// The value of `--name VALUE` or `--name=VALUE`.
-pub(crate) fn option<'a>(arguments: &'a [OsString], name: &str) -> Option<&'a OsStr> {
-    let mut arguments = own_arguments(arguments);
-    while let Some(argument) = arguments.next() {
-        match argument.as_bytes().strip_prefix(name.as_bytes()) {
-            Some([]) => return arguments.next().map(OsString::as_os_str),
-            Some([b'=', value @ ..]) => return Some(OsStr::from_bytes(value)),
-            _ => {}
-        }
-    }
-    None
 }
 
 /// Where a plain cargo would build. `None` outside a package, as for `cargo install NAME`.

@@ -1,11 +1,14 @@
 //! `concord-cc` and `concord-c++`.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Error, Kit, LLVM_MAJOR};
+use concord_pass_interface::{LinkTime, Settings};
+
+use crate::arguments::{joined, with_response_files};
+use crate::{Error, Kit, LLVM_MAJOR, version};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Language {
@@ -15,6 +18,7 @@ pub(crate) enum Language {
 
 pub(crate) fn command(
     kit: &Kit,
+    settings: &Settings,
     language: Language,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
@@ -22,27 +26,77 @@ pub(crate) fn command(
     if language == Language::Cxx {
         clang.arg("--driver-mode=g++");
     }
-    // Whichever of these a step does not need must not warn, or `-Werror` builds would fail.
-    clang.arg("--start-no-unused-arguments");
-    clang.arg(joined("-fpass-plugin=", kit.plugin()));
-    clang.arg("-idirafter").arg(kit.include_dir());
-    clang.arg(joined("-L", kit.lib_dir()));
-    // So that `-print-file-name=libconcord.a` finds it too.
-    clang.arg(joined("-B", kit.lib_dir()));
-    clang.arg("--end-no-unused-arguments").args(arguments);
+    let mut before =
+        vec![joined("-fpass-plugin=", kit.plugin()), joined("-idirafter", kit.include_dir())];
+    // `-B` as well, so that `-print-file-name=libconcord.a` finds it.
+    before.push(joined("-B", kit.lib_dir()));
+    if settings.report.is_some() {
+        before.push("-gline-tables-only".into());
+    }
+    let words = with_response_files(arguments);
+    let link_time = LinkTime::from_env().unwrap_or_else(|| link_time(&words));
+    clang.env(LinkTime::VARIABLE, link_time.as_str());
+    add_quietly(&mut clang, before);
+    let (options, files) = arguments.split_at(crate::arguments::own(arguments).count());
+    clang.args(options);
+    add_quietly(
+        &mut clang,
+        [joined("-L", kit.lib_dir())].into_iter().chain(linker_flags(kit, &words)),
+    );
+    clang.args(files);
     Ok(clang)
 }
 
-fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
-    [flag.as_ref(), value.as_ref()].into_iter().collect()
+/// Flags that a step does not need must not warn, or `-Werror` builds would fail.
+fn add_quietly(clang: &mut Command, flags: impl IntoIterator<Item = OsString>) {
+    clang.arg("--start-no-unused-arguments").args(flags).arg("--end-no-unused-arguments");
 }
 
-fn find() -> Result<PathBuf, Error> {
-    if let Some(chosen) = env::var_os("CONCORD_CLANG") {
-        return Ok(chosen.into());
+fn last<'a>(words: &'a [String], prefixes: &[&str]) -> Option<&'a str> {
+    words
+        .iter()
+        .rev()
+        .map(String::as_str)
+        .find(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
+}
+
+/// Only lld loads pass plugins.
+fn link_time(words: &[String]) -> LinkTime {
+    match last(words, &["-fuse-ld=", "--ld-path="]) {
+        Some(linker) if !linker.contains("lld") => LinkTime::Absent,
+        _ => LinkTime::Expected,
     }
-    let path = env::var_os("PATH").unwrap_or_default();
-    let candidates =
-        env::split_paths(&path).map(|directory| directory.join(format!("clang-{LLVM_MAJOR}")));
-    candidates.into_iter().find(|candidate| candidate.is_file()).ok_or(Error::NoClang)
+}
+
+/// What it takes for link-time optimisation to add the probes.
+fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
+    let optimises = last(words, &["-flto", "-fno-lto"]).is_some_and(|flag| flag != "-fno-lto");
+    let stops_early = words
+        .iter()
+        .any(|word| ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"].contains(&&word[..]));
+    if !optimises || stops_early || link_time(words) == LinkTime::Absent {
+        return Vec::new();
+    }
+    let mut flags =
+        vec!["-fuse-ld=lld".into(), "-Xlinker".into(), joined("--load-pass-plugin=", kit.plugin())];
+    if last(words, &["-O"]) == Some("-O0") {
+        // Unoptimised ThinLTO calls no plugin. Code compiled at -O0 is marked to stay unoptimised.
+        flags.push("-Wl,--lto-O1".into());
+    }
+    flags
+}
+
+/// A clang that the plugin fits.
+pub(crate) fn find() -> Result<PathBuf, Error> {
+    let on_path = |name: &str| {
+        let path = env::var_os("PATH")?;
+        env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file())
+    };
+    let chosen = env::var_os("CONCORD_CLANG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    // Asking takes as long as compiling a small file, and this name already answers.
+    if let (None, Some(clang)) = (&chosen, on_path(&format!("clang-{LLVM_MAJOR}"))) {
+        return Ok(clang);
+    }
+    let clang = chosen.or_else(|| on_path("clang")).ok_or(Error::NoClang)?;
+    version::of_clang(clang.as_os_str()).map(|_| clang)
 }

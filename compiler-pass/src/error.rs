@@ -19,6 +19,17 @@ pub enum Error {
          or set CONCORD_CLANG to its path"
     )]
     NoClang,
+    #[error(
+        "{program} is version {version}, but Concord's plugin needs clang {LLVM_MAJOR}: install it \
+         (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), or set CONCORD_CLANG to its path"
+    )]
+    WrongClang { program: String, version: String },
+    #[error(
+        "rustc {release} has LLVM {llvm}, but Concord's plugin needs LLVM {LLVM_MAJOR}: run \
+         `rustup toolchain install {rust}`, then `concord cargo +{rust} ...`",
+        rust = env!("CARGO_PKG_RUST_VERSION")
+    )]
+    WrongRustc { release: String, llvm: String },
     #[error("cannot run {program}: {error}")]
     Run { program: String, error: io::Error },
     #[error("{0}")]

@@ -24,7 +24,7 @@ static FILES: [(&str, &[u8]); 3] = [
 
 /// A directory with the plugin, the C header and library, and the drivers under their own names.
 #[derive(Debug)]
-pub struct Kit {
+pub(crate) struct Kit {
     root: PathBuf,
 }
 
@@ -33,7 +33,7 @@ impl Kit {
     pub(crate) const DIGEST: &str = env!("CARRIED_DIGEST");
 
     /// Finds this executable's kit in the user's cache, unpacking it first if need be.
-    pub fn unpack() -> Result<Self, Error> {
+    pub(crate) fn unpack() -> Result<Self, Error> {
         let mut refusal = None;
         for cache in caches() {
             match unpack_into(&cache) {

@@ -3,17 +3,25 @@
 //! Each driver prepares a [`Command`] for the real tool. The `concord` executable is all of them,
 //! told apart by the name that it is called by.
 
+mod arguments;
 mod cargo;
 mod clang;
+mod doctor;
 mod error;
 mod kit;
+mod report;
 mod rustc;
+mod version;
 
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
-pub use error::Error;
-pub use kit::Kit;
+use concord_pass_interface::Settings;
+
+pub use crate::doctor::check_toolchain;
+pub use crate::error::Error;
+use crate::kit::Kit;
+pub use crate::report::Report;
 
 /// The major version of LLVM that the plugin is built for.
 const LLVM_MAJOR: u32 = 22;
@@ -49,12 +57,13 @@ impl Driver {
 
     /// The command that does what the real tool would with `arguments`, but with probes.
     pub fn command(self, arguments: &[OsString]) -> Result<Command, Error> {
+        let settings = Settings::from_env().map_err(Error::Usage)?;
         let kit = Kit::unpack()?;
         match self {
-            Self::C => clang::command(&kit, clang::Language::C, arguments),
-            Self::Cxx => clang::command(&kit, clang::Language::Cxx, arguments),
-            Self::Cargo => cargo::command(&kit, arguments),
-            Self::RustcWrapper => rustc::command(&kit, arguments),
+            Self::C => clang::command(&kit, &settings, clang::Language::C, arguments),
+            Self::Cxx => clang::command(&kit, &settings, clang::Language::Cxx, arguments),
+            Self::Cargo => cargo::command(&kit, &settings, arguments),
+            Self::RustcWrapper => rustc::command(&kit, &settings, arguments),
         }
     }
 }

@@ -4,32 +4,63 @@ use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
-use crate::cargo::option;
+use concord_pass_interface::{LinkTime, Settings};
+
+use crate::arguments::{joined, option};
+use crate::version::Rustc;
 use crate::{Error, Kit, TARGET};
 
 /// The user's own wrapper, such as sccache, or empty.
 pub(crate) const NEXT_WRAPPER: &str = "CONCORD_NEXT_RUSTC_WRAPPER";
+/// Set if the user's flags leave link-time optimisation to the linker, where there is no plugin.
+pub(crate) const LINKER_OPTIMISES: &str = "CONCORD_LINKER_PLUGIN_LTO";
 
 /// `arguments` start with the compiler to run.
-pub(crate) fn command(kit: &Kit, arguments: &[OsString]) -> Result<Command, Error> {
-    let next = env::var_os(NEXT_WRAPPER).filter(|wrapper| !wrapper.is_empty());
-    let mut words = next.iter().chain(arguments);
-    let program = words
-        .next()
+pub(crate) fn command(
+    kit: &Kit,
+    settings: &Settings,
+    arguments: &[OsString],
+) -> Result<Command, Error> {
+    let compiler = arguments
+        .first()
         .ok_or_else(|| Error::Usage("only `concord cargo` runs concord-rustc".into()))?;
-    let mut rustc = Command::new(program);
-    rustc.args(words);
+    let next = env::var_os(NEXT_WRAPPER).filter(|wrapper| !wrapper.is_empty());
+    let mut rustc = Command::new(next.as_ref().unwrap_or(compiler));
+    rustc.args(&arguments[usize::from(next.is_none())..]);
+    let fingerprint = format!("{} {settings:?}", Kit::DIGEST);
     if arguments.iter().any(|argument| argument == "-vV") {
+        Rustc::ask(compiler)?;
         // Cargo rebuilds everything when this answer changes.
-        println!("concord: {}", Kit::DIGEST);
+        println!("concord: {fingerprint}");
     } else if option(arguments, "--target").is_some_and(|target| target == TARGET) {
-        let mut load_plugin = OsString::from("-Zllvm-plugins=");
-        load_plugin.push(kit.plugin());
-        rustc.arg(load_plugin);
-        if env::var_os("RUSTC_BOOTSTRAP").is_none() {
+        add_probes(&mut rustc, kit, settings, arguments);
+        if env::var_os("RUSTC_BOOTSTRAP").is_none() && Rustc::ask(compiler)?.is_stable() {
             // The plugin flag is unstable. The language stays as stable as it was.
             rustc.env("RUSTC_BOOTSTRAP", "1").arg("-Zallow-features=");
         }
+        // Settings travel in the environment, where a caching wrapper would not see them change.
+        rustc.arg(format!("--check-cfg=cfg(concord_settings, values({fingerprint:?}))"));
     }
     Ok(rustc)
+}
+
+fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[OsString]) {
+    // The last value of `-C name=value`, which cargo writes as two words and users often as one.
+    let codegen = |name: &str| {
+        let words = arguments.iter().rev().filter_map(|argument| argument.to_str());
+        words
+            .map(|word| word.strip_prefix("-C").unwrap_or(word))
+            .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+    };
+    rustc.arg(joined("-Zllvm-plugins=", kit.plugin()));
+    let link_time =
+        if env::var_os(LINKER_OPTIMISES).is_some() { LinkTime::Absent } else { LinkTime::Certain };
+    rustc.env(LinkTime::VARIABLE, link_time.as_str());
+    if codegen("opt-level").is_none_or(|level| level == "0") {
+        // Unoptimised ThinLTO calls no plugin by itself, yet may link crates that wait for it.
+        rustc.arg("-Cpasses=concord-probes");
+    }
+    if settings.report.is_some() && codegen("debuginfo").is_none() {
+        rustc.arg("-Cdebuginfo=line-tables-only");
+    }
 }

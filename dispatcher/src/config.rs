@@ -17,6 +17,8 @@ pub struct Config {
     pub quantum: Option<Nanos>,
     /// The order of the central queue.
     pub policy: PolicyName,
+    /// For stress tests: whether to move tasks between cores as often as possible.
+    pub restless: bool,
     /// How many tasks exist at once. Task numbers are below this.
     pub max_tasks: usize,
 }

@@ -39,6 +39,9 @@ pub struct Scheduler {
     cores: Box<[CoreQueue]>,
     /// Each task's time on cores so far, indexed by [`TaskId`].
     attained: Box<[Nanos]>,
+    /// The core that loses ties: the dispatcher, which has other duties, unless `restless`.
+    last_resort: CoreId,
+    restless: bool,
 }
 
 impl Scheduler {
@@ -56,6 +59,8 @@ impl Scheduler {
             quantum,
             central: config.policy.build(quantum, config.max_tasks),
             central_len: 0,
+            last_resort: CoreId::DISPATCHER,
+            restless: config.restless,
             cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
             attained: vec![Nanos::ZERO; config.max_tasks].into(),
         }
@@ -82,6 +87,9 @@ impl Scheduler {
     pub fn handle_stop(&mut self, core: CoreId, stop: Stop, ran: Nanos, stopped: Nanos) -> TaskId {
         let task = self.cores[core.0].pop(stopped).expect("a core only reports its own tasks").id;
         self.attained[task.index()] += ran;
+        if self.restless {
+            self.last_resort = core;
+        }
         if stop == Stop::Preempted {
             self.enqueue(task, true, stopped);
         }
@@ -115,7 +123,7 @@ impl Scheduler {
         self.central_len += 1;
     }
 
-    /// JBSQ: the shortest queue with room. The dispatcher loses ties, as it has other duties.
+    /// JBSQ: the shortest queue with room.
     fn core_for_next_task(&self, now: Nanos) -> Option<CoreId> {
         if self.central_len == 0 {
             return None;
@@ -127,7 +135,8 @@ impl Scheduler {
                 })
         };
         let willing = self.cores.iter().enumerate().filter(|(_, queue)| accepts(queue));
-        let (core, _) = willing.min_by_key(|&(core, queue)| (queue.len(), core == 0))?;
+        let (core, _) =
+            willing.min_by_key(|&(core, queue)| (queue.len(), core == self.last_resort.0))?;
         Some(CoreId(core))
     }
 

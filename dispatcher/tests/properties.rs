@@ -154,6 +154,7 @@ fn config(workers: usize, policy: PolicyName) -> Config {
         depth: NonZeroUsize::new(2).unwrap(),
         quantum: Some(Nanos(5)),
         policy,
+        restless: false,
         max_tasks: 0,
     }
 }

@@ -12,6 +12,7 @@ mod check;
 mod error;
 mod exchange;
 mod experiment;
+pub mod machine;
 mod measure;
 mod objective;
 mod rate;

@@ -24,6 +24,7 @@ mod interpose;
 mod options;
 mod plan;
 mod server;
+mod stats;
 mod sync;
 mod wait;
 
@@ -31,6 +32,7 @@ pub use error::Error;
 pub use handler::{Handler, Response};
 pub use options::Options;
 pub use server::{main, serve};
+pub use stats::Stats;
 
 /// Keeps probes out of the functions inside, so that they are never preempted. What they call is
 /// still preemptible, unless it is inlined into them.

@@ -5,6 +5,8 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 use concord_dispatcher::{Nanos, PolicyName};
 
+use crate::cores::Stress;
+
 /// How a server schedules, and its limits.
 ///
 /// A server with flags of its own flattens this into its [`clap::Parser`] and calls
@@ -35,6 +37,10 @@ pub struct Options {
     /// Keep the dispatcher from serving requests itself
     #[arg(long)]
     pub(crate) no_dispatcher_work: bool,
+
+    /// For tests: preempt and move requests at every probe, or at random ones chosen by a seed
+    #[arg(long, value_name = "every|SEED")]
+    pub(crate) stress: Option<Stress>,
 
     /// How many requests may be in progress at once; later ones wait their turn
     #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use bytesize::ByteSize;
 use concord_dispatcher::{Config, Nanos};
 
+use crate::cores::Stress;
 use crate::{Error, Options, wait};
 
 const WORKERS: RangeInclusive<usize> = 0..=255;
@@ -24,6 +25,7 @@ pub(crate) struct Plan {
     pub(crate) cpus: Vec<usize>,
     /// Whether some threads share a CPU.
     pub(crate) crowded: bool,
+    pub(crate) stress: Option<Stress>,
     pub(crate) stack_bytes: usize,
     pub(crate) max_request: usize,
     pub(crate) max_response: usize,
@@ -74,10 +76,12 @@ impl Plan {
                 depth,
                 quantum,
                 policy: options.policy,
+                restless: options.stress.is_some(),
                 max_tasks,
             },
             cpus: cores.iter().copied().cycle().take(workers + 1).collect(),
             crowded: workers >= cores.len(),
+            stress: options.stress,
             stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
             max_request: bytes("--max-request", options.max_request, MESSAGE)?,
             max_response: bytes("--max-response", options.max_response, MESSAGE)?,

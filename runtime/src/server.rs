@@ -15,13 +15,13 @@ use crate::clock::Clock;
 use crate::context::Contexts;
 use crate::cores::{self, Seat, Shared};
 use crate::plan::{Machine, Plan};
-use crate::{Error, Handler, Options, arch};
+use crate::{Error, Handler, Options, Stats, arch};
 
 /// A whole server's `main`: reads [`Options`] from the command line, calls [`serve`], and prints
 /// any error.
 pub fn main<H: Handler>(setup: impl FnOnce() -> H) -> ExitCode {
     let setup = || Ok::<_, std::convert::Infallible>(setup());
-    serve(&clap::Parser::parse(), setup).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+    serve(&clap::Parser::parse(), setup).map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)
 }
 
 /// Checks `options`, calls `setup` once, and serves requests with the handler that it returns.
@@ -31,7 +31,7 @@ pub fn main<H: Handler>(setup: impl FnOnce() -> H) -> ExitCode {
 pub fn serve<H: Handler, E: Display>(
     options: &Options,
     setup: impl FnOnce() -> Result<H, E>,
-) -> Result<(), Error> {
+) -> Result<Stats, Error> {
     let plan = Plan::new(options, &Machine::detect()?)?;
     let mut transport = Injector::from_env().map_err(Error::usage)?.ok_or_else(|| {
         Error::usage(
@@ -50,6 +50,7 @@ pub fn serve<H: Handler, E: Display>(
             .map_err(Error::system(
                 "reserve --max-request and --max-response for each of --contexts",
             ))?,
+        counters: Default::default(),
         draining,
         stopped: AtomicBool::new(false),
         crowded: plan.crowded,
@@ -60,7 +61,8 @@ pub fn serve<H: Handler, E: Display>(
         quantum: plan.scheduler.quantum,
         has_probes,
     });
-    run_cores(&plan, cores::seats(&plan, &shared, Box::new(transport)))
+    run_cores(&plan, cores::seats(&plan, &shared, Box::new(transport)))?;
+    Ok(shared.counters.snapshot())
 }
 
 fn warn_about(plan: &Plan, has_probes: bool) {

@@ -82,7 +82,7 @@ impl Handler for Store {
 fn main() -> ExitCode {
     let Arguments { data, runtime } = Arguments::parse();
     match concord::serve(&runtime, || Store::open(data.as_deref())) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::SUCCESS,
         Err(error) => error.report(),
     }
 }

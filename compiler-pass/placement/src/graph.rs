@@ -24,10 +24,21 @@ pub struct Node {
     pub successors: Vec<NodeId>,
     /// How often it is expected to run for each call of the function.
     pub frequency: f64,
-    /// Whether a probe comes first.
-    pub probed: bool,
+    /// The probe that comes first, if any.
+    pub probe: Option<Probe>,
     /// Whether the function returns when this node ends, as it does after a tail call.
     pub returns: bool,
+}
+
+/// The two kinds of probe. Both notice a signal from another core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    /// Also counts down for a core that times itself, which costs several cycles each time. Every
+    /// cycle and every branching recursion has one.
+    Pacing,
+    /// Does not. It bounds only the work in a chain of calls or of returns, and the stack's size
+    /// limits how long those can be.
+    Listening,
 }
 
 /// A loop with one way in.
@@ -46,7 +57,7 @@ pub struct Loop {
 impl Node {
     /// What it does, with its probe.
     pub(crate) fn summary(&self) -> Summary {
-        if self.probed { Summary::PROBE.then(self.effect) } else { self.effect }
+        if self.probe.is_some() { Summary::PROBE.then(self.effect) } else { self.effect }
     }
 
     /// Whether every path through it meets a probe.

@@ -19,7 +19,7 @@ mod place;
 mod summary;
 mod verify;
 
-pub use graph::{Function, Loop, Node, NodeId};
+pub use graph::{Function, Loop, Node, NodeId, Probe};
 pub use limits::{Callers, Limits};
 pub use loops::LoopBound;
 pub use place::{Plan, place, place_as_published};

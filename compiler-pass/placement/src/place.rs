@@ -4,13 +4,13 @@ use crate::cut::{Role, cheapest_cut};
 use crate::graph::{cycle_heads, reverse_postorder};
 use crate::loops::Turn;
 use crate::summary::sum;
-use crate::{Callers, Function, Limits, LoopBound, Node, NodeId, Summary, Work, flow};
+use crate::{Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow};
 
 /// What to add to a function.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The nodes to put a probe before.
-    pub probes: Vec<NodeId>,
+    pub probes: Vec<(NodeId, Probe)>,
     /// For each of [`Function::loops`], its bound and the most work in one turn, or `None` if each
     /// turn meets a probe.
     pub loops: Vec<Option<(LoopBound, Work)>>,
@@ -22,7 +22,7 @@ pub fn place(function: &Function, limits: Limits, callers: Callers) -> Plan {
     let bound_loop = |the_loop| {
         let turn = Turn::of(nodes, the_loop)?;
         let bound = turn.choose_bound(nodes, the_loop, limits)?;
-        probe_all(nodes, turn.after_calls(nodes));
+        probe_all(nodes, turn.after_calls(nodes), Probe::Pacing);
         turn.fold(nodes, the_loop, bound);
         Some((bound, turn.work))
     };
@@ -31,10 +31,11 @@ pub fn place(function: &Function, limits: Limits, callers: Callers) -> Plan {
     // Further probes only add barriers, so the order stays good.
     let order = flow::order(nodes).expect("every cycle has a probe");
     let allowance = limits.allowance(callers);
-    limit_head(nodes, &order, allowance);
+    let head_probe = if is_relay(nodes, &order, limits) { Probe::Listening } else { Probe::Pacing };
+    limit_head(nodes, &order, allowance, head_probe);
     limit_tail(nodes, &order, allowance);
     limit_gaps(nodes, &order, limits.bound());
-    Plan { probes: new_probes(function, nodes), loops }
+    Plan { probes: probes_of(nodes), loops }
 }
 
 /// The paper's placement, which promises no bound: at the entry, in every turn of every loop, and
@@ -50,16 +51,31 @@ pub fn place_as_published(function: &Function, external_calls: &[NodeId]) -> Pla
             .chain(loop_headers)
             .chain(external_calls.iter().copied())
             .chain(after_calls),
+        Probe::Pacing,
     );
-    Plan { probes: new_probes(function, nodes), loops: vec![None; function.loops.len()] }
+    Plan { probes: probes_of(nodes), loops: vec![None; function.loops.len()] }
 }
 
-fn probe_all(nodes: &mut [Node], chosen: impl IntoIterator<Item = NodeId>) {
-    chosen.into_iter().for_each(|node| nodes[node].probed = true);
+fn probe_all(nodes: &mut [Node], chosen: impl IntoIterator<Item = NodeId>, probe: Probe) {
+    chosen.into_iter().for_each(|node| nodes[node].probe = Some(probe));
 }
 
-fn new_probes(function: &Function, nodes: &[Node]) -> Vec<NodeId> {
-    (0..nodes.len()).filter(|&node| nodes[node].probed && !function.nodes[node].probed).collect()
+fn probes_of(nodes: &[Node]) -> Vec<(NodeId, Probe)> {
+    nodes.iter().enumerate().filter_map(|(id, node)| Some((id, node.probe?))).collect()
+}
+
+/// Whether each call of the function, until its first probe, makes at most one unknown call, and
+/// stays on the stack meanwhile. Such functions can form only chains, never trees or cycles.
+fn is_relay(nodes: &mut [Node], order: &[NodeId], limits: Limits) -> bool {
+    let before = flow::forward(nodes, order, |_, _, _| ());
+    order.iter().all(|&id| {
+        let node = &nodes[id];
+        let is_tail_call = node.returns && node.effect.tail.is_some();
+        before[id]
+            .then(node.summary())
+            .through
+            .is_none_or(|work| work < 2 * limits.quick() && !is_tail_call)
+    })
 }
 
 /// Every cycle includes a node that an edge goes back to. Inner ones go first, since their probes
@@ -72,28 +88,29 @@ fn break_cycles(nodes: &mut [Node]) {
         heads[..index].iter().for_each(|&outer| is_blocked[outer] = true);
         let reached = reverse_postorder(nodes, [head], |node| !is_blocked[node]);
         if !is_blocked[head] && reached.iter().any(|&node| nodes[node].successors.contains(&head)) {
-            nodes[head].probed = true;
+            nodes[head].probe = Some(Probe::Pacing);
         }
     }
 }
 
 /// Cuts every path from the entry to where it would first overstep the allowance.
-fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary) {
+fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary, probe: Probe) {
     let oversteps = |node: &Node, before: Summary| {
         let after = Summary { tail: None, ..before }.then(node.summary());
         after.through > allowance.through || after.head > allowance.head
     };
     // A trial run, with a probe at each such place, finds only the first on each path.
     let mut trial = nodes.to_vec();
-    let before =
-        flow::forward(&mut trial, order, |_, node, before| node.probed |= oversteps(node, before));
+    let before = flow::forward(&mut trial, order, |_, node, before| {
+        node.probe = node.probe.or(oversteps(node, before).then_some(probe));
+    });
     let role = |id: NodeId| {
-        let ends = trial[id].probed != nodes[id].probed || oversteps(&nodes[id], before[id]);
+        let ends = oversteps(&nodes[id], before[id]);
         let passes = before[id].through.is_some() && !nodes[id].is_barrier();
         Role { on_paths: ends || passes, starts: id == 0, ends }
     };
     let roles: Vec<_> = (0..nodes.len()).map(role).collect();
-    probe_all(nodes, cheapest_cut(nodes, &roles));
+    probe_all(nodes, cheapest_cut(nodes, &roles), probe);
 }
 
 /// Cuts every path to a return from the last place where it would overstep the allowance.
@@ -115,13 +132,15 @@ fn limit_tail(nodes: &mut [Node], order: &[NodeId], allowance: Summary) {
                 Role { on_paths: remaining[id].is_some(), starts: false, ends: node.returns };
         }
     }
-    probe_all(nodes, cheapest_cut(nodes, &roles));
+    probe_all(nodes, cheapest_cut(nodes, &roles), Probe::Listening);
 }
 
 /// Puts a probe wherever going on without one could pass the bound.
 fn limit_gaps(nodes: &mut [Node], order: &[NodeId], bound: Work) {
     let limit = |_, node: &mut Node, before: Summary| {
-        node.probed |= sum(before.tail, Some(node.summary().reach())) > Some(bound);
+        if sum(before.tail, Some(node.summary().reach())) > Some(bound) {
+            node.probe = Some(Probe::Pacing);
+        }
     };
     let before = flow::forward(nodes, order, limit);
     // Only now are all paths into calls that always meet a probe known.

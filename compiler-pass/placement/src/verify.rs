@@ -2,7 +2,7 @@
 
 use crate::loops::Turn;
 use crate::summary::sum;
-use crate::{Callers, Function, Limits, LoopBound, NodeId, Summary, Work, flow};
+use crate::{Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow};
 
 /// What holds of a function that keeps to its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,9 @@ pub fn verify(
     for (the_loop, bound) in function.loops.iter().zip(loop_bounds) {
         let Some(bound) = *bound else { continue };
         let turn = Turn::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
-        if let Some(&node) = turn.after_calls(nodes).iter().find(|&&node| !nodes[node].probed) {
+        if let Some(&node) =
+            turn.after_calls(nodes).iter().find(|&&node| nodes[node].probe != Some(Probe::Pacing))
+        {
             return Err(Violation::Cycle(node));
         }
         turn.fold(nodes, the_loop, bound);
@@ -66,5 +68,21 @@ pub fn verify(
     if allowance.or(summary) != allowance {
         return Err(Violation::Convention(summary));
     }
+    // Callers must not count on listening probes to break their own cycles.
+    if can_return_unpaced(nodes)? {
+        summary.through = summary.through.or(Some(limits.quick()));
+    }
     Ok(Verified { summary, longest_gap })
+}
+
+/// Whether some path through the function meets no pacing probe. Fails if some cycle meets none.
+fn can_return_unpaced(nodes: &mut [Node]) -> Result<bool, Violation> {
+    nodes
+        .iter_mut()
+        .for_each(|node| node.probe = node.probe.filter(|&probe| probe == Probe::Pacing));
+    let order = flow::order(nodes).map_err(Violation::Cycle)?;
+    let before = flow::forward(nodes, &order, |_, _, _| ());
+    Ok(order
+        .iter()
+        .any(|&id| nodes[id].returns && before[id].then(nodes[id].summary()).through.is_some()))
 }

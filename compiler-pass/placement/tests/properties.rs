@@ -2,8 +2,8 @@
 //! running the functions, which shares no code with the placement.
 
 use concord_placement::{
-    Callers, Function, Limits, Loop, LoopBound, Node, NodeId, Plan, Summary, Violation, Work,
-    place, verify,
+    Callers, Function, Limits, Loop, LoopBound, Node, NodeId, Plan, Probe, Summary, Violation,
+    Work, place, verify,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -73,7 +73,7 @@ fn add(
     frequency: f64,
     successors: Vec<NodeId>,
 ) -> NodeId {
-    function.nodes.push(Node { effect, successors, frequency, probed: false, returns: false });
+    function.nodes.push(Node { effect, successors, frequency, probe: None, returns: false });
     function.nodes.len() - 1
 }
 
@@ -127,7 +127,7 @@ fn lower(function: &mut Function, code: &Code, frequency: f64, next: NodeId) -> 
 
 fn apply(function: &Function, plan: &Plan) -> (Function, Vec<Option<LoopBound>>) {
     let mut probed = function.clone();
-    plan.probes.iter().for_each(|&node| probed.nodes[node].probed = true);
+    plan.probes.iter().for_each(|&(node, probe)| probed.nodes[node].probe = Some(probe));
     (probed, plan.loops.iter().map(|bound| bound.map(|(bound, _)| bound)).collect())
 }
 
@@ -142,7 +142,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
     let mut habit = vec![0; function.nodes.len()];
     for _ in 0..4_000 {
         let node = &function.nodes[at];
-        let mut probes = node.probed;
+        let mut probes = node.probe.is_some();
         let mut must_leave = false;
         for (index, the_loop) in function.loops.iter().enumerate() {
             if at == the_loop.preheader {
@@ -235,7 +235,7 @@ fn a_rare_call_costs_the_common_path_nothing() {
     let function = build(&Code::Either(Code::Work(20).into(), rare.into()));
     let probes = place(&function, Limits::default(), Callers::Unknown).probes;
     assert_eq!(probes.len(), 2);
-    assert!(probes.iter().all(|&node| function.nodes[node].frequency < 0.5));
+    assert!(probes.iter().all(|&(node, _)| function.nodes[node].frequency < 0.5));
 }
 
 #[test]
@@ -256,4 +256,15 @@ fn the_verifier_catches_missing_probes() {
         check(Code::Sequence(vec![Code::Work(1), unknown_call()])),
         Violation::Convention(_)
     ));
+}
+
+#[test]
+fn only_a_function_that_can_branch_or_cycle_paces() {
+    let paces = |code: Vec<Code>| {
+        let probes = plan(&Code::Sequence(code)).probes;
+        probes.iter().filter(|&&(_, probe)| probe == Probe::Pacing).count()
+    };
+    assert_eq!(paces(vec![Code::Work(5), unknown_call(), Code::Work(5)]), 0);
+    assert_eq!(paces(vec![Code::Work(5), unknown_call(), unknown_call(), Code::Work(5)]), 1);
+    assert_eq!(paces(vec![Code::Work(5), Code::TailCall]), 1);
 }

@@ -89,6 +89,12 @@ void concord_register(PassBuilder &builder) {
       });
   builder.registerFullLinkTimeOptimizationLastEPCallback(
       [](ModulePassManager &passes, OptimizationLevel) { passes.addPass(ProbePass(false)); });
+  builder.registerPipelineParsingCallback(
+      [](StringRef name, ModulePassManager &passes, ArrayRef<PassBuilder::PipelineElement>) {
+        if (name == "concord-probes")
+          passes.addPass(ProbePass(false));
+        return name == "concord-probes";
+      });
 }
 
 void concord_forget(FunctionAnalysisManager *analyses, Function *function) {
@@ -174,6 +180,24 @@ Instruction *concord_gate_loop(BasicBlock *preheader, BasicBlock *header, uint32
   for (BasicBlock *from : predecessors(header))
     turns_left->addIncoming(from == preheader ? full : next, from);
   return gate;
+}
+
+void concord_require_symbol(Module *module, const char *name) {
+  GlobalVariable *symbol = module->getOrInsertGlobal(name, Type::getInt8Ty(module->getContext()));
+  symbol->setVisibility(GlobalValue::HiddenVisibility);
+  appendToUsed(*module, new GlobalVariable(*module, symbol->getType(), true,
+                                           GlobalValue::InternalLinkage, symbol, "concord.pending"));
+}
+
+void concord_stop_requiring_symbol(Module *module, const char *name) {
+  if (GlobalVariable *symbol = module->getNamedGlobal(name)) {
+    symbol->replaceAllUsesWith(Constant::getNullValue(symbol->getType()));
+    symbol->eraseFromParent();
+  }
+}
+
+void concord_fail(Module *module, const char *message, size_t size) {
+  module->getContext().emitError(StringRef(message, size));
 }
 
 void concord_add_note(Module *module, const char *name, const uint8_t *bytes, size_t size) {

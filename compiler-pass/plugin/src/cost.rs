@@ -16,6 +16,9 @@ const CALL: Work = 4;
 /// Charged to each turn of a loop that follows pointers, since every turn may miss the cache.
 pub(crate) const POINTER_CHASE: Work = 64;
 
+/// What a probe outside a gate is taken to stand for, when it counts down.
+pub(crate) const BETWEEN_PROBES: Work = 64;
+
 /// Up to this size, a fixed `memcpy` or `memset` is plain work.
 const SMALL_COPY_BYTES: u64 = 1024;
 const COPY_BYTES_PER_UNIT: u64 = 16;

@@ -1,30 +1,33 @@
 //! Writing probes into the IR, and recognising them again.
 //!
 //! ```text
-//! if fs:[SIGNAL] != 0 {              // almost never
-//!     fs:[COUNTDOWN] -= work;        // only in a loop's gate
-//!     call fs:[SLOW_PATH];
+//! if fs:[PACING or LISTENING] != 0 {      // almost never, except on a core that times itself
+//!     fs:[COUNTDOWN] -= work;             // these two lines only in a pacing probe that runs
+//!     if fs:[COUNTDOWN] < 0               // often; the slow path does the same for the others
+//!         call fs:[SLOW_PATH];
 //! }
 //! ```
 //!
 //! `runtime/src/arch/probe.rs` is the other half, and says why these places are free to use.
 
-use concord_placement::{LoopBound, Work};
+use concord_placement::{LoopBound, Probe, Work};
 
 use crate::llvm::{Block, Builder, Instruction, Module, NaturalLoop};
 
-const SIGNAL: u64 = 0x60;
+const PACING_BYTE: u64 = 0x60;
+const LISTENING_BYTE: u64 = 0x61;
 const COUNTDOWN: u64 = 0x64;
 const SLOW_PATH: u64 = 0x68;
 
 /// Tells the runtime that this code has probes. Its type, 1, is the version of the layout above.
 const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
 
-/// On the instructions that the pass adds, with one of the three values below.
+/// On the instructions that the pass adds, with one of the four values below.
 const PART_TAG: &str = "concord.part";
-const SIGNAL_LOAD: u64 = 0;
-const SLOW_PATH_END: u64 = 1;
-const BOOKKEEPING: u64 = 2;
+const PACING_TEST: u64 = 0;
+const LISTENING_TEST: u64 = 1;
+const SLOW_PATH_END: u64 = 2;
+const BOOKKEEPING: u64 = 3;
 
 const EXTRA_WORK_TAG: &str = "concord.extra";
 /// On a preheader's terminator.
@@ -35,19 +38,27 @@ pub(crate) fn note(module: Module) {
     module.add_note(c"concord_probes_v1", NOTE);
 }
 
-/// Inserts a probe. `work` is how much it stands for, where that is well known.
-pub(crate) fn probe(before: Instruction, work: Option<Work>) {
-    let (load, is_signalled) = Builder::before(before).is_thread_byte_set(SIGNAL);
-    let slow_path = before.insert_rare_block(is_signalled);
-    let added = load.block().instructions().skip_while(|&instruction| instruction != load);
+/// Inserts a probe. Given the `work` that it stands for, it counts down by itself.
+pub(crate) fn probe(before: Instruction, kind: Probe, work: Option<Work>) {
+    let (byte, tag) = match kind {
+        Probe::Pacing => (PACING_BYTE, PACING_TEST),
+        Probe::Listening => (LISTENING_BYTE, LISTENING_TEST),
+    };
+    let (test, is_set) = Builder::before(before).is_thread_byte_set(byte);
+    let mut slow_path = before.insert_rare_block(is_set);
+    let added = test.block().instructions().skip_while(|&instruction| instruction != test);
     added.for_each(|instruction| instruction.set_tag(PART_TAG, BOOKKEEPING));
-    load.set_tag(PART_TAG, SIGNAL_LOAD);
+    test.set_tag(PART_TAG, tag);
     slow_path.set_tag(PART_TAG, SLOW_PATH_END);
-    let builder = Builder::before(slow_path);
     if let Some(work) = work {
-        builder.decrease_thread_integer(COUNTDOWN, work);
+        let counting = slow_path.block();
+        let has_run_out = Builder::before(slow_path).count_down_thread_integer(COUNTDOWN, work);
+        slow_path = slow_path.insert_rare_block(has_run_out);
+        for end in [counting.terminator(), slow_path] {
+            end.set_tag(PART_TAG, SLOW_PATH_END);
+        }
     }
-    builder.call_thread_function(SLOW_PATH);
+    Builder::before(slow_path).call_thread_function(SLOW_PATH);
 }
 
 /// Makes `bound` true of the loop that `entry`, its preheader's terminator, leads to.
@@ -58,7 +69,7 @@ pub(crate) fn bound_loop(entry: Instruction, header: Block, bound: LoopBound, tu
             entry.set_tag(GATED_TAG, period);
             let gate = header.gate_loop(entry.block(), period as u32);
             header.instructions().for_each(|counting| counting.set_tag(PART_TAG, BOOKKEEPING));
-            probe(gate, Some(period * turn_work));
+            probe(gate, Probe::Pacing, Some(period * turn_work));
         }
     }
 }
@@ -84,8 +95,13 @@ pub(crate) fn is_ours(instruction: Instruction) -> bool {
     instruction.tag(PART_TAG).is_some()
 }
 
-pub(crate) fn is_probe(instruction: Instruction) -> bool {
-    instruction.tag(PART_TAG) == Some(SIGNAL_LOAD)
+/// The probe that starts at the instruction, if any.
+pub(crate) fn probe_at(instruction: Instruction) -> Option<Probe> {
+    match instruction.tag(PART_TAG)? {
+        PACING_TEST => Some(Probe::Pacing),
+        LISTENING_TEST => Some(Probe::Listening),
+        _ => None,
+    }
 }
 
 pub(crate) fn is_slow_path(block: Block) -> bool {

@@ -9,16 +9,42 @@ mod emit;
 mod llvm;
 mod model;
 mod pass;
-mod settings;
+mod record;
 
-/// Called by the bridge for each module. If link-time optimisation follows, the pass waits for
-/// that: probes would keep it from inlining and vectorising.
+use std::ffi::CStr;
+
+use concord_pass_interface::{LinkTime, Settings};
+
+use crate::llvm::{Analyses, Module};
+
+/// Code that waits for its probes refers to this until it has them. Nothing defines it, so a linker
+/// without the plugin fails, and its message is the name.
+const PROBES_PENDING: &CStr = c"concord_error__link_lto_objects_with_concord_cc_and_flto";
+
+/// Called by the bridge for each module.
 #[unsafe(no_mangle)]
-extern "C" fn concord_run(module: llvm::Module, analyses: llvm::Analyses, link_time_follows: bool) {
+extern "C" fn concord_run(module: Module, analyses: Analyses, link_time_follows: bool) {
     let target = module.target();
     if !(target.starts_with("x86_64-") && target.ends_with("-linux-gnu")) {
-        eprintln!("warning: Concord adds no probes to code for {target}");
-    } else if !link_time_follows {
-        pass::run(module, analyses, settings::Settings::from_env());
+        return eprintln!("warning: Concord adds no probes to code for {target}");
     }
+    match LinkTime::from_env().filter(|_| link_time_follows) {
+        Some(LinkTime::Certain) => {}
+        Some(LinkTime::Expected) => module.require_symbol(PROBES_PENDING),
+        Some(LinkTime::Absent) | None => {
+            module.stop_requiring_symbol(PROBES_PENDING);
+            if let Err(message) =
+                Settings::from_env().and_then(|settings| instrument(module, analyses, &settings))
+            {
+                module.fail(&message);
+            }
+        }
+    }
+}
+
+fn instrument(module: Module, analyses: Analyses, settings: &Settings) -> Result<(), String> {
+    let records = pass::run(module, analyses, settings);
+    let Some(path) = &settings.report else { return Ok(()) };
+    record::append(path, &records)
+        .map_err(|error| format!("cannot write the probe report {}: {error}", path.display()))
 }

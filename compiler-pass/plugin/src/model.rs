@@ -72,7 +72,7 @@ impl Model {
         for instruction in
             block.instructions().skip_while(|&instruction| must_stay_first(instruction, first == 0))
         {
-            let is_probe = emit::is_probe(instruction);
+            let probe = emit::probe_at(instruction);
             let call =
                 cost::work(instruction).is_none().then(|| callees.target(function, instruction));
             let own_work = if emit::is_ours(instruction) {
@@ -81,13 +81,14 @@ impl Model {
                 cost::work(instruction).unwrap_or_else(|| cost::call_overhead(instruction))
             };
             let work = (own_work + emit::extra_work(instruction)).min(limits.quick());
-            let sum =
-                open.map(|open| open + work).filter(|&sum| sum <= limits.quick() && !is_probe);
+            let sum = open
+                .map(|open| open + work)
+                .filter(|&sum| sum <= limits.quick() && probe.is_none());
             let node = match sum {
                 Some(_) if call.is_none() => self.starts.len() - 1,
                 _ => self.add_node(instruction, first),
             };
-            self.graph.nodes[node].probed |= is_probe;
+            self.graph.nodes[node].probe = self.graph.nodes[node].probe.or(probe);
             open = Some(sum.unwrap_or(work)).filter(|_| call.is_none());
             self.graph.nodes[node].effect = match call {
                 None => Summary::work(open.unwrap_or(0)),
@@ -113,7 +114,7 @@ impl Model {
             effect,
             successors: Vec::new(),
             frequency: 1.0,
-            probed: false,
+            probe: None,
             returns: false,
         });
         self.starts.push(start);

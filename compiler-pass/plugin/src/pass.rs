@@ -2,43 +2,45 @@
 
 use std::collections::HashSet;
 
-use concord_placement::{Callers, Plan, Verified, Violation};
+use concord_pass_interface::{FunctionRecord, Placement, Settings};
+use concord_placement::{Callers, Plan, Probe, Verified, Violation};
 
 use crate::callees::{Callees, Target, callees_first};
 use crate::llvm::{Analyses, Function, Module, NaturalLoop, Opcode};
 use crate::model::{Model, Surroundings};
-use crate::settings::Settings;
-use crate::{cost, emit};
+use crate::{cost, emit, record};
 
 /// On every function that has its probes, as some pipelines run the pass twice.
 const DONE_MARK: &str = "concord-probed";
 
-struct Pass {
+/// A probe that runs less often than this for each call is not worth a countdown of its own.
+const OFTEN: f64 = 0.3;
+
+struct Pass<'a> {
     analyses: Analyses,
-    settings: Settings,
+    settings: &'a Settings,
     callees: Callees,
     /// The callees of every function begun so far. One that is here before its own turn recurses,
     /// so a caller has had to assume that it keeps the convention.
     assumed: HashSet<Function>,
 }
 
-pub(crate) fn run(module: Module, analyses: Analyses, settings: Settings) {
+/// Returns a record of each function, if a report was asked for.
+pub(crate) fn run(module: Module, analyses: Analyses, settings: &Settings) -> Vec<FunctionRecord> {
     let callees = Callees::new(module, analyses, settings.limits);
     let mut functions = callees_first(module.functions());
     functions.retain(|&function| !function.has_mark(DONE_MARK) && !callees.is_exempt(function));
     // All first, because this decides which calls are tail calls.
     functions.iter().for_each(|&function| analyses.prepare(function));
     let mut pass = Pass { analyses, settings, callees, assumed: HashSet::new() };
-    for &function in &functions {
-        pass.instrument(function);
-    }
     if !functions.is_empty() {
         emit::note(module);
     }
+    functions.into_iter().filter_map(|function| pass.instrument(function)).collect()
 }
 
-impl Pass {
-    fn instrument(&mut self, function: Function) {
+impl Pass<'_> {
+    fn instrument(&mut self, function: Function) -> Option<FunctionRecord> {
         self.assumed.extend(function.callees());
         let is_private = function.has_only_direct_callers() && !self.assumed.contains(&function);
         let callers = if is_private { Callers::Informed } else { Callers::Unknown };
@@ -46,16 +48,21 @@ impl Pass {
         let loops = self.analyses.loops(function);
         let model = self.model_with_estimates(function, &loops);
         let mut plan = self.plan(&model, callers);
-        if function.has_attribute("noreturn") && !plan.probes.contains(&0) {
-            plan.probes.push(0);
+        if function.has_attribute("noreturn") {
+            plan.probes.retain(|&(node, _)| node != 0);
+            plan.probes.insert(0, (0, Probe::Pacing));
         }
         apply(&plan, &model, &loops);
         function.mark(DONE_MARK);
         self.analyses.forget(function);
 
-        if !self.settings.as_published {
+        let mut longest_gap = None;
+        if self.settings.placement == Placement::Bounded {
             match self.verify(function, callers) {
-                Ok(verified) => self.callees.finish(function, verified.summary),
+                Ok(verified) => {
+                    self.callees.finish(function, verified.summary);
+                    longest_gap = Some(verified.longest_gap);
+                }
                 Err(violation) => eprintln!(
                     "warning: Concord's probes miss their bound in {}, which is a bug in Concord: {violation}",
                     function.name()
@@ -63,6 +70,7 @@ impl Pass {
             }
         }
         self.analyses.forget(function);
+        self.settings.report.is_some().then(|| record::describe(function, &model, longest_gap))
     }
 
     fn model(&self, function: Function, loops: &[NaturalLoop]) -> Model {
@@ -89,7 +97,7 @@ impl Pass {
     }
 
     fn plan(&self, model: &Model, callers: Callers) -> Plan {
-        if self.settings.as_published {
+        if self.settings.placement == Placement::Paper {
             let is_external = |&&(node, target): &&(usize, Target)| {
                 target == Target::Unprobed
                     || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
@@ -116,9 +124,10 @@ impl Pass {
 }
 
 fn apply(plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
-    let mut places: Vec<_> = plan.probes.iter().map(|&node| model.starts[node]).collect();
-    places.dedup();
-    places.into_iter().for_each(|place| emit::probe(place, None));
+    for &(node, kind) in &plan.probes {
+        let counts = kind == Probe::Pacing && model.graph.nodes[node].frequency >= OFTEN;
+        emit::probe(model.starts[node], kind, counts.then_some(cost::BETWEEN_PROBES));
+    }
     for ((bound, modelled), the_loop) in plan.loops.iter().zip(&model.graph.loops).zip(loops) {
         if let Some((bound, turn_work)) = *bound {
             emit::bound_loop(

@@ -72,7 +72,7 @@ unsafe extern "C" fn concord_main_sized(
             error.report();
             error.exit_status().into()
         },
-        |()| 0,
+        |_| 0,
     )
 }
 

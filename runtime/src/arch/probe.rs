@@ -1,9 +1,10 @@
 //! The runtime's half of a probe. The compiler pass emits the other half:
 //!
 //! ```text
-//! if fs:[SIGNAL] != 0 {
-//!     fs:[COUNTDOWN] -= work since the previous probe;    // optional
-//!     if fs:[COUNTDOWN] < 0 { call fs:[SLOW_PATH] }       // preserve_most
+//! if fs:[signal] != 0 {                   // one of two bytes, by the kind of probe
+//!     fs:[countdown] -= work;             // optional: the trampoline counts too
+//!     if fs:[countdown] < 0
+//!         call fs:[slow_path];            // preserve_most
 //! }
 //! ```
 //!
@@ -15,7 +16,7 @@ use std::arch::{asm, naked_asm};
 use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicUsize};
 
 use super::ThreadPointer;
 
@@ -30,7 +31,8 @@ const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
 /// with this thread's storage.
 #[repr(C)]
 pub(crate) struct ProbeBlock {
-    signal: AtomicBool,
+    /// A byte for pacing probes, then one for listening probes. Each is 0 or 255.
+    signal: AtomicU16,
     /// Set only while application code runs. Link-time optimisation puts probes into the runtime's
     /// own code as well, and this is what makes them harmless.
     armed: AtomicBool,
@@ -55,13 +57,19 @@ impl ProbeBlock {
     /// Makes probes count down, and take the slow path when they reach zero.
     #[inline]
     pub(crate) fn raise(&self) {
-        self.signal.store(true, Relaxed);
+        self.signal.store(0xffff, Relaxed);
+    }
+
+    /// The same for pacing probes alone, which are few enough to leave counting all the time.
+    #[inline]
+    pub(crate) fn pace(&self) {
+        self.signal.store(0x00ff, Relaxed);
     }
 
     /// Makes probes do nothing until the next `raise`, and then take the slow path at once.
     #[inline]
     pub(crate) fn clear(&self) {
-        self.signal.store(false, Relaxed);
+        self.signal.store(0, Relaxed);
         self.set_countdown(0);
     }
 
@@ -103,7 +111,7 @@ pub(crate) trait SlowPath {
 }
 
 /// What a probe that does not count for itself is taken to stand for.
-const DEFAULT_WORK: i32 = 32;
+const DEFAULT_WORK: i32 = 64;
 
 /// Adapts `preserve_most`, under which the callee keeps every integer register but `r11`, to the
 /// C convention. The caller has saved its own vector registers.

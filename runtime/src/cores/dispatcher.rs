@@ -37,6 +37,9 @@ pub(super) struct Dispatcher<'a> {
     links: Vec<DispatcherEnd<Assignment, Report>>,
     /// Each core's home context as of its last report.
     homes: Box<[ContextId]>,
+    /// When each worker was signalled, if it has been in its present turn.
+    signalled_at: Box<[Option<Nanos>]>,
+    quantum: Nanos,
     /// What the scheduler has told this very core to do.
     own_assignment: Option<Assignment>,
     own_turn_is_over: bool,
@@ -58,6 +61,8 @@ impl<'a> Dispatcher<'a> {
             parked: Parked::new(shared.contexts.waiters()),
             links,
             homes: (0..=config.workers).map(|core| tasks::first_home(config, core)).collect(),
+            signalled_at: vec![None; config.workers + 1].into(),
+            quantum: config.quantum.unwrap_or(Nanos::MAX),
             own_assignment: None,
             own_turn_is_over: false,
             pacer: Pacer::new(config.quantum),
@@ -78,7 +83,7 @@ impl<'a> Dispatcher<'a> {
             self.admit(now);
         }
         while let Some(action) = self.scheduler.poll_action(now) {
-            self.carry_out(action);
+            self.carry_out(action, now);
         }
     }
 
@@ -90,6 +95,7 @@ impl<'a> Dispatcher<'a> {
         };
         let id = self.scheduler.handle_stop(core, stop, report.ran, report.at);
         self.homes[core.0] = report.home;
+        let signalled_at = self.signalled_at[core.0].take();
         let task = &mut self.tasks[id];
         (task.assignment.context, task.assignment.started) = (report.context, true);
         match report.end {
@@ -102,10 +108,20 @@ impl<'a> Dispatcher<'a> {
                     service: self.scheduler.attained(id),
                     preemptions: task.preemptions,
                 };
+                self.shared.counters.count_reply(reply.status);
                 self.transport.reply(task.token, &reply, now);
                 self.tasks.release(id);
             }
-            TurnEnd::Preempted => task.preemptions = task.preemptions.saturating_add(1),
+            TurnEnd::Preempted => {
+                task.preemptions = task.preemptions.saturating_add(1);
+                self.shared.counters.preemptions.increment();
+                if let Some(signalled_at) = signalled_at {
+                    // A signal that came before the quantum was over counts from its end.
+                    let lateness =
+                        report.at.since(signalled_at).min(report.ran.since(self.quantum));
+                    self.shared.counters.count_lateness(lateness);
+                }
+            }
             TurnEnd::Parked(until) => self.parked.insert(report.context, id, until),
         }
     }
@@ -123,12 +139,13 @@ impl<'a> Dispatcher<'a> {
                 self.tasks.occupy(token, request.len() as u32);
                 self.scheduler.handle_arrival(id, now);
             } else {
+                self.shared.counters.count_reply(TOO_LARGE.status);
                 self.transport.reply(token, &TOO_LARGE, now);
             }
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, action: Action, now: Nanos) {
         match action {
             Action::Assign { core: CoreId::DISPATCHER, task } => {
                 self.own_assignment = Some(self.tasks[task].assignment);
@@ -142,6 +159,7 @@ impl<'a> Dispatcher<'a> {
                 let running =
                     if assignment.started { assignment.context } else { self.homes[core.0] };
                 self.shared.contexts.probe(running).raise();
+                self.signalled_at[core.0] = Some(now);
             }
         }
     }
@@ -170,7 +188,7 @@ impl Feed for Dispatcher<'_> {
     fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
         self.own_turn_is_over = false;
         probe.set_countdown(self.pacer.start(now));
-        probe.raise();
+        probe.pace();
     }
 
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {

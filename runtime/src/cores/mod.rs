@@ -7,6 +7,7 @@ mod dispatcher;
 mod link;
 mod pacer;
 mod seat;
+mod stress;
 mod tasks;
 mod worker;
 
@@ -16,18 +17,21 @@ use concord_dispatcher::{Nanos, TaskId};
 use concord_net::Transport;
 
 pub(crate) use self::seat::Seat;
+pub(crate) use self::stress::Stress;
 use crate::arch::probe::ProbeBlock;
 use crate::buffers::Buffers;
 use crate::clock::Clock;
 use crate::context::{ContextId, Contexts};
 use crate::handler::Answer;
 use crate::plan::Plan;
+use crate::stats::Counters;
 
 /// What the cores of one server have in common.
 pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(crate) contexts: Contexts,
     pub(crate) buffers: Buffers,
+    pub(crate) counters: crossbeam_utils::CachePadded<Counters>,
     /// Set from outside: admit nothing more, and finish what was admitted.
     pub(crate) draining: std::sync::Arc<AtomicBool>,
     /// Set by the dispatcher once nothing is left to run.
@@ -58,7 +62,10 @@ pub(crate) fn seats<'a>(
     for end in worker_ends {
         feeds.push(Box::new(worker::Worker::new(config, shared, end)));
     }
-    let seat = |(core, feed)| Seat::new(shared, feed, tasks::first_home(config, core));
+    let seat = |(core, feed)| {
+        let stress = plan.stress.map(|stress| stress.for_core(core));
+        Seat::new(shared, feed, tasks::first_home(config, core), stress)
+    };
     feeds.into_iter().enumerate().map(seat).collect()
 }
 

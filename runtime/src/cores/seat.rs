@@ -7,7 +7,7 @@
 
 use concord_dispatcher::Nanos;
 
-use super::{Assignment, Feed, Report, Shared, TurnEnd};
+use super::{Assignment, Feed, Report, Shared, Stress, TurnEnd};
 use crate::arch::probe::ProbeBlock;
 use crate::context::ContextId;
 
@@ -21,11 +21,17 @@ pub(crate) struct Seat<'a> {
     /// `None` once the server has stopped.
     assignment: Option<Assignment>,
     turn_started: Nanos,
+    stress: Option<Stress>,
 }
 
 impl<'a> Seat<'a> {
-    pub(super) fn new(shared: &'a Shared, feed: Box<dyn Feed + 'a>, home: ContextId) -> Self {
-        Self { shared, feed, home, assignment: None, turn_started: Nanos::ZERO }
+    pub(super) fn new(
+        shared: &'a Shared,
+        feed: Box<dyn Feed + 'a>,
+        home: ContextId,
+        stress: Option<Stress>,
+    ) -> Self {
+        Self { shared, feed, home, assignment: None, turn_started: Nanos::ZERO, stress }
     }
 
     /// Runs tasks until the server stops.
@@ -52,11 +58,14 @@ impl<'a> Seat<'a> {
     pub(crate) fn begin_turn(&mut self, probe: &ProbeBlock) {
         self.turn_started = self.shared.clock.now();
         self.feed.begin_turn(probe, self.turn_started);
+        self.stress.iter_mut().for_each(|stress| stress.aim(probe));
     }
 
     #[inline]
     pub(crate) fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
-        self.feed.should_yield(probe)
+        let is_due = self.feed.should_yield(probe);
+        self.stress.iter_mut().for_each(|stress| stress.aim(probe));
+        is_due || self.stress.is_some()
     }
 
     /// Reports the turn and waits for the next assignment. A finished task calls this from its

@@ -37,6 +37,9 @@ unsafe extern "C" {
     fn concord_is_final(function: Function) -> bool;
     fn concord_insert_rare_block(condition: Value, before: Instruction) -> Instruction;
     fn concord_gate_loop(preheader: Block, header: Block, period: u32) -> Instruction;
+    fn concord_require_symbol(module: Module, name: *const c_char);
+    fn concord_stop_requiring_symbol(module: Module, name: *const c_char);
+    fn concord_fail(module: Module, message: *const u8, len: usize);
     fn concord_add_note(module: Module, name: *const c_char, bytes: *const u8, size: usize);
 }
 
@@ -118,6 +121,20 @@ impl Block {
 }
 
 impl Module {
+    /// Makes linking this module fail unless something in the same program defines `symbol`.
+    pub(crate) fn require_symbol(self, symbol: &CStr) {
+        llvm!(concord_require_symbol(self, symbol.as_ptr()));
+    }
+
+    pub(crate) fn stop_requiring_symbol(self, symbol: &CStr) {
+        llvm!(concord_stop_requiring_symbol(self, symbol.as_ptr()));
+    }
+
+    /// Has the compiler report an error.
+    pub(crate) fn fail(self, message: &str) {
+        llvm!(concord_fail(self, message.as_ptr(), message.len()));
+    }
+
     /// Adds an ELF note, of which the linker keeps one copy.
     pub(crate) fn add_note(self, symbol: &CStr, bytes: &[u8]) {
         llvm!(concord_add_note(self, symbol.as_ptr(), bytes.as_ptr(), bytes.len()));

@@ -49,6 +49,14 @@ fn text<'a>(start: *const c_char, len: usize) -> Cow<'a, str> {
     }
 }
 
+/// `file:line` of a function or an instruction, if it has debug information.
+fn place(value: LLVMValueRef) -> Option<String> {
+    let line = Some(llvm!(LLVMGetDebugLocLine(value))).filter(|&line| line != 0)?;
+    let mut len = 0;
+    let file = llvm!(LLVMGetDebugLocFilename(value, &mut len));
+    Some(format!("{}:{line}", text(file, len as usize)))
+}
+
 fn attribute_kind(name: &str) -> u32 {
     llvm!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()))
 }
@@ -69,6 +77,10 @@ impl Module {
 }
 
 impl Function {
+    pub(crate) fn place(self) -> Option<String> {
+        place(self.0)
+    }
+
     pub(crate) fn name(&self) -> Cow<'_, str> {
         let mut len = 0;
         let start = llvm!(LLVMGetValueName2(self.0, &mut len));
@@ -142,6 +154,10 @@ impl Block {
 }
 
 impl Instruction {
+    pub(crate) fn place(self) -> Option<String> {
+        place(self.0)
+    }
+
     pub(crate) fn opcode(self) -> Opcode {
         llvm!(LLVMGetInstructionOpcode(self.0))
     }

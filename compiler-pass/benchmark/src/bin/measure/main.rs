@@ -1,0 +1,95 @@
+//! Builds each program with and without probes, checks that the outputs agree, and prints what the
+//! probes cost as Markdown. `scripts/bench probes` runs this.
+
+mod build;
+mod run;
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::build::{Builder, Built};
+use crate::run::{Mode, Server};
+use crate::table::Row;
+
+const REAL_PROGRAMS: [&str; 12] = [
+    "leveldb",
+    "sqlite",
+    "lua",
+    "zstd",
+    "zlib",
+    "bzip2",
+    "lz4",
+    "xz",
+    "miniz_oxide",
+    "regex",
+    "serde_json",
+    "pulldown-cmark",
+];
+const KERNELS: [&str; 6] =
+    ["histogram", "matrix-product", "k-means", "byte-scan", "pointer-chase", "recursion"];
+
+#[derive(Parser)]
+struct Arguments {
+    /// The `concord` command
+    #[arg(long)]
+    concord: PathBuf,
+    /// Where to build. Compile times are only right if it starts empty
+    #[arg(long)]
+    scratch: PathBuf,
+    /// How often each build of each program is started
+    #[arg(long, default_value_t = 30)]
+    rounds: usize,
+    /// The programs to measure [default: all]
+    programs: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let mut arguments = Arguments::parse();
+    if arguments.programs.is_empty() {
+        arguments.programs = REAL_PROGRAMS.into_iter().chain(KERNELS).map(String::from).collect();
+    }
+    let builder = Builder::new(arguments.concord, arguments.scratch)?;
+    let mut rows = Vec::new();
+    for program in &arguments.programs {
+        eprintln!("Building and checking {program}");
+        rows.push(check_and_count(program, builder.build(program)?)?);
+    }
+    // Every round visits every program, so that each meets the machine's quiet moments.
+    for round in 1..=arguments.rounds {
+        eprintln!("Timing, round {round} of {}", arguments.rounds);
+        rows.iter_mut().try_for_each(|row| time_once(row, round))?;
+    }
+    table::print(&rows, |row| !KERNELS.contains(&row.program));
+    Ok(())
+}
+
+fn check_and_count(program: &str, builds: [Built; 3]) -> Result<Row<'_>> {
+    let [plain, concord, paper] =
+        builds.each_ref().map(|build| Server { program, path: &build.path });
+    let expected = plain.digest(Mode::Worker)?;
+    for (server, mode) in
+        [(concord, Mode::Worker), (concord, Mode::YieldingAtEveryProbe), (paper, Mode::SelfTimed)]
+    {
+        ensure!(
+            server.digest(mode)? == expected,
+            "{server:?} gives another output in mode {mode:?}"
+        );
+    }
+    let instructions = [plain.instructions()?, concord.instructions()?, paper.instructions()?];
+    Ok(Row::new(program, builds, instructions))
+}
+
+fn time_once(row: &mut Row<'_>, round: usize) -> Result<()> {
+    for (index, build) in row.builds.iter().enumerate() {
+        let server = Server { program: row.program, path: &build.path };
+        row.on_worker[index] = row.on_worker[index].min(server.fastest_run(Mode::Worker)?);
+        row.self_timed[index] = row.self_timed[index].min(server.fastest_run(Mode::SelfTimed)?);
+        if index > 0 && round % 6 == 1 {
+            row.lateness[index].push(server.lateness()?);
+        }
+    }
+    Ok(())
+}

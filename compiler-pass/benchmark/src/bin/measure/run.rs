@@ -1,0 +1,110 @@
+//! The ways of running one build of one program.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use concord_dispatcher::Nanos;
+use concord_net::Status;
+use concord_net::replay::{Schedule, ScheduleBuilder};
+use concord_probe_benchmark::CHECK;
+
+use crate::build::stdout_of;
+
+/// The first run in each process prepares the input, and never counts.
+const RUNS_PER_PROCESS: usize = 9;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Mode {
+    /// On a worker that is never signalled.
+    Worker,
+    /// On the dispatcher, which dispatches from the probes' slow path meanwhile.
+    SelfTimed,
+    YieldingAtEveryProbe,
+}
+
+impl Mode {
+    fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Worker => &["--workers=1", "--no-dispatcher-work"],
+            Self::SelfTimed => &["--workers=0"],
+            Self::YieldingAtEveryProbe => &["--workers=1", "--stress=every"],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Server<'a> {
+    pub(crate) program: &'a str,
+    pub(crate) path: &'a Path,
+}
+
+impl Server<'_> {
+    pub(crate) fn digest(self, mode: Mode) -> Result<Vec<u8>> {
+        let (schedule, _) = self.play(Command::new(self.path), mode.flags(), CHECK, 1, 0)?;
+        Ok(schedule.outcome(0).context("no reply")?.reply.to_vec())
+    }
+
+    pub(crate) fn fastest_run(self, mode: Mode) -> Result<Nanos> {
+        let (schedule, _) =
+            self.play(Command::new(self.path), mode.flags(), b"", RUNS_PER_PROCESS, 0)?;
+        let times = (1..RUNS_PER_PROCESS).filter_map(|run| Some(schedule.outcome(run)?.service));
+        times.min().context("no reply")
+    }
+
+    /// The median and 99th percentile from signal to yield, with two runs taking turns on a worker.
+    pub(crate) fn lateness(self) -> Result<[Nanos; 2]> {
+        let flags = [Mode::Worker.flags(), &["--policy=round-robin"]].concat();
+        let (_, stdout) = self.play(Command::new(self.path), &flags, b"", 0, 80)?;
+        let (median, tail) =
+            stdout.trim().split_once(' ').context("the server printed no lateness")?;
+        Ok([Nanos(median.parse()?), Nanos(tail.parse()?)])
+    }
+
+    /// In one run on a worker, as Valgrind counts them.
+    pub(crate) fn instructions(self) -> Result<u64> {
+        let count = |runs| {
+            let profile = tempfile::NamedTempFile::new()?;
+            let mut valgrind = Command::new("valgrind");
+            valgrind.args([
+                "--tool=callgrind",
+                "--fair-sched=yes",
+                "--toggle-collect=*Handler>::handle*",
+            ]);
+            valgrind
+                .arg(format!("--callgrind-out-file={}", profile.path().display()))
+                .arg(self.path);
+            self.play(valgrind, &[Mode::Worker.flags(), &["--cores=0"]].concat(), b"", runs, 0)?;
+            let profile = std::fs::read_to_string(profile.path())?;
+            let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
+            anyhow::Ok(total.context("Valgrind wrote no total")?.trim().parse::<u64>()?)
+        };
+        Ok(count(2)?.saturating_sub(count(1)?))
+    }
+
+    /// Sends `request` so many times one by one, then so many times at once.
+    fn play(
+        self,
+        mut command: Command,
+        flags: &[&str],
+        request: &[u8],
+        one_by_one: usize,
+        at_once: usize,
+    ) -> Result<(Schedule, String)> {
+        let mut builder = ScheduleBuilder::default();
+        (0..one_by_one).try_for_each(|_| builder.push_sequential(request, 256))?;
+        (0..at_once).try_for_each(|_| builder.push_timed(Nanos::ZERO, request, 256))?;
+        let schedule = builder.finish(Nanos::MAX)?;
+        schedule.attach_to(command.args([self.program, "--contexts=2"]).args(flags));
+        let stdout = stdout_of(&mut command)?;
+        for index in 0..one_by_one + at_once {
+            let outcome = schedule.outcome(index).context("no reply")?;
+            ensure!(
+                outcome.status == Status::Ok,
+                "{self:?}: {}",
+                String::from_utf8_lossy(outcome.reply)
+            );
+        }
+        Ok((schedule, stdout))
+    }
+}

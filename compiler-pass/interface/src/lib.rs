@@ -1,0 +1,9 @@
+//! What the drivers and the plugin tell each other. Settings go one way, through the environment:
+//! the one channel that reaches the plugin through make, cargo, clang, rustc and the linker alike.
+//! Records of what it did come back in a file.
+
+mod record;
+mod settings;
+
+pub use record::{Call, FunctionRecord, RECORD_VERSION};
+pub use settings::{LinkTime, Placement, REPORT_VARIABLE, Settings};
