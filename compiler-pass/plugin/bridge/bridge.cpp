@@ -10,15 +10,24 @@
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
+#include "llvm/Transforms/Utils/Local.h"
 #include "llvm/Transforms/Utils/LoopUtils.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
+#include "llvm/Transforms/Utils/ScalarEvolutionExpander.h"
 
 using namespace llvm;
 
 extern "C" void concord_run(Module *, FunctionAnalysisManager *, bool link_time_follows);
 
 namespace {
+
+struct CountedExit {
+  BranchInst *branch;
+  Value *repeats;
+  bool has_other_exits;
+};
 
 struct ProbePass : PassInfoMixin<ProbePass> {
   bool link_time_follows;
@@ -75,11 +84,19 @@ Instruction *insert_rare_block(Value *condition, Instruction *before) {
   return SplitBlockAndInsertIfThen(condition, before, false, weights);
 }
 
+// Without a profile, the code generator lays out even the rarest blocks of a loop within it, so
+// every slow path would cost its loop a jump.
+bool move_rare_blocks_out_of_loops() {
+  cl::Option *option = cl::getRegisteredOptions().lookup("force-loop-cold-block");
+  return option && !option->getNumOccurrences() && !option->addOccurrence(0, option->ArgStr, "true");
+}
+
 } // namespace
 
 extern "C" {
 
 void concord_register(PassBuilder &builder) {
+  [[maybe_unused]] static bool once = move_rare_blocks_out_of_loops();
   builder.registerOptimizerLastEPCallback(
       [](ModulePassManager &passes, OptimizationLevel level, ThinOrFullLTOPhase phase) {
         bool before_link = phase == ThinOrFullLTOPhase::ThinLTOPreLink ||
@@ -112,9 +129,15 @@ void concord_prepare(FunctionAnalysisManager *analyses, Function *function) {
   concord_forget(analyses, function);
   auto &dominators = analyses->getResult<DominatorTreeAnalysis>(*function);
   auto &loops = analyses->getResult<LoopAnalysis>(*function);
-  for (Loop *loop : loops.getLoopsInPreorder())
+  for (Loop *loop : loops.getLoopsInPreorder()) {
     if (!loop->getLoopPreheader() && !loop->getHeader()->isEHPad())
       InsertPreheaderForLoop(loop, &dominators, &loops, nullptr, false);
+    // Splitting a landing pad would make the code larger.
+    SmallVector<BasicBlock *> exits;
+    loop->getExitBlocks(exits);
+    if (none_of(exits, [](BasicBlock *exit) { return exit->isEHPad(); }))
+      formDedicatedExitBlocks(loop, &dominators, &loops, nullptr, false);
+  }
 }
 
 void concord_visit_loops(FunctionAnalysisManager *analyses, Function *function, void *state,
@@ -158,7 +181,7 @@ bool concord_has_only_direct_callers(Function *function) {
 }
 
 bool concord_is_final(Function *function) {
-  return function->hasExactDefinition() && function->isDSOLocal();
+  return function->hasExactDefinition();
 }
 
 Instruction *concord_insert_rare_block(Value *condition, Instruction *before) {
@@ -180,6 +203,98 @@ Instruction *concord_gate_loop(BasicBlock *preheader, BasicBlock *header, uint32
   for (BasicBlock *from : predecessors(header))
     turns_left->addIncoming(from == preheader ? full : next, from);
   return gate;
+}
+
+bool concord_count_exit(FunctionAnalysisManager *analyses, BasicBlock *header, CountedExit *exit) {
+  Function &function = *header->getParent();
+  Loop *loop = analyses->getResult<LoopAnalysis>(function).getLoopFor(header);
+  BasicBlock *latch = loop->getLoopLatch();
+  auto *branch = latch ? dyn_cast<BranchInst>(latch->getTerminator()) : nullptr;
+  if (!branch || !loop->isLoopExiting(latch))
+    return false;
+  auto &evolution = analyses->getResult<ScalarEvolutionAnalysis>(function);
+  const SCEV *repeats = evolution.getExitCount(loop, latch);
+  Instruction *entry = loop->getLoopPreheader()->getTerminator();
+  SCEVExpander expander(evolution, "turns", false);
+  if (isa<SCEVCouldNotCompute>(repeats) || repeats->getType()->getIntegerBitWidth() > 64 || !expander.isSafeToExpandAt(repeats, entry) ||
+      expander.isHighCostExpansion(repeats, loop, SCEVCheapExpansionBudget,
+                                   &analyses->getResult<TargetIRAnalysis>(function), entry))
+    return false;
+  *exit = {branch, expander.expandCodeFor(repeats, repeats->getType(), entry),
+           !loop->getExitingBlock()};
+  return true;
+}
+
+// preheader -> header ... latch -> test -> exit
+//                ^          |       |
+//                '- back <--'       |
+//                    ^------ gate <-'
+// The first strip is the short one, so that both counters run out in the loop's last turn.
+Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, CountedExit exit,
+                                     uint32_t bits) {
+  LLVMContext &context = header->getContext();
+  IRBuilder<> builder(preheader->getTerminator());
+  Value *one = builder.getInt32(1), *full = builder.getInt32(1u << bits);
+  Value *repeats = builder.CreateZExt(exit.repeats, builder.getInt64Ty());
+  Value *first = builder.CreateAdd(
+      builder.CreateAnd(builder.CreateTrunc(repeats, one->getType()), (1u << bits) - 1), one);
+  Value *further_strips = builder.CreateLShr(repeats, bits);
+
+  BasicBlock *latch = exit.branch->getParent();
+  BasicBlock *test = latch->splitBasicBlock(exit.branch);
+  BasicBlock *gate = BasicBlock::Create(context, "", header->getParent());
+  BasicBlock *back = BasicBlock::Create(context, "", header->getParent());
+  header->replacePhiUsesWith(test, back);
+  builder.SetInsertPoint(header, header->begin());
+  PHINode *turns = builder.CreatePHI(one->getType(), 3);
+  PHINode *strips = builder.CreatePHI(repeats->getType(), 3);
+
+  latch->getTerminator()->eraseFromParent();
+  builder.SetInsertPoint(latch);
+  builder.SetCurrentDebugLocation(exit.branch->getDebugLoc());
+  Value *fewer_turns = builder.CreateSub(turns, one);
+  builder.CreateCondBr(builder.CreateIsNull(fewer_turns), test, back,
+                       MDBuilder(context).createBranchWeights(1, 31));
+
+  if (exit.branch->getSuccessor(0) != header)
+    exit.branch->swapSuccessors();
+  exit.branch->setSuccessor(0, gate);
+  builder.SetInsertPoint(exit.branch);
+  exit.branch->setCondition(builder.CreateIsNotNull(strips));
+  exit.branch->setMetadata(LLVMContext::MD_prof, MDBuilder(context).createBranchWeights(1, 31));
+
+  builder.SetInsertPoint(gate);
+  Value *fewer_strips = builder.CreateSub(strips, builder.getInt64(1));
+  Instruction *gate_end = builder.CreateBr(back);
+
+  builder.SetInsertPoint(back);
+  auto carry = [&](PHINode *counter, Value *initial, Value *from_latch, Value *from_gate) {
+    PHINode *next = builder.CreatePHI(counter->getType(), 2);
+    next->addIncoming(from_latch, latch);
+    next->addIncoming(from_gate, gate);
+    counter->addIncoming(initial, preheader);
+    counter->addIncoming(next, back);
+  };
+  carry(turns, first, fewer_turns, full);
+  carry(strips, further_strips, strips, fewer_strips);
+  builder.CreateBr(header);
+  // The code generator sinks increments into `back`. That is free if it can then rotate the loop,
+  // but a search loop would take a second jump in every turn. Without `back`, it nests two loops.
+  if (exit.has_other_exits)
+    TryToSimplifyUncondBranchFromEmptyBlock(back);
+  return gate_end;
+}
+
+Function *concord_add_preserving_function(Module *module, const char *name) {
+  LLVMContext &context = module->getContext();
+  auto *type = FunctionType::get(Type::getVoidTy(context), false);
+  Function *function = Function::Create(type, GlobalValue::InternalLinkage, name, module);
+  function->setCallingConv(CallingConv::PreserveMost);
+  function->setUWTableKind(UWTableKind::Default);
+  for (auto attribute : {Attribute::NoInline, Attribute::NoUnwind, Attribute::OptimizeForSize})
+    function->addFnAttr(attribute);
+  ReturnInst::Create(context, BasicBlock::Create(context, "", function));
+  return function;
 }
 
 void concord_require_symbol(Module *module, const char *name) {

@@ -46,7 +46,8 @@ impl Callees {
     }
 
     pub(crate) fn finish(&mut self, function: Function, summary: Summary) {
-        if function.is_final() {
+        // Copies of an inline function may differ in where their probes are, if they have any.
+        if function.is_final() || summary.tail.is_none() && function.is_same_everywhere() {
             self.finished.insert(function, summary);
         }
     }
@@ -64,7 +65,7 @@ impl Callees {
         }
     }
 
-    pub(crate) fn summary(&self, call: Instruction, target: Target) -> Summary {
+    pub(crate) fn summary(&self, call: Instruction, target: Target, is_unwinding: bool) -> Summary {
         // Its true length is unknown. Having a head keeps it from counting as plain work, so a
         // loop does not repeat it many times between probes.
         let unprobed = Summary { head: Some(0), ..Summary::work(self.limits.quick() / 4) };
@@ -72,6 +73,8 @@ impl Callees {
             _ if call.calls_with_attribute("returns_twice") => self.limits.returns_twice(),
             // Such functions start with a probe, which spares every check that calls one.
             _ if call.calls_with_attribute("noreturn") => Summary { through: Some(0), ..unprobed },
+            // The unwinder has just spent longer than any bound, so clean-up code is not held to one.
+            _ if is_unwinding => Summary { through: Some(0), ..unprobed },
             Target::Known(summary) => summary,
             Target::Unprobed => unprobed,
             Target::Unknown => self.limits.unknown_call(),

@@ -10,9 +10,13 @@
 //!
 //! `runtime/src/arch/probe.rs` is the other half, and says why these places are free to use.
 
+use std::collections::HashSet;
+
 use concord_placement::{LoopBound, Probe, Work};
 
-use crate::llvm::{Block, Builder, Instruction, Module, NaturalLoop};
+use crate::cost;
+use crate::form::Form;
+use crate::llvm::{Block, Builder, CountedExit, Function, Instruction, Module, NaturalLoop};
 
 const PACING_BYTE: u64 = 0x60;
 const LISTENING_BYTE: u64 = 0x61;
@@ -22,64 +26,135 @@ const SLOW_PATH: u64 = 0x68;
 /// Tells the runtime that this code has probes. Its type, 1, is the version of the layout above.
 const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
 
-/// On the instructions that the pass adds, with one of the four values below.
+/// On every function that has its probes, as some pipelines run the pass twice.
+pub(crate) const DONE_MARK: &str = "concord-probed";
+
+/// On the instructions that the pass adds, with one of the three values below.
 const PART_TAG: &str = "concord.part";
-const PACING_TEST: u64 = 0;
-const LISTENING_TEST: u64 = 1;
-const SLOW_PATH_END: u64 = 2;
-const BOOKKEEPING: u64 = 3;
+const PACING_START: u64 = 0;
+const LISTENING_START: u64 = 1;
+const BOOKKEEPING: u64 = 2;
 
 const EXTRA_WORK_TAG: &str = "concord.extra";
 /// On a preheader's terminator.
 const SHORT_TAG: &str = "concord.short";
 const GATED_TAG: &str = "concord.gated";
+/// On the branch that ends each turn of a strip-mined loop.
+const STRIP_TAG: &str = "concord.strip";
 
-pub(crate) fn note(module: Module) {
-    module.add_note(c"concord_probes_v1", NOTE);
+/// Adds probes to one module.
+pub(crate) struct Emitter {
+    module: Module,
+    /// The functions that [`Form::Call`] calls, for pacing and for listening, once needed.
+    shared: [Option<Function>; 2],
 }
 
-/// Inserts a probe. Given the `work` that it stands for, it counts down by itself.
-pub(crate) fn probe(before: Instruction, kind: Probe, work: Option<Work>) {
-    let (byte, tag) = match kind {
-        Probe::Pacing => (PACING_BYTE, PACING_TEST),
-        Probe::Listening => (LISTENING_BYTE, LISTENING_TEST),
-    };
-    let (test, is_set) = Builder::before(before).is_thread_byte_set(byte);
-    let mut slow_path = before.insert_rare_block(is_set);
-    let added = test.block().instructions().skip_while(|&instruction| instruction != test);
-    added.for_each(|instruction| instruction.set_tag(PART_TAG, BOOKKEEPING));
-    test.set_tag(PART_TAG, tag);
-    slow_path.set_tag(PART_TAG, SLOW_PATH_END);
-    if let Some(work) = work {
-        let counting = slow_path.block();
-        let has_run_out = Builder::before(slow_path).count_down_thread_integer(COUNTDOWN, work);
-        slow_path = slow_path.insert_rare_block(has_run_out);
-        for end in [counting.terminator(), slow_path] {
-            end.set_tag(PART_TAG, SLOW_PATH_END);
+impl Emitter {
+    pub(crate) fn new(module: Module) -> Self {
+        module.add_note(c"concord_probes_v1", NOTE);
+        Self { module, shared: [None; 2] }
+    }
+
+    pub(crate) fn probe(&mut self, before: Instruction, kind: Probe, form: Form) {
+        let shared = self.shared_probe(kind);
+        let start = match form {
+            Form::Call => Builder::before(before).call_preserving(shared),
+            Form::Test | Form::Counting(_) => {
+                let (start, mut rare) = test(before, kind);
+                if let Form::Counting(work) = form {
+                    rare = count_down(rare, work);
+                }
+                Builder::before(rare).call_preserving(shared);
+                start
+            }
+        };
+        start.set_tag(PART_TAG, if kind == Probe::Pacing { PACING_START } else { LISTENING_START });
+    }
+
+    fn shared_probe(&mut self, kind: Probe) -> Function {
+        let (index, name) =
+            if kind == Probe::Pacing { (0, c"concord.pace") } else { (1, c"concord.listen") };
+        *self.shared[index].get_or_insert_with(|| {
+            let (function, its_return) = self.module.add_preserving_function(name);
+            function.mark(DONE_MARK);
+            let (_, mut rare) = test(its_return, kind);
+            if kind == Probe::Pacing {
+                rare = count_down(rare, cost::BETWEEN_PROBES);
+            }
+            Builder::before(rare).jump_to_thread_function(SLOW_PATH);
+            function
+        })
+    }
+
+    /// Makes `bound` true of the loop that `entry`, its preheader's terminator, leads to.
+    pub(crate) fn bound_loop(
+        &mut self,
+        entry: Instruction,
+        header: Block,
+        bound: LoopBound,
+        turn_work: Work,
+        exit: Option<CountedExit>,
+    ) {
+        match bound {
+            LoopBound::Short(trips) => entry.set_tag(SHORT_TAG, trips),
+            LoopBound::Gated(period) => {
+                entry.set_tag(GATED_TAG, period);
+                let (gate, period) = match exit {
+                    Some(exit) => {
+                        let latch = exit.branch.block();
+                        let gate = header.strip_mine_loop(entry.block(), exit, period.ilog2());
+                        latch.terminator().set_tag(STRIP_TAG, period);
+                        (gate, 1 << period.ilog2())
+                    }
+                    None => (header.gate_loop(entry.block(), period as u32), period),
+                };
+                self.probe(gate, Probe::Pacing, Form::Counting(period * turn_work));
+            }
         }
     }
-    Builder::before(slow_path).call_thread_function(SLOW_PATH);
 }
 
-/// Makes `bound` true of the loop that `entry`, its preheader's terminator, leads to.
-pub(crate) fn bound_loop(entry: Instruction, header: Block, bound: LoopBound, turn_work: Work) {
-    match bound {
-        LoopBound::Short(trips) => entry.set_tag(SHORT_TAG, trips),
-        LoopBound::Gated(period) => {
-            entry.set_tag(GATED_TAG, period);
-            let gate = header.gate_loop(entry.block(), period as u32);
-            header.instructions().for_each(|counting| counting.set_tag(PART_TAG, BOOKKEEPING));
-            probe(gate, Probe::Pacing, Some(period * turn_work));
-        }
-    }
+/// Returns the test's first instruction, and the end of the block that runs if the byte is set.
+fn test(before: Instruction, kind: Probe) -> (Instruction, Instruction) {
+    let byte = if kind == Probe::Pacing { PACING_BYTE } else { LISTENING_BYTE };
+    let (start, is_set) = Builder::before(before).is_thread_byte_set(byte);
+    (start, before.insert_rare_block(is_set))
 }
 
-/// What [`bound_loop`] did to the loop. A gated one must still hold its probe.
+/// Returns the end of the block that runs if the countdown has run out.
+fn count_down(before: Instruction, work: Work) -> Instruction {
+    let has_run_out = Builder::before(before).count_down_thread_integer(COUNTDOWN, work);
+    before.insert_rare_block(has_run_out)
+}
+
+/// Runs `change`, and marks whatever it adds to `function` as no part of the program's work.
+pub(crate) fn as_bookkeeping(function: Function, change: impl FnOnce()) {
+    let original: HashSet<_> = function.instructions().collect();
+    change();
+    let added = function.instructions().filter(|instruction| !original.contains(instruction));
+    added
+        .filter(|&added| probe_at(added).is_none())
+        .for_each(|added| added.set_tag(PART_TAG, BOOKKEEPING));
+}
+
+/// What [`Emitter::bound_loop`] did to the loop. A gated one must still hold a probe.
 pub(crate) fn bound_of(the_loop: &NaturalLoop) -> Option<LoopBound> {
     let entry = the_loop.preheader.terminator();
-    let has_probe = || the_loop.blocks.iter().any(|&block| is_slow_path(block));
+    let mut instructions = the_loop.blocks.iter().flat_map(|block| block.instructions());
+    let mut has_probe =
+        || instructions.any(|instruction| probe_at(instruction) == Some(Probe::Pacing));
     let gated = || entry.tag(GATED_TAG).filter(|_| has_probe()).map(LoopBound::Gated);
     entry.tag(SHORT_TAG).map(LoopBound::Short).or_else(gated)
+}
+
+/// The block's successors, less the way back within a strip. What is left has the shape of
+/// the original loop.
+pub(crate) fn successors(block: Block) -> impl Iterator<Item = Block> {
+    block.successors().take(if block.terminator().tag(STRIP_TAG).is_some() {
+        1
+    } else {
+        usize::MAX
+    })
 }
 
 /// Makes the instruction count as that much more work.
@@ -91,19 +166,15 @@ pub(crate) fn extra_work(instruction: Instruction) -> Work {
     instruction.tag(EXTRA_WORK_TAG).unwrap_or(0)
 }
 
-pub(crate) fn is_ours(instruction: Instruction) -> bool {
-    instruction.tag(PART_TAG).is_some()
+pub(crate) fn is_bookkeeping(instruction: Instruction) -> bool {
+    instruction.tag(PART_TAG) == Some(BOOKKEEPING)
 }
 
 /// The probe that starts at the instruction, if any.
 pub(crate) fn probe_at(instruction: Instruction) -> Option<Probe> {
     match instruction.tag(PART_TAG)? {
-        PACING_TEST => Some(Probe::Pacing),
-        LISTENING_TEST => Some(Probe::Listening),
+        PACING_START => Some(Probe::Pacing),
+        LISTENING_START => Some(Probe::Listening),
         _ => None,
     }
-}
-
-pub(crate) fn is_slow_path(block: Block) -> bool {
-    block.terminator().tag(PART_TAG) == Some(SLOW_PATH_END)
 }

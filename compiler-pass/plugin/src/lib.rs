@@ -6,6 +6,7 @@
 mod callees;
 mod cost;
 mod emit;
+mod form;
 mod llvm;
 mod model;
 mod pass;

@@ -30,10 +30,17 @@ impl Model {
         let mut model = Self { graph: Default::default(), starts: Vec::new(), calls: Vec::new() };
         let preheaders: HashSet<_> =
             surroundings.loops.iter().map(|the_loop| the_loop.preheader).collect();
+        let without_unwinding = reachable_without_unwinding(function);
         let mut nodes_of = HashMap::<Block, Range<NodeId>>::new();
         for block in function.blocks() {
             let first = model.starts.len();
-            model.add_block(function, block, surroundings);
+            model.add_block(block, surroundings.limits.quick(), |call| {
+                let target = surroundings.callees.target(function, call);
+                (
+                    target,
+                    surroundings.callees.summary(call, target, !without_unwinding.contains(&block)),
+                )
+            });
             if preheaders.contains(&block) {
                 model.add_node(block.terminator(), first);
             }
@@ -41,7 +48,7 @@ impl Model {
         }
         for (block, nodes) in &nodes_of {
             let last = &mut model.graph.nodes[nodes.end - 1];
-            last.successors = block.successors().map(|next| nodes_of[&next].start).collect();
+            last.successors = emit::successors(*block).map(|next| nodes_of[&next].start).collect();
             last.successors.sort_unstable();
             last.successors.dedup();
             last.returns = block.terminator().opcode() == Opcode::LLVMRet;
@@ -60,46 +67,47 @@ impl Model {
     }
 
     /// Cuts the block into nodes: each call by itself, and the rest in pieces of limited work.
-    fn add_block(&mut self, function: Function, block: Block, surroundings: &Surroundings<'_>) {
-        let Surroundings { callees, limits, .. } = surroundings;
+    fn add_block(
+        &mut self,
+        block: Block,
+        quick: Work,
+        call: impl Fn(Instruction) -> (Target, Summary),
+    ) {
         let first = self.starts.len();
-        if emit::is_slow_path(block) {
-            self.add_node(block.terminator(), first);
-            return;
-        }
         // The work in the last node, unless that is a call.
         let mut open: Option<Work> = None;
-        for instruction in
-            block.instructions().skip_while(|&instruction| must_stay_first(instruction, first == 0))
-        {
-            let probe = emit::probe_at(instruction);
-            let call =
-                cost::work(instruction).is_none().then(|| callees.target(function, instruction));
-            let own_work = if emit::is_ours(instruction) {
-                0
+        let instructions = block
+            .instructions()
+            .skip_while(|&instruction| must_stay_first(instruction, first == 0));
+        for instruction in instructions.filter(|&instruction| !emit::is_bookkeeping(instruction)) {
+            if let Some(probe) = emit::probe_at(instruction) {
+                let node = self.add_node(instruction, first);
+                self.graph.nodes[node].probe = Some(probe);
+                open = Some(0);
+            } else if let Some(work) = cost::work(instruction) {
+                let work = (work + emit::extra_work(instruction)).min(quick);
+                let sum = open.map(|open| open + work).filter(|&sum| sum <= quick);
+                let node = if sum.is_some() {
+                    self.starts.len() - 1
+                } else {
+                    self.add_node(instruction, first)
+                };
+                self.graph.nodes[node].effect = Summary::work(sum.unwrap_or(work));
+                open = sum.or(Some(work));
             } else {
-                cost::work(instruction).unwrap_or_else(|| cost::call_overhead(instruction))
-            };
-            let work = (own_work + emit::extra_work(instruction)).min(limits.quick());
-            let sum = open
-                .map(|open| open + work)
-                .filter(|&sum| sum <= limits.quick() && probe.is_none());
-            let node = match sum {
-                Some(_) if call.is_none() => self.starts.len() - 1,
-                _ => self.add_node(instruction, first),
-            };
-            self.graph.nodes[node].probe = self.graph.nodes[node].probe.or(probe);
-            open = Some(sum.unwrap_or(work)).filter(|_| call.is_none());
-            self.graph.nodes[node].effect = match call {
-                None => Summary::work(open.unwrap_or(0)),
-                Some(target) => {
-                    self.calls.push((node, target));
-                    Summary::work(work).then(callees.summary(instruction, target))
+                let (node, (target, summary)) =
+                    (self.add_node(instruction, first), call(instruction));
+                self.graph.nodes[node].effect =
+                    Summary::work(cost::call_overhead(instruction).min(quick)).then(summary);
+                self.calls.push((node, target));
+                open = None;
+                if instruction.is_tail_call() {
+                    break;
                 }
-            };
-            if call.is_some() && instruction.is_tail_call() {
-                break;
             }
+        }
+        if self.starts.len() == first {
+            self.add_node(block.terminator(), first);
         }
     }
 
@@ -129,4 +137,19 @@ fn must_stay_first(instruction: Instruction, in_entry: bool) -> bool {
         Opcode::LLVMAlloca => in_entry,
         _ => false,
     }
+}
+
+fn reachable_without_unwinding(function: Function) -> HashSet<Block> {
+    let is_landing_pad = |block: &Block| {
+        let mut opcodes = block.instructions().map(Instruction::opcode);
+        opcodes.find(|&opcode| opcode != Opcode::LLVMPHI) == Some(Opcode::LLVMLandingPad)
+    };
+    let mut pending: Vec<_> = function.blocks().take(1).collect();
+    let mut reached = HashSet::new();
+    while let Some(block) = pending.pop() {
+        if reached.insert(block) {
+            pending.extend(block.successors().filter(|next| !is_landing_pad(next)));
+        }
+    }
+    reached
 }

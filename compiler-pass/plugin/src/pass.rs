@@ -3,23 +3,23 @@
 use std::collections::HashSet;
 
 use concord_pass_interface::{FunctionRecord, Placement, Settings};
-use concord_placement::{Callers, Plan, Probe, Verified, Violation};
+use concord_placement::{Callers, LoopBound, Plan, Probe, Verified, Violation, Work};
 
 use crate::callees::{Callees, Target, callees_first};
+use crate::emit::{DONE_MARK, Emitter};
+use crate::form::Forms;
 use crate::llvm::{Analyses, Function, Module, NaturalLoop, Opcode};
 use crate::model::{Model, Surroundings};
 use crate::{cost, emit, record};
 
-/// On every function that has its probes, as some pipelines run the pass twice.
-const DONE_MARK: &str = "concord-probed";
-
-/// A probe that runs less often than this for each call is not worth a countdown of its own.
-const OFTEN: f64 = 0.3;
+/// With more work than this in a turn, counting turns costs less than setting up strips.
+const TIGHT_LOOP: Work = 32;
 
 struct Pass<'a> {
     analyses: Analyses,
     settings: &'a Settings,
     callees: Callees,
+    emitter: Emitter,
     /// The callees of every function begun so far. One that is here before its own turn recurses,
     /// so a caller has had to assume that it keeps the convention.
     assumed: HashSet<Function>,
@@ -30,12 +30,19 @@ pub(crate) fn run(module: Module, analyses: Analyses, settings: &Settings) -> Ve
     let callees = Callees::new(module, analyses, settings.limits);
     let mut functions = callees_first(module.functions());
     functions.retain(|&function| !function.has_mark(DONE_MARK) && !callees.is_exempt(function));
+    if functions.is_empty() {
+        return Vec::new();
+    }
     // All first, because this decides which calls are tail calls.
     functions.iter().for_each(|&function| analyses.prepare(function));
-    let mut pass = Pass { analyses, settings, callees, assumed: HashSet::new() };
-    if !functions.is_empty() {
-        emit::note(module);
-    }
+    let mut pass = Pass {
+        analyses,
+        settings,
+        callees,
+        emitter: Emitter::new(module),
+        assumed: HashSet::new(),
+    };
+
     functions.into_iter().filter_map(|function| pass.instrument(function)).collect()
 }
 
@@ -52,7 +59,7 @@ impl Pass<'_> {
             plan.probes.retain(|&(node, _)| node != 0);
             plan.probes.insert(0, (0, Probe::Pacing));
         }
-        apply(&plan, &model, &loops);
+        emit::as_bookkeeping(function, || self.apply(function, &plan, &model, &loops));
         function.mark(DONE_MARK);
         self.analyses.forget(function);
 
@@ -110,6 +117,29 @@ impl Pass<'_> {
         }
     }
 
+    fn apply(&mut self, function: Function, plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
+        // First, because it needs analyses that any change to control flow makes stale.
+        let count_exit = |(bound, the_loop): (&Option<_>, _)| {
+            matches!(bound, Some((LoopBound::Gated(_), ..=TIGHT_LOOP)))
+                .then(|| self.analyses.count_exit(the_loop))?
+        };
+        let exits: Vec<_> = plan.loops.iter().zip(loops).map(count_exit).collect();
+        let forms = Forms::new(function, &model.graph);
+        for &(node, kind) in &plan.probes {
+            self.emitter.probe(
+                model.starts[node],
+                kind,
+                forms.choose(&model.graph.nodes[node], kind),
+            );
+        }
+        for (index, the_loop) in loops.iter().enumerate() {
+            if let Some((bound, turn_work)) = plan.loops[index] {
+                let entry = model.starts[model.graph.loops[index].preheader];
+                self.emitter.bound_loop(entry, the_loop.blocks[0], bound, turn_work, exits[index]);
+            }
+        }
+    }
+
     /// Works from the finished IR alone, so that it checks the emitting as well as the plan.
     fn verify(&self, function: Function, callers: Callers) -> Result<Verified, Violation> {
         let loops = self.analyses.loops(function);
@@ -120,22 +150,5 @@ impl Pass<'_> {
             self.settings.limits,
             callers,
         )
-    }
-}
-
-fn apply(plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
-    for &(node, kind) in &plan.probes {
-        let counts = kind == Probe::Pacing && model.graph.nodes[node].frequency >= OFTEN;
-        emit::probe(model.starts[node], kind, counts.then_some(cost::BETWEEN_PROBES));
-    }
-    for ((bound, modelled), the_loop) in plan.loops.iter().zip(&model.graph.loops).zip(loops) {
-        if let Some((bound, turn_work)) = *bound {
-            emit::bound_loop(
-                model.starts[modelled.preheader],
-                the_loop.blocks[0],
-                bound,
-                turn_work,
-            );
-        }
     }
 }

@@ -9,7 +9,7 @@ use concord_placement::Work;
 
 use crate::callees::Target;
 use crate::emit;
-use crate::llvm::{Block, Function, Instruction};
+use crate::llvm::{Function, Instruction};
 use crate::model::Model;
 
 /// For a function that has its probes. `model` is from before it had them.
@@ -38,7 +38,7 @@ pub(crate) fn describe(
             name.strip_prefix("llvm.").and_then(|name| name.split('.').next()).unwrap_or(&name);
         Some(Call { symbol: symbol.to_owned(), place: place(call) })
     };
-    let instructions = function.blocks().flat_map(Block::instructions);
+    let instructions = function.instructions();
     FunctionRecord {
         version: RECORD_VERSION,
         symbol: function.name().into_owned(),

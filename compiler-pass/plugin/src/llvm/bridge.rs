@@ -16,6 +16,16 @@ pub(crate) struct NaturalLoop {
     pub(crate) blocks: Vec<Block>,
 }
 
+/// A test at the end of a loop's turn that leaves after a number of turns known at its start.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CountedExit {
+    pub(crate) branch: Instruction,
+    /// How often it goes back to the header.
+    repeats: Value,
+    has_other_exits: bool,
+}
+
 type LoopVisitor = extern "C" fn(&mut Vec<NaturalLoop>, Block, *const Block, usize);
 
 #[allow(improper_ctypes, reason = "C++ only passes the visitor's state back")]
@@ -37,6 +47,14 @@ unsafe extern "C" {
     fn concord_is_final(function: Function) -> bool;
     fn concord_insert_rare_block(condition: Value, before: Instruction) -> Instruction;
     fn concord_gate_loop(preheader: Block, header: Block, period: u32) -> Instruction;
+    fn concord_count_exit(analyses: Analyses, header: Block, exit: *mut CountedExit) -> bool;
+    fn concord_strip_mine_loop(
+        preheader: Block,
+        header: Block,
+        exit: CountedExit,
+        bits: u32,
+    ) -> Instruction;
+    fn concord_add_preserving_function(module: Module, name: *const c_char) -> Function;
     fn concord_require_symbol(module: Module, name: *const c_char);
     fn concord_stop_requiring_symbol(module: Module, name: *const c_char);
     fn concord_fail(module: Module, message: *const u8, len: usize);
@@ -50,7 +68,7 @@ impl Analyses {
     }
 
     /// Makes room for probes without changing the machine code: fixed allocations go first, each
-    /// tail call gets its own return, and loops get preheaders.
+    /// tail call gets its own return, and loops get blocks of their own to enter and leave by.
     pub(crate) fn prepare(self, function: Function) {
         llvm!(concord_prepare(self, function));
     }
@@ -77,6 +95,15 @@ impl Analyses {
         Some(llvm!(concord_max_trips(self, the_loop.blocks[0])).into()).filter(|&trips| trips > 0)
     }
 
+    /// If the loop has such an exit and counting is cheap, has its preheader count the turns.
+    pub(crate) fn count_exit(self, the_loop: &NaturalLoop) -> Option<CountedExit> {
+        let mut exit = std::mem::MaybeUninit::uninit();
+        llvm!(
+            concord_count_exit(self, the_loop.blocks[0], exit.as_mut_ptr())
+                .then(|| exit.assume_init())
+        )
+    }
+
     /// How often the block is expected to run for each call of its function.
     pub(crate) fn frequency(self, block: Block) -> f64 {
         llvm!(concord_frequency(self, block))
@@ -94,7 +121,7 @@ impl Function {
         llvm!(concord_has_only_direct_callers(self))
     }
 
-    /// Whether calls are sure to reach this very body, whatever the linker and loader do.
+    /// Whether the optimiser may take calls to reach this very body, and not another copy.
     pub(crate) fn is_final(self) -> bool {
         llvm!(concord_is_final(self))
     }
@@ -118,6 +145,18 @@ impl Block {
     pub(crate) fn gate_loop(self, preheader: Block, period: u32) -> Instruction {
         llvm!(concord_gate_loop(preheader, self, period))
     }
+
+    /// The same for a period of `2^bits`, at no cost in each turn: the gate's counter takes the
+    /// place of the loop's own test. The latch's first successor then leads to the gate, and its
+    /// second to the next turn.
+    pub(crate) fn strip_mine_loop(
+        self,
+        preheader: Block,
+        exit: CountedExit,
+        bits: u32,
+    ) -> Instruction {
+        llvm!(concord_strip_mine_loop(preheader, self, exit, bits))
+    }
 }
 
 impl Module {
@@ -128,6 +167,12 @@ impl Module {
 
     pub(crate) fn stop_requiring_symbol(self, symbol: &CStr) {
         llvm!(concord_stop_requiring_symbol(self, symbol.as_ptr()));
+    }
+
+    /// Adds a private `preserve_most` function. Also returns its one instruction, a return.
+    pub(crate) fn add_preserving_function(self, name: &CStr) -> (Function, Instruction) {
+        let function = llvm!(concord_add_preserving_function(self, name.as_ptr()));
+        (function, function.instructions().next().expect("it has a body"))
     }
 
     /// Has the compiler report an error.

@@ -2,9 +2,9 @@
 
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::{LLVMCallConv, LLVMInlineAsmDialect, LLVMIntPredicate};
+use llvm_sys::{LLVMCallConv, LLVMIntPredicate, LLVMTailCallKind};
 
-use super::{Instruction, Value, llvm};
+use super::{Function, Instruction, Value, llvm};
 
 /// The address space that x86-64 reaches through the FS segment.
 const THREAD_RELATIVE: u32 = 257;
@@ -43,41 +43,12 @@ impl Builder {
         )))
     }
 
-    /// Tests the byte at `offset` from the thread pointer, which is either 0 or 255. Returns the
-    /// first instruction added, and the result.
+    /// The load of the byte at `offset` from the thread pointer, and whether it is not zero.
     pub(crate) fn is_thread_byte_set(&self, offset: u64) -> (Instruction, Value) {
-        let byte = llvm!(LLVMInt8TypeInContext(self.context));
-        if std::env::var_os("CX_LOAD").is_some() {
-            let load = self.load_thread(byte, offset);
-            llvm!(LLVMSetVolatile(load, 1));
-            return (Instruction(load), self.compare_with_zero(LLVMIntPredicate::LLVMIntNE, load));
-        }
-        // A comparison with a register fuses with its branch into one operation, and one with a
-        // constant does not. The stack pointer is aligned, so its low byte is always below 255.
-        let (code, result) = (format!("cmpb %spl, %fs:{offset}"), "={@cca},~{flags}");
-        let signature = llvm!(LLVMFunctionType(byte, std::ptr::null_mut(), 0, 0));
-        let (has_side_effects, dialect) = (1, LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
-        let assembly = llvm!(LLVMGetInlineAsm(
-            signature,
-            code.as_ptr().cast(),
-            code.len(),
-            result.as_ptr().cast(),
-            result.len(),
-            has_side_effects,
-            0,
-            dialect,
-            0
-        ));
-        let test = llvm!(LLVMBuildCall2(
-            self.builder,
-            signature,
-            assembly,
-            std::ptr::null_mut(),
-            0,
-            UNNAMED
-        ));
-        Instruction(test).add_call_attribute("nounwind");
-        (Instruction(test), self.compare_with_zero(LLVMIntPredicate::LLVMIntNE, test))
+        let load = self.load_thread(llvm!(LLVMInt8TypeInContext(self.context)), offset);
+        // So that it is never hoisted, or merged with another.
+        llvm!(LLVMSetVolatile(load, 1));
+        (Instruction(load), self.compare_with_zero(LLVMIntPredicate::LLVMIntNE, load))
     }
 
     /// Subtracts `amount` from the 32-bit integer at `offset` from the thread pointer, and says
@@ -90,9 +61,9 @@ impl Builder {
         self.compare_with_zero(LLVMIntPredicate::LLVMIntSLT, new)
     }
 
-    /// Calls the `preserve_most` function whose address is at `offset` from the thread pointer.
-    pub(crate) fn call_thread_function(&self, offset: u64) {
-        let function = self.load_thread(llvm!(LLVMPointerTypeInContext(self.context, 0)), offset);
+    /// `preserve_most`, under which the caller saves only the vector registers that it needs.
+    /// `preserve_all` would be cheaper still, but does not keep their upper halves.
+    fn call(&self, function: LLVMValueRef) -> Instruction {
         let signature = llvm!(LLVMFunctionType(
             LLVMVoidTypeInContext(self.context),
             std::ptr::null_mut(),
@@ -107,9 +78,24 @@ impl Builder {
             0,
             UNNAMED
         ));
-        // `preserve_all` would be cheaper still, but does not keep the upper halves of vectors.
         llvm!(LLVMSetInstructionCallConv(call, LLVMCallConv::LLVMPreserveMostCallConv as u32));
-        Instruction(call).add_call_attribute("nounwind");
+        Instruction(call)
+    }
+
+    /// Calls a function made by `Module::add_preserving_function`.
+    pub(crate) fn call_preserving(&self, function: Function) -> Instruction {
+        self.call(function.0)
+    }
+
+    /// Ends such a function, in place of the terminator that this builder stands before, with a
+    /// jump to the address at `offset` from the thread pointer.
+    pub(crate) fn jump_to_thread_function(self, offset: u64) {
+        let replaced = llvm!(LLVMGetBasicBlockTerminator(LLVMGetInsertBlock(self.builder)));
+        let call =
+            self.call(self.load_thread(llvm!(LLVMPointerTypeInContext(self.context, 0)), offset));
+        llvm!(LLVMSetTailCallKind(call.0, LLVMTailCallKind::LLVMTailCallKindMustTail));
+        llvm!(LLVMBuildRetVoid(self.builder));
+        llvm!(LLVMInstructionEraseFromParent(replaced));
     }
 }
 

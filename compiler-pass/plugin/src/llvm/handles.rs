@@ -16,7 +16,7 @@ pub(crate) struct Module(pub(super) LLVMModuleRef);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
-pub(crate) struct Function(LLVMValueRef);
+pub(crate) struct Function(pub(super) LLVMValueRef);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -92,8 +92,12 @@ impl Function {
         list(llvm!(LLVMGetFirstBasicBlock(self.0)), LLVMGetNextBasicBlock).map(Block)
     }
 
+    pub(crate) fn instructions(self) -> impl Iterator<Item = Instruction> {
+        self.blocks().flat_map(Block::instructions)
+    }
+
     pub(crate) fn callees(self) -> impl Iterator<Item = Function> {
-        self.blocks().flat_map(Block::instructions).filter_map(Instruction::callee)
+        self.instructions().filter_map(Instruction::callee)
     }
 
     /// Whether this module will emit its code.
@@ -101,6 +105,14 @@ impl Function {
         llvm!(
             LLVMIsDeclaration(self.0) == 0
                 && LLVMGetLinkage(self.0) != LLVMLinkage::LLVMAvailableExternallyLinkage
+        )
+    }
+
+    /// Whether any other copy that the linker may choose was compiled from the same source.
+    pub(crate) fn is_same_everywhere(self) -> bool {
+        matches!(
+            llvm!(LLVMGetLinkage(self.0)),
+            LLVMLinkage::LLVMLinkOnceODRLinkage | LLVMLinkage::LLVMWeakODRLinkage
         )
     }
 
@@ -191,12 +203,6 @@ impl Instruction {
             && !llvm!(LLVMGetCallSiteEnumAttribute(self.0, LLVMAttributeFunctionIndex, kind))
                 .is_null()
             || self.callee().is_some_and(|callee| callee.has_attribute(name))
-    }
-
-    pub(super) fn add_call_attribute(self, name: &str) {
-        let attribute =
-            llvm!(LLVMCreateEnumAttribute(LLVMGetValueContext(self.0), attribute_kind(name), 0));
-        llvm!(LLVMAddCallSiteAttribute(self.0, LLVMAttributeFunctionIndex, attribute));
     }
 
     fn tag_kind(self, name: &str) -> u32 {

@@ -1,14 +1,14 @@
 //! Safe handles on the parts of LLVM that the pass needs.
 //!
-//! Handles exist only while LLVM has lent a module to the pass, which never deletes anything from
-//! it, so they are always valid. Their types stand for LLVM's classes. That is the safety argument
+//! Handles exist only while LLVM has lent a module to the pass, which deletes nothing that it
+//! has a handle on, so they are always valid. Their types stand for LLVM's classes. That is the safety argument
 //! of every call in this module.
 
 mod bridge;
 mod builder;
 mod handles;
 
-pub(crate) use bridge::{Analyses, NaturalLoop};
+pub(crate) use bridge::{Analyses, CountedExit, NaturalLoop};
 pub(crate) use builder::Builder;
 pub(crate) use handles::{Block, Function, Instruction, Module, Value};
 pub(crate) use llvm_sys::LLVMOpcode as Opcode;
