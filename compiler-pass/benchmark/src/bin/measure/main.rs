@@ -83,12 +83,17 @@ fn check_and_count(program: &str, builds: [Built; 3]) -> Result<Row<'_>> {
 }
 
 fn time_once(row: &mut Row<'_>, round: usize) -> Result<()> {
-    for (index, build) in row.builds.iter().enumerate() {
-        let server = Server { program: row.program, path: &build.path };
-        row.on_worker[index] = row.on_worker[index].min(server.fastest_run(Mode::Worker)?);
-        row.self_timed[index] = row.self_timed[index].min(server.fastest_run(Mode::SelfTimed)?);
-        if index > 0 && round % 6 == 1 {
-            row.lateness[index].push(server.lateness()?);
+    let servers =
+        row.builds.each_ref().map(|build| Server { program: row.program, path: &build.path });
+    for (mode, times) in
+        [(Mode::Worker, &mut row.on_worker), (Mode::SelfTimed, &mut row.self_timed)]
+    {
+        let [plain, concord, paper] = servers.map(|server| server.fastest_run(mode));
+        times.push([plain?, concord?, paper?]);
+    }
+    if round % 8 == 1 {
+        for build in 1..servers.len() {
+            row.lateness[build].push(servers[build].lateness()?);
         }
     }
     Ok(())

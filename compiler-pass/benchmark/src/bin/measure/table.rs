@@ -4,63 +4,67 @@ use concord_dispatcher::Nanos;
 
 use crate::build::Built;
 
+const RATIOS: usize = 7;
+
 /// One program. Each array is for the builds without probes, with Concord's, and with the paper's.
 pub(crate) struct Row<'a> {
     pub(crate) program: &'a str,
     pub(crate) builds: [Built; 3],
     instructions: [u64; 3],
-    pub(crate) on_worker: [Nanos; 3],
-    pub(crate) self_timed: [Nanos; 3],
+    /// The fastest run in each round.
+    pub(crate) on_worker: Vec<[Nanos; 3]>,
+    pub(crate) self_timed: Vec<[Nanos; 3]>,
     /// The median and the 99th percentile, from each of several processes.
     pub(crate) lateness: [Vec<[Nanos; 2]>; 3],
 }
 
 impl<'a> Row<'a> {
     pub(crate) fn new(program: &'a str, builds: [Built; 3], instructions: [u64; 3]) -> Self {
-        let never = [Nanos::MAX; 3];
-        Self {
-            program,
-            builds,
-            instructions,
-            on_worker: never,
-            self_timed: never,
-            lateness: Default::default(),
-        }
+        let (on_worker, self_timed, lateness) = Default::default();
+        Self { program, builds, instructions, on_worker, self_timed, lateness }
     }
 
     /// How many times larger each figure is for `build` than without probes.
-    fn ratios(&self, build: usize) -> [f64; 5] {
-        let figures = |build: usize| {
-            let Built { compile_seconds, code_bytes, .. } = self.builds[build];
-            let (on_worker, self_timed) = (self.on_worker[build].0, self.self_timed[build].0);
-            [
-                on_worker as f64,
-                self.instructions[build] as f64,
-                self_timed as f64,
-                compile_seconds,
-                code_bytes as f64,
-            ]
+    fn ratios(&self, build: usize) -> [f64; RATIOS] {
+        let ratio = |figure: &dyn Fn(usize) -> f64| figure(build) / figure(0);
+        let fastest = |rounds: &[[Nanos; 3]]| {
+            ratio(&|build| rounds.iter().map(|round| round[build].0).min().unwrap_or(0) as f64)
         };
-        std::array::from_fn(|column| figures(build)[column] / figures(0)[column])
+        let paired = |rounds: &[[Nanos; 3]]| {
+            median(rounds.iter().map(|round| ratio(&|build| round[build].0 as f64)))
+        };
+        [
+            fastest(&self.on_worker),
+            paired(&self.on_worker),
+            ratio(&|build| self.instructions[build] as f64),
+            fastest(&self.self_timed),
+            paired(&self.self_timed),
+            ratio(&|build| self.builds[build].compile_seconds),
+            ratio(&|build| self.builds[build].code_bytes as f64),
+        ]
     }
 
     /// The middle one among the processes, in microseconds.
     fn lateness(&self, build: usize, percentile: usize) -> f64 {
-        let mut values: Vec<_> = self.lateness[build].iter().map(|both| both[percentile]).collect();
-        values.sort_unstable();
-        values[values.len() / 2].0 as f64 / 1e3
+        median(self.lateness[build].iter().map(|both| both[percentile].0 as f64 / 1e3))
     }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Concord's figures, with the paper's placement in brackets.
 fn print_line(
     name: &str,
-    ratios: impl Fn(usize) -> [f64; 5],
+    ratios: impl Fn(usize) -> [f64; RATIOS],
     lateness: impl Fn(usize, usize) -> f64,
 ) {
     let percent = |build: usize, column: usize| (ratios(build)[column] - 1.0) * 100.0;
-    let costs =
-        (0..5).map(|column| format!("{:+.1} ({:+.0})", percent(1, column), percent(2, column)));
+    let costs = (0..RATIOS)
+        .map(|column| format!("{:+.1} ({:+.0})", percent(1, column), percent(2, column)));
     let delays =
         (0..2).map(|column| format!("{:.2} ({:.2})", lateness(1, column), lateness(2, column)));
     println!("| {name} | {} |", costs.chain(delays).collect::<Vec<_>>().join(" | "));
@@ -73,9 +77,9 @@ fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 
 pub(crate) fn print(rows: &[Row<'_>], is_real: impl Fn(&Row<'_>) -> bool) {
     println!(
-        "| Program | Run time, % | Instructions, % | Self-timed, % | Compile time, % | Code size, % | Median, µs | p99, µs |"
+        "| Program | Time, fastest | Time, paired | Instructions | Self-timed, fastest | Self-timed, paired | Compile time | Code size | Late, median | Late, p99 |"
     );
-    println!("|---|{}", "--:|".repeat(7));
+    println!("|---|{}", "--:|".repeat(RATIOS + 2));
     for row in rows {
         print_line(
             row.program,
@@ -88,6 +92,9 @@ pub(crate) fn print(rows: &[Row<'_>], is_real: impl Fn(&Row<'_>) -> bool) {
     for (name, group) in
         [("**Geometric mean, real programs**", real), ("**Geometric mean, all**", all)]
     {
+        if group.is_empty() {
+            continue;
+        }
         print_line(
             name,
             |build| {
