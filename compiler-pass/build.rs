@@ -35,6 +35,7 @@ fn main() {
     for file in [
         built.join("libconcord_plugin.so"),
         built.join("libconcord_c.a"),
+        built.join("libconcord_c.so"),
         workspace.join("runtime/c/include/concord.h"),
     ] {
         let bytes = fs::read(&file).expect("the build made this file");

@@ -4,6 +4,7 @@ mod compare;
 mod compile;
 mod doctor;
 mod experiment;
+mod install;
 mod load;
 mod output;
 mod probes;
@@ -44,6 +45,7 @@ enum Command {
     Sweep(sweep::Args),
     Compare(compare::Args),
     Doctor(doctor::Args),
+    InstallCLibrary(install::Args),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +66,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Cxx(args) => compile::run(Driver::Cxx, args),
         Command::Cargo(args) => compile::run(Driver::Cargo, args),
         Command::Probes(args) => probes::run(args),
+        Command::InstallCLibrary(args) => install::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),

@@ -16,11 +16,40 @@ macro_rules! carried {
 
 const PLUGIN: &str = "lib/concord-plugin.so";
 
-static FILES: [(&str, &[u8]); 3] = [
-    (PLUGIN, carried!("libconcord_plugin.so")),
-    ("lib/libconcord.a", carried!("libconcord_c.a")),
-    ("include/concord.h", carried!("concord.h")),
-];
+const HEADER: (&str, &[u8]) = ("include/concord.h", carried!("concord.h"));
+static STATIC_LIBRARY: (&str, &[u8]) = ("lib/libconcord.a", carried!("libconcord_c.a"));
+
+/// Writes the C header, both libraries, and the files for pkg-config and CMake.
+pub fn install_c_library(prefix: &Path) -> io::Result<()> {
+    let pkg_config = include_str!("../../runtime/c/share/concord.pc")
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    write_all(
+        prefix,
+        &[
+            HEADER,
+            STATIC_LIBRARY,
+            ("lib/libconcord.so.0", carried!("libconcord_c.so")),
+            ("lib/pkgconfig/concord.pc", pkg_config.as_bytes()),
+            (
+                "lib/cmake/Concord/ConcordConfig.cmake",
+                include_bytes!("../../runtime/c/share/ConcordConfig.cmake"),
+            ),
+        ],
+    )?;
+    let link = prefix.join("lib/libconcord.so");
+    let _ = fs::remove_file(&link);
+    symlink("libconcord.so.0", link)
+}
+
+fn write_all(root: &Path, files: &[(&str, &[u8])]) -> io::Result<()> {
+    files.iter().try_for_each(|(name, bytes)| {
+        let path = root.join(name);
+        fs::create_dir_all(path.parent().expect("every file is in a directory"))?;
+        // Writing over a library would crash the servers that have it loaded.
+        let _ = fs::remove_file(&path);
+        fs::write(path, bytes)
+    })
+}
 
 /// A directory with the plugin, the C header and library, and the drivers under their own names.
 #[derive(Debug)]
@@ -97,12 +126,12 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     }
     // Parallel builds all get here at once. Each fills its own directory, and one rename wins.
     let staging = tempfile::tempdir_in(cache)?;
-    for directory in ["bin", "include", "lib"] {
-        fs::create_dir(staging.path().join(directory))?;
-    }
-    for (name, bytes) in FILES {
-        fs::write(staging.path().join(name), bytes)?;
-    }
+    // No shared library, since programs linked to it would break when the cache is cleared.
+    write_all(
+        staging.path(),
+        &[HEADER, STATIC_LIBRARY, (PLUGIN, carried!("libconcord_plugin.so"))],
+    )?;
+    fs::create_dir(staging.path().join("bin"))?;
     for (_, alias) in Driver::ALIASES {
         symlink(&executable, staging.path().join("bin").join(alias))?;
     }

@@ -21,6 +21,7 @@ use concord_pass_interface::Settings;
 pub use crate::doctor::check_toolchain;
 pub use crate::error::Error;
 use crate::kit::Kit;
+pub use crate::kit::install_c_library;
 pub use crate::report::Report;
 
 /// The major version of LLVM that the plugin is built for.

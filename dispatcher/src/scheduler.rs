@@ -24,6 +24,8 @@ pub enum Stop {
     Preempted,
     /// It cannot go on until [`Scheduler::handle_woken`].
     Parked,
+    /// The same, and what it waits for may be held by a preempted task.
+    AwaitingLock,
 }
 
 /// The central queue, and a picture of every core's own.
@@ -90,8 +92,10 @@ impl Scheduler {
         if self.restless {
             self.last_resort = core;
         }
-        if stop == Stop::Preempted {
-            self.enqueue(task, true, stopped);
+        match stop {
+            Stop::Preempted => self.enqueue(task, true, stopped),
+            Stop::AwaitingLock => self.central.hurry_preempted(),
+            Stop::Finished | Stop::Parked => {}
         }
         task
     }

@@ -1,6 +1,7 @@
 //! The flags that every server has.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use concord_dispatcher::{Nanos, PolicyName};
@@ -10,7 +11,8 @@ use crate::cores::Stress;
 /// How a server schedules, and its limits.
 ///
 /// A server with flags of its own flattens this into its [`clap::Parser`] and calls
-/// [`serve`](crate::serve).
+/// [`serve`](crate::serve). Flags that have no method here are set by parsing, as in
+/// `Options::try_parse_from(["", "--stress=every"])`.
 #[derive(Clone, Debug, clap::Parser)]
 #[command(about = None, long_about = None, next_help_heading = "Scheduling")]
 pub struct Options {
@@ -24,7 +26,7 @@ pub struct Options {
 
     /// How long a request runs before others may displace it, or `off` to run each to completion
     #[arg(long, value_name = "TIME|off", default_value = "5us")]
-    pub(crate) quantum: Quantum,
+    pub(crate) quantum: TimeOrOff,
 
     /// How many requests a worker holds, counting the one it runs; 1 is a plain single queue
     #[arg(long, value_name = "K", default_value_t = 2)]
@@ -38,6 +40,14 @@ pub struct Options {
     #[arg(long)]
     pub(crate) no_dispatcher_work: bool,
 
+    /// Keep spinning when idle, which saves the next request tens of microseconds
+    #[arg(long)]
+    pub(crate) busy_poll: bool,
+
+    /// How long a request may block, or run without a probe, before a spare thread takes its core
+    #[arg(long, value_name = "TIME|off", default_value = "20ms")]
+    pub(crate) watchdog: TimeOrOff,
+
     /// For tests: preempt and move requests at every probe, or at random ones chosen by a seed
     #[arg(long, value_name = "every|SEED")]
     pub(crate) stress: Option<Stress>,
@@ -45,6 +55,18 @@ pub struct Options {
     /// How many requests may be in progress at once; later ones wait their turn
     #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
     pub(crate) contexts: usize,
+
+    /// How many stuck requests the watchdog can work around at once
+    #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
+    pub(crate) spare_threads: usize,
+
+    /// How many blocking calls run at once; later ones wait their turn
+    #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
+    pub(crate) blocking_threads: usize,
+
+    /// For an embedded runtime: how many jobs may be submitted and not yet finished
+    #[arg(long, value_name = "N", default_value_t = 4096, hide = true)]
+    pub(crate) queue: usize,
 
     /// The stack that each request has
     #[arg(long, value_name = "SIZE", default_value = "2MiB", help_heading = "Limits")]
@@ -59,6 +81,39 @@ pub struct Options {
     pub(crate) max_response: ByteSize,
 }
 
+/// Each method sets the flag of the same name. Values are checked when the server starts.
+impl Options {
+    /// Workers besides the dispatcher.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// The cores to pin threads to, the dispatcher's first.
+    pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
+        Self { cores: Some(CoreList(cores.into_iter().collect())), ..self }
+    }
+
+    /// How long a request runs before others may displace it; `None` runs each to completion.
+    pub fn quantum(self, quantum: Option<Duration>) -> Self {
+        Self { quantum: TimeOrOff(quantum.map(Nanos::from)), ..self }
+    }
+
+    /// How many requests may be in progress at once.
+    pub fn contexts(self, contexts: usize) -> Self {
+        Self { contexts, ..self }
+    }
+
+    /// The stack that each request has.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self { stack_size: ByteSize(bytes as u64), ..self }
+    }
+
+    /// For a [`Runtime`](crate::Runtime): how many jobs may be submitted and not yet finished.
+    pub fn queue(self, jobs: usize) -> Self {
+        Self { queue: jobs, ..self }
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         clap::Parser::parse_from([""])
@@ -66,9 +121,9 @@ impl Default for Options {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Quantum(pub(crate) Option<Nanos>);
+pub(crate) struct TimeOrOff(pub(crate) Option<Nanos>);
 
-impl FromStr for Quantum {
+impl FromStr for TimeOrOff {
     type Err = concord_dispatcher::ParseNanosError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -8,12 +8,15 @@ use bytesize::ByteSize;
 use concord_dispatcher::{Config, Nanos};
 
 use crate::cores::Stress;
-use crate::{Error, Options, wait};
+use crate::{Error, Options, arch, interpose, wait};
 
 const WORKERS: RangeInclusive<usize> = 0..=255;
 const JBSQ: RangeInclusive<usize> = 1..=64;
 /// Below this, switching would take longer than working.
 const QUANTUM: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
+const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
+const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
+const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
 const STACK: RangeInclusive<ByteSize> = ByteSize::kib(64)..=ByteSize::gib(1);
 const MESSAGE: RangeInclusive<ByteSize> = ByteSize::b(128)..=ByteSize::gib(1);
 
@@ -25,7 +28,13 @@ pub(crate) struct Plan {
     pub(crate) cpus: Vec<usize>,
     /// Whether some threads share a CPU.
     pub(crate) crowded: bool,
+    pub(crate) allowed_cpus: Vec<usize>,
+    pub(crate) busy_poll: bool,
     pub(crate) stress: Option<Stress>,
+    pub(crate) watchdog: Option<Nanos>,
+    pub(crate) spare_threads: usize,
+    pub(crate) blocking_threads: usize,
+    pub(crate) queue: usize,
     pub(crate) stack_bytes: usize,
     pub(crate) max_request: usize,
     pub(crate) max_response: usize,
@@ -81,11 +90,48 @@ impl Plan {
             },
             cpus: cores.iter().copied().cycle().take(workers + 1).collect(),
             crowded: workers >= cores.len(),
+            allowed_cpus: machine.allowed.clone(),
+            busy_poll: options.busy_poll,
             stress: options.stress,
+            watchdog: options
+                .watchdog
+                .0
+                .map(|time| within("--watchdog", time, WATCHDOG))
+                .transpose()?,
+            spare_threads: within("--spare-threads", options.spare_threads, HELPER_THREADS)?,
+            blocking_threads: within(
+                "--blocking-threads",
+                options.blocking_threads,
+                HELPER_THREADS,
+            )?,
+            queue: within("--queue", options.queue, QUEUE)?,
             stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
             max_request: bytes("--max-request", options.max_request, MESSAGE)?,
             max_response: bytes("--max-response", options.max_response, MESSAGE)?,
         })
+    }
+
+    /// Says what will make this set-up slow.
+    pub(crate) fn warn(&self) {
+        if !arch::probe::process_has_probes() && self.scheduler.quantum.is_some() {
+            eprintln!(
+                "warning: this server was built without probes, so it cannot preempt requests: \
+                 build it with `concord cargo`, concord-cc or concord-c++"
+            );
+        }
+        if !interpose::is_in_effect() {
+            eprintln!(
+                "warning: libconcord comes after the C library in this process, so a request that \
+                 waits for a lock will block its core: link it into the executable, or use LD_PRELOAD"
+            );
+        }
+        if self.crowded {
+            eprintln!(
+                "warning: there are too few cores for the dispatcher and {} worker(s), so threads \
+                 share them and latency will be poor: lower --workers",
+                self.scheduler.workers
+            );
+        }
     }
 
     /// One for each request in progress, and one for each core to start the next request in.
@@ -107,6 +153,9 @@ fn within<T: PartialOrd + Display>(
 }
 
 fn check_cores<'a>(cores: &'a [usize], allowed: &[usize]) -> Result<&'a [usize], Error> {
+    if cores.is_empty() {
+        return Err(Error::usage("--cores names no core"));
+    }
     for (index, core) in cores.iter().enumerate() {
         if !allowed.contains(core) {
             return Err(Error::usage(format_args!(

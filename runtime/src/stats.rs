@@ -17,6 +17,10 @@ pub struct Stats {
     pub failed: u64,
     /// Requests that no handler saw.
     pub rejected: u64,
+    /// Those of `failed` that ended in a panic or a C++ exception.
+    pub panicked: u64,
+    /// How often the watchdog gave a stuck request's core to a spare thread.
+    pub stuck: u64,
     /// How often a request was preempted.
     pub preemptions: u64,
     lateness: Vec<u64>,
@@ -51,20 +55,32 @@ impl Counter {
     }
 }
 
-/// The live form of [`Stats`]. The dispatcher writes it; anyone may read.
+/// The live form of [`Stats`]. The dispatcher writes all but two; anyone may read.
 pub(crate) struct Counters {
     completed: Counter,
     failed: Counter,
     rejected: Counter,
     pub(crate) preemptions: Counter,
+    /// Written by the watchdog.
+    pub(crate) stuck: Counter,
+    /// Written by any request.
+    pub(crate) panicked: AtomicU64,
     lateness: Box<[Counter]>,
 }
 
 impl Default for Counters {
     fn default() -> Self {
-        let [completed, failed, rejected, preemptions] = Default::default();
+        let [completed, failed, rejected, preemptions, stuck] = Default::default();
         let lateness = (0..=bucket_of(Nanos::MAX)).map(|_| Counter::default()).collect();
-        Self { completed, failed, rejected, preemptions, lateness }
+        Self {
+            completed,
+            failed,
+            rejected,
+            preemptions,
+            stuck,
+            panicked: AtomicU64::new(0),
+            lateness,
+        }
     }
 }
 
@@ -88,6 +104,8 @@ impl Counters {
             failed: self.failed.get(),
             rejected: self.rejected.get(),
             preemptions: self.preemptions.get(),
+            stuck: self.stuck.get(),
+            panicked: self.panicked.load(Relaxed),
             lateness: self.lateness.iter().map(Counter::get).collect(),
         }
     }

@@ -11,6 +11,8 @@ use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicU64, fence};
 use crate::table::{Bucket, Entry, Table};
 
+#[path = "../src/embed/inbox.rs"]
+mod inbox;
 #[path = "../src/cores/link.rs"]
 mod link;
 #[path = "../src/wait/table.rs"]
@@ -133,5 +135,25 @@ fn a_wake_racing_a_timeout_reaches_exactly_one_waiter() {
         let first = table.withdraw(1, 8);
         assert_eq!(waker.join().unwrap(), 1);
         assert_ne!(first, table.withdraw(2, 8));
+    });
+}
+
+#[test]
+fn an_inbox_delivers_exactly_what_it_accepted_before_closing() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let inbox = Arc::new(inbox::Inbox::new(2));
+        let writers = [1, 2].map(|item| {
+            let inbox = inbox.clone();
+            thread::spawn(move || if inbox.push(item) { item } else { 0 })
+        });
+        inbox.close();
+        let (mut taken, mut sum) = (0, 0);
+        while !inbox.is_drained(taken) {
+            sum += wait_for(|| inbox.take(taken));
+            taken += 1;
+        }
+        assert_eq!(writers.map(|writer| writer.join().unwrap()).iter().sum::<u64>(), sum);
     });
 }

@@ -1,5 +1,7 @@
 //! Builds the servers under test.
 
+use std::collections::HashSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -24,7 +26,12 @@ pub(crate) fn source(name: &str) -> PathBuf {
 /// One of the workspace's servers, as `concord cargo build --release` makes it.
 pub(crate) fn probed(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let packages = ["-pconcord-leveldb", "-pconcord-synthetic", "-pconcord-test-server"];
+        let packages = [
+            "-pconcord-leveldb",
+            "-pconcord-synthetic",
+            "-pconcord-test-server",
+            "-pconcord-examples",
+        ];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
         let output = succeed(cargo.arg("--target-dir").arg(scratch("probed")));
@@ -41,24 +48,101 @@ pub(crate) fn plain_test_server() -> PathBuf {
     scratch("plain/debug/concord-test-server")
 }
 
-/// Compiles and links one C or C++ file of `tests/servers` with the matching driver.
+/// Compiles and links one C or C++ file with the matching driver.
 pub(crate) fn server(file: &str) -> PathBuf {
-    let program = scratch(&file.replace('.', "-"));
+    let program = scratch(&file.replace(['.', '/'], "_"));
     let driver = if file.ends_with(".c") { "cc" } else { "c++" };
     let mut compiler = concord();
-    compiler.args([driver, "-O2", "-g", "-Wall", "-Werror"]).arg(source("servers").join(file));
+    compiler.args([driver, "-O2", "-g", "-Wall", "-Werror"]).arg(source(file));
     assert_eq!(succeed(compiler.args(["-lconcord", "-o"]).arg(&program)).stderr, "");
     program
 }
 
 /// The same with GCC, which adds no probes.
 pub(crate) fn gcc_server(file: &str) -> PathBuf {
-    let program = scratch(&format!("gcc-{}", file.replace('.', "-")));
+    let program = scratch(&format!("gcc-{}", file.replace(['.', '/'], "_")));
     let library = succeed(concord().args(["cc", "-print-file-name=libconcord.a"])).stdout;
     let mut gcc = Command::new("gcc");
-    gcc.args(["-O2", "-I"])
-        .arg(source("../../runtime/c/include"))
-        .arg(source("servers").join(file));
+    gcc.args(["-O2", "-I"]).arg(include_dir()).arg(source(file));
     succeed(gcc.arg(library.trim()).arg("-o").arg(&program));
     program
+}
+
+pub(crate) fn include_dir() -> PathBuf {
+    source("../../runtime/c/include")
+}
+
+/// A user's directory, with a space in its path, and Concord installed on the `PATH`.
+pub(crate) struct Project(tempfile::TempDir);
+
+impl Project {
+    pub(crate) fn empty() -> Self {
+        let project = Self(tempfile::TempDir::with_prefix("a project ").unwrap());
+        fs::create_dir(project.path("bin")).unwrap();
+        for name in ["concord", "concord-cc", "concord-c++"] {
+            std::os::unix::fs::symlink(
+                env!("CARGO_BIN_EXE_concord"),
+                project.path("bin").join(name),
+            )
+            .unwrap();
+        }
+        project
+    }
+
+    /// Drops each file's `.in` ending, which hides manifests from the cargo that runs the tests.
+    pub(crate) fn copy_of(directory: &str) -> Self {
+        fn copy(from: &Path, to: &Path) {
+            fs::create_dir_all(to).unwrap();
+            for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+                let to = to.join(entry.file_name().to_str().unwrap().trim_end_matches(".in"));
+                if entry.path().is_dir() {
+                    copy(&entry.path(), &to)
+                } else {
+                    drop(fs::copy(entry.path(), to).unwrap())
+                }
+            }
+        }
+        let project = Self::empty();
+        copy(&source(directory), project.0.path());
+        project
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs here, with Concord's compilers as `CC` and `CXX`, reporting to the file `report`.
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.0.path())
+            .env("PATH", path)
+            .env("CC", "concord-cc")
+            .env("CXX", "concord-c++");
+        command
+            .env("CONCORD_CACHE_DIR", scratch("cache"))
+            .env("CONCORD_REPORT", self.path("report"));
+        command
+    }
+
+    /// What one of the project's programs prints.
+    pub(crate) fn run(&self, program: &str, arguments: &[&str]) -> String {
+        succeed(self.command(self.path(program).to_str().unwrap()).args(arguments)).stdout
+    }
+
+    pub(crate) fn report(&self) -> serde_json::Value {
+        serde_json::from_str(
+            &succeed(self.command("concord").args(["probes", "report", "--json"])).stdout,
+        )
+        .unwrap()
+    }
+
+    pub(crate) fn assert_each_function_was_done_once(&self) {
+        let records = fs::read_to_string(self.path("report")).unwrap();
+        let symbol =
+            |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["symbol"].to_string();
+        let symbols: HashSet<_> = records.lines().map(symbol).collect();
+        assert!(!symbols.is_empty() && symbols.len() == records.lines().count(), "{records}");
+    }
 }

@@ -1,7 +1,14 @@
 //! The whole system, as a user runs it: real compilers, real servers, the real load generator.
 
+mod bound;
 mod build;
+mod c_library;
+mod drop_in_c;
+mod drop_in_rust;
 mod leveldb;
 mod preemption;
+mod random_programs;
 mod run;
+mod safety;
 mod server;
+mod watchdog;

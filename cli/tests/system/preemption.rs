@@ -50,12 +50,12 @@ fn is_not_preempted(server: &Path) {
 
 #[test]
 fn c_with_probes() {
-    is_preempted_and_moves(&build::server("fibonacci.c"));
+    is_preempted_and_moves(&build::server("servers/fibonacci.c"));
 }
 
 #[test]
 fn c_without_probes() {
-    is_not_preempted(&build::gcc_server("fibonacci.c"));
+    is_not_preempted(&build::gcc_server("servers/fibonacci.c"));
 }
 
 #[test]

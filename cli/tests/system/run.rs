@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use concord_dispatcher::Nanos;
 use concord_net::Status;
-use concord_net::replay::ScheduleBuilder;
+use concord_net::replay::{Schedule, ScheduleBuilder};
 
 const BUILD_LIMIT: Duration = Duration::from_secs(900);
-const SERVER_LIMIT: Duration = Duration::from_secs(120);
+const SERVER_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Output {
     pub(crate) status: ExitStatus,
@@ -77,8 +77,12 @@ pub(crate) struct Served {
     pub(crate) output: Output,
 }
 
-/// Sends all `requests` at once to a fresh server, which must answer them all and exit cleanly.
-pub(crate) fn serve(server: &Path, flags: &str, requests: &[impl AsRef<str>]) -> Served {
+/// Sends all `requests` at once to a fresh server.
+pub(crate) fn attempt(
+    server: &Path,
+    flags: &str,
+    requests: &[impl AsRef<str>],
+) -> (Schedule, Output) {
     let mut builder = ScheduleBuilder::default();
     for request in requests {
         builder.push_timed(Nanos::ZERO, request.as_ref().as_bytes(), 256).unwrap();
@@ -87,6 +91,12 @@ pub(crate) fn serve(server: &Path, flags: &str, requests: &[impl AsRef<str>]) ->
     let mut command = Command::new(server);
     schedule.attach_to(command.args(flags.split_whitespace()).env("RUST_BACKTRACE", "0"));
     let output = output_within(&mut command, SERVER_LIMIT);
+    (schedule, output)
+}
+
+/// The same, for a server that must answer them all and exit cleanly.
+pub(crate) fn serve(server: &Path, flags: &str, requests: &[impl AsRef<str>]) -> Served {
+    let (schedule, output) = attempt(server, flags, requests);
     assert!(output.status.success(), "{flags}: {}\n{}", output.status, output.stderr);
     let reply = |index| {
         let outcome = schedule.outcome(index).expect("every request is answered");

@@ -15,6 +15,9 @@ pub(crate) trait Policy: Send {
 
     fn pop(&mut self) -> Option<Task>;
 
+    /// Some task waits for a lock, whose holder may be among the preempted.
+    fn hurry_preempted(&mut self) {}
+
     /// When `turn` should end for the sake of the tasks waiting here. Never less than a quantum
     /// after it started. Only called while some task waits.
     fn turn_ends(&self, turn: Turn) -> Nanos;

@@ -53,6 +53,12 @@ impl Policy for NewFirst {
         }
     }
 
+    fn hurry_preempted(&mut self) {
+        if !self.preempted.is_empty() {
+            self.overtakes = MAX_OVERTAKES;
+        }
+    }
+
     fn turn_ends(&self, turn: Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
         match (self.fresh.front(), self.preempted.front()) {

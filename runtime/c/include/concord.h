@@ -1,7 +1,10 @@
 /* Concord: schedules a server's requests at microsecond scale.
  *
  * Compile with concord-cc or concord-c++, so that requests can be preempted, and link with
- * -lconcord. */
+ * -lconcord. Either let concord_main be the whole server, or keep your own and call concord_start.
+ *
+ * Structs may gain fields at their ends. The inline functions pass the size that you compiled with,
+ * so zero whatever you do not use, and a newer library will go on working. */
 #ifndef CONCORD_H
 #define CONCORD_H
 
@@ -12,38 +15,121 @@
 extern "C" {
 #endif
 
-/* Keeps probes out of a function, so that it is never preempted. What it calls still can be. */
-#define CONCORD_NO_PROBES __attribute__((noinline, section(".text.concord_no_probes")))
+/* Handlers */
 
 /* The reply to one request. It starts empty, and is sent when the handler returns. */
 typedef struct concord_response concord_response;
 
-/* An application. Zero what you do not use: only `handle` is required, and fields may be added. */
+/* An application. Only `handle` is required. The callbacks run on many threads at once. */
 typedef struct concord_app {
     /* Called once, before anything else. May replace *app, which starts as `app` below. Any result
      * but 0 stops the server. */
     int (*setup)(void **app);
-    /* Called once for each context, which behaves like one thread of a large pool. The result is
-     * passed as `local` to the requests that run there, one at a time. */
+    /* Called once in each context, which behaves like one thread of a large pool, before its first
+     * request. The result is passed as `local` to the requests that run there, one at a time. */
     void *(*setup_worker)(void *app);
-    /* Serves one request. `request` is valid until this returns. */
+    /* Serves one request. A C++ exception that escapes it fails this request and no other. */
     void (*handle)(void *app, void *local, const uint8_t *request, size_t len,
                    concord_response *response);
     void *app;
 } concord_app;
 
-/* Adds bytes to the reply. A reply that would pass --max-response fails the request. */
+/* Adds bytes to the reply. A reply that would pass the limit on its size fails the request. */
 void concord_respond(concord_response *response, const void *bytes, size_t len);
 
 /* Fails the request. The client gets `message` in place of the reply. */
 void concord_fail(concord_response *response, const char *message);
 
+/* Called by a handler to keep the reply from being sent when it returns. `response` and the
+ * request's bytes then stay valid, for one thread at a time, until some thread calls
+ * concord_finish. Until then the request holds a context, but no core. */
+void concord_defer(concord_response *response);
+void concord_finish(concord_response *response);
+
+/* Preemption. Outside a request, these do nothing special. */
+
+/* Keeps probes out of a function, so that it is never preempted. What it calls still can be. */
+#define CONCORD_NO_PROBES __attribute__((noinline, section(".text.concord_no_probes")))
+
+/* Defers preemption between the two calls. They nest, and are no lock: other cores keep running. */
+void concord_preempt_disable(void);
+void concord_preempt_enable(void);
+
+/* Calls work(argument), which may block its thread, without holding up a core. Thread-locals and
+ * errno stay the request's. Locks, condition variables and sleeps do not need this. */
+void concord_blocking(void (*work)(void *), void *argument);
+
+/* A whole server */
+
 int concord_main_sized(const concord_app *app, size_t app_size, int argc, char **argv);
 
-/* A whole server's main: reads the shared flags, serves, and returns the status to exit with. */
+/* Reads the shared flags, serves, and returns the status to exit with. */
 static inline int concord_main(const concord_app *app, int argc, char **argv) {
     return concord_main_sized(app, sizeof *app, argc, argv);
 }
+
+/* Inside your own server */
+
+typedef struct concord_runtime concord_runtime;
+
+#define CONCORD_QUANTUM_OFF UINT64_MAX
+
+/* Zero means the default. */
+typedef struct concord_config {
+    size_t threads;      /* that run requests, the dispatcher included; one for each core */
+    uint64_t quantum_ns; /* 5,000 */
+    size_t contexts;     /* requests in progress at once; 500 */
+    size_t queue;        /* requests submitted and not yet completed; 4,096 */
+    size_t stack_size;   /* 2 MiB */
+    size_t max_request;  /* 1 MiB */
+    size_t max_response; /* 1 MiB */
+    const char *flags;   /* any other of a server's flags, such as "--cores 2-3 --stress every" */
+} concord_config;
+
+typedef enum concord_status {
+    CONCORD_OK = 0,
+    CONCORD_FAILED = 1,     /* the handler failed the request, or threw */
+    CONCORD_QUEUE_FULL = 2, /* try again when a request has completed */
+    CONCORD_TOO_LARGE = 3,  /* the request is larger than max_request */
+} concord_status;
+
+/* Gets CONCORD_OK and the reply, or CONCORD_FAILED and a message. The bytes are valid until it
+ * returns. It runs in the request's context, so it may be preempted too. */
+typedef void (*concord_completion)(void *user, concord_status status, const uint8_t *reply,
+                                   size_t len);
+
+typedef struct concord_stats {
+    uint64_t requests;    /* that have ended, in any way */
+    uint64_t exceptions;  /* that escaped a handler */
+    uint64_t stuck;       /* times that the watchdog gave a core to a spare thread */
+    uint64_t preemptions;
+} concord_stats;
+
+concord_runtime *concord_start_sized(const concord_app *app, size_t app_size,
+                                     const concord_config *config, size_t config_size);
+void concord_get_stats_sized(concord_runtime *runtime, concord_stats *stats, size_t stats_size);
+
+/* Starts a runtime, whose threads sleep while it is idle. `config` may be null. Returns null on
+ * failure, and concord_last_error then says why. */
+static inline concord_runtime *concord_start(const concord_app *app, const concord_config *config) {
+    return concord_start_sized(app, sizeof *app, config, sizeof *config);
+}
+
+/* Why this thread's last concord_start failed. Valid until its next one. */
+const char *concord_last_error(void);
+
+/* Copies the request and queues it, from any thread, without waiting. `done` is called exactly once
+ * if the result is CONCORD_OK, and never otherwise. It may be null. */
+concord_status concord_submit(concord_runtime *runtime, const void *request, size_t len,
+                              concord_completion done, void *user);
+
+static inline void concord_get_stats(concord_runtime *runtime, concord_stats *stats) {
+    concord_get_stats_sized(runtime, stats, sizeof *stats);
+}
+
+/* Waits for every submitted request to complete, then frees the runtime. Nothing may be submitted
+ * to it from now on, not even by its own requests. */
+void concord_stop(concord_runtime *runtime);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,7 @@
 //! Everything that is specific to x86-64 Linux with glibc.
 
 mod float;
+pub(crate) mod foreign;
 pub(crate) mod probe;
 pub(crate) mod syscall;
 mod thread_pointer;

@@ -24,10 +24,13 @@ const BLOCK_OFFSET: usize = 0x60;
 const ARMED: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, armed);
 const COUNTDOWN: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, countdown);
 
+const RAISED: u16 = 0xffff;
+const PACING: u16 = 0x00ff;
+
 /// The ELF note, version and all, that the pass leaves in code that uses this layout.
 const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
 
-/// One thread's probe state. The dispatcher sets `signal`; all else is written by whoever runs
+/// One thread's probe state. The dispatcher and the watchdog set `signal`; all else is written by whoever runs
 /// with this thread's storage.
 #[repr(C)]
 pub(crate) struct ProbeBlock {
@@ -49,7 +52,7 @@ impl ProbeBlock {
         unsafe { &*std::ptr::with_exposed_provenance(thread.0 + BLOCK_OFFSET) }
     }
 
-    /// Routes this thread's probes to `T::on_probe`.
+    /// Routes this thread's probes to `T::slow_path`.
     pub(crate) fn install<T: SlowPath>(&self) {
         self.slow_path.store(trampoline::<T> as *const () as usize, Relaxed);
     }
@@ -57,13 +60,25 @@ impl ProbeBlock {
     /// Makes probes count down, and take the slow path when they reach zero.
     #[inline]
     pub(crate) fn raise(&self) {
-        self.signal.store(0xffff, Relaxed);
+        self.signal.store(RAISED, Relaxed);
     }
 
     /// The same for pacing probes alone, which are few enough to leave counting all the time.
     #[inline]
     pub(crate) fn pace(&self) {
-        self.signal.store(0x00ff, Relaxed);
+        self.signal.store(PACING, Relaxed);
+    }
+
+    /// Asks a worker for a sign of life, unless it has been signalled anyway.
+    pub(crate) fn poke(&self) {
+        let _ = self.signal.compare_exchange(0, PACING, Relaxed, Relaxed);
+    }
+
+    /// Undoes a [`poke`](Self::poke), and says whether that was all that had been asked.
+    #[inline]
+    pub(crate) fn was_only_poked(&self) -> bool {
+        self.signal.load(Relaxed) == PACING
+            && self.signal.compare_exchange(PACING, 0, Relaxed, Relaxed).is_ok()
     }
 
     /// Makes probes do nothing until the next `raise`, and then take the slow path at once.
@@ -107,7 +122,7 @@ pub(crate) fn disarm() -> bool {
 /// What a probe does when its countdown runs out.
 pub(crate) trait SlowPath {
     /// Runs disarmed, and may switch to another stack before it returns.
-    extern "C" fn on_probe();
+    extern "C" fn slow_path();
 }
 
 /// What a probe that does not count for itself is taken to stand for.
@@ -132,7 +147,7 @@ extern "C" fn trampoline<T: SlowPath>() {
         "push \\register",
         ".cfi_adjust_cfa_offset 8",
         ".endr",
-        "call {on_probe}",
+        "call {slow_path}",
         ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax",
         "pop \\register",
         ".cfi_adjust_cfa_offset -8",
@@ -144,7 +159,7 @@ extern "C" fn trampoline<T: SlowPath>() {
         countdown = const COUNTDOWN,
         armed = const ARMED,
         work = const DEFAULT_WORK,
-        on_probe = sym T::on_probe,
+        slow_path = sym T::slow_path,
     )
 }
 

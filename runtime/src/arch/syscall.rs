@@ -2,6 +2,9 @@
 
 use std::arch::asm;
 use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use concord_dispatcher::Nanos;
 
 const FUTEX_WAIT: usize = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
 const FUTEX_WAKE: usize = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
@@ -32,20 +35,23 @@ pub(crate) unsafe fn raw(number: libc::c_long, arguments: [usize; 6]) -> isize {
     result
 }
 
-/// Sleeps if `word` holds `expected`. May return early.
-pub(crate) fn futex_wait(word: &AtomicU32, expected: u32) {
-    // SAFETY: the word is alive, and there is no timeout to read.
+/// Sleeps if `word` holds `expected`, for at most `timeout`. May return early.
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Nanos) {
+    let span = Duration::from(timeout);
+    let span =
+        libc::timespec { tv_sec: span.as_secs() as i64, tv_nsec: span.subsec_nanos().into() };
+    let span = (&raw const span).expose_provenance();
+    // SAFETY: the word and the span are alive.
     unsafe {
-        raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAIT, expected as usize, 0, 0, 0])
+        raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAIT, expected as usize, span, 0, 0])
     };
 }
 
-/// Wakes every thread that sleeps on `word`.
-pub(crate) fn futex_wake(word: &AtomicU32) {
+/// Wakes up to `limit` threads that sleep on `word`.
+pub(crate) fn futex_wake(word: &AtomicU32, limit: u32) {
+    let limit = limit.min(i32::MAX as u32) as usize;
     // SAFETY: a wake accesses no memory.
-    unsafe {
-        raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAKE, i32::MAX as usize, 0, 0, 0])
-    };
+    unsafe { raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAKE, limit, 0, 0, 0]) };
 }
 
 /// Stores `value` in `word`, wakes those who sleep on it, and sleeps until it holds another value.

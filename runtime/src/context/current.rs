@@ -1,11 +1,14 @@
 //! The inside of a context: serving requests, and giving up the core.
 //!
-//! Probes are armed only while the application's code runs. Any armed code, the runtime's included,
-//! can be preempted and continue on another core, so the seat is only touched while disarmed.
+//! Code here is in one of two states. While the *application* runs, probes are armed and the seat
+//! is left with its post, where the watchdog may take it. While the *runtime* runs, probes are
+//! disarmed and the seat is in hand. Armed code, the runtime's own included, can continue on
+//! another core at any point.
+//!
+//! A context whose seat was taken, or that makes a blocking call, is *away*: it runs on a thread
+//! that serves no core. To become the runtime again it first leaves, and waits its turn.
 
-use std::any::Any;
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
@@ -13,11 +16,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 use concord_dispatcher::Nanos;
 use corosensei::Yielder;
 
-use super::{Entry, Exit};
+use super::{Entry, Exit, failure};
 use crate::Response;
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
 use crate::arch::{FloatState, ThreadPointer};
-use crate::cores::{Seat, TurnEnd};
+use crate::cores::{Claim, Seat, TurnEnd};
 use crate::handler::Answer;
 use crate::wait::Waiter;
 
@@ -29,7 +32,10 @@ thread_local! {
 /// The context that this code runs in.
 pub(crate) struct Current<'a> {
     yielder: &'a Yielder<Entry, Exit>,
-    seat: Cell<Entry>,
+    /// Who entered last.
+    entry: Cell<Entry>,
+    /// What gets the seat back from its post.
+    claim: Cell<Option<Claim<'static>>>,
     probe: &'a ProbeBlock,
     pub(crate) waiter: Waiter,
     /// Locks and guards that defer preemption. This and `deferred` are atomic because a probe
@@ -37,6 +43,7 @@ pub(crate) struct Current<'a> {
     holds: AtomicU32,
     /// Whether a preemption is waiting for the last hold to go.
     deferred: AtomicBool,
+    in_blocking_call: Cell<bool>,
 }
 
 type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
@@ -51,16 +58,24 @@ impl Current<'_> {
     ) {
         // SAFETY: this code runs with the storage of the lender, which outlives the coroutine.
         let probe = unsafe { ProbeBlock::of(ThreadPointer::current()) };
-
-        let (holds, deferred) = Default::default();
-        let current = Current { yielder, seat: Cell::new(entry), probe, waiter, holds, deferred };
+        let (claim, holds, deferred, in_blocking_call) = Default::default();
+        let current = Current {
+            yielder,
+            entry: Cell::new(entry),
+            claim,
+            probe,
+            waiter,
+            holds,
+            deferred,
+            in_blocking_call,
+        };
         CURRENT.set(ptr::from_ref(&current).cast());
         FloatState::INITIAL.restore();
-        while current.seat.get().is_some() {
+        while let Entry::Core(_) = current.entry.get() {
             while let Some(answer) = current.serve_new_task(handle) {
                 current.with_seat(|seat| seat.end_turn(TurnEnd::Finished(answer)));
             }
-            current.leave(None);
+            current.leave(Exit::Idle);
         }
         CURRENT.set(ptr::null());
         probe.clear();
@@ -83,13 +98,15 @@ impl Current<'_> {
         // A lock that outlives its request must not shield every later one.
         self.holds.store(0, Relaxed);
         self.begin_turn();
+        self.leave_seat(true);
         probe::arm();
-        if let Err(payload) =
-            panic::catch_unwind(AssertUnwindSafe(|| handle(request, &mut response)))
-        {
-            fail_with_panic(&mut response, payload);
+        if let Err(failure) = failure::contain(|| handle(request, &mut response)) {
+            shared.counters.panicked.fetch_add(1, Relaxed);
+            response.fail(format_args!("the handler {failure}"));
+            failure.discard();
         }
         probe::disarm();
+        self.take_seat();
         Some(response.finish())
     }
 
@@ -108,34 +125,73 @@ impl Current<'_> {
         self.holds.store(holds, Relaxed);
         compiler_fence(SeqCst);
         if holds == 0 && self.deferred.load(Relaxed) {
-            self.take_deferred_preemption();
+            self.give_way();
         }
     }
 
+    /// Ends the turn now. Says whether it could.
     #[cold]
-    fn take_deferred_preemption(&self) {
-        if probe::disarm() {
-            // A probe just before the disarming may have taken it already.
-            if self.deferred.load(Relaxed) {
-                self.suspend(TurnEnd::Preempted);
-            }
-            probe::arm();
-        }
+    pub(crate) fn give_way(&self) -> bool {
+        self.as_runtime(|| self.suspend(TurnEnd::Preempted))
     }
 
     /// Gives up the core until this context's waiter is woken or about `timeout` has passed.
-    pub(crate) fn park(&self, timeout: Nanos) {
-        if probe::disarm() {
+    pub(crate) fn park(&self, timeout: Nanos, on_lock: bool) {
+        self.as_runtime(|| {
             let until = self.with_seat(|seat| seat.shared.clock.now()) + timeout;
-            self.suspend(TurnEnd::Parked(until));
+            self.suspend(TurnEnd::Parked { until, on_lock });
+        });
+    }
+
+    /// Moves to a thread that may block, or back to a core. Returns where it was.
+    pub(crate) fn set_blocking(&self, blocking: bool) -> bool {
+        let was_blocking = self.in_blocking_call.get();
+        if was_blocking != blocking && !self.as_runtime(|| self.in_blocking_call.set(blocking)) {
+            self.in_blocking_call.set(blocking);
+        }
+        was_blocking
+    }
+
+    /// Runs `action` with the seat in hand. Does nothing, and says so, within a signal handler:
+    /// that may have interrupted the runtime itself, and must return on the thread that it came to.
+    fn as_runtime(&self, action: impl FnOnce()) -> bool {
+        let was_armed = probe::disarm();
+        if was_armed {
+            self.take_seat();
+            action();
+            if self.in_blocking_call.get() {
+                self.leave(Exit::Turn(TurnEnd::Blocking));
+            } else {
+                self.leave_seat(true);
+            }
             probe::arm();
+        }
+        was_armed
+    }
+
+    #[inline]
+    fn leave_seat(&self, has_progressed: bool) {
+        self.claim.set(Some(self.with_seat(|seat| seat.leave_at_post(has_progressed))));
+    }
+
+    #[inline]
+    fn try_take_seat(&self) -> bool {
+        self.claim.take().is_some_and(Claim::redeem)
+    }
+
+    #[inline]
+    fn take_seat(&self) {
+        if !self.try_take_seat() {
+            self.probe.clear();
+            self.leave(Exit::Returning);
+            self.begin_turn();
         }
     }
 
     /// Ends the turn, and returns when the task's next one has begun, on any core.
     #[inline]
     fn suspend(&self, end: TurnEnd) {
-        self.leave(Some(end));
+        self.leave(Exit::Turn(end));
         self.begin_turn();
     }
 
@@ -147,43 +203,49 @@ impl Current<'_> {
 
     #[inline]
     fn leave(&self, exit: Exit) {
-        let float = FloatState::save();
-        self.seat.set(self.yielder.suspend(exit));
+        let (float, errno) = (FloatState::save(), crate::interpose::errno());
+        self.entry.set(self.yielder.suspend(exit));
         float.restore();
+        crate::interpose::set_errno(errno);
     }
 
-    /// Only while disarmed.
+    /// Only with the seat in hand.
     #[inline]
     fn with_seat<R>(&self, action: impl FnOnce(&mut Seat<'static>) -> R) -> R {
-        let mut seat: NonNull<Seat<'_>> = self.seat.get().expect("a context ends only when idle");
-        // SAFETY: the core lent its seat until this context leaves. It cannot leave meanwhile,
-        // as probes are disarmed and the seat's methods call no application code.
+        let Entry::Core(seat) = self.entry.get() else { unreachable!("only a core has a seat") };
+        let mut seat: NonNull<Seat<'_>> = seat;
+        // SAFETY: the core lent its seat until this context leaves, and the watchdog can take it
+        // only from its post. Probes are disarmed, and the seat calls no application code.
         action(unsafe { seat.as_mut() })
+    }
+
+    fn on_probe(&self) {
+        let may_yield = self.holds.load(Relaxed) == 0;
+        if self.in_blocking_call.get() {
+            self.probe.clear();
+        } else if self.try_take_seat() {
+            let is_due = self.with_seat(|seat| seat.should_yield(self.probe));
+            self.deferred.store(is_due, Relaxed);
+            if is_due && may_yield {
+                self.suspend(TurnEnd::Preempted);
+            }
+            // A request that defers for too long counts as stuck.
+            self.leave_seat(may_yield || !is_due);
+        } else if may_yield {
+            self.take_seat();
+            self.leave_seat(true);
+        } else {
+            self.probe.clear();
+            self.deferred.store(true, Relaxed);
+        }
     }
 }
 
 impl SlowPath for Current<'_> {
-    extern "C" fn on_probe() {
-        Current::with(|current| {
-            let Some(current) = current else { return };
-            // The dispatcher's transport may make system calls on this thread's behalf.
-            let errno = crate::interpose::errno();
-            if current.with_seat(|seat| seat.should_yield(current.probe)) {
-                match current.holds.load(Relaxed) {
-                    0 => current.suspend(TurnEnd::Preempted),
-                    _ => current.deferred.store(true, Relaxed),
-                }
-            }
-            crate::interpose::set_errno(errno);
-        });
+    extern "C" fn slow_path() {
+        // The dispatcher's transport may make system calls on this thread's behalf.
+        let errno = crate::interpose::errno();
+        Current::with(|current| current.map(Current::on_probe));
+        crate::interpose::set_errno(errno);
     }
-}
-
-#[cold]
-fn fail_with_panic(response: &mut Response<'_>, payload: Box<dyn Any + Send>) {
-    let message = payload.downcast_ref::<&str>().copied();
-    let message = message.or(payload.downcast_ref::<String>().map(String::as_str));
-    response.fail(format_args!("the handler panicked: {}", message.unwrap_or("no message")));
-    // The payload's own drop may panic, and that must not unwind out of the context either.
-    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
 }

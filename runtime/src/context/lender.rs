@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use concord_dispatcher::Nanos;
 use corosensei::stack::{STACK_ALIGNMENT, Stack, StackPointer};
 
-use super::{Coroutine, Current, Loan};
+use super::{Coroutine, Current, Entry, Loan, overflow};
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, syscall};
 use crate::wait::Waiter;
@@ -33,7 +34,7 @@ struct Handshake {
 impl Handshake {
     fn end(&self) {
         self.state.store(ENDING, Ordering::Release);
-        syscall::futex_wake(&self.state);
+        syscall::futex_wake(&self.state, u32::MAX);
     }
 }
 
@@ -55,10 +56,10 @@ impl Lender {
         let thread = std::thread::Builder::new()
             .name("concord-context".into())
             .stack_size(stack_bytes + OVERHEAD_BYTES)
-            .spawn(move || lend(&*handler, waiter, &ends.0))
+            .spawn(move || lend(&*handler, waiter, stack_bytes, &ends.0))
             .map_err(Error::system("start a thread for each of --contexts"))?;
         while handshake.state.load(Ordering::Acquire) == STARTING {
-            syscall::futex_wait(&handshake.state, STARTING);
+            syscall::futex_wait(&handshake.state, STARTING, Nanos::MAX);
         }
         let Some(&loan) = handshake.loan.get() else {
             // The panic hook has already printed the cause.
@@ -90,7 +91,7 @@ impl Drop for EndOnDrop {
     }
 }
 
-fn lend<H: Handler>(handler: &H, waiter: Waiter, handshake: &Handshake) {
+fn lend<H: Handler>(handler: &H, waiter: Waiter, stack_bytes: usize, handshake: &Handshake) {
     let mut local = handler.setup_worker();
     let mut handle = |request: &[u8], response: &mut crate::Response<'_>| {
         handler.handle(&mut local, request, response);
@@ -98,7 +99,7 @@ fn lend<H: Handler>(handler: &H, waiter: Waiter, handshake: &Handshake) {
     block_signals();
     // SAFETY: the coroutine borrows from this frame, and is run to its end below.
     let mut coroutine = unsafe {
-        Coroutine::with_stack_unchecked(LentStack::below_caller(), |yielder, entry| {
+        Coroutine::with_stack_unchecked(LentStack::below_caller(stack_bytes), |yielder, entry| {
             Current::serve(yielder, entry, waiter, &mut handle);
         })
     };
@@ -108,7 +109,7 @@ fn lend<H: Handler>(handler: &H, waiter: Waiter, handshake: &Handshake) {
     unsafe { ProbeBlock::of(loan.thread) }.install::<Current<'_>>();
     handshake.loan.get_or_init(|| loan);
     syscall::announce_and_sleep(&handshake.state, ASLEEP);
-    assert!(coroutine.resume(None).as_return().is_some(), "a context ends only when idle");
+    assert!(coroutine.resume(Entry::End).as_return().is_some(), "a context ends only when idle");
 }
 
 /// A signal handler on the sleeping thread would share thread-locals with a running request.
@@ -131,7 +132,7 @@ pub(super) struct LentStack {
 impl LentStack {
     /// The caller may use [`LENDER_STACK_BYTES`] more while the result is in use.
     #[inline(never)]
-    fn below_caller() -> Self {
+    fn below_caller(size_setting: usize) -> Self {
         let mut attributes = MaybeUninit::uninit();
         let (mut lowest, mut size, mut guard) = (std::ptr::null_mut(), 0, 0);
         // SAFETY: the first call initialises the attributes, and the last releases them.
@@ -148,6 +149,7 @@ impl LentStack {
             base > lowest.addr() + LENDER_STACK_BYTES,
             "thread-locals and per-worker state leave requests no stack: raise --stack-size"
         );
+        overflow::watch_stack(lowest.addr(), size_setting);
         let pointer = |address| StackPointer::new(address).expect("a stack is not at address zero");
         Self { base: pointer(base), limit: pointer(lowest.addr() - guard) }
     }

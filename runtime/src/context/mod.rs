@@ -18,12 +18,15 @@
 //! ```
 
 mod current;
+pub(crate) mod failure;
 mod lender;
+mod overflow;
 
 use std::sync::Arc;
 
 pub(crate) use self::current::Current;
 use self::lender::Lender;
+pub(crate) use self::overflow::with_signal_stack;
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, TlsSwitch};
 use crate::cores::{Seat, TurnEnd};
@@ -41,13 +44,25 @@ impl ContextId {
     }
 }
 
-/// Goes into a context: the seat of the core that enters, or `None` to end the context for good.
-/// The lifetime is erased; the seat is only used until the context next leaves.
-type Entry = Option<std::ptr::NonNull<Seat<'static>>>;
+/// Who enters a context.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    /// A core. The seat's lifetime is erased; it is only used until the context next leaves.
+    Core(std::ptr::NonNull<Seat<'static>>),
+    /// A thread for blocking calls.
+    Away,
+    /// The lender, to end the context for good.
+    End,
+}
 
-/// Comes out: why the task's turn ended, or `None` if the context has no task and the seat already
-/// holds its next assignment.
-type Exit = Option<TurnEnd>;
+/// Why a context leaves.
+pub(crate) enum Exit {
+    /// It has no task, and the seat already holds its next assignment.
+    Idle,
+    Turn(TurnEnd),
+    /// It has been away, and wants a core again. Any seat that it was entered with is gone.
+    Returning,
+}
 
 type Coroutine = corosensei::Coroutine<Entry, Exit, (), lender::LentStack>;
 
@@ -83,15 +98,18 @@ impl Contexts {
         unsafe { ProbeBlock::of(self.lenders[id.index()].loan().thread) }
     }
 
-    /// Runs the context on this core until it leaves.
+    /// Runs the context on this thread until it leaves.
     ///
     /// # Safety
-    /// No other core may be inside it, and the last one's leaving must have happened before this.
+    /// No other thread may be inside it, and the last one's leaving must have happened before this.
     #[inline]
-    pub(crate) unsafe fn enter(&self, id: ContextId, seat: &mut Seat<'_>) -> Exit {
-        let seat = Some(std::ptr::NonNull::from(seat).cast());
+    pub(crate) unsafe fn enter(&self, id: ContextId, entry: Entry) -> Exit {
         // SAFETY: passed on to the caller.
-        unsafe { switch_to(self.lenders[id.index()].loan(), self.switch, seat) }
+        let exit = unsafe { switch_to(self.lenders[id.index()].loan(), self.switch, entry) };
+        if let Exit::Returning = exit {
+            self.waiters.announce_return(id);
+        }
+        exit
     }
 }
 
@@ -122,6 +140,6 @@ unsafe fn switch_to(mut loan: Loan, switch: TlsSwitch, entry: Entry) -> Exit {
         switch.set(loan.thread);
         let result = loan.coroutine.as_mut().resume(entry);
         switch.set(own);
-        result.as_yield().flatten()
+        result.as_yield().expect("only its lender ends a context")
     }
 }

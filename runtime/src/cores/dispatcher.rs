@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use concord_dispatcher::{Action, Config, CoreId, Nanos, Scheduler, Stop};
+use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop};
 use concord_net::{Reply, Status, Transport};
 
 use super::link::DispatcherEnd;
@@ -13,11 +13,16 @@ use super::pacer::Pacer;
 use super::tasks::{self, Tasks};
 use super::{Assignment, Feed, Report, Shared, TurnEnd};
 use crate::arch::probe::ProbeBlock;
+use crate::bell::DOORBELL;
 use crate::context::ContextId;
+use crate::plan::Plan;
 use crate::wait::Parked;
 
 /// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
 const ADMISSION_BATCH: usize = 16;
+
+/// Waking up takes tens of microseconds, so a short lull is not worth sleeping through.
+const IDLE_BEFORE_SLEEP: Nanos = Nanos::from_micros(200);
 
 const TOO_LARGE: Reply<'_> = Reply {
     status: Status::Rejected,
@@ -44,17 +49,20 @@ pub(super) struct Dispatcher<'a> {
     own_assignment: Option<Assignment>,
     own_turn_is_over: bool,
     pacer: Pacer,
+    may_sleep: bool,
 }
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(
-        config: &Config,
+        plan: &Plan,
         shared: &'a Shared,
         transport: Box<dyn Transport>,
         links: Vec<DispatcherEnd<Assignment, Report>>,
     ) -> Self {
+        let config = &plan.scheduler;
         Self {
             shared,
+            may_sleep: !plan.busy_poll,
             transport,
             scheduler: Scheduler::new(config),
             tasks: Tasks::new(config.max_tasks),
@@ -91,7 +99,8 @@ impl<'a> Dispatcher<'a> {
         let stop = match report.end {
             TurnEnd::Finished(_) => Stop::Finished,
             TurnEnd::Preempted => Stop::Preempted,
-            TurnEnd::Parked(_) => Stop::Parked,
+            TurnEnd::Parked { on_lock: true, .. } => Stop::AwaitingLock,
+            TurnEnd::Parked { .. } | TurnEnd::Blocking | TurnEnd::Stuck => Stop::Parked,
         };
         let id = self.scheduler.handle_stop(core, stop, report.ran, report.at);
         self.homes[core.0] = report.home;
@@ -122,7 +131,8 @@ impl<'a> Dispatcher<'a> {
                     self.shared.counters.count_lateness(lateness);
                 }
             }
-            TurnEnd::Parked(until) => self.parked.insert(report.context, id, until),
+            TurnEnd::Parked { until, .. } => self.parked.insert(report.context, id, Some(until)),
+            TurnEnd::Blocking | TurnEnd::Stuck => self.parked.insert(report.context, id, None),
         }
     }
 
@@ -165,23 +175,50 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn is_done(&self) -> bool {
-        self.tasks.are_all_free()
+        self.tasks.in_use() == 0
             && (self.transport.is_exhausted() || self.shared.draining.load(Ordering::Relaxed))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.tasks.in_use() == self.parked.len()
+    }
+
+    /// Puts the whole server to sleep until there is something to run.
+    fn sleep(&mut self) {
+        let Shared { phase, clock, .. } = self.shared;
+        phase.fall_asleep();
+        DOORBELL.sleep(|| {
+            self.dispatch(clock.now());
+            if self.is_idle() && !self.is_done() {
+                self.parked.earliest().since(clock.now())
+            } else {
+                Nanos::ZERO
+            }
+        });
+        phase.wake_up();
     }
 }
 
 impl Feed for Dispatcher<'_> {
     fn next(&mut self) -> Option<Assignment> {
+        let mut now = self.shared.clock.now();
+        let mut busy_at = now;
         loop {
-            self.dispatch(self.shared.clock.now());
+            self.dispatch(now);
             if let Some(assignment) = self.own_assignment.take() {
                 return Some(assignment);
             }
             if self.is_done() {
-                self.shared.stopped.store(true, Ordering::Relaxed);
+                self.shared.phase.stop();
                 return None;
             }
+            if !self.may_sleep || !self.is_idle() {
+                busy_at = now;
+            } else if now.since(busy_at) > IDLE_BEFORE_SLEEP {
+                self.sleep();
+            }
             self.shared.relax();
+            now = self.shared.clock.now();
         }
     }
 

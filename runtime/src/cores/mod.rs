@@ -3,19 +3,30 @@
 //! Both run the same loop, [`Seat::run`]. They differ in their [`Feed`]: a worker gets its
 //! assignments over a [`link`], while the dispatcher makes them itself.
 
+mod crew;
 mod dispatcher;
 mod link;
 mod pacer;
+mod phase;
+mod pool;
+mod post;
 mod seat;
 mod stress;
 mod tasks;
+mod watchdog;
 mod worker;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use concord_dispatcher::{Nanos, TaskId};
 use concord_net::Transport;
 
+pub(crate) use self::crew::run;
+use self::phase::Phase;
+use self::pool::Pool;
+pub(crate) use self::post::Claim;
+use self::post::Post;
 pub(crate) use self::seat::Seat;
 pub(crate) use self::stress::Stress;
 use crate::arch::probe::ProbeBlock;
@@ -25,6 +36,7 @@ use crate::context::{ContextId, Contexts};
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stats::Counters;
+use crate::{Error, Handler, thread};
 
 /// What the cores of one server have in common.
 pub(crate) struct Shared {
@@ -33,38 +45,57 @@ pub(crate) struct Shared {
     pub(crate) buffers: Buffers,
     pub(crate) counters: crossbeam_utils::CachePadded<Counters>,
     /// Set from outside: admit nothing more, and finish what was admitted.
-    pub(crate) draining: std::sync::Arc<AtomicBool>,
-    /// Set by the dispatcher once nothing is left to run.
-    pub(crate) stopped: AtomicBool,
+    pub(crate) draining: Arc<AtomicBool>,
+    phase: Phase,
+    posts: Box<[Post]>,
+    /// The contexts that wait for a thread to block on.
+    blocking_calls: Pool,
     /// Whether threads share CPUs, so that an idle one must give way.
-    pub(crate) crowded: bool,
+    crowded: bool,
 }
 
 impl Shared {
+    pub(crate) fn new<H: Handler>(
+        plan: &Plan,
+        handler: H,
+        draining: Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            clock: Clock::calibrated(),
+            contexts: Contexts::new(&Arc::new(handler), plan.contexts(), plan.stack_bytes)?,
+            buffers: Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response)
+                .map_err(Error::system(
+                    "reserve --max-request and --max-response for each of --contexts",
+                ))?,
+            counters: Default::default(),
+            draining,
+            phase: Phase::new(),
+            posts: plan.cpus.iter().map(|_| Post::default()).collect(),
+            blocking_calls: Pool::new(plan.contexts()),
+            crowded: plan.crowded,
+        })
+    }
+
     /// One turn of an idle loop.
     #[inline]
     fn relax(&self) {
-        if self.crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
+        if self.crowded { thread::yield_cpu() } else { std::hint::spin_loop() }
     }
 }
 
 /// One seat for each of the plan's threads, the dispatcher's first.
-pub(crate) fn seats<'a>(
-    plan: &Plan,
-    shared: &'a Shared,
-    transport: Box<dyn Transport>,
-) -> Vec<Seat<'a>> {
+fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> Vec<Seat<'a>> {
     let config = &plan.scheduler;
     let (links, worker_ends): (Vec<_>, Vec<_>) =
         (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
     let mut feeds: Vec<Box<dyn Feed + 'a>> =
-        vec![Box::new(dispatcher::Dispatcher::new(config, shared, transport, links))];
+        vec![Box::new(dispatcher::Dispatcher::new(plan, shared, transport, links))];
     for end in worker_ends {
         feeds.push(Box::new(worker::Worker::new(config, shared, end)));
     }
     let seat = |(core, feed)| {
         let stress = plan.stress.map(|stress| stress.for_core(core));
-        Seat::new(shared, feed, tasks::first_home(config, core), stress)
+        Seat::new(shared, &shared.posts[core], feed, tasks::first_home(config, core), stress)
     };
     feeds.into_iter().enumerate().map(seat).collect()
 }
@@ -112,6 +143,13 @@ struct Report {
 pub(crate) enum TurnEnd {
     Finished(Answer),
     Preempted,
-    /// The task waits to be woken, or for this time to come.
-    Parked(Nanos),
+    /// The task waits to be woken, or for a time to come.
+    Parked {
+        until: Nanos,
+        on_lock: bool,
+    },
+    /// The task is away to make a blocking call.
+    Blocking,
+    /// The task is away because the watchdog took its seat.
+    Stuck,
 }

@@ -5,17 +5,22 @@
 //! ends, the core keeps whichever of the two it can best use and reports the other back. The pool
 //! is therefore the dispatcher's alone, and a core never lacks a context.
 
+use std::ptr::NonNull;
+
 use concord_dispatcher::Nanos;
 
-use super::{Assignment, Feed, Report, Shared, Stress, TurnEnd};
+use super::{Assignment, Claim, Feed, Post, Report, Shared, Stress, TurnEnd};
 use crate::arch::probe::ProbeBlock;
-use crate::context::ContextId;
+use crate::context::{ContextId, Entry, Exit};
 
 /// A core's state. The core's loop lends it to the context that it enters.
 // Aligned so that two cores' seats never share a cache line.
 #[repr(align(128))]
 pub(crate) struct Seat<'a> {
     pub(crate) shared: &'a Shared,
+    post: &'a Post,
+    /// Goes up whenever the core shows that it is not stuck.
+    progress: u64,
     feed: Box<dyn Feed + 'a>,
     home: ContextId,
     /// `None` once the server has stopped.
@@ -27,24 +32,57 @@ pub(crate) struct Seat<'a> {
 impl<'a> Seat<'a> {
     pub(super) fn new(
         shared: &'a Shared,
+        post: &'a Post,
         feed: Box<dyn Feed + 'a>,
         home: ContextId,
         stress: Option<Stress>,
     ) -> Self {
-        Self { shared, feed, home, assignment: None, turn_started: Nanos::ZERO, stress }
+        Self {
+            shared,
+            post,
+            progress: 0,
+            feed,
+            home,
+            assignment: None,
+            turn_started: Nanos::ZERO,
+            stress,
+        }
     }
 
-    /// Runs tasks until the server stops.
-    pub(crate) fn run(mut self) {
-        self.assignment = self.feed.next();
-        while self.assignment.is_some() {
-            let (running, _) = self.contexts();
-            // SAFETY: a context is either one core's home or travels with one task, and the
-            // dispatcher passes a task on only after its report, sent once the context has left.
-            if let Some(end) = unsafe { self.shared.contexts.enter(running, &mut self) } {
-                self.end_turn(end);
+    /// Runs tasks until the server stops, or the watchdog gives the seat to another thread.
+    ///
+    /// # Safety
+    /// The seat must be the caller's alone: new, or taken from its post.
+    pub(super) unsafe fn run(seat: *mut Self) {
+        // SAFETY: no reference is kept while a context has the seat, or made after it was lost.
+        // A context is either one core's home or travels with one task, and the dispatcher passes
+        // a task on only after its report or its return, sent once the context has left.
+        unsafe {
+            let shared = (*seat).shared;
+            match (*seat).assignment {
+                Some(_) => (*seat).end_turn(TurnEnd::Stuck),
+                None => (*seat).assignment = (*seat).feed.next(),
+            }
+            while (*seat).assignment.is_some() {
+                let (running, _) = (*seat).contexts();
+                match shared
+                    .contexts
+                    .enter(running, Entry::Core(NonNull::new_unchecked(seat.cast())))
+                {
+                    Exit::Idle => {}
+                    Exit::Turn(end) => (*seat).end_turn(end),
+                    Exit::Returning => return,
+                }
             }
         }
+    }
+
+    /// Called just before application code runs. The seat must not be used again until the claim
+    /// has been redeemed.
+    #[inline]
+    pub(crate) fn leave_at_post(&mut self, has_progressed: bool) -> Claim<'a> {
+        self.progress += u64::from(has_progressed);
+        self.post.leave(self.progress, self.contexts().0)
     }
 
     /// The task to start next in the home context, unless the core has something else to do.
@@ -74,12 +112,18 @@ impl<'a> Seat<'a> {
     pub(crate) fn end_turn(&mut self, end: TurnEnd) {
         let at = self.shared.clock.now();
         let (running, idle) = self.contexts();
-        // Before the report, because only after it can a signal be meant for the next turn.
-        self.shared.contexts.probe(running).clear();
-        let (home, context) = match end {
-            TurnEnd::Finished(_) => (running, idle),
-            TurnEnd::Preempted | TurnEnd::Parked(_) => (idle, running),
-        };
+        let probe = self.shared.contexts.probe(running);
+        match end {
+            // It is still running, and should come back at its next probe.
+            TurnEnd::Stuck => probe.raise(),
+            // Before the report, because only after it can a signal be meant for the next turn.
+            _ => probe.clear(),
+        }
+        if let TurnEnd::Blocking = end {
+            self.shared.blocking_calls.post(running.index());
+        }
+        let (home, context) =
+            if let TurnEnd::Finished(_) = end { (running, idle) } else { (idle, running) };
         self.home = home;
         self.feed.report(Report { end, context, home, ran: at.since(self.turn_started), at });
         self.assignment = self.feed.next();

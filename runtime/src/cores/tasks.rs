@@ -61,8 +61,8 @@ impl Tasks {
     }
 
     #[inline]
-    pub(super) fn are_all_free(&self) -> bool {
-        self.free.len() == self.all.len()
+    pub(super) fn in_use(&self) -> usize {
+        self.all.len() - self.free.len()
     }
 }
 

@@ -1,7 +1,5 @@
 //! A worker's feed: its end of the link to the dispatcher.
 
-use std::sync::atomic::Ordering;
-
 use concord_dispatcher::{Config, Nanos};
 
 use super::link::WorkerEnd;
@@ -40,7 +38,7 @@ impl Feed for Worker<'_> {
             if let Some(assignment) = self.link.receive() {
                 return Some(assignment);
             }
-            if self.shared.stopped.load(Ordering::Relaxed) {
+            if !self.shared.phase.follow() {
                 return None;
             }
             self.shared.relax();
@@ -54,6 +52,9 @@ impl Feed for Worker<'_> {
     /// The signal may have been meant for the previous task, or sent before this one got going.
     /// Either way the task keeps its whole quantum.
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
+        if probe.was_only_poked() {
+            return false;
+        }
         probe.set_countdown(RECHECK_WORK);
         self.shared.clock.now() >= self.quantum_ends
     }

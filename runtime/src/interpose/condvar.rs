@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
-use super::glibc;
 use super::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
+use super::{by_caller, glibc, replace};
 use crate::context::Current;
 use crate::wait::{self, Deadline};
 
-unsafe fn wait(
+unsafe fn wait_in_table(
     current: &Current<'_>,
     cond: *mut pthread_cond_t,
     mutex: *mut pthread_mutex_t,
@@ -41,9 +41,13 @@ unsafe fn wait(
     }
 }
 
-/// The clock that `pthread_condattr_setclock` chose. glibc has no call that tells, and has moved
-/// the flag between releases, so this finds it by looking at a variable that has it set.
-unsafe fn clock_of(cond: *mut pthread_cond_t) -> clockid_t {
+/// Whether `cond` was made with the attribute that `set` sets to `value`. glibc has no call that
+/// tells, and has moved the flags between releases, so this looks at a variable that has it.
+unsafe fn has_attribute(
+    cond: *mut pthread_cond_t,
+    set: unsafe extern "C" fn(*mut libc::pthread_condattr_t, c_int) -> c_int,
+    value: c_int,
+) -> bool {
     const WORDS: usize = size_of::<pthread_cond_t>() / size_of::<u32>();
     let mut attributes = MaybeUninit::uninit();
     let mut sample = libc::PTHREAD_COND_INITIALIZER;
@@ -51,83 +55,70 @@ unsafe fn clock_of(cond: *mut pthread_cond_t) -> clockid_t {
     // glibc too accesses the word with the flag atomically.
     unsafe {
         libc::pthread_condattr_init(attributes.as_mut_ptr());
-        libc::pthread_condattr_setclock(attributes.as_mut_ptr(), libc::CLOCK_MONOTONIC);
+        set(attributes.as_mut_ptr(), value);
         libc::pthread_cond_init(&mut sample, attributes.as_ptr());
         let flags = std::mem::transmute::<pthread_cond_t, [u32; WORDS]>(sample).into_iter();
-        let is_monotonic = flags.enumerate().filter(|&(_, flag)| flag != 0).all(|(word, flag)| {
+        flags.enumerate().filter(|&(_, flag)| flag != 0).all(|(word, flag)| {
             AtomicU32::from_ptr(cond.cast::<u32>().add(word)).load(Ordering::Relaxed) & flag != 0
-        });
-        if is_monotonic { libc::CLOCK_MONOTONIC } else { libc::CLOCK_REALTIME }
+        })
     }
 }
 
-/// glibc is about to unlock `mutex` where the table cannot see it.
-fn warn_of_unlock(mutex: *mut pthread_mutex_t) {
-    wait::wake(mutex.addr(), 1);
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn pthread_cond_wait(
+/// Waits in the table if that can work, or else by `in_glibc`.
+unsafe fn wait(
     cond: *mut pthread_cond_t,
     mutex: *mut pthread_mutex_t,
+    deadline: Result<Deadline, c_int>,
+    in_glibc: impl Fn() -> c_int,
 ) -> c_int {
-    // SAFETY: the caller keeps glibc's contract.
-    Current::with(|current| unsafe {
-        match current {
-            Some(current) => wait(current, cond, mutex, Deadline::NEVER),
-            None => {
-                warn_of_unlock(mutex);
-                glibc::pthread_cond_wait(cond, mutex)
+    let in_glibc = || {
+        // glibc is about to unlock the mutex where the table cannot see it.
+        wait::wake(mutex.addr(), 1);
+        in_glibc()
+    };
+    // SAFETY: the caller passes a condition variable and a mutex.
+    let as_request = |current: &Current<'_>| unsafe {
+        match deadline {
+            Err(status) => status,
+            // Another process's signal would never reach the table.
+            _ if has_attribute(
+                cond,
+                libc::pthread_condattr_setpshared,
+                libc::PTHREAD_PROCESS_SHARED,
+            ) =>
+            {
+                crate::blocking(in_glibc)
             }
+            Ok(deadline) => wait_in_table(current, cond, mutex, deadline),
         }
-    })
+    };
+    by_caller(as_request, in_glibc)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn pthread_cond_clockwait(
-    cond: *mut pthread_cond_t,
-    mutex: *mut pthread_mutex_t,
-    clock: clockid_t,
-    time: *const timespec,
-) -> c_int {
-    // SAFETY: the caller keeps glibc's contract.
-    Current::with(|current| unsafe {
-        match current {
-            Some(current) => match Deadline::at(clock, &*time) {
-                Ok(deadline) => wait(current, cond, mutex, deadline),
-                Err(status) => status,
-            },
-            None => {
-                warn_of_unlock(mutex);
-                glibc::pthread_cond_clockwait(cond, mutex, clock, time)
-            }
-        }
-    })
-}
+replace! {
+    fn pthread_cond_wait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) -> c_int {
+        wait(cond, mutex, Ok(Deadline::NEVER), || glibc::pthread_cond_wait(cond, mutex))
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn pthread_cond_timedwait(
-    cond: *mut pthread_cond_t,
-    mutex: *mut pthread_mutex_t,
-    time: *const timespec,
-) -> c_int {
-    // SAFETY: the caller keeps glibc's contract.
-    unsafe { pthread_cond_clockwait(cond, mutex, clock_of(cond), time) }
-}
+    fn pthread_cond_clockwait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, clock: clockid_t, time: *const timespec) -> c_int {
+        wait(cond, mutex, Deadline::at(clock, &*time), || glibc::pthread_cond_clockwait(cond, mutex, clock, time))
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_cond_signal(cond: *mut pthread_cond_t) -> c_int {
-    // glibc goes first: a woken request may destroy the variable at once.
-    // SAFETY: the caller keeps glibc's contract.
-    let status = unsafe { glibc::pthread_cond_signal(cond) };
-    wait::wake(cond.addr(), 1);
-    status
-}
+    fn pthread_cond_timedwait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, time: *const timespec) -> c_int {
+        let is_monotonic = has_attribute(cond, libc::pthread_condattr_setclock, libc::CLOCK_MONOTONIC);
+        pthread_cond_clockwait(cond, mutex, if is_monotonic { libc::CLOCK_MONOTONIC } else { libc::CLOCK_REALTIME }, time)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_cond_broadcast(cond: *mut pthread_cond_t) -> c_int {
-    // SAFETY: the caller keeps glibc's contract.
-    let status = unsafe { glibc::pthread_cond_broadcast(cond) };
-    wait::wake(cond.addr(), usize::MAX);
-    status
+    // In both, glibc goes first: a woken request may destroy the variable at once.
+    fn pthread_cond_signal(cond: *mut pthread_cond_t) -> c_int {
+        let status = glibc::pthread_cond_signal(cond);
+        wait::wake(cond.addr(), 1);
+        status
+    }
+
+    fn pthread_cond_broadcast(cond: *mut pthread_cond_t) -> c_int {
+        let status = glibc::pthread_cond_broadcast(cond);
+        wait::wake(cond.addr(), usize::MAX);
+        status
+    }
 }

@@ -3,19 +3,26 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
+use libc::{
+    FILE, c_uint, clockid_t, pthread_attr_t, pthread_cond_t, pthread_mutex_t, pthread_once_t,
+    pthread_rwlock_t, pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
+};
 
 /// Looks a function up on first use. That takes no lock of ours, so a race only repeats the work.
 #[inline]
 fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
     #[cold]
     fn look_up(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
-        // SAFETY: both are C strings.
+        // SAFETY: both are C strings, and the C library is loaded already.
         let function = unsafe {
-            match version.is_empty() {
-                true => libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()),
-                false => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr().cast(), version.as_ptr()),
-            }
+            let find = |library| match version.is_empty() {
+                true => libc::dlsym(library, name.as_ptr().cast()),
+                false => libc::dlvsym(library, name.as_ptr().cast(), version.as_ptr()),
+            };
+            // There is no next one if this library was linked after glibc.
+            let glibc =
+                || find(libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+            Some(find(libc::RTLD_NEXT)).filter(|next| !next.is_null()).unwrap_or_else(glibc)
         };
         assert!(!function.is_null(), "this glibc lacks {name}");
         cache.store(function, Ordering::Relaxed);
@@ -44,6 +51,32 @@ originals! { c"":
     fn pthread_mutex_trylock(mutex: *mut pthread_mutex_t) -> c_int;
     fn pthread_mutex_clocklock(mutex: *mut pthread_mutex_t, clock: clockid_t, time: *const timespec) -> c_int;
     fn pthread_mutex_unlock(mutex: *mut pthread_mutex_t) -> c_int;
+    fn pthread_rwlock_rdlock(rwlock: *mut pthread_rwlock_t) -> c_int;
+    fn pthread_rwlock_wrlock(rwlock: *mut pthread_rwlock_t) -> c_int;
+    fn pthread_rwlock_tryrdlock(rwlock: *mut pthread_rwlock_t) -> c_int;
+    fn pthread_rwlock_trywrlock(rwlock: *mut pthread_rwlock_t) -> c_int;
+    fn pthread_rwlock_clockrdlock(rwlock: *mut pthread_rwlock_t, clock: clockid_t, time: *const timespec) -> c_int;
+    fn pthread_rwlock_clockwrlock(rwlock: *mut pthread_rwlock_t, clock: clockid_t, time: *const timespec) -> c_int;
+    fn pthread_rwlock_unlock(rwlock: *mut pthread_rwlock_t) -> c_int;
+    fn pthread_spin_lock(spin: *mut pthread_spinlock_t) -> c_int;
+    fn pthread_spin_trylock(spin: *mut pthread_spinlock_t) -> c_int;
+    fn pthread_spin_unlock(spin: *mut pthread_spinlock_t) -> c_int;
+    fn flockfile(file: *mut FILE);
+    fn ftrylockfile(file: *mut FILE) -> c_int;
+    fn funlockfile(file: *mut FILE);
+    fn pthread_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> c_int;
+    fn sem_wait(semaphore: *mut sem_t) -> c_int;
+    fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const timespec) -> c_int;
+    fn sem_post(semaphore: *mut sem_t) -> c_int;
+    fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec) -> c_int;
+    fn nanosleep(span: *const timespec, left: *mut timespec) -> c_int;
+    fn sleep(seconds: c_uint) -> c_uint;
+    fn sched_yield() -> c_int;
+    fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, start: *const c_void, argument: *mut c_void) -> c_int;
+    fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int;
+    fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int;
+    fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
+    fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
     fn pthread_cond_clockwait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, clock: clockid_t, time: *const timespec) -> c_int;
 }
 

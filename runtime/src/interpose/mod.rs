@@ -7,12 +7,62 @@
 //!
 //! Each function's safety contract is that of the glibc function of the same name.
 
+mod c11;
 mod condvar;
 mod futex;
 mod glibc;
+mod lock;
 mod mutex;
+mod rwlock;
+mod semaphore;
+mod signals;
+mod sleep;
+mod small_locks;
+mod threads;
 
 use std::ffi::c_int;
+
+use crate::context::Current;
+
+/// Defines functions under glibc's names. Cancelling a thread, or throwing from a callback, unwinds
+/// through them.
+macro_rules! replace {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(clippy::unused_unit, reason = "the macro needs a result type")]
+        pub(super) unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            // SAFETY: the caller keeps glibc's contract, and the body passes the arguments only to
+            // functions with the same one.
+            unsafe { $body }
+        }
+    )*};
+}
+use replace;
+
+#[inline]
+fn by_caller<R>(request: impl FnOnce(&Current<'_>) -> R, ordinary_thread: impl FnOnce() -> R) -> R {
+    Current::with(|current| match current {
+        Some(current) => request(current),
+        None => ordinary_thread(),
+    })
+}
+
+/// Whether other libraries' calls reach the replacements. They do not if this one was loaded late.
+pub(crate) fn is_in_effect() -> bool {
+    // SAFETY: the names are C strings, and the C library is loaded already.
+    unsafe {
+        let (name, glibc) = (
+            c"pthread_mutex_lock".as_ptr(),
+            libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD),
+        );
+        libc::dlsym(libc::RTLD_DEFAULT, name) != libc::dlsym(glibc, name)
+    }
+}
+
+/// The convention of returning -1 and setting `errno`.
+fn with_errno(outcome: Result<(), c_int>) -> c_int {
+    outcome.map_err(set_errno).map_or(-1, |()| 0)
+}
 
 pub(crate) fn errno() -> c_int {
     // SAFETY: the location is this thread's, and always valid.

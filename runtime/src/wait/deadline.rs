@@ -28,14 +28,18 @@ impl Deadline {
     /// That long from now.
     pub(crate) fn after(span: &libc::timespec) -> Result<Self, c_int> {
         let Self { clock, at } = Self::at(libc::CLOCK_MONOTONIC, span)?;
-        if span.tv_sec < 0 { Err(libc::EINVAL) } else { Ok(Self { clock, at: now(clock) + at }) }
+        if span.tv_sec < 0 {
+            Err(libc::EINVAL)
+        } else {
+            Ok(Self { clock, at: read_clock(clock) + at })
+        }
     }
 
     /// `None` once the deadline has passed.
     pub(crate) fn remaining(self) -> Option<Nanos> {
         match self.at {
             Nanos::MAX => Some(Nanos::MAX),
-            at => Some(at.since(now(self.clock))).filter(|&left| left > Nanos::ZERO),
+            at => Some(at.since(read_clock(self.clock))).filter(|&left| left > Nanos::ZERO),
         }
     }
 }
@@ -46,9 +50,9 @@ fn to_nanos(time: &libc::timespec) -> Nanos {
     })
 }
 
-fn now(clock: libc::clockid_t) -> Nanos {
+pub(crate) fn read_clock(clock: libc::clockid_t) -> Nanos {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a local, and the clock is one that always exists.
+    // SAFETY: the pointer is to a local, which stays zero if there is no such clock.
     unsafe { libc::clock_gettime(clock, &mut time) };
     to_nanos(&time)
 }

@@ -11,7 +11,7 @@ mod waiters;
 
 use concord_dispatcher::Nanos;
 
-pub(crate) use self::deadline::Deadline;
+pub(crate) use self::deadline::{Deadline, read_clock};
 pub(crate) use self::parked::Parked;
 pub(crate) use self::waiters::{MAX_WAITERS, Waiter, Waiters, wake};
 use crate::context::Current;
@@ -46,7 +46,7 @@ pub(crate) fn retry<T>(
         // Whatever changes after this attempt finds the request in the table.
         let success = attempt(false);
         if success.is_none() {
-            current.park(remaining.min(recheck));
+            current.park(remaining.min(recheck), true);
         }
         woken = current.waiter.withdraw(address);
         if success.is_some() {
@@ -62,7 +62,17 @@ pub(crate) fn until_woken(current: &Current<'_>, address: usize, deadline: Deadl
     while current.waiter.is_waiting()
         && let Some(remaining) = deadline.remaining()
     {
-        current.park(remaining);
+        current.park(remaining, false);
     }
     current.waiter.withdraw(address)
+}
+
+/// Parks a request until `deadline`.
+pub(crate) fn sleep(current: &Current<'_>, deadline: Deadline) {
+    // Nothing else waits on the address of a local.
+    let address = (&raw const deadline).addr();
+    while deadline.remaining().is_some() {
+        current.waiter.enlist(address);
+        until_woken(current, address, deadline);
+    }
 }

@@ -1,4 +1,4 @@
-//! The dispatcher's list of parked tasks.
+//! The dispatcher's list of tasks that are parked or away.
 
 use concord_dispatcher::{Nanos, TaskId};
 
@@ -10,6 +10,7 @@ struct Sleeper {
     context: ContextId,
     task: TaskId,
     until: Nanos,
+    is_away: bool,
 }
 
 pub(crate) struct Parked<'a> {
@@ -31,11 +32,26 @@ impl<'a> Parked<'a> {
         }
     }
 
-    pub(crate) fn insert(&mut self, context: ContextId, task: TaskId, until: Nanos) {
-        // The wake may have come, and been discarded, before the report that the task had parked.
-        let until = if self.waiters.of(context).is_waiting() { until } else { Nanos::ZERO };
+    /// No task is due before this, unless it is woken.
+    pub(crate) fn earliest(&self) -> Nanos {
+        if self.sleepers.is_empty() { Nanos::MAX } else { self.earliest }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.sleepers.len()
+    }
+
+    /// `until` is `None` for a task that is away.
+    pub(crate) fn insert(&mut self, context: ContextId, task: TaskId, until: Option<Nanos>) {
+        let is_away = until.is_none();
+        // The wake may have come, and been discarded, before the report that the task had left.
+        let until = if self.take_readiness(context, is_away) {
+            Nanos::ZERO
+        } else {
+            until.unwrap_or(Nanos::MAX)
+        };
         self.positions[context.index()] = Some(self.sleepers.len() as u16);
-        self.sleepers.push(Sleeper { context, task, until });
+        self.sleepers.push(Sleeper { context, task, until, is_away });
         self.earliest = self.earliest.min(until);
     }
 
@@ -47,7 +63,7 @@ impl<'a> Parked<'a> {
         }
         for context in self.waiters.take_woken() {
             if let Some(position) = self.positions[context.index()]
-                && !self.waiters.of(context).is_waiting()
+                && self.take_readiness(context, self.sleepers[usize::from(position)].is_away)
             {
                 release(self.remove(position.into()));
             }
@@ -60,6 +76,14 @@ impl<'a> Parked<'a> {
                     until => self.earliest = self.earliest.min(until),
                 }
             }
+        }
+    }
+
+    fn take_readiness(&self, context: ContextId, is_away: bool) -> bool {
+        if is_away {
+            self.waiters.take_return(context)
+        } else {
+            !self.waiters.of(context).is_waiting()
         }
     }
 

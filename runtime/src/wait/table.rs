@@ -106,9 +106,14 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
             .compare_exchange(address as u64, 0, Release, Relaxed)
             .is_ok();
         if won {
-            self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
+            self.mark_woken(waiter);
         }
         won
+    }
+
+    /// Asks the waiter's dispatcher to look at it.
+    pub(super) fn mark_woken(&self, waiter: usize) {
+        self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
     }
 
     /// Which of waiters `64 * word..` were woken since the last call.

@@ -2,10 +2,12 @@
 //! so the table must be as well.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use super::table::Table;
 use crate::Error;
+use crate::bell::DOORBELL;
 use crate::context::ContextId;
 
 const WORDS: usize = 64;
@@ -24,12 +26,18 @@ static RESERVED: Mutex<u64> = Mutex::new(0);
 /// changed what they wait for with an atomic read-modify-write, or under a lock.
 #[inline]
 pub(crate) fn wake(address: usize, limit: usize) -> usize {
-    TABLE.wake(address, limit)
+    let woken = TABLE.wake(address, limit);
+    if woken > 0 {
+        DOORBELL.ring(u32::MAX);
+    }
+    woken
 }
 
 /// One server's places in the table, one for each context.
 pub(crate) struct Waiters {
     words: Range<usize>,
+    /// For each context, whether it has been away and is now waiting for a core.
+    returned: Box<[AtomicBool]>,
 }
 
 impl Waiters {
@@ -43,7 +51,7 @@ impl Waiters {
             ))
         })?;
         *reserved |= mask(&words);
-        Ok(Self { words })
+        Ok(Self { words, returned: (0..count).map(|_| AtomicBool::new(false)).collect() })
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -52,6 +60,16 @@ impl Waiters {
 
     pub(crate) fn of(&self, context: ContextId) -> Waiter {
         Waiter(self.words.start * 64 + context.index())
+    }
+
+    pub(crate) fn announce_return(&self, context: ContextId) {
+        self.returned[context.index()].store(true, Ordering::Release);
+        TABLE.mark_woken(self.of(context).0);
+        DOORBELL.ring(u32::MAX);
+    }
+
+    pub(super) fn take_return(&self, context: ContextId) -> bool {
+        self.returned[context.index()].swap(false, Ordering::Acquire)
     }
 
     /// The contexts that were woken since the last call. Some may have begun another wait since.

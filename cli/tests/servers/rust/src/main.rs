@@ -1,4 +1,13 @@
-//! Handlers for the system tests. A request is a scenario's name and a number.
+//! Handlers for the system tests. A request is a scenario's name and a number. A scenario that
+//! checks something panics if it does not hold.
+
+mod allocator;
+#[path = "../../../../../apps/leveldb-server/src/db.rs"]
+mod db;
+mod leveldb;
+mod locks;
+mod stuck;
+mod thread_state;
 
 use std::hint::black_box;
 use std::io::Write;
@@ -6,7 +15,10 @@ use std::process::ExitCode;
 
 use concord::{Handler, Response};
 
-struct Scenarios;
+#[derive(Default)]
+struct Scenarios {
+    store: leveldb::Store,
+}
 
 impl Handler for Scenarios {
     type Local = ();
@@ -20,7 +32,13 @@ impl Handler for Scenarios {
             "fibonacci" => fibonacci_and_moves(number),
             "fill" => "x".repeat(number as usize),
             "panic" => panic!("number {number}"),
-            _ => panic!("there is no scenario {scenario}"),
+            "allocator" => allocator::churn(number).to_string(),
+            "leveldb" => self.store.check_against_model(number).to_string(),
+            _ => [thread_state::run, locks::run, stuck::run]
+                .iter()
+                .find_map(|run| run(scenario, number))
+                .expect("there is such a scenario")
+                .to_string(),
         };
         let _ = response.write_all(reply.as_bytes());
     }
@@ -28,6 +46,11 @@ impl Handler for Scenarios {
 
 fn fibonacci(n: u64) -> u64 {
     if n < 2 { n } else { black_box(fibonacci(n - 1)) + fibonacci(n - 2) }
+}
+
+/// Passes a few dozen probes.
+fn dawdle() {
+    black_box(fibonacci(black_box(8)));
 }
 
 /// The sum of the first `count` Fibonacci numbers, and how often the kernel thread changed.
@@ -43,5 +66,5 @@ fn fibonacci_and_moves(count: u64) -> String {
 }
 
 fn main() -> ExitCode {
-    concord::main(|| Scenarios)
+    concord::main(Scenarios::default)
 }

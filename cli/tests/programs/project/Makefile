@@ -1,0 +1,4 @@
+main: main.o library.o
+	$(CXX) $(CFLAGS) -o $@ $^
+CXXFLAGS = $(CFLAGS)
+CPPFLAGS = -Wall -Werror -MD

@@ -1,0 +1,59 @@
+//! LevelDB against a model. Each request is one client, with keys of its own.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use tempfile::TempDir;
+
+use crate::db::Db;
+
+const OPERATIONS: u64 = 300;
+/// Large, so that a few clients fill the write buffer several times over.
+const VALUE_WORDS: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Store(OnceLock<(Db, TempDir)>);
+
+impl Store {
+    /// Returns how many table files compactions have left.
+    pub(crate) fn check_against_model(&self, client: u64) -> usize {
+        let (db, directory) = self.0.get_or_init(|| {
+            let directory = tempfile::tempdir().unwrap();
+            (Db::open(directory.path()).unwrap(), directory)
+        });
+        let prefix = format!("{client:04}-");
+        let mut model = BTreeMap::new();
+        let mut random = client;
+        for _ in 0..OPERATIONS {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let key = format!("{prefix}{:02}", (random >> 33) % 20).into_bytes();
+            match (random >> 45) % 20 {
+                0 => {
+                    let mut seen = BTreeMap::new();
+                    db.scan(prefix.as_bytes(), 21, |key, value| {
+                        seen.extend(
+                            key.starts_with(prefix.as_bytes())
+                                .then(|| (key.to_vec(), value.to_vec())),
+                        );
+                    })
+                    .unwrap();
+                    assert!(seen == model, "a scan differs from the model");
+                }
+                1..3 => {
+                    assert!(db.get(&key).unwrap().as_deref() == model.get(&key).map(Vec::as_slice))
+                }
+                3..5 => {
+                    db.delete(&key).unwrap();
+                    model.remove(&key);
+                }
+                _ => {
+                    let value = random.to_le_bytes().repeat(VALUE_WORDS);
+                    db.put(&key, &value).unwrap();
+                    model.insert(key, value);
+                }
+            }
+        }
+        let files = std::fs::read_dir(directory.path()).unwrap().map(|file| file.unwrap().path());
+        files.filter(|file| file.extension().is_some_and(|extension| extension == "ldb")).count()
+    }
+}

@@ -1,0 +1,186 @@
+//! `concord-cc` and `concord-c++` in place of `CC` and `CXX`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::build::{self, Project};
+use crate::run::{output, succeed};
+
+const PROBED: &str = "849637 849637 probed\n";
+
+fn project() -> Project {
+    Project::copy_of("programs/project")
+}
+
+#[test]
+fn make_gets_probes_at_every_level_and_with_every_kind_of_lto() {
+    for flags in [
+        "-O0 -g",
+        "-O1",
+        "-O2 -g -fPIC",
+        "-O3",
+        "-Os",
+        "-O2 -flto",
+        "-O2 -flto=thin",
+        "-O0 -flto=thin",
+        "-O2 -flto -fuse-ld=gold",
+    ] {
+        let project = project();
+        let made = succeed(project.command("make").arg(format!("CFLAGS={flags}")));
+        assert_eq!(made.stderr, "", "{flags}");
+        assert_eq!(project.run("main", &[]), PROBED, "{flags}");
+        assert!(fs::read_to_string(project.path("main.d")).unwrap().contains("concord.h"));
+        project.assert_each_function_was_done_once();
+    }
+}
+
+#[test]
+fn cmake_builds_a_library_that_is_probed_when_loaded() {
+    let project = project();
+    succeed(project.command("cmake").args(["-S.", "-Bout", "-DCMAKE_BUILD_TYPE=RelWithDebInfo"]));
+    succeed(project.command("cmake").args(["--build", "out"]));
+    assert_eq!(project.run("out/main", &["out/libcollatz.so"]), PROBED);
+}
+
+#[test]
+fn flags_in_response_files_count() {
+    let project = project();
+    fs::write(project.path("outer.rsp"), "-O2 @inner.rsp -o 'the program'").unwrap();
+    fs::write(project.path("inner.rsp"), "-flto=thin -x c main.c -x c++ library.cpp").unwrap();
+    succeed(project.command("concord-c++").arg("@outer.rsp"));
+    assert_eq!(project.run("the program", &[]), PROBED);
+}
+
+#[test]
+fn steps_that_stop_early_work_and_do_not_warn() {
+    let project = project();
+    for (flag, expected) in [("-E", "collatz_steps"), ("-S", "%fs:96"), ("-MM", "library.o:")] {
+        let result = succeed(project.command("concord-c++").args([
+            flag,
+            "-O2",
+            "-Werror",
+            "library.cpp",
+            "-o-",
+        ]));
+        assert!(
+            result.stdout.contains(expected) && result.stderr.is_empty(),
+            "{flag}: {}",
+            result.stderr
+        );
+    }
+    assert!(
+        succeed(project.command("concord-cc").arg("--version")).stdout.contains("clang version 22")
+    );
+    assert!(succeed(project.command("concord-cc").arg("-v")).stderr.contains("clang version 22"));
+    assert!(output(&mut project.command("concord-cc")).stderr.contains("no input files"));
+}
+
+#[test]
+fn an_lto_object_cannot_be_linked_without_its_probes() {
+    let project = project();
+    succeed(project.command("concord-c++").args(["-O2", "-flto", "-fPIC", "-c", "library.cpp"]));
+    let linked = output(project.command("clang++-22").args([
+        "-flto",
+        "-fuse-ld=lld",
+        "-shared",
+        "library.o",
+    ]));
+    assert!(!linked.status.success());
+    assert!(linked.stderr.contains("link_lto_objects_with_concord_cc"), "{}", linked.stderr);
+}
+
+#[test]
+fn compiling_its_own_output_adds_no_second_set_of_probes() {
+    let project = project();
+    let compile = |input, output| {
+        succeed(project.command("concord-c++").args([
+            "-O0",
+            "-S",
+            "-emit-llvm",
+            input,
+            "-o",
+            output,
+        ]));
+        fs::read_to_string(project.path(output)).unwrap().matches("call preserve_mostcc").count()
+    };
+    let once = compile("library.cpp", "once.ll");
+    assert!(once > 0);
+    assert_eq!(compile("once.ll", "twice.ll"), once);
+}
+
+#[test]
+fn special_functions_stay_correct() {
+    let project = Project::copy_of("programs");
+    for flags in [&["-O0"][..], &["-O2"], &["-O2", "-static"], &["-O0", "-static"]] {
+        for placement in ["bounded", "paper"] {
+            let mut compiler = project.command("concord-cc");
+            compiler
+                .env("CONCORD_PLACEMENT", placement)
+                .args(flags)
+                .args(["special.c", "-ospecial"]);
+            assert_eq!(succeed(&mut compiler).stderr, "");
+            assert_eq!(project.run("special", &[]), "1 42 7 3 50000000\n", "{flags:?} {placement}");
+        }
+    }
+}
+
+#[test]
+fn the_report_gives_lines_and_only_calls_that_lead_to_unprobed_code() {
+    let project = project();
+    succeed(project.command("make").arg("CFLAGS=-O1"));
+    let text =
+        succeed(project.command("concord").args(["probes", "report", "--only=collatz"])).stdout;
+    assert!(text.starts_with("collatz_steps at library.cpp:3: "), "{text}");
+    assert!(text.contains("    probe at library.cpp:"), "{text}");
+    assert!(text.contains("    unprobed call to __cxa_throw at library.cpp:9"), "{text}");
+
+    let refused = output(project.command("concord").args(["probes", "main.c"]));
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(refused.stderr.contains("main.c: line 1 is not a record"), "{}", refused.stderr);
+}
+
+#[test]
+fn a_wrong_compiler_or_setting_is_named_with_its_remedy() {
+    let project = project();
+    fs::write(project.path("old-clang"), "#!/bin/sh\necho 14.0.6\n").unwrap();
+    fs::set_permissions(project.path("old-clang"), fs::Permissions::from_mode(0o755)).unwrap();
+    for (variable, value, message) in [
+        (
+            "CONCORD_CLANG",
+            "./old-clang",
+            "is version 14.0.6, but Concord's plugin needs clang 22: install it",
+        ),
+        ("PATH", "/nowhere", "cannot find clang 22: install it"),
+        ("CONCORD_BOUND", "7", "must be a number of instructions from 256"),
+        ("CONCORD_PLACEMENT", "dense", "must be bounded or paper"),
+        ("CONCORD_REPORT", "/nowhere/report", "cannot write the probe report /nowhere/report"),
+    ] {
+        let mut compiler: Command = build::concord();
+        compiler.current_dir(project.path("")).env(variable, value).args([
+            "c++",
+            "-c",
+            "library.cpp",
+        ]);
+        let refused = output(&mut compiler);
+        assert!(
+            !refused.status.success() && refused.stderr.contains(message),
+            "{}",
+            refused.stderr
+        );
+    }
+}
+
+#[test]
+fn the_doctor_passes_this_toolchain_and_fails_a_missing_one() {
+    let healthy = succeed(build::concord().arg("doctor")).stdout;
+    assert!(
+        ["clang 22", "LLVM 22", "cores", "clock", "stalls"]
+            .iter()
+            .all(|part| healthy.contains(part)),
+        "{healthy}"
+    );
+    let sick = output(build::concord().arg("doctor").env("CONCORD_CLANG", "/nowhere/clang"));
+    assert_eq!(sick.status.code(), Some(1));
+    assert!(sick.stdout.contains("FAILED   C and C++"), "{}", sick.stdout);
+}

@@ -1,0 +1,113 @@
+//! `concord cargo` in place of `cargo`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::build::Project;
+use crate::run::{output, succeed};
+
+fn cargo(project: &Project, arguments: &str) -> Command {
+    let mut cargo = project.command("concord");
+    // The workspace has fetched `cc` already.
+    cargo.args(["cargo", "--offline"]).args(arguments.split_whitespace());
+    cargo.env_remove("CARGO_TARGET_DIR").env_remove("RUSTFLAGS");
+    cargo
+}
+
+fn script(project: &Project, name: &str, body: &str) -> std::path::PathBuf {
+    fs::write(project.path(name), format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(project.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    project.path(name)
+}
+
+#[test]
+fn every_profile_and_lto_mode_probes_the_program_and_nothing_else() {
+    let project = Project::copy_of("programs/crate");
+    for (index, settings) in [
+        "",
+        "opt-level=3",
+        "opt-level=3 lto='off'",
+        "opt-level=3 lto='thin'",
+        "opt-level=3 lto='fat' codegen-units=1 panic='abort'",
+        "opt-level='z' incremental=false",
+        "lto='thin' package.dependency.opt-level=3",
+        "lto='fat' package.dependency.opt-level=3",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let mut run = cargo(&project, "run --quiet");
+        run.args(
+            settings.split_whitespace().map(|setting| format!("--config=profile.dev.{setting}")),
+        );
+        // A setting that differs makes everything build again, so the report is whole.
+        run.env("CONCORD_BOUND", (4_000 + index).to_string());
+        let _ = fs::remove_file(project.path("report"));
+        let ran = succeed(&mut run);
+        assert_eq!(
+            (&ran.stdout[..], &ran.stderr[..]),
+            ("[3, 4950, 100] false\n", ""),
+            "{settings}"
+        );
+
+        let report = project.report();
+        let count = |name: &str| {
+            let functions = report["functions"].as_array().unwrap().iter();
+            functions
+                .filter(|function| {
+                    function["name"].as_str().unwrap().ends_with(name)
+                        && function["probes"][0].is_string()
+                })
+                .count()
+        };
+        let names = [
+            "loop_in_main",
+            "loop_in_dependency",
+            "loop_in_c",
+            "loop_in_build_script",
+            "loop_in_macro",
+        ];
+        assert_eq!(names.map(count), [1, 1, 1, 0, 0], "{settings}");
+    }
+    assert!(!project.path("target/debug").exists(), "the ordinary target directory is left alone");
+}
+
+#[test]
+fn the_users_flags_and_wrapper_are_kept_and_nothing_is_built_twice() {
+    let project = Project::copy_of("programs/crate");
+    let wrapper = script(&project, "wrapper", r#"echo "$@" >>"$0.log"; exec "$@""#);
+    fs::create_dir(project.path(".cargo")).unwrap();
+    let config = format!("[build]\nrustflags = ['--cfg=from_user']\nrustc-wrapper = {wrapper:?}");
+    fs::write(project.path(".cargo/config.toml"), config).unwrap();
+
+    assert!(succeed(&mut cargo(&project, "run")).stdout.ends_with("true\n"));
+    assert!(fs::read_to_string(project.path("wrapper.log")).unwrap().contains("-Zllvm-plugins"));
+    assert!(!succeed(&mut cargo(&project, "build")).stderr.contains("Compiling"));
+    assert!(succeed(&mut cargo(&project, "test")).stdout.contains("results_are_right ... ok"));
+    assert!(
+        succeed(cargo(&project, "run").env("RUSTFLAGS", "-Copt-level=1"))
+            .stdout
+            .ends_with("false\n")
+    );
+
+    fs::write(project.path("src/main.rs"), "#![feature(never_type)] fn main() {}").unwrap();
+    assert!(!output(&mut cargo(&project, "build")).status.success(), "stable Rust stays stable");
+}
+
+#[test]
+fn a_wrong_rustc_or_target_is_named_with_its_remedy() {
+    let project = Project::copy_of("programs/crate");
+    let newer = script(
+        &project,
+        "rustc",
+        "rustc -vV | sed 's/^release.*/release: 1.99.0/; s/^LLVM.*/LLVM version: 23.1.0/'",
+    );
+    let refused = output(cargo(&project, "build").env("RUSTC", newer));
+    let message = "rustc 1.99.0 has LLVM 23.1.0, but Concord's plugin needs LLVM 22: run `rustup toolchain install 1.95`";
+    assert!(!refused.status.success() && refused.stderr.contains(message), "{}", refused.stderr);
+
+    let refused = output(&mut cargo(&project, "build --target wasm32-wasip1"));
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(refused.stderr.contains("use plain cargo for wasm32-wasip1"), "{}", refused.stderr);
+}

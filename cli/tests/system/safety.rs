@@ -1,0 +1,164 @@
+//! Whatever is correct on a thread pool is correct here, preempted at every probe.
+//!
+//! The watchdog is off, so that it cannot hide a wait that blocks its core.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use concord_net::Status;
+
+use crate::build;
+use crate::run::{Served, attempt, serve};
+
+const REQUESTS: u64 = 24;
+
+pub(crate) fn rust() -> PathBuf {
+    build::probed("concord-test-server")
+}
+
+pub(crate) fn cxx() -> PathBuf {
+    static SERVER: LazyLock<PathBuf> = LazyLock::new(|| build::server("servers/scenarios.cpp"));
+    SERVER.clone()
+}
+
+/// With more threads than cores too.
+pub(crate) fn stressed() -> impl Iterator<Item = String> {
+    [0, 1, 3].into_iter().map(|workers| format!("--workers {workers} --stress every --contexts 64"))
+}
+
+fn requests(scenario: &str) -> Vec<String> {
+    (1..=REQUESTS).rev().map(|number| format!("{scenario} {number}")).collect()
+}
+
+/// The answers must be the numbers of the requests, each once.
+fn check_with(server: &Path, scenario: &str, flags: &str) -> Served {
+    let served = serve(server, &format!("{flags} --watchdog off"), &requests(scenario));
+    let context = format!("{scenario} {flags}: {:?}", served.replies);
+    let mut answers: Vec<u64> =
+        served.replies.iter().map(|reply| reply.text.parse().expect(&context)).collect();
+    answers.sort_unstable();
+    assert!(answers.into_iter().eq(1..=REQUESTS), "{context}");
+    assert!(served.replies.iter().any(|reply| reply.preemptions > 0), "{context}");
+    served
+}
+
+fn check(server: &Path, scenario: &str) -> Vec<Served> {
+    let flags = stressed().chain(["--workers 1 --stress 7 --contexts 64".into()]);
+    flags.map(|flags| check_with(server, scenario, &flags)).collect()
+}
+
+macro_rules! scenarios {
+    ($($test:ident: $server:ident $scenario:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            check(&$server(), $scenario);
+        }
+    )*};
+}
+
+scenarios! {
+    thread_local_refcell: rust "refcell",
+    thread_local_rc: rust "rc",
+    errno: cxx "errno",
+    rounding_mode: cxx "rounding",
+    slow_drop_while_others_panic: rust "slow-drop",
+    exception_in_flight: cxx "exception",
+    signal_handler: cxx "signal",
+    instrumented_allocator: rust "allocator",
+    std_mutex: rust "std-mutex",
+    std_rwlock: rust "std-rwlock",
+    parking_lot_mutex: rust "parking-lot",
+    hand_written_spin_lock: rust "spin-lock",
+    slow_once_lock: rust "once-lock",
+    std_condvar_signalled_by_a_request: rust "condvar-by-request",
+    std_condvar_signalled_by_a_thread: rust "condvar-by-thread",
+    std_condvar_timeout: rust "condvar-timeout",
+    cxx_mutex: cxx "mutex",
+    cxx_recursive_mutex: cxx "recursive-mutex",
+    cxx_shared_mutex: cxx "shared-mutex",
+    pthread_error_checking_mutex: cxx "error-checking-mutex",
+    pthread_spin_lock: cxx "spin-lock",
+    c11_mutex: cxx "c11-mutex",
+    semaphore: cxx "semaphore",
+    file_lock: cxx "file-lock",
+    slow_static_initialiser: cxx "static",
+    slow_call_once: cxx "call-once",
+    pthread_cond_signalled_by_a_request: cxx "condvar-by-request",
+    pthread_cond_signalled_by_a_thread: cxx "condvar-by-thread",
+    pthread_cond_shared_between_processes: cxx "shared-condvar",
+    pthread_cond_timeout: cxx "condvar-timeout",
+    cxx_future: cxx "future",
+    response_finished_by_another_thread: cxx "deferred",
+}
+
+#[test]
+fn printed_lines_stay_whole() {
+    for served in check(&rust(), "println").into_iter().chain(check(&cxx(), "printf")) {
+        let mut lines: Vec<_> = served.output.stdout.lines().collect();
+        lines.sort_by_key(|line| (line.len(), *line));
+        assert_eq!(lines, (1..=REQUESTS).map(|n| format!("{n} {n} {n}")).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_lock_or_a_guard_defers_preemption() {
+    for (server, scenario) in [(rust(), "guard"), (cxx(), "guard"), (cxx(), "own-mutex")] {
+        check_with(&server, scenario, "--workers 0 --stress every");
+    }
+}
+
+#[test]
+fn an_empty_context_pool_only_slows_admission() {
+    for workers in [0, 1, 3] {
+        check_with(&cxx(), "mutex", &format!("--workers {workers} --stress every --contexts 2"));
+    }
+}
+
+#[test]
+fn leveldb_agrees_with_a_model_through_compactions() {
+    for flags in stressed() {
+        let served = serve(&rust(), &format!("{flags} --watchdog off"), &requests("leveldb")[..10]);
+        assert!(
+            served.replies.iter().all(|reply| reply.status == Status::Ok),
+            "{flags}: {:?}",
+            served.replies
+        );
+        assert!(
+            served.replies.iter().any(|reply| reply.text != "0"),
+            "{flags}: nothing was compacted"
+        );
+    }
+}
+
+#[test]
+fn an_uncaught_exception_fails_only_its_request() {
+    for flags in stressed() {
+        let served =
+            serve(&cxx(), &flags.replace("64", "2"), &[&["throw 0"; 9][..], &["errno 5"]].concat());
+        for reply in &served.replies[..9] {
+            assert_eq!(
+                (reply.status, &reply.text[..]),
+                (Status::Failed, "the handler threw std::out_of_range")
+            );
+        }
+        assert_eq!(served.replies[9].text, "5");
+        assert!(served.output.stderr.contains("9 request(s) panicked or threw"));
+    }
+}
+
+#[test]
+fn a_stack_overflow_names_the_setting() {
+    for (server, request) in [(rust(), "descend 20000"), (cxx(), "descend 1000000")] {
+        let (_, output) = attempt(&server, "--stack-size 128KiB", &[request]);
+        assert!(!output.status.success());
+        assert!(
+            output.stderr.contains("overflowed its stack of 128 KiB: raise --stack-size"),
+            "{}",
+            output.stderr
+        );
+    }
+    assert_eq!(
+        serve(&rust(), "--stack-size 16MiB --contexts 1", &["descend 20000"]).replies[0].text,
+        "20000"
+    );
+}

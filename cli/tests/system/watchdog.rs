@@ -1,0 +1,83 @@
+//! A request that holds on to its thread does not strand those queued behind it.
+
+use crate::run::serve;
+use crate::safety::{rust, stressed};
+
+/// Six requests of `scenario`, more than there are cores, end only after 50 later ones have.
+fn warnings_with(scenario: &str, flags: &str) -> String {
+    let stuck = (1..=6).map(|number| format!("{scenario} {number}"));
+    let later = (1..=50).map(|number| format!("short {number}")).chain(["release-after 50".into()]);
+    let requests: Vec<_> = stuck.chain(later).collect();
+    let served = serve(&rust(), flags, &requests);
+    for (request, reply) in requests.iter().zip(&served.replies) {
+        assert!(request.ends_with(&format!(" {}", reply.text)), "{flags}: {request}: {reply:?}");
+    }
+    served.output.stderr
+}
+
+fn set_ups() -> impl Iterator<Item = String> {
+    stressed()
+        .chain(["--workers 1".into(), "--workers 1 --no-dispatcher-work --quantum off".into()])
+}
+
+#[test]
+fn a_blocked_read_is_worked_around_counted_and_logged_once() {
+    for flags in set_ups() {
+        let warnings = warnings_with("read", &format!("{flags} --watchdog 2ms"));
+        assert_eq!(
+            warnings.matches("is stuck in read on file descriptor").count(),
+            1,
+            "{flags}: {warnings}"
+        );
+        assert!(
+            warnings.contains("got stuck") && !warnings.contains(" 0 got stuck"),
+            "{flags}: {warnings}"
+        );
+    }
+}
+
+#[test]
+fn so_is_a_loop_that_cannot_be_preempted() {
+    for (scenario, flags) in [
+        ("unprobed-spin", "--workers 0"),
+        ("unprobed-spin", "--workers 1"),
+        ("guarded-spin", "--workers 0"),
+        ("guarded-spin", "--workers 1"),
+    ] {
+        let warnings = warnings_with(scenario, &format!("{flags} --watchdog 2ms"));
+        assert!(
+            warnings.contains("is stuck computing in code without probes"),
+            "{flags}: {warnings}"
+        );
+    }
+}
+
+#[test]
+fn blocking_calls_and_sleeps_need_no_watchdog() {
+    for flags in set_ups() {
+        for scenario in ["blocking-read", "sleep"] {
+            assert!(!warnings_with(scenario, &format!("{flags} --watchdog off")).contains("stuck"));
+        }
+    }
+}
+
+/// Threads that share a CPU lose it for milliseconds at a time, as they would to a host's stall.
+#[test]
+fn neither_a_long_request_nor_a_stalled_core_is_taken_for_stuck() {
+    for flags in ["--workers 1", "--workers 7", "--workers 7 --quantum off"] {
+        let served = serve(&rust(), &format!("{flags} --watchdog 1ms"), &["fibonacci 33"; 7]);
+        assert!(!served.output.stderr.contains("stuck"), "{flags}: {}", served.output.stderr);
+    }
+}
+
+#[test]
+fn spare_threads_are_bounded_and_reused() {
+    let served = serve(&rust(), "--workers 0 --watchdog 1ms --spare-threads 1", &["poll 30"; 6]);
+    assert!(served.replies.iter().all(|reply| reply.text == "30"));
+    assert!(
+        served.output.stderr.contains("all 1 --spare-threads are in use"),
+        "{}",
+        served.output.stderr
+    );
+    assert!(!served.output.stderr.contains(" 1 got stuck"), "{}", served.output.stderr);
+}

@@ -1,0 +1,201 @@
+//! `concord_start` and what goes with it.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::{CStr, CString, c_char, c_void};
+
+use clap::Parser;
+use concord::{Handler, Options, Runtime};
+
+use crate::app::App;
+use crate::read_sized;
+use crate::response::Sink;
+
+const DEFAULT_MESSAGE_LIMIT: usize = 1 << 20;
+
+/// `concord_config`.
+#[repr(C)]
+struct Config {
+    threads: usize,
+    quantum_ns: u64,
+    contexts: usize,
+    queue: usize,
+    stack_size: usize,
+    max_request: usize,
+    max_response: usize,
+    flags: *const c_char,
+}
+
+/// `concord_status`.
+#[repr(C)]
+enum Status {
+    Ok,
+    Failed,
+    QueueFull,
+    TooLarge,
+}
+
+type Completion = unsafe extern "C" fn(*mut c_void, Status, *const u8, usize);
+
+/// `concord_runtime`.
+struct CRuntime {
+    runtime: Runtime,
+    app: App,
+    max_request: usize,
+    max_response: usize,
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// What `setup_worker` gave this context, which belongs to one runtime.
+    static LOCAL: OnceCell<*mut c_void> = const { OnceCell::new() };
+}
+
+impl Config {
+    unsafe fn options(&self) -> Result<Options, String> {
+        let number = |flag, value: usize| (value != 0).then(|| format!("{flag}={value}"));
+        let fields = [
+            self.threads.checked_sub(1).map(|workers| format!("--workers={workers}")),
+            match self.quantum_ns {
+                0 => None,
+                u64::MAX => Some("--quantum=off".into()),
+                nanos => Some(format!("--quantum={nanos}ns")),
+            },
+            number("--contexts", self.contexts),
+            number("--queue", self.queue),
+            number("--stack-size", self.stack_size),
+        ];
+        // SAFETY: the caller passes a C string or null.
+        let flags = (!self.flags.is_null()).then(|| unsafe { CStr::from_ptr(self.flags) });
+        let flags = flags.unwrap_or_default().to_string_lossy();
+        let words =
+            ["concord_config.flags"].into_iter().chain(fields.iter().flatten().map(String::as_str));
+        Options::try_parse_from(words.chain(flags.split_whitespace())).map_err(|error| {
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_start_sized(
+    app: *const App,
+    app_size: usize,
+    config: *const Config,
+    config_size: usize,
+) -> Option<Box<CRuntime>> {
+    // SAFETY: the caller passes its two structs.
+    let (app, config) = unsafe { (read_sized(app, app_size), read_sized(config, config_size)) };
+    let limit = |bytes| if bytes == 0 { DEFAULT_MESSAGE_LIMIT } else { bytes };
+    // SAFETY: as above.
+    let started = unsafe { config.options() }.and_then(|options| {
+        let runtime = Runtime::start(&options).map_err(|error| error.to_string())?;
+        Ok(CRuntime {
+            runtime,
+            app: app.set_up()?,
+            max_request: limit(config.max_request),
+            max_response: limit(config.max_response),
+        })
+    });
+    started
+        .map(Box::new)
+        .map_err(|message| LAST_ERROR.set(CString::new(message).unwrap_or_default()))
+        .ok()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn concord_last_error() -> *const c_char {
+    LAST_ERROR.with_borrow(|message| message.as_ptr())
+}
+
+/// One request's reply. Dropping it calls the completion, so that an exception does too.
+struct Reply {
+    bytes: Vec<u8>,
+    limit: usize,
+    has_failed: bool,
+    has_returned: bool,
+    done: Option<Completion>,
+    user: *mut c_void,
+}
+
+impl Sink for Reply {
+    fn append(&mut self, bytes: &[u8]) {
+        match self.has_failed {
+            true => {}
+            false if bytes.len() <= self.limit - self.bytes.len() => {
+                self.bytes.extend_from_slice(bytes)
+            }
+            false => self
+                .fail(&format!("the response is larger than max_response, {} bytes", self.limit)),
+        }
+    }
+
+    fn fail(&mut self, message: &str) {
+        (self.bytes, self.has_failed) = (message.into(), true);
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if !self.has_returned {
+            self.fail("the handler threw an exception");
+        }
+        let status = if self.has_failed { Status::Failed } else { Status::Ok };
+        if let Some(done) = self.done {
+            // SAFETY: the application supplied this callback and its argument for this purpose.
+            unsafe { done(self.user, status, self.bytes.as_ptr(), self.bytes.len()) }
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_submit(
+    runtime: &CRuntime,
+    request: *const u8,
+    len: usize,
+    done: Option<Completion>,
+    user: *mut c_void,
+) -> Status {
+    if len > runtime.max_request {
+        return Status::TooLarge;
+    }
+    // SAFETY: the caller passes `len` readable bytes.
+    let request = unsafe { crate::bytes(request, len) }.to_vec();
+    let (app, limit, user) = (runtime.app, runtime.max_response, user.expose_provenance());
+    let serve = move || {
+        let user = std::ptr::with_exposed_provenance_mut(user);
+        let mut reply =
+            Reply { bytes: Vec::new(), limit, has_failed: false, has_returned: false, done, user };
+        app.answer(
+            LOCAL.with(|local| *local.get_or_init(|| app.setup_worker())),
+            &request,
+            &mut reply,
+        );
+        reply.has_returned = true;
+    };
+    runtime.runtime.try_execute(serve).map_or(Status::QueueFull, |()| Status::Ok)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_get_stats_sized(
+    runtime: &CRuntime,
+    destination: *mut u8,
+    size: usize,
+) {
+    let stats = runtime.runtime.stats();
+    let fields = [stats.completed + stats.failed, stats.panicked, stats.stuck, stats.preemptions];
+    // SAFETY: the caller passes `size` writable bytes.
+    unsafe {
+        destination.write_bytes(0, size);
+        destination.copy_from(fields.as_ptr().cast(), size.min(size_of_val(&fields)));
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn concord_stop(runtime: Option<Box<CRuntime>>) {
+    drop(runtime);
+}

@@ -1,0 +1,77 @@
+//! Catching exceptions that are not Rust's. `catch_unwind` aborts on one, and catching it in C++
+//! would make every server link a C++ library.
+
+use std::arch::naked_asm;
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+
+/// The Itanium ABI's `_Unwind_Exception`.
+#[repr(C)]
+pub(crate) struct Exception {
+    /// The language that threw it, as eight letters.
+    pub(crate) class: u64,
+}
+
+unsafe extern "C" {
+    fn _Unwind_SetGR(frame: *mut c_void, register: c_int, value: usize);
+    pub(crate) fn _Unwind_DeleteException(exception: NonNull<Exception>);
+}
+
+/// Calls `body`, and returns the foreign exception that ended it, if any. Panics pass through.
+#[inline]
+pub(crate) fn catch<F: FnMut()>(body: &mut F) -> Option<NonNull<Exception>> {
+    extern "C-unwind" fn call<F: FnMut()>(body: *mut c_void) -> Option<NonNull<Exception>> {
+        // SAFETY: this is the reference that `catch` was given.
+        unsafe { (*body.cast::<F>())() };
+        None
+    }
+    catching_frame(std::ptr::from_mut(body).cast(), call::<F>)
+}
+
+/// Returns what `function` does, unless `personality` makes that call return an exception instead.
+#[unsafe(naked)]
+extern "C-unwind" fn catching_frame(
+    argument: *mut c_void,
+    function: extern "C-unwind" fn(*mut c_void) -> Option<NonNull<Exception>>,
+) -> Option<NonNull<Exception>> {
+    naked_asm!(
+        ".cfi_startproc",
+        // 0x1b: a signed 32-bit offset from here.
+        ".cfi_personality 0x1b, {personality}",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call rsi",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// The unwinder asks this whether the frame handles an exception, and then to do so.
+extern "C" fn personality(
+    _version: c_int,
+    actions: c_int,
+    class: u64,
+    exception: *mut Exception,
+    frame: *mut c_void,
+) -> c_int {
+    const SEARCHING: c_int = 1;
+    const FORCED: c_int = 8;
+    const HANDLER_FOUND: c_int = 6;
+    const RESUME_HERE: c_int = 7;
+    const KEEP_UNWINDING: c_int = 8;
+    const RAX: c_int = 0;
+    // Rust has stored its letters in either order.
+    let is_panic = [class.to_le_bytes(), class.to_be_bytes()].contains(b"MOZ\0RUST");
+    if is_panic || actions & FORCED != 0 {
+        KEEP_UNWINDING
+    } else if actions & SEARCHING != 0 {
+        HANDLER_FOUND
+    } else {
+        // SAFETY: the unwinder passed this frame, and lets a handler set this register.
+        unsafe { _Unwind_SetGR(frame, RAX, exception.expose_provenance()) };
+        RESUME_HERE
+    }
+}

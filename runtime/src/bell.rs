@@ -1,0 +1,46 @@
+//! Lets threads sleep until there is something to do, without a lock or an allocation.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+
+use concord_dispatcher::Nanos;
+
+use crate::arch::syscall;
+
+/// Wakes every sleeping dispatcher. A lock does not know which server its waiters belong to, and
+/// a process rarely has more than one.
+pub(crate) static DOORBELL: Bell = Bell::new();
+
+pub(crate) struct Bell {
+    rings: AtomicU32,
+    sleepers: AtomicU32,
+}
+
+impl Bell {
+    pub(crate) const fn new() -> Self {
+        Self { rings: AtomicU32::new(0), sleepers: AtomicU32::new(0) }
+    }
+
+    /// Call after making the work visible. Costs no system call unless someone sleeps.
+    #[inline]
+    pub(crate) fn ring(&self, sleepers: u32) {
+        fence(SeqCst);
+        if self.sleepers.load(Relaxed) != 0 {
+            self.rings.fetch_add(1, SeqCst);
+            syscall::futex_wake(&self.rings, sleepers);
+        }
+    }
+
+    /// Calls `look`, and sleeps for as long as it says, or until a ring. A ring for work that `look`
+    /// missed is never lost.
+    pub(crate) fn sleep(&self, look: impl FnOnce() -> Nanos) {
+        self.sleepers.fetch_add(1, SeqCst);
+        let rings = self.rings.load(SeqCst);
+        fence(SeqCst);
+        let timeout = look();
+        if timeout > Nanos::ZERO {
+            syscall::futex_wait(&self.rings, rings, timeout);
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+    }
+}

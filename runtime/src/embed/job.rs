@@ -1,0 +1,106 @@
+//! The future for one closure.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use futures_channel::oneshot;
+
+use super::queue::{Queue, Work};
+use crate::context::failure::{Failure, contain};
+
+/// The result of a closure given to [`Runtime::spawn`](crate::Runtime::spawn). Any executor can
+/// poll it.
+///
+/// Dropping it cancels the closure if that has not started. One that has started always runs to its
+/// end, and its result is then dropped.
+#[must_use = "dropping a job cancels it, unless it has started"]
+pub struct Job<T> {
+    /// Submits the closure once the queue has room, if it had none at first.
+    submission: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
+    result: oneshot::Receiver<Result<T, JobError>>,
+}
+
+impl<T: Send + 'static> Job<T> {
+    pub(super) fn new(queue: &Arc<Queue>, closure: impl FnOnce() -> T + Send + 'static) -> Self {
+        let (sender, result) = oneshot::channel();
+        let work: Work = Box::new(move |place| {
+            if sender.is_canceled() {
+                return true;
+            }
+            let mut closure = Some(closure);
+            let mut value = None;
+            let outcome = contain(|| value = closure.take().map(|closure| closure()));
+            let has_succeeded = outcome.is_ok();
+            let outcome = outcome.map(|()| value.expect("it returned")).map_err(JobError::failed);
+            // Both of these take the executor's locks, for which its own threads would have to wait.
+            let guard = crate::no_preempt();
+            drop(place);
+            let unwanted = sender.send(outcome);
+            drop((guard, unwanted));
+            has_succeeded
+        });
+        let Some(place) = queue.places.try_acquire_arc() else {
+            // The mutex is only there to make the job `Sync`.
+            let (queue, work) = (queue.clone(), Mutex::new(work));
+            let submission = async move {
+                let place = queue.places.acquire_arc().await;
+                queue.submit(work.into_inner().unwrap_or_else(PoisonError::into_inner), place);
+            };
+            return Self { submission: Some(Box::pin(submission)), result };
+        };
+        queue.submit(work, place);
+        Self { submission: None, result }
+    }
+}
+
+impl<T> Future for Job<T> {
+    type Output = Result<T, JobError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some(submission) = &mut self.submission {
+            ready!(submission.as_mut().poll(context));
+            self.submission = None;
+        }
+        Pin::new(&mut self.result)
+            .poll(context)
+            .map(|result| result.unwrap_or_else(|_| Err(JobError::stopped())))
+    }
+}
+
+impl<T> fmt::Debug for Job<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("is_submitted", &self.submission.is_none()).finish()
+    }
+}
+
+/// A closure panicked or threw, or the runtime stopped before there was room for it.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct JobError {
+    message: String,
+    /// In a mutex so that the error is `Sync`.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl JobError {
+    fn failed(failure: Failure) -> Self {
+        let message = format!("the job {failure}");
+        let panic = if let Failure::Panic(payload) = failure { Some(payload) } else { None };
+        Self { message, panic: panic.into() }
+    }
+
+    fn stopped() -> Self {
+        Self {
+            message: "the runtime stopped before the job was submitted".into(),
+            panic: None.into(),
+        }
+    }
+
+    /// What the closure panicked with, if it did, for [`std::panic::resume_unwind`].
+    pub fn into_panic(self) -> Option<Box<dyn Any + Send>> {
+        self.panic.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}

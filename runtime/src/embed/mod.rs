@@ -1,0 +1,110 @@
+//! The runtime as a part of someone else's server.
+
+mod inbox;
+mod job;
+mod queue;
+
+use std::fmt;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+pub use self::job::{Job, JobError};
+use self::queue::{Queue, Receiver, Runner};
+use crate::context::Current;
+use crate::cores::{self, Shared};
+use crate::plan::{Machine, Plan};
+use crate::{Error, Options, Stats};
+
+/// Runs closures preemptively, for a server that keeps its own `main`, sockets and executor. It
+/// takes the place of a thread pool, such as Tokio's `spawn_blocking`.
+///
+/// Only the closures are preempted. Async tasks are not: they run on their executor as before.
+///
+/// ```
+/// # pollster::block_on(async {
+/// let runtime = concord::Runtime::start(&concord::Options::default().workers(0))?;
+/// let sum = runtime.spawn(|| (1..=100).sum::<u32>()).await?;
+/// assert_eq!(sum, 5050);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// Dropping it waits for every closure that is in its queue.
+pub struct Runtime {
+    queue: Arc<Queue>,
+    /// Weak, so that the contexts end on the watchdog's thread, and never from inside one of them.
+    shared: std::sync::Weak<Shared>,
+    watchdog: Option<JoinHandle<()>>,
+}
+
+/// As many jobs as [`Options::queue`] allows are unfinished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the runtime's queue is full")]
+#[non_exhaustive]
+pub struct QueueFull;
+
+impl Runtime {
+    /// Starts the runtime's threads. They sleep while there is nothing to run.
+    pub fn start(options: &Options) -> Result<Self, Error> {
+        // Requests are addresses, and replies go their own way.
+        let plan =
+            Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };
+        plan.warn();
+        let shared = Arc::new(Shared::new(&plan, Runner, Arc::default())?);
+        let queue = Arc::new(Queue::new(plan.queue));
+        let (weak, receiver) = (Arc::downgrade(&shared), Box::new(Receiver::new(queue.clone())));
+        let (report, started) = mpsc::channel();
+        let serve = move || {
+            if let Err(error) = cores::run(&plan, &shared, receiver, || drop(report.send(Ok(())))) {
+                let _ = report.send(Err(error));
+            }
+        };
+        let watchdog = std::thread::Builder::new().name("concord-watch".into()).spawn(serve);
+        let watchdog = Some(watchdog.map_err(Error::system("start a thread"))?);
+        started.recv().expect("the thread reports either way")?;
+        Ok(Self { queue, shared: weak, watchdog })
+    }
+
+    /// Queues `closure`, and returns a future for its result.
+    ///
+    /// If the queue is full, the closure stays in the future, and is queued when there is room and
+    /// the future is polled. So callers that await are slowed to the runtime's pace.
+    pub fn spawn<T: Send + 'static>(&self, closure: impl FnOnce() -> T + Send + 'static) -> Job<T> {
+        Job::new(&self.queue, closure)
+    }
+
+    /// Queues `closure`, which delivers its own result and cannot be cancelled. If the queue is
+    /// full, drops it instead.
+    pub fn try_execute(&self, closure: impl FnOnce() + Send + 'static) -> Result<(), QueueFull> {
+        let place = self.queue.places.try_acquire_arc().ok_or(QueueFull)?;
+        let work = move |place| {
+            closure();
+            drop(place);
+            true
+        };
+        self.queue.submit(Box::new(work), place);
+        Ok(())
+    }
+
+    /// The totals so far. A job counts a moment after its result is delivered.
+    pub fn stats(&self) -> Stats {
+        self.shared.upgrade().expect("it runs until it is dropped").counters.snapshot()
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.queue.close();
+        // A job that held the last reference would wait for itself.
+        if let Some(watchdog) =
+            self.watchdog.take().filter(|_| Current::with(|current| current.is_none()))
+        {
+            let _ = watchdog.join();
+        }
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,55 @@
+//! C11's `<threads.h>`, which glibc builds on its own functions and not on their replacements.
+
+use std::ffi::c_int;
+
+use libc::{pthread_cond_t, pthread_mutex_t, pthread_once_t, timespec};
+
+use super::condvar::{
+    pthread_cond_broadcast, pthread_cond_signal, pthread_cond_timedwait, pthread_cond_wait,
+};
+use super::mutex::{
+    pthread_mutex_lock, pthread_mutex_timedlock, pthread_mutex_trylock, pthread_mutex_unlock,
+};
+use super::replace;
+
+/// `thrd_success`, `thrd_busy`, `thrd_timedout` or `thrd_error`.
+fn translate(status: c_int) -> c_int {
+    match status {
+        0 => 0,
+        libc::EBUSY => 1,
+        libc::ETIMEDOUT => 4,
+        _ => 2,
+    }
+}
+
+replace! {
+    fn mtx_lock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_lock(mutex)) }
+    fn mtx_trylock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_trylock(mutex)) }
+    fn mtx_unlock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_unlock(mutex)) }
+    fn cnd_signal(cond: *mut pthread_cond_t) -> c_int { translate(pthread_cond_signal(cond)) }
+    fn cnd_broadcast(cond: *mut pthread_cond_t) -> c_int { translate(pthread_cond_broadcast(cond)) }
+
+    fn mtx_timedlock(mutex: *mut pthread_mutex_t, time: *const timespec) -> c_int {
+        translate(pthread_mutex_timedlock(mutex, time))
+    }
+
+    fn cnd_wait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) -> c_int {
+        translate(pthread_cond_wait(cond, mutex))
+    }
+
+    fn cnd_timedwait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, time: *const timespec) -> c_int {
+        translate(pthread_cond_timedwait(cond, mutex, time))
+    }
+
+    fn call_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> () {
+        super::small_locks::pthread_once(once, routine);
+    }
+
+    fn thrd_sleep(span: *const timespec, left: *mut timespec) -> c_int {
+        match super::sleep::clock_nanosleep(libc::CLOCK_REALTIME, 0, span, left) {
+            0 => 0,
+            libc::EINTR => -1,
+            _ => -2,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `sem_t`. Whoever waits need not be whoever posts, so holding one defers nothing.
+
+use std::ffi::c_int;
+
+use libc::{clockid_t, sem_t, timespec};
+
+use super::{by_caller, errno, glibc, replace, set_errno, with_errno};
+use crate::context::Current;
+use crate::wait::{self, Deadline};
+
+unsafe fn wait_until(
+    current: &Current<'_>,
+    semaphore: *mut sem_t,
+    deadline: Result<Deadline, c_int>,
+) -> c_int {
+    let before = errno();
+    // SAFETY: the caller passes a semaphore.
+    let attempt = |_| (unsafe { libc::sem_trywait(semaphore) } == 0).then_some(());
+    let outcome = deadline.and_then(|deadline| {
+        wait::retry(current, semaphore.addr(), deadline, attempt).ok_or(libc::ETIMEDOUT)
+    });
+    set_errno(before);
+    with_errno(outcome)
+}
+
+replace! {
+    fn sem_wait(semaphore: *mut sem_t) -> c_int {
+        by_caller(|current| wait_until(current, semaphore, Ok(Deadline::NEVER)), || glibc::sem_wait(semaphore))
+    }
+
+    fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const timespec) -> c_int {
+        by_caller(
+            |current| wait_until(current, semaphore, Deadline::at(clock, &*time)),
+            || glibc::sem_clockwait(semaphore, clock, time),
+        )
+    }
+
+    fn sem_timedwait(semaphore: *mut sem_t, time: *const timespec) -> c_int {
+        sem_clockwait(semaphore, libc::CLOCK_REALTIME, time)
+    }
+
+    fn sem_post(semaphore: *mut sem_t) -> c_int {
+        let status = glibc::sem_post(semaphore);
+        wait::wake(semaphore.addr(), 1);
+        status
+    }
+}

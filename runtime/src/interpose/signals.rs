@@ -1,0 +1,68 @@
+//! Signal handlers run disarmed. One that was preempted would leave its kernel thread with signals
+//! blocked, and on its alternate stack, and would return on another thread.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use libc::sighandler_t;
+
+use super::{glibc, replace};
+use crate::arch::probe;
+
+/// The application's handler for each signal.
+static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; _];
+
+crate::no_probes! {
+    extern "C-unwind" fn run_disarmed(signal: c_int, info: *mut c_void, frame: *mut c_void) {
+        let was_armed = probe::disarm();
+        let handler = HANDLERS[signal as usize].load(Ordering::Acquire);
+        // SAFETY: a handler is stored before this is installed for its signal. It may be called
+        // with all three arguments, whichever of them it uses.
+        unsafe { std::mem::transmute::<usize, extern "C-unwind" fn(c_int, _, _)>(handler)(signal, info, frame) };
+        if was_armed {
+            probe::arm();
+        }
+    }
+}
+
+/// Has `install` put in the wrapper in place of `handler`, and returns the previous handler as the
+/// application knows it.
+fn wrap(
+    signal: c_int,
+    handler: Option<sighandler_t>,
+    install: impl FnOnce(Option<sighandler_t>) -> sighandler_t,
+) -> sighandler_t {
+    let wrapper = run_disarmed as *const () as sighandler_t;
+    let Some(stored) = HANDLERS.get(signal as usize) else { return install(handler) };
+    let is_function =
+        |handler: &_| ![libc::SIG_DFL, libc::SIG_IGN, libc::SIG_ERR, wrapper].contains(handler);
+    let (known, installed) = match handler.filter(is_function) {
+        Some(function) => (stored.swap(function, Ordering::AcqRel), install(Some(wrapper))),
+        None => (stored.load(Ordering::Acquire), install(handler)),
+    };
+    if installed == wrapper { known } else { installed }
+}
+
+replace! {
+    fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int {
+        let (action, mut old, mut status) = (action.as_ref().copied(), std::mem::zeroed::<libc::sigaction>(), 0);
+        old.sa_sigaction = wrap(signal, action.map(|action| action.sa_sigaction), |handler| {
+            let action = action.zip(handler).map(|(action, sa_sigaction)| libc::sigaction { sa_sigaction, ..action });
+            status = glibc::sigaction(signal, action.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), &mut old);
+            old.sa_sigaction
+        });
+        if status == 0 && !previous.is_null() {
+            previous.write(old);
+        }
+        status
+    }
+
+    fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        wrap(signal, Some(handler), |chosen| glibc::signal(signal, chosen.unwrap_or(handler)))
+    }
+
+    // What `signal` means under a strict C standard.
+    fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        wrap(signal, Some(handler), |chosen| glibc::__sysv_signal(signal, chosen.unwrap_or(handler)))
+    }
+}

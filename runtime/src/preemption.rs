@@ -1,0 +1,115 @@
+//! What application code can say about being preempted. Outside a request, all of it does nothing.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::marker::PhantomData;
+
+use crate::context::Current;
+
+/// Runs `work`, which may block its thread, without holding up a core: for `fsync`, a cold read, or
+/// a call into a library that does its own I/O.
+///
+/// The request moves to one of `--blocking-threads` for the call, with its thread-locals, and then
+/// rejoins the queue. That takes tens of microseconds. Locks, condition variables and sleeps do not
+/// need this.
+pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<bool>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            Current::with(|current| Some(current?.set_blocking(self.0?)));
+        }
+    }
+    let _restore = Restore(Current::with(|current| Some(current?.set_blocking(true))));
+    work()
+}
+
+/// Defers preemption until the guard is dropped. Guards nest.
+///
+/// This is for speed, such as around a spin lock, and is no lock itself: other cores keep running.
+/// The request still gives up its core if it waits, and the watchdog still gives the core to
+/// another thread if the guard lasts too long.
+#[inline]
+pub fn no_preempt() -> NoPreemptGuard {
+    Current::with(|current| current.map(Current::hold));
+    NoPreemptGuard(PhantomData)
+}
+
+/// See [`no_preempt`]. It belongs to its request:
+///
+/// ```compile_fail
+/// let guard = concord::no_preempt();
+/// std::thread::spawn(move || drop(guard));
+/// ```
+#[derive(Debug)]
+#[must_use = "preemption is deferred only until the guard is dropped"]
+pub struct NoPreemptGuard(PhantomData<*const ()>);
+
+impl Drop for NoPreemptGuard {
+    #[inline]
+    fn drop(&mut self) {
+        Current::with(|current| current.map(Current::release));
+    }
+}
+
+/// An allocator that is never preempted. One that was compiled with probes is correct without
+/// this, but a request suspended inside it can make others wait.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: concord::NoPreempt<std::alloc::System> = concord::NoPreempt(std::alloc::System);
+/// ```
+#[derive(Debug, Default)]
+pub struct NoPreempt<A>(pub A);
+
+// SAFETY: every call is passed on unchanged, and a guard does not allocate.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for NoPreempt<A> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let _guard = no_preempt();
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        let _guard = no_preempt();
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let _guard = no_preempt();
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.realloc(block, layout, new_size) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let _guard = no_preempt();
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+}
+
+/// Keeps probes out of one function, so that it is never preempted. What it calls is still
+/// preemptible, unless it is inlined into it.
+///
+/// ```
+/// concord::no_probes! {
+///     fn checksum(bytes: &[u8]) -> u8 {
+///         bytes.iter().fold(0, |sum, byte| sum ^ byte)
+///     }
+/// }
+/// assert_eq!(checksum(&[1, 2, 4]), 7);
+/// ```
+///
+/// It works by naming a section for code, so it takes nothing but a function:
+///
+/// ```compile_fail
+/// concord::no_probes! { static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0); }
+/// ```
+#[macro_export]
+macro_rules! no_probes {
+    ($(#[$attribute:meta])* $visibility:vis $(extern $abi:literal)? fn $($rest:tt)*) => {
+        $(#[$attribute])*
+        #[inline(never)]
+        #[unsafe(link_section = ".text.concord_no_probes")]
+        $visibility $(extern $abi)? fn $($rest)*
+    };
+}

@@ -1,0 +1,116 @@
+//! Looking at and moving kernel threads. Nothing here allocates.
+
+use std::fmt;
+use std::io::{Cursor, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use concord_dispatcher::Nanos;
+
+use crate::arch::syscall;
+
+/// The kernel's number for a thread.
+pub(crate) type ThreadId = libc::pid_t;
+
+/// Stands for the calling thread in [`confine`].
+pub(crate) const SELF: ThreadId = 0;
+
+pub(crate) fn id() -> ThreadId {
+    // SAFETY: `gettid` has no preconditions.
+    unsafe { libc::gettid() }
+}
+
+/// Lets a thread run on these CPUs only. Says whether it could.
+pub(crate) fn confine(thread: ThreadId, cpus: &[usize]) -> bool {
+    // SAFETY: all zeroes is an empty set, and every CPU came from such a set.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
+        libc::sched_setaffinity(thread, size_of_val(&set), &set) == 0
+    }
+}
+
+/// Lets another thread have this CPU.
+pub(crate) fn yield_cpu() {
+    // SAFETY: the call has no arguments.
+    unsafe { syscall::raw(libc::SYS_sched_yield, [0; 6]) };
+}
+
+/// How long a thread of this process has run for.
+pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
+    // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
+    crate::wait::read_clock(!thread << 3 | 6)
+}
+
+/// What a thread is doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    /// Running, or waiting for a CPU.
+    Running,
+    /// The system call's number and first argument.
+    InSystemCall(libc::c_long, u64),
+    /// Asleep outside any system call, or there is no telling.
+    Blocked,
+}
+
+impl Activity {
+    pub(crate) fn of(thread: ThreadId) -> Self {
+        let (mut path, mut text) = (Cursor::new([0; 64]), [0; 256]);
+        let _ = write!(path, "/proc/self/task/{thread}/syscall");
+        let path = std::ffi::OsStr::from_bytes(&path.get_ref()[..path.position() as usize]);
+        let len = std::fs::File::open(path).and_then(|mut file| file.read(&mut text)).unwrap_or(0);
+        let mut words = str::from_utf8(&text[..len]).unwrap_or_default().split_whitespace();
+        match (
+            words.next(),
+            words.next().and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()),
+        ) {
+            (Some("running"), _) => Self::Running,
+            (Some(number), Some(argument)) if let Ok(number @ 0..) = number.parse() => {
+                Self::InSystemCall(number, argument)
+            }
+            _ => Self::Blocked,
+        }
+    }
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use libc::*;
+        const ON_A_DESCRIPTOR: &[(c_long, &str)] = &[
+            (SYS_read, "read"),
+            (SYS_write, "write"),
+            (SYS_pread64, "pread"),
+            (SYS_pwrite64, "pwrite"),
+            (SYS_fsync, "fsync"),
+            (SYS_fdatasync, "fdatasync"),
+            (SYS_flock, "flock"),
+            (SYS_connect, "connect"),
+            (SYS_recvfrom, "recv"),
+            (SYS_recvmsg, "recvmsg"),
+            (SYS_sendto, "send"),
+            (SYS_epoll_wait, "epoll_wait"),
+        ];
+        const OTHERS: &[(c_long, &str)] = &[
+            (SYS_futex, "futex"),
+            (SYS_openat, "open"),
+            (SYS_poll, "poll"),
+            (SYS_pselect6, "select"),
+            (SYS_wait4, "wait"),
+        ];
+        let name = |table: &[(c_long, &'static str)], number| {
+            table.iter().find(|entry| entry.0 == number).map(|entry| entry.1)
+        };
+        match *self {
+            Self::Running => {
+                write!(f, "computing in code without probes, or with preemption deferred")
+            }
+            Self::InSystemCall(number, descriptor) => {
+                match (name(ON_A_DESCRIPTOR, number), name(OTHERS, number)) {
+                    (Some(name), _) => write!(f, "in {name} on file descriptor {descriptor}"),
+                    (_, Some(name)) => write!(f, "in {name}"),
+                    _ => write!(f, "in system call {number}"),
+                }
+            }
+            Self::Blocked => write!(f, "in the kernel"),
+        }
+    }
+}

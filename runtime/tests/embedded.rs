@@ -1,0 +1,107 @@
+//! [`Runtime`]: results, failures, back-pressure, cancellation and stopping.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use concord::{Options, Runtime};
+use pollster::block_on;
+
+fn start(options: Options) -> Runtime {
+    Runtime::start(&options.workers(1)).unwrap()
+}
+
+fn small() -> Options {
+    Options::default().contexts(8)
+}
+
+#[test]
+fn results_and_panics_reach_their_own_futures() {
+    let runtime = start(small());
+    let failing = runtime.spawn(|| panic!("number {}", std::hint::black_box(7)));
+    let jobs: Vec<_> = (0..1_000).map(|n| runtime.spawn(move || n * 2)).collect();
+    let waiter =
+        std::thread::spawn(|| jobs.into_iter().map(|job| block_on(job).unwrap()).sum::<u32>());
+    assert_eq!(waiter.join().unwrap(), 999_000);
+    let error = block_on(failing).unwrap_err();
+    assert_eq!(error.to_string(), "the job panicked: number 7");
+    assert_eq!(error.into_panic().unwrap().downcast_ref::<String>().unwrap(), "number 7");
+    while runtime.stats().completed + runtime.stats().failed < 1_001 {
+        std::thread::yield_now();
+    }
+    assert_eq!((runtime.stats().failed, runtime.stats().panicked), (1, 1));
+}
+
+#[test]
+fn a_full_queue_holds_spawners_back_and_loses_nothing() {
+    let runtime = start(small().queue(1));
+    let (open, gate) = mpsc::channel();
+    let first = runtime.spawn(move || gate.recv().unwrap());
+    assert!(runtime.try_execute(|| unreachable!()).is_err());
+    let mut second = Box::pin(runtime.spawn(|| 2));
+    assert!(second.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    open.send(1).unwrap();
+    assert_eq!((block_on(second).unwrap(), block_on(first).unwrap()), (2, 1));
+}
+
+#[test]
+fn dropping_a_job_cancels_it_only_before_it_starts() {
+    let runtime = start(small().contexts(1));
+    let ((open, gate), (events, seen)) = (mpsc::channel(), mpsc::channel());
+    let late = events.clone();
+    let running = runtime.spawn(move || {
+        events.send("started").unwrap();
+        gate.recv().and_then(|()| events.send("finished").map_err(|_| mpsc::RecvError))
+    });
+    assert_eq!(seen.recv(), Ok("started"));
+    drop((running, runtime.spawn(move || late.send("cancelled"))));
+    open.send(()).unwrap();
+    drop(runtime);
+    assert_eq!(seen.iter().collect::<Vec<_>>(), ["finished"]);
+}
+
+#[test]
+fn stopping_finishes_what_was_queued_and_fails_what_was_not() {
+    let (runtime, done) = (start(small().queue(50)), Arc::new(AtomicUsize::new(0)));
+    let (open, gate) = mpsc::channel::<()>();
+    let gate = Arc::new(std::sync::Mutex::new(gate));
+    for _ in 0..50 {
+        let (done, gate) = (done.clone(), gate.clone());
+        let job = move || {
+            let _ = gate.lock().unwrap().recv();
+            done.fetch_add(1, Ordering::Relaxed);
+        };
+        runtime.try_execute(job).unwrap();
+    }
+    let left_out = runtime.spawn(|| ());
+    drop((open, runtime));
+    assert_eq!(done.load(Ordering::Relaxed), 50);
+    assert!(block_on(left_out).unwrap_err().to_string().contains("stopped"));
+}
+
+#[test]
+fn a_sleeping_runtime_wakes_for_jobs_timers_and_blocking_calls() {
+    let runtime = start(small());
+    for _ in 0..3 {
+        std::thread::sleep(Duration::from_millis(5));
+        let nap = || std::thread::sleep(Duration::from_millis(3));
+        let job = runtime.spawn(move || {
+            nap();
+            concord::blocking(nap);
+            std::thread::spawn(std::thread::available_parallelism).join().unwrap().unwrap()
+        });
+        // A thread that a job starts is not pinned to the job's core.
+        assert_eq!(block_on(job).unwrap(), std::thread::available_parallelism().unwrap());
+    }
+}
+
+#[test]
+fn a_job_may_await_another_and_drop_the_runtime() {
+    let runtime = Arc::new(start(small()));
+    let (inner, (open, gate)) = (runtime.clone(), mpsc::channel());
+    let outer = runtime.spawn(move || gate.recv().map(|()| block_on(inner.spawn(|| 5)).unwrap()));
+    drop(runtime);
+    open.send(()).unwrap();
+    assert_eq!(block_on(outer).unwrap(), Ok(5));
+}
