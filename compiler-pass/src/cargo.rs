@@ -33,7 +33,8 @@ pub(crate) fn command(
     // Cargo would otherwise remember the wrapper's answer to `-vV`, which depends on the settings.
     cargo.env("CARGO_CACHE_RUSTC_INFO", "0");
     let user_flags = config.rustflags(TARGET).map_err(unreadable)?.unwrap_or_default().flags;
-    if user_flags.iter().any(|flag| flag.contains("linker-plugin-lto")) {
+    let words = arguments.iter().map(|argument| argument.to_string_lossy().into_owned());
+    if words.chain(user_flags).any(|word| word.contains("linker-plugin-lto")) {
         cargo.env(rustc::LINKER_OPTIMISES, "1");
     }
     let is_nested = env::var_os(rustc::NEXT_WRAPPER).is_some();

@@ -2,13 +2,15 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use concord_pass_interface::{LinkTime, Settings};
 
 use crate::arguments::{joined, with_response_files};
 use crate::{Error, Kit, LLVM_MAJOR, version};
+
+pub(crate) const CLANG_VARIABLE: &str = "CONCORD_CLANG";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Language {
@@ -28,6 +30,8 @@ pub(crate) fn command(
     }
     let mut before =
         vec![joined("-fpass-plugin=", kit.plugin()), joined("-idirafter", kit.include_dir())];
+    // Contexts' stacks lie side by side, so a large frame must not step over a guard page.
+    before.push("-fstack-clash-protection".into());
     // `-B` as well, so that `-print-file-name=libconcord.a` finds it.
     before.push(joined("-B", kit.lib_dir()));
     if settings.report.is_some() {
@@ -36,15 +40,24 @@ pub(crate) fn command(
     let words = with_response_files(arguments);
     let link_time = LinkTime::from_env().unwrap_or_else(|| link_time(&words));
     clang.env(LinkTime::VARIABLE, link_time.as_str());
-    add_quietly(&mut clang, before);
+    add_quietly(&mut clang, before.into_iter().chain(linker_flags(kit, &words)));
     let (options, files) = arguments.split_at(crate::arguments::own(arguments).count());
     clang.args(options);
-    add_quietly(
-        &mut clang,
-        [joined("-L", kit.lib_dir())].into_iter().chain(linker_flags(kit, &words)),
-    );
-    clang.args(files);
+    // Last, so that an installed library in one of the user's own directories wins.
+    if words.iter().any(|word| ["-lconcord", "concord", "-l:libconcord.a"].contains(&&word[..])) {
+        add_quietly(&mut clang, [joined("-L", kit.lib_dir())]);
+    }
+    // In case it names this very driver.
+    clang.args(files).env_remove(CLANG_VARIABLE);
     Ok(clang)
+}
+
+/// One of LLVM's own tools, from beside clang.
+pub(crate) fn tool(name: &str, arguments: &[OsString]) -> Result<Command, Error> {
+    let clang = find()?;
+    let mut tool = Command::new(clang.canonicalize().unwrap_or(clang).with_file_name(name));
+    tool.args(arguments);
+    Ok(tool)
 }
 
 /// Flags that a step does not need must not warn, or `-Werror` builds would fail.
@@ -74,7 +87,24 @@ fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
     let stops_early = words
         .iter()
         .any(|word| ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"].contains(&&word[..]));
-    if !optimises || stops_early || link_time(words) == LinkTime::Absent {
+    // A linker flag would itself make clang link.
+    let is_linkable = |word: &String| {
+        let is_header = [".h", ".hh", ".hpp", ".hxx", ".gch", ".pch"]
+            .iter()
+            .any(|ending| word.ends_with(ending));
+        word == "-"
+            || word.starts_with("-l")
+            || word.starts_with("-Wl,")
+            || !is_header && Path::new(word).is_file()
+    };
+    let makes_header =
+        last(words, &["c-header", "c++-header", "-xc-header", "-xc++-header"]).is_some();
+    if !optimises
+        || stops_early
+        || makes_header
+        || !words.iter().any(is_linkable)
+        || link_time(words) == LinkTime::Absent
+    {
         return Vec::new();
     }
     let mut flags =
@@ -92,7 +122,7 @@ pub(crate) fn find() -> Result<PathBuf, Error> {
         let path = env::var_os("PATH")?;
         env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file())
     };
-    let chosen = env::var_os("CONCORD_CLANG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let chosen = env::var_os(CLANG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     // Asking takes as long as compiling a small file, and this name already answers.
     if let (None, Some(clang)) = (&chosen, on_path(&format!("clang-{LLVM_MAJOR}"))) {
         return Ok(clang);

@@ -32,8 +32,9 @@ pub fn check_toolchain() -> Vec<(&'static str, Result<String, Error>)> {
 fn build(driver: Driver, flags: &[&str], file: &str, source: &str) -> Result<(), Error> {
     let failed = |error| Error::Run { program: "a trial build".into(), error };
     let directory = tempfile::tempdir().map_err(failed)?;
-    std::fs::write(directory.path().join(file), source).map_err(failed)?;
-    let arguments: Vec<_> = flags.iter().chain(&[file]).map(Into::into).collect();
+    let file = directory.path().join(file);
+    std::fs::write(&file, source).map_err(failed)?;
+    let arguments: Vec<_> = flags.iter().map(Into::into).chain([file.into()]).collect();
     run_and_find_probes(driver.command(&arguments)?, directory.path()).map_err(failed)
 }
 

@@ -41,11 +41,15 @@ pub enum Driver {
     Cargo,
     /// What [`Cargo`](Self::Cargo) has cargo run rustc through.
     RustcWrapper,
+    /// One of LLVM's tools. CMake looks for those that LTO needs under the compiler's own prefix.
+    Tool(&'static str),
 }
 
 impl Driver {
     /// The drivers that build tools run by name, with those names.
-    const ALIASES: [(Self, &str); 3] = [
+    const ALIASES: [(Self, &str); 5] = [
+        (Self::Tool("llvm-ar"), "concord-llvm-ar"),
+        (Self::Tool("llvm-ranlib"), "concord-llvm-ranlib"),
         (Self::C, "concord-cc"),
         (Self::Cxx, "concord-c++"),
         (Self::RustcWrapper, "concord-rustc"),
@@ -63,6 +67,7 @@ impl Driver {
         match self {
             Self::C => clang::command(&kit, &settings, clang::Language::C, arguments),
             Self::Cxx => clang::command(&kit, &settings, clang::Language::Cxx, arguments),
+            Self::Tool(name) => clang::tool(name, arguments),
             Self::Cargo => cargo::command(&kit, &settings, arguments),
             Self::RustcWrapper => rustc::command(&kit, &settings, arguments),
         }

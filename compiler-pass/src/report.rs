@@ -40,7 +40,10 @@ impl Report {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let records = read_records(path)
             .map_err(|problem| Error::Usage(format!("{}: {problem}", path.display())))?;
-        let probed: HashSet<_> = records.iter().map(|record| &record.symbol).collect();
+        let probed: HashSet<_> = records
+            .iter()
+            .flat_map(|record| record.aliases.iter().chain([&record.symbol]))
+            .collect();
         let latest: BTreeMap<_, _> =
             records.iter().map(|record| ((&record.symbol, &record.place), record)).collect();
         let describe = |record: &FunctionRecord| Function {

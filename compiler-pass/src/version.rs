@@ -7,7 +7,11 @@ use crate::{Error, LLVM_MAJOR};
 
 fn answer(program: &OsStr, question: &str) -> Result<String, Error> {
     let refusal = |error| Error::Run { program: program.display().to_string(), error };
-    let output = Command::new(program).arg(question).output().map_err(refusal)?;
+    let output = Command::new(program)
+        .arg(question)
+        .env_remove(crate::clang::CLANG_VARIABLE)
+        .output()
+        .map_err(refusal)?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         false => Err(refusal(std::io::Error::other(

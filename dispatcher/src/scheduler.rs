@@ -26,6 +26,8 @@ pub enum Stop {
     Parked,
     /// The same, and what it waits for may be held by a preempted task.
     AwaitingLock,
+    /// The same, and it took its thread with it. New tasks might all do likewise.
+    Stuck,
 }
 
 /// The central queue, and a picture of every core's own.
@@ -95,6 +97,7 @@ impl Scheduler {
         match stop {
             Stop::Preempted => self.enqueue(task, true, stopped),
             Stop::AwaitingLock => self.central.hurry_preempted(),
+            Stop::Stuck => self.central.favour_started(),
             Stop::Finished | Stop::Parked => {}
         }
         task

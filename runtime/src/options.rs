@@ -64,7 +64,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
     pub(crate) blocking_threads: usize,
 
-    /// For an embedded runtime: how many jobs may be submitted and not yet finished
+    /// For an embedded runtime: how many jobs may be waiting to start
     #[arg(long, value_name = "N", default_value_t = 4096, hide = true)]
     pub(crate) queue: usize,
 
@@ -108,7 +108,7 @@ impl Options {
         Self { stack_size: ByteSize(bytes as u64), ..self }
     }
 
-    /// For a [`Runtime`](crate::Runtime): how many jobs may be submitted and not yet finished.
+    /// For a [`Runtime`](crate::Runtime): how many jobs may be waiting to start.
     pub fn queue(self, jobs: usize) -> Self {
         Self { queue: jobs, ..self }
     }

@@ -17,8 +17,9 @@ const QUANTUM: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
-const STACK: RangeInclusive<ByteSize> = ByteSize::kib(64)..=ByteSize::gib(1);
-const MESSAGE: RangeInclusive<ByteSize> = ByteSize::b(128)..=ByteSize::gib(1);
+/// In plain bytes: printing a `ByteSize` would make every C server link the maths library.
+const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
+const MESSAGE: RangeInclusive<u64> = 128..=1 << 30;
 
 /// A set-up that can run.
 #[derive(Debug)]
@@ -77,7 +78,7 @@ impl Plan {
         let max_tasks =
             within("--contexts", options.contexts, 1..=wait::MAX_WAITERS - workers - 1)?;
         let bytes =
-            |flag, size, range| within(flag, size, range).map(|size: ByteSize| size.0 as usize);
+            |flag, size: ByteSize, range| within(flag, size.0, range).map(|size| size as usize);
         Ok(Self {
             scheduler: Config {
                 workers,
@@ -215,7 +216,7 @@ mod tests {
             ("--policy lifo", "choose from new-first, round-robin"),
             ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
             ("--contexts 0", "--contexts is 0"),
-            ("--stack-size 100", "--stack-size is 100 B"),
+            ("--stack-size 100", "--stack-size is 100, but must be from 65536"),
         ] {
             let error = plan(flags).unwrap_err();
             assert!(error.contains(message), "{flags}: {error}");

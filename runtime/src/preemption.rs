@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
 
-use crate::context::Current;
+use crate::context::{Current, Hold};
 
 /// Runs `work`, which may block its thread, without holding up a core: for `fsync`, a cold read, or
 /// a call into a library that does its own I/O.
@@ -29,7 +29,7 @@ pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
 /// another thread if the guard lasts too long.
 #[inline]
 pub fn no_preempt() -> NoPreemptGuard {
-    Current::with(|current| current.map(Current::hold));
+    Current::with(|current| current.map(|current| current.hold(Hold::Guard)));
     NoPreemptGuard(PhantomData)
 }
 
@@ -46,7 +46,7 @@ pub struct NoPreemptGuard(PhantomData<*const ()>);
 impl Drop for NoPreemptGuard {
     #[inline]
     fn drop(&mut self) {
-        Current::with(|current| current.map(Current::release));
+        Current::with(|current| current.map(|current| current.release(Hold::Guard)));
     }
 }
 

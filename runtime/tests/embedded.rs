@@ -16,6 +16,14 @@ fn small() -> Options {
     Options::default().contexts(8)
 }
 
+/// Returns once a job is running that ends when `gate` is closed.
+fn occupy(runtime: &Runtime, gate: mpsc::Receiver<()>) -> concord::Job<bool> {
+    let (started, has_started) = mpsc::channel();
+    let job = runtime.spawn(move || started.send(()).is_ok() && gate.recv().is_err());
+    has_started.recv().unwrap();
+    job
+}
+
 #[test]
 fn results_and_panics_reach_their_own_futures() {
     let runtime = start(small());
@@ -35,14 +43,16 @@ fn results_and_panics_reach_their_own_futures() {
 
 #[test]
 fn a_full_queue_holds_spawners_back_and_loses_nothing() {
-    let runtime = start(small().queue(1));
+    let runtime = start(small().contexts(1).queue(1));
     let (open, gate) = mpsc::channel();
-    let first = runtime.spawn(move || gate.recv().unwrap());
+    let first = occupy(&runtime, gate);
+    let queued = runtime.spawn(|| ());
     assert!(runtime.try_execute(|| unreachable!()).is_err());
     let mut second = Box::pin(runtime.spawn(|| 2));
     assert!(second.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-    open.send(1).unwrap();
-    assert_eq!((block_on(second).unwrap(), block_on(first).unwrap()), (2, 1));
+    drop(open);
+    assert_eq!(block_on(second).unwrap(), 2);
+    assert!(block_on(first).is_ok() && block_on(queued).is_ok());
 }
 
 #[test]
@@ -63,16 +73,12 @@ fn dropping_a_job_cancels_it_only_before_it_starts() {
 
 #[test]
 fn stopping_finishes_what_was_queued_and_fails_what_was_not() {
-    let (runtime, done) = (start(small().queue(50)), Arc::new(AtomicUsize::new(0)));
-    let (open, gate) = mpsc::channel::<()>();
-    let gate = Arc::new(std::sync::Mutex::new(gate));
+    let (runtime, done) = (start(small().contexts(1).queue(50)), Arc::new(AtomicUsize::new(0)));
+    let (open, gate) = mpsc::channel();
+    let _first = occupy(&runtime, gate);
     for _ in 0..50 {
-        let (done, gate) = (done.clone(), gate.clone());
-        let job = move || {
-            let _ = gate.lock().unwrap().recv();
-            done.fetch_add(1, Ordering::Relaxed);
-        };
-        runtime.try_execute(job).unwrap();
+        let done = done.clone();
+        runtime.try_execute(move || _ = done.fetch_add(1, Ordering::Relaxed)).unwrap();
     }
     let left_out = runtime.spawn(|| ());
     drop((open, runtime));
@@ -104,4 +110,16 @@ fn a_job_may_await_another_and_drop_the_runtime() {
     drop(runtime);
     open.send(()).unwrap();
     assert_eq!(block_on(outer).unwrap(), Ok(5));
+}
+
+#[test]
+fn a_job_that_drops_another_runtime_waits_for_it() {
+    let (outer, inner, (done, is_done)) = (start(small()), start(small()), mpsc::channel());
+    let late = move || {
+        std::thread::sleep(Duration::from_millis(20));
+        done.send(()).unwrap();
+    };
+    inner.try_execute(late).unwrap();
+    block_on(outer.spawn(move || drop(inner))).unwrap();
+    assert!(is_done.try_recv().is_ok());
 }

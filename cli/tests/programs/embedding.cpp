@@ -40,23 +40,25 @@ int main() {
         puts(concord_last_error());
 
     config = {};
-    config.threads = 1, config.queue = 2, config.max_request = 32, config.max_response = 28;
+    config.threads = 1, config.contexts = 2, config.queue = 1, config.max_request = 32, config.max_response = 28;
     config.flags = "--stress every --watchdog off";
     concord_runtime *runtime = concord_start(&app, &config);
     std::string replies[5];
     auto submit = [&](std::string text, int index) { return concord_submit(runtime, text.data(), text.size(), done, replies + index); };
-    submit("block", 0), submit("defer", 1);
-    printf("full %d\n", submit("short", 2));
-    printf("large %d\n", submit(std::string(33, 'x'), 2));
+    submit("block", 0);
+    while (submit("defer", 1) == CONCORD_QUEUE_FULL)
+        usleep(100);
     while (!deferred)
         usleep(100);
+    // Both contexts are now taken, so this one stays in the queue.
+    submit("short", 2);
+    printf("full %d\n", submit("refused", 3));
+    printf("large %d\n", submit(std::string(33, 'x'), 3));
     concord_respond(deferred, "later", 5), concord_finish(deferred);
-    int index = 2;
-    for (std::string text : {std::string("short"), std::string("throw"), std::string(30, 'x')}) {
-        while (submit(text, index) == CONCORD_QUEUE_FULL)
-            usleep(100);
-        index++;
-    }
+    while (submit("throw", 3) == CONCORD_QUEUE_FULL)
+        usleep(100);
+    while (submit(std::string(30, 'x'), 4) == CONCORD_QUEUE_FULL)
+        usleep(100);
     concord_stats stats;
     do
         concord_get_stats(runtime, &stats);

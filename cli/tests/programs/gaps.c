@@ -73,6 +73,13 @@ static long tail(long n) {
     __attribute__((musttail)) return call_tail(n - 1);
 }
 
+/* A call in tail position that cannot become a jump, as it needs more stack than its caller has. */
+static long narrow(long n);
+static long (*volatile call_narrow)(long) = narrow;
+static long wide(long n, long b, long c, long d, long e, long f, long g, long h) { return call_narrow(n); }
+static long (*volatile call_wide)(long, long, long, long, long, long, long, long) = wide;
+static long narrow(long n) { return n ? call_wide(n - 1, 1, 2, 3, 4, 5, 6, 7) : 0; }
+
 static long irreducible(long n) {
     if (sink & 1)
         goto second;
@@ -120,5 +127,5 @@ int main(void) {
     sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_step, .sa_flags = SA_SIGINFO}, NULL);
 #define TRACE(piece) sink = piece(10), trace(#piece, piece);
     TRACE(counted) TRACE(search) TRACE(uncounted) TRACE(nested) TRACE(recursive) TRACE(indirect)
-    TRACE(tail) TRACE(irreducible) TRACE(computed) TRACE(jumping) TRACE(straight) TRACE(opted_out)
+    TRACE(narrow) TRACE(tail) TRACE(irreducible) TRACE(computed) TRACE(jumping) TRACE(straight) TRACE(opted_out)
 }

@@ -8,19 +8,21 @@
 #include <condition_variable>
 #include <csignal>
 #include <cstdio>
+#include <dlfcn.h>
 #include <future>
 #include <map>
 #include <mutex>
 #include <semaphore.h>
 #include <shared_mutex>
 #include <sstream>
+#include <sys/wait.h>
 #include <thread>
 #include <threads.h>
 #include <unistd.h>
 
 using namespace std::chrono_literals;
 
-#define CHECK(condition) ((condition) ? void() : (fprintf(stderr, "failed: " #condition "\n"), abort()))
+#define CHECK(condition) ((condition) ? void() : (fputs("failed: " #condition "\n", stderr), abort()))
 
 static long fibonacci(long n) {
     asm volatile("" : "+r"(n) : : "memory");
@@ -140,7 +142,7 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          volatile double third = 1;
          volatile long double wide_third = 1;
          third = third / 3, wide_third = wide_third / 3;
-         fesetround(FE_TONEAREST);
+         fesetround(FE_TOWARDZERO);
          CHECK((third > 1.0 / 3) == n % 2 && (wide_third < 1.0L / 3) != n % 2);
          return n;
      }},
@@ -235,6 +237,51 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          SlowDestructor slow;
          throw std::out_of_range("uncaught");
      }},
+    {"spin-under-mutex", [](long n) {
+         static std::mutex shards[2];
+         static std::atomic<bool> is_taken;
+         std::unique_lock<std::mutex> shard(shards[n % 2], std::defer_lock);
+         if (n % 3)
+             shard.lock();
+         while (is_taken.exchange(true))
+             ;
+         long value = increment(false);
+         return is_taken = false, value;
+     }},
+    {"fork", [](long n) {
+         pid_t child = n % 2 ? fork() : vfork();
+         if (child == 0)
+             dawdle(), _exit(n);
+         static thread_local int status;
+         concord_blocking([](void *child) { waitpid(*(pid_t *)child, &status, 0); }, &child);
+         return long(WEXITSTATUS(status));
+     }},
+    {"join", [](long n) {
+         static std::atomic<long> turn;
+         std::thread([n] {
+             while (turn != n - 1)
+                 usleep(100);
+             turn = n;
+         }).join();
+         return n;
+     }},
+    {"inherited-rounding", [](long n) { return dawdle(), fegetround() == FE_TOWARDZERO ? n : 0; }},
+    {"first-lock", [](long n) {
+         static std::shared_mutex mutex;
+         dlopen("/nowhere.so", RTLD_NOW);
+         mutex.lock_shared(), mutex.unlock_shared();
+         return dlerror() ? n : 0;
+     }},
+    {"cookie", [](long n) {
+         auto write = [](void *, const char *, size_t len) -> ssize_t { return fibonacci(22), len; };
+         static FILE *file = fopencookie(nullptr, "w", {nullptr, write, nullptr, nullptr});
+         return fputs("text", file), fflush(file), n;
+     }},
+    {"large-frame", [](long n) -> long {
+         char frame[1 << 20];
+         asm volatile("movb $1, (%0)" : : "r"(frame) : "memory");
+         return n;
+     }},
     {"descend", [](long n) { return fibonacci(n); }},
     {"trap", [](long n) -> long { __builtin_trap(); }},
 };
@@ -254,6 +301,7 @@ static void handle(void *, void *, const uint8_t *request, size_t len, concord_r
 }
 
 int main(int argc, char **argv) {
+    fesetround(FE_TOWARDZERO);
     concord_app app{};
     app.handle = handle;
     return concord_main(&app, argc, argv);

@@ -14,12 +14,12 @@ fn no_kind_of_control_flow_runs_long_without_a_probe() {
         compiler.env("CONCORD_BOUND", BOUND.to_string()).args([level, "gaps.c", "-ogaps"]);
         assert_eq!(succeed(&mut compiler).stderr, "");
         let lines = project.run("gaps", &[]);
-        assert_eq!(lines.lines().count(), 12);
+        assert_eq!(lines.lines().count(), 13);
         for line in lines.lines() {
             let [name, steps, longest] = line.split(' ').collect::<Vec<_>>()[..] else {
                 panic!("{line}")
             };
-            assert!(steps.parse::<u64>().unwrap() > 8 * BOUND, "{level} {line}: too short to tell");
+            assert!(steps.parse::<u64>().unwrap() > 3 * BOUND, "{level} {line}: too short to tell");
             let is_bounded = longest.parse::<f64>().unwrap() <= slack * BOUND as f64;
             assert_eq!(is_bounded, name != "opted_out", "{level} {line}");
         }

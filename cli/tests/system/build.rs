@@ -79,7 +79,9 @@ impl Project {
     pub(crate) fn empty() -> Self {
         let project = Self(tempfile::TempDir::with_prefix("a project ").unwrap());
         fs::create_dir(project.path("bin")).unwrap();
-        for name in ["concord", "concord-cc", "concord-c++"] {
+        for name in
+            ["concord", "concord-cc", "concord-c++", "concord-llvm-ar", "concord-llvm-ranlib"]
+        {
             std::os::unix::fs::symlink(
                 env!("CARGO_BIN_EXE_concord"),
                 project.path("bin").join(name),
@@ -96,9 +98,9 @@ impl Project {
             for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
                 let to = to.join(entry.file_name().to_str().unwrap().trim_end_matches(".in"));
                 if entry.path().is_dir() {
-                    copy(&entry.path(), &to)
+                    copy(&entry.path(), &to);
                 } else {
-                    drop(fs::copy(entry.path(), to).unwrap())
+                    fs::copy(entry.path(), to).unwrap();
                 }
             }
         }

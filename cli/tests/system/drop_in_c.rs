@@ -24,7 +24,7 @@ fn make_gets_probes_at_every_level_and_with_every_kind_of_lto() {
         "-O2 -flto",
         "-O2 -flto=thin",
         "-O0 -flto=thin",
-        "-O2 -flto -fuse-ld=gold",
+        "-O2 -flto -fuse-ld=gold -Qunused-arguments",
     ] {
         let project = project();
         let made = succeed(project.command("make").arg(format!("CFLAGS={flags}")));
@@ -74,6 +74,41 @@ fn steps_that_stop_early_work_and_do_not_warn() {
     );
     assert!(succeed(project.command("concord-cc").arg("-v")).stderr.contains("clang version 22"));
     assert!(output(&mut project.command("concord-cc")).stderr.contains("no input files"));
+}
+
+#[test]
+fn lto_flags_do_not_turn_other_steps_into_links() {
+    let project = project();
+    fs::write(project.path("header.h"), "int f(void);").unwrap();
+    succeed(project.command("concord-cc").args([
+        "-flto",
+        "-x",
+        "c-header",
+        "header.h",
+        "-o",
+        "header.pch",
+    ]));
+    succeed(project.command("concord-cc").args(["-flto", "-v"]).env("CONCORD_CLANG", "concord-cc"));
+    assert!(!output(project.command("concord-cc").args(["-c", "main.c", "-o"])).status.success());
+}
+
+#[test]
+fn other_distributions_names_for_the_target_get_probes() {
+    let arguments = ["--target=x86_64-redhat-linux", "-O1", "-S", "-o-", "-nostdinc", "loop.c"];
+    let project = Project::empty();
+    fs::write(project.path("loop.c"), "void f(volatile int *go) { while (*go); }").unwrap();
+    assert!(succeed(project.command("concord-cc").args(arguments)).stdout.contains("%fs:96"));
+}
+
+#[test]
+fn the_report_knows_a_constructor_by_all_its_names() {
+    let project = Project::empty();
+    fs::write(project.path("a.cpp"), "struct K { K(int); int n; }; K::K(int n) : n(n) {}").unwrap();
+    fs::write(project.path("b.cpp"), "struct K { K(int); int n; }; int main() { return K(0).n; }")
+        .unwrap();
+    succeed(project.command("concord-c++").args(["-O1", "a.cpp", "b.cpp"]));
+    let text = succeed(project.command("concord").args(["probes", "report"])).stdout;
+    assert!(text.ends_with(" 0 call(s) into unprobed code\n"), "{text}");
 }
 
 #[test]

@@ -29,6 +29,8 @@ fn every_profile_and_lto_mode_probes_the_program_and_nothing_else() {
         "opt-level=3",
         "opt-level=3 lto='off'",
         "opt-level=3 lto='thin'",
+        "opt-level=3 lto='fat'",
+        // This makes the dependency `no_builtins`.
         "opt-level=3 lto='fat' codegen-units=1 panic='abort'",
         "opt-level='z' incremental=false",
         "lto='thin' package.dependency.opt-level=3",
@@ -90,6 +92,10 @@ fn the_users_flags_and_wrapper_are_kept_and_nothing_is_built_twice() {
             .stdout
             .ends_with("false\n")
     );
+
+    fs::remove_file(project.path("report")).unwrap();
+    succeed(&mut cargo(&project, "rustc --release -- -Clinker-plugin-lto"));
+    assert!(project.report().to_string().contains("loop_in_main"));
 
     fs::write(project.path("src/main.rs"), "#![feature(never_type)] fn main() {}").unwrap();
     assert!(!output(&mut cargo(&project, "build")).status.success(), "stable Rust stays stable");

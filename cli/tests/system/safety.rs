@@ -88,6 +88,10 @@ scenarios! {
     pthread_cond_shared_between_processes: cxx "shared-condvar",
     pthread_cond_timeout: cxx "condvar-timeout",
     cxx_future: cxx "future",
+    spin_lock_taken_under_a_mutex: cxx "spin-under-mutex",
+    fork_and_vfork: cxx "fork",
+    inherited_rounding_mode: cxx "inherited-rounding",
+    first_use_of_a_lock_keeps_dlerror: cxx "first-lock",
     response_finished_by_another_thread: cxx "deferred",
 }
 
@@ -105,6 +109,11 @@ fn a_lock_or_a_guard_defers_preemption() {
     for (server, scenario) in [(rust(), "guard"), (cxx(), "guard"), (cxx(), "own-mutex")] {
         check_with(&server, scenario, "--workers 0 --stress every");
     }
+}
+
+#[test]
+fn joining_needs_no_blocking_thread() {
+    check_with(&cxx(), "join", "--workers 0 --stress every --blocking-threads 1");
 }
 
 #[test]
@@ -148,7 +157,9 @@ fn an_uncaught_exception_fails_only_its_request() {
 
 #[test]
 fn a_stack_overflow_names_the_setting() {
-    for (server, request) in [(rust(), "descend 20000"), (cxx(), "descend 1000000")] {
+    for (server, request) in
+        [(rust(), "descend 20000"), (cxx(), "descend 1000000"), (cxx(), "large-frame 0")]
+    {
         let (_, output) = attempt(&server, "--stack-size 128KiB", &[request]);
         assert!(!output.status.success());
         assert!(

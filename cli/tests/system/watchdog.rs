@@ -1,7 +1,7 @@
 //! A request that holds on to its thread does not strand those queued behind it.
 
 use crate::run::serve;
-use crate::safety::{rust, stressed};
+use crate::safety::{cxx, rust, stressed};
 
 /// Six requests of `scenario`, more than there are cores, end only after 50 later ones have.
 fn warnings_with(scenario: &str, flags: &str) -> String {
@@ -80,4 +80,10 @@ fn spare_threads_are_bounded_and_reused() {
         served.output.stderr
     );
     assert!(!served.output.stderr.contains(" 1 got stuck"), "{}", served.output.stderr);
+}
+
+#[test]
+fn a_preempted_holder_of_glibcs_own_lock_runs_before_the_spares_run_out() {
+    let served = serve(&cxx(), "--workers 0 --watchdog 1ms --spare-threads 4", &["cookie 1"; 40]);
+    assert!(served.replies.iter().all(|reply| reply.text == "1"));
 }

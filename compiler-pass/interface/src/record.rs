@@ -12,6 +12,8 @@ pub struct FunctionRecord {
     pub version: u32,
     /// Its name for the linker.
     pub symbol: String,
+    /// Its other names.
+    pub aliases: Vec<String>,
     /// Where it is defined.
     pub place: String,
     /// Where each of its probes is.

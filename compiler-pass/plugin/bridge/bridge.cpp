@@ -52,8 +52,18 @@ Instruction *next_real(Instruction *instruction) {
   return instruction;
 }
 
+unsigned stack_arguments(FunctionType *type) {
+  int integers = 0, floats = 0;
+  for (Type *parameter : type->params())
+    ++(parameter->isIntOrPtrTy() ? integers : floats);
+  return std::max(integers - 6, 0) + std::max(floats - 8, 0);
+}
+
+// A call that needs more room for arguments than its caller was given can never become a jump.
 bool can_return_result_of(CallInst *call, Value *returned) {
-  return call->isTailCall() && (!returned || returned == call || isa<UndefValue>(returned));
+  return call->isTailCall() && (!returned || returned == call || isa<UndefValue>(returned)) &&
+         stack_arguments(call->getFunctionType()) <=
+             stack_arguments(call->getFunction()->getFunctionType());
 }
 
 // The code generator does the same, but only if the shared return has no probe.

@@ -26,13 +26,19 @@ const PROBES_PENDING: &CStr = c"concord_error__link_lto_objects_with_concord_cc_
 #[unsafe(no_mangle)]
 extern "C" fn concord_run(module: Module, analyses: Analyses, link_time_follows: bool) {
     let target = module.target();
-    if !(target.starts_with("x86_64-") && target.ends_with("-linux-gnu")) {
+    if !(target.starts_with("x86_64-")
+        && ["-linux-gnu", "-linux"].iter().any(|ending| target.ends_with(ending)))
+    {
         return eprintln!("warning: Concord adds no probes to code for {target}");
     }
     match LinkTime::from_env().filter(|_| link_time_follows) {
-        Some(LinkTime::Certain) => {}
+        // rustc leaves `#![no_builtins]` crates out of link-time optimisation.
+        Some(LinkTime::Certain)
+            if !module
+                .functions()
+                .any(|function| function.is_emitted() && function.has_mark("no-builtins")) => {}
         Some(LinkTime::Expected) => module.require_symbol(PROBES_PENDING),
-        Some(LinkTime::Absent) | None => {
+        _ => {
             module.stop_requiring_symbol(PROBES_PENDING);
             if let Err(message) =
                 Settings::from_env().and_then(|settings| instrument(module, analyses, &settings))
@@ -44,8 +50,9 @@ extern "C" fn concord_run(module: Module, analyses: Analyses, link_time_follows:
 }
 
 fn instrument(module: Module, analyses: Analyses, settings: &Settings) -> Result<(), String> {
-    let records = pass::run(module, analyses, settings);
+    let mut records = pass::run(module, analyses, settings);
     let Some(path) = &settings.report else { return Ok(()) };
+    record::add_aliases(module, &mut records);
     record::append(path, &records)
         .map_err(|error| format!("cannot write the probe report {}: {error}", path.display()))
 }

@@ -9,7 +9,7 @@ use concord_placement::Work;
 
 use crate::callees::Target;
 use crate::emit;
-use crate::llvm::{Function, Instruction};
+use crate::llvm::{Function, Instruction, Module};
 use crate::model::Model;
 
 /// For a function that has its probes. `model` is from before it had them.
@@ -42,6 +42,7 @@ pub(crate) fn describe(
     FunctionRecord {
         version: RECORD_VERSION,
         symbol: function.name().into_owned(),
+        aliases: Vec::new(),
         place: function.place().unwrap_or_default(),
         probes: instructions
             .filter(|&instruction| emit::probe_at(instruction).is_some())
@@ -49,6 +50,14 @@ pub(crate) fn describe(
             .collect(),
         longest_gap,
         calls_out: model.calls.iter().filter_map(call_out).collect(),
+    }
+}
+
+pub(crate) fn add_aliases(module: Module, records: &mut [FunctionRecord]) {
+    for (alias, function) in module.aliases() {
+        if let Some(record) = records.iter_mut().find(|record| record.symbol == function.name()) {
+            record.aliases.push(alias);
+        }
     }
 }
 

@@ -18,6 +18,9 @@ pub(crate) trait Policy: Send {
     /// Some task waits for a lock, whose holder may be among the preempted.
     fn hurry_preempted(&mut self) {}
 
+    /// Some task has got stuck, perhaps on a lock that another started task holds.
+    fn favour_started(&mut self) {}
+
     /// When `turn` should end for the sake of the tasks waiting here. Never less than a quantum
     /// after it started. Only called while some task waits.
     fn turn_ends(&self, turn: Turn) -> Nanos;

@@ -17,12 +17,17 @@ const MAX_PATIENCE_QUANTA: u64 = 8;
 /// preempts itself without any traffic between cores, and never idles waiting for its next task.
 const DISPATCHER_GRACE_QUANTA: u64 = 2;
 
+/// How many turns started tasks get ahead of new ones after a task has got stuck. Each new task
+/// that got stuck in the same place would use up another spare thread.
+const FAVOURED_TURNS: u32 = 1_000;
+
 pub(super) struct NewFirst {
     quantum: Nanos,
     /// Tasks that are new or just woken.
     fresh: VecDeque<Task>,
     preempted: VecDeque<Task>,
     overtakes: u32,
+    favoured_turns: u32,
 }
 
 impl NewFirst {
@@ -32,25 +37,36 @@ impl NewFirst {
             fresh: VecDeque::with_capacity(max_tasks),
             preempted: VecDeque::with_capacity(max_tasks),
             overtakes: 0,
+            favoured_turns: 0,
         }
     }
 }
 
 impl Policy for NewFirst {
     fn push(&mut self, task: Task) {
-        if task.preempted { &mut self.preempted } else { &mut self.fresh }.push_back(task);
+        let is_favoured = self.favoured_turns > 0 && task.attained > Nanos::ZERO;
+        if task.preempted || is_favoured { &mut self.preempted } else { &mut self.fresh }
+            .push_back(task);
     }
 
     fn pop(&mut self) -> Option<Task> {
         if self.preempted.is_empty() {
             self.fresh.pop_front()
-        } else if self.fresh.is_empty() || self.overtakes == MAX_OVERTAKES {
+        } else if self.fresh.is_empty()
+            || self.overtakes == MAX_OVERTAKES
+            || self.favoured_turns > 0
+        {
+            self.favoured_turns = self.favoured_turns.saturating_sub(1);
             self.overtakes = 0;
             self.preempted.pop_front()
         } else {
             self.overtakes += 1;
             self.fresh.pop_front()
         }
+    }
+
+    fn favour_started(&mut self) {
+        self.favoured_turns = FAVOURED_TURNS;
     }
 
     fn hurry_preempted(&mut self) {

@@ -42,7 +42,8 @@ void concord_fail(concord_response *response, const char *message);
 
 /* Called by a handler to keep the reply from being sent when it returns. `response` and the
  * request's bytes then stay valid, for one thread at a time, until some thread calls
- * concord_finish. Until then the request holds a context, but no core. */
+ * concord_finish. That is owed even if the handler then throws. Until then the request holds a
+ * context, but no core. */
 void concord_defer(concord_response *response);
 void concord_finish(concord_response *response);
 
@@ -79,7 +80,7 @@ typedef struct concord_config {
     size_t threads;      /* that run requests, the dispatcher included; one for each core */
     uint64_t quantum_ns; /* 5,000 */
     size_t contexts;     /* requests in progress at once; 500 */
-    size_t queue;        /* requests submitted and not yet completed; 4,096 */
+    size_t queue;        /* requests waiting to start; 4,096 */
     size_t stack_size;   /* 2 MiB */
     size_t max_request;  /* 1 MiB */
     size_t max_response; /* 1 MiB */

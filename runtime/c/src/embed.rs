@@ -67,6 +67,11 @@ impl Config {
         // SAFETY: the caller passes a C string or null.
         let flags = (!self.flags.is_null()).then(|| unsafe { CStr::from_ptr(self.flags) });
         let flags = flags.unwrap_or_default().to_string_lossy();
+        if flags.contains("--max-re") {
+            return Err(
+                "set max_request and max_response in concord_config, not in its flags".into()
+            );
+        }
         let words =
             ["concord_config.flags"].into_iter().chain(fields.iter().flatten().map(String::as_str));
         Options::try_parse_from(words.chain(flags.split_whitespace())).map_err(|error| {

@@ -13,9 +13,6 @@ pub(crate) struct FloatState {
 const X87_RAISED_MASK: u16 = 0x3f;
 
 impl FloatState {
-    /// What a process starts with.
-    pub(crate) const INITIAL: Self = Self { mxcsr: 0x1f80, x87_control: 0x37f, x87_raised: 0 };
-
     #[inline]
     pub(crate) fn save() -> Self {
         let (mut mxcsr, mut x87_control) = (0, 0);

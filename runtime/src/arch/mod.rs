@@ -5,6 +5,7 @@ pub(crate) mod foreign;
 pub(crate) mod probe;
 pub(crate) mod syscall;
 mod thread_pointer;
+mod vfork;
 
 pub(crate) use float::FloatState;
 pub(crate) use thread_pointer::{ThreadPointer, TlsSwitch};

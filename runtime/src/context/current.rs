@@ -11,7 +11,7 @@
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicU32, compiler_fence};
 
 use concord_dispatcher::Nanos;
 use corosensei::Yielder;
@@ -29,6 +29,19 @@ thread_local! {
     static CURRENT: Cell<*const Current<'static>> = const { Cell::new(ptr::null()) };
 }
 
+/// Why preemption is deferred. Each kind counts in its own half of a word.
+#[derive(Clone, Copy)]
+pub(crate) enum Hold {
+    /// A lock whose waiters park, so that deferring is only for speed and can be cut short. It must
+    /// be: the holder may be spinning until a preempted request has run.
+    Lock = 1,
+    /// Anything else.
+    Guard = 1 << 16,
+}
+
+/// How many looks a lock defers a preemption for: 0.1 ms on a worker, 1 ms on the dispatcher.
+const MAX_DEFERRALS: u32 = 500;
+
 /// The context that this code runs in.
 pub(crate) struct Current<'a> {
     yielder: &'a Yielder<Entry, Exit>,
@@ -41,8 +54,8 @@ pub(crate) struct Current<'a> {
     /// Locks and guards that defer preemption. This and `deferred` are atomic because a probe
     /// interrupts code the way a signal does, without the compiler knowing.
     holds: AtomicU32,
-    /// Whether a preemption is waiting for the last hold to go.
-    deferred: AtomicBool,
+    /// How often the present preemption has been put off.
+    deferred: AtomicU32,
     in_blocking_call: Cell<bool>,
 }
 
@@ -54,6 +67,7 @@ impl Current<'_> {
         yielder: &Yielder<Entry, Exit>,
         entry: Entry,
         waiter: Waiter,
+        float: FloatState,
         handle: Handle<'_>,
     ) {
         // SAFETY: this code runs with the storage of the lender, which outlives the coroutine.
@@ -70,7 +84,7 @@ impl Current<'_> {
             in_blocking_call,
         };
         CURRENT.set(ptr::from_ref(&current).cast());
-        FloatState::INITIAL.restore();
+        float.restore();
         while let Entry::Core(_) = current.entry.get() {
             while let Some(answer) = current.serve_new_task(handle) {
                 current.with_seat(|seat| seat.end_turn(TurnEnd::Finished(answer)));
@@ -79,6 +93,13 @@ impl Current<'_> {
         }
         CURRENT.set(ptr::null());
         probe.clear();
+    }
+
+    /// For the child of a `fork`, which has none of the runtime's threads: makes this an ordinary one.
+    pub(super) extern "C" fn forget_in_child() {
+        probe::disarm();
+        Current::with(|current| current.map(|current| current.probe.clear()));
+        CURRENT.set(ptr::null());
     }
 
     /// Runs `action` with the current context, or with `None` on an ordinary thread.
@@ -112,19 +133,22 @@ impl Current<'_> {
 
     /// Defers preemption until the matching [`release`](Self::release).
     #[inline]
-    pub(crate) fn hold(&self) {
-        self.holds.store(self.holds.load(Relaxed) + 1, Relaxed);
+    pub(crate) fn hold(&self, hold: Hold) {
+        self.holds.store(self.holds.load(Relaxed).saturating_add(hold as u32), Relaxed);
         compiler_fence(SeqCst);
     }
 
     /// Ends a [`hold`](Self::hold), and takes the preemption that the last one deferred.
     #[inline]
-    pub(crate) fn release(&self) {
+    pub(crate) fn release(&self, hold: Hold) {
         compiler_fence(SeqCst);
-        let holds = self.holds.load(Relaxed).saturating_sub(1);
+        let holds = self.holds.load(Relaxed);
+        // A lock may have been taken in an earlier request, or by another thread.
+        let is_held = (holds / hold as u32) as u16 > 0;
+        let holds = if is_held { holds - hold as u32 } else { holds };
         self.holds.store(holds, Relaxed);
         compiler_fence(SeqCst);
-        if holds == 0 && self.deferred.load(Relaxed) {
+        if holds == 0 && self.deferred.load(Relaxed) > 0 {
             self.give_way();
         }
     }
@@ -197,7 +221,7 @@ impl Current<'_> {
 
     #[inline]
     fn begin_turn(&self) {
-        self.deferred.store(false, Relaxed);
+        self.deferred.store(0, Relaxed);
         self.with_seat(|seat| seat.begin_turn(self.probe));
     }
 
@@ -220,23 +244,24 @@ impl Current<'_> {
     }
 
     fn on_probe(&self) {
-        let may_yield = self.holds.load(Relaxed) == 0;
+        let (holds, deferred) = (self.holds.load(Relaxed), self.deferred.load(Relaxed));
+        let may_yield = holds == 0 || holds < Hold::Guard as u32 && deferred >= MAX_DEFERRALS;
         if self.in_blocking_call.get() {
             self.probe.clear();
         } else if self.try_take_seat() {
             let is_due = self.with_seat(|seat| seat.should_yield(self.probe));
-            self.deferred.store(is_due, Relaxed);
+            self.deferred.store(if is_due { deferred.saturating_add(1) } else { 0 }, Relaxed);
             if is_due && may_yield {
                 self.suspend(TurnEnd::Preempted);
             }
             // A request that defers for too long counts as stuck.
             self.leave_seat(may_yield || !is_due);
-        } else if may_yield {
+        } else if holds < Hold::Guard as u32 {
             self.take_seat();
             self.leave_seat(true);
         } else {
             self.probe.clear();
-            self.deferred.store(true, Relaxed);
+            self.deferred.store(1, Relaxed);
         }
     }
 }

@@ -11,7 +11,7 @@ use corosensei::stack::{STACK_ALIGNMENT, Stack, StackPointer};
 
 use super::{Coroutine, Current, Entry, Loan, overflow};
 use crate::arch::probe::ProbeBlock;
-use crate::arch::{ThreadPointer, syscall};
+use crate::arch::{FloatState, ThreadPointer, syscall};
 use crate::wait::Waiter;
 use crate::{Error, Handler};
 
@@ -97,10 +97,12 @@ fn lend<H: Handler>(handler: &H, waiter: Waiter, stack_bytes: usize, handshake: 
         handler.handle(&mut local, request, response);
     };
     block_signals();
+    // As inherited, or as the set-up left it.
+    let float = FloatState::save();
     // SAFETY: the coroutine borrows from this frame, and is run to its end below.
     let mut coroutine = unsafe {
         Coroutine::with_stack_unchecked(LentStack::below_caller(stack_bytes), |yielder, entry| {
-            Current::serve(yielder, entry, waiter, &mut handle);
+            Current::serve(yielder, entry, waiter, float, &mut handle);
         })
     };
     let loan = Loan { thread: ThreadPointer::current(), coroutine: NonNull::from(&mut coroutine) };

@@ -24,7 +24,7 @@ mod overflow;
 
 use std::sync::Arc;
 
-pub(crate) use self::current::Current;
+pub(crate) use self::current::{Current, Hold};
 use self::lender::Lender;
 pub(crate) use self::overflow::with_signal_stack;
 use crate::arch::probe::ProbeBlock;
@@ -80,6 +80,11 @@ impl Contexts {
         count: usize,
         stack_bytes: usize,
     ) -> Result<Self, Error> {
+        static AT_FORK: std::sync::Once = std::sync::Once::new();
+        AT_FORK.call_once(|| {
+            // SAFETY: the handler only writes thread-locals.
+            _ = unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) }
+        });
         let waiters = Waiters::reserve(count)?;
         let start = |index| {
             Lender::start(handler.clone(), waiters.of(ContextId(index as u16)), stack_bytes)

@@ -100,7 +100,8 @@ impl<'a> Dispatcher<'a> {
             TurnEnd::Finished(_) => Stop::Finished,
             TurnEnd::Preempted => Stop::Preempted,
             TurnEnd::Parked { on_lock: true, .. } => Stop::AwaitingLock,
-            TurnEnd::Parked { .. } | TurnEnd::Blocking | TurnEnd::Stuck => Stop::Parked,
+            TurnEnd::Parked { .. } | TurnEnd::Blocking => Stop::Parked,
+            TurnEnd::Stuck => Stop::Stuck,
         };
         let id = self.scheduler.handle_stop(core, stop, report.ran, report.at);
         self.homes[core.0] = report.home;

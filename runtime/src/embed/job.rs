@@ -26,7 +26,7 @@ pub struct Job<T> {
 impl<T: Send + 'static> Job<T> {
     pub(super) fn new(queue: &Arc<Queue>, closure: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, result) = oneshot::channel();
-        let work: Work = Box::new(move |place| {
+        let work: Work = Box::new(move || {
             if sender.is_canceled() {
                 return true;
             }
@@ -35,9 +35,9 @@ impl<T: Send + 'static> Job<T> {
             let outcome = contain(|| value = closure.take().map(|closure| closure()));
             let has_succeeded = outcome.is_ok();
             let outcome = outcome.map(|()| value.expect("it returned")).map_err(JobError::failed);
-            // Both of these take the executor's locks, for which its own threads would have to wait.
+            // Waking takes the executor's locks, for which its own threads would have to wait.
             let guard = crate::no_preempt();
-            drop(place);
+
             let unwanted = sender.send(outcome);
             drop((guard, unwanted));
             has_succeeded

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 pub use self::job::{Job, JobError};
 use self::queue::{Queue, Receiver, Runner};
-use crate::context::Current;
+
 use crate::cores::{self, Shared};
 use crate::plan::{Machine, Plan};
 use crate::{Error, Options, Stats};
@@ -36,7 +36,7 @@ pub struct Runtime {
     watchdog: Option<JoinHandle<()>>,
 }
 
-/// As many jobs as [`Options::queue`] allows are unfinished.
+/// As many jobs as [`Options::queue`] allows are waiting to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the runtime's queue is full")]
 #[non_exhaustive]
@@ -49,8 +49,8 @@ impl Runtime {
         let plan =
             Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };
         plan.warn();
-        let shared = Arc::new(Shared::new(&plan, Runner, Arc::default())?);
         let queue = Arc::new(Queue::new(plan.queue));
+        let shared = Arc::new(Shared::new(&plan, Runner(queue.clone()), Arc::default())?);
         let (weak, receiver) = (Arc::downgrade(&shared), Box::new(Receiver::new(queue.clone())));
         let (report, started) = mpsc::channel();
         let serve = move || {
@@ -76,9 +76,8 @@ impl Runtime {
     /// full, drops it instead.
     pub fn try_execute(&self, closure: impl FnOnce() + Send + 'static) -> Result<(), QueueFull> {
         let place = self.queue.places.try_acquire_arc().ok_or(QueueFull)?;
-        let work = move |place| {
+        let work = move || {
             closure();
-            drop(place);
             true
         };
         self.queue.submit(Box::new(work), place);
@@ -95,9 +94,7 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         self.queue.close();
         // A job that held the last reference would wait for itself.
-        if let Some(watchdog) =
-            self.watchdog.take().filter(|_| Current::with(|current| current.is_none()))
-        {
+        if let Some(watchdog) = self.watchdog.take().filter(|_| !self.queue.is_running_caller()) {
             let _ = watchdog.join();
         }
     }

@@ -1,5 +1,6 @@
 //! Carries closures through the runtime. A request is the address of one.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use async_lock::{Semaphore, SemaphoreGuardArc};
@@ -10,8 +11,13 @@ use super::inbox::Inbox;
 use crate::bell::DOORBELL;
 use crate::{Handler, Response};
 
-/// Gets its place in the queue, to give up when it sees fit, and says whether it succeeded.
-pub(super) type Work = Box<dyn FnOnce(SemaphoreGuardArc) -> bool + Send>;
+/// Says whether it succeeded.
+pub(super) type Work = Box<dyn FnOnce() -> bool + Send>;
+
+thread_local! {
+    /// In a context of an embedded runtime, the address of that runtime's queue.
+    static OWNER: Cell<usize> = const { Cell::new(0) };
+}
 
 struct Parcel(Work, SemaphoreGuardArc);
 
@@ -37,6 +43,11 @@ impl Queue {
             // SAFETY: nothing else has seen the pointer.
             drop(unsafe { Box::from_raw(parcel) });
         }
+    }
+
+    /// Whether the caller is one of this queue's own jobs.
+    pub(super) fn is_running_caller(&self) -> bool {
+        OWNER.get() == std::ptr::from_ref(self).addr()
     }
 
     pub(super) fn close(&self) {
@@ -76,19 +87,24 @@ impl Transport for Receiver {
 }
 
 /// The handler for a [`Receiver`]'s requests, and for no others.
-pub(super) struct Runner;
+pub(super) struct Runner(pub(super) Arc<Queue>);
 
 impl Handler for Runner {
     type Local = ();
 
-    fn setup_worker(&self) {}
+    fn setup_worker(&self) {
+        OWNER.set(Arc::as_ptr(&self.0).addr());
+    }
 
     fn handle(&self, _: &mut (), request: &[u8], _: &mut Response<'_>) {
         let address = usize::from_ne_bytes(request.try_into().expect("a request is an address"));
         // SAFETY: `submit` made this box, and each request is handled once.
         let Parcel(work, place) =
             *unsafe { Box::from_raw(std::ptr::with_exposed_provenance_mut(address)) };
-        if !work(place) {
+        // This takes a lock that an executor's own threads would otherwise have to wait for.
+        let guard = crate::no_preempt();
+        drop((place, guard));
+        if !work() {
             // Counts it like any handler's panic, without printing a second message.
             std::panic::resume_unwind(Box::new(()));
         }

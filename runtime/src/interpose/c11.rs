@@ -45,6 +45,19 @@ replace! {
         super::small_locks::pthread_once(once, routine);
     }
 
+    fn thrd_yield() -> () {
+        super::sleep::sched_yield();
+    }
+
+    fn thrd_join(thread: libc::pthread_t, result: *mut c_int) -> c_int {
+        let mut value = std::ptr::null_mut();
+        let status = super::threads::pthread_join(thread, &mut value);
+        if status == 0 && !result.is_null() {
+            result.write(value.addr() as c_int);
+        }
+        translate(status)
+    }
+
     fn thrd_sleep(span: *const timespec, left: *mut timespec) -> c_int {
         match super::sleep::clock_nanosleep(libc::CLOCK_REALTIME, 0, span, left) {
             0 => 0,

@@ -11,7 +11,7 @@ use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
 use super::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
 use super::{by_caller, glibc, replace};
-use crate::context::Current;
+use crate::context::{Current, Hold};
 use crate::wait::{self, Deadline};
 
 unsafe fn wait_in_table(
@@ -23,14 +23,14 @@ unsafe fn wait_in_table(
     // Enlisting before unlocking is what makes the two one step to a signaller.
     current.waiter.enlist(cond.addr());
     // The turn is about to end anyway, so a deferred preemption need not be taken on unlocking.
-    current.hold();
+    current.hold(Hold::Lock);
     // SAFETY: the caller passes a mutex.
     let status = unsafe { pthread_mutex_unlock(mutex) };
     let woken = match status {
         0 => wait::until_woken(current, cond.addr(), deadline),
         _ => current.waiter.withdraw(cond.addr()),
     };
-    current.release();
+    current.release(Hold::Lock);
     if status != 0 {
         return status;
     }

@@ -8,7 +8,7 @@ use libc::{
     pthread_rwlock_t, pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
 };
 
-/// Looks a function up on first use. That takes no lock of ours, so a race only repeats the work.
+/// Looks a function up, the first time. That takes no lock of ours, so a race only repeats the work.
 #[inline]
 fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
     #[cold]
@@ -39,7 +39,15 @@ macro_rules! originals {
             static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
             // Cancelling a thread unwinds it from inside these.
             type Function = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
-            let function = resolve(&CACHE, concat!(stringify!($name), "\0"), $version);
+            extern "C" fn find() -> *mut c_void {
+                resolve(&CACHE, concat!(stringify!($name), "\0"), $version)
+            }
+            // At start-up if it can be: later, `dlsym` could wait for the loader's lock, clear the
+            // caller's `dlerror`, or be called from a signal handler.
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static AT_START_UP: extern "C" fn() -> *mut c_void = find;
+            let function = find();
             // SAFETY: the signature is glibc's, and the caller keeps the function's contract.
             unsafe { std::mem::transmute::<*mut c_void, Function>(function)($($argument),*) }
         }
@@ -73,6 +81,7 @@ originals! { c"":
     fn sleep(seconds: c_uint) -> c_uint;
     fn sched_yield() -> c_int;
     fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, start: *const c_void, argument: *mut c_void) -> c_int;
+    fn thrd_create(thread: *mut pthread_t, start: *const c_void, argument: *mut c_void) -> c_int;
     fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int;
     fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t;

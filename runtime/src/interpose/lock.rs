@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use crate::context::Current;
+use crate::context::{Current, Hold};
 use crate::wait::{self, Deadline};
 
 /// A time long past, with which glibc's timed calls report errors but never wait.
@@ -12,12 +12,14 @@ pub(super) const PAST: libc::timespec = libc::timespec { tv_sec: -1, tv_nsec: 0 
 /// Calls one of glibc's `trylock` functions.
 #[inline]
 pub(super) fn try_lock(attempt: impl FnOnce() -> c_int) -> c_int {
-    let guard = crate::no_preempt();
-    let status = attempt();
-    if let 0 | libc::EOWNERDEAD = status {
-        std::mem::forget(guard);
-    }
-    status
+    Current::with(|current| {
+        current.inspect(|current| current.hold(Hold::Lock));
+        let status = attempt();
+        if !matches!(status, 0 | libc::EOWNERDEAD) {
+            current.inspect(|current| current.release(Hold::Lock));
+        }
+        status
+    })
 }
 
 /// Calls `attempt` until it stops saying `EBUSY`. Before the first wait, `prepare` gives the
@@ -44,7 +46,7 @@ pub(super) fn lock<T>(
 pub(super) fn unlocked<T>(lock: *mut T, waiters: usize, status: c_int) -> c_int {
     if status == 0 {
         wait::wake(lock.addr(), waiters);
-        Current::with(|current| current.map(Current::release));
+        Current::with(|current| current.map(|current| current.release(Hold::Lock)));
     }
     status
 }

@@ -22,6 +22,7 @@ mod threads;
 
 use std::ffi::c_int;
 
+pub(crate) use self::threads::choose_vfork;
 use crate::context::Current;
 
 /// Defines functions under glibc's names. Cancelling a thread, or throwing from a callback, unwinds

@@ -1,10 +1,36 @@
-//! Starting and joining threads from a request.
+//! Starting threads and processes from a request.
 
 use std::ffi::{c_int, c_void};
 
 use libc::{pthread_attr_t, pthread_t};
 
 use super::{by_caller, glibc, replace};
+use crate::context::Current;
+use crate::wait::{self, Deadline};
+
+/// The child of a real `vfork` would run on the request's stack with its probes armed, and could be
+/// moved to one of the parent's threads. POSIX lets `fork` stand in for it.
+pub(crate) extern "C" fn choose_vfork() -> *const c_void {
+    unsafe extern "C" {
+        fn __vfork() -> libc::pid_t;
+    }
+    by_caller(|_| libc::fork as *const c_void, || __vfork as *const c_void)
+}
+
+unsafe fn join(current: &Current<'_>, thread: pthread_t, result: *mut *mut c_void) -> c_int {
+    // SAFETY: the caller keeps the contract of `pthread_join`.
+    unsafe {
+        if thread == libc::pthread_self() {
+            return libc::EDEADLK;
+        }
+        // The kernel announces a thread's end, so only polling notices it.
+        let attempt = |_| {
+            Some(libc::pthread_tryjoin_np(thread, result)).filter(|&status| status != libc::EBUSY)
+        };
+        wait::retry(current, thread as usize, Deadline::NEVER, attempt)
+            .expect("there is no deadline")
+    }
+}
 
 replace! {
     // A new thread inherits its creator's CPUs. A core's thread has just one, and a busy one.
@@ -12,8 +38,11 @@ replace! {
         crate::blocking(|| glibc::pthread_create(thread, attributes, start, argument))
     }
 
+    fn thrd_create(thread: *mut pthread_t, start: *const c_void, argument: *mut c_void) -> c_int {
+        crate::blocking(|| glibc::thrd_create(thread, start, argument))
+    }
+
     fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int {
-        let join = || glibc::pthread_join(thread, result);
-        by_caller(|_| crate::blocking(join), join)
+        by_caller(|current| join(current, thread, result), || glibc::pthread_join(thread, result))
     }
 }

@@ -22,7 +22,7 @@ const SPINS: u32 = 30;
 /// Some wakes never pass through the table: those inside glibc, from other processes, or by a raw
 /// system call. So a parked request looks again by itself, soon at first and then ever more rarely.
 const FIRST_RECHECK: Nanos = Nanos::from_micros(50);
-const LAST_RECHECK: Nanos = Nanos::from_millis(10);
+const LAST_RECHECK: Nanos = Nanos::from_millis(100);
 
 /// Calls `attempt` until it succeeds, parking under `address` in between. It is told whether the
 /// request has just been woken. Returns `None` once `deadline` has passed.

@@ -57,6 +57,12 @@ fn place(value: LLVMValueRef) -> Option<String> {
     Some(format!("{}:{line}", text(file, len as usize)))
 }
 
+fn name<'a>(value: LLVMValueRef) -> Cow<'a, str> {
+    let mut len = 0;
+    let start = llvm!(LLVMGetValueName2(value, &mut len));
+    text(start, len)
+}
+
 fn attribute_kind(name: &str) -> u32 {
     llvm!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()))
 }
@@ -71,6 +77,16 @@ impl Module {
             .filter_map(|ifunc| Value(llvm!(LLVMGetGlobalIFuncResolver(ifunc))).as_function())
     }
 
+    /// The further names of functions, such as C++ constructors have.
+    pub(crate) fn aliases(self) -> impl Iterator<Item = (String, Function)> {
+        list(llvm!(LLVMGetFirstGlobalAlias(self.0)), LLVMGetNextGlobalAlias).filter_map(|alias| {
+            Some((
+                name(alias).into_owned(),
+                Value(llvm!(LLVMAliasGetAliasee(alias))).as_function()?,
+            ))
+        })
+    }
+
     pub(crate) fn target(self) -> String {
         llvm!(CStr::from_ptr(LLVMGetTarget(self.0))).to_string_lossy().into_owned()
     }
@@ -82,9 +98,7 @@ impl Function {
     }
 
     pub(crate) fn name(&self) -> Cow<'_, str> {
-        let mut len = 0;
-        let start = llvm!(LLVMGetValueName2(self.0, &mut len));
-        text(start, len)
+        name(self.0)
     }
 
     /// The entry comes first.

@@ -10,15 +10,19 @@ use crate::dawdle;
 
 static PIPE: LazyLock<(PipeReader, PipeWriter)> = LazyLock::new(|| std::io::pipe().unwrap());
 static SHORT_REQUESTS: AtomicU64 = AtomicU64::new(0);
+static WAITING: AtomicU64 = AtomicU64::new(0);
 static IS_RELEASED: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static OWN: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
 
 fn read() {
-    (&PIPE.0).read_exact(&mut [0]).unwrap();
+    let mut pipe = &PIPE.0;
+    WAITING.fetch_add(1, Ordering::Relaxed);
+    pipe.read_exact(&mut [0]).unwrap();
 }
 
 fn wait_for_release(pause: impl Fn()) {
+    WAITING.fetch_add(1, Ordering::Relaxed);
     while !IS_RELEASED.load(Ordering::Relaxed) {
         pause();
     }
@@ -26,6 +30,7 @@ fn wait_for_release(pause: impl Fn()) {
 
 concord::no_probes! {
     fn spin_without_probes() {
+        WAITING.fetch_add(1, Ordering::Relaxed);
         while !IS_RELEASED.load(Ordering::Relaxed) {}
     }
 }
@@ -54,7 +59,13 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
             let _guard = concord::no_preempt();
             std::thread::sleep(Duration::from_millis(1));
         }),
-        "short" => _ = SHORT_REQUESTS.fetch_add(1, Ordering::Relaxed),
+        "short" => {
+            while WAITING.load(Ordering::Relaxed) < 6 {
+                std::thread::yield_now();
+            }
+            dawdle();
+            SHORT_REQUESTS.fetch_add(1, Ordering::Relaxed);
+        }
         "release-after" => {
             while SHORT_REQUESTS.load(Ordering::Relaxed) < number {
                 std::thread::yield_now();
