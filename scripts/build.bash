@@ -1,7 +1,7 @@
 # Sourced by the other scripts. `build` sets up and builds everything, and sets:
 #   concord   the command
 #   probed    the directory of the servers with probes
-#   plain     the directory of the servers without, which are the baseline for service times
+#   plain     the directory of the servers without, where `build_baseline` puts LevelDB
 # shellcheck shell=bash disable=SC2034
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -17,9 +17,10 @@ build() {
     "$root/scripts/setup"
     cargo build "${manifest[@]}" --target-dir "$target" --package concord-cli
     "$concord" cargo build "${manifest[@]}" --target-dir "$target/concord" "${servers[@]}"
-    if [[ ${1-} == --baseline ]]; then
-        # The same compiler as the build with probes, so that probes are the only difference.
-        CC=clang-22 CXX=clang++-22 cargo build "${manifest[@]}" --target-dir "$target/plain" \
-            --package concord-leveldb
-    fi
+}
+
+# The same compiler as the build with probes, so that probes are the only difference.
+build_baseline() {
+    CC=clang-22 CXX=clang++-22 cargo build --manifest-path "$root/Cargo.toml" --release --locked \
+        --target-dir "${plain%/*}" --package concord-leveldb
 }
