@@ -56,9 +56,9 @@ fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[
     let link_time =
         if env::var_os(LINKER_OPTIMISES).is_some() { LinkTime::Absent } else { LinkTime::Certain };
     rustc.env(LinkTime::VARIABLE, link_time.as_str());
-    if codegen("opt-level").is_none_or(|level| level == "0") {
-        // Unoptimised ThinLTO calls no plugin by itself, yet may link crates that wait for it.
-        rustc.arg("-Cpasses=concord-probes");
+    if codegen("opt-level").is_none_or(|level| level == "0") && codegen("lto") == Some("thin") {
+        // Unoptimised ThinLTO calls no plugin, yet may link optimised crates that wait for it.
+        rustc.arg("-Clto=fat");
     }
     if settings.report.is_some() && codegen("debuginfo").is_none() {
         rustc.arg("-Cdebuginfo=line-tables-only");

@@ -149,7 +149,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
                 turns[index] = 0;
             } else if at == the_loop.header {
                 turns[index] += 1;
-                probes |= matches!(bounds[index], Some(LoopBound::Gated(period)) if turns[index] % period == 0);
+                probes |= matches!(bounds[index], Some(LoopBound::Gated(period)) if turns[index].is_multiple_of(period));
             } else if at == the_loop.header + 1 {
                 must_leave = the_loop.max_trips == Some(turns[index]);
             }
@@ -159,7 +159,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
         }
         match node.effect {
             Summary { through: Some(work), tail, .. }
-                if tail.is_none() || rng.next_u32() % 8 != 0 =>
+                if tail.is_none() || !rng.next_u32().is_multiple_of(8) =>
             {
                 since_probe += work
             }
@@ -177,7 +177,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
             continue;
         }
         // Branches mostly repeat themselves, so that loops run long and on one path.
-        if rng.next_u32() % 64 == 0 {
+        if rng.next_u32().is_multiple_of(64) {
             habit[at] = rng.next_u32() as usize % node.successors.len();
         }
         at = node.successors[if must_leave { 1 } else { habit[at] }];

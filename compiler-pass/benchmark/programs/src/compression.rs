@@ -43,12 +43,10 @@ pub(crate) fn zlib() -> Job {
     ) -> Vec<u8> {
         let (mut result, mut len) = (vec![0; room], room as u64);
         // SAFETY: both buffers are passed with their lengths.
-        assert_eq!(
-            unsafe {
-                function(result.as_mut_ptr(), &mut len, source.as_ptr(), source.len() as u64)
-            },
-            0
-        );
+        let status = unsafe {
+            function(result.as_mut_ptr(), &mut len, source.as_ptr(), source.len() as u64)
+        };
+        assert_eq!(status, 0);
         result.truncate(len as usize);
         result
     }

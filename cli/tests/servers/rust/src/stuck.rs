@@ -31,7 +31,9 @@ fn wait_for_release(pause: impl Fn()) {
 concord::no_probes! {
     fn spin_without_probes() {
         WAITING.fetch_add(1, Ordering::Relaxed);
-        while !IS_RELEASED.load(Ordering::Relaxed) {}
+        while !IS_RELEASED.load(Ordering::Relaxed) {
+            std::hint::spin_loop();
+        }
     }
 }
 

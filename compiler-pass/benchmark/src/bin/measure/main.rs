@@ -92,8 +92,8 @@ fn time_once(row: &mut Row<'_>, round: usize) -> Result<()> {
         times.push([plain?, concord?, paper?]);
     }
     if round % 8 == 1 {
-        for build in 1..servers.len() {
-            row.lateness[build].push(servers[build].lateness()?);
+        for (lateness, server) in row.lateness.iter_mut().zip(servers).skip(1) {
+            lateness.push(server.lateness()?);
         }
     }
     Ok(())
