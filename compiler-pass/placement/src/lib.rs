@@ -15,6 +15,7 @@ mod flow;
 mod graph;
 mod limits;
 mod loops;
+mod pacing;
 mod place;
 mod summary;
 mod verify;

@@ -5,7 +5,7 @@ use crate::graph::{cycle_heads, reverse_postorder};
 use crate::{Limits, Loop, Node, NodeId, Summary, Work};
 
 /// Below this, counting turns costs as much as it saves.
-const MIN_PERIOD: u64 = 16;
+const MIN_PERIOD: u64 = 32;
 
 /// A gate pays only if the calls that need probes of their own run in fewer turns than this.
 const RARELY: f64 = 0.25;
@@ -95,8 +95,19 @@ impl Turn {
         whole
     }
 
-    /// Replaces the loop with its summary.
-    pub(crate) fn fold(&self, nodes: &mut [Node], the_loop: &Loop, bound: LoopBound) {
+    /// Replaces the loop with its summary, in the graph and in each node's count of `unpaced` calls.
+    pub(crate) fn fold(
+        &self,
+        nodes: &mut [Node],
+        unpaced: &mut [Work],
+        the_loop: &Loop,
+        bound: LoopBound,
+    ) {
+        // Only a call that leaves the loop escapes the probe after it.
+        let leaves =
+            |&&call: &&NodeId| nodes[call].successors.iter().any(|&next| !self.is_member[next]);
+        unpaced[the_loop.preheader] =
+            self.calls.iter().filter(leaves).map(|&call| unpaced[call]).max().unwrap_or(0);
         let successors = self.nodes.iter().flat_map(|&node| &nodes[node].successors);
         let mut exits: Vec<_> = successors.copied().filter(|&node| !self.is_member[node]).collect();
         exits.sort_unstable();

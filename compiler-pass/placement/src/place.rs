@@ -4,7 +4,9 @@ use crate::cut::{Role, cheapest_cut};
 use crate::graph::{cycle_heads, reverse_postorder};
 use crate::loops::Turn;
 use crate::summary::sum;
-use crate::{Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow};
+use crate::{
+    Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
+};
 
 /// What to add to a function.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,11 +21,12 @@ pub struct Plan {
 /// The probes that make `function` keep to `limits`, as few and as rarely run as can be found.
 pub fn place(function: &Function, limits: Limits, callers: Callers) -> Plan {
     let nodes = &mut function.nodes.clone()[..];
+    let mut calls = pacing::calls_in(nodes, limits);
     let bound_loop = |the_loop| {
         let turn = Turn::of(nodes, the_loop)?;
         let bound = turn.choose_bound(nodes, the_loop, limits)?;
         probe_all(nodes, turn.after_calls(nodes), Probe::Pacing);
-        turn.fold(nodes, the_loop, bound);
+        turn.fold(nodes, &mut calls, the_loop, bound);
         Some((bound, turn.work))
     };
     let loops = function.loops.iter().map(bound_loop).collect();
@@ -31,8 +34,8 @@ pub fn place(function: &Function, limits: Limits, callers: Callers) -> Plan {
     // Further probes only add barriers, so the order stays good.
     let order = flow::order(nodes).expect("every cycle has a probe");
     let allowance = limits.allowance(callers);
-    let head_probe = if is_relay(nodes, &order, limits) { Probe::Listening } else { Probe::Pacing };
-    limit_head(nodes, &order, allowance, head_probe);
+    limit_head(nodes, &order, allowance);
+    pacing::promote(nodes, &order, calls);
     limit_tail(nodes, &order, allowance);
     limit_gaps(nodes, &order, limits.bound());
     Plan { probes: probes_of(nodes), loops }
@@ -64,20 +67,6 @@ fn probes_of(nodes: &[Node]) -> Vec<(NodeId, Probe)> {
     nodes.iter().enumerate().filter_map(|(id, node)| Some((id, node.probe?))).collect()
 }
 
-/// Whether each call of the function, until its first probe, makes at most one unknown call, and
-/// stays on the stack meanwhile. Such functions can form only chains, never trees or cycles.
-fn is_relay(nodes: &mut [Node], order: &[NodeId], limits: Limits) -> bool {
-    let before = flow::forward(nodes, order, |_, _, _| ());
-    order.iter().all(|&id| {
-        let node = &nodes[id];
-        let is_tail_call = node.returns && node.effect.tail.is_some();
-        before[id]
-            .then(node.summary())
-            .through
-            .is_none_or(|work| work < 2 * limits.quick() && !is_tail_call)
-    })
-}
-
 /// Every cycle includes a node that an edge goes back to. Inner ones go first, since their probes
 /// may serve the cycles around them too.
 fn break_cycles(nodes: &mut [Node]) {
@@ -94,7 +83,7 @@ fn break_cycles(nodes: &mut [Node]) {
 }
 
 /// Cuts every path from the entry to where it would first overstep the allowance.
-fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary, probe: Probe) {
+fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary) {
     let oversteps = |node: &Node, before: Summary| {
         let after = Summary { tail: None, ..before }.then(node.summary());
         after.through > allowance.through || after.head > allowance.head
@@ -102,7 +91,7 @@ fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary, probe: P
     // A trial run, with a probe at each such place, finds only the first on each path.
     let mut trial = nodes.to_vec();
     let before = flow::forward(&mut trial, order, |_, node, before| {
-        node.probe = node.probe.or(oversteps(node, before).then_some(probe));
+        node.probe = node.probe.or(oversteps(node, before).then_some(Probe::Listening));
     });
     let role = |id: NodeId| {
         let ends = oversteps(&nodes[id], before[id]);
@@ -110,7 +99,10 @@ fn limit_head(nodes: &mut [Node], order: &[NodeId], allowance: Summary, probe: P
         Role { on_paths: ends || passes, starts: id == 0, ends }
     };
     let roles: Vec<_> = (0..nodes.len()).map(role).collect();
-    probe_all(nodes, cheapest_cut(nodes, &roles), probe);
+    // A probe that is there already may be a pacing one, and must stay so.
+    for id in cheapest_cut(nodes, &roles) {
+        nodes[id].probe.get_or_insert(Probe::Listening);
+    }
 }
 
 /// Cuts every path to a return from the last place where it would overstep the allowance.

@@ -2,7 +2,9 @@
 
 use crate::loops::Turn;
 use crate::summary::sum;
-use crate::{Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow};
+use crate::{
+    Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
+};
 
 /// What holds of a function that keeps to its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,7 @@ pub fn verify(
     callers: Callers,
 ) -> Result<Verified, Violation> {
     let nodes = &mut function.nodes.clone()[..];
+    let mut calls = pacing::calls_in(nodes, limits);
     for (the_loop, bound) in function.loops.iter().zip(loop_bounds) {
         let Some(bound) = *bound else { continue };
         let turn = Turn::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
@@ -43,7 +46,7 @@ pub fn verify(
         {
             return Err(Violation::Cycle(node));
         }
-        turn.fold(nodes, the_loop, bound);
+        turn.fold(nodes, &mut calls, the_loop, bound);
     }
     let order = flow::order(nodes).map_err(Violation::Cycle)?;
     let before = flow::forward(nodes, &order, |_, _, _| ());
@@ -64,25 +67,23 @@ pub fn verify(
             (false, false) => Summary { head: after.head, ..Summary::NO_PATH },
         });
     }
+    // Callers must not count on listening probes to break their own cycles and trees.
+    let unpaced = unpaced_calls(nodes, &calls)?;
+    summary.through = summary.through.max(unpaced.map(|calls| calls.min(2) * limits.quick()));
     let allowance = limits.allowance(callers);
     if allowance.or(summary) != allowance {
         return Err(Violation::Convention(summary));
     }
-    // Callers must not count on listening probes to break their own cycles.
-    if can_return_unpaced(nodes)? {
-        summary.through = summary.through.or(Some(limits.quick()));
-    }
     Ok(Verified { summary, longest_gap })
 }
 
-/// Whether some path through the function meets no pacing probe. Fails if some cycle meets none.
-fn can_return_unpaced(nodes: &mut [Node]) -> Result<bool, Violation> {
-    nodes
-        .iter_mut()
-        .for_each(|node| node.probe = node.probe.filter(|&probe| probe == Probe::Pacing));
+/// The most calls on a path through the function that meets no pacing probe. One that listens
+/// counts as a call itself. Fails if some cycle meets no pacing probe.
+fn unpaced_calls(nodes: &mut [Node], calls: &[Work]) -> Result<Option<Work>, Violation> {
+    let mut listens = false;
+    for node in nodes.iter_mut() {
+        listens |= node.probe.take_if(|probe| *probe == Probe::Listening).is_some();
+    }
     let order = flow::order(nodes).map_err(Violation::Cycle)?;
-    let before = flow::forward(nodes, &order, |_, _, _| ());
-    Ok(order
-        .iter()
-        .any(|&id| nodes[id].returns && before[id].then(nodes[id].summary()).through.is_some()))
+    Ok(pacing::unpaced_calls_after(nodes, &order, calls)[0].map(|calls| calls.max(listens.into())))
 }

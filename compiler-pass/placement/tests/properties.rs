@@ -138,7 +138,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
     let convention = limits.unknown_call();
     let at_entry = limits.bound() - convention.head.unwrap();
     let (mut at, mut since_probe, mut longest, mut has_probed) = (ENTRY, at_entry, 0, false);
-    let mut turns = vec![0; function.loops.len()];
+    let mut turns = vec![0_u64; function.loops.len()];
     let mut habit = vec![0; function.nodes.len()];
     for _ in 0..4_000 {
         let node = &function.nodes[at];
@@ -258,13 +258,36 @@ fn the_verifier_catches_missing_probes() {
     ));
 }
 
+fn pacing_probes(code: Vec<Code>) -> usize {
+    let probes = plan(&Code::Sequence(code)).probes;
+    probes.iter().filter(|&&(_, probe)| probe == Probe::Pacing).count()
+}
+
 #[test]
 fn only_a_function_that_can_branch_or_cycle_paces() {
-    let paces = |code: Vec<Code>| {
-        let probes = plan(&Code::Sequence(code)).probes;
-        probes.iter().filter(|&&(_, probe)| probe == Probe::Pacing).count()
-    };
-    assert_eq!(paces(vec![Code::Work(5), unknown_call(), Code::Work(5)]), 0);
-    assert_eq!(paces(vec![Code::Work(5), unknown_call(), unknown_call(), Code::Work(5)]), 1);
-    assert_eq!(paces(vec![Code::Work(5), Code::TailCall]), 1);
+    assert_eq!(pacing_probes(vec![Code::Work(5), unknown_call(), Code::Work(5)]), 0);
+    assert_eq!(pacing_probes(vec![unknown_call(), unknown_call(), Code::Work(5)]), 1);
+    assert_eq!(pacing_probes(vec![Code::Work(5), Code::TailCall]), 1);
+}
+
+#[test]
+fn work_alone_needs_no_pacing_at_the_entry() {
+    let gated = Code::Loop(Code::Work(5).into(), None);
+    assert_eq!(pacing_probes(vec![Code::Work(100), gated, unknown_call(), Code::Work(100)]), 0);
+}
+
+#[test]
+fn calls_that_a_loop_follows_are_paced_by_it() {
+    let the_loop = Code::Loop(unknown_call().into(), None);
+    assert_eq!(pacing_probes(vec![unknown_call(), unknown_call(), the_loop]), 1);
+}
+
+/// Otherwise recursion through such a callee would be a tree without a pacing probe.
+#[test]
+fn a_callee_that_only_listens_counts_as_a_call_even_if_it_has_a_fast_path() {
+    let slow = Code::Sequence(vec![unknown_call(), Code::Work(5)]);
+    let callee = build(&Code::Either(Code::Work(1).into(), slow.into()));
+    let (probed, bounds) = apply(&callee, &place(&callee, Limits::default(), Callers::Unknown));
+    let summary = verify(&probed, &bounds, Limits::default(), Callers::Unknown).unwrap().summary;
+    assert_eq!(pacing_probes(vec![Code::Call(summary); 2]), 1);
 }
