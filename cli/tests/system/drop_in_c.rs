@@ -100,6 +100,41 @@ fn other_distributions_names_for_the_target_get_probes() {
     assert!(succeed(project.command("concord-cc").args(arguments)).stdout.contains("%fs:96"));
 }
 
+fn assembly_of(source: &str) -> String {
+    let project = Project::empty();
+    fs::write(project.path("code.c"), source).unwrap();
+    let text = succeed(project.command("concord-cc").args(["-O2", "-S", "-o-", "code.c"])).stdout;
+    text.split_once(".Lfunc_end0:").expect("there is a function").0.to_owned()
+}
+
+#[test]
+fn a_loop_subtracts_the_pacing_byte_unless_a_turn_can_be_very_short() {
+    let calls = assembly_of("int g(void); void f(void) { while (g()); }");
+    assert!(calls.contains("movzbl\t%fs:96"), "{calls}");
+    let skips = assembly_of("void g(void); void f(char *p) { for (; *p; p++) if (*p & 1) g(); }");
+    assert!(skips.contains("cmpb\t$0, %fs:96") && !skips.contains("movzbl\t%fs:96"), "{skips}");
+}
+
+#[test]
+fn an_innermost_loop_keeps_its_probe_in_line_however_rare_it_looks() {
+    let code = assembly_of(
+        "int g(void); void f(int n) { if (__builtin_expect(n, 0)) while (g()); else g(), g(); }",
+    );
+    let (_, the_loop) = code.split_once("Inner Loop Header").expect("there is a loop");
+    let (before_call, _) = the_loop.split_once("callq").expect("the loop calls");
+    assert!(before_call.contains("%fs:96"), "{code}");
+}
+
+#[test]
+fn objects_share_one_copy_of_each_shared_probe() {
+    let project = Project::empty();
+    fs::write(project.path("a.c"), "void f(volatile int *go) { while (*go); }").unwrap();
+    fs::write(project.path("b.c"), "volatile int go; int main(void) { while (go); }").unwrap();
+    succeed(project.command("concord-cc").args(["-O2", "a.c", "b.c", "-oboth"]));
+    let symbols = succeed(project.command("nm").arg("both")).stdout;
+    assert_eq!(symbols.matches("concord.v1.pace1024").count(), 1, "{symbols}");
+}
+
 #[test]
 fn the_report_knows_a_constructor_by_all_its_names() {
     let project = Project::empty();

@@ -295,10 +295,13 @@ Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, 
   return gate_end;
 }
 
-Function *concord_add_preserving_function(Module *module, const char *name) {
+Function *concord_add_preserving_function(Module *module, const char *name, size_t size) {
   LLVMContext &context = module->getContext();
   auto *type = FunctionType::get(Type::getVoidTy(context), false);
-  Function *function = Function::Create(type, GlobalValue::InternalLinkage, name, module);
+  Function *function =
+      Function::Create(type, GlobalValue::LinkOnceODRLinkage, StringRef(name, size), module);
+  function->setComdat(module->getOrInsertComdat(function->getName()));
+  function->setVisibility(GlobalValue::HiddenVisibility);
   function->setCallingConv(CallingConv::PreserveMost);
   function->setUWTableKind(UWTableKind::Default);
   for (auto attribute : {Attribute::NoInline, Attribute::NoUnwind, Attribute::OptimizeForSize})

@@ -18,6 +18,8 @@ pub(crate) const POINTER_CHASE: Work = 64;
 
 /// What a probe outside a gate is taken to stand for, when it counts down.
 pub(crate) const BETWEEN_PROBES: Work = 64;
+/// The same for one that runs often. The runtime puts as much in the pacing byte.
+pub(crate) const BETWEEN_FREQUENT_PROBES: Work = 32;
 
 /// Up to this size, a fixed `memcpy` or `memset` is plain work.
 const SMALL_COPY_BYTES: u64 = 1024;

@@ -2,15 +2,23 @@
 //!
 //! ```text
 //! if fs:[PACING or LISTENING] != 0 {      // almost never, except on a core that times itself
-//!     fs:[COUNTDOWN] -= work;             // these two lines only in a pacing probe that runs
-//!     if fs:[COUNTDOWN] < 0               // often; the slow path does the same for the others
+//!     fs:[COUNTDOWN] -= work;             // these two lines only in a pacing probe; the slow
+//!     if fs:[COUNTDOWN] < 0               // path does the same for the others
 //!         call fs:[SLOW_PATH];
 //! }
 //! ```
 //!
+//! or, as the pacing byte is itself an amount of work, with one branch that is rare on every core:
+//!
+//! ```text
+//! fs:[COUNTDOWN] -= fs:[PACING];
+//! if fs:[COUNTDOWN] < 0
+//!     call fs:[SLOW_PATH];
+//! ```
+//!
 //! `runtime/src/arch/probe.rs` is the other half, and says why these places are free to use.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use concord_placement::{LoopBound, Probe, Work};
 
@@ -45,41 +53,52 @@ const STRIP_TAG: &str = "concord.strip";
 /// Adds probes to one module.
 pub(crate) struct Emitter {
     module: Module,
-    /// The functions that [`Form::Call`] calls, for pacing and for listening, once needed.
-    shared: [Option<Function>; 2],
+    /// The functions that hold a whole probe, by name, once needed.
+    shared: HashMap<String, Function>,
 }
 
 impl Emitter {
     pub(crate) fn new(module: Module) -> Self {
         module.add_note(c"concord_probes_v1", NOTE);
-        Self { module, shared: [None; 2] }
+        Self { module, shared: HashMap::new() }
     }
 
     pub(crate) fn probe(&mut self, before: Instruction, kind: Probe, form: Form) {
-        let shared = self.shared_probe(kind);
-        let start = match form {
-            Form::Call => Builder::before(before).call_preserving(shared),
-            Form::Test | Form::Counting(_) => {
-                let (start, mut rare) = test(before, kind);
-                if let Form::Counting(work) = form {
-                    rare = count_down(rare, work);
-                }
-                Builder::before(rare).call_preserving(shared);
-                start
+        let work = if let Form::Call(work) = form { work } else { cost::BETWEEN_PROBES };
+        let shared = self.shared_probe(kind, work);
+        let (start, call_at) = match form {
+            Form::Call(_) => (None, before),
+            Form::Test => {
+                let (start, rare) = test(before, kind);
+                (Some(start), rare)
+            }
+            Form::Counting => {
+                let (start, rare) = test(before, kind);
+                (Some(start), count_down(rare, cost::BETWEEN_FREQUENT_PROBES))
+            }
+            Form::Subtracting => {
+                let (start, has_run_out) =
+                    Builder::before(before).count_down_by_thread_byte(COUNTDOWN, PACING_BYTE);
+                (Some(start), before.insert_rare_block(has_run_out))
             }
         };
+        let call = Builder::before(call_at).call_preserving(shared);
+        let start = start.unwrap_or(call);
         start.set_tag(PART_TAG, if kind == Probe::Pacing { PACING_START } else { LISTENING_START });
     }
 
-    fn shared_probe(&mut self, kind: Probe) -> Function {
-        let (index, name) =
-            if kind == Probe::Pacing { (0, c"concord.pace") } else { (1, c"concord.listen") };
-        *self.shared[index].get_or_insert_with(|| {
+    /// The linker keeps one function of each name, so the name says all that the body depends on.
+    fn shared_probe(&mut self, kind: Probe, work: Work) -> Function {
+        let name = match kind {
+            Probe::Pacing => format!("concord.v1.pace{work}"),
+            Probe::Listening => "concord.v1.listen".to_owned(),
+        };
+        *self.shared.entry(name).or_insert_with_key(|name| {
             let (function, its_return) = self.module.add_preserving_function(name);
             function.mark(DONE_MARK);
             let (_, mut rare) = test(its_return, kind);
             if kind == Probe::Pacing {
-                rare = count_down(rare, cost::BETWEEN_PROBES);
+                rare = count_down(rare, work);
             }
             Builder::before(rare).jump_to_thread_function(SLOW_PATH);
             function
@@ -108,7 +127,8 @@ impl Emitter {
                     }
                     None => (header.gate_loop(entry.block(), period as u32), period),
                 };
-                self.probe(gate, Probe::Pacing, Form::Counting(period * turn_work));
+                // Rounded, so that gates share a few functions.
+                self.probe(gate, Probe::Pacing, Form::Call(1 << (period * turn_work).ilog2()));
             }
         }
     }

@@ -1,19 +1,26 @@
 //! Trades each probe's speed against its size.
 
-use concord_placement::{Node, Probe, Work};
+use std::collections::{HashMap, HashSet};
+
+use concord_placement::{Loop, Node, NodeId, Probe, Work};
 
 use crate::cost;
 use crate::llvm::Function;
 
-/// The shapes of a probe, from smallest to fastest.
+/// The shapes of a probe, smallest first.
 #[derive(Clone, Copy)]
 pub(crate) enum Form {
-    /// A call to a function that holds the probe: 5 bytes, and a few cycles.
-    Call,
-    /// The test in line, with that call behind it: about 22 bytes.
+    /// A call to a function that holds the probe, and counts this much work: 5 bytes, and a few
+    /// cycles.
+    Call(Work),
+    /// The test in line, with that call behind it: about 22 bytes. For listening.
     Test,
-    /// The countdown in line too, by this much work: about 37 bytes.
-    Counting(Work),
+    /// A countdown by the pacing byte, in place of the test: about 31 bytes. It spares a core that
+    /// times itself two jumps, and costs the others a store.
+    Subtracting,
+    /// The test in line, and the countdown behind it: about 37 bytes. For pacing so often that
+    /// those stores would hold up the program.
+    Counting,
 }
 
 /// A guess at what a call does, for comparing with the cost of a probe.
@@ -23,23 +30,40 @@ const TYPICAL_CALL: f64 = 40.0;
 const IN_A_LOOP: f64 = 1.5;
 /// In work done by the function for each time that the probe runs.
 const CALL_IS_NEGLIGIBLE: f64 = 1_000.0;
-const COUNTDOWN_MATTERS: f64 = 150.0;
+
+/// The work that a processor does while one subtraction from memory waits for the one before.
+const STORE_TO_LOAD: Work = 12;
 
 /// Chooses forms for one function's probes.
-pub(crate) struct Forms {
+pub(crate) struct Forms<'a> {
+    nodes: &'a [Node],
+    /// Where the turns of innermost loops start. A loop behind many branches looks rare to the
+    /// compiler, yet that is where a parser or a compressor spends its time.
+    innermost_headers: HashSet<NodeId>,
     is_cold: bool,
     /// What a call of the function is expected to do, if no loop repeats.
     work: f64,
 }
 
-impl Forms {
-    pub(crate) fn new(function: Function, graph: &concord_placement::Function) -> Self {
+impl<'a> Forms<'a> {
+    pub(crate) fn new(function: Function, graph: &'a concord_placement::Function) -> Self {
         let expected = |node: &Node| {
             let work =
                 if node.effect.is_plain() { node.effect.reach() as f64 } else { TYPICAL_CALL };
             node.frequency.min(1.0) * work
         };
+        let headers: HashSet<_> = graph.loops.iter().map(|the_loop| the_loop.header).collect();
+        let is_innermost = |the_loop: &&Loop| {
+            the_loop.members.iter().all(|node| *node == the_loop.header || !headers.contains(node))
+        };
         Self {
+            nodes: &graph.nodes,
+            innermost_headers: graph
+                .loops
+                .iter()
+                .filter(is_innermost)
+                .map(|the_loop| the_loop.header)
+                .collect(),
             is_cold: ["cold", "optsize", "minsize"]
                 .iter()
                 .any(|attribute| function.has_attribute(attribute)),
@@ -47,15 +71,34 @@ impl Forms {
         }
     }
 
-    pub(crate) fn choose(&self, node: &Node, kind: Probe) -> Form {
-        let work_per_run =
-            if node.frequency > IN_A_LOOP { 0.0 } else { self.work / node.frequency };
+    pub(crate) fn choose(&self, node: NodeId, kind: Probe) -> Form {
+        let frequency = self.nodes[node].frequency;
+        let repeats = frequency > IN_A_LOOP || self.innermost_headers.contains(&node);
+        let work_per_run = if repeats { 0.0 } else { self.work / frequency };
         if self.is_cold || work_per_run > CALL_IS_NEGLIGIBLE {
-            Form::Call
-        } else if kind == Probe::Pacing && work_per_run < COUNTDOWN_MATTERS {
-            Form::Counting(cost::BETWEEN_PROBES)
-        } else {
+            Form::Call(cost::BETWEEN_PROBES)
+        } else if kind == Probe::Listening {
             Form::Test
+        } else if self.is_on_tight_cycle(node) {
+            Form::Counting
+        } else {
+            Form::Subtracting
         }
+    }
+
+    /// Whether some path comes back to `start` within [`STORE_TO_LOAD`].
+    fn is_on_tight_cycle(&self, start: NodeId) -> bool {
+        let mut least = HashMap::new();
+        let mut pending = vec![(start, 0)];
+        while let Some((node, before)) = pending.pop() {
+            let after = before + self.nodes[node].effect.reach();
+            for &next in &self.nodes[node].successors {
+                if after < least.get(&next).copied().unwrap_or(STORE_TO_LOAD) {
+                    least.insert(next, after);
+                    pending.push((next, after));
+                }
+            }
+        }
+        least.contains_key(&start)
     }
 }

@@ -126,11 +126,7 @@ impl Pass<'_> {
         let exits: Vec<_> = plan.loops.iter().zip(loops).map(count_exit).collect();
         let forms = Forms::new(function, &model.graph);
         for &(node, kind) in &plan.probes {
-            self.emitter.probe(
-                model.starts[node],
-                kind,
-                forms.choose(&model.graph.nodes[node], kind),
-            );
+            self.emitter.probe(model.starts[node], kind, forms.choose(node, kind));
         }
         for (index, the_loop) in loops.iter().enumerate() {
             if let Some((bound, turn_work)) = plan.loops[index] {

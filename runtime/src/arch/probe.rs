@@ -8,6 +8,9 @@
 //! }
 //! ```
 //!
+//! Frequent pacing probes skip the test, and always subtract their byte from the countdown. So no
+//! other thread may write the countdown, and it must not be left negative.
+//!
 //! These are the last two of the four words that glibc's thread control block reserves for
 //! compilers' transactional memory; GCC's libitm uses the first two. A fixed place needs no symbol,
 //! so a probe costs no register, works in any shared library, and links without the runtime.
@@ -24,8 +27,10 @@ const BLOCK_OFFSET: usize = 0x60;
 const ARMED: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, armed);
 const COUNTDOWN: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, countdown);
 
-const RAISED: u16 = 0xffff;
-const PACING: u16 = 0x00ff;
+/// The work that a frequent probe stands for. Too much would exhaust the pacer's largest countdown
+/// early, and waste time on looking at the clock.
+const PACING: u16 = 32;
+const RAISED: u16 = 0xff00 | PACING;
 
 /// The ELF note, version and all, that the pass leaves in code that uses this layout.
 const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
@@ -34,7 +39,7 @@ const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
 /// with this thread's storage.
 #[repr(C)]
 pub(crate) struct ProbeBlock {
-    /// A byte for pacing probes, then one for listening probes. Each is 0 or 255.
+    /// A byte for pacing probes, then one for listening probes. Each is 0 unless set.
     signal: AtomicU16,
     /// Set only while application code runs. Link-time optimisation puts probes into the runtime's
     /// own code as well, and this is what makes them harmless.

@@ -54,7 +54,7 @@ unsafe extern "C" {
         exit: CountedExit,
         bits: u32,
     ) -> Instruction;
-    fn concord_add_preserving_function(module: Module, name: *const c_char) -> Function;
+    fn concord_add_preserving_function(module: Module, name: *const u8, len: usize) -> Function;
     fn concord_require_symbol(module: Module, name: *const c_char);
     fn concord_stop_requiring_symbol(module: Module, name: *const c_char);
     fn concord_fail(module: Module, message: *const u8, len: usize);
@@ -169,9 +169,10 @@ impl Module {
         llvm!(concord_stop_requiring_symbol(self, symbol.as_ptr()));
     }
 
-    /// Adds a private `preserve_most` function. Also returns its one instruction, a return.
-    pub(crate) fn add_preserving_function(self, name: &CStr) -> (Function, Instruction) {
-        let function = llvm!(concord_add_preserving_function(self, name.as_ptr()));
+    /// Adds a hidden `preserve_most` function, of which the linker keeps one copy. Also returns its
+    /// one instruction, a return.
+    pub(crate) fn add_preserving_function(self, name: &str) -> (Function, Instruction) {
+        let function = llvm!(concord_add_preserving_function(self, name.as_ptr(), name.len()));
         (function, function.instructions().next().expect("it has a body"))
     }
 

@@ -43,20 +43,43 @@ impl Builder {
         )))
     }
 
-    /// The load of the byte at `offset` from the thread pointer, and whether it is not zero.
-    pub(crate) fn is_thread_byte_set(&self, offset: u64) -> (Instruction, Value) {
+    fn load_thread_byte(&self, offset: u64) -> LLVMValueRef {
         let load = self.load_thread(llvm!(LLVMInt8TypeInContext(self.context)), offset);
         // So that it is never hoisted, or merged with another.
         llvm!(LLVMSetVolatile(load, 1));
+        load
+    }
+
+    /// The load of the byte at `offset` from the thread pointer, and whether it is not zero.
+    pub(crate) fn is_thread_byte_set(&self, offset: u64) -> (Instruction, Value) {
+        let load = self.load_thread_byte(offset);
         (Instruction(load), self.compare_with_zero(LLVMIntPredicate::LLVMIntNE, load))
     }
 
     /// Subtracts `amount` from the 32-bit integer at `offset` from the thread pointer, and says
     /// whether it is now negative.
     pub(crate) fn count_down_thread_integer(&self, offset: u64, amount: u64) -> Value {
-        let integer = llvm!(LLVMInt32TypeInContext(self.context));
-        let old = self.load_thread(integer, offset);
-        let new = llvm!(LLVMBuildSub(self.builder, old, LLVMConstInt(integer, amount, 0), UNNAMED));
+        self.count_down(
+            offset,
+            llvm!(LLVMConstInt(LLVMInt32TypeInContext(self.context), amount, 0)),
+        )
+    }
+
+    /// The same by the byte at `byte_offset`, whose load it returns too.
+    pub(crate) fn count_down_by_thread_byte(
+        &self,
+        offset: u64,
+        byte_offset: u64,
+    ) -> (Instruction, Value) {
+        let load = self.load_thread_byte(byte_offset);
+        let amount =
+            llvm!(LLVMBuildZExt(self.builder, load, LLVMInt32TypeInContext(self.context), UNNAMED));
+        (Instruction(load), self.count_down(offset, amount))
+    }
+
+    fn count_down(&self, offset: u64, amount: LLVMValueRef) -> Value {
+        let old = self.load_thread(llvm!(LLVMTypeOf(amount)), offset);
+        let new = llvm!(LLVMBuildSub(self.builder, old, amount, UNNAMED));
         llvm!(LLVMBuildStore(self.builder, new, self.thread_address(offset)));
         self.compare_with_zero(LLVMIntPredicate::LLVMIntSLT, new)
     }
