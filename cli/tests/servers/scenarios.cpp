@@ -206,6 +206,14 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          std::call_once(flag, [] { first = increment(); });
          return n * first;
      }},
+    // Two cores keep reaching a new flag together. A loser that slept in the kernel would hang its core.
+    {"call-once-race", [](long n) {
+         static std::once_flag flags[20000];
+         for (auto &flag : flags)
+             if (n <= 2)
+                 std::call_once(flag, [] { sched_yield(); });
+         return dawdle(), n;
+     }},
     {"condvar-by-request", [](long n) { return take_turns(n, PTHREAD_PROCESS_PRIVATE); }},
     {"shared-condvar", [](long n) { return take_turns(n, PTHREAD_PROCESS_SHARED); }},
     {"condvar-timeout", [](long n) { return time_out(n, n % 2 ? CLOCK_MONOTONIC : CLOCK_REALTIME); }},
@@ -214,8 +222,14 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          std::condition_variable changed;
          long value = 0;
          std::unique_lock<std::mutex> lock(mutex);
+         // No thread goes on until the last request has had a core, so the others must give theirs up.
+         static std::atomic<bool> last_has_come;
+         if (n == 1)
+             last_has_come = true;
          // The thread waits for the request, and then the request for the thread.
          std::thread thread([&] {
+             while (!last_has_come)
+                 usleep(200);
              std::unique_lock<std::mutex> lock(mutex);
              value = -1;
              changed.notify_one();

@@ -83,6 +83,7 @@ scenarios! {
     file_lock: cxx "file-lock",
     slow_static_initialiser: cxx "static",
     slow_call_once: cxx "call-once",
+    racing_call_once: cxx "call-once-race",
     pthread_cond_signalled_by_a_request: cxx "condvar-by-request",
     pthread_cond_signalled_by_a_thread: cxx "condvar-by-thread",
     pthread_cond_shared_between_processes: cxx "shared-condvar",

@@ -42,7 +42,7 @@ replace! {
     }
 
     fn call_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> () {
-        super::small_locks::pthread_once(once, routine);
+        super::once::pthread_once(once, routine);
     }
 
     fn thrd_yield() -> () {

@@ -13,6 +13,7 @@ mod futex;
 mod glibc;
 mod lock;
 mod mutex;
+mod once;
 mod rwlock;
 mod semaphore;
 mod signals;

@@ -1,17 +1,13 @@
-//! Spin locks, the locks of `FILE`s, and `pthread_once`, which is also C++'s `std::call_once`.
+//! Spin locks, and the locks of `FILE`s.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 
-use libc::{FILE, pthread_once_t, pthread_spinlock_t};
+use libc::{FILE, pthread_spinlock_t};
 
 use super::lock::{lock, try_lock, unlocked};
 use super::{by_caller, glibc, replace};
-use crate::wait::{self, Deadline};
-
-/// The bit that glibc sets in a `pthread_once_t` while the routine runs, and the one for afterwards.
-const ONCE_RUNNING: i32 = 1;
-const ONCE_DONE: i32 = 2;
+use crate::wait::Deadline;
 
 replace! {
     fn pthread_spin_lock(spin: *mut pthread_spinlock_t) -> c_int {
@@ -44,23 +40,5 @@ replace! {
     fn funlockfile(file: *mut FILE) -> () {
         glibc::funlockfile(file);
         unlocked(file, 1, 0);
-    }
-
-    fn pthread_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> c_int {
-        let state = || AtomicI32::from_ptr(once.cast()).load(Ordering::Acquire);
-        if state() & ONCE_DONE != 0 {
-            return 0;
-        }
-        let status = by_caller(
-            |current| {
-                let _guard = crate::no_preempt();
-                wait::retry(current, once.addr(), Deadline::NEVER, |_| (state() & ONCE_RUNNING == 0).then_some(()));
-                glibc::pthread_once(once, routine)
-            },
-            || glibc::pthread_once(once, routine),
-        );
-        fence(Ordering::SeqCst);
-        wait::wake(once.addr(), usize::MAX);
-        status
     }
 }

@@ -68,7 +68,13 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
         "condvar-by-thread" => {
             let done = std::sync::Arc::new((Mutex::new(0), Condvar::new()));
             let theirs = done.clone();
+            // No thread signals until the last request has had a core, so the others must give theirs up.
+            static LAST_HAS_COME: std::sync::Once = std::sync::Once::new();
+            if number == 1 {
+                LAST_HAS_COME.call_once(|| ());
+            }
             std::thread::spawn(move || {
+                LAST_HAS_COME.wait();
                 std::thread::sleep(Duration::from_millis(2));
                 *theirs.0.lock().unwrap() = number;
                 theirs.1.notify_one();
