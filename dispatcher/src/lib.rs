@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod config;
 mod core_queue;
 mod policy;
@@ -13,6 +14,7 @@ mod scheduler;
 mod task;
 mod time;
 
+pub use admission::Admission;
 pub use config::Config;
 pub use policy::{PolicyName, UnknownPolicy};
 pub use scheduler::{Action, Scheduler, Stop};

@@ -39,6 +39,8 @@ pub struct Scheduler {
     quantum: Nanos,
     central: Box<dyn Policy>,
     central_len: usize,
+    /// How many of those are new or just woken.
+    fresh_len: usize,
     /// Indexed by [`CoreId`]. A dispatcher that does not work has a queue of depth zero.
     cores: Box<[CoreQueue]>,
     /// Each task's time on cores so far, indexed by [`TaskId`].
@@ -63,6 +65,7 @@ impl Scheduler {
             quantum,
             central: config.policy.build(quantum, config.max_tasks),
             central_len: 0,
+            fresh_len: 0,
             last_resort: CoreId::DISPATCHER,
             restless: config.restless,
             cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
@@ -109,12 +112,31 @@ impl Scheduler {
         self.attained[task.index()]
     }
 
+    /// How many tasks are in the central queue.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.central_len
+    }
+
+    /// How many of those are new or just woken.
+    #[inline]
+    pub fn queued_fresh(&self) -> usize {
+        self.fresh_len
+    }
+
+    /// Whether any task has been in the central queue since before `cutoff`.
+    #[inline]
+    pub fn has_waited_since(&self, cutoff: Nanos) -> bool {
+        self.central_len > 0 && self.central.oldest().is_some_and(|oldest| oldest < cutoff)
+    }
+
     /// The next thing to do, if any.
     #[inline]
     pub fn poll_action(&mut self, now: Nanos) -> Option<Action> {
         if let Some(core) = self.core_for_next_task(now) {
             let task = self.central.pop()?;
             self.central_len -= 1;
+            self.fresh_len -= usize::from(!task.preempted);
             self.cores[core.0].push(task, now);
             return Some(Action::Assign { core, task: task.id });
         }
@@ -128,6 +150,7 @@ impl Scheduler {
         let attained = self.attained[id.index()];
         self.central.push(Task { id, queued_at: now, attained, preempted });
         self.central_len += 1;
+        self.fresh_len += usize::from(!preempted);
     }
 
     /// JBSQ: the shortest queue with room.

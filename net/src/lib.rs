@@ -1,11 +1,23 @@
 //! Wire formats and transports, shared by servers and the load generator.
 //!
-//! A [`Transport`] carries opaque payloads to a server and replies back. [`kv`] and [`synthetic`]
-//! say what the payloads of the two bundled servers mean.
+//! A [`Transport`] carries opaque payloads to a server and replies back: [`sockets`] over a network,
+//! in the [`native`] protocol or any [`Framing`], and [`replay`] through shared memory. [`kv`],
+//! [`resp`] and [`synthetic`] say what the payloads of the bundled servers mean.
+//!
+//! The formats are stable. This crate's Rust API is internal, but for what `concord-runtime` re-exports.
 
+mod counter;
+mod framing;
 pub mod kv;
+pub mod native;
 pub mod replay;
+pub mod resp;
+pub mod sockets;
 pub mod synthetic;
 mod transport;
 
-pub use transport::{Incoming, Reply, ServerFacts, Status, Token, Transport};
+pub use counter::Counter;
+pub use framing::{Frame, Framing, Progress, Reason, Refusal};
+pub use transport::{
+    Connection, Incoming, Reply, ServerFacts, Status, TOO_LARGE, Token, Transport,
+};

@@ -1,23 +1,54 @@
 //! What the runtime's dispatcher needs from a source of requests.
 
+use std::num::NonZeroU64;
+
 use concord_dispatcher::Nanos;
+
+/// The message for a request past the limit on its size.
+pub const TOO_LARGE: &str = "the request is larger than --max-request";
 
 /// A source of requests and sink of replies.
 ///
-/// The dispatcher calls [`receive`](Self::receive), [`reply`](Self::reply) and
-/// [`is_exhausted`](Self::is_exhausted) between scheduling decisions, while a suspended request
-/// may be inside the allocator or hold any lock. They must not allocate, lock or block.
+/// The dispatcher calls these between scheduling decisions, while a suspended request may be inside
+/// the allocator or hold any lock. But for [`open`](Self::open), they must not allocate or lock, and
+/// only [`sleep`](Self::sleep) may block. A transport that works from memory needs none of the
+/// provided methods.
 pub trait Transport: Send {
     /// Called once, when the server is ready to serve.
     fn open(&mut self, facts: &ServerFacts);
 
+    /// Looks for news, unless it did within the last `interval`.
+    fn poll(&mut self, _now: Nanos, _interval: Nanos) {}
+
+    /// If the next request has been waiting since before `cutoff`, answers it with "overloaded".
+    /// Says whether it did.
+    fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
+        false
+    }
+
     /// The next request that has arrived by `now`. It gets exactly one [`reply`](Self::reply).
     fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>>;
 
-    /// Sends the reply to the request that was received with `token`.
+    /// Takes the reply to the request that was received with `token`.
     fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos);
 
-    /// Whether no request will ever be received again.
+    /// Sends replies. If `more_soon`, some may be held back briefly, to go out together.
+    fn flush(&mut self, _now: Nanos, _more_soon: bool) {}
+
+    /// Whether it has made a system call since this was last asked, so that `now` is out of date.
+    fn has_used_kernel(&mut self) -> bool {
+        false
+    }
+
+    /// Sleeps until there is news, or for `timeout`. Returns `false` if it has no way to.
+    fn sleep(&mut self, _now: Nanos, _timeout: Nanos) -> bool {
+        false
+    }
+
+    /// Stops taking new requests. Those that have arrived may still be received.
+    fn drain(&mut self, now: Nanos);
+
+    /// Whether no request will ever be received again, and no reply is left to send.
     fn is_exhausted(&self) -> bool;
 }
 
@@ -32,29 +63,64 @@ pub struct Incoming<'a> {
     pub token: Token,
     /// The bytes for the handler.
     pub payload: &'a [u8],
+    /// When the transport first knew of it.
+    pub arrived: Nanos,
+    /// Where it came from, if that was a connection.
+    pub connection: Option<Connection>,
+}
+
+/// A client's TCP connection. No two of a server's are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Connection {
+    pub(crate) id: NonZeroU64,
+    pub(crate) index: u32,
+    pub(crate) listener: u32,
+}
+
+impl Connection {
+    /// Counts the server's connections, from 1.
+    pub fn id(self) -> u64 {
+        self.id.get()
+    }
+
+    /// A number below `--max-connections`, for indexing a table of state. It is used again only once
+    /// the connection has closed and its requests have finished: a new [`id`](Self::id) shows that.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    /// Which call of `Options::listen` it came through, counting from 1. Zero stands for `--tcp`.
+    pub fn listener(self) -> usize {
+        self.listener as usize
+    }
 }
 
 /// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Status {
     /// The handler answered.
+    #[default]
     Ok = 1,
     /// The handler reported an error or panicked. The body is a message.
     Failed = 2,
     /// The handler never saw the request. The body is a message.
     Rejected = 3,
+    /// The same, because the server is too busy. The request may be sent again later.
+    Overloaded = 4,
 }
 
 impl Status {
     /// The status that is stored or sent as `code`.
     pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Ok, Self::Failed, Self::Rejected].into_iter().find(|&status| status as u8 == code)
+        [Self::Ok, Self::Failed, Self::Rejected, Self::Overloaded]
+            .into_iter()
+            .find(|&status| status as u8 == code)
     }
 }
 
 /// The answer to one request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reply<'a> {
     /// How the request ended.
     pub status: Status,
@@ -64,6 +130,10 @@ pub struct Reply<'a> {
     pub service: Nanos,
     /// How often the request was preempted.
     pub preemptions: u32,
+    /// The request's payload.
+    pub request: &'a [u8],
+    /// Whether the connection is to be closed after this.
+    pub is_last: bool,
 }
 
 /// How a server is set up, for labelling results.

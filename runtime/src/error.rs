@@ -14,6 +14,8 @@ pub(crate) enum Cause {
     Usage(String),
     #[error("set-up failed: {0}")]
     Setup(String),
+    #[error("cannot listen on {0}")]
+    Listen(String),
     #[error("cannot {action}: {error}")]
     System { action: &'static str, error: io::Error },
 }
@@ -25,6 +27,10 @@ impl Error {
 
     pub(crate) fn setup(message: impl fmt::Display) -> Self {
         Cause::Setup(message.to_string()).into()
+    }
+
+    pub(crate) fn listen(message: impl fmt::Display) -> Self {
+        Cause::Listen(message.to_string()).into()
     }
 
     /// For `map_err`. The action completes "cannot ...".

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use concord_net::Status;
+use concord_net::{Connection, Status};
 
 /// An application: the second and third of the paper's callbacks. The first, set-up, is the
 /// function passed to [`main`](crate::main) or [`serve`](crate::serve).
@@ -28,11 +28,35 @@ pub struct Response<'a> {
     buffer: &'a mut [u8],
     len: usize,
     failed: bool,
+    is_last: bool,
+    connection: Option<Connection>,
 }
 
 impl<'a> Response<'a> {
-    pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
-        Self { buffer, len: 0, failed: false }
+    pub(crate) fn new(buffer: &'a mut [u8], connection: Option<Connection>) -> Self {
+        Self { buffer, len: 0, failed: false, is_last: false, connection }
+    }
+
+    /// The TCP connection that the request came on, if it came on one.
+    #[inline]
+    pub fn connection(&self) -> Option<Connection> {
+        self.connection
+    }
+
+    /// Closes the request's connection once this is sent. Its requests that have not started never do.
+    pub fn close_connection(&mut self) {
+        self.is_last = true;
+    }
+
+    /// Whether the request has failed, by [`fail`](Self::fail) or by passing the limit.
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// How many more bytes fit.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.buffer.len() - self.len
     }
 
     /// Adds `bytes` to the reply. Does nothing once the request has failed.
@@ -68,7 +92,7 @@ impl<'a> Response<'a> {
 
     pub(crate) fn finish(self) -> Answer {
         let status = if self.failed { Status::Failed } else { Status::Ok };
-        Answer { status, len: self.len as u32 }
+        Answer { status, len: self.len as u32, is_last: self.is_last }
     }
 }
 
@@ -88,6 +112,7 @@ impl io::Write for Response<'_> {
 pub(crate) struct Answer {
     pub(crate) status: Status,
     pub(crate) len: u32,
+    pub(crate) is_last: bool,
 }
 
 #[cfg(test)]
@@ -97,7 +122,7 @@ mod tests {
     #[test]
     fn a_reply_past_the_limit_fails_and_names_the_limit() {
         let mut buffer = [0; 64];
-        let mut response = Response::new(&mut buffer);
+        let mut response = Response::new(&mut buffer, None);
         response.append(&[1; 64]);
         assert!(!response.failed);
         response.append(&[1]);
@@ -113,7 +138,7 @@ mod tests {
     #[test]
     fn a_long_failure_message_is_cut() {
         let mut buffer = [0; 4];
-        let mut response = Response::new(&mut buffer);
+        let mut response = Response::new(&mut buffer, None);
         response.fail("disk on fire");
         assert_eq!(response.finish().len, 4);
         assert_eq!(&buffer, b"disk");

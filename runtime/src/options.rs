@@ -1,12 +1,15 @@
 //! The flags that every server has.
 
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use concord_dispatcher::{Nanos, PolicyName};
 
 use crate::cores::Stress;
+use crate::network::{NetworkOptions, SharedFraming};
+use crate::{Address, Framing};
 
 /// How a server schedules, and its limits.
 ///
@@ -79,6 +82,9 @@ pub struct Options {
     /// Requests with larger responses fail
     #[arg(long, value_name = "SIZE", default_value = "1MiB", help_heading = "Limits")]
     pub(crate) max_response: ByteSize,
+
+    #[command(flatten)]
+    pub(crate) network: NetworkOptions,
 }
 
 /// Each method sets the flag of the same name. Values are checked when the server starts.
@@ -111,6 +117,22 @@ impl Options {
     /// For a [`Runtime`](crate::Runtime): how many jobs may be waiting to start.
     pub fn queue(self, jobs: usize) -> Self {
         Self { queue: jobs, ..self }
+    }
+}
+
+/// The application's own protocols.
+impl Options {
+    /// Makes `--tcp` speak `framing` in place of the native protocol.
+    pub fn tcp_framing(mut self, framing: impl Framing) -> Self {
+        self.network.tcp_framing = Some(SharedFraming(Arc::new(framing)));
+        self
+    }
+
+    /// Serves `framing` over TCP at `address`, besides whatever the flags say. The handler can tell
+    /// by [`Connection::listener`](crate::Connection::listener).
+    pub fn listen(mut self, address: Address, framing: impl Framing) -> Self {
+        self.network.further.push((address, SharedFraming(Arc::new(framing))));
+        self
     }
 }
 

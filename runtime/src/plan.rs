@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use concord_dispatcher::{Config, Nanos};
 
 use crate::cores::Stress;
+use crate::network::NetworkPlan;
 use crate::{Error, Options, arch, interpose, wait};
 
 const WORKERS: RangeInclusive<usize> = 0..=255;
@@ -39,6 +40,8 @@ pub(crate) struct Plan {
     pub(crate) stack_bytes: usize,
     pub(crate) max_request: usize,
     pub(crate) max_response: usize,
+    /// `None` unless requests come from sockets.
+    pub(crate) network: Option<NetworkPlan>,
 }
 
 /// The processors that this process may use.
@@ -79,6 +82,9 @@ impl Plan {
             within("--contexts", options.contexts, 1..=wait::MAX_WAITERS - workers - 1)?;
         let bytes =
             |flag, size: ByteSize, range| within(flag, size.0, range).map(|size| size as usize);
+        let max_request = bytes("--max-request", options.max_request, MESSAGE)?;
+        let max_response = bytes("--max-response", options.max_response, MESSAGE)?;
+        let network = || NetworkPlan::new(&options.network, max_tasks, max_request, max_response);
         Ok(Self {
             scheduler: Config {
                 workers,
@@ -107,8 +113,9 @@ impl Plan {
             )?,
             queue: within("--queue", options.queue, QUEUE)?,
             stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
-            max_request: bytes("--max-request", options.max_request, MESSAGE)?,
-            max_response: bytes("--max-response", options.max_response, MESSAGE)?,
+            max_request,
+            max_response,
+            network: options.network.has_listeners().then(network).transpose()?,
         })
     }
 
@@ -141,7 +148,7 @@ impl Plan {
     }
 }
 
-fn within<T: PartialOrd + Display>(
+pub(crate) fn within<T: PartialOrd + Display>(
     flag: &str,
     value: T,
     range: RangeInclusive<T>,
@@ -216,6 +223,9 @@ mod tests {
             ("--policy lifo", "choose from new-first, round-robin"),
             ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
             ("--contexts 0", "--contexts is 0"),
+            ("--tcp 99999", "write a port, or an address"),
+            ("--tcp 0 --max-pipeline 0", "--max-pipeline is 0"),
+            ("--udp 0 --max-buffered 2MiB", "must be from 4194304"),
             ("--stack-size 100", "--stack-size is 100, but must be from 65536"),
         ] {
             let error = plan(flags).unwrap_err();

@@ -1,11 +1,13 @@
 //! What a server has done so far.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
-use concord_net::Status;
+use concord_net::{Counter, Status, sockets};
+
+use crate::histogram::{Histogram, Times};
 
 /// A server's totals since it started.
 #[derive(Clone, Debug)]
@@ -23,65 +25,38 @@ pub struct Stats {
     pub stuck: u64,
     /// How often a request was preempted.
     pub preemptions: u64,
-    lateness: Vec<u64>,
+    lateness: Times,
 }
 
 impl Stats {
     /// The time from the dispatcher's signal until the worker had left the request, for the given
     /// share (0 to 1) of signalled preemptions. At most 7% too high. `None` if there were none.
     pub fn preemption_lateness(&self, share: f64) -> Option<Duration> {
-        let wanted = (self.lateness.iter().sum::<u64>() as f64 * share).max(1.0);
-        let mut seen = 0;
-        let bucket = self.lateness.iter().position(|count| {
-            seen += count;
-            seen as f64 >= wanted
-        })?;
-        Some(highest_in(bucket).into())
+        self.lateness.quantile(share).map(Duration::from)
     }
 }
 
-/// A number that only one thread at a time changes, so that it needs no locked instruction.
+/// The live form of [`Stats`] and of the metrics. The dispatcher writes all but two; anyone may read.
 #[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub(crate) fn increment(&self) {
-        self.0.store(self.get() + 1, Relaxed);
-    }
-
-    fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-/// The live form of [`Stats`]. The dispatcher writes all but two; anyone may read.
+#[repr(align(128))]
 pub(crate) struct Counters {
-    completed: Counter,
-    failed: Counter,
+    pub(crate) completed: Counter,
+    pub(crate) failed: Counter,
     rejected: Counter,
     pub(crate) preemptions: Counter,
     /// Written by the watchdog.
     pub(crate) stuck: Counter,
     /// Written by any request.
     pub(crate) panicked: AtomicU64,
-    lateness: Box<[Counter]>,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let [completed, failed, rejected, preemptions, stuck] = Default::default();
-        let lateness = (0..=bucket_of(Nanos::MAX)).map(|_| Counter::default()).collect();
-        Self {
-            completed,
-            failed,
-            rejected,
-            preemptions,
-            stuck,
-            panicked: AtomicU64::new(0),
-            lateness,
-        }
-    }
+    /// Requests in the central queue now.
+    pub(crate) queued: Counter,
+    /// Requests that hold a context now.
+    pub(crate) in_progress: Counter,
+    pub(crate) latency: Histogram,
+    pub(crate) service: Histogram,
+    pub(crate) lateness: Histogram,
+    pub(crate) stalls: Histogram,
+    pub(crate) sockets: Arc<sockets::Counters>,
 }
 
 impl Counters {
@@ -90,53 +65,23 @@ impl Counters {
         match status {
             Status::Ok => self.completed.increment(),
             Status::Failed => self.failed.increment(),
-            Status::Rejected => self.rejected.increment(),
+            Status::Rejected | Status::Overloaded => self.rejected.increment(),
         }
-    }
-
-    pub(crate) fn count_lateness(&self, lateness: Nanos) {
-        self.lateness[bucket_of(lateness)].increment();
     }
 
     pub(crate) fn snapshot(&self) -> Stats {
+        let sockets::Counters { overloaded, too_large, invalid, .. } = &*self.sockets;
         Stats {
             completed: self.completed.get(),
             failed: self.failed.get(),
-            rejected: self.rejected.get(),
+            rejected: [&self.rejected, overloaded, too_large, invalid]
+                .map(Counter::get)
+                .iter()
+                .sum(),
             preemptions: self.preemptions.get(),
             stuck: self.stuck.get(),
             panicked: self.panicked.load(Relaxed),
-            lateness: self.lateness.iter().map(Counter::get).collect(),
+            lateness: self.lateness.snapshot(),
         }
-    }
-}
-
-/// Each doubling of the time has this many buckets.
-const STEPS: u64 = 16;
-
-fn bucket_of(time: Nanos) -> usize {
-    let shift = (time.0 | STEPS).ilog2() - STEPS.ilog2();
-    (u64::from(shift) * STEPS + (time.0 >> shift)) as usize
-}
-
-fn highest_in(bucket: usize) -> Nanos {
-    let shift = (bucket as u64 / STEPS).saturating_sub(1);
-    Nanos((bucket as u64 - shift * STEPS) << shift | ((1 << shift) - 1))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lateness_is_never_understated_and_barely_overstated() {
-        let counters = Counters::default();
-        assert_eq!(counters.snapshot().preemption_lateness(0.5), None);
-        (1..=10_000).for_each(|nanos| counters.count_lateness(Nanos(nanos)));
-        for (share, exact) in [(0.0, 1), (0.002, 20), (0.5, 5_000), (0.99, 9_900), (1.0, 10_000)] {
-            let found = counters.snapshot().preemption_lateness(share).unwrap().as_nanos();
-            assert!((exact..=exact * 107 / 100).contains(&found), "{share}: {found}");
-        }
-        assert_eq!(highest_in(bucket_of(Nanos::MAX)), Nanos::MAX);
     }
 }

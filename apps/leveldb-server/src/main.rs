@@ -1,87 +1,85 @@
 //! A key-value server around Google's LevelDB, which is compiled with probes but not modified.
 
-mod db;
+mod native;
+mod redis;
+mod store;
 
-use std::error::Error;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use clap::Parser;
-use concord::{Handler, Response};
-use concord_net::kv::{Reply, Request};
-use tempfile::TempDir;
+use concord::{Address, Handler, Response};
+use concord_net::resp::Resp;
 
-use crate::db::Db;
+use crate::redis::Redis;
+use crate::store::Store;
 
-/// Serves GET, PUT, DELETE and SCAN from LevelDB.
+/// Serves LevelDB to Redis clients, and over Concord's native protocol.
 ///
-/// Example: concord load --workload get-scan --rate 5k -- concord-leveldb
+/// Example: concord-leveldb --resp 6379 --data ./db
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
+    /// Speak Redis's protocol at PORT on loopback, or at HOST:PORT. May be repeated
+    #[arg(long, value_name = "ADDR")]
+    resp: Vec<Address>,
+
     /// The LevelDB directory, made if missing [default: a temporary one in memory]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+
+    /// Acknowledge a write only once it is on the disk, so that it survives a loss of power
+    #[arg(long, requires = "data")]
+    sync: bool,
+
+    /// Memory for values that Redis's GET has read lately, or 0 for none
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = cache_size)]
+    cache: usize,
 
     #[command(flatten)]
     runtime: concord::Options,
 }
 
-struct Store {
-    db: Db,
-    /// After `db`, so that it is removed once the database is closed.
-    _temporary: Option<TempDir>,
-}
-
-impl Store {
-    fn open(data: Option<&Path>) -> Result<Self, Box<dyn Error>> {
-        if let Some(directory) = data {
-            return Ok(Self { db: Db::open(directory)?, _temporary: None });
-        }
-        let prefix = "concord-leveldb-";
-        let temporary = TempDir::with_prefix_in(prefix, "/dev/shm")
-            .or_else(|_| TempDir::with_prefix(prefix))?;
-        Ok(Self { db: Db::open(temporary.path())?, _temporary: Some(temporary) })
-    }
-
-    fn answer(&self, request: &[u8], response: &mut Response<'_>) -> Result<(), Box<dyn Error>> {
-        let value;
-        let reply = match Request::decode(request)? {
-            Request::Get { key } => {
-                value = self.db.get(key)?;
-                value.as_deref().map_or(Reply::Missing, Reply::Value)
-            }
-            Request::Put { key, value } => self.db.put(key, value).map(|()| Reply::Done)?,
-            Request::Delete { key } => self.db.delete(key).map(|()| Reply::Done)?,
-            Request::Scan { start, limit } => {
-                let (mut entries, mut bytes) = (0, 0);
-                self.db.scan(start, limit as usize, |key, value| {
-                    entries += 1;
-                    bytes += (key.len() + value.len()) as u64;
-                })?;
-                Reply::Scanned { entries, bytes }
-            }
-        };
-        reply.encode(|piece| response.append(piece));
-        Ok(())
+fn cache_size(text: &str) -> Result<usize, String> {
+    match text.parse::<ByteSize>()?.0 {
+        bytes @ (0 | 0x10_0000..=0x10_0000_0000) => Ok(bytes as usize),
+        _ => Err("it must be 0, or from 1MiB to 64GiB".into()),
     }
 }
 
-impl Handler for Store {
+struct Server {
+    store: Store,
+    redis: Redis,
+}
+
+impl Handler for Server {
     type Local = ();
 
     fn setup_worker(&self) {}
 
     fn handle(&self, _: &mut (), request: &[u8], response: &mut Response<'_>) {
-        if let Err(error) = self.answer(request, response) {
+        let result = match response.connection().filter(|connection| connection.listener() > 0) {
+            Some(connection) => {
+                self.redis.answer(&self.store, connection, request, response).map_err(Into::into)
+            }
+            None => native::answer(&self.store, request, response),
+        };
+        if let Err(error) = result {
             response.fail(error);
         }
     }
 }
 
 fn main() -> ExitCode {
-    let Arguments { data, runtime } = Arguments::parse();
-    match concord::serve(&runtime, || Store::open(data.as_deref())) {
+    let Arguments { resp, data, sync, cache, runtime } = Arguments::parse();
+    let cache_bytes = if resp.is_empty() { 0 } else { cache };
+    let options = resp.into_iter().fold(runtime, |options, address| options.listen(address, Resp));
+    let setup = || {
+        Store::open(data.as_deref(), sync, cache_bytes)
+            .map(|store| Server { store, redis: Redis::new() })
+    };
+    match concord::serve(&options, setup) {
         Ok(_) => ExitCode::SUCCESS,
         Err(error) => error.report(),
     }

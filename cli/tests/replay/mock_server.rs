@@ -57,7 +57,7 @@ pub(crate) fn serve(mut injector: Injector) {
             _ => {}
         }
         now += service;
-        let reply = Reply { status, body: &body, service, preemptions: 1 };
+        let reply = Reply { status, body: &body, service, preemptions: 1, ..Reply::default() };
         injector.reply(token, &reply, now);
     }
     // A real server that leaves requests unanswered has lived until the cutoff.

@@ -15,6 +15,9 @@ pub(crate) trait Policy: Send {
 
     fn pop(&mut self) -> Option<Task>;
 
+    /// When the task that has waited longest was queued.
+    fn oldest(&self) -> Option<Nanos>;
+
     /// Some task waits for a lock, whose holder may be among the preempted.
     fn hurry_preempted(&mut self) {}
 

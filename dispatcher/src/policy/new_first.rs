@@ -65,6 +65,15 @@ impl Policy for NewFirst {
         }
     }
 
+    fn oldest(&self) -> Option<Nanos> {
+        self.fresh
+            .front()
+            .into_iter()
+            .chain(self.preempted.front())
+            .map(|task| task.queued_at)
+            .min()
+    }
+
     fn favour_started(&mut self) {
         self.favoured_turns = FAVOURED_TURNS;
     }

@@ -26,6 +26,10 @@ impl Policy for RoundRobin {
         self.queue.pop_front()
     }
 
+    fn oldest(&self) -> Option<Nanos> {
+        self.queue.front().map(|task| task.queued_at)
+    }
+
     fn turn_ends(&self, turn: Turn) -> Nanos {
         turn.started + self.quantum
     }

@@ -98,7 +98,7 @@ impl Tally {
         counts.preemptions += exchange.outcome.map_or(0, |outcome| outcome.preemptions.into());
         match exchange.outcome.map(|outcome| outcome.status) {
             Some(Status::Ok) => counts.completed += 1,
-            Some(Status::Rejected) => counts.rejected += 1,
+            Some(Status::Rejected | Status::Overloaded) => counts.rejected += 1,
             Some(Status::Failed) => counts.failed += 1,
             None => counts.lost += 1,
         }

@@ -82,7 +82,8 @@ impl Transport for Injector {
         }
         let token = Token(self.next as u64);
         self.next += 1;
-        Some(Incoming { token, payload: &self.region.payloads()[planned.payload.range()] })
+        let payload = &self.region.payloads()[planned.payload.range()];
+        Some(Incoming { token, payload, arrived: now, connection: None })
     }
 
     #[inline]
@@ -105,6 +106,10 @@ impl Transport for Injector {
         if index < self.sequential {
             self.origin = None;
         }
+    }
+
+    fn drain(&mut self, _: Nanos) {
+        self.end = self.next;
     }
 
     #[inline]

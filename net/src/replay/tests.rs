@@ -6,7 +6,8 @@ use super::*;
 use crate::{Reply, ServerFacts, Status, Token, Transport};
 
 fn answer(injector: &mut Injector, index: u64, body: &[u8], now: u64) {
-    let reply = Reply { status: Status::Ok, body, service: Nanos(7), preemptions: 2 };
+    let reply =
+        Reply { status: Status::Ok, body, service: Nanos(7), preemptions: 2, ..Reply::default() };
     injector.reply(Token(index), &reply, Nanos(now));
 }
 

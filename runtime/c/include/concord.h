@@ -20,6 +20,34 @@ extern "C" {
 /* The reply to one request. It starts empty, and is sent when the handler returns. */
 typedef struct concord_response concord_response;
 
+/* Your own protocol for --tcp, in place of the native one. The handler then gets each request whole,
+ * and its reply is sent as it is. `frame` and `refuse` run on the dispatcher, while all new requests
+ * wait: they must be quick, and must not block, take a lock, allocate or throw. They run on the
+ * stack of whichever request they interrupt, so they should need little of it. */
+
+typedef enum concord_frame {
+    CONCORD_FRAME_PARTIAL = 0, /* there is no telling yet */
+    CONCORD_FRAME_REQUEST = 1, /* a request of *frame_len bytes, which need not all have arrived */
+    CONCORD_FRAME_SKIP = 2,    /* *frame_len bytes that get no reply */
+    CONCORD_FRAME_INVALID = 3, /* it breaks the protocol: refuse it, and close the connection */
+} concord_frame;
+
+/* Why there is no reply from the handler. Treat any other value as the first. */
+typedef enum concord_reason {
+    CONCORD_REASON_FAILED = 0,     /* the handler failed or threw, or its reply was too large */
+    CONCORD_REASON_OVERLOADED = 1, /* the request did not run, and may be sent again later */
+    CONCORD_REASON_TOO_LARGE = 2,
+    CONCORD_REASON_INVALID = 3,
+    CONCORD_REASON_TOO_MANY_CONNECTIONS = 4,
+} concord_reason;
+
+typedef struct concord_refusal {
+    concord_reason reason;
+    const char *message;    /* at most 1 KiB; a handler's own may hold line ends */
+    const uint8_t *request; /* as much of it as there is, which may be nothing */
+    size_t request_len;
+} concord_refusal;
+
 /* An application. Only `handle` is required. The callbacks run on many threads at once. */
 typedef struct concord_app {
     /* Called once, before anything else. May replace *app, which starts as `app` below. Any result
@@ -32,6 +60,16 @@ typedef struct concord_app {
     void (*handle)(void *app, void *local, const uint8_t *request, size_t len,
                    concord_response *response);
     void *app;
+    /* Says what `input`, which is never empty, starts with. After CONCORD_FRAME_PARTIAL it is called
+     * again with more of the same. `progress` starts as zeros for each request, and is kept between
+     * those calls, so that nothing need be read twice. *frame_len must not be zero. */
+    concord_frame (*frame)(const uint8_t *input, size_t len, size_t progress[2], size_t *frame_len);
+    /* Writes the reply for a request that the handler has not answered, and returns its length. Zero,
+     * more than `room` (4 KiB), or leaving this null, closes the connection instead. */
+    size_t (*refuse)(const concord_refusal *refusal, char *reply, size_t room);
+    /* Whether a connection's requests run at once, so that their replies overtake each other.
+     * Otherwise each starts when the one before has finished. */
+    int out_of_order;
 } concord_app;
 
 /* Adds bytes to the reply. A reply that would pass the limit on its size fails the request. */
@@ -39,6 +77,14 @@ void concord_respond(concord_response *response, const void *bytes, size_t len);
 
 /* Fails the request. The client gets `message` in place of the reply. */
 void concord_fail(concord_response *response, const char *message);
+
+/* Closes the request's connection once the reply is sent. Its requests that have not started never do. */
+void concord_close_connection(concord_response *response);
+
+/* Counts the server's TCP connections, from 1; 0 means that the request came on none. Unless `index`
+ * is null, it gets a number below --max-connections, for indexing a table of state. That is used again
+ * only once the connection has closed and its requests have finished. */
+uint64_t concord_connection(const concord_response *response, size_t *index);
 
 /* Called by a handler to keep the reply from being sent when it returns. `response` and the
  * request's bytes then stay valid, for one thread at a time, until some thread calls

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use concord::{Handler, Response};
 
+use crate::framing::CFraming;
 use crate::response::{CResponse, Sink};
 
 type Handle =
@@ -16,6 +17,7 @@ pub(crate) struct App {
     setup_worker: Option<unsafe extern "C" fn(*mut c_void) -> *mut c_void>,
     handle: Option<Handle>,
     state: *mut c_void,
+    pub(crate) framing: CFraming,
 }
 
 // SAFETY: the header says that the callbacks run on many threads, sharing `state`.

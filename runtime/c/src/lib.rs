@@ -3,6 +3,7 @@
 
 mod app;
 mod embed;
+mod framing;
 mod response;
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
@@ -44,7 +45,11 @@ unsafe extern "C" fn concord_main_sized(
         let argument = |index| OsStr::from_bytes(CStr::from_ptr(*argv.add(index)).to_bytes());
         (read_sized(app, size), (0..argc as usize).map(argument).collect::<Vec<_>>())
     };
-    let Err(error) = concord::serve(&Options::parse_from(arguments), || app.set_up()) else {
+    let mut options = Options::parse_from(arguments);
+    if app.framing.is_given() {
+        options = options.tcp_framing(app.framing);
+    }
+    let Err(error) = concord::serve(&options, || app.set_up()) else {
         return 0;
     };
     error.report();

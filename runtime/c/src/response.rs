@@ -5,12 +5,16 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
-use concord::Response;
+use concord::{Connection, Response};
 
 /// Where a reply is collected.
 pub(crate) trait Sink {
     fn append(&mut self, bytes: &[u8]);
     fn fail(&mut self, message: &str);
+    fn connection(&self) -> Option<Connection> {
+        None
+    }
+    fn close_connection(&mut self) {}
 }
 
 impl Sink for Response<'_> {
@@ -20,6 +24,14 @@ impl Sink for Response<'_> {
 
     fn fail(&mut self, message: &str) {
         self.fail(message);
+    }
+
+    fn connection(&self) -> Option<Connection> {
+        self.connection()
+    }
+
+    fn close_connection(&mut self) {
+        self.close_connection();
     }
 }
 
@@ -55,6 +67,25 @@ unsafe extern "C" fn concord_respond(response: &CResponse<'_>, bytes: *const u8,
 unsafe extern "C" fn concord_fail(response: &CResponse<'_>, message: *const c_char) {
     // SAFETY: the caller passes a C string, and is the one thread using the response.
     unsafe { (*response.sink).fail(&CStr::from_ptr(message).to_string_lossy()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_close_connection(response: &CResponse<'_>) {
+    // SAFETY: the caller is the one thread using the response.
+    unsafe { (*response.sink).close_connection() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_connection(
+    response: &CResponse<'_>,
+    index: Option<&mut usize>,
+) -> u64 {
+    // SAFETY: the caller is the one thread using the response.
+    let connection = unsafe { (*response.sink).connection() };
+    if let Some(index) = index {
+        *index = connection.map_or(0, Connection::index);
+    }
+    connection.map_or(0, Connection::id)
 }
 
 #[unsafe(no_mangle)]

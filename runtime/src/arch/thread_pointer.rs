@@ -38,6 +38,22 @@ impl TlsSwitch {
         }
     }
 
+    /// Runs `action` with the thread-locals at `target`.
+    ///
+    /// # Safety
+    /// No other kernel thread may be using them.
+    #[inline(never)]
+    pub(crate) unsafe fn run_with(self, target: ThreadPointer, action: &mut dyn FnMut()) {
+        let own = ThreadPointer::current();
+        // SAFETY: passed on to the caller. `action` is opaque, so none of it is inlined here, and
+        // the runtime aborts on a panic of its own.
+        unsafe {
+            self.set(target);
+            std::hint::black_box(action)();
+            self.set(own);
+        }
+    }
+
     /// Makes this kernel thread use the thread-locals at `target`.
     ///
     /// # Safety

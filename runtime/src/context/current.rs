@@ -115,7 +115,7 @@ impl Current<'_> {
         // SAFETY: the assignment gave this core the task, and it stays in this context to its end.
         let (request, response) = unsafe { shared.buffers.of(assignment.task) };
         let request = &request[..assignment.request_len as usize];
-        let mut response = Response::new(response);
+        let mut response = Response::new(response, assignment.connection);
         // A lock that outlives its request must not shield every later one.
         self.holds.store(0, Relaxed);
         self.begin_turn();

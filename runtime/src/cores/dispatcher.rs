@@ -3,38 +3,34 @@
 //! While it serves a request itself, nobody is there to signal it. So it leaves its own signal
 //! raised, and dispatches from the probes' slow path, without leaving the request's context.
 
-use std::sync::atomic::Ordering;
-
 use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop};
-use concord_net::{Reply, Status, Transport};
+use concord_net::Transport;
 
+use super::intake::Intake;
 use super::link::DispatcherEnd;
 use super::pacer::Pacer;
 use super::tasks::{self, Tasks};
 use super::{Assignment, Feed, Report, Shared, TurnEnd};
 use crate::arch::probe::ProbeBlock;
+use crate::arch::{ThreadPointer, TlsSwitch};
 use crate::bell::DOORBELL;
 use crate::context::ContextId;
 use crate::plan::Plan;
 use crate::wait::Parked;
 
-/// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
-const ADMISSION_BATCH: usize = 16;
-
 /// Waking up takes tens of microseconds, so a short lull is not worth sleeping through.
 const IDLE_BEFORE_SLEEP: Nanos = Nanos::from_micros(200);
 
-const TOO_LARGE: Reply<'_> = Reply {
-    status: Status::Rejected,
-    body: b"the request is larger than --max-request",
-    service: Nanos::ZERO,
-    preemptions: 0,
-};
+/// How often sockets are polled while this core has requests of its own. A poll takes about 0.2 µs.
+const POLL_INTERVAL: Nanos = Nanos::from_micros(3);
+
+/// With this long between two rounds, the dispatcher has lacked its core or a probe.
+const STALL: Nanos = Nanos::from_micros(50);
 
 #[repr(align(128))]
 pub(super) struct Dispatcher<'a> {
     shared: &'a Shared,
-    transport: Box<dyn Transport>,
+    intake: Intake<'a>,
     scheduler: Scheduler,
     tasks: Tasks,
     parked: Parked<'a>,
@@ -49,7 +45,15 @@ pub(super) struct Dispatcher<'a> {
     own_assignment: Option<Assignment>,
     own_turn_is_over: bool,
     pacer: Pacer,
-    may_sleep: bool,
+    /// What the transport has taken out of this core's present turn.
+    time_in_kernel: Nanos,
+    /// An application's framing must not run with the thread-locals of a request that it interrupts,
+    /// so it gets those of the thread that serves this core.
+    has_framing: bool,
+    own_storage: Option<(TlsSwitch, ThreadPointer)>,
+    round_ended: Nanos,
+    busy_at: Nanos,
+    busy_poll: bool,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -62,8 +66,7 @@ impl<'a> Dispatcher<'a> {
         let config = &plan.scheduler;
         Self {
             shared,
-            may_sleep: !plan.busy_poll,
-            transport,
+            intake: Intake::new(plan, shared, transport),
             scheduler: Scheduler::new(config),
             tasks: Tasks::new(config.max_tasks),
             parked: Parked::new(shared.contexts.waiters()),
@@ -74,25 +77,53 @@ impl<'a> Dispatcher<'a> {
             own_assignment: None,
             own_turn_is_over: false,
             pacer: Pacer::new(config.quantum),
+            time_in_kernel: Nanos::ZERO,
+            has_framing: plan.network.as_ref().is_some_and(|network| network.has_framing),
+            own_storage: None,
+            round_ended: Nanos::MAX,
+            busy_at: Nanos::ZERO,
+            busy_poll: plan.busy_poll,
         }
     }
 
-    /// One round: take in everything that has happened, then act on it.
-    fn dispatch(&mut self, mut now: Nanos) {
+    /// One round: take in everything that has happened, then act on it. Returns the time at its end.
+    fn dispatch(&mut self, mut now: Nanos, poll_interval: Nanos) -> Nanos {
+        let Shared { clock, counters, .. } = self.shared;
+        if now.since(self.round_ended) > STALL {
+            counters.stalls.record(now.since(self.round_ended));
+        }
+        // First, so that a sleeper sees whatever a wake-up that this consumes was for.
+        self.intake.transport.poll(now, poll_interval);
         for worker in 0..self.links.len() {
             while let Some(report) = self.links[worker].receive() {
                 // Read again, so that no latency is timed to before its reply was in hand.
-                now = self.shared.clock.now();
+                now = clock.now();
                 self.handle_report(CoreId(worker + 1), report, now);
             }
         }
         self.parked.release_due(now, |task| self.scheduler.handle_woken(task, now));
-        if !self.shared.draining.load(Ordering::Relaxed) {
-            self.admit(now);
+        if self.intake.admit(&mut self.tasks, &mut self.scheduler, now) {
+            self.busy_at = now;
         }
+        let more_soon = self.scheduler.queued_fresh() > 0;
         while let Some(action) = self.scheduler.poll_action(now) {
             self.carry_out(action, now);
         }
+        self.intake.transport.flush(now, more_soon);
+        counters.queued.set(self.scheduler.queued() as u64);
+        counters.in_progress.set(self.tasks.in_use() as u64);
+        self.round_ended = if self.intake.transport.has_used_kernel() { clock.now() } else { now };
+        self.round_ended
+    }
+
+    /// The same, from a probe.
+    fn dispatch_within_request(&mut self, now: Nanos) -> Nanos {
+        let Some((switch, thread)) = self.own_storage else {
+            return self.dispatch(now, POLL_INTERVAL);
+        };
+        // SAFETY: the thread that serves this core has left its own storage for the context's.
+        unsafe { switch.run_with(thread, &mut || _ = self.dispatch(now, POLL_INTERVAL)) };
+        self.round_ended
     }
 
     fn handle_report(&mut self, core: CoreId, report: Report, now: Nanos) {
@@ -110,17 +141,9 @@ impl<'a> Dispatcher<'a> {
         (task.assignment.context, task.assignment.started) = (report.context, true);
         match report.end {
             TurnEnd::Finished(answer) => {
-                // SAFETY: the report has handed the task back to the dispatcher.
-                let (_, response) = unsafe { self.shared.buffers.of(id) };
-                let reply = Reply {
-                    status: answer.status,
-                    body: &response[..answer.len as usize],
-                    service: self.scheduler.attained(id),
-                    preemptions: task.preemptions,
-                };
-                self.shared.counters.count_reply(reply.status);
-                self.transport.reply(task.token, &reply, now);
-                self.tasks.release(id);
+                let service = self.scheduler.attained(id);
+                // SAFETY: the report has handed the task back.
+                unsafe { self.intake.reply(&mut self.tasks, id, answer, service, now) };
             }
             TurnEnd::Preempted => {
                 task.preemptions = task.preemptions.saturating_add(1);
@@ -129,30 +152,11 @@ impl<'a> Dispatcher<'a> {
                     // A signal that came before the quantum was over counts from its end.
                     let lateness =
                         report.at.since(signalled_at).min(report.ran.since(self.quantum));
-                    self.shared.counters.count_lateness(lateness);
+                    self.shared.counters.lateness.record(lateness);
                 }
             }
             TurnEnd::Parked { until, .. } => self.parked.insert(report.context, id, Some(until)),
             TurnEnd::Blocking | TurnEnd::Stuck => self.parked.insert(report.context, id, None),
-        }
-    }
-
-    /// Requests for which there is no room stay in the transport.
-    fn admit(&mut self, now: Nanos) {
-        for _ in 0..ADMISSION_BATCH {
-            let Some(id) = self.tasks.next_free() else { return };
-            let Some(incoming) = self.transport.receive(now) else { return };
-            // SAFETY: a free task is the dispatcher's.
-            let (request, _) = unsafe { self.shared.buffers.of(id) };
-            let token = incoming.token;
-            if let Some(request) = request.get_mut(..incoming.payload.len()) {
-                request.copy_from_slice(incoming.payload);
-                self.tasks.occupy(token, request.len() as u32);
-                self.scheduler.handle_arrival(id, now);
-            } else {
-                self.shared.counters.count_reply(TOO_LARGE.status);
-                self.transport.reply(token, &TOO_LARGE, now);
-            }
         }
     }
 
@@ -176,55 +180,70 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn is_done(&self) -> bool {
-        self.tasks.in_use() == 0
-            && (self.transport.is_exhausted() || self.shared.draining.load(Ordering::Relaxed))
+        self.tasks.in_use() == 0 && self.intake.transport.is_exhausted()
     }
 
     fn is_idle(&self) -> bool {
         self.tasks.in_use() == self.parked.len()
     }
 
-    /// Puts the whole server to sleep until there is something to run.
+    fn may_sleep(&self, now: Nanos) -> bool {
+        !self.busy_poll
+            && self.is_idle()
+            && now.since(self.busy_at) > IDLE_BEFORE_SLEEP
+            && !self.is_done()
+    }
+
+    /// Puts the whole server to sleep until there is something to do.
     fn sleep(&mut self) {
         let Shared { phase, clock, .. } = self.shared;
         phase.fall_asleep();
-        DOORBELL.sleep(|| {
-            self.dispatch(clock.now());
-            if self.is_idle() && !self.is_done() {
-                self.parked.earliest().since(clock.now())
-            } else {
-                Nanos::ZERO
-            }
-        });
+        let mut is_sleepy = true;
+        while is_sleepy {
+            DOORBELL.sleep(|| {
+                self.round_ended = clock.now();
+                let now = self.dispatch(self.round_ended, Nanos::ZERO);
+                is_sleepy = self.may_sleep(now);
+                let timeout = self.parked.earliest().since(now);
+                if is_sleepy && !self.intake.transport.sleep(now, timeout) {
+                    timeout
+                } else {
+                    Nanos::ZERO
+                }
+            });
+        }
         phase.wake_up();
     }
 }
 
 impl Feed for Dispatcher<'_> {
+    fn adopt(&mut self, thread: ThreadPointer) {
+        self.own_storage = self.has_framing.then(|| (TlsSwitch::detect(), thread));
+    }
+
     fn next(&mut self) -> Option<Assignment> {
-        let mut now = self.shared.clock.now();
-        let mut busy_at = now;
-        loop {
-            self.dispatch(now);
-            if let Some(assignment) = self.own_assignment.take() {
-                return Some(assignment);
-            }
+        self.busy_at = self.shared.clock.now();
+        let mut now = self.dispatch(self.busy_at, POLL_INTERVAL);
+        while self.own_assignment.is_none() {
             if self.is_done() {
                 self.shared.phase.stop();
                 return None;
             }
-            if !self.may_sleep || !self.is_idle() {
-                busy_at = now;
-            } else if now.since(busy_at) > IDLE_BEFORE_SLEEP {
+            if self.may_sleep(now) {
                 self.sleep();
+                continue;
+            }
+            if !self.is_idle() {
+                self.busy_at = now;
             }
             self.shared.relax();
-            now = self.shared.clock.now();
+            now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
         }
+        self.own_assignment.take()
     }
 
     fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
-        self.own_turn_is_over = false;
+        (self.own_turn_is_over, self.time_in_kernel) = (false, Nanos::ZERO);
         probe.set_countdown(self.pacer.start(now));
         probe.pace();
     }
@@ -232,12 +251,14 @@ impl Feed for Dispatcher<'_> {
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
         let now = self.shared.clock.now();
         self.pacer.observe(now);
-        self.dispatch(now);
-        probe.set_countdown(self.pacer.start(now));
+        let resumed = self.dispatch_within_request(now);
+        self.time_in_kernel += resumed.since(now);
+        probe.set_countdown(self.pacer.start(resumed));
         self.own_turn_is_over
     }
 
     fn report(&mut self, report: Report) {
-        self.handle_report(CoreId::DISPATCHER, report, report.at);
+        let ran = report.ran.since(self.time_in_kernel);
+        self.handle_report(CoreId::DISPATCHER, Report { ran, ..report }, report.at);
     }
 }

@@ -5,6 +5,7 @@
 
 mod crew;
 mod dispatcher;
+mod intake;
 mod link;
 mod pacer;
 mod phase;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use concord_dispatcher::{Nanos, TaskId};
-use concord_net::Transport;
+use concord_net::{Connection, Transport};
 
 pub(crate) use self::crew::run;
 use self::phase::Phase;
@@ -29,6 +30,7 @@ pub(crate) use self::post::Claim;
 use self::post::Post;
 pub(crate) use self::seat::Seat;
 pub(crate) use self::stress::Stress;
+use crate::arch::ThreadPointer;
 use crate::arch::probe::ProbeBlock;
 use crate::buffers::Buffers;
 use crate::clock::Clock;
@@ -43,7 +45,7 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(crate) contexts: Contexts,
     pub(crate) buffers: Buffers,
-    pub(crate) counters: crossbeam_utils::CachePadded<Counters>,
+    pub(crate) counters: Arc<Counters>,
     /// Set from outside: admit nothing more, and finish what was admitted.
     pub(crate) draining: Arc<AtomicBool>,
     phase: Phase,
@@ -103,6 +105,9 @@ fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> 
 /// Where a core's work comes from. Every method may be called on a context's stack, while other
 /// requests are suspended inside the allocator or hold locks: none may allocate or lock.
 trait Feed: Send {
+    /// The calling thread, whose storage is at `thread`, serves the core from now on.
+    fn adopt(&mut self, _thread: ThreadPointer) {}
+
     /// Waits for the next assignment. `None` means that the server has stopped.
     fn next(&mut self) -> Option<Assignment>;
 
@@ -124,6 +129,7 @@ pub(crate) struct Assignment {
     context: ContextId,
     started: bool,
     pub(crate) request_len: u32,
+    pub(crate) connection: Option<Connection>,
 }
 
 /// How a turn went.

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use concord_dispatcher::Nanos;
 
 use super::{Assignment, Claim, Feed, Post, Report, Shared, Stress, TurnEnd};
+use crate::arch::ThreadPointer;
 use crate::arch::probe::ProbeBlock;
 use crate::context::{ContextId, Entry, Exit};
 
@@ -59,6 +60,7 @@ impl<'a> Seat<'a> {
         // a task on only after its report or its return, sent once the context has left.
         unsafe {
             let shared = (*seat).shared;
+            (*seat).feed.adopt(ThreadPointer::current());
             match (*seat).assignment {
                 Some(_) => (*seat).end_turn(TurnEnd::Stuck),
                 None => (*seat).assignment = (*seat).feed.next(),

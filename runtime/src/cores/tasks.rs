@@ -2,8 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
-use concord_dispatcher::{Config, TaskId};
-use concord_net::Token;
+use concord_dispatcher::{Config, Nanos, TaskId};
+use concord_net::{Incoming, Token};
 
 use super::Assignment;
 use crate::context::ContextId;
@@ -16,6 +16,7 @@ pub(super) fn first_home(config: &Config, core: usize) -> ContextId {
 pub(super) struct Task {
     pub(super) assignment: Assignment,
     pub(super) token: Token,
+    pub(super) arrived: Nanos,
     pub(super) preemptions: u32,
 }
 
@@ -34,8 +35,10 @@ impl Tasks {
                 context: ContextId(task.0 as u16),
                 started: false,
                 request_len: 0,
+                connection: None,
             },
             token: Token::default(),
+            arrived: Nanos::ZERO,
             preemptions: 0,
         };
         Self { all: ids.clone().map(unused).collect(), free: ids.rev().collect() }
@@ -48,11 +51,16 @@ impl Tasks {
     }
 
     #[inline]
-    pub(super) fn occupy(&mut self, token: Token, request_len: u32) {
+    pub(super) fn occupy(&mut self, incoming: &Incoming<'_>) {
         let id = self.free.pop().expect("the caller found a free task");
         let task = &mut self[id];
-        (task.token, task.preemptions) = (token, 0);
-        (task.assignment.started, task.assignment.request_len) = (false, request_len);
+        (task.token, task.arrived, task.preemptions) = (incoming.token, incoming.arrived, 0);
+        task.assignment = Assignment {
+            started: false,
+            request_len: incoming.payload.len() as u32,
+            connection: incoming.connection,
+            ..task.assignment
+        };
     }
 
     #[inline]

@@ -45,6 +45,11 @@ pub struct QueueFull;
 impl Runtime {
     /// Starts the runtime's threads. They sleep while there is nothing to run.
     pub fn start(options: &Options) -> Result<Self, Error> {
+        if options.network.is_used() {
+            return Err(Error::usage(
+                "an embedded runtime has no sockets: drop --udp, --tcp and --metrics",
+            ));
+        }
         // Requests are addresses, and replies go their own way.
         let plan =
             Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };

@@ -72,14 +72,23 @@ impl Receiver {
 impl Transport for Receiver {
     fn open(&mut self, _: &ServerFacts) {}
 
-    fn receive(&mut self, _: Nanos) -> Option<Incoming<'_>> {
+    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>> {
         self.address = self.queue.inbox.take(self.taken)?.to_ne_bytes();
         self.taken += 1;
-        Some(Incoming { token: Token::default(), payload: &self.address })
+        Some(Incoming {
+            token: Token::default(),
+            payload: &self.address,
+            arrived: now,
+            connection: None,
+        })
     }
 
     /// The work has delivered its own result, as that may allocate and wake an executor.
     fn reply(&mut self, _: Token, _: &Reply<'_>, _: Nanos) {}
+
+    fn drain(&mut self, _: Nanos) {
+        self.queue.inbox.close();
+    }
 
     fn is_exhausted(&self) -> bool {
         self.queue.inbox.is_drained(self.taken)

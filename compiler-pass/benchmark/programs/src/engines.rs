@@ -2,15 +2,11 @@
 
 use concord_probe_benchmark::{Job, input};
 
-#[cfg(feature = "leveldb")]
-#[path = "../../../../apps/leveldb-server/src/db.rs"]
-mod db;
-
 /// One scan of 15,000 keys, and about as long in reads of single keys.
 #[cfg(feature = "leveldb")]
 pub(crate) fn leveldb() -> Job {
     let directory = tempfile::tempdir().unwrap();
-    let db = db::Db::open(directory.path()).unwrap();
+    let db = concord_leveldb_binding::Db::open(directory.path()).unwrap();
     let keys: Vec<_> = (0..15_000).map(|number| format!("key-{number:012}")).collect();
     for key in &keys {
         db.put(key.as_bytes(), key.repeat(2).as_bytes()).unwrap();

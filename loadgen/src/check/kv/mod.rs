@@ -45,7 +45,10 @@ pub(super) fn check<'a>(exchanges: impl Iterator<Item = Exchange<'a>>) -> Result
     let mut histories: HashMap<&[u8], Vec<Operation<'_>>> = HashMap::new();
     let mut scans = Vec::new();
     for exchange in exchanges {
-        if exchange.outcome.is_some_and(|outcome| outcome.status == Status::Rejected) {
+        if exchange
+            .outcome
+            .is_some_and(|outcome| matches!(outcome.status, Status::Rejected | Status::Overloaded))
+        {
             continue;
         }
         let request = Request::decode(exchange.payload).expect("we encoded it");

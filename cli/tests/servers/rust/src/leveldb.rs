@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use concord_leveldb_binding::Db;
 use tempfile::TempDir;
-
-use crate::db::Db;
 
 const OPERATIONS: u64 = 300;
 /// Large, so that a few clients fill the write buffer several times over.

@@ -2,8 +2,8 @@
 //! checks something panics if it does not hold.
 
 mod allocator;
-#[path = "../../../../../apps/leveldb-server/src/db.rs"]
-mod db;
+mod framing;
+mod gate;
 mod leveldb;
 mod locks;
 mod stuck;
@@ -27,20 +27,23 @@ impl Handler for Scenarios {
 
     fn handle(&self, _: &mut (), request: &[u8], response: &mut Response<'_>) {
         let (scenario, number) = str::from_utf8(request).unwrap().split_once(' ').unwrap();
-        let number = number.parse().unwrap();
+        let number = number.trim_end().parse().unwrap();
         let reply = match scenario {
             "fibonacci" => fibonacci_and_moves(number),
             "fill" => "x".repeat(number as usize),
             "panic" => panic!("number {number}"),
             "allocator" => allocator::churn(number).to_string(),
             "leveldb" => self.store.check_against_model(number).to_string(),
-            _ => [thread_state::run, locks::run, stuck::run]
+            _ => [thread_state::run, locks::run, stuck::run, gate::run, framing::run]
                 .iter()
                 .find_map(|run| run(scenario, number))
                 .expect("there is such a scenario")
                 .to_string(),
         };
         let _ = response.write_all(reply.as_bytes());
+        if request.ends_with(b"\n") {
+            response.append(b"\n");
+        }
     }
 }
 
@@ -66,5 +69,10 @@ fn fibonacci_and_moves(count: u64) -> String {
 }
 
 fn main() -> ExitCode {
-    concord::main(Scenarios::default)
+    let mut options: concord::Options = clap::Parser::parse();
+    if let Ok(order) = std::env::var("FRAME_LINES") {
+        options = options.tcp_framing(framing::Lines { is_in_order: order == "in-order" });
+    }
+    concord::serve(&options, || Ok::<_, String>(Scenarios::default()))
+        .map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)
 }

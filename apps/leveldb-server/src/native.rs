@@ -1,0 +1,34 @@
+//! GET, PUT, DELETE and SCAN, as [`concord_net::kv`] encodes them.
+
+use std::error::Error;
+
+use concord::Response;
+use concord_net::kv::{Reply, Request};
+
+use crate::store::Store;
+
+pub(crate) fn answer(
+    store: &Store,
+    request: &[u8],
+    response: &mut Response<'_>,
+) -> Result<(), Box<dyn Error>> {
+    let value;
+    let reply = match Request::decode(request)? {
+        Request::Get { key } => {
+            value = store.db().get(key)?;
+            value.as_deref().map_or(Reply::Missing, Reply::Value)
+        }
+        Request::Put { key, value } => store.write(&[(key, Some(value))]).map(|()| Reply::Done)?,
+        Request::Delete { key } => store.write(&[(key, None)]).map(|()| Reply::Done)?,
+        Request::Scan { start, limit } => {
+            let (mut entries, mut bytes) = (0, 0);
+            store.db().scan(start, limit as usize, |key, value| {
+                entries += 1;
+                bytes += (key.len() + value.len()) as u64;
+            })?;
+            Reply::Scanned { entries, bytes }
+        }
+    };
+    reply.encode(|piece| response.append(piece));
+    Ok(())
+}

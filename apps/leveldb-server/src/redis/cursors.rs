@@ -1,0 +1,81 @@
+//! SCAN's cursors. Clients take them for integers, and a key does not fit in one, so the server
+//! remembers which key each stands for.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Beyond this, the oldest cursors are forgotten.
+const MAX_BYTES: usize = 16 << 20;
+const OVERHEAD_BYTES: usize = 96;
+
+pub(super) struct Cursors(Mutex<Table>);
+
+struct Table {
+    /// Each cursor's next key, and the cursor that came before it in its scan.
+    open: BTreeMap<u64, (Box<[u8]>, u64)>,
+    last: u64,
+    bytes: usize,
+}
+
+impl Cursors {
+    pub(super) fn new() -> Self {
+        // Random, so that a cursor from before a restart is refused; and small enough for JavaScript.
+        let last = RandomState::new().hash_one(()) >> 12;
+        Self(Mutex::new(Table { open: BTreeMap::new(), last, bytes: 0 }))
+    }
+
+    /// A new cursor, for going on at `key` after a call with the cursor `previous`.
+    pub(super) fn suspend(&self, key: &[u8], previous: u64) -> u64 {
+        let table = &mut *self.lock();
+        while let Some((&oldest, _)) =
+            table.open.first_key_value().filter(|_| table.bytes > MAX_BYTES)
+        {
+            table.forget(oldest);
+        }
+        (table.last, table.bytes) = (table.last + 1, table.bytes + OVERHEAD_BYTES + key.len());
+        table.open.insert(table.last, (key.into(), previous));
+        table.last
+    }
+
+    /// The key to go on at. The cursor stays good for a retry until its successor is used, so a scan
+    /// holds only two however long it is, and a quick one does not push out a slow one's.
+    pub(super) fn resume(&self, cursor: u64) -> Option<Box<[u8]>> {
+        if cursor == 0 {
+            return Some(Box::default());
+        }
+        let mut table = self.lock();
+        let (key, previous) = table.open.get(&cursor)?.clone();
+        table.forget(previous);
+        Some(key)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    fn forget(&mut self, cursor: u64) {
+        self.bytes -= self.open.remove(&cursor).map_or(0, |(key, _)| OVERHEAD_BYTES + key.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_scan_spares_other_cursors_and_abandoned_ones_do_not_pile_up() {
+        let (cursors, key) = (Cursors::new(), [7; 4096]);
+        let slow = cursors.suspend(b"slow", 0);
+        (0..10_000).fold(0, |cursor, _| {
+            cursors.resume(cursor).and(cursors.resume(cursor)).unwrap();
+            cursors.suspend(&key, cursor)
+        });
+        assert_eq!(cursors.resume(slow).as_deref(), Some(&b"slow"[..]));
+        (0..10_000).for_each(|_| _ = cursors.suspend(&key, 0));
+        assert_eq!(cursors.resume(slow), None);
+        assert!(cursors.lock().open.len() <= MAX_BYTES / key.len());
+    }
+}

@@ -1,0 +1,154 @@
+//! Values that were read lately, in a circular log under a lossy index, as in MICA (Lim et al., 2014).
+//!
+//! A hit costs two misses of the processor's cache. A general-purpose table of boxed keys and values
+//! costs four, which is a third of a pipelined GET's time.
+
+use std::hash::BuildHasher;
+use std::sync::RwLock;
+
+const SHARDS: usize = 64;
+/// An entry is its key's length and its value's, then the key and the value.
+const HEADER: usize = 8;
+const BYTES_PER_BUCKET: usize = 512;
+/// A slot has this much of the key's hash, below one more than its entry's place in the log. Zero is empty.
+const TAG_BITS: u32 = 8;
+
+type Bucket = [u64; 4];
+
+const UNPOISONED: &str = "nothing panics while it writes to the cache";
+
+pub(super) struct Cache {
+    shards: Box<[RwLock<Shard>]>,
+    hasher: foldhash::quality::RandomState,
+}
+
+/// Pages take memory only once they have been used.
+struct Shard {
+    index: Vec<Bucket>,
+    log: Vec<u8>,
+    /// How much has ever been written to the log, counting what was skipped at its ends.
+    head: usize,
+}
+
+impl Cache {
+    /// `None` if `bytes` are too few to be of use.
+    pub(super) fn new(bytes: usize) -> Option<Self> {
+        let buckets = 1 << (bytes / SHARDS / BYTES_PER_BUCKET).checked_ilog2()?;
+        let log_bytes = bytes / SHARDS - buckets * size_of::<Bucket>();
+        let shard = |_| {
+            RwLock::new(Shard { index: vec![[0; _]; buckets], log: vec![0; log_bytes], head: 0 })
+        };
+        Some(Self { shards: (0..SHARDS).map(shard).collect(), hasher: Default::default() })
+    }
+
+    #[inline]
+    pub(super) fn read<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let (shard, hash) = self.locate(key);
+        let shard = shard.read().expect(UNPOISONED);
+        shard.index[shard.bucket(hash)]
+            .iter()
+            .find_map(|&slot| shard.value(slot, hash, key))
+            .map(read)
+    }
+
+    pub(super) fn insert(&self, key: &[u8], value: &[u8]) {
+        let (shard, hash) = self.locate(key);
+        let shard = &mut *shard.write().expect(UNPOISONED);
+        shard.remove(hash);
+        let (len, capacity) = (HEADER + key.len() + value.len(), shard.log.len());
+        if len > capacity / 8 {
+            return;
+        }
+        if shard.head % capacity + len > capacity {
+            shard.head = shard.head.next_multiple_of(capacity);
+        }
+        let mut room = &mut shard.log[shard.head % capacity..];
+        for part in
+            [&(key.len() as u32).to_ne_bytes(), &(value.len() as u32).to_ne_bytes(), key, value]
+        {
+            room.split_off_mut(..part.len()).expect("the entry fits").copy_from_slice(part);
+        }
+        let bucket = shard.bucket(hash);
+        let oldest = shard.index[bucket].iter_mut().min().expect("a bucket has slots");
+        *oldest = (shard.head as u64 + 1) << TAG_BITS | tag(hash);
+        shard.head += len;
+    }
+
+    pub(super) fn remove(&self, key: &[u8]) {
+        let (shard, hash) = self.locate(key);
+        shard.write().expect(UNPOISONED).remove(hash);
+    }
+
+    #[inline]
+    fn locate(&self, key: &[u8]) -> (&RwLock<Shard>, u64) {
+        let hash = self.hasher.hash_one(key);
+        (&self.shards[hash as usize % SHARDS], hash / SHARDS as u64)
+    }
+}
+
+impl Shard {
+    #[inline]
+    fn bucket(&self, hash: u64) -> usize {
+        (hash >> TAG_BITS) as usize & (self.index.len() - 1)
+    }
+
+    /// The value in the slot's entry, if that is for `key` and has not been written over.
+    #[inline]
+    fn value(&self, slot: u64, hash: u64, key: &[u8]) -> Option<&[u8]> {
+        let start = ((slot >> TAG_BITS) as usize).checked_sub(1)?;
+        if tag(slot) != tag(hash) || self.head - start > self.log.len() {
+            return None;
+        }
+        let (key_len, rest) = self.log[start % self.log.len()..].split_first_chunk()?;
+        let (value_len, rest) = rest.split_first_chunk()?;
+        let (its_key, rest) = rest.split_at(u32::from_ne_bytes(*key_len) as usize);
+        (its_key == key).then(|| &rest[..u32::from_ne_bytes(*value_len) as usize])
+    }
+
+    /// Also removes any other key with the same tag.
+    fn remove(&mut self, hash: u64) {
+        let bucket = self.bucket(hash);
+        self.index[bucket]
+            .iter_mut()
+            .filter(|slot| tag(**slot) == tag(hash))
+            .for_each(|slot| *slot = 0);
+    }
+}
+
+#[inline]
+fn tag(word: u64) -> u64 {
+    word % (1 << TAG_BITS)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn it_forgets_but_is_never_wrong_however_often_the_log_wraps() {
+        let (cache, mut model) = (Cache::new(64 << 10).unwrap(), HashMap::new());
+        let (mut random, mut hits, mut forgotten) = (1_u64, 0, 0);
+        for step in 0..200_000_u32 {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let key = ((random >> 33) % 1_000).to_string().into_bytes();
+            match (random >> 50) % 8 {
+                0 => {
+                    cache.remove(&key);
+                    model.remove(&key);
+                }
+                1..4 => {
+                    let value = step.to_ne_bytes().repeat((random >> 59) as usize);
+                    cache.insert(&key, &value);
+                    model.insert(key, value);
+                }
+                _ => match cache.read(&key, |value| assert_eq!(value, model[&key])) {
+                    Some(()) => hits += 1,
+                    None => forgotten += u32::from(model.contains_key(&key)),
+                },
+            }
+        }
+        assert!(hits > 10_000 && forgotten > 10_000, "{hits} {forgotten}");
+    }
+}

@@ -1,0 +1,112 @@
+//! The database, and the rules for writing to it.
+
+mod cache;
+mod commit;
+mod directory;
+mod locks;
+
+use std::path::{Path, PathBuf};
+
+use concord_leveldb_binding::{Db, DbError};
+use tempfile::TempDir;
+
+use self::cache::Cache;
+use self::commit::Committer;
+use self::locks::KeyLocks;
+
+/// A key, and its new value or `None` to remove it.
+pub(crate) type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot open the database in {}: {cause}", directory.display())]
+    Open { directory: PathBuf, cause: String },
+    #[error(transparent)]
+    Read(#[from] DbError),
+    #[error("the database takes no writes until it is restarted, because one failed: {0}")]
+    Write(DbError),
+}
+
+pub(crate) struct Store {
+    db: Db,
+    committer: Committer,
+    locks: KeyLocks,
+    /// A key leaves it before it is written, and enters it only while no write holds its lock. So it
+    /// never differs from `db`.
+    cache: Option<Cache>,
+    /// After `db`, so that it is removed once the database is closed.
+    _temporary: Option<TempDir>,
+}
+
+impl Store {
+    pub(crate) fn open(data: Option<&Path>, sync: bool, cache_bytes: usize) -> Result<Self, Error> {
+        let (db, temporary) = match data {
+            Some(directory) => (directory::open(directory)?, None),
+            None => {
+                let temporary = directory::temporary()?;
+                (directory::open(temporary.path())?, Some(temporary))
+            }
+        };
+        Ok(Self {
+            db,
+            committer: Committer::new(sync),
+            locks: KeyLocks::new(),
+            cache: Cache::new(cache_bytes),
+            _temporary: temporary,
+        })
+    }
+
+    /// For reading.
+    #[inline]
+    pub(crate) fn db(&self) -> &Db {
+        &self.db
+    }
+
+    /// Shows `read` the value of `key`, from the cache if it is there.
+    #[inline]
+    pub(crate) fn read_cached<T>(
+        &self,
+        key: &[u8],
+        mut read: impl FnMut(Option<&[u8]>) -> T,
+    ) -> Result<T, Error> {
+        if let Some(result) =
+            self.cache.as_ref().and_then(|cache| cache.read(key, |value| read(Some(value))))
+        {
+            return Ok(result);
+        }
+        let filling =
+            self.cache.as_ref().and_then(|cache| Some((cache, self.locks.try_exclusive(key)?)));
+        let value = self.db.get(key)?;
+        if let (Some((cache, _guard)), Some(value)) = (filling, &value) {
+            cache.insert(key, value);
+        }
+        Ok(read(value.as_deref()))
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.committer.sync
+    }
+
+    /// Makes all of the changes at one instant.
+    pub(crate) fn write(&self, changes: &[Change<'_>]) -> Result<(), Error> {
+        let keys = changes.iter().map(|&(key, _)| key);
+        self.locks.shared(keys, || self.commit(changes))
+    }
+
+    /// Runs `update` while nothing else changes `keys`. It may change them through its argument.
+    pub(crate) fn update<'a, T>(
+        &self,
+        keys: impl ExactSizeIterator<Item = &'a [u8]>,
+        update: impl FnOnce(&dyn Fn(&[Change<'_>]) -> Result<(), Error>) -> T,
+    ) -> T {
+        self.locks.exclusive(keys, || update(&|changes| self.commit(changes)))
+    }
+
+    /// Only with the keys' locks held.
+    fn commit(&self, changes: &[Change<'_>]) -> Result<(), Error> {
+        if let Some(cache) = &self.cache {
+            changes.iter().for_each(|&(key, _)| cache.remove(key));
+        }
+        self.committer.commit(&self.db, changes)
+    }
+}

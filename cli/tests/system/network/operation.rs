@@ -1,0 +1,134 @@
+//! Starting, watching and stopping a server.
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::run::output;
+use crate::running::{can_run, eventually};
+
+#[test]
+fn a_signal_lets_what_has_arrived_finish_and_exits_with_0() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut server = test_server("--tcp 0 --udp 0 --contexts 2");
+        let (mut busy, mut idle, mut deaf) =
+            (Client::both(&server), Client::tcp(server.tcp()), Client::tcp(server.tcp()));
+        deaf.write(&message(1, "fill 1000000").repeat(30));
+        server.wait_for_metric("requests_total{result=\"ok\"}", 30);
+        idle.expect_service();
+        busy.iter_mut().for_each(|client| (0..3).for_each(|_| client.send(1, "nap 300")));
+        server.wait_for_metric("requests_in_progress", 2);
+        server.signal(signal);
+        idle.expect_close();
+        assert!(TcpStream::connect(server.tcp()).is_err());
+        busy.iter_mut().for_each(|client| (0..3).for_each(|_| client.expect(1, Status::Ok, "300")));
+        assert_eq!(server.wait().code(), Some(0), "{}", server.log());
+    }
+}
+
+#[test]
+fn a_request_that_comes_too_late_for_a_drain_destroys_no_earlier_reply() {
+    let server = test_server("--tcp 0");
+    let mut client = Client::tcp(server.tcp());
+    client.send(1, "fill 1000000");
+    server.wait_for_metric("requests_total{result=\"ok\"}", 1);
+    server.wait_for_metric("buffered_bytes", 0);
+    let mut idle = Client::tcp(server.tcp());
+    idle.expect_service();
+    server.signal(Signal::TERM);
+    idle.expect_close();
+    client.send(2, "fill 1");
+    client.expect(1, Status::Ok, "xxx");
+    client.expect_close();
+}
+
+#[test]
+fn an_idle_server_sleeps_unless_told_to_poll() {
+    let is_asleep = |server: &Running| {
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", server.pid().as_raw_pid())).unwrap();
+        let mut states = threads
+            .map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
+        !states.any(|state| state.contains("(concord-core) R"))
+    };
+    let server = test_server("--tcp 0 --udp 0 --workers 1");
+    for mut client in Client::both(&server) {
+        eventually("every thread to sleep", || is_asleep(&server).then_some(()));
+        client.expect_service();
+    }
+    eventually("every thread to sleep", || is_asleep(&server).then_some(()));
+    server.stop();
+
+    let server = test_server("--tcp 0 --workers 0 --busy-poll");
+    Client::tcp(server.tcp()).expect_service();
+    assert!((0..10).all(|_| !is_asleep(&server)));
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let first = test_server("--tcp 0 --udp 0");
+    let (tcp, udp) = (first.tcp(), first.addresses("udp")[0]);
+    for (flag, address) in [("--tcp", tcp), ("--udp", udp), ("--metrics", tcp)] {
+        let refused = output(Command::new(build::probed("echo")).args([
+            "--tcp=0",
+            flag,
+            &address.to_string(),
+        ]));
+        assert_eq!(refused.status.code(), Some(1));
+        assert!(
+            refused.stderr.contains(&format!("{address}: Address already in use")),
+            "{}",
+            refused.stderr
+        );
+    }
+}
+
+#[test]
+fn a_dispatcher_stuck_in_a_request_hands_its_sockets_on() {
+    let server = test_server("--tcp 0 --workers 0");
+    let mut client = Client::tcp(server.tcp());
+    client.send(1, "read 0");
+    server.wait_for_metric("stuck_total", 1);
+    client.expect_service();
+}
+
+#[test]
+fn metrics_count_what_happened_and_prometheus_reads_them() {
+    let server = test_server("--tcp 0 --workers 1 --no-dispatcher-work");
+    let _silent_scraper = running::connect(server.addresses("http")[0]);
+    let mut client = Client::tcp(server.tcp());
+    client.write(
+        &[message(1, "fibonacci 36"), message(1, "fibonacci 36"), message(1, "panic 1")].concat(),
+    );
+    let service: u64 = (0..3).map(|_| client.receive().0.service.0).sum();
+    for (name, value) in [
+        ("requests_total{result=\"ok\"}", 2),
+        ("requests_total{result=\"failed\"}", 1),
+        ("panics_total", 1),
+        ("connections", 1),
+        ("queue_depth", 0),
+        ("latency_seconds_count", 3),
+        ("service_seconds_bucket{le=\"0.000000128\"}", 0),
+        ("service_seconds_bucket{le=\"17.179869184\"}", 3),
+    ] {
+        server.wait_for_metric(name, value);
+    }
+    assert_eq!(server.metric("service_seconds_sum"), service as f64 / 1e9);
+    assert!(
+        server.metric("preemptions_total") > 0.0
+            && server.metric("preemption_lateness_seconds_count") > 0.0
+    );
+
+    let parse = "import sys, prometheus_client.parser as p; print(len(list(p.text_string_to_metric_families(sys.argv[1]))))";
+    let python = |page: &str| {
+        let mut python = Command::new("/usr/bin/python3");
+        python.args(["-c", parse, page]);
+        python
+    };
+    if can_run(&mut python("")) {
+        let page = server.scrape();
+        assert_eq!(
+            output(&mut python(&page)).stdout.trim(),
+            page.matches("# TYPE").count().to_string()
+        );
+    }
+}

@@ -1,0 +1,73 @@
+//! Which requests are answered with "overloaded", so that the others are served in time.
+//!
+//! The signal is queueing delay, as in CoDel (Nichols and Jacobson, 2012): a burst or a stall makes a
+//! queue that soon drains, while overload makes one that stays.
+
+use crate::Nanos;
+
+/// How much longer than the limit a request may wait, unless one was shed within this same time.
+const GRACE: Nanos = Nanos::from_millis(100);
+
+/// Decides how long a request may wait before it starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission {
+    limit: Nanos,
+    overloaded_until: Nanos,
+}
+
+impl Admission {
+    /// Holds waits to `limit` for as long as the server is overloaded.
+    pub fn new(limit: Nanos) -> Self {
+        Self { limit, overloaded_until: Nanos::ZERO }
+    }
+
+    /// Requests that began to wait before this instant are to be shed. While the central queue has
+    /// a task that old, none is to be admitted either.
+    #[inline]
+    pub fn cutoff(&self, now: Nanos) -> Nanos {
+        let grace = if now < self.overloaded_until { Nanos::ZERO } else { GRACE };
+        now.since(self.limit + grace)
+    }
+
+    /// A request has been shed.
+    pub fn handle_shed(&mut self, now: Nanos) {
+        self.overloaded_until = now + GRACE;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    const LIMIT: Nanos = Nanos::from_millis(5);
+
+    /// One request is served each millisecond. Returns each one's wait, or `None` if it was shed.
+    fn serve(arrivals_each_milli: impl Iterator<Item = usize>) -> Vec<Option<Nanos>> {
+        let (mut admission, mut queue, mut waits) =
+            (Admission::new(LIMIT), VecDeque::new(), Vec::new());
+        for (millis, arrivals) in arrivals_each_milli.enumerate() {
+            let now = Nanos::from_millis(1_000 + millis as u64);
+            queue.extend(std::iter::repeat_n(now, arrivals));
+            while queue.pop_front_if(|&mut since| since < admission.cutoff(now)).is_some() {
+                admission.handle_shed(now);
+                waits.push(None);
+            }
+            waits.extend(queue.pop_front().map(|since| Some(now.since(since))));
+        }
+        waits
+    }
+
+    #[test]
+    fn overload_is_shed_down_to_the_limit_and_a_later_burst_is_not() {
+        let overload = serve([3; 1_000].into_iter());
+        let first_shed = overload.iter().position(Option::is_none).unwrap();
+        assert!(overload[first_shed..].iter().flatten().all(|&wait| wait <= LIMIT));
+        assert_eq!(overload.iter().flatten().count(), 1_000, "the server is never idle");
+
+        let then_a_burst =
+            serve([3; 1_000].into_iter().chain([0; 200]).chain([100]).chain([0; 100]));
+        assert!(then_a_burst.iter().rev().take(100).all(Option::is_some));
+    }
+}

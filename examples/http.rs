@@ -1,0 +1,113 @@
+//! HTTP/1.1 as a framing. `GET /` is short, `GET /primes/N` is long, and `POST /echo` has a body.
+//!
+//! ```sh
+//! http --tcp 8080 &
+//! curl localhost:8080/primes/5000000 & wrk --latency http://localhost:8080/
+//! ```
+
+use std::io::{self, Write};
+
+use clap::Parser;
+use concord::{Frame, Framing, Handler, Progress, Reason, Refusal, Response};
+use httparse::{EMPTY_HEADER, Request, Status};
+
+const MAX_HEADERS: usize = 64;
+/// It is parsed again whenever more of it arrives, so it must be short.
+const MAX_HEAD: usize = 8 << 10;
+
+struct Http;
+
+impl Framing for Http {
+    fn frame(&self, input: &[u8], _: &mut Progress) -> Frame {
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut request = Request::new(&mut headers);
+        match request.parse(&input[..input.len().min(MAX_HEAD)]) {
+            Ok(Status::Complete(head)) => match body_len(&request) {
+                Some(body) => Frame::Request(head.saturating_add(body)),
+                None => Frame::Invalid("a body needs one Content-Length, and no Transfer-Encoding"),
+            },
+            Ok(Status::Partial) if input.len() < MAX_HEAD => Frame::Partial,
+            _ => Frame::Invalid("this is not an HTTP request with a head of under 8 KiB"),
+        }
+    }
+
+    fn refuse(&self, refusal: &Refusal<'_>, response: &mut dyn Write) -> io::Result<()> {
+        let status = match refusal.reason {
+            Reason::Invalid => "400 Bad Request\r\nConnection: close",
+            // The client may never send the body that the server is now skipping.
+            Reason::TooLarge => "413 Content Too Large\r\nConnection: close",
+            Reason::Overloaded | Reason::TooManyConnections => "503 Service Unavailable",
+            _ => "500 Internal Server Error",
+        };
+        respond(response, status, refusal.message.as_bytes(), refusal.request.starts_with(b"HEAD "))
+    }
+}
+
+impl Handler for Http {
+    type Local = ();
+
+    fn setup_worker(&self) {}
+
+    fn handle(&self, _: &mut (), bytes: &[u8], response: &mut Response<'_>) {
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut request = Request::new(&mut headers);
+        let Ok(Status::Complete(head)) = request.parse(bytes) else {
+            return response.fail("this server speaks HTTP, over --tcp only");
+        };
+        if request.version == Some(0)
+            || values(&request, "connection").any(|value| value.eq_ignore_ascii_case(b"close"))
+        {
+            response.close_connection();
+        }
+        let (method, path) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
+        let mut answer =
+            |status, body: &[u8]| _ = respond(response, status, body, method == "HEAD");
+        match (method, path, path.strip_prefix("/primes/").map(str::parse)) {
+            ("GET" | "HEAD", "/", _) => answer("200 OK", b"hello\n"),
+            ("GET" | "HEAD", _, Some(Ok(limit))) => {
+                answer("200 OK", format!("{}\n", primes_below(limit)).as_bytes())
+            }
+            ("POST", "/echo", _) => answer("200 OK", &bytes[head..]),
+            _ => answer("404 Not Found", b"try /, /primes/1000000, or POST /echo\n"),
+        }
+    }
+}
+
+fn values<'a>(request: &'a Request<'_, '_>, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    request
+        .headers
+        .iter()
+        .filter(move |header| header.name.eq_ignore_ascii_case(name))
+        .map(|header| header.value)
+}
+
+fn body_len(request: &Request<'_, '_>) -> Option<usize> {
+    let mut lengths = values(request, "content-length");
+    let length = lengths.next().unwrap_or(b"0");
+    let is_plain = length.iter().all(u8::is_ascii_digit)
+        && lengths.chain(values(request, "transfer-encoding")).count() == 0;
+    str::from_utf8(length).ok()?.parse().ok().filter(|_| is_plain)
+}
+
+fn respond(response: &mut dyn Write, status: &str, body: &[u8], is_head: bool) -> io::Result<()> {
+    write!(
+        response,
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    )?;
+    response.write_all(if is_head { b"" } else { body })
+}
+
+fn primes_below(limit: u32) -> usize {
+    (2..limit)
+        .filter(|&number| (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor)))
+        .count()
+}
+
+fn main() -> std::process::ExitCode {
+    let options = concord::Options::parse().tcp_framing(Http);
+    match concord::serve(&options, || Ok::<_, io::Error>(Http)) {
+        Ok(_) => std::process::ExitCode::SUCCESS,
+        Err(error) => error.report(),
+    }
+}

@@ -1,0 +1,31 @@
+//! A stream of Redis commands: cut anywhere it gives the same frames, and each of those can be read.
+
+#![no_main]
+
+use concord_net::resp::{Command, Resp, Writer};
+use concord_net::{Frame, Framing};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((&piece, mut input)) = data.split_first() else { return };
+    while !input.is_empty() {
+        let (frame, mut progress) = (Resp.frame(input, &mut [0; 2]), [0; 2]);
+        let ends = (1..input.len()).step_by(usize::from(piece) + 1).chain([input.len()]);
+        let mut answers = ends.map(|end| Resp.frame(&input[..end], &mut progress));
+        assert_eq!(
+            answers.find(|&answer| answer != Frame::Partial).unwrap_or(Frame::Partial),
+            frame
+        );
+
+        let (Frame::Request(len) | Frame::Skip(len)) = frame else { return };
+        let Some((request, rest)) = input.split_at_checked(len) else { return };
+        if let (Frame::Request(_), Ok(command)) = (frame, Command::new(request)) {
+            let mut again = Vec::new();
+            let mut writer = Writer::new(|bytes| again.extend_from_slice(bytes));
+            writer.array(command.words().len());
+            command.words().for_each(|word| writer.bulk(word));
+            assert_eq!(Resp.frame(&again, &mut [0; 2]), Frame::Request(again.len()));
+            assert!(Command::new(&again).is_ok_and(|again| again.words().eq(command.words())));
+        }
+        input = rest;
+    }
+});

@@ -1,0 +1,41 @@
+//! What the sockets have seen.
+
+use crate::{Counter, Reason};
+
+/// Totals since the start, but for the two that say otherwise.
+#[derive(Debug, Default)]
+pub struct Counters {
+    /// Connections that were accepted.
+    pub accepted: Counter,
+    /// Connections that are open now.
+    pub open: Counter,
+    /// Connections refused for lack of room or of descriptors.
+    pub refused: Counter,
+    /// Connections closed for a timeout.
+    pub timed_out: Counter,
+    /// Connections closed to free memory.
+    pub evicted: Counter,
+    /// Bytes of `max_buffered` in use, as of the last few milliseconds.
+    pub buffered: Counter,
+    /// Requests answered with "overloaded".
+    pub overloaded: Counter,
+    /// Requests refused for their size.
+    pub too_large: Counter,
+    /// Input refused for breaking the protocol.
+    pub invalid: Counter,
+    /// Datagrams that got no answer, or whose answer could not be sent.
+    pub dropped: Counter,
+}
+
+impl Counters {
+    pub(super) fn count(&self, reason: Reason) {
+        match reason {
+            Reason::Overloaded => self.overloaded.increment(),
+            Reason::TooLarge => self.too_large.increment(),
+            Reason::Invalid => self.invalid.increment(),
+            Reason::TooManyConnections => self.refused.increment(),
+            // The dispatcher counts what handlers do.
+            Reason::Failed => {}
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! What clients may use.
+
+use concord_dispatcher::Nanos;
+
+/// Each field is the server flag of the same name.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How many requests the dispatcher has in progress at once.
+    pub contexts: usize,
+    /// The most bytes in what a handler gets.
+    pub max_request: usize,
+    /// Open TCP connections.
+    pub max_connections: usize,
+    /// Requests of one connection in progress at once.
+    pub max_pipeline: usize,
+    /// With this many bytes waiting for a client to read them, its further requests wait too.
+    pub max_unsent: usize,
+    /// The memory for all connections' input and output.
+    pub max_buffered: usize,
+    /// For a request to arrive whole, and for a client to take any of its waiting output.
+    pub client_timeout: Nanos,
+    /// For a connection to go without a request.
+    pub idle_timeout: Nanos,
+}

@@ -1,0 +1,244 @@
+//! The transport for a real network: UDP and TCP, on ordinary non-blocking sockets and epoll.
+
+mod counters;
+mod limits;
+mod listener;
+mod poller;
+mod pool;
+mod protocol;
+mod tcp;
+mod udp;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use concord_dispatcher::Nanos;
+use slab::Slab;
+
+pub use self::counters::Counters;
+pub use self::limits::Limits;
+use self::listener::Kind;
+pub use self::listener::Listener;
+use self::poller::{Poller, Source};
+pub use self::protocol::Protocol;
+use self::tcp::Tcp;
+use self::udp::Udp;
+use crate::native::{self, ReplyHeader};
+use crate::{Incoming, Reply, ServerFacts, Token, Transport};
+
+/// How often timeouts are checked.
+const TICK: Nanos = Nanos::from_millis(20);
+/// While requests are waiting anyway, news of more is not urgent, and is cheaper in batches. Polls are
+/// then this share of their wait apart, within these bounds.
+const POLLS_PER_WAIT: u64 = 16;
+const BACKLOG_POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(20), Nanos::from_micros(250)];
+/// How often a sleeping server looks at requests that it has no room for, in order to shed them.
+const BACKLOG_SLEEP: Nanos = Nanos::from_millis(1);
+
+/// A request in progress.
+struct Pending {
+    route: Route,
+    id: u64,
+    arrived: Nanos,
+}
+
+enum Route {
+    Tcp(usize),
+    Udp(udp::Route),
+}
+
+/// The next request.
+#[derive(Clone, Copy)]
+enum Head {
+    Tcp(tcp::Head),
+    Udp(Nanos),
+}
+
+/// All of a server's sockets.
+pub struct Sockets {
+    poller: Poller,
+    tcp: Tcp,
+    udp: Udp,
+    pending: Slab<Pending>,
+    /// How many requests can be pending.
+    contexts: usize,
+    polled_at: Nanos,
+    ticked_at: Nanos,
+    is_draining: bool,
+    has_used_kernel: bool,
+}
+
+// SAFETY: what is not `Send` in it is reference counts and pointers that lead only to its own parts.
+unsafe impl Send for Sockets {}
+
+impl Sockets {
+    /// Each write to `waker`, an eventfd, ends a [`sleep`](Transport::sleep).
+    pub fn new(
+        listeners: Vec<Listener>,
+        limits: Limits,
+        waker: BorrowedFd<'_>,
+        counters: Arc<Counters>,
+    ) -> io::Result<Self> {
+        let poller = Poller::new()?;
+        poller.watch(waker, Source::Waker)?;
+        let (mut tcp, mut udp) = (Tcp::new(limits, counters.clone())?, Udp::new(limits, counters)?);
+        for Listener { socket, kind, .. } in listeners {
+            match kind {
+                Kind::Udp => udp.listen(socket, &poller)?,
+                Kind::Tcp(protocol, number) => tcp.listen(socket, protocol, number, &poller)?,
+            }
+        }
+        Ok(Self {
+            poller,
+            tcp,
+            udp,
+            pending: Slab::with_capacity(limits.contexts),
+            contexts: limits.contexts,
+            polled_at: Nanos::ZERO,
+            ticked_at: Nanos::ZERO,
+            is_draining: false,
+            has_used_kernel: false,
+        })
+    }
+
+    /// Whichever of the two has waited longer.
+    #[inline]
+    fn head(&mut self, now: Nanos) -> Option<Head> {
+        self.tcp.release_lent(now);
+        match (self.tcp.head(now), self.udp.waiting_since()) {
+            (Some(tcp), udp) if udp.is_none_or(|udp| tcp.waiting_since <= udp) => {
+                Some(Head::Tcp(tcp))
+            }
+            (_, udp) => udp.map(Head::Udp),
+        }
+    }
+
+    fn backlog_poll_interval(&self, now: Nanos) -> Nanos {
+        let [least, most] = BACKLOG_POLL_INTERVAL;
+        match self.tcp.waiting_since().or(self.udp.waiting_since()) {
+            Some(_) if self.udp.has_unread() => least,
+            Some(since) => Nanos(now.since(since).0 / POLLS_PER_WAIT).clamp(least, most),
+            None => Nanos::ZERO,
+        }
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.tcp.waiting_since().is_some() || self.udp.waiting_since().is_some()
+    }
+}
+
+impl Transport for Sockets {
+    fn open(&mut self, _: &ServerFacts) {}
+
+    fn poll(&mut self, now: Nanos, interval: Nanos) {
+        self.tcp.release_lent(now);
+        if now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now)) {
+            return;
+        }
+        (self.polled_at, self.has_used_kernel) = (now, true);
+        for (source, flags) in self.poller.poll() {
+            match source {
+                Source::Connection(index) => self.tcp.handle_event(index, flags, now),
+                Source::Listener(index) => self.tcp.handle_knock(index),
+                Source::Udp(index) => self.udp.handle_event(index),
+                Source::Waker => {}
+            }
+        }
+        if !self.is_draining {
+            self.udp.read(now);
+        }
+        self.tcp.accept(&self.poller, now);
+        if now.since(self.ticked_at) >= TICK {
+            self.ticked_at = now;
+            self.tcp.tick(self.is_draining, now);
+        }
+    }
+
+    fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
+        match self.head(now) {
+            Some(Head::Tcp(head)) if head.waiting_since < cutoff => self.tcp.shed(head, now),
+            Some(Head::Udp(since)) if since < cutoff => {
+                self.udp.shed(now);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>> {
+        let (request, header_len, route, arrived, connection) = match self.head(now)? {
+            Head::Tcp(head) => {
+                let (request, header_len, connection) = self.tcp.receive(head, now);
+                (request, header_len, Route::Tcp(head.index), head.waiting_since, Some(connection))
+            }
+            Head::Udp(arrived) => {
+                let datagram = self.udp.receive()?;
+                (
+                    &datagram.bytes[..],
+                    native::REQUEST_HEADER,
+                    Route::Udp(datagram.route),
+                    arrived,
+                    None,
+                )
+            }
+        };
+        let (header, payload) = request.split_at(header_len);
+        let token = Token(
+            self.pending.insert(Pending { route, id: native::id_of(header), arrived }) as u64,
+        );
+        Some(Incoming { token, payload, arrived, connection })
+    }
+
+    fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos) {
+        self.tcp.release_lent(now);
+        let Pending { route, id, arrived } = self.pending.remove(token.0 as usize);
+        let header = ReplyHeader {
+            id,
+            len: reply.body.len() as u32,
+            status: reply.status,
+            queued: now.since(arrived + reply.service),
+            service: reply.service,
+        };
+        match route {
+            Route::Tcp(index) => self.tcp.reply(index, header, reply, now),
+            Route::Udp(route) => self.udp.reply(&route, header, reply.body, now),
+        }
+    }
+
+    fn flush(&mut self, now: Nanos, more_soon: bool) {
+        self.tcp.release_lent(now);
+        self.tcp.flush(now, more_soon);
+        self.has_used_kernel |= self.udp.flush(now, more_soon);
+    }
+
+    fn has_used_kernel(&mut self) -> bool {
+        std::mem::take(&mut self.has_used_kernel) | std::mem::take(&mut self.tcp.has_used_kernel)
+    }
+
+    fn sleep(&mut self, now: Nanos, timeout: Nanos) -> bool {
+        let longest = match self.head(now) {
+            _ if self.tcp.has_chores() || self.udp.has_output() => Nanos::ZERO,
+            _ if self.udp.has_unread() && !self.is_draining => Nanos::ZERO,
+            Some(_) if self.pending.len() == self.contexts => BACKLOG_SLEEP,
+            _ if self.has_backlog() || self.is_exhausted() && self.pending.is_empty() => {
+                Nanos::ZERO
+            }
+            _ if self.tcp.needs_ticks() => TICK,
+            _ => Nanos::MAX,
+        };
+        self.poller.sleep(timeout.min(longest));
+        true
+    }
+
+    fn drain(&mut self, now: Nanos) {
+        self.tcp.release_lent(now);
+        self.udp.read_all(now);
+        self.tcp.drain(now);
+        self.is_draining = true;
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.is_draining && !self.tcp.has_clients() && !self.has_backlog() && !self.udp.has_output()
+    }
+}

@@ -1,0 +1,164 @@
+//! Several datagrams in one system call.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{io, mem, ptr};
+
+use bytemuck::Zeroable;
+
+pub(super) const DATAGRAMS: usize = 16;
+/// More than any datagram, and not a power of two, so that their starts fall in different cache sets.
+const STRIDE: usize = (64 << 10) + 128;
+
+/// Where a datagram came from and went to, in the kernel's forms.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub(in crate::sockets) struct Peer {
+    /// A `sockaddr_in` or a `sockaddr_in6`.
+    address: [u32; 7],
+    address_len: u32,
+    /// A `cmsghdr` with an `in_pktinfo` or an `in6_pktinfo`, or nothing.
+    local: [u64; 5],
+    local_len: usize,
+}
+
+/// Makes each [`Peer`] say which of the machine's addresses it used, so that its reply can come from
+/// that one. A client would ignore a reply from another.
+pub(in crate::sockets) fn report_local_addresses(
+    socket: &OwnedFd,
+    is_ipv6: bool,
+) -> io::Result<()> {
+    let (level, name) = if is_ipv6 {
+        (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)
+    } else {
+        (libc::IPPROTO_IP, libc::IP_PKTINFO)
+    };
+    let on: libc::c_int = 1;
+    // SAFETY: both options take an `int`, which is passed with its size.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            (&raw const on).cast(),
+            size_of_val(&on) as _,
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Peer {
+    /// The reply may have to leave by another interface than the request came in by.
+    fn forget_interface(&mut self) {
+        const DATA: usize = size_of::<libc::cmsghdr>();
+        let offset = match self.address_len as usize {
+            len if len == size_of::<libc::sockaddr_in>() => {
+                mem::offset_of!(libc::in_pktinfo, ipi_ifindex)
+            }
+            _ => mem::offset_of!(libc::in6_pktinfo, ipi6_ifindex),
+        };
+        bytemuck::bytes_of_mut(&mut self.local)[DATA + offset..][..4].fill(0);
+    }
+}
+
+pub(super) struct Batch {
+    /// Pages take memory only once they have been used.
+    bytes: memmap2::MmapMut,
+    peers: [Peer; DATAGRAMS],
+    lens: [usize; DATAGRAMS],
+    len: usize,
+    /// Only meaningful during a system call. They are here to keep them off a request's stack.
+    parts: [libc::iovec; DATAGRAMS],
+    headers: [libc::mmsghdr; DATAGRAMS],
+}
+
+impl Batch {
+    pub(super) fn new() -> io::Result<Box<Self>> {
+        // SAFETY: both are C structs of pointers and integers.
+        let (parts, headers) = unsafe { mem::zeroed() };
+        let bytes = memmap2::MmapMut::map_anon(DATAGRAMS * STRIDE)?;
+        Ok(Box::new(Self {
+            bytes,
+            peers: Zeroable::zeroed(),
+            lens: [0; _],
+            len: 0,
+            parts,
+            headers,
+        }))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len == DATAGRAMS
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &Peer)> {
+        (0..self.len)
+            .map(|index| (&self.bytes[index * STRIDE..][..self.lens[index]], &self.peers[index]))
+    }
+
+    pub(super) fn push(&mut self, peer: &Peer, header: &[u8], body: &[u8]) {
+        let room = &mut self.bytes[self.len * STRIDE..][..STRIDE];
+        room[..header.len()].copy_from_slice(header);
+        room[header.len()..][..body.len()].copy_from_slice(body);
+        (self.peers[self.len], self.lens[self.len]) = (*peer, header.len() + body.len());
+        self.peers[self.len].forget_interface();
+        self.len += 1;
+    }
+
+    /// Replaces the contents with what has arrived.
+    pub(super) fn receive(&mut self, socket: &OwnedFd) {
+        self.lens.fill(STRIDE);
+        for peer in &mut self.peers {
+            (peer.address_len, peer.local_len) =
+                (size_of_val(&peer.address) as u32, size_of_val(&peer.local));
+        }
+        let headers = self.describe(DATAGRAMS);
+        // SAFETY: that many headers have just been pointed at buffers of the sizes that they state.
+        let count = unsafe {
+            libc::recvmmsg(socket.as_raw_fd(), headers, DATAGRAMS as u32, 0, ptr::null_mut())
+        };
+        self.len = count.max(0) as usize;
+        for (index, header) in self.headers[..self.len].iter().enumerate() {
+            self.lens[index] = header.msg_len as usize;
+            self.peers[index].address_len = header.msg_hdr.msg_namelen;
+            self.peers[index].local_len = header.msg_hdr.msg_controllen;
+        }
+    }
+
+    /// Sends and removes the contents. Returns how many datagrams the kernel would not take.
+    pub(super) fn send(&mut self, socket: &OwnedFd) -> u64 {
+        let count = mem::take(&mut self.len);
+        let (headers, mut done, mut failed) = (self.describe(count), 0, 0);
+        while done < count {
+            // SAFETY: as in `receive`, and the rest of the headers are within the array.
+            let sent = unsafe {
+                libc::sendmmsg(socket.as_raw_fd(), headers.add(done), (count - done) as u32, 0)
+            };
+            failed += u64::from(sent < 1);
+            done += sent.max(1) as usize;
+        }
+        failed
+    }
+
+    fn describe(&mut self, count: usize) -> *mut libc::mmsghdr {
+        let buffers = self.bytes.chunks_mut(STRIDE).zip(self.lens).zip(&mut self.peers);
+        for (((buffer, len), peer), (part, header)) in
+            buffers.zip(self.parts.iter_mut().zip(&mut self.headers)).take(count)
+        {
+            *part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
+            header.msg_hdr = libc::msghdr {
+                msg_name: peer.address.as_mut_ptr().cast(),
+                msg_namelen: peer.address_len,
+                msg_iov: part,
+                msg_iovlen: 1,
+                msg_control: peer.local.as_mut_ptr().cast(),
+                msg_controllen: peer.local_len,
+                msg_flags: 0,
+            };
+        }
+        self.headers.as_mut_ptr()
+    }
+}

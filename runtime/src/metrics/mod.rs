@@ -1,0 +1,132 @@
+//! The `--metrics` endpoint. It has a thread of its own, which runs the same transport as the
+//! dispatcher, so a slow scraper holds up neither requests nor other scrapers.
+
+mod text;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+
+use concord_dispatcher::Nanos;
+use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
+use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
+
+use crate::bell::Bell;
+use crate::clock::Clock;
+use crate::stats::Counters;
+use crate::{Address, Error, network};
+
+const LIMITS: Limits = Limits {
+    contexts: 1,
+    max_request: 8 << 10,
+    max_connections: 64,
+    max_pipeline: 1,
+    max_unsent: 1,
+    max_buffered: 8 << 20,
+    client_timeout: Nanos::from_millis(10_000),
+    idle_timeout: Nanos::from_millis(10_000),
+};
+
+/// A bound port.
+pub(crate) struct Metrics {
+    listener: Listener,
+    pub(crate) announcement: String,
+}
+
+/// Serves until it is dropped.
+pub(crate) struct Serving {
+    stop: Arc<(AtomicBool, Bell)>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Metrics {
+    pub(crate) fn bind(address: Address) -> Result<Self, Error> {
+        let bind = |address| Listener::tcp(address, Protocol::Framed(Arc::new(Head)), 0);
+        let (listener, line) = network::listen("http", address, bind)?;
+        Ok(Self { listener, announcement: line + "/metrics" })
+    }
+
+    pub(crate) fn serve(self, counters: Arc<Counters>) -> Result<Serving, Error> {
+        let start = || {
+            let stop = Arc::new((AtomicBool::new(false), Bell::new()));
+            let sockets =
+                Sockets::new(vec![self.listener], LIMITS, stop.1.waker()?, Arc::default())?;
+            let its_stop = stop.clone();
+            let thread = std::thread::Builder::new().name("concord-metrics".into());
+            let thread = thread.spawn(move || answer_scrapes(sockets, &counters, &its_stop))?;
+            io::Result::Ok(Serving { stop, thread: Some(thread) })
+        };
+        start().map_err(Error::system("serve metrics"))
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.stop.0.store(true, Ordering::Relaxed);
+        self.stop.1.ring(1);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn answer_scrapes(
+    mut sockets: Sockets,
+    counters: &Counters,
+    (is_stopped, bell): &(AtomicBool, Bell),
+) {
+    let clock = Clock::calibrated();
+    while !is_stopped.load(Ordering::Relaxed) {
+        let now = clock.now();
+        sockets.poll(now, Nanos::ZERO);
+        if let Some(incoming) = sockets.receive(now) {
+            let (token, response) = (incoming.token, respond(incoming.payload, counters));
+            sockets.reply(
+                token,
+                &Reply { body: response.as_bytes(), is_last: true, ..Reply::default() },
+                now,
+            );
+        }
+        sockets.flush(now, false);
+        bell.sleep(|| {
+            if !is_stopped.load(Ordering::Relaxed) {
+                sockets.sleep(now, Nanos::MAX);
+            }
+            Nanos::ZERO
+        });
+    }
+}
+
+fn respond(request: &[u8], counters: &Counters) -> String {
+    let mut words = request.split(|byte| b" ?".contains(byte));
+    match (words.next(), words.next()) {
+        (Some(b"GET"), Some(b"/metrics" | b"/")) => http("200 OK", &text::render(counters)),
+        _ => http("404 Not Found", "only GET /metrics is served here\n"),
+    }
+}
+
+fn http(status: &str, body: &str) -> String {
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+/// The head of an HTTP request. Each connection gets one response, so a body does not matter.
+struct Head;
+
+impl Framing for Head {
+    fn frame(&self, input: &[u8], _: &mut Progress) -> Frame {
+        match httparse::Request::new(&mut [httparse::EMPTY_HEADER; 64]).parse(input) {
+            Ok(httparse::Status::Complete(len)) => Frame::Request(len),
+            Ok(httparse::Status::Partial) => Frame::Partial,
+            Err(_) => Frame::Invalid("this port speaks HTTP"),
+        }
+    }
+
+    fn refuse(&self, refusal: &Refusal<'_>, response: &mut dyn io::Write) -> io::Result<()> {
+        let is_busy = refusal.reason == Reason::TooManyConnections;
+        let status = if is_busy { "503 Service Unavailable" } else { "400 Bad Request" };
+        response.write_all(http(status, "").as_bytes())
+    }
+}

@@ -1,0 +1,126 @@
+//! From the network flags to open sockets.
+
+mod options;
+
+use std::io;
+use std::ops::RangeInclusive;
+
+use concord_dispatcher::Nanos;
+use concord_net::sockets::{Limits, Listener, Protocol};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::options::Address;
+pub(crate) use self::options::{NetworkOptions, SharedFraming};
+use crate::Error;
+use crate::options::TimeOrOff;
+use crate::plan::within;
+
+const CONNECTIONS: RangeInclusive<usize> = 1..=1 << 22;
+const DEFAULT_CONNECTIONS: usize = 16_384;
+/// Descriptors that connections leave to the application, unless there are few in all.
+const SPARE_DESCRIPTORS: u64 = 1_024;
+
+const MAX_BYTES: u64 = 1 << 36;
+const DEFAULT_BUFFERED: u64 = 256 << 20;
+/// A request's buffer doubles as it grows, and is copied; and each read brings up to 32 KiB.
+const BUFFERED_PER_MESSAGE: u64 = 4;
+const MIN_BUFFERED: u64 = 1 << 20;
+
+const TIMES: RangeInclusive<Nanos> = Nanos::from_micros(1)..=Nanos::from_millis(7 * 86_400_000);
+
+/// The network flags, checked.
+#[derive(Debug)]
+pub(crate) struct NetworkPlan {
+    pub(crate) limits: Limits,
+    pub(crate) max_queue_delay: Nanos,
+    /// Whether the application's code runs on the dispatcher.
+    pub(crate) has_framing: bool,
+}
+
+impl NetworkPlan {
+    pub(crate) fn new(
+        options: &NetworkOptions,
+        contexts: usize,
+        max_request: usize,
+        max_response: usize,
+    ) -> Result<Self, Error> {
+        let time =
+            |flag, time: TimeOrOff| time.0.map_or(Ok(Nanos::MAX), |time| within(flag, time, TIMES));
+        let least_buffered =
+            MIN_BUFFERED.max(BUFFERED_PER_MESSAGE * max_request.max(max_response) as u64);
+        let max_buffered =
+            options.max_buffered.map_or(DEFAULT_BUFFERED.max(2 * least_buffered), |size| size.0);
+        let limits = Limits {
+            contexts,
+            max_request,
+            max_connections: allow_connections(options.max_connections)?,
+            max_pipeline: within("--max-pipeline", options.max_pipeline, CONNECTIONS)?,
+            max_unsent: within("--max-unsent", options.max_unsent.0, 1..=MAX_BYTES)? as usize,
+            max_buffered: within("--max-buffered", max_buffered, least_buffered..=MAX_BYTES)?
+                as usize,
+            client_timeout: time("--client-timeout", options.client_timeout)?,
+            idle_timeout: time("--idle-timeout", options.idle_timeout)?,
+        };
+        Ok(Self {
+            limits,
+            max_queue_delay: time("--max-queue-delay", options.max_queue_delay)?,
+            has_framing: options.tcp_framing.is_some() || !options.further.is_empty(),
+        })
+    }
+}
+
+/// Raises the limit on descriptors as far as is needed and allowed. Returns how many connections fit.
+fn allow_connections(asked: Option<usize>) -> Result<usize, Error> {
+    let wanted = within("--max-connections", asked.unwrap_or(DEFAULT_CONNECTIONS), CONNECTIONS)?;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let needed = (wanted as u64 + SPARE_DESCRIPTORS).min(maximum.unwrap_or(u64::MAX));
+    let mut allowed = current.unwrap_or(u64::MAX);
+    if allowed < needed
+        && setrlimit(Resource::Nofile, Rlimit { current: Some(needed), maximum }).is_ok()
+    {
+        allowed = needed;
+    }
+    let fitting = (allowed - SPARE_DESCRIPTORS.min(allowed / 2)) as usize;
+    if fitting < wanted {
+        eprintln!(
+            "warning: there is room for {fitting} connections, not {wanted}, since this process may \
+             open only {allowed} files: raise `ulimit -n`"
+        );
+    }
+    Ok(wanted.min(fitting))
+}
+
+/// Returns each listener with a line that announces it.
+pub(crate) fn bind(options: &NetworkOptions) -> Result<Vec<(Listener, String)>, Error> {
+    let framed = |framing: &SharedFraming| Protocol::Framed(framing.0.clone());
+    let protocol = options.tcp_framing.as_ref().map_or(Protocol::Native, framed);
+    let udp = options.udp.iter().map(|&address| listen("udp", address, Listener::udp));
+    let tcp = options.tcp.iter().map(|&address| (address, protocol.clone(), 0));
+    let further = options
+        .further
+        .iter()
+        .zip(1..)
+        .map(|((address, framing), number)| (*address, framed(framing), number));
+    let tcp = tcp.chain(further).map(|(address, protocol, number)| {
+        listen("tcp", address, |address| Listener::tcp(address, protocol, number))
+    });
+    udp.chain(tcp).collect()
+}
+
+pub(crate) fn listen(
+    scheme: &str,
+    Address(address): Address,
+    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Listener>,
+) -> Result<(Listener, String), Error> {
+    let listener = bind(address).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::AddrInUse => ": stop what is using the port, or choose another",
+            io::ErrorKind::AddrNotAvailable => ": this machine has no such address",
+            io::ErrorKind::PermissionDenied => ": ports below 1024 need privileges",
+            _ => "",
+        };
+        Error::listen(format_args!("{scheme}://{address}: {error}{advice}"))
+    })?;
+    let line = format!("listening on {scheme}://{}", listener.address());
+    Ok((listener, line))
+}
