@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         reply.encode(|piece| again.extend_from_slice(piece));
         assert_eq!(again, data);
     }
-    if let Ok(request) = synthetic::Request::decode(data) {
+    if let Some(request) = synthetic::Request::decode(data) {
         assert_eq!(request.encode(), data);
     }
 });

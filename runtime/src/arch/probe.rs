@@ -13,7 +13,7 @@
 //!
 //! These are the last two of the four words that glibc's thread control block reserves for
 //! compilers' transactional memory; GCC's libitm uses the first two. A fixed place needs no symbol,
-//! so a probe costs no register, works in any shared library, and links without the runtime.
+//! so a probe works in any shared library, and links without the runtime.
 
 use std::arch::{asm, naked_asm};
 use std::ffi::{c_int, c_void};
