@@ -26,7 +26,8 @@ pub(crate) fn can_run(command: &mut Command) -> bool {
     let can = command.output().is_ok_and(|output| output.status.success());
     if !can {
         assert!(std::env::var_os("CONCORD_TEST_EVERYTHING").is_none(), "{command:?} failed");
-        writeln!(std::io::stderr(), "SKIPPED a test, because {command:?} failed").unwrap();
+        // The test harness would hide what `eprintln!` prints.
+        let _ = writeln!(std::io::stderr(), "SKIPPED a test, because {command:?} failed");
     }
     can
 }
