@@ -116,12 +116,6 @@ void concord_register(PassBuilder &builder) {
       });
   builder.registerFullLinkTimeOptimizationLastEPCallback(
       [](ModulePassManager &passes, OptimizationLevel) { passes.addPass(ProbePass(false)); });
-  builder.registerPipelineParsingCallback(
-      [](StringRef name, ModulePassManager &passes, ArrayRef<PassBuilder::PipelineElement>) {
-        if (name == "concord-probes")
-          passes.addPass(ProbePass(false));
-        return name == "concord-probes";
-      });
 }
 
 void concord_forget(FunctionAnalysisManager *analyses, Function *function) {

@@ -13,6 +13,11 @@ use super::{Change, Error};
 
 const UNPOISONED: &str = "nothing panics while it holds the lock";
 
+/// A group of up to this size is written in microseconds. Preempting that would only make every
+/// other writer park behind it.
+const BRIEF_BYTES: usize = 1024;
+const BYTES_PER_CHANGE: usize = 32;
+
 pub(super) struct Committer {
     pub(super) sync: bool,
     state: Mutex<State>,
@@ -24,6 +29,7 @@ struct State {
     /// The group that changes join, and its number.
     open: Batch,
     open_number: u64,
+    open_bytes: usize,
     /// Groups with lower numbers have been written.
     written: u64,
     /// An empty batch, unless a group is being written from it.
@@ -42,7 +48,10 @@ impl Committer {
         let mut state = self.state.lock().expect(UNPOISONED);
         let number = state.open_number;
         if state.failure.is_none() {
-            changes.iter().for_each(|&(key, value)| _ = state.open.change(key, value));
+            for &(key, value) in changes {
+                state.open.change(key, value);
+                state.open_bytes += BYTES_PER_CHANGE + key.len() + value.map_or(0, <[u8]>::len);
+            }
         }
         while state.written <= number {
             if let Some(failure) = &state.failure {
@@ -64,6 +73,8 @@ impl Committer {
         mut state: MutexGuard<'_, State>,
         spare: Batch,
     ) -> Result<(), Error> {
+        let is_brief = mem::take(&mut state.open_bytes) <= BRIEF_BYTES && !self.sync;
+        let _guard = is_brief.then(concord::no_preempt);
         let mut group = mem::replace(&mut state.open, spare);
         state.open_number += 1;
         drop(state);
