@@ -26,8 +26,9 @@ pub trait Transport: Send {
         false
     }
 
-    /// The next request that has arrived by `now`. It gets exactly one [`reply`](Self::reply).
-    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>>;
+    /// Copies the next request that has arrived by `now` to the start of `room`, if it fits. Either
+    /// way it gets exactly one [`reply`](Self::reply).
+    fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming>;
 
     /// Takes the reply to the request that was received with `token`.
     fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos);
@@ -58,15 +59,26 @@ pub struct Token(pub u64);
 
 /// A request as it comes off a transport.
 #[derive(Clone, Copy, Debug)]
-pub struct Incoming<'a> {
+pub struct Incoming {
     /// To be passed back with the reply.
     pub token: Token,
-    /// The bytes for the handler.
-    pub payload: &'a [u8],
+    /// The size of its payload.
+    pub len: usize,
     /// When the transport first knew of it.
     pub arrived: Nanos,
     /// Where it came from, if that was a connection.
     pub connection: Option<Connection>,
+}
+
+impl Incoming {
+    /// A request without a connection, whose `payload` is copied to `room` if it fits.
+    #[inline]
+    pub fn copy(token: Token, payload: &[u8], room: &mut [u8], arrived: Nanos) -> Self {
+        if let Some(room) = room.get_mut(..payload.len()) {
+            room.copy_from_slice(payload);
+        }
+        Self { token, len: payload.len(), arrived, connection: None }
+    }
 }
 
 /// A client's TCP connection. No two of a server's are equal.

@@ -30,18 +30,18 @@ pub(crate) fn serve(mut injector: Injector) {
     let service = Nanos::from_micros(if has("plain") { 400 } else { 500 });
     let mut now = Nanos::ZERO;
     let mut store = BTreeMap::new();
-    let mut fell_behind = false;
+    let (mut fell_behind, mut room) = (false, vec![0; 1 << 16]);
     while !injector.is_exhausted() {
-        let Some(incoming) = injector.receive(now) else {
+        let Some(incoming) = injector.receive(now, &mut room) else {
             fell_behind = injector.is_exhausted();
             now += Nanos::from_micros(50);
             continue;
         };
-        let (token, mut status) = (incoming.token, Status::Ok);
+        let (token, payload, mut status) = (incoming.token, &room[..incoming.len], Status::Ok);
         let mut body = match arguments[0].as_str() {
-            "synthetic" => work(incoming.payload),
-            "kv" => apply(&mut store, incoming.payload, has("forget-deletes")),
-            _ => incoming.payload.to_vec(),
+            "synthetic" => work(payload),
+            "kv" => apply(&mut store, payload, has("forget-deletes")),
+            _ => payload.to_vec(),
         };
         match arguments.last().map_or("", String::as_str) {
             _ if token.0 != VICTIM => {}

@@ -66,7 +66,7 @@ impl Transport for Injector {
     }
 
     #[inline]
-    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>> {
+    fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
         let awaits_sequential = self.next <= self.sequential && self.answered < self.next;
         if self.is_exhausted() || awaits_sequential {
             return None;
@@ -83,7 +83,7 @@ impl Transport for Injector {
         let token = Token(self.next as u64);
         self.next += 1;
         let payload = &self.region.payloads()[planned.payload.range()];
-        Some(Incoming { token, payload, arrived: now, connection: None })
+        Some(Incoming::copy(token, payload, room, now))
     }
 
     #[inline]

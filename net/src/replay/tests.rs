@@ -12,7 +12,8 @@ fn answer(injector: &mut Injector, index: u64, body: &[u8], now: u64) {
 }
 
 fn receive(injector: &mut Injector, now: u64) -> Option<Vec<u8>> {
-    injector.receive(Nanos(now)).map(|incoming| incoming.payload.to_vec())
+    let mut room = [0; 64];
+    injector.receive(Nanos(now), &mut room).map(|incoming| room[..incoming.len].to_vec())
 }
 
 fn schedule() -> Schedule {

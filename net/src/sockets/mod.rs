@@ -23,7 +23,7 @@ pub use self::listener::Listener;
 use self::poller::{Poller, Source};
 pub use self::protocol::Protocol;
 use self::tcp::Tcp;
-use self::udp::Udp;
+use self::udp::{Datagram, Udp};
 use crate::native::{self, ReplyHeader};
 use crate::{Incoming, Reply, ServerFacts, Token, Transport};
 
@@ -105,7 +105,6 @@ impl Sockets {
     /// Whichever of the two has waited longer.
     #[inline]
     fn head(&mut self, now: Nanos) -> Option<Head> {
-        self.tcp.release_lent(now);
         match (self.tcp.head(now), self.udp.waiting_since()) {
             (Some(tcp), udp) if udp.is_none_or(|udp| tcp.waiting_since <= udp) => {
                 Some(Head::Tcp(tcp))
@@ -132,7 +131,6 @@ impl Transport for Sockets {
     fn open(&mut self, _: &ServerFacts) {}
 
     fn poll(&mut self, now: Nanos, interval: Nanos) {
-        self.tcp.release_lent(now);
         if now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now)) {
             return;
         }
@@ -156,6 +154,10 @@ impl Transport for Sockets {
     }
 
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
+        let waits = [self.tcp.waiting_since(), self.udp.waiting_since()];
+        if !waits.into_iter().flatten().any(|since| since < cutoff) {
+            return false;
+        }
         match self.head(now) {
             Some(Head::Tcp(head)) if head.waiting_since < cutoff => self.tcp.shed(head, now),
             Some(Head::Udp(since)) if since < cutoff => {
@@ -166,32 +168,27 @@ impl Transport for Sockets {
         }
     }
 
-    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>> {
-        let (request, header_len, route, arrived, connection) = match self.head(now)? {
-            Head::Tcp(head) => {
-                let (request, header_len, connection) = self.tcp.receive(head, now);
-                (request, header_len, Route::Tcp(head.index), head.waiting_since, Some(connection))
-            }
-            Head::Udp(arrived) => {
-                let datagram = self.udp.receive()?;
-                (
-                    &datagram.bytes[..],
-                    native::REQUEST_HEADER,
-                    Route::Udp(datagram.route),
-                    arrived,
-                    None,
-                )
-            }
+    fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
+        let head = self.head(now)?;
+        let mut start = |request: &[u8], header_len, route, arrived| {
+            let (header, payload) = request.split_at(header_len);
+            let index = self.pending.insert(Pending { route, id: native::id_of(header), arrived });
+            Incoming::copy(Token(index as u64), payload, room, arrived)
         };
-        let (header, payload) = request.split_at(header_len);
-        let token = Token(
-            self.pending.insert(Pending { route, id: native::id_of(header), arrived }) as u64,
-        );
-        Some(Incoming { token, payload, arrived, connection })
+        Some(match head {
+            Head::Tcp(head) => self.tcp.receive(head, now, |request, header_len, connection| {
+                let route = Route::Tcp(head.index);
+                let incoming = start(request, header_len, route, head.waiting_since);
+                Incoming { connection: Some(connection), ..incoming }
+            }),
+            Head::Udp(_) => {
+                let Datagram { bytes, route, arrived } = self.udp.receive()?;
+                start(&bytes, native::REQUEST_HEADER, Route::Udp(route), arrived)
+            }
+        })
     }
 
     fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos) {
-        self.tcp.release_lent(now);
         let Pending { route, id, arrived } = self.pending.remove(token.0 as usize);
         let header = ReplyHeader {
             id,
@@ -207,7 +204,6 @@ impl Transport for Sockets {
     }
 
     fn flush(&mut self, now: Nanos, more_soon: bool) {
-        self.tcp.release_lent(now);
         self.tcp.flush(now, more_soon);
         self.has_used_kernel |= self.udp.flush(now, more_soon);
     }
@@ -232,7 +228,6 @@ impl Transport for Sockets {
     }
 
     fn drain(&mut self, now: Nanos) {
-        self.tcp.release_lent(now);
         self.udp.read_all(now);
         self.tcp.drain(now);
         self.is_draining = true;

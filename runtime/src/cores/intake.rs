@@ -68,11 +68,10 @@ impl<'a> Intake<'a> {
     #[inline]
     fn admit_one(&mut self, tasks: &mut Tasks, scheduler: &mut Scheduler, now: Nanos) -> bool {
         let Some(id) = tasks.next_free() else { return false };
-        let Some(incoming) = self.transport.receive(now) else { return false };
         // SAFETY: a free task is the dispatcher's.
-        let (request, _) = unsafe { self.shared.buffers.of(id) };
-        if let Some(request) = request.get_mut(..incoming.payload.len()) {
-            request.copy_from_slice(incoming.payload);
+        let (room, _) = unsafe { self.shared.buffers.of(id) };
+        let Some(incoming) = self.transport.receive(now, room) else { return false };
+        if incoming.len <= room.len() {
             tasks.occupy(&incoming);
             scheduler.handle_arrival(id, now);
         } else {

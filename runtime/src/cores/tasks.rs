@@ -51,13 +51,13 @@ impl Tasks {
     }
 
     #[inline]
-    pub(super) fn occupy(&mut self, incoming: &Incoming<'_>) {
+    pub(super) fn occupy(&mut self, incoming: &Incoming) {
         let id = self.free.pop().expect("the caller found a free task");
         let task = &mut self[id];
         (task.token, task.arrived, task.preemptions) = (incoming.token, incoming.arrived, 0);
         task.assignment = Assignment {
             started: false,
-            request_len: incoming.payload.len() as u32,
+            request_len: incoming.len as u32,
             connection: incoming.connection,
             ..task.assignment
         };

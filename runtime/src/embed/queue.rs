@@ -60,27 +60,21 @@ impl Queue {
 pub(super) struct Receiver {
     queue: Arc<Queue>,
     taken: u64,
-    address: [u8; 8],
 }
 
 impl Receiver {
     pub(super) fn new(queue: Arc<Queue>) -> Self {
-        Self { queue, taken: 0, address: [0; 8] }
+        Self { queue, taken: 0 }
     }
 }
 
 impl Transport for Receiver {
     fn open(&mut self, _: &ServerFacts) {}
 
-    fn receive(&mut self, now: Nanos) -> Option<Incoming<'_>> {
-        self.address = self.queue.inbox.take(self.taken)?.to_ne_bytes();
+    fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
+        let address = self.queue.inbox.take(self.taken)?.to_ne_bytes();
         self.taken += 1;
-        Some(Incoming {
-            token: Token::default(),
-            payload: &self.address,
-            arrived: now,
-            connection: None,
-        })
+        Some(Incoming::copy(Token::default(), &address, room, now))
     }
 
     /// The work has delivered its own result, as that may allocate and wake an executor.

@@ -74,12 +74,12 @@ fn answer_scrapes(
     counters: &Counters,
     (is_stopped, bell): &(AtomicBool, Bell),
 ) {
-    let clock = Clock::calibrated();
+    let (clock, mut room) = (Clock::calibrated(), vec![0; LIMITS.max_request]);
     while !is_stopped.load(Ordering::Relaxed) {
         let now = clock.now();
         sockets.poll(now, Nanos::ZERO);
-        if let Some(incoming) = sockets.receive(now) {
-            let (token, response) = (incoming.token, respond(incoming.payload, counters));
+        if let Some(incoming) = sockets.receive(now, &mut room) {
+            let (token, response) = (incoming.token, respond(&room[..incoming.len], counters));
             sockets.reply(
                 token,
                 &Reply { body: response.as_bytes(), is_last: true, ..Reply::default() },

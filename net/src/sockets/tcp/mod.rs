@@ -27,8 +27,9 @@ use crate::{Connection, Reason, Refusal, Reply, Status, TOO_LARGE};
 const READ_BYTES: usize = 32 << 10;
 /// The most requests of one connection in a row, while others wait.
 const MAX_STREAK: u32 = 32;
-/// The most steps in one search for a request, and connections in one flush.
+/// The most steps in one search for a request.
 const STEPS_AT_ONCE: usize = 8;
+/// The most connections in one flush.
 const SENDS_AT_ONCE: usize = 32;
 /// A send costs as much as ten short requests, so replies wait up to this long for those behind them.
 const MAX_HOLD: Nanos = Nanos::from_micros(100);
@@ -50,8 +51,7 @@ pub(super) struct Tcp {
     doors: Vec<Door>,
     reserve: Reserve,
     clients: Clients,
-    /// The request that was last received. The dispatcher is done with it by its next call.
-    lent: Option<Head>,
+
     read_buffer: Box<[u8]>,
     refusal_buffer: Box<RefusalBuffer>,
     limits: Limits,
@@ -65,7 +65,7 @@ impl Tcp {
             doors: Vec::new(),
             reserve: Reserve::new(),
             clients: Clients::new(limits, counters.clone())?,
-            lent: None,
+
             read_buffer: vec![0; READ_BYTES].into(),
             refusal_buffer: Box::new([0; _]),
             limits,
@@ -131,7 +131,7 @@ impl Tcp {
 
     /// Whether anything depends on the passing of time.
     pub(super) fn needs_ticks(&self) -> bool {
-        !self.clients.is_empty() || self.doors.iter().any(|door| door.has_failed)
+        self.has_clients() || self.doors.iter().any(|door| door.has_failed)
     }
 
     /// Of the first client that may have a request.
@@ -214,26 +214,21 @@ impl Tcp {
         }
     }
 
-    /// Starts the request. Returns it with any header, the length of that, and its connection.
+    /// Starts the request, and shows `take` its bytes, the length of any header, and its connection.
     #[inline]
-    pub(super) fn receive(&mut self, head: Head, now: Nanos) -> (&[u8], usize, Connection) {
-        self.lent = Some(head);
+    pub(super) fn receive<T>(
+        &mut self,
+        head: Head,
+        now: Nanos,
+        take: impl FnOnce(&[u8], usize, Connection) -> T,
+    ) -> T {
         let client = &mut self.clients[head.index];
+        let header_len = self.doors[client.door].protocol.header_len();
+        let taken = take(&client.input.bytes()[..head.len], header_len, client.identity);
         (client.in_progress, client.active_at) = (client.in_progress + 1, now);
-        (
-            &client.input.bytes()[..head.len],
-            self.doors[client.door].protocol.header_len(),
-            client.identity,
-        )
-    }
-
-    /// Must come between [`receive`](Self::receive) and any other call.
-    #[inline]
-    pub(super) fn release_lent(&mut self, now: Nanos) {
-        if let Some(Head { index, len, .. }) = self.lent.take() {
-            self.clients[index].consume(len);
-            self.end_step(index, now);
-        }
+        client.consume(head.len);
+        self.end_step(head.index, now);
+        taken
     }
 
     /// Says whether the protocol allowed it.

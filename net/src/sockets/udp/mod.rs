@@ -40,8 +40,7 @@ pub(super) struct Udp {
     is_readable: Vec<bool>,
     inbound: Box<Batch>,
     waiting: VecDeque<Datagram>,
-    /// The request that was last received.
-    lent: Option<Datagram>,
+
     outbox: Outbox,
     pool: Pool,
     max_request: usize,
@@ -55,7 +54,7 @@ impl Udp {
             is_readable: Vec::new(),
             inbound: Batch::new()?,
             waiting: VecDeque::with_capacity(MAX_WAITING),
-            lent: None,
+
             outbox: Outbox::new(counters.clone())?,
             pool: Pool::new(MAX_WAITING_BYTES)?,
             max_request: limits.max_request,
@@ -142,9 +141,8 @@ impl Udp {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self) -> Option<&Datagram> {
-        self.lent = self.waiting.pop_front();
-        self.lent.as_ref()
+    pub(super) fn receive(&mut self) -> Option<Datagram> {
+        self.waiting.pop_front()
     }
 
     pub(super) fn shed(&mut self, now: Nanos) {
