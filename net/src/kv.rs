@@ -1,7 +1,7 @@
 //! The payloads of `concord-leveldb`.
 //!
-//! A request is an operation byte, the key's length (`u32`), the key, and then the value (PUT) or
-//! the limit (SCAN, `u32`). A reply is a kind byte and then the value (GET) or two `u64` totals
+//! A request is an operation byte, the key's length (`u32`), the key, and then the value (PUT, SWAP) or
+//! the limit (SCAN, `u32`). A reply is a kind byte and then the value (GET, SWAP) or two `u64` totals
 //! (SCAN). Integers are little-endian.
 
 /// One operation on a key-value store.
@@ -12,6 +12,8 @@ pub enum Request<'a> {
     Get { key: &'a [u8] },
     /// Writes a key.
     Put { key: &'a [u8], value: &'a [u8] },
+    /// Reads a key and writes it, in one step.
+    Swap { key: &'a [u8], value: &'a [u8] },
     /// Removes a key, if it is there.
     Delete { key: &'a [u8] },
     /// Visits at most `limit` entries in key order, from the first key not below `start`.
@@ -23,9 +25,9 @@ pub enum Request<'a> {
 pub enum Reply<'a> {
     /// A PUT or DELETE took effect.
     Done,
-    /// A GET found nothing.
+    /// A GET or SWAP found nothing.
     Missing,
-    /// A GET found this value.
+    /// A GET or SWAP found this value.
     Value(&'a [u8]),
     /// What a SCAN saw.
     Scanned {
@@ -56,6 +58,7 @@ impl<'a> Request<'a> {
         let (kind, key, rest) = match *self {
             Self::Get { key } => (b'G', key, &[][..]),
             Self::Put { key, value } => (b'P', key, value),
+            Self::Swap { key, value } => (b'W', key, value),
             Self::Delete { key } => (b'D', key, &[][..]),
             Self::Scan { start, limit } => (b'S', start, &limit.to_le_bytes()[..]),
         };
@@ -76,11 +79,12 @@ impl<'a> Request<'a> {
         match (kind, key_and_rest()) {
             (b'G', Some((key, []))) => Ok(Self::Get { key }),
             (b'P', Some((key, value))) => Ok(Self::Put { key, value }),
+            (b'W', Some((key, value))) => Ok(Self::Swap { key, value }),
             (b'D', Some((key, []))) => Ok(Self::Delete { key }),
             (b'S', Some((start, &[a, b, c, d]))) => {
                 Ok(Self::Scan { start, limit: u32::from_le_bytes([a, b, c, d]) })
             }
-            (b'G' | b'P' | b'D' | b'S', _) => Err(DecodeError::WrongLength),
+            (b'G' | b'P' | b'W' | b'D' | b'S', _) => Err(DecodeError::WrongLength),
             _ => Err(DecodeError::UnknownKind(kind)),
         }
     }
@@ -140,6 +144,7 @@ mod tests {
             for request in [
                 Request::Get { key },
                 Request::Put { key, value },
+                Request::Swap { key, value },
                 Request::Delete { key },
                 Request::Scan { start: key, limit },
             ] {

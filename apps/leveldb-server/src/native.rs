@@ -1,4 +1,4 @@
-//! GET, PUT, DELETE and SCAN, as [`concord_net::kv`] encodes them.
+//! GET, PUT, SWAP, DELETE and SCAN, as [`concord_net::kv`] encodes them.
 
 use std::error::Error;
 
@@ -19,6 +19,13 @@ pub(crate) fn answer(
             value.as_deref().map_or(Reply::Missing, Reply::Value)
         }
         Request::Put { key, value } => store.write(&[(key, Some(value))]).map(|()| Reply::Done)?,
+        Request::Swap { key, value: new } => {
+            value = store.update([key].into_iter(), |write| {
+                let old = store.db().get(key)?;
+                write(&[(key, Some(new))]).map(|()| old)
+            })?;
+            value.as_deref().map_or(Reply::Missing, Reply::Value)
+        }
         Request::Delete { key } => store.write(&[(key, None)]).map(|()| Reply::Done)?,
         Request::Scan { start, limit } => {
             let (mut entries, mut bytes) = (0, 0);
