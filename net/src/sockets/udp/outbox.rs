@@ -1,8 +1,9 @@
 //! Replies over UDP, until they are sent.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
+use std::{io, mem};
 
 use concord_dispatcher::Nanos;
 
@@ -14,10 +15,13 @@ use crate::{Refusal, Status};
 /// A batch saves only the system call, a small part of each datagram's cost.
 const MAX_HOLD: Nanos = Nanos::from_micros(5);
 
-/// Sending a refusal takes some microseconds. Beyond this pace, and this burst, requests are dropped
-/// without one, so that a flood leaves time to serve.
-const REFUSAL_INTERVAL: Nanos = Nanos::from_micros(25);
-const REFUSAL_BURST: u64 = 8192;
+/// Sending a refusal takes microseconds. So that a flood leaves time to serve, refusals get one part
+/// in this many of the core, and beyond that requests are dropped without one.
+const REFUSAL_SHARE: u64 = 16;
+/// They may take their share of this long in advance, so that a burst is answered in full.
+const REFUSAL_CREDIT: Nanos = Nanos::from_millis(1_000);
+/// A send that takes longer was interrupted.
+const MAX_REFUSAL_COST: Nanos = Nanos::from_micros(50);
 
 const TOO_LARGE: &str = "the response does not fit in a datagram: use TCP";
 
@@ -33,7 +37,9 @@ pub(super) struct Outbox {
     /// The socket that the whole batch is for, and when its first reply came.
     socket: usize,
     since: Nanos,
-    /// When the refusals so far would all have been sent at the steady pace.
+    /// How many of the batch are refusals.
+    refusals: u64,
+    /// When the refusals so far will have taken no more than their share.
     refusals_paid_at: Nanos,
     counters: Arc<Counters>,
 }
@@ -44,6 +50,7 @@ impl Outbox {
             batch: Batch::new()?,
             socket: 0,
             since: Nanos::ZERO,
+            refusals: 0,
             refusals_paid_at: Nanos::ZERO,
             counters,
         })
@@ -82,10 +89,9 @@ impl Outbox {
         refusal: &Refusal<'_>,
         now: Nanos,
     ) {
-        if self.refusals_paid_at.since(now) > REFUSAL_INTERVAL * REFUSAL_BURST {
+        if self.refusals_paid_at.since(now) > REFUSAL_CREDIT {
             return self.counters.dropped.increment();
         }
-        self.refusals_paid_at = self.refusals_paid_at.max(now) + REFUSAL_INTERVAL;
         self.counters.count(refusal.reason);
         self.push(
             sockets,
@@ -94,6 +100,7 @@ impl Outbox {
             refusal.message.as_bytes(),
             now,
         );
+        self.refusals += 1;
     }
 
     /// Says whether it sent anything.
@@ -101,8 +108,19 @@ impl Outbox {
     pub(super) fn flush(&mut self, sockets: &[OwnedFd], now: Nanos, more_soon: bool) -> bool {
         let is_due = !self.is_empty() && (!more_soon || now.since(self.since) >= MAX_HOLD);
         if is_due {
-            self.counters.dropped.add(self.batch.send(&sockets[self.socket]));
+            self.send(sockets, now);
         }
         is_due
+    }
+
+    fn send(&mut self, sockets: &[OwnedFd], now: Nanos) {
+        let (replies, refusals) = (self.batch.len() as u64, mem::take(&mut self.refusals));
+        let start = (refusals > 0).then(Instant::now);
+        self.counters.dropped.add(self.batch.send(&sockets[self.socket]));
+        if let Some(start) = start {
+            let each = Nanos(Nanos::from(start.elapsed()).0 / replies).min(MAX_REFUSAL_COST);
+            self.refusals_paid_at =
+                self.refusals_paid_at.max(now) + each * (refusals * REFUSAL_SHARE);
+        }
     }
 }
