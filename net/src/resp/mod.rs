@@ -15,6 +15,9 @@ pub use reply::Writer;
 pub fn integer(text: &[u8]) -> Option<i64> {
     match text {
         [digit @ b'0'..=b'9'] => Some((digit - b'0').into()),
+        [tens @ b'1'..=b'9', ones @ b'0'..=b'9'] => {
+            Some(((tens - b'0') * 10 + (ones - b'0')).into())
+        }
         [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
         _ => None,
     }

@@ -4,11 +4,15 @@
 //! costs four, which is a third of a pipelined GET's time.
 
 use std::hash::BuildHasher;
+use std::io;
 use std::sync::RwLock;
+
+use memmap2::{Advice, MmapMut};
 
 const SHARDS: usize = 64;
 /// An entry is its key's length and its value's, then the key and the value.
 const HEADER: usize = 8;
+const HUGE_PAGE: usize = 2 << 20;
 const BYTES_PER_BUCKET: usize = 512;
 /// A slot has this much of the key's hash, below one more than its entry's place in the log. Zero is empty.
 const TAG_BITS: u32 = 8;
@@ -22,23 +26,27 @@ pub(super) struct Cache {
     hasher: foldhash::quality::RandomState,
 }
 
-/// Pages take memory only once they have been used.
 struct Shard {
-    index: Vec<Bucket>,
+    index: &'static mut [Bucket],
+    /// Pages take memory only once they have been used.
     log: Vec<u8>,
     /// How much has ever been written to the log, counting what was skipped at its ends.
     head: usize,
 }
 
 impl Cache {
-    /// `None` if `bytes` are too few to be of use.
-    pub(super) fn new(bytes: usize) -> Option<Self> {
-        let buckets = 1 << (bytes / SHARDS / BYTES_PER_BUCKET).checked_ilog2()?;
-        let log_bytes = bytes / SHARDS - buckets * size_of::<Bucket>();
-        let shard = |_| {
-            RwLock::new(Shard { index: vec![[0; _]; buckets], log: vec![0; log_bytes], head: 0 })
+    /// `None` if `bytes` are too few to be of use. The index is never freed.
+    pub(super) fn new(bytes: usize) -> io::Result<Option<Self>> {
+        let Some(bits) = (bytes / SHARDS / BYTES_PER_BUCKET).checked_ilog2() else {
+            return Ok(None);
         };
-        Some(Self { shards: (0..SHARDS).map(shard).collect(), hasher: Default::default() })
+        let index_bytes = size_of::<Bucket>() << bits;
+        let shard = |index| {
+            let log = vec![0; bytes / SHARDS - index_bytes];
+            RwLock::new(Shard { index: bytemuck::cast_slice_mut(index), log, head: 0 })
+        };
+        let shards = huge_pages(SHARDS * index_bytes)?.chunks_mut(index_bytes).map(shard).collect();
+        Ok(Some(Self { shards, hasher: Default::default() }))
     }
 
     #[inline]
@@ -86,6 +94,15 @@ impl Cache {
     }
 }
 
+/// Zeroes that are read at random, and would miss the TLB each time in pages of the usual size.
+fn huge_pages(bytes: usize) -> io::Result<&'static mut [u8]> {
+    let mapping = Box::leak(Box::new(MmapMut::map_anon(bytes + HUGE_PAGE)?));
+    // Where the system has none to give, small pages do.
+    let _ = mapping.advise(Advice::HugePage);
+    let start = mapping.as_ptr().align_offset(HUGE_PAGE);
+    Ok(&mut mapping[start..][..bytes])
+}
+
 impl Shard {
     #[inline]
     fn bucket(&self, hash: u64) -> usize {
@@ -128,7 +145,7 @@ mod tests {
 
     #[test]
     fn it_forgets_but_is_never_wrong_however_often_the_log_wraps() {
-        let (cache, mut model) = (Cache::new(64 << 10).unwrap(), HashMap::new());
+        let (cache, mut model) = (Cache::new(64 << 10).unwrap().unwrap(), HashMap::new());
         let (mut random, mut hits, mut forgotten) = (1_u64, 0, 0);
         for step in 0..200_000_u32 {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

@@ -21,6 +21,8 @@ pub(crate) type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 pub(crate) enum Error {
     #[error("cannot open the database in {}: {cause}", directory.display())]
     Open { directory: PathBuf, cause: String },
+    #[error("cannot make a cache of that size: {0}")]
+    Cache(std::io::Error),
     #[error(transparent)]
     Read(#[from] DbError),
     #[error("the database takes no writes until it is restarted, because one failed: {0}")]
@@ -51,7 +53,7 @@ impl Store {
             db,
             committer: Committer::new(sync),
             locks: KeyLocks::new(),
-            cache: Cache::new(cache_bytes),
+            cache: Cache::new(cache_bytes).map_err(Error::Cache)?,
             _temporary: temporary,
         })
     }
