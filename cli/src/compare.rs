@@ -3,26 +3,39 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use concord_loadgen::report::Comparison;
+use anyhow::ensure;
+use concord_loadgen::report::{Results, Tolerance};
 
-use crate::output;
+use crate::output::OutputArgs;
 
-/// Show saved results of `concord load --json` side by side
+/// Show saved results side by side, and fail if later ones are worse than the first
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = AFTER_HELP)]
 pub(crate) struct Args {
-    /// The saved results; those of one workload share a table
+    /// What `concord load --json` or `concord sweep --json` printed
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// How much worse a figure may get, beyond its noise
+    #[arg(long, value_name = "PERCENT|off", default_value = "10%")]
+    tolerance: Tolerance,
+
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
-const EXAMPLE: &str = "\
+const AFTER_HELP: &str = "\
 Example:
-  concord load --workload tpcc --rate 40k --json -- concord-synthetic --quantum off > off.json
-  concord load --workload tpcc --rate 40k --json -- concord-synthetic --quantum 10us > on.json
-  concord compare off.json on.json";
+  concord load --workload tpcc --rate 40k --json -- ./old-server > old.json
+  concord load --workload tpcc --rate 40k --json -- ./new-server > new.json
+  concord compare old.json new.json
+
+Results with one label are repeats, whose spread counts as noise. Exits with 1 on a regression.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    output::print(Comparison::read(&args.files)?)?;
+    let results = Results::read(&args.files)?;
+    let comparison = results.compare(args.tolerance);
+    args.output.open(args.files.iter().map(PathBuf::as_path))?.write(&comparison, &results)?;
+    ensure!(comparison.regressions.is_empty(), "some figures got worse, beyond noise");
     Ok(ExitCode::SUCCESS)
 }

@@ -1,14 +1,24 @@
 //! The arguments that `load` and `sweep` share.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use concord_dispatcher::Nanos;
-use concord_loadgen::{Error, Experiment, Objective, ServerCommand, Workload};
+use concord_loadgen::{
+    Arrivals, ClientOptions, Error, Experiment, Objective, ServerCommand, Target, Workload,
+};
+
+const MAX_TARGETS: usize = 16;
+const NETWORK: &str = "Over a network";
 
 #[derive(clap::Args)]
 pub(crate) struct ExperimentArgs {
     #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
     workload: String,
+
+    /// poisson, uniform, bursty[:SIZE] or a trace file [default: the workload's, or poisson]
+    #[arg(long, value_name = "NAME|FILE")]
+    arrivals: Option<String>,
 
     /// An objective to use instead of the workload's own, such as 'p95<=50x' (slowdown, for every
     /// class) or 'GET:p99<=30us' (latency, for one); may be repeated
@@ -23,56 +33,142 @@ pub(crate) struct ExperimentArgs {
     #[arg(long, value_name = "N", default_value_t = Experiment::DEFAULT_SEED)]
     seed: u64,
 
-    /// Stop a server that answers nothing for this long
+    /// Give up on a server that answers nothing for this long
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
     #[arg(default_value_t = Experiment::DEFAULT_TIMEOUT)]
     timeout: Nanos,
 
-    /// A name for the result, which `concord compare` shows
+    /// A name for the result, which reports and `concord compare` show
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
 
-    /// Print one JSON object instead of tables
-    #[arg(long)]
-    pub(crate) json: bool,
+    /// udp://HOST:PORT, tcp://HOST:PORT or redis://HOST:PORT, perhaps after LABEL=; or LABEL='SERVER ARGS'
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
 
-    /// Accepted only to explain where the server goes.
-    #[arg(hide = true)]
-    target: Option<String>,
-
-    /// The server to start, with its arguments
+    /// A server to start and to replay the load in, with its arguments
     #[arg(last = true, value_name = "SERVER")]
     server: Vec<OsString>,
+
+    /// Connections or UDP sockets, over all threads [default: 16, or 64 for redis://]
+    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    connections: Option<usize>,
+
+    /// Threads, each of which keeps a core busy [default: 1, or one for each of --cores]
+    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    threads: Option<usize>,
+
+    /// Pin the threads to these cores, such as 1 or 2,4-7
+    #[arg(long, value_name = "LIST", value_parser = core_range, value_delimiter = ',', help_heading = NETWORK)]
+    cores: Vec<std::ops::RangeInclusive<u16>>,
+
+    /// The most unanswered requests on one connection [default: no limit]
+    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    pipeline: Option<usize>,
+
+    /// Let a key that was written be missing, as it may be from a cache
+    #[arg(long, help_heading = NETWORK)]
+    allow_misses: bool,
 }
 
 impl ExperimentArgs {
-    pub(crate) fn into_experiment(self) -> Result<Experiment, Error> {
-        let refuse = |why: &str| {
-            Error::Usage(format!(
-                "{why}: end the command with `-- SERVER ARGS`, and it is started for you"
-            ))
+    /// What may be the paths of files to read.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.arrivals.iter().chain([&self.workload]).map(Path::new)
+    }
+
+    /// One for each target, of which there is at least one.
+    pub(crate) fn experiments(&self) -> Result<Vec<Experiment>, Error> {
+        let targets = self.targets()?;
+        let mut client = ClientOptions::default();
+        (client.connections, client.threads, client.pipeline) =
+            (self.connections, self.threads, self.pipeline);
+        client.cores = self.cores.iter().cloned().flatten().map(usize::from).collect();
+        client.allow_misses = self.allow_misses;
+        if client != ClientOptions::default()
+            && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
+        {
+            return Err(usage(
+                "--connections, --threads, --cores, --pipeline and --allow-misses are for a URL: \
+                 a replay has no client, and the server's own flags go after its name",
+            ));
+        }
+        let mut workload = Workload::find(&self.workload)?;
+        if let Some(arrivals) = &self.arrivals {
+            workload = workload.with_arrivals(arrivals.parse::<Arrivals>().map_err(usage)?);
+        }
+        let experiment = |(label, target)| {
+            let mut experiment = Experiment::new(workload.clone(), target);
+            (experiment.label, experiment.client) = (label, client.clone());
+            (experiment.objectives, experiment.baseline) =
+                (self.objectives.clone(), self.baseline.clone());
+            (experiment.seed, experiment.timeout) = (self.seed, self.timeout);
+            experiment
         };
-        let server = match self.target {
-            Some(url) if url.contains("://") => {
-                Err(refuse(&format!("cannot send to {url}, as only replay is supported")))
-            }
-            Some(word) => Err(refuse(&format!("unexpected argument `{word}`"))),
-            None => {
-                ServerCommand::from_words(self.server).ok_or_else(|| refuse("no server is given"))
-            }
-        }?;
-        let mut experiment = Experiment::new(Workload::find(&self.workload)?, server);
-        experiment.objectives = self.objectives;
-        experiment.baseline = self.baseline;
-        experiment.seed = self.seed;
-        experiment.timeout = self.timeout;
-        experiment.label = self.label;
-        Ok(experiment)
+        Ok(targets.into_iter().map(experiment).collect())
+    }
+
+    fn targets(&self) -> Result<Vec<(Option<String>, Target)>, Error> {
+        let mut targets =
+            self.targets.iter().map(|text| target(text)).collect::<Result<Vec<_>, _>>()?;
+        targets.extend(
+            ServerCommand::from_words(&self.server).map(|server| (None, Target::Replay(server))),
+        );
+        if let Some(label) = &self.label {
+            let mut unlabelled = targets.iter_mut().filter(|(label, _)| label.is_none());
+            let (Some((only, _)), None) = (unlabelled.next(), unlabelled.next()) else {
+                return Err(usage(
+                    "--label needs one target without a label: write others as LABEL=TARGET",
+                ));
+            };
+            *only = Some(label.clone());
+        }
+        let names: Vec<_> = targets
+            .iter()
+            .map(|(label, target)| label.clone().unwrap_or(target.to_string()))
+            .collect();
+        if let Some((_, name)) =
+            names.iter().enumerate().find(|(place, name)| names[..*place].contains(name))
+        {
+            return Err(usage(format!("two targets are called `{name}`: give each its own label")));
+        }
+        match targets.len() {
+            0 => Err(usage(format!("no server is given: {ADVICE}"))),
+            1..=MAX_TARGETS => Ok(targets),
+            _ => Err(usage(format!("a sweep has at most {MAX_TARGETS} targets"))),
+        }
     }
 }
 
+const ADVICE: &str =
+    "give a URL such as tcp://127.0.0.1:7000, or end the command with `-- SERVER ARGS`";
+
+fn target(text: &str) -> Result<(Option<String>, Target), Error> {
+    let (label, rest) = match text.split_once('=').filter(|(label, _)| !label.contains("://")) {
+        Some((label, rest)) => (Some(label.to_owned()).filter(|label| !label.is_empty()), rest),
+        None => (None, text),
+    };
+    let target = match rest.split_whitespace().next() {
+        Some(word) if word.contains("://") => rest.parse().map(Target::Network),
+        _ if label.is_some() => rest.parse().map(Target::Replay),
+        _ => return Err(usage(format!("unexpected argument `{text}`: {ADVICE}"))),
+    };
+    Ok((label, target.map_err(usage)?))
+}
+
+pub(crate) fn usage(message: impl ToString) -> Error {
+    Error::Usage(message.to_string())
+}
+
 fn workload_help() -> String {
-    format!("A TOML workload file, or one of {}", Workload::builtin_names().join(", "))
+    format!("A TOML or YCSB file, a CSV trace, or one of {}", Workload::builtin_names().join(", "))
+}
+
+fn core_range(text: &str) -> anyhow::Result<std::ops::RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse()?..=last.trim().parse()?;
+    anyhow::ensure!(!range.is_empty(), "the range is empty");
+    Ok(range)
 }
 
 pub(crate) fn positive_time(text: &str) -> anyhow::Result<Nanos> {

@@ -6,6 +6,7 @@ mod doctor;
 mod experiment;
 mod install;
 mod load;
+mod merge;
 mod output;
 mod probes;
 mod progress;
@@ -18,6 +19,8 @@ use concord_compiler::Driver;
 
 /// The exit status for bad usage or input, as clap's is. A failed check or run is 1.
 const BAD_INPUT: u8 = 2;
+/// As a shell reports Ctrl-C.
+const INTERRUPTED: u8 = 130;
 
 /// Tools for servers whose requests Concord preempts
 #[derive(Parser)]
@@ -44,6 +47,7 @@ enum Command {
     Load(load::Args),
     Sweep(sweep::Args),
     Compare(compare::Args),
+    Merge(merge::Args),
     Doctor(doctor::Args),
     InstallCLibrary(install::Args),
 }
@@ -51,6 +55,9 @@ enum Command {
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
+        if matches!(error.downcast_ref(), Some(concord_loadgen::Error::Interrupted)) {
+            return INTERRUPTED.into();
+        }
         let is_bad_input = error.downcast_ref().is_some_and(concord_loadgen::Error::is_bad_input)
             || matches!(error.downcast_ref(), Some(concord_compiler::Error::Usage(_)));
         if is_bad_input { ExitCode::from(BAD_INPUT) } else { ExitCode::FAILURE }
@@ -71,5 +78,6 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Merge(args) => merge::run(args),
     }
 }

@@ -1,10 +1,103 @@
-//! Standard output, which holds the result and nothing else.
+//! Where results go. Standard output holds the result and nothing else.
 
 use std::fmt::Display;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use concord_loadgen::Error;
+use concord_loadgen::report::Results;
 use serde::Serialize;
+
+use crate::experiment::usage;
+
+pub(crate) const OUTPUT: &str = "Output";
+
+#[derive(clap::Args)]
+pub(crate) struct OutputArgs {
+    /// Print one JSON object instead of tables
+    #[arg(long, help_heading = OUTPUT)]
+    json: bool,
+
+    /// Write a row for each class of each run
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    csv: Option<PathBuf>,
+
+    /// Write a web page with plots
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    report: Option<PathBuf>,
+}
+
+pub(crate) struct Output {
+    json: bool,
+    csv: Option<Reserved>,
+    page: Option<Reserved>,
+    /// The files that are read or written already.
+    taken: Vec<PathBuf>,
+}
+
+/// A file that has been found writable before a run, and that keeps its contents until there is a result.
+pub(crate) struct Reserved {
+    path: PathBuf,
+    file: File,
+    is_new: bool,
+}
+
+impl OutputArgs {
+    pub(crate) fn open<'a>(self, inputs: impl Iterator<Item = &'a Path>) -> Result<Output, Error> {
+        let taken = inputs.filter_map(|path| path.canonicalize().ok()).collect();
+        let mut output = Output { json: self.json, csv: None, page: None, taken };
+        output.csv = self.csv.map(|path| output.reserve(path)).transpose()?;
+        output.page = self.report.map(|path| output.reserve(path)).transpose()?;
+        Ok(output)
+    }
+}
+
+impl Output {
+    pub(crate) fn reserve(&mut self, path: PathBuf) -> Result<Reserved, Error> {
+        let refuse = |why: &dyn Display| usage(format!("cannot write {}: {why}", path.display()));
+        if path.canonicalize().is_ok_and(|real| real.is_file() && self.taken.contains(&real)) {
+            return Err(refuse(&"this command already reads or writes it"));
+        }
+        let is_new = path.symlink_metadata().is_err();
+        let file =
+            File::options().append(true).create(true).open(&path).map_err(|why| refuse(&why))?;
+        self.taken.extend(path.canonicalize());
+        Ok(Reserved { path, file, is_new })
+    }
+
+    /// Tries every destination, even if one fails.
+    pub(crate) fn write(
+        self,
+        report: &(impl Display + Serialize),
+        results: &Results,
+    ) -> anyhow::Result<()> {
+        let printed = print_report(report, self.json);
+        let csv = self.csv.map_or(Ok(()), |file| file.write(&results.csv()));
+        let page = self.page.map_or(Ok(()), |file| file.write(&results.html()));
+        printed.and(csv).and(page)
+    }
+}
+
+impl Reserved {
+    pub(crate) fn write(mut self, contents: &str) -> anyhow::Result<()> {
+        // A pipe or a device cannot be emptied, and need not be.
+        let emptied = if self.path.is_file() { self.file.set_len(0) } else { Ok(()) };
+        let written = emptied.and_then(|()| self.file.write_all(contents.as_bytes()));
+        self.is_new &= written.is_err();
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        if self.is_new {
+            // At worst an empty file is left.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
 
 pub(crate) fn print_report(report: &(impl Display + Serialize), json: bool) -> anyhow::Result<()> {
     if json { print(serde_json::to_string_pretty(report)? + "\n") } else { print(report) }

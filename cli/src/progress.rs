@@ -1,13 +1,27 @@
-//! Shows on standard error what a running experiment is doing.
+//! Shows on standard error what a running experiment is doing, and lets Ctrl-C end it.
 
 use std::io::{self, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
-use concord_loadgen::Event;
+use concord_loadgen::{Event, Observer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+/// The first SIGINT or SIGTERM ends the experiment, and a second one the process.
+pub(crate) fn observer() -> io::Result<Observer<'static>> {
+    static INTERRUPTION: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, INTERRUPTION.clone())?;
+        flag::register(signal, INTERRUPTION.clone())?;
+    }
+    Ok(Observer::new(&INTERRUPTION, progress_bar()))
+}
 
 /// The bar shows only on a terminal, and goes when the observer is dropped. It is drawn on events
 /// alone: a ticking thread would take a core from the server.
-pub(crate) fn observer() -> impl FnMut(Event<'_>) {
+fn progress_bar() -> impl FnMut(Event<'_>) {
     let style = ProgressStyle::with_template("{prefix:32} [{bar:24}] {wide_msg}")
         .expect("the template is valid")
         .progress_chars("=> ");

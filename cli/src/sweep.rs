@@ -4,14 +4,16 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use concord_dispatcher::Nanos;
+use concord_loadgen::report::Sweeps;
 
 use crate::experiment::{ExperimentArgs, positive_time};
-use crate::{output, progress};
+use crate::output::OutputArgs;
+use crate::{INTERRUPTED, progress};
 
 /// Find the highest rate at which a server meets its latency objectives
 #[derive(clap::Args)]
 #[command(
-    override_usage = "concord sweep [OPTIONS] --workload <NAME|FILE> -- <SERVER>...",
+    override_usage = "concord sweep [OPTIONS] --workload <NAME|FILE> <TARGET... | -- SERVER...>",
     after_help = AFTER_HELP
 )]
 pub(crate) struct Args {
@@ -21,18 +23,36 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     experiment: ExperimentArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 const AFTER_HELP: &str = "\
-Example:
+Examples:
   concord sweep --workload get-scan --slo 'GET:p95<=30us' --slo 'SCAN:p95<=50x' -- concord-leveldb
+  concord sweep --workload tpcc --report tpcc.html on=concord-synthetic off='concord-synthetic --quantum off'
+  concord sweep --workload zippydb --slo 'GET:p95<=200us' old=redis://127.0.0.1:6379 new=redis://127.0.0.1:6380
 
-Exits with 1 if no rate meets the objectives, a reply is wrong, or the server dies or hangs.";
+Several targets take turns. A key-value workload writes its keys to the server first.
+
+Exits with 1 if no rate meets the objectives on any target, a reply is wrong, or a server
+dies or hangs. Ctrl-C shows the points so far, and exits with 130.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let json = args.experiment.json;
-    let report = args.experiment.into_experiment()?.sweep(args.duration, progress::observer())?;
-    output::print_report(&report, json)?;
-    ensure!(report.confirmation().is_some(), "no rate met the objectives");
+    let experiments = args.experiment.experiments()?;
+    let output = args.output.open(args.experiment.inputs())?;
+    let sweeps = concord_loadgen::sweep(&experiments, args.duration, progress::observer()?)?;
+    match &sweeps[..] {
+        [only] => output.write(only, &sweeps[..].into()),
+        several => output.write(&Sweeps::from(several.to_vec()), &several.into()),
+    }?;
+    if sweeps.iter().any(|sweep| sweep.interrupted) {
+        return Ok(INTERRUPTED.into());
+    }
+    ensure!(
+        sweeps.iter().any(|sweep| sweep.confirmation().is_some()),
+        "no rate met the objectives"
+    );
     Ok(ExitCode::SUCCESS)
 }

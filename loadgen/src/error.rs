@@ -22,11 +22,11 @@ pub enum Error {
         /// What is wrong there.
         message: String,
     },
-    /// The server crashed, hung, or never replayed its schedule.
-    #[error("`{command}` {problem}")]
+    /// The server crashed, hung, or could not be reached.
+    #[error("`{target}` {problem}")]
     Server {
-        /// The server's command line.
-        command: String,
+        /// The server's command line or URL.
+        target: String,
         /// What it did.
         problem: String,
     },
@@ -38,11 +38,14 @@ pub enum Error {
         /// What is wrong with its reply.
         problem: String,
     },
+    /// The experiment was stopped before it had measured anything.
+    #[error("interrupted before anything was measured")]
+    Interrupted,
     /// The schedule could not be made.
     #[error(transparent)]
     Schedule(#[from] replay::Error),
-    /// The system refused something that running a server takes.
-    #[error("cannot supervise the server: {0}")]
+    /// The system refused something that a run takes.
+    #[error("cannot make the run: {0}")]
     Io(#[from] io::Error),
 }
 
@@ -57,7 +60,7 @@ impl Error {
     }
 }
 
-/// Why some text is not a rate, an objective or a command.
+/// Why some text is not a rate, an objective, a target or the like.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(pub(crate) String);

@@ -1,15 +1,21 @@
 //! A workload against a server: the steps that a single run and a sweep share.
 
-use concord_dispatcher::Nanos;
-use concord_net::ServerFacts;
+use std::time::SystemTime;
 
-use crate::exchange::{Exchange, quote};
+use concord_dispatcher::Nanos;
+
+use crate::driver::Driver;
 use crate::measure::{self, Conditions};
-use crate::replay::{Plan, Recording, Supervisor};
-use crate::report::{self, LoadReport, Point, Run, Setup, StallFloor};
+use crate::network::Network;
+use crate::objective::Limit;
+use crate::replay::Replay;
+use crate::report::{self, LoadReport, Run, Setup, StallFloor};
 use crate::service_time::Calibrator;
 use crate::workload::{Protocol, check_objective};
-use crate::{Error, Objective, Rate, ServerCommand, Workload, check};
+use crate::{
+    ClientOptions, Error, Event, Objective, Observer, Rate, ServerCommand, Target, Workload,
+    machine,
+};
 
 /// What to measure. Start from [`Experiment::new`] and set the fields that differ.
 #[derive(Clone, Debug)]
@@ -17,8 +23,10 @@ use crate::{Error, Objective, Rate, ServerCommand, Workload, check};
 pub struct Experiment {
     /// The requests.
     pub workload: Workload,
-    /// The server, which is started afresh for every run.
-    pub server: ServerCommand,
+    /// The server.
+    pub target: Target,
+    /// How to reach it, if that is over a network.
+    pub client: ClientOptions,
     /// The same server built without probes, for measuring service times.
     pub baseline: Option<ServerCommand>,
     /// Used instead of the workload's own objectives, if there are any.
@@ -31,25 +39,6 @@ pub struct Experiment {
     pub label: Option<String>,
 }
 
-/// News from a running experiment.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// A step has begun.
-    Stage(&'a str),
-    /// Sent a few times a second while a server runs, whose cores the observer must not use up.
-    Progress {
-        /// Requests answered so far.
-        answered: u64,
-        /// Requests in this run.
-        total: u64,
-    },
-    /// A line that the server printed, and that no earlier server of the experiment did.
-    ServerOutput(&'a str),
-    /// A sweep has measured one more point.
-    Point(&'a Point),
-}
-
 impl Experiment {
     /// The seed, unless another is set.
     pub const DEFAULT_SEED: u64 = 1;
@@ -57,15 +46,15 @@ impl Experiment {
     pub const DEFAULT_TIMEOUT: Nanos = Nanos::from_millis(10_000);
 
     /// An experiment with the workload's own objectives and no baseline.
-    pub fn new(workload: Workload, server: ServerCommand) -> Self {
-        let (seed, timeout) = (Self::DEFAULT_SEED, Self::DEFAULT_TIMEOUT);
+    pub fn new(workload: Workload, target: Target) -> Self {
         Self {
             workload,
-            server,
+            target,
+            client: ClientOptions::default(),
             baseline: None,
             objectives: Vec::new(),
-            seed,
-            timeout,
+            seed: Self::DEFAULT_SEED,
+            timeout: Self::DEFAULT_TIMEOUT,
             label: None,
         }
     }
@@ -75,108 +64,141 @@ impl Experiment {
         &self,
         rate: Rate,
         duration: Nanos,
-        mut observer: impl FnMut(Event<'_>),
+        mut observer: Observer<'_>,
     ) -> Result<LoadReport, Error> {
         if rate.requests_in(duration) < 1.0 {
             let advice = "is less than one request: raise the rate or the duration";
             return Err(Error::Usage(format!("{rate} for {duration} {advice}")));
         }
-        let mut bench = Bench::new(self, &mut observer)?;
-        let run = bench.run(rate, duration, self.seed)?;
-        Ok(LoadReport { setup: bench.setup(report::Kind::Load, &run), run })
+        let mut bench = Bench::new(self)?;
+        let stall_floor = bench.stall_floor(&mut observer);
+        let run = bench.run(rate, duration, self.seed, &mut observer)?;
+        Ok(LoadReport { setup: bench.setup(report::Kind::Load, stall_floor, Some(&run)), run })
     }
 
     fn objectives(&self) -> &[Objective] {
         if self.objectives.is_empty() { &self.workload.objectives } else { &self.objectives }
     }
-
-    /// Has `command` play `plan`, and insists on a whole preload and on right replies.
-    pub(crate) fn play(
-        &self,
-        supervisor: &mut Supervisor<'_>,
-        command: &ServerCommand,
-        plan: Plan,
-    ) -> Result<Recording, Error> {
-        let recording = supervisor.run(command, plan)?;
-        let is_preload = |exchange: &Exchange<'_>| exchange.origin.class().is_none();
-        if let Some(unfinished) =
-            recording.exchanges().take_while(is_preload).find(|one| one.completed().is_none())
-        {
-            let message = unfinished.outcome.map(|outcome| quote(outcome.reply, outcome.reply_len));
-            let problem = format!(
-                "did not complete {}: {}",
-                unfinished.describe(&self.workload),
-                message.as_deref().unwrap_or("it gave no answer")
-            );
-            return Err(Error::Server { command: command.to_string(), problem });
-        }
-        check::replies(&self.workload, recording.exchanges())?;
-        Ok(recording)
-    }
 }
 
 /// An experiment in progress.
 pub(crate) struct Bench<'a> {
-    experiment: &'a Experiment,
-    pub(crate) supervisor: Supervisor<'a>,
+    pub(crate) experiment: &'a Experiment,
+    pub(crate) driver: Box<dyn Driver + 'a>,
     pub(crate) calibrator: Calibrator<'a>,
-    stall_floor: StallFloor,
-    /// From the latest run.
-    facts: ServerFacts,
+    client: Option<report::Client>,
+    started: SystemTime,
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(
-        experiment: &'a Experiment,
-        observer: &'a mut dyn FnMut(Event<'_>),
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(experiment: &'a Experiment) -> Result<Self, Error> {
         for objective in &experiment.objectives {
             check_objective(objective, &experiment.workload.classes).map_err(Error::Usage)?;
         }
-        observer(Event::Stage("measuring the machine's stalls"));
-        Ok(Self {
+        let (driver, client): (Box<dyn Driver>, _) = match &experiment.target {
+            Target::Replay(command) => (Box::new(Replay::new(experiment, command)), None),
+            Target::Network(endpoint) => {
+                let network = Network::new(experiment, endpoint)?;
+                let client = network.client.clone();
+                (Box::new(network), Some(client))
+            }
+        };
+        let bench = Self {
             experiment,
-            supervisor: Supervisor::new(experiment.timeout, observer),
+            driver,
             calibrator: Calibrator::new(experiment),
-            stall_floor: measure::stall_floor(),
-            facts: ServerFacts::default(),
-        })
+            client,
+            started: SystemTime::now(),
+        };
+        match bench.unjudged() {
+            Some(problem) if !experiment.objectives.is_empty() => Err(Error::Usage(problem)),
+            _ => Ok(bench),
+        }
+    }
+
+    /// Explains why some objective cannot be judged, if one cannot.
+    pub(crate) fn unjudged(&self) -> Option<String> {
+        let Experiment { workload, target, .. } = self.experiment;
+        let mut untimed = workload
+            .classes
+            .iter()
+            .enumerate()
+            .filter(|&(class, _)| !self.calibrator.will_know(class));
+        let needs_time = |objective: &&Objective| matches!(objective.limit, Limit::Slowdown(_));
+        let objective = untimed.find_map(|(_, class)| {
+            self.experiment
+                .objectives()
+                .iter()
+                .filter(needs_time)
+                .find(|objective| objective.binds(&class.name))
+        })?;
+        Some(format!(
+            "{target} reports no service times, so `{objective}` cannot be judged: \
+             give limits in time, as in --slo 'p95<=500us'"
+        ))
+    }
+
+    /// Of the cores that the run's timing depends on, as far as they are on this machine.
+    pub(crate) fn stall_floor(&self, observer: &mut Observer<'_>) -> StallFloor {
+        observer.announce(Event::Stage("measuring the machine's stalls"));
+        measure::stall_floor(
+            &self.client.as_ref().map_or_else(measure::every_core, report::Client::placement),
+        )
     }
 
     /// Calibrates, runs the server under load, checks its replies and sums up.
-    pub(crate) fn run(&mut self, rate: Rate, duration: Nanos, seed: u64) -> Result<Run, Error> {
-        let Experiment { workload, server, .. } = self.experiment;
-        let plan = Plan::loaded(workload, rate, duration, seed)?;
-        let service_times = &self.calibrator.calibrate(&mut self.supervisor)?;
-        self.supervisor.announce(Event::Stage(&format!("{rate} for {duration}")));
-        let recording = self.experiment.play(&mut self.supervisor, server, plan)?;
-        self.facts = recording.facts;
-        let objectives = self.experiment.objectives();
-        let conditions = Conditions { workload, objectives, service_times, rate, duration };
-        Ok(measure::run(&conditions, recording.exchanges()))
+    pub(crate) fn run(
+        &mut self,
+        rate: Rate,
+        duration: Nanos,
+        seed: u64,
+        observer: &mut Observer<'_>,
+    ) -> Result<Run, Error> {
+        let service_times = &self.calibrator.calibrate(&mut *self.driver, observer)?;
+        let (workload, objectives) = (&self.experiment.workload, self.experiment.objectives());
+        self.driver.loaded(
+            Conditions { workload, objectives, service_times, rate, duration, seed },
+            observer,
+        )
     }
 
     /// The set-up, with notes on how to read `run`.
-    pub(crate) fn setup(self, kind: report::Kind, run: &Run) -> Setup {
-        let Experiment { workload, server, baseline, seed, label, .. } = self.experiment;
+    pub(crate) fn setup(
+        &self,
+        kind: report::Kind,
+        stall_floor: StallFloor,
+        run: Option<&Run>,
+    ) -> Setup {
+        let Experiment { workload, target, baseline, seed, label, .. } = self.experiment;
         Setup {
             version: report::VERSION,
             kind,
             label: label.clone(),
             workload: workload.name.clone(),
-            mode: "replay: no network".to_owned(),
-            server: report::Server::new(server.to_string(), self.facts),
+            arrivals: workload.arrivals.to_string(),
+            mode: target.mode(),
+            target: target.to_string(),
+            server: self.driver.facts().map(report::Server::new),
+            client: self.client.clone(),
             baseline: baseline.as_ref().map(ToString::to_string),
             seed: *seed,
+            machine: machine::describe(),
+            started_unix_s: self
+                .started
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs(),
+            stall_floor,
             notes: self.notes(run),
-            stall_floor: self.stall_floor,
         }
     }
 
-    fn notes(&self, run: &Run) -> Vec<String> {
+    fn notes(&self, run: Option<&Run>) -> Vec<String> {
         let Experiment { workload, baseline, .. } = self.experiment;
-        let mut notes = Vec::new();
-        if let Some(advised) = workload.advised_quantum.filter(|&q| Some(q) != self.facts.quantum) {
+        let mut notes = Vec::from_iter(self.unjudged());
+        if let Some((advised, facts)) = workload.advised_quantum.zip(self.driver.facts())
+            && facts.quantum != Some(advised)
+        {
             let name = &workload.name;
             notes.push(format!(
                 "{name} is meant for a quantum of {advised}: give the server --quantum {advised}"
@@ -187,11 +209,19 @@ impl<'a> Bench<'a> {
                 "the baseline was not run: synthetic requests state their own work".to_owned(),
             );
         }
-        if self.calibrator.baseline_facts.is_some_and(|facts| facts.has_probes) {
+        if self
+            .calibrator
+            .baseline
+            .as_ref()
+            .and_then(Driver::facts)
+            .is_some_and(|facts| facts.has_probes)
+        {
             notes
                 .push("the baseline has probes, so the slowdowns hide what probes cost".to_owned());
         }
-        for (name, _) in run.classes.iter().filter(|(_, class)| class.summary.samples == 0) {
+        for (name, _) in
+            run.iter().flat_map(|run| &run.classes).filter(|(_, class)| class.summary.samples == 0)
+        {
             notes.push(format!(
                 "no {name} request came after the warm-up, so none was judged: run for longer"
             ));

@@ -1,32 +1,38 @@
 //! Concord's open-loop load generator.
 //!
-//! An [`Experiment`] runs a [`Workload`] against a server, at one [`Rate`] ([`Experiment::load`])
-//! or in search of the highest one that meets some [`Objective`]s ([`Experiment::sweep`]).
+//! An [`Experiment`] runs a [`Workload`] against a [`Target`], at one [`Rate`] ([`Experiment::load`])
+//! or in search of the highest one that meets some [`Objective`]s ([`sweep`]).
 //!
-//! One run goes through the modules in this order: `workload` makes requests, `replay` has a server
-//! answer them, `check` verifies the replies, `measure` turns the timings into figures, and
-//! [`report`] presents them. Only `replay` knows how requests travel; what follows it sees a
-//! sequence of `Exchange`s.
+//! One run goes through the modules in this order: `workload` makes requests, a `driver` (`replay` or
+//! `network`) has a server answer them, `check` verifies the replies, `measure` turns the timings into
+//! figures, and [`report`] presents them.
 
 mod check;
+mod driver;
 mod error;
-mod exchange;
 mod experiment;
 pub mod machine;
 mod measure;
+mod network;
 mod objective;
+mod observer;
 mod rate;
 mod replay;
 pub mod report;
 mod service_time;
 mod spelling;
 mod sweep;
+mod target;
 mod text_file;
 mod workload;
 
 pub use error::{Error, ParseError};
-pub use experiment::{Event, Experiment};
+pub use experiment::Experiment;
+pub use network::{ClientOptions, Endpoint};
 pub use objective::Objective;
+pub use observer::{Event, Observer};
 pub use rate::Rate;
 pub use replay::ServerCommand;
-pub use workload::Workload;
+pub use sweep::sweep;
+pub use target::Target;
+pub use workload::{Arrivals, Workload};

@@ -16,6 +16,16 @@ pub struct Finding {
     pub text: String,
 }
 
+/// The processor, how many of its cores may be used, and the kernel.
+pub(crate) fn describe() -> String {
+    let cpu = read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpu.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let (cores, system) = (measure::every_core().len(), rustix::system::uname());
+    let plural = if cores == 1 { "" } else { "s" };
+    let model = model.map_or("an unknown processor", |(_, model)| model.trim());
+    format!("{cores} core{plural} of {model}, Linux {}", system.release().to_string_lossy())
+}
+
 /// Looks at the cores, the clock and the stall floor. Keeps every core busy for a moment.
 pub fn examine() -> Vec<Finding> {
     let cpu = read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -26,7 +36,7 @@ pub fn examine() -> Vec<Finding> {
         text: if is_good { good } else { bad }.to_owned(),
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let stalls = measure::stall_floor();
+    let stalls = measure::stall_floor(&measure::every_core());
     vec![
         finding(
             "cores",

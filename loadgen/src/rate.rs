@@ -23,6 +23,10 @@ impl Rate {
         self.0
     }
 
+    pub(crate) fn of(requests: u64, span: Nanos) -> Self {
+        Self(requests as f64 / seconds(span.max(Nanos(1))))
+    }
+
     /// How many requests arrive in `span`, on average.
     pub(crate) fn requests_in(self, span: Nanos) -> f64 {
         self.0 * seconds(span)

@@ -1,4 +1,11 @@
-//! Help with misspelt names.
+//! Parts of messages.
+
+/// The start of something `len` bytes long, fit to print.
+pub(crate) fn quote(bytes: &[u8], len: usize) -> String {
+    let shown = &bytes[..bytes.len().min(200)];
+    let rest = if shown.len() < len { format!("... ({len} bytes)") } else { String::new() };
+    format!("\"{}\"{rest}", shown.escape_ascii())
+}
 
 /// The end of a message about the unknown name `typed`: the nearest of `known`, or all of them.
 pub(crate) fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {

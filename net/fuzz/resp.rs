@@ -1,12 +1,20 @@
 //! A stream of Redis commands: cut anywhere it gives the same frames, and each of those can be read.
+//! The same bytes are also taken as a reply.
 
 #![no_main]
 
-use concord_net::resp::{Command, Resp, Writer};
+use concord_net::resp::{Command, ReplyCutter, Resp, Writer};
 use concord_net::{Frame, Framing};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&piece, mut input)) = data.split_first() else { return };
+    let mut cutter = ReplyCutter::default();
+    let mut cuts = (0..=input.len()).map(|end| cutter.cut(&input[..end]));
+    assert_eq!(
+        cuts.find(|cut| *cut != Ok(None)).unwrap_or(Ok(None)),
+        ReplyCutter::default().cut(input)
+    );
+
     while !input.is_empty() {
         let (frame, mut progress) = (Resp.frame(input, &mut [0; 2]), [0; 2]);
         let ends = (1..input.len()).step_by(usize::from(piece) + 1).chain([input.len()]);

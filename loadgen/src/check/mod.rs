@@ -1,10 +1,20 @@
 //! Verifies every reply of a run.
+//!
+//! A replay is checked afterwards, against its whole [`history`]. Over a network nothing is kept for
+//! long, so a [`Referee`] checks each reply as it comes.
 
-mod kv;
+mod history;
+mod ledger;
+mod referee;
 mod synthetic;
 
-use crate::exchange::{Exchange, quote};
-use crate::workload::{Payload, Protocol};
+use concord_net::kv;
+
+pub(crate) use self::referee::{Referee, Ticket};
+use crate::replay::Exchange;
+use crate::spelling::quote;
+use crate::workload::value::{self, STAMP_BYTES, Stamp};
+use crate::workload::{Access, Operation, Payload, Protocol, Verb};
 use crate::{Error, Workload};
 
 /// A reply that cannot be right.
@@ -15,14 +25,30 @@ struct Wrong {
     problem: String,
 }
 
-pub(crate) fn replies<'a>(
+pub(crate) fn replay<'a>(
     workload: &Workload,
     mut exchanges: impl Iterator<Item = Exchange<'a>> + Clone,
 ) -> Result<(), Error> {
     let checked = match &workload.protocol {
         Protocol::Synthetic => synthetic::check(exchanges.clone()),
-        Protocol::KeyValue => kv::check(exchanges.clone()),
-        Protocol::Opaque { payloads, .. } => as_expected(payloads, exchanges.clone()),
+        Protocol::KeyValue(keys) => each(exchanges.clone(), |exchange, reply, len| {
+            let request = kv::Request::decode(exchange.payload).expect("we encoded it");
+            let answer = kv::Reply::decode(reply).map_err(|_| no_answer(reply, len))?;
+            key_value(Operation::of_key_value(request), answer, len - reply.len()).map(drop)
+        })
+        .and_then(|()| {
+            let (least, most) = workload.value_sizes();
+            let key_bytes =
+                keys.key_bytes().filter(|_| least == most && !workload.uses(Verb::Insert));
+            // Shorter values cannot be told apart.
+            if least < STAMP_BYTES as u64 {
+                return Ok(());
+            }
+            history::check(exchanges.clone(), key_bytes.map(|key| key + most))
+        }),
+        Protocol::Opaque { payloads, .. } => each(exchanges.clone(), |exchange, reply, len| {
+            as_expected(&payloads[exchange.origin.payload as usize], reply, len)
+        }),
     };
     checked.map_err(|Wrong { index, problem }| {
         let exchange = exchanges.nth(index).expect("only a request of the run can be wrong");
@@ -30,43 +56,78 @@ pub(crate) fn replies<'a>(
     })
 }
 
-fn as_expected<'a>(
-    payloads: &[Payload],
+/// Shows `check` the start and the size of each completed request's reply.
+fn each<'a>(
     exchanges: impl Iterator<Item = Exchange<'a>>,
+    mut check: impl FnMut(&Exchange<'a>, &'a [u8], usize) -> Result<(), String>,
 ) -> Result<(), Wrong> {
     for exchange in exchanges {
-        let expected = &payloads[exchange.origin.payload()].expected_reply;
-        if let Some((expected, outcome)) = expected.as_ref().zip(exchange.completed())
-            && (outcome.reply != expected || outcome.reply_len != expected.len())
-        {
-            let problem = format!(
-                "sent {} and expected {}, but got {}",
-                quote(exchange.payload, exchange.payload.len()),
-                quote(expected, expected.len()),
-                quote(outcome.reply, outcome.reply_len),
-            );
-            return Err(Wrong { index: exchange.index, problem });
+        if let Some(outcome) = exchange.completed() {
+            check(&exchange, outcome.reply, outcome.reply_len)
+                .map_err(|problem| Wrong { index: exchange.index, problem })?;
         }
     }
     Ok(())
 }
 
-/// The reply to a completed request, as `decode` reads it.
-fn decoded<'a, T>(
-    exchange: &Exchange<'a>,
-    decode: impl FnOnce(&'a [u8]) -> Option<T>,
-) -> Result<Option<T>, Wrong> {
-    let Some(outcome) = exchange.completed() else { return Ok(None) };
-    match decode(outcome.reply) {
-        Some(reply) if outcome.reply.len() == outcome.reply_len => Ok(Some(reply)),
-        _ => Err(Wrong {
-            index: exchange.index,
-            problem: format!(
-                "{} is no answer to such a request: is this the right server for the workload?",
-                quote(outcome.reply, outcome.reply_len)
-            ),
-        }),
+/// `reply` is the start of one of `len` bytes.
+fn as_expected(payload: &Payload, reply: &[u8], len: usize) -> Result<(), String> {
+    match &payload.expected_reply {
+        Some(expected) if reply != expected || len != expected.len() => Err(format!(
+            "sent {} and expected {}, but got {}",
+            quote(&payload.bytes, payload.bytes.len()),
+            quote(expected, expected.len()),
+            quote(reply, len),
+        )),
+        _ => Ok(()),
     }
+}
+
+/// What can be told from one reply alone, whose last `cut_off` bytes were not kept. Gives the stamp of a
+/// value that has one.
+#[inline]
+fn key_value(
+    operation: Operation,
+    reply: kv::Reply<'_>,
+    cut_off: usize,
+) -> Result<Option<Stamp>, String> {
+    use kv::Reply::{Done, Missing, Scanned, Value};
+    match (operation, reply, cut_off) {
+        (Operation::Keyed(Access { verb, key, .. }), Value(bytes), _) if verb.reads_value() => {
+            let size = bytes.len() + cut_off;
+            value::read(key, bytes, size).map_err(|_| {
+                format!("it gave {}, which no request wrote to that key", quote(bytes, size))
+            })
+        }
+        (Operation::Keyed(Access { verb: Verb::Scan, amount, .. }), Scanned { entries, .. }, 0)
+            if entries > amount.into() =>
+        {
+            Err(format!("it gave {entries} entries, when at most {amount} were asked for"))
+        }
+        (Operation::Keyed(Access { verb: Verb::Get | Verb::ReadModifyWrite, .. }), Missing, 0)
+        | (
+            Operation::Keyed(Access { verb: Verb::Put | Verb::Insert | Verb::Delete, .. }),
+            Done,
+            0,
+        )
+        | (
+            Operation::Keyed(Access { verb: Verb::Scan, .. }) | Operation::ScanAll,
+            Scanned { .. },
+            0,
+        ) => Ok(None),
+        _ => {
+            let mut bytes = Vec::new();
+            reply.encode(|piece| bytes.extend(piece));
+            Err(no_answer(&bytes, bytes.len() + cut_off))
+        }
+    }
+}
+
+pub(crate) fn no_answer(reply: &[u8], len: usize) -> String {
+    format!(
+        "{} is no answer to such a request: is this the right server for the workload?",
+        quote(reply, len)
+    )
 }
 
 #[cfg(test)]
@@ -75,17 +136,27 @@ mod tests {
 
     #[test]
     fn a_reply_must_be_the_expected_one_and_no_longer() {
-        let payloads =
-            [Payload { bytes: b"ping".to_vec(), expected_reply: Some(b"pong".to_vec()) }];
-        let check =
-            |exchange| as_expected(&payloads, [exchange].into_iter()).map_err(|w| w.problem);
-        let mut exchange = Exchange::answered(0, 0..1, b"ping", b"pong");
-        assert_eq!(check(exchange), Ok(()));
-        exchange.outcome.as_mut().unwrap().reply_len = 9;
-        assert!(check(exchange).unwrap_err().ends_with(r#"got "pong"... (9 bytes)"#));
-        assert_eq!(
-            check(Exchange::answered(0, 0..1, b"ping", b"pang")).unwrap_err(),
-            r#"sent "ping" and expected "pong", but got "pang""#
+        let payload = Payload { bytes: b"ping".to_vec(), expected_reply: Some(b"pong".to_vec()) };
+        assert_eq!(as_expected(&payload, b"pong", 4), Ok(()));
+        assert!(
+            as_expected(&payload, b"pong", 9).unwrap_err().ends_with(r#"got "pong"... (9 bytes)"#)
+        );
+        let problem = as_expected(&payload, b"pang", 4).unwrap_err();
+        assert_eq!(problem, r#"sent "ping" and expected "pong", but got "pang""#);
+    }
+
+    #[test]
+    fn a_reply_must_suit_its_operation() {
+        let check = |request, reply| key_value(Operation::of_key_value(request), reply, 0);
+        let (get, scan) =
+            (kv::Request::Get { key: b"a" }, kv::Request::Scan { start: b"a", limit: 2 });
+        assert!(check(get, kv::Reply::Done).unwrap_err().contains("no answer"));
+        assert!(check(get, kv::Reply::Value(b"made up")).unwrap_err().contains("no request wrote"));
+        assert_eq!(check(scan, kv::Reply::Scanned { entries: 2, bytes: 9 }), Ok(None));
+        assert!(
+            check(scan, kv::Reply::Scanned { entries: 3, bytes: 9 })
+                .unwrap_err()
+                .contains("at most 2")
         );
     }
 }

@@ -1,63 +1,80 @@
 //! Verifies that the synthetic server did the work it claims.
 
+use concord_dispatcher::Nanos;
 use concord_net::synthetic::{FIRST_STATE, Reply, Request, advance};
 
-use super::{Wrong, decoded};
-use crate::exchange::Exchange;
+use super::{Wrong, each, no_answer};
+use crate::replay::Exchange;
 
 /// A step is a chain of three instructions, which no core finishes this often.
 const MAX_STEPS_PER_NS: u64 = 8;
 /// Not even an unoptimised build under an emulator takes this long.
 const MAX_NS_PER_STEP: u64 = 500;
 
+/// A table has states this far apart, or further if it would have more entries than this.
+const STRIDE: u64 = 32;
+const MAX_STATES: u64 = 1 << 20;
+/// Making a table of more steps would take over a second.
+const MAX_TABLE_STEPS: u64 = 1 << 28;
+
 /// All requests start from one state, so one walk to the highest step count checks them all.
 pub(super) fn check<'a>(
     exchanges: impl Iterator<Item = Exchange<'a>> + Clone,
 ) -> Result<(), Wrong> {
-    let mut counts = Vec::new();
-    for exchange in exchanges.clone() {
-        counts.extend(claim(&exchange)?.map(|claim| claim.steps));
-    }
-    counts.sort_unstable();
-    counts.dedup();
-    let walk = counts.iter().scan((FIRST_STATE, 0), |(state, walked), &steps| {
-        (*state, *walked) = (advance(*state, steps - *walked), steps);
-        Some(*state)
-    });
-    let states: Vec<u64> = walk.collect();
+    let request =
+        |exchange: &Exchange<'_>| Request::decode(exchange.payload).expect("we encoded it");
+    let mut most = 0;
+    each(exchanges.clone(), |exchange, reply, len| {
+        most = most.max(plausible(request(exchange), reply, len)?.steps);
+        Ok(())
+    })?;
+    let digests = Digests::up_to(most);
+    each(exchanges, |exchange, reply, _| digests.check(request(exchange), reply))
+}
 
-    for exchange in exchanges {
-        if let Some(Claim { steps, state }) = claim(&exchange)?
-            && state != states[counts.partition_point(|&count| count < steps)]
-        {
-            let problem =
-                format!("its digest is not that of {steps} steps and this request's nonce");
-            return Err(Wrong { index: exchange.index, problem });
+/// States along that walk, from which any other is a few steps away.
+pub(super) struct Digests {
+    stride: u64,
+    states: Vec<u64>,
+}
+
+impl Digests {
+    /// Enough for a core that takes a step in 0.8 ns, which is five cycles at over 6 GHz.
+    pub(super) fn for_work(most: Nanos) -> Self {
+        Self::up_to((most.0 + most.0 / 4).min(MAX_TABLE_STEPS))
+    }
+
+    fn up_to(steps: u64) -> Self {
+        let stride = STRIDE.max(steps / MAX_STATES);
+        let walk = std::iter::successors(Some(FIRST_STATE), |&state| Some(advance(state, stride)));
+        Self { stride, states: walk.take((steps / stride + 1) as usize).collect() }
+    }
+
+    /// Beyond the end of the table, only the number of steps is checked.
+    #[inline]
+    pub(super) fn check(&self, request: Request, reply: &[u8]) -> Result<(), String> {
+        let Reply { steps, digest } = plausible(request, reply, reply.len())?;
+        match self.states.get((steps / self.stride) as usize) {
+            Some(&state) if advance(state, steps % self.stride) != digest ^ request.nonce => {
+                Err(format!("its digest is not that of {steps} steps and this request's nonce"))
+            }
+            _ => Ok(()),
         }
     }
-    Ok(())
 }
 
-/// A reply's word that so many steps lead to this state.
-struct Claim {
-    steps: u64,
-    state: u64,
-}
-
-fn claim(exchange: &Exchange<'_>) -> Result<Option<Claim>, Wrong> {
-    let Some(Reply { steps, digest }) = decoded(exchange, Reply::decode)? else { return Ok(None) };
-    let Request { work, nonce } = Request::decode(exchange.payload).expect("we encoded it");
-    if !(work.0 / MAX_NS_PER_STEP..=(work.0 + 1) * MAX_STEPS_PER_NS).contains(&steps) {
-        let problem = format!("{work} of work cannot be {steps} steps");
-        return Err(Wrong { index: exchange.index, problem });
+#[inline]
+fn plausible(Request { work, .. }: Request, reply: &[u8], len: usize) -> Result<Reply, String> {
+    let decoded =
+        Reply::decode(reply).filter(|_| reply.len() == len).ok_or_else(|| no_answer(reply, len))?;
+    if !(work.0 / MAX_NS_PER_STEP..=(work.0 + 1) * MAX_STEPS_PER_NS).contains(&decoded.steps) {
+        return Err(format!("{work} of work cannot be {} steps", decoded.steps));
     }
-    Ok(Some(Claim { steps, state: digest ^ nonce }))
+    Ok(decoded)
 }
 
 #[cfg(test)]
 mod tests {
-    use concord_dispatcher::Nanos;
-
     use super::*;
 
     fn honest(steps: u64, nonce: u64) -> Vec<u8> {

@@ -24,6 +24,11 @@ impl BacklogMeter {
         self.last_ns += u128::from(within(4));
     }
 
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.second_ns += other.second_ns;
+        self.last_ns += other.last_ns;
+    }
+
     pub(super) fn finish(&self) -> Backlog {
         let [second_quarter, last_quarter] =
             [self.second_ns, self.last_ns].map(|sum| sum as f64 / self.quarter.0 as f64);

@@ -1,12 +1,22 @@
 //! Percentiles of samples that may be infinite.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
+use serde::{Deserialize, Serialize};
 
 use crate::report::{Figure, Percentiles};
 
+const DIGITS: u8 = 3;
+/// What stands for an infinite sample where only finite ones can be stored: an hour, for a latency.
+const INFINITE: u64 = 3_600_000_000_000;
+/// Larger samples make the histogram grow.
+const USUAL_MOST: u64 = 1 << 27;
+
 /// Samples are whole thousandths: nanoseconds for microseconds, or thousandths of a slowdown.
-#[derive(Clone)]
-pub(super) struct Distribution {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Distribution {
     finite: Histogram<u64>,
     /// Exact, where the histogram rounds up.
     finite_max: u64,
@@ -15,34 +25,61 @@ pub(super) struct Distribution {
 
 impl Default for Distribution {
     fn default() -> Self {
-        let finite = Histogram::new(3).expect("three significant digits are supported");
+        let finite = Histogram::new(DIGITS).expect("that many digits are supported");
         Self { finite, finite_max: 0, infinite: 0 }
     }
 }
 
 impl Distribution {
+    /// One that has its memory already, so that recording does not hold up a client.
+    pub(crate) fn prepared() -> Self {
+        let mut distribution = Self::default();
+        distribution.record(Some(USUAL_MOST));
+        distribution.finite.reset();
+        Self { finite_max: 0, ..distribution }
+    }
+
+    pub(crate) fn pooled<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut whole = Self::default();
+        parts.into_iter().for_each(|part| whole.merge(part));
+        whole
+    }
+
     /// `None` is infinite.
-    pub(super) fn record(&mut self, thousandths: Option<u64>) {
-        match thousandths {
-            Some(value) if self.finite.record(value).is_ok() => {
-                self.finite_max = self.finite_max.max(value);
-            }
-            _ => self.infinite += 1,
+    #[inline]
+    pub(crate) fn record(&mut self, thousandths: Option<u64>) {
+        self.record_many(thousandths.unwrap_or(INFINITE), 1);
+    }
+
+    #[inline]
+    fn record_many(&mut self, value: u64, count: u64) {
+        if value < INFINITE && self.finite.record_n(value, count).is_ok() {
+            self.finite_max = self.finite_max.max(value);
+        } else {
+            self.infinite = self.infinite.saturating_add(count);
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.finite.add(&other.finite).expect("the histogram grows as needed");
         self.finite_max = self.finite_max.max(other.finite_max);
-        self.infinite += other.infinite;
+        self.infinite = self.infinite.saturating_add(other.infinite);
     }
 
-    pub(super) fn samples(&self) -> u64 {
-        self.finite.len() + self.infinite
+    pub(crate) fn samples(&self) -> u64 {
+        self.finite.len().saturating_add(self.infinite)
+    }
+
+    /// How many samples are at most `figure`.
+    pub(crate) fn count_up_to(&self, figure: Figure) -> u64 {
+        if figure.0.is_infinite() {
+            return self.samples();
+        }
+        self.finite.count_between(0, (figure.0 * 1e3).round() as u64)
     }
 
     /// The least sample that `percentile` percent of the samples do not exceed.
-    pub(super) fn at(&self, percentile: f64) -> Figure {
+    pub(crate) fn at(&self, percentile: f64) -> Figure {
         // Without the allowance, 99.9% of 1,000 samples would round up to all of them.
         let rank = (percentile / 100.0 * self.samples() as f64 - 1e-6).ceil().max(1.0);
         let finite = self.finite.len() as f64;
@@ -54,9 +91,55 @@ impl Distribution {
     }
 
     /// `None` without samples.
-    pub(super) fn percentiles(&self) -> Option<Percentiles> {
+    pub(crate) fn percentiles(&self) -> Option<Percentiles> {
         let [p50, p95, p99, p99_9, max] = Percentiles::LEVELS.map(|(_, level)| self.at(level));
         (self.samples() > 0).then_some(Percentiles { p50, p95, p99, p99_9, max })
+    }
+
+    /// `None` without samples.
+    pub(crate) fn mean(&self) -> Option<Figure> {
+        let mean = if self.infinite > 0 { f64::INFINITY } else { self.finite.mean().round() / 1e3 };
+        (self.samples() > 0).then_some(Figure(mean))
+    }
+
+    /// With the infinite samples, so that other tools do not overlook them.
+    pub(crate) fn to_histogram(&self) -> Histogram<u64> {
+        let mut histogram = self.finite.clone();
+        if self.infinite > 0 {
+            histogram.record_n(INFINITE, self.infinite).expect("the histogram grows as needed");
+        }
+        histogram
+    }
+
+    /// Reads HdrHistogram's encoding, in Base64.
+    pub(crate) fn decode(text: &str) -> Result<Self, String> {
+        let damaged = |why: &dyn std::fmt::Display| format!("the histogram is damaged: {why}");
+        let bytes = BASE64_STANDARD.decode(text).map_err(|why| damaged(&why))?;
+        let histogram: Histogram<u64> =
+            Deserializer::new().deserialize(&mut &bytes[..]).map_err(|why| damaged(&why))?;
+        let mut distribution = Self::default();
+        for bucket in histogram.iter_recorded() {
+            distribution.record_many(bucket.value_iterated_to(), bucket.count_at_value());
+        }
+        Ok(distribution)
+    }
+}
+
+impl From<Distribution> for String {
+    fn from(distribution: Distribution) -> Self {
+        let mut bytes = Vec::new();
+        V2DeflateSerializer::new()
+            .serialize(&distribution.to_histogram(), &mut bytes)
+            .expect("its counts fit");
+        BASE64_STANDARD.encode(bytes)
+    }
+}
+
+impl TryFrom<String> for Distribution {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::decode(&text)
     }
 }
 
@@ -76,6 +159,7 @@ mod tests {
         (1..=1_000).for_each(|value| distribution.record((value < 1_000).then_some(value)));
         let figures = distribution.percentiles().unwrap().figures().map(|figure| figure.0);
         assert_eq!(figures, [0.5, 0.95, 0.99, 0.999, f64::INFINITY]);
+        assert_eq!(Distribution::decode(&String::from(distribution.clone())), Ok(distribution));
     }
 
     proptest! {

@@ -1,147 +1,170 @@
 //! Turns the timings of a run into figures and verdicts. Nothing is subtracted or left out.
 
 mod backlog;
+mod confidence;
 mod distribution;
 mod stalls;
+mod tally;
 
 use concord_dispatcher::Nanos;
 use concord_net::Status;
 
 use self::backlog::BacklogMeter;
-use self::distribution::Distribution;
-pub(crate) use self::stalls::stall_floor;
-use crate::exchange::{Exchange, quote};
-use crate::objective::Limit;
+pub(crate) use self::distribution::Distribution;
+pub(crate) use self::stalls::{every_core, stall_floor};
+use self::tally::{STRETCHES, Tally};
 use crate::rate::seconds;
-use crate::report::{ClassResult, Counts, Run, ServiceSource, Summary, Unit, Verdict};
+use crate::report::{ClassResult, Run};
 use crate::service_time::{ServiceTime, mean_seconds};
 use crate::{Objective, Rate, Workload};
 
 /// What a run was asked to do.
+#[derive(Clone, Copy)]
 pub(crate) struct Conditions<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) objectives: &'a [Objective],
-    pub(crate) service_times: &'a [ServiceTime],
+    pub(crate) service_times: &'a [Option<ServiceTime>],
     pub(crate) rate: Rate,
     pub(crate) duration: Nanos,
+    pub(crate) seed: u64,
 }
 
-pub(crate) fn run<'a>(
-    conditions: &Conditions<'_>,
-    exchanges: impl Iterator<Item = Exchange<'a>>,
-) -> Run {
-    let &Conditions { workload, objectives, service_times, rate, duration } = conditions;
-    let warm_up = Nanos(duration.0 / 10);
-    let mut tallies = vec![Tally::default(); workload.classes.len()];
-    let mut backlog = BacklogMeter::new(duration);
-    let mut first_failure = None;
-    for exchange in exchanges {
-        let Some((class, arrival)) = exchange.origin.class().zip(exchange.arrival) else {
-            continue;
+impl Conditions<'_> {
+    /// When requests that are overdue are given up. It is late enough that a stall near the end loses
+    /// nothing, and soon enough to end an overload.
+    pub(crate) fn cutoff(&self) -> Nanos {
+        self.duration + Nanos(self.duration.0 / 4) + Nanos::from_millis(250)
+    }
+}
+
+/// What became of one request, whichever way it travelled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub(crate) class: usize,
+    pub(crate) arrival: Nanos,
+    /// The work that it asked for, if it is synthetic.
+    pub(crate) work: Option<Nanos>,
+    /// With its latency. `None` if it was lost.
+    pub(crate) reply: Option<(Status, Nanos)>,
+    /// Only replay can tell.
+    pub(crate) preemptions: Option<u16>,
+}
+
+impl Sample {
+    #[inline]
+    fn completed_in(&self) -> Option<Nanos> {
+        self.reply.filter(|&(status, _)| status == Status::Ok).map(|(_, latency)| latency)
+    }
+}
+
+/// Takes samples in any order, in memory that does not grow with their number.
+pub(crate) struct Meter<'a> {
+    conditions: Conditions<'a>,
+    stretch: Nanos,
+    tallies: Vec<Tally>,
+    backlog: BacklogMeter,
+    /// Between the end of the warm-up and the end of the run, whenever they arrived.
+    completions: u64,
+    /// What was said of the first request that failed, and of the first that was rejected.
+    failure: Option<String>,
+    rejection: Option<String>,
+}
+
+impl<'a> Meter<'a> {
+    pub(crate) fn new(conditions: Conditions<'a>) -> Self {
+        Self {
+            conditions,
+            stretch: Nanos(conditions.duration.0.div_ceil(STRETCHES as u64)),
+            tallies: conditions.workload.classes.iter().map(|_| Tally::prepared()).collect(),
+            backlog: BacklogMeter::new(conditions.duration),
+            completions: 0,
+            failure: None,
+            rejection: None,
+        }
+    }
+
+    /// `explain` names the request and quotes its reply.
+    #[inline]
+    pub(crate) fn record(&mut self, sample: &Sample, explain: impl FnOnce() -> String) {
+        let &Sample { class, arrival, work, reply, .. } = sample;
+        let service = work.or(self.conditions.service_times[class].map(|time| time.typical));
+        self.tallies[class].record(sample, (arrival.0 / self.stretch.0) as usize, service);
+        self.backlog.record(arrival, reply.map(|(_, latency)| latency));
+        match reply {
+            Some((Status::Ok, latency)) => {
+                self.completions += u64::from(
+                    (self.stretch..self.conditions.duration).contains(&(arrival + latency)),
+                );
+            }
+            Some((Status::Failed, _)) => drop(self.failure.get_or_insert_with(explain)),
+            Some(_) => drop(self.rejection.get_or_insert_with(explain)),
+            None => {}
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.tallies.iter_mut().zip(&other.tallies).for_each(|(ours, theirs)| ours.merge(theirs));
+        self.backlog.merge(&other.backlog);
+        self.completions += other.completions;
+        self.failure = self.failure.take().or(other.failure);
+        self.rejection = self.rejection.take().or(other.rejection);
+    }
+
+    pub(crate) fn finish(mut self, interrupted_at: Option<Nanos>) -> Run {
+        let Conditions { workload, objectives, service_times, rate, duration, .. } =
+            self.conditions;
+        let end = interrupted_at.map_or(duration, |at| at.min(duration));
+        let keeps_warm_up = interrupted_at.is_some() && end < self.stretch * 2;
+        if keeps_warm_up {
+            self.tallies.iter_mut().for_each(Tally::keep_warm_up);
+        }
+        let mut overall = Tally::default();
+        self.tallies.iter().for_each(|tally| overall.merge(tally));
+        let overall = overall.summary();
+        let (warm_up, completions) = if keeps_warm_up {
+            (Nanos::ZERO, overall.counts.completed)
+        } else {
+            (self.stretch, self.completions)
         };
-        backlog.record(arrival, exchange.outcome.map(|outcome| outcome.latency));
-        tallies[class].count(&exchange);
-        if arrival >= warm_up {
-            tallies[class].sample(&exchange, service_times[class].of(&exchange));
+
+        let named = || workload.classes.iter().map(|class| &class.name).zip(&self.tallies);
+        let verdicts: Vec<_> = named()
+            .flat_map(|(name, tally)| {
+                objectives.iter().filter_map(move |slo| tally.judge(name, slo))
+            })
+            .collect();
+        let classes = named().zip(service_times).map(|((name, tally), time)| {
+            let result = ClassResult {
+                summary: tally.summary(),
+                service_us: time.map(|time| time.typical.0 as f64 / 1e3),
+                service_source: time.map(|time| time.source),
+                drift: tally.drift(),
+                histogram: tally.latency(),
+            };
+            (name.clone(), result)
+        });
+        let (backlog, mean_service_s) =
+            (self.backlog.finish(), mean_seconds(workload, service_times));
+        Run {
+            rate,
+            duration_s: seconds(end),
+            warm_up_s: seconds(warm_up),
+            interrupted: interrupted_at.is_some(),
+            met: !verdicts.is_empty()
+                && verdicts.iter().all(|verdict| verdict.met)
+                && !backlog.growing,
+            completed_rate: Rate::of(completions, end.since(warm_up)),
+            overall,
+            classes: classes.collect(),
+            objectives: verdicts,
+            backlog,
+            client_check: None,
+            mean_service_us: mean_service_s.map(|mean| mean * 1e6),
+            service_source: service_times.iter().flatten().map(|time| time.source).max(),
+            offered_cores: mean_service_s.map(|mean| rate.per_second() * mean),
+            first_failure: self.failure,
+            first_rejection: self.rejection,
         }
-        if let Some(outcome) = exchange.outcome.filter(|outcome| outcome.status == Status::Failed) {
-            first_failure.get_or_insert_with(|| {
-                format!(
-                    "{}: {}",
-                    exchange.describe(workload),
-                    quote(outcome.reply, outcome.reply_len)
-                )
-            });
-        }
-    }
-
-    let mut overall = Tally::default();
-    tallies.iter().for_each(|tally| overall.merge(tally));
-    let named = || workload.classes.iter().map(|class| &class.name).zip(&tallies);
-    let verdicts: Vec<_> = named()
-        .flat_map(|(name, tally)| objectives.iter().filter_map(move |slo| tally.judge(name, slo)))
-        .collect();
-    let classes = named().zip(service_times).map(|((name, tally), time)| {
-        let (service_us, service_source) = (time.typical.0 as f64 / 1e3, time.source);
-        (name.clone(), ClassResult { summary: tally.summary(), service_us, service_source })
-    });
-    let (backlog, mean_service_s) = (backlog.finish(), mean_seconds(workload, service_times));
-    Run {
-        rate,
-        duration_s: seconds(duration),
-        met: !verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.met) && !backlog.growing,
-        overall: overall.summary(),
-        classes: classes.collect(),
-        objectives: verdicts,
-        backlog,
-        mean_service_us: mean_service_s * 1e6,
-        service_source: service_times
-            .iter()
-            .map(|time| time.source)
-            .fold(ServiceSource::Work, Ord::max),
-        offered_cores: rate.per_second() * mean_service_s,
-        first_failure,
-    }
-}
-
-#[derive(Clone, Default)]
-struct Tally {
-    counts: Counts,
-    latency: Distribution,
-    slowdown: Distribution,
-}
-
-impl Tally {
-    fn count(&mut self, exchange: &Exchange<'_>) {
-        let counts = &mut self.counts;
-        counts.sent += 1;
-        counts.preemptions += exchange.outcome.map_or(0, |outcome| outcome.preemptions.into());
-        match exchange.outcome.map(|outcome| outcome.status) {
-            Some(Status::Ok) => counts.completed += 1,
-            Some(Status::Rejected | Status::Overloaded) => counts.rejected += 1,
-            Some(Status::Failed) => counts.failed += 1,
-            None => counts.lost += 1,
-        }
-    }
-
-    fn sample(&mut self, exchange: &Exchange<'_>, service: Nanos) {
-        let latency = exchange.completed().map(|outcome| outcome.latency);
-        self.latency.record(latency.map(|latency| latency.0));
-        self.slowdown.record(latency.map(|latency| (latency * 1_000).0 / service.0));
-    }
-
-    fn merge(&mut self, other: &Self) {
-        let Counts { sent, completed, rejected, failed, lost, preemptions } = other.counts;
-        self.counts.sent += sent;
-        self.counts.completed += completed;
-        self.counts.rejected += rejected;
-        self.counts.failed += failed;
-        self.counts.lost += lost;
-        self.counts.preemptions += preemptions;
-        self.latency.merge(&other.latency);
-        self.slowdown.merge(&other.slowdown);
-    }
-
-    fn summary(&self) -> Summary {
-        Summary {
-            counts: self.counts,
-            samples: self.latency.samples(),
-            latency_us: self.latency.percentiles(),
-            slowdown: self.slowdown.percentiles(),
-        }
-    }
-
-    /// `None` if the objective is for another class, or there is nothing to judge by.
-    fn judge(&self, class: &str, objective: &Objective) -> Option<Verdict> {
-        let (distribution, limit, unit) = match objective.limit {
-            Limit::Latency(limit) => (&self.latency, limit.0 as f64 / 1e3, Unit::Micros),
-            Limit::Slowdown(limit) => (&self.slowdown, limit, Unit::Slowdown),
-        };
-        (objective.binds(class) && distribution.samples() > 0).then(|| {
-            let measured = distribution.at(objective.percentile);
-            let (class, met) = (class.to_owned(), measured.0 <= limit);
-            Verdict { class, objective: objective.bound(), measured, limit, unit, met }
-        })
     }
 }
 

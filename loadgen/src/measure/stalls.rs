@@ -8,23 +8,25 @@ use crate::report::{Percentiles, StallFloor};
 const SPIN: Duration = Duration::from_millis(200);
 const THRESHOLD: Duration = Duration::from_micros(50);
 
-/// Occupies every allowed core for a moment, so call it while no server runs.
-pub(crate) fn stall_floor() -> StallFloor {
-    let cores = core_affinity::get_core_ids().unwrap_or_default();
-    let pinned = |core| {
+/// The cores that this process may use. `None` stands for whichever the system chooses.
+pub(crate) fn every_core() -> Vec<Option<usize>> {
+    let cores = core_affinity::get_core_ids().filter(|cores| !cores.is_empty());
+    cores.map_or(vec![None], |cores| cores.into_iter().map(|core| Some(core.id)).collect())
+}
+
+/// Occupies `cores` for a moment, so call it while no server is busy on them.
+pub(crate) fn stall_floor(cores: &[Option<usize>]) -> StallFloor {
+    let pinned = |&core: &Option<usize>| {
         thread::spawn(move || {
-            core_affinity::set_for_current(core);
+            core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
             spin()
         })
     };
-    let spinners: Vec<_> = cores.into_iter().map(pinned).collect();
-    let mut by_core: Vec<_> = spinners
+    let spinners: Vec<_> = cores.iter().map(pinned).collect();
+    let by_core: Vec<_> = spinners
         .into_iter()
         .map(|spinner| spinner.join().expect("spinning cannot panic"))
         .collect();
-    if by_core.is_empty() {
-        by_core.push(spin());
-    }
     summarise(&by_core.concat(), SPIN * by_core.len() as u32)
 }
 

@@ -1,6 +1,5 @@
 //! Runs a server process and sleeps until it is done: the cores are the server's.
 
-use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -8,28 +7,25 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use concord_dispatcher::Nanos;
+use concord_net::ServerFacts;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 
 use super::output::Output;
-use super::signals::HeldSignals;
-use super::{Plan, Recording, ServerCommand};
+use super::{Plan, ServerCommand};
+use crate::observer::{Observer, TICK};
 use crate::{Error, Event};
 
-/// How often progress is looked at.
-const TICK: Duration = Duration::from_millis(250);
 /// The longest wait between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 /// How a server says that it refuses its own flags.
 const BAD_USAGE: i32 = 2;
 
-/// Runs one server after another.
-pub(crate) struct Supervisor<'a> {
+pub(super) struct Supervisor<'a, 'o> {
     /// How long a server may go without answering.
     timeout: Duration,
-    observer: &'a mut dyn FnMut(Event<'_>),
-    lines_shown: HashSet<String>,
+    observer: &'a mut Observer<'o>,
 }
 
 enum Ending {
@@ -38,31 +34,35 @@ enum Ending {
     Interrupted,
 }
 
-impl<'a> Supervisor<'a> {
-    pub(crate) fn new(timeout: Nanos, observer: &'a mut dyn FnMut(Event<'_>)) -> Self {
-        Self { timeout: timeout.into(), observer, lines_shown: HashSet::new() }
+impl<'a, 'o> Supervisor<'a, 'o> {
+    pub(super) fn new(timeout: Nanos, observer: &'a mut Observer<'o>) -> Self {
+        Self { timeout: timeout.into(), observer }
     }
 
-    pub(crate) fn announce(&mut self, event: Event<'_>) {
-        (self.observer)(event);
-    }
-
-    /// Has a fresh server play `plan`.
-    pub(crate) fn run(&mut self, command: &ServerCommand, plan: Plan) -> Result<Recording, Error> {
+    /// Has a fresh server play `plan`: to its end, unless the experiment is interrupted.
+    pub(super) fn run(
+        &mut self,
+        command: &ServerCommand,
+        plan: &Plan,
+    ) -> Result<ServerFacts, Error> {
+        self.observer.go_on()?;
         let mut output = Output::new()?;
         let mut spawner = command.to_command();
         spawner.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
         plan.schedule.attach_to(&mut spawner);
         let started = Instant::now();
         let mut server = Process::spawn(spawner).map_err(|why| cannot_start(command, &why))?;
-        // Not before the spawn, or the server would inherit the mask.
-        let mut signals = HeldSignals::new().map_err(io::Error::from)?;
 
-        let ending = self.watch(&mut server, &plan, &mut output, &mut signals)?;
+        let ending = self.watch(&mut server, plan, &mut output)?;
         if !matches!(ending, Ending::Exited(_)) {
             server.stop(GRACE.min(self.timeout))?;
         }
-        output.finish(&mut self.lines_shown, |line| (self.observer)(Event::ServerOutput(line)))?;
+        let Observer { callback, lines_shown, .. } = self.observer;
+        output.finish(lines_shown, |line| callback(Event::ServerOutput(line)))?;
+        // Ctrl-C reaches the server too, which may have ended in any way.
+        if let Err(interrupted) = self.observer.go_on() {
+            return plan.schedule.server_facts().ok_or(interrupted);
+        }
         self.judge(command, plan, ending, started.elapsed())
     }
 
@@ -71,14 +71,13 @@ impl<'a> Supervisor<'a> {
         server: &mut Process,
         plan: &Plan,
         output: &mut Output,
-        signals: &mut HeldSignals,
     ) -> io::Result<Ending> {
         let (mut answered, mut last_answer) = (0, Instant::now());
         loop {
             if let Some(status) = server.wait(TICK)? {
                 return Ok(Ending::Exited(status));
             }
-            if signals.any_received() {
+            if self.observer.go_on().is_err() {
                 return Ok(Ending::Interrupted);
             }
             if plan.schedule.answered() > answered {
@@ -86,27 +85,28 @@ impl<'a> Supervisor<'a> {
             } else if last_answer.elapsed() > self.timeout + plan.longest_gap {
                 return Ok(Ending::Hung);
             }
-            output.forward(&self.lines_shown, |line| (self.observer)(Event::ServerOutput(line)))?;
-            self.announce(Event::Progress { answered, total: plan.origins.len() as u64 });
+            let Observer { callback, lines_shown, .. } = self.observer;
+            output.forward(lines_shown, |line| callback(Event::ServerOutput(line)))?;
+            callback(Event::Progress { answered, total: plan.len() as u64 });
         }
     }
 
     fn judge(
         &self,
         command: &ServerCommand,
-        plan: Plan,
+        plan: &Plan,
         ending: Ending,
         lifetime: Duration,
-    ) -> Result<Recording, Error> {
+    ) -> Result<ServerFacts, Error> {
         const ADVICE: &str = "only a server built on Concord's runtime can replay a schedule";
-        let (answered, total) = (plan.schedule.answered(), plan.origins.len() as u64);
+        let (answered, total) = (plan.schedule.answered(), plan.len() as u64);
         let progress = format!("after answering {answered} of {total} requests");
         let timeout = Nanos::from(self.timeout);
         let problem = match (ending, plan.schedule.server_facts()) {
             (Ending::Exited(status), Some(facts)) if status.success() => {
                 // Only a server that has passed the cutoff may leave requests unanswered.
                 if answered == total || lifetime > plan.cutoff.into() {
-                    return Ok(Recording { plan, facts });
+                    return Ok(facts);
                 }
                 format!("exited early, {progress}")
             }
@@ -125,9 +125,9 @@ impl<'a> Supervisor<'a> {
             (Ending::Hung, None) => {
                 format!("did not begin to serve within {timeout}, and was stopped: {ADVICE}")
             }
-            (Ending::Interrupted, _) => format!("was interrupted {progress}"),
+            (Ending::Interrupted, _) => return Err(Error::Interrupted),
         };
-        Err(Error::Server { command: command.to_string(), problem })
+        Err(Error::Server { target: command.to_string(), problem })
     }
 }
 

@@ -77,6 +77,39 @@ impl Percentiles {
     }
 }
 
+/// Where a percentile would lie in a run without end, with 95% confidence.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields' names say it all")]
+pub struct Interval {
+    pub low: Figure,
+    pub high: Figure,
+}
+
+/// An interval for each percentile, or `None` where there are too few samples.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields' names say it all")]
+pub struct Confidence {
+    pub p50: Option<Interval>,
+    pub p95: Option<Interval>,
+    pub p99: Option<Interval>,
+    #[serde(rename = "p99.9")]
+    pub p99_9: Option<Interval>,
+}
+
+impl Confidence {
+    /// In the order of [`Percentiles::LEVELS`].
+    pub(crate) fn intervals(self) -> [Option<Interval>; 4] {
+        [self.p50, self.p95, self.p99, self.p99_9]
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.low, Unit::Micros.show(self.high))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,28 +1,125 @@
-//! The look that all tables share.
+//! The tables that both the terminal and the web page show.
 
 use std::fmt;
 use std::ops::Range;
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, presets};
 
-use super::{Percentiles, Run, Unit, Verdict};
+use super::{Figure, Percentiles, Run, Summary, SweepReport, Unit, Verdict};
 
-/// Writes a table whose `numeric` columns are aligned to the right.
-pub(super) fn write(
-    f: &mut fmt::Formatter<'_>,
-    header: &[&str],
-    numeric: Range<usize>,
-    rows: impl IntoIterator<Item = Vec<String>>,
-) -> fmt::Result {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if numeric.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
+pub(super) struct Table {
+    pub(super) header: Vec<&'static str>,
+    /// The columns that are aligned to the right.
+    pub(super) numeric: Range<usize>,
+    pub(super) rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub(super) fn new(
+        header: &[&'static str],
+        numeric: Range<usize>,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        Self { header: header.to_vec(), numeric, rows: rows.into_iter().collect() }
     }
-    writeln!(f, "{}", table.trim_fmt())
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(&self.header).add_rows(&self.rows);
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            if self.numeric.contains(&index) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        writeln!(f, "{}", table.trim_fmt())
+    }
+}
+
+pub(super) const ALL_CLASSES: &str = "(all)";
+
+impl Run {
+    /// Each class and then, if there are several, all together; with their service times.
+    pub(super) fn summaries(&self) -> impl Iterator<Item = (&str, &Summary, Option<f64>)> {
+        let classes = self
+            .classes
+            .iter()
+            .map(|(name, class)| (name.as_str(), &class.summary, class.service_us));
+        classes.chain((self.classes.len() > 1).then_some((
+            ALL_CLASSES,
+            &self.overall,
+            self.mean_service_us,
+        )))
+    }
+
+    /// Latency, its confidence intervals, and slowdown if that is known.
+    pub(super) fn tables(&self) -> Vec<Table> {
+        let levels = Percentiles::LEVELS.map(|(name, _)| name);
+        let mut latency = Table::new(
+            &[&["latency", "samples", "mean"], &levels[..], &["objective"]].concat(),
+            1..8,
+            [],
+        );
+        let mut confidence = Table::new(&[&["95% interval"], &levels[..4]].concat(), 1..5, []);
+        let mut slowdown = Table::new(&[&["slowdown", "service"], &levels[..]].concat(), 1..7, []);
+        for (name, summary, service_us) in self.summaries() {
+            let lead = [name.to_owned(), summary.samples.to_string(), micros_cell(summary.mean_us)];
+            let cells = percentile_cells(summary.latency_us, Unit::Micros);
+            latency.rows.push([&lead[..], &cells, &[objective_cell(self, name)]].concat());
+            let cells = summary
+                .confidence_us
+                .intervals()
+                .map(|one| one.map_or("too few samples".to_owned(), |one| one.to_string()));
+            confidence.rows.push([&lead[..1], &cells].concat());
+            if service_us.is_some() {
+                let lead = [name.to_owned(), micros_cell(service_us.map(Figure))];
+                slowdown.rows.push(
+                    [&lead[..], &percentile_cells(summary.slowdown, Unit::Slowdown)].concat(),
+                );
+            }
+        }
+        [latency, confidence, slowdown].into_iter().filter(|table| !table.rows.is_empty()).collect()
+    }
+}
+
+impl SweepReport {
+    pub(super) fn table(&self) -> Table {
+        let rows = self.points.iter().map(|point| {
+            let run = &point.run;
+            let (cores, result) =
+                (cores_cell(run.offered_cores), if run.met { "pass" } else { "fail" });
+            vec![
+                point.phase.to_string(),
+                run.rate.to_string(),
+                cores,
+                result.into(),
+                run.tightest_objective(),
+            ]
+        });
+        Table::new(&["point", "rate", "cores", "result", "tightest objective"], 1..3, rows)
+    }
+}
+
+/// The results of sweeps, a row for each label.
+pub(super) fn highest_rates<'a>(
+    sweeps: impl IntoIterator<Item = (&'a str, &'a SweepReport)>,
+) -> Table {
+    let rows = sweeps.into_iter().map(|(label, sweep)| {
+        let rate =
+            if sweep.interrupted { "interrupted".to_owned() } else { sweep.max_rate.to_string() };
+        vec![label.to_owned(), rate, cores_cell(sweep.useful_cores.filter(|_| !sweep.interrupted))]
+    });
+    Table::new(&["label", "highest rate", "useful cores"], 1..3, rows)
+}
+
+fn cores_cell(cores: Option<f64>) -> String {
+    cores.map_or("-".to_owned(), |cores| format!("{cores:.2}"))
+}
+
+pub(super) fn micros_cell(figure: Option<Figure>) -> String {
+    figure.map_or("-".to_owned(), |figure| Unit::Micros.show(figure))
 }
 
 pub(super) fn percentile_cells(percentiles: Option<Percentiles>, unit: Unit) -> [String; 5] {

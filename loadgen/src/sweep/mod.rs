@@ -2,17 +2,15 @@
 
 mod search;
 
-use std::iter;
-
 use concord_dispatcher::Nanos;
 
-use self::search::{Bracket, Grade};
+use self::search::{Bracket, Grade, Step};
+use crate::driver::median;
 use crate::experiment::Bench;
 use crate::rate::seconds;
-use crate::replay::{self, Plan};
-use crate::report::{Kind, Phase, Point, Run, SweepReport, Unit, Verdict};
-use crate::service_time::mean_seconds;
-use crate::{Error, Event, Experiment, Rate, measure};
+use crate::report::{Kind, Phase, Point, Run, StallFloor, SweepReport, Unit, Verdict};
+use crate::service_time::{MIN_ROUNDS, mean_seconds};
+use crate::{Error, Event, Experiment, Observer, Rate};
 
 /// The least time over which the final rate must hold.
 const CONFIRMATION: Nanos = Nanos::from_millis(5_000);
@@ -23,60 +21,51 @@ const LOWEST_LOAD: f64 = 1.0 / 128.0;
 /// Fewer requests than this say nothing about a rate.
 const FEWEST_REQUESTS: f64 = 20.0;
 
-impl Experiment {
-    /// Searches with runs of `duration` each, then confirms the result over at least five seconds.
-    pub fn sweep(
-        &self,
-        duration: Nanos,
-        mut observer: impl FnMut(Event<'_>),
-    ) -> Result<SweepReport, Error> {
-        let mut bench = Bench::new(self, &mut observer)?;
-        let bracket = self.bracket(&mut bench, duration)?;
-        let mut points: Vec<Point> = Vec::new();
-        let found = search::highest_passing(bracket, |rate, phase| {
-            let duration =
-                if phase == Phase::Confirm { duration.max(CONFIRMATION) } else { duration };
-            let run = bench.run(rate, duration, self.seed.wrapping_add(points.len() as u64))?;
-            let (grade, point) = (grade(&run), Point { phase, run });
-            bench.supervisor.announce(Event::Point(&point));
-            points.push(point);
-            Ok::<_, Error>(grade)
-        })?;
-
-        let last = &points.last().expect("a search tries at least one rate").run;
-        let mut setup = bench.setup(Kind::Sweep, last);
-        // A sweep is long enough for other work to have started on the machine meanwhile.
-        let floor_at_end = measure::stall_floor();
-        if floor_at_end.delayed_share > setup.stall_floor.delayed_share {
-            setup.stall_floor = floor_at_end;
-        }
-        if found == Some(bracket.highest) {
-            setup
-                .notes
-                .push("the server may manage more: no faster schedule fits in memory".to_owned());
-        }
-        if let Some(failure) = points.iter().find_map(|point| point.run.first_failure.as_ref()) {
-            setup.notes.push(format!("some requests failed, the first being {failure}"));
-        }
-        Ok(SweepReport {
-            setup,
-            max_rate: found.unwrap_or(Rate(0.0)),
-            useful_cores: found.map_or(0.0, |_| last.offered_cores),
-            points,
-        })
+/// Searches with runs of `duration` each, then confirms each result over at least five seconds.
+///
+/// The experiments take turns, a point each, so that a slow minute of the machine falls on all alike.
+pub fn sweep(
+    experiments: &[Experiment],
+    duration: Nanos,
+    mut observer: Observer<'_>,
+) -> Result<Vec<SweepReport>, Error> {
+    let benches = experiments.iter().map(Bench::new).collect::<Result<Vec<_>, _>>()?;
+    if let Some(problem) = benches.iter().find_map(Bench::unjudged) {
+        return Err(Error::Usage(problem));
     }
+    let begin = |bench| Sweep::begin(bench, duration, &mut observer);
+    let mut sweeps = benches.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
+    'rounds: while sweeps.iter().any(|sweep| matches!(sweep.next_step(), Step::Try(..))) {
+        for sweep in &mut sweeps {
+            match sweep.advance(&mut observer) {
+                Err(Error::Interrupted) => break 'rounds,
+                result => result?,
+            }
+        }
+    }
+    if sweeps.iter().all(|sweep| sweep.points.is_empty()) {
+        observer.go_on()?;
+    }
+    Ok(sweeps.into_iter().map(|sweep| sweep.report(&mut observer)).collect())
+}
 
-    fn bracket(&self, bench: &mut Bench<'_>, duration: Nanos) -> Result<Bracket, Error> {
-        bench.supervisor.announce(Event::Stage("asking the server for its set-up"));
-        let plan = Plan::unloaded(&self.workload, iter::once(0), self.seed)?;
-        let facts = self.play(&mut bench.supervisor, &self.server, plan)?.facts;
-        let cores = (facts.workers + u32::from(facts.dispatcher_works)).max(1);
-        let service_times = bench.calibrator.calibrate(&mut bench.supervisor)?;
+struct Sweep<'a> {
+    bench: Bench<'a>,
+    duration: Nanos,
+    bracket: Bracket,
+    stall_floor: StallFloor,
+    points: Vec<Point>,
+}
 
-        // Half, because a schedule is held twice while it is being made.
-        let highest = replay::highest_rate(&self.workload, duration.max(CONFIRMATION)).0 / 2.0;
-        let capacity = f64::from(cores) / mean_seconds(&self.workload, &service_times);
-        let capacity = capacity.min(DISPATCH_RATE).min(highest);
+impl<'a> Sweep<'a> {
+    fn begin(
+        mut bench: Bench<'a>,
+        duration: Nanos,
+        observer: &mut Observer<'_>,
+    ) -> Result<Self, Error> {
+        let stall_floor = bench.stall_floor(observer);
+        let highest = bench.driver.highest_rate(duration.max(CONFIRMATION)).0;
+        let capacity = estimate_capacity(&mut bench, observer)?.min(DISPATCH_RATE).min(highest);
         let lowest = (capacity * LOWEST_LOAD).max(FEWEST_REQUESTS / seconds(duration));
         if lowest > capacity / 4.0 {
             let needed = Nanos::from_millis((4e3 * FEWEST_REQUESTS / capacity).ceil() as u64);
@@ -84,8 +73,86 @@ impl Experiment {
                 "too few of these requests fit in {duration}: make --duration at least {needed}"
             )));
         }
-        Ok(Bracket { lowest: Rate(lowest), capacity: Rate(capacity), highest: Rate(highest) })
+        let bracket =
+            Bracket { lowest: Rate(lowest), capacity: Rate(capacity), highest: Rate(highest) };
+        Ok(Self { bench, duration, bracket, stall_floor, points: Vec::new() })
     }
+
+    fn next_step(&self) -> Step {
+        search::next_step(self.bracket, self.points.iter().map(|point| grade(&point.run)))
+    }
+
+    /// Measures the next point, if there is one.
+    fn advance(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
+        let Step::Try(rate, phase) = self.next_step() else { return Ok(()) };
+        let duration =
+            if phase == Phase::Confirm { self.duration.max(CONFIRMATION) } else { self.duration };
+        let seed = self.bench.experiment.seed.wrapping_add(self.points.len() as u64);
+        let point = Point { phase, run: self.bench.run(rate, duration, seed, observer)? };
+        // Part of a run says nothing of its rate.
+        observer.go_on()?;
+        observer.announce(Event::Point(&point));
+        self.points.push(point);
+        Ok(())
+    }
+
+    fn report(self, observer: &mut Observer<'_>) -> SweepReport {
+        // A sweep is long enough for other work to have started on the machine meanwhile.
+        let floors = [self.bench.stall_floor(observer), self.stall_floor.clone()];
+        let worse = floors.into_iter().max_by(|a, b| a.delayed_share.total_cmp(&b.delayed_share));
+        let runs = || self.points.iter().map(|point| &point.run);
+        let mut setup =
+            self.bench.setup(Kind::Sweep, worse.expect("there are two"), runs().next_back());
+        let (found, interrupted) = match self.next_step() {
+            Step::Found(found) => (found, false),
+            Step::Try(..) => (None, true),
+        };
+        if found == Some(self.bracket.highest) {
+            setup.notes.push(
+                "the server may manage more: the load generator can offer no higher rate"
+                    .to_owned(),
+            );
+        }
+        let failed = runs().filter(|run| !run.met && Some(run.rate) > found);
+        let is_limiting =
+            |run: &&Run| run.client_check.as_ref().is_some_and(|client| client.was_bottleneck);
+        if let Some(run) = failed.min_by(|a, b| a.rate.0.total_cmp(&b.rate.0)).filter(is_limiting) {
+            setup.notes.push(format!(
+                "the server may manage more: at {}, the client was the bottleneck",
+                run.rate
+            ));
+        }
+        if let Some(failure) = runs().find_map(|run| run.first_failure.as_ref()) {
+            setup.notes.push(format!("some requests failed, the first being {failure}"));
+        }
+        SweepReport {
+            setup,
+            interrupted,
+            max_rate: found.unwrap_or(Rate(0.0)),
+            useful_cores: runs()
+                .next_back()
+                .and_then(|run| run.offered_cores)
+                .map(|cores| found.map_or(0.0, |_| cores)),
+            points: self.points,
+        }
+    }
+}
+
+/// In requests a second: what the server's cores could serve, or else one request for each round trip.
+fn estimate_capacity(bench: &mut Bench<'_>, observer: &mut Observer<'_>) -> Result<f64, Error> {
+    observer.announce(Event::Stage("trying the server unloaded"));
+    let workload = &bench.experiment.workload;
+    let classes: Vec<_> = (0..workload.classes.len()).collect();
+    let timings = bench.driver.unloaded(&classes.repeat(MIN_ROUNDS), observer)?;
+    if let Some(facts) = bench.driver.facts()
+        && let Some(mean) =
+            mean_seconds(workload, &bench.calibrator.calibrate(&mut *bench.driver, observer)?)
+    {
+        return Ok(f64::from((facts.workers + u32::from(facts.dispatcher_works)).max(1)) / mean);
+    }
+    let round_trip =
+        |class| median(&timings, class, |timing| Some(timing.latency)).map_or(0.0, seconds);
+    Ok(1.0 / workload.mean(classes.into_iter().map(round_trip)))
 }
 
 /// Overload slows most requests, but a stall only some: so a failure is narrow if the median

@@ -26,8 +26,21 @@ pub(super) struct Bracket {
     pub(super) highest: Rate,
 }
 
+pub(super) enum Step {
+    Try(Rate, Phase),
+    Found(Option<Rate>),
+}
+
+/// What comes after trials that had these `grades`.
+pub(super) fn next_step(bracket: Bracket, grades: impl IntoIterator<Item = Grade>) -> Step {
+    let mut grades = grades.into_iter();
+    let search =
+        highest_passing(bracket, |rate, phase| grades.next().ok_or(Step::Try(rate, phase)));
+    search.map_or_else(|step| step, Step::Found)
+}
+
 /// The highest rate in `bracket` that `trial` passes in [`Phase::Confirm`], if any does.
-pub(super) fn highest_passing<E>(
+fn highest_passing<E>(
     bracket: Bracket,
     mut trial: impl FnMut(Rate, Phase) -> Result<Grade, E>,
 ) -> Result<Option<Rate>, E> {
@@ -80,12 +93,16 @@ mod tests {
 
     /// The result, and every trial made.
     fn search(mut grade: impl FnMut(f64, Phase) -> Grade) -> (Option<f64>, Vec<(f64, Phase)>) {
-        let mut trials = Vec::new();
-        let Ok(found) = highest_passing::<std::convert::Infallible>(BRACKET, |rate, phase| {
-            trials.push((rate.0, phase));
-            Ok(grade(rate.0, phase))
-        });
-        (found.map(Rate::per_second), trials)
+        let (mut trials, mut grades) = (Vec::new(), Vec::new());
+        loop {
+            match next_step(BRACKET, grades.iter().copied()) {
+                Step::Try(rate, phase) => {
+                    trials.push((rate.0, phase));
+                    grades.push(grade(rate.0, phase));
+                }
+                Step::Found(found) => return (found.map(Rate::per_second), trials),
+            }
+        }
     }
 
     fn up_to(knee: f64, rate: f64) -> Grade {

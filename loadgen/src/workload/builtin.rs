@@ -2,10 +2,17 @@
 
 use concord_dispatcher::Nanos;
 
-use super::{Class, DEFAULT_OBJECTIVE, Protocol, Shape, Workload};
+use super::keys::Spelling;
+use super::{
+    Amount, Class, DEFAULT_OBJECTIVE, KeySpace, Popularity, Protocol, Shape, Verb, Workload,
+};
+
+const KEYS: u64 = 15_000;
+const KEY_BYTES: usize = 16;
+const VALUE_BYTES: u64 = 32;
 
 pub(super) fn all() -> impl Iterator<Item = Workload> {
-    let exponential = Shape::ExponentialWork { mean: Nanos(1_000) };
+    let exponential = Shape::Work(Amount::exponential(1_000));
     let tpcc = vec![
         fixed("payment", 44.0, 5_700),
         fixed("order-status", 4.0, 6_000),
@@ -17,60 +24,52 @@ pub(super) fn all() -> impl Iterator<Item = Workload> {
         synthetic("bimodal-ycsb", vec![fixed("short", 50.0, 1_000), fixed("long", 50.0, 100_000)]),
         synthetic("bimodal-usr", vec![fixed("short", 99.5, 500), fixed("long", 0.5, 500_000)]),
         synthetic("fixed-1us", vec![fixed("fixed", 100.0, 1_000)]),
-        synthetic("exp-1us", vec![class("exponential", 100.0, exponential)]),
+        synthetic("exp-1us", vec![Class::new("exponential", 100.0, exponential)]),
         Workload { advised_quantum: Some(Nanos::from_micros(10)), ..synthetic("tpcc", tpcc) },
         key_value(
             "get-scan",
-            vec![class("GET", 50.0, Shape::Get), class("SCAN", 50.0, Shape::ScanAll)],
+            vec![
+                Class::new("GET", 50.0, keyed(Verb::Get)),
+                Class::new("SCAN", 50.0, Shape::ScanAll),
+            ],
         ),
         key_value(
             "zippydb",
             vec![
-                class("GET", 78.0, Shape::Get),
-                class("PUT", 13.0, Shape::Put),
-                class("DELETE", 6.0, Shape::Delete),
-                class("SCAN", 3.0, Shape::ScanAll),
+                Class::new("GET", 78.0, keyed(Verb::Get)),
+                Class::new("PUT", 13.0, keyed(Verb::Put)),
+                Class::new("DELETE", 6.0, keyed(Verb::Delete)),
+                Class::new("SCAN", 3.0, Shape::ScanAll),
             ],
         ),
     ]
     .into_iter()
 }
 
-fn class(name: &str, weight: f64, shape: Shape) -> Class {
-    let service_time = match shape {
-        Shape::FixedWork(mean) | Shape::ExponentialWork { mean } => Some(mean),
-        _ => None,
-    };
-    Class { name: name.to_owned(), weight, shape, service_time }
+fn fixed(name: &str, weight: f64, work_ns: u64) -> Class {
+    Class::new(name, weight, Shape::Work(Amount::fixed(work_ns)))
 }
 
-fn fixed(name: &str, weight: f64, work_ns: u64) -> Class {
-    class(name, weight, Shape::FixedWork(Nanos(work_ns)))
+fn keyed(verb: Verb) -> Shape {
+    Shape::Keyed { verb, popularity: Popularity::Uniform, amount: Amount::fixed(VALUE_BYTES) }
 }
 
 fn synthetic(name: &str, classes: Vec<Class>) -> Workload {
-    workload(name, Protocol::Synthetic, classes, vec![DEFAULT_OBJECTIVE.to_owned()])
+    Workload::new(name.to_owned(), Protocol::Synthetic, classes)
 }
 
 fn key_value(name: &str, classes: Vec<Class>) -> Workload {
     // A GET is so short that a limit on its slowdown would mostly measure the dispatcher.
-    let objectives = classes.iter().map(|class| match class.shape {
-        Shape::Get => format!("{}:p95<=30us", class.name),
-        _ => format!("{}:{DEFAULT_OBJECTIVE}", class.name),
-    });
-    let objectives = objectives.collect();
-    workload(name, Protocol::KeyValue, classes, objectives)
-}
-
-fn workload(
-    name: &str,
-    protocol: Protocol,
-    classes: Vec<Class>,
-    objectives: Vec<String>,
-) -> Workload {
-    let objectives =
-        objectives.iter().map(|text| text.parse().expect("built-in objectives parse")).collect();
-    Workload { name: name.to_owned(), classes, protocol, objectives, advised_quantum: None }
+    let objective = |class: &Class| {
+        let bound = if class.shape == keyed(Verb::Get) { "p95<=30us" } else { DEFAULT_OBJECTIVE };
+        format!("{}:{bound}", class.name).parse().expect("built-in objectives parse")
+    };
+    let (spelling, value_size) = (Spelling::sized(KEY_BYTES), Amount::fixed(VALUE_BYTES));
+    let protocol = Protocol::KeyValue(KeySpace { count: KEYS, spelling, value_size });
+    Workload {
+        objectives: classes.iter().map(objective).collect(),
+        ..Workload::new(name.to_owned(), protocol, classes)
+    }
 }
 
 #[cfg(test)]

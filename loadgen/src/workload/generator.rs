@@ -1,178 +1,172 @@
-//! Turns a workload and a seed into request payloads.
-
-use std::io::Write;
+//! Turns a workload and a seed into requests.
 
 use concord_dispatcher::Nanos;
-use concord_net::{kv, synthetic};
+use concord_net::synthetic;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rand_distr::Exp1;
 
-use super::{Payload, Protocol, Shape, Workload};
+use super::trace::{self, Row, Rows};
+use super::value::{self, Fingerprint};
+use super::{Access, Operation, Protocol, Request, Shape, Verb, Workload};
+use crate::{Error, Rate};
 
-const KEYS: usize = 15_000;
-const KEY_BYTES: usize = 16;
-const VALUE_BYTES: usize = 32;
-/// The size of every key with its value.
-pub(crate) const ENTRY_BYTES: u64 = (KEY_BYTES + VALUE_BYTES) as u64;
-/// The longest key-value reply: a kind byte and a value.
-const KV_REPLY_BYTES: usize = 1 + VALUE_BYTES;
-/// The longest key-value request, a PUT.
-const KV_REQUEST_BYTES: usize = 5 + KEY_BYTES + VALUE_BYTES;
+/// The keys of so many rows of a trace are loaded for any run.
+const EARLY_ROWS: usize = 10_000;
 
-/// Where in its workload a request comes from. It is small, as a run keeps millions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Origin {
-    class: Option<u8>,
-    payload: u32,
+/// One of several threads' part of a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub(crate) index: u64,
+    pub(crate) count: u64,
 }
 
-impl Origin {
-    const PRELOAD: Self = Self { class: None, payload: 0 };
+impl Share {
+    pub(crate) const WHOLE: Self = Self { index: 0, count: 1 };
 
-    pub(crate) fn of_class(class: usize) -> Self {
-        Self { class: Some(class.try_into().expect("workloads have few classes")), payload: 0 }
+    pub(super) fn rng(self, seed: u64) -> Xoshiro256PlusPlus {
+        Xoshiro256PlusPlus::seed_from_u64(if self.index == 0 {
+            seed
+        } else {
+            seed ^ value::mix(self.index)
+        })
     }
 
-    /// The index of its class, or `None` for a preload request.
-    pub(crate) fn class(self) -> Option<usize> {
-        self.class.map(usize::from)
+    /// How many items of a common sequence to pass over before this share's next.
+    pub(super) fn gap(self, is_first: bool) -> u64 {
+        if is_first { self.index } else { self.count - 1 }
     }
-
-    /// Its index in [`Workload::payloads`], if the workload has any.
-    pub(crate) fn payload(self) -> usize {
-        self.payload as usize
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Request<'a> {
-    pub(crate) origin: Origin,
-    pub(crate) payload: &'a [u8],
-    /// How much of the reply it takes to check it.
-    pub(crate) reply_room: usize,
 }
 
 pub(crate) struct Generator<'w> {
     workload: &'w Workload,
+    share: Share,
     mix: WeightedIndex<f64>,
     rng: Xoshiro256PlusPlus,
-    puts: u64,
-    buffer: Vec<u8>,
+    inserts: u64,
+    key: Vec<u8>,
+    /// A trace's, once the first has been read.
+    rows: Option<Rows>,
 }
 
 impl<'w> Generator<'w> {
-    pub(crate) fn new(workload: &'w Workload, seed: u64) -> Self {
+    pub(crate) fn new(workload: &'w Workload, seed: u64, share: Share) -> Self {
         let mix = WeightedIndex::new(workload.classes.iter().map(|class| class.weight))
             .expect("a workload has classes, and their weights are positive and bounded");
-        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Self { workload, mix, rng, puts: 0, buffer: Vec::new() }
+        Self { workload, share, mix, rng: share.rng(seed), inserts: 0, key: Vec::new(), rows: None }
     }
 
-    /// Request number `index` of those that set the server up, or `None` past the last.
-    pub(crate) fn preload(&mut self, index: usize) -> Option<Request<'_>> {
-        match self.workload.protocol {
-            Protocol::KeyValue if index < KEYS => Some(self.put(Origin::PRELOAD, index)),
-            Protocol::Opaque { preload, .. } if index < preload => {
-                Some(self.opaque(Origin::PRELOAD, index))
+    /// Passes `send` the requests that set a server up for a run at that rate and for that long, or else
+    /// for an unloaded run.
+    pub(crate) fn preload(
+        &mut self,
+        pace: Option<(Rate, Nanos)>,
+        mut send: impl FnMut(Request<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        match (&self.workload.protocol, &self.workload.trace) {
+            (Protocol::Synthetic, _) => Ok(()),
+            (Protocol::KeyValue(_), Some(trace)) => {
+                let rows = match pace {
+                    Some((rate, duration)) => {
+                        self.workload.arrivals.times(rate, duration, 0, Share::WHOLE)?.count()
+                    }
+                    None => 0,
+                };
+                // Generous, since chance and the number of threads change how far a run gets.
+                let rows = (rows + rows / 16 + EARLY_ROWS) as u64;
+                trace.keys_to_load(rows, |key, size| send(keyed(None, Verb::Put, key, None, size)))
             }
-            _ => None,
+            (Protocol::KeyValue(keys), None) => (0..keys.count).try_for_each(|number| {
+                keys.spell(number, &mut self.key);
+                send(keyed(
+                    None,
+                    Verb::Put,
+                    &self.key,
+                    Some(number),
+                    keys.value_size.draw(&mut self.rng),
+                ))
+            }),
+            (&Protocol::Opaque { preload, .. }, _) => (0..preload as u32).try_for_each(|index| {
+                send(Request { class: None, operation: Operation::Payload(index), key: &[] })
+            }),
         }
     }
 
-    /// A request of a class that is drawn by weight.
-    pub(crate) fn any(&mut self) -> Request<'_> {
-        let class = self.rng.sample(&self.mix);
-        self.of_class(class)
+    /// A request of a class that is drawn by weight, or a trace's next.
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<Request<'_>, Error> {
+        let Some(trace) = &self.workload.trace else {
+            let class = self.rng.sample(&self.mix);
+            return Ok(self.of_class(class));
+        };
+        let gap = self.share.gap(self.rows.is_none());
+        let rows = match &mut self.rows {
+            Some(rows) => rows,
+            none => none.insert(trace.rows()?),
+        };
+        for _ in 0..=gap {
+            rows.advance_in_circle()?;
+        }
+        let class = self.workload.classes.iter().position(|class| class.name == rows.row.class);
+        let class = class.ok_or_else(|| rows.error(trace::CHANGED))?;
+        Ok(traced(class, &rows.row, self.rng.random()))
     }
 
-    pub(crate) fn of_class(&mut self, class: usize) -> Request<'_> {
-        let origin = Origin::of_class(class);
-        let mut any_key = || self.rng.random_range(0..KEYS);
-        match self.workload.classes[class].shape.clone() {
-            Shape::FixedWork(work) => self.synthetic(origin, work),
-            Shape::ExponentialWork { mean } => {
-                let work_ns = self.rng.sample::<f64, _>(Exp1) * mean.0 as f64;
-                self.synthetic(origin, Nanos(work_ns.ceil() as u64))
+    #[inline]
+    pub(crate) fn of_class(&mut self, index: usize) -> Request<'_> {
+        let (class, workload) = (Some(index as u8), self.workload);
+        if let Some(trace) = &workload.trace {
+            let row = trace.examples[index].choose(&mut self.rng).expect("a class has a row");
+            return traced(index, row, self.rng.random());
+        }
+        let operation = match &workload.classes[index].shape {
+            Shape::Work(work) => {
+                let work = Nanos(work.draw(&mut self.rng));
+                Operation::Work(synthetic::Request { work, nonce: self.rng.random() })
             }
-            Shape::Get => {
-                let key = &key(any_key());
-                self.key_value(origin, kv::Request::Get { key })
-            }
-            Shape::Put => {
-                let key_number = any_key();
-                self.put(origin, key_number)
-            }
-            Shape::Delete => {
-                let key = &key(any_key());
-                self.key_value(origin, kv::Request::Delete { key })
-            }
-            Shape::ScanAll => {
-                self.key_value(origin, kv::Request::Scan { start: b"", limit: u32::MAX })
-            }
+            Shape::ScanAll => Operation::ScanAll,
             Shape::OneOf(payloads) => {
-                let index = self.rng.random_range(payloads);
-                self.opaque(origin, index)
+                Operation::Payload(self.rng.random_range(payloads.clone()) as u32)
             }
+            &Shape::Keyed { verb, popularity, ref amount } => {
+                let keys = workload.key_space().expect("a keyed class has keys");
+                // Threads insert at one rate, so each can tell about how far the others have come.
+                let existing = keys.count + self.inserts * self.share.count;
+                let number = if verb == Verb::Insert {
+                    self.inserts += 1;
+                    existing + self.share.index
+                } else {
+                    popularity.draw(keys.count, existing, &mut self.rng)
+                };
+                keys.spell(number, &mut self.key);
+                return keyed(class, verb, &self.key, Some(number), amount.draw(&mut self.rng));
+            }
+        };
+        Request { class, operation, key: &[] }
+    }
+}
+
+#[inline]
+fn keyed(
+    class: Option<u8>,
+    verb: Verb,
+    key: &[u8],
+    number: Option<u64>,
+    amount: u64,
+) -> Request<'_> {
+    let access = Access { verb, number, key: Fingerprint::of(key), amount: amount as u32 };
+    Request { class, operation: Operation::Keyed(access), key }
+}
+
+fn traced(class: usize, row: &Row, nonce: u64) -> Request<'_> {
+    let class = Some(class as u8);
+    match row.verb {
+        Some(verb) => keyed(class, verb, &row.key, None, row.amount),
+        None => {
+            let work = synthetic::Request { work: Nanos(row.amount), nonce };
+            Request { class, operation: Operation::Work(work), key: &[] }
         }
-    }
-
-    fn synthetic(&mut self, origin: Origin, work: Nanos) -> Request<'_> {
-        self.buffer.clear();
-        self.buffer.extend(synthetic::Request { work, nonce: self.rng.random() }.encode());
-        Request { origin, payload: &self.buffer, reply_room: synthetic::MESSAGE_BYTES }
-    }
-
-    /// No two PUTs write the same value, so a GET's reply tells which one it saw.
-    fn put(&mut self, origin: Origin, key_number: usize) -> Request<'_> {
-        let mut value = [0; VALUE_BYTES];
-        write!(&mut value[..], "key-{key_number:012} put-{:011}", self.puts).expect("it fits");
-        self.puts += 1;
-        self.key_value(origin, kv::Request::Put { key: &key(key_number), value: &value })
-    }
-
-    fn key_value(&mut self, origin: Origin, request: kv::Request<'_>) -> Request<'_> {
-        self.buffer.clear();
-        request.encode(|piece| self.buffer.extend_from_slice(piece));
-        Request { origin, payload: &self.buffer, reply_room: KV_REPLY_BYTES }
-    }
-
-    fn opaque(&self, origin: Origin, index: usize) -> Request<'w> {
-        let payload = &self.workload.payloads()[index];
-        let origin = Origin { payload: index as u32, ..origin };
-        Request { origin, payload: &payload.bytes, reply_room: payload.reply_room() }
-    }
-}
-
-fn key(number: usize) -> [u8; KEY_BYTES] {
-    let mut key = [0; KEY_BYTES];
-    write!(&mut key[..], "key-{number:012}").expect("it fits");
-    key
-}
-
-impl Payload {
-    fn reply_room(&self) -> usize {
-        self.expected_reply.as_ref().map_or(0, Vec::len)
-    }
-}
-
-impl Workload {
-    /// Roughly the mean size of a payload and its reply room, erring upwards.
-    pub(crate) fn bytes_per_request(&self) -> f64 {
-        self.mean(self.classes.iter().map(|class| match &class.shape {
-            Shape::FixedWork(_) | Shape::ExponentialWork { .. } => {
-                (2 * synthetic::MESSAGE_BYTES) as f64
-            }
-            Shape::Get | Shape::Put | Shape::Delete | Shape::ScanAll => {
-                (KV_REQUEST_BYTES + KV_REPLY_BYTES) as f64
-            }
-            Shape::OneOf(range) => {
-                let payloads = self.payloads()[range.clone()].iter();
-                let bytes: usize = payloads.map(|one| one.bytes.len() + one.reply_room()).sum();
-                bytes as f64 / range.len() as f64
-            }
-        }))
     }
 }
 
@@ -182,16 +176,18 @@ mod tests {
 
     use super::*;
 
-    fn draw(name: &str, seed: u64, count: usize) -> Vec<Vec<u8>> {
+    fn draw(name: &str, seed: u64, share: Share, count: usize) -> Vec<Operation> {
         let workload = Workload::find(name).unwrap();
-        let mut generator = Generator::new(&workload, seed);
-        (0..count).map(|_| generator.any().payload.to_vec()).collect()
+        let mut generator = Generator::new(&workload, seed, share);
+        (0..count).map(|_| generator.next().unwrap().operation).collect()
     }
 
     #[test]
-    fn the_seed_decides_the_requests() {
-        assert_eq!(draw("zippydb", 1, 100), draw("zippydb", 1, 100));
-        assert_ne!(draw("zippydb", 1, 100), draw("zippydb", 2, 100));
+    fn the_seed_and_the_thread_decide_the_requests() {
+        let draw = |seed, index| draw("zippydb", seed, Share { index, count: 2 }, 100);
+        assert_eq!(draw(1, 1), draw(1, 1));
+        assert_ne!(draw(1, 0), draw(2, 0));
+        assert_ne!(draw(1, 1), draw(1, 0));
     }
 
     #[test]
@@ -199,25 +195,28 @@ mod tests {
         for (name, mean_ns) in
             [("bimodal-ycsb", 50_500.0), ("exp-1us", 1_000.0), ("tpcc", 19_068.0)]
         {
-            let work = |payload: &Vec<u8>| synthetic::Request::decode(payload).unwrap().work.0;
-            let drawn_ns = draw(name, 1, 40_000).iter().map(work).sum::<u64>() as f64 / 40_000.0;
+            let work = |operation: &Operation| match operation {
+                Operation::Work(request) => request.work.0,
+                other => panic!("{other:?}"),
+            };
+            let drawn_ns =
+                draw(name, 1, Share::WHOLE, 40_000).iter().map(work).sum::<u64>() as f64 / 40_000.0;
             assert!((drawn_ns / mean_ns - 1.0).abs() < 0.02, "{name}: {drawn_ns}");
         }
     }
 
     #[test]
-    fn preloading_writes_every_key_with_a_value_that_names_it() {
-        let workload = Workload::find("get-scan").unwrap();
-        let mut generator = Generator::new(&workload, 1);
-        let mut keys = HashSet::new();
-        while let Some(request) = generator.preload(keys.len()) {
-            let Ok(kv::Request::Put { key, value }) = kv::Request::decode(request.payload) else {
-                panic!("{request:?} is no PUT");
-            };
-            assert!(value.starts_with(key) && !value.contains(&0));
-            assert_eq!(request.payload.len(), KV_REQUEST_BYTES);
-            assert!(keys.insert(key.to_vec()));
-        }
+    fn preloading_writes_every_key_once() {
+        let (workload, mut keys) = (Workload::find("get-scan").unwrap(), HashSet::new());
+        let note = |request: Request<'_>| {
+            assert!(matches!(
+                request.operation,
+                Operation::Keyed(Access { verb: Verb::Put, amount: 32, .. })
+            ));
+            assert!(request.key.len() == 16 && keys.insert(request.key.to_vec()));
+            Ok(())
+        };
+        Generator::new(&workload, 1, Share::WHOLE).preload(None, note).unwrap();
         assert_eq!(keys.len(), 15_000);
     }
 }

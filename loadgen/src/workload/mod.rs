@@ -1,18 +1,40 @@
 //! What to send: weighted classes of requests, and when.
 
+mod amount;
 mod arrivals;
 mod builtin;
 mod file;
 mod generator;
+mod keys;
+mod request;
+mod trace;
+pub(crate) mod value;
+mod ycsb;
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
 
-pub(crate) use self::arrivals::poisson;
-pub(crate) use self::generator::{ENTRY_BYTES, Generator, Origin, Request};
-use crate::{Error, Objective, spelling};
+pub(crate) use self::amount::Amount;
+pub use self::arrivals::Arrivals;
+pub(crate) use self::arrivals::Times;
+pub(crate) use self::generator::{Generator, Share};
+pub(crate) use self::keys::{KeySpace, Popularity};
+pub(crate) use self::request::{Access, Operation, Request, Verb};
+use self::trace::Trace;
+use crate::{Error, Objective, Rate, spelling, text_file};
+
+/// What a workload is held to unless it says otherwise.
+const DEFAULT_OBJECTIVE: &str = "p95<=50x";
+const MAX_CLASSES: usize = 64;
+const MAX_WORK: Nanos = Nanos::from_millis(10_000);
+const MAX_KEY_BYTES: u64 = 4 << 10;
+const MAX_VALUE_BYTES: u64 = 8 << 20;
+const MAX_SCAN_LENGTH: u64 = 1_000_000;
+/// For keys whose workload gives no size.
+const DEFAULT_VALUE_BYTES: u64 = 32;
 
 /// A mix of request classes, with the objectives that it is normally held to.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +43,10 @@ pub struct Workload {
     pub(crate) classes: Vec<Class>,
     pub(crate) protocol: Protocol,
     pub(crate) objectives: Vec<Objective>,
+    pub(crate) arrivals: Arrivals,
     pub(crate) advised_quantum: Option<Nanos>,
+    /// If there is one, requests are its rows, and the classes only describe them.
+    trace: Option<Arc<Trace>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,23 +61,24 @@ pub(crate) struct Class {
 /// How the requests of a class are made.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Shape {
-    FixedWork(Nanos),
-    ExponentialWork {
-        mean: Nanos,
+    /// So many nanoseconds of synthetic work.
+    Work(Amount),
+    /// The amount is the size of a value to write, or the length of a scan.
+    Keyed {
+        verb: Verb,
+        popularity: Popularity,
+        amount: Amount,
     },
-    Get,
-    Put,
-    Delete,
     ScanAll,
     /// Any one of these [`Protocol::Opaque`] payloads.
     OneOf(Range<usize>),
 }
 
-/// What the payloads mean, and so how replies are checked.
+/// What the requests mean, and so how replies are checked.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Protocol {
     Synthetic,
-    KeyValue,
+    KeyValue(KeySpace),
     /// The user's own payloads, of which the first `preload` are sent before the clock starts.
     Opaque {
         payloads: Vec<Payload>,
@@ -67,14 +93,14 @@ pub(crate) struct Payload {
 }
 
 impl Workload {
-    /// The built-in workload of that name, or else the workload file at that path.
+    /// The built-in workload of that name, or else the TOML file, YCSB file or trace at that path.
     pub fn find(name_or_path: &str) -> Result<Self, Error> {
         if let Some(workload) = builtin::all().find(|workload| workload.name == name_or_path) {
             return Ok(workload);
         }
         let path = Path::new(name_or_path);
         if path.exists() || name_or_path.contains(['/', '.']) {
-            return file::read(path);
+            return Self::read(path);
         }
         let names = Self::builtin_names();
         let hint = spelling::hint(name_or_path, names.iter().map(String::as_str));
@@ -86,6 +112,43 @@ impl Workload {
         builtin::all().map(|workload| workload.name).collect()
     }
 
+    /// The same requests, arriving otherwise.
+    pub fn with_arrivals(self, arrivals: Arrivals) -> Self {
+        Self { arrivals, ..self }
+    }
+
+    /// If arrivals come from a trace: its own rate, and how long it lasts at that.
+    pub fn recorded_pace(&self) -> Option<(Rate, Nanos)> {
+        self.arrivals.recorded_pace()
+    }
+
+    /// YCSB's files and Twitter's have no extension, so the contents decide where it does not.
+    fn read(path: &Path) -> Result<Self, Error> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        if extension == "csv" || extension != "toml" && trace::is_likely(path) {
+            return trace::read_workload(path);
+        }
+        let text = text_file::read(path)?;
+        if extension != "toml" && ycsb::is_likely(&text) {
+            ycsb::read(path, &text)
+        } else {
+            file::read(path, &text)
+        }
+    }
+
+    /// With Poisson arrivals and the default objective.
+    fn new(name: String, protocol: Protocol, classes: Vec<Class>) -> Self {
+        Self {
+            name,
+            classes,
+            protocol,
+            objectives: vec![DEFAULT_OBJECTIVE.parse().expect("the default objective parses")],
+            arrivals: Arrivals::default(),
+            advised_quantum: None,
+            trace: None,
+        }
+    }
+
     /// The mean over requests of a quantity that is given for each class.
     pub(crate) fn mean(&self, by_class: impl IntoIterator<Item = f64>) -> f64 {
         let weights = self.classes.iter().map(|class| class.weight);
@@ -93,13 +156,92 @@ impl Workload {
         weights.zip(by_class).map(|(weight, value)| weight / total * value).sum()
     }
 
+    /// Names a request in a message. One without an arrival ran before the clock started.
+    pub(crate) fn describe_request(
+        &self,
+        number: u64,
+        class: Option<u8>,
+        arrival: Option<Nanos>,
+    ) -> String {
+        let class = class.map_or("preload", |class| &self.classes[usize::from(class)].name);
+        match arrival {
+            Some(arrival) => format!("request {number} ({class}, due at {arrival})"),
+            None => format!("request {number} ({class})"),
+        }
+    }
+
     /// The user's own payloads. A built-in workload has none.
     pub(crate) fn payloads(&self) -> &[Payload] {
         match &self.protocol {
             Protocol::Opaque { payloads, .. } => payloads,
-            Protocol::Synthetic | Protocol::KeyValue => &[],
+            Protocol::Synthetic | Protocol::KeyValue(_) => &[],
         }
     }
+
+    pub(crate) fn key_space(&self) -> Option<&KeySpace> {
+        match &self.protocol {
+            Protocol::KeyValue(keys) => Some(keys),
+            Protocol::Synthetic | Protocol::Opaque { .. } => None,
+        }
+    }
+
+    pub(crate) fn is_traced(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    pub(crate) fn uses(&self, wanted: Verb) -> bool {
+        let is_wanted =
+            |class: &Class| matches!(class.shape, Shape::Keyed { verb, .. } if verb == wanted);
+        match &self.trace {
+            Some(trace) => trace.verbs.contains(&wanted),
+            None => self.classes.iter().any(is_wanted),
+        }
+    }
+
+    /// The least and the greatest size of a value, loaded or written.
+    pub(crate) fn value_sizes(&self) -> (u64, u64) {
+        let written = self.classes.iter().filter_map(|class| match &class.shape {
+            Shape::Keyed { verb, amount, .. } if verb.writes_value() => Some(amount),
+            _ => None,
+        });
+        let sizes = written.chain(self.key_space().map(|keys| &keys.value_size));
+        sizes
+            .fold((u64::MAX, 0), |(least, most), size| (least.min(size.least), most.max(size.most)))
+    }
+
+    /// The most synthetic work in one request.
+    pub(crate) fn most_work(&self) -> Nanos {
+        let work = self.classes.iter().filter_map(|class| match &class.shape {
+            Shape::Work(work) => Some(work.most),
+            _ => None,
+        });
+        Nanos(work.max().unwrap_or(0))
+    }
+}
+
+impl Class {
+    fn new(name: &str, weight: f64, shape: Shape) -> Self {
+        let service_time = match &shape {
+            Shape::Work(work) => Some(Nanos(work.mean.round() as u64)),
+            _ => None,
+        };
+        Self { name: name.to_owned(), weight, shape, service_time }
+    }
+}
+
+fn name_of_file(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Refuses a name for a further class that objectives could not use.
+fn check_class_name(name: &str, earlier: usize) -> Result<(), String> {
+    if earlier == MAX_CLASSES {
+        return Err(format!("a workload has at most {MAX_CLASSES} classes"));
+    }
+    if name.is_empty() || name.contains(|c: char| c.is_control() || "<≤".contains(c)) {
+        return Err(format!("{name:?} cannot name a class in an objective: choose a word"));
+    }
+    Ok(())
 }
 
 /// Refuses an objective for a class that is not among `classes`, as it would bind nothing.
@@ -113,6 +255,3 @@ pub(crate) fn check_objective(objective: &Objective, classes: &[Class]) -> Resul
         _ => Ok(()),
     }
 }
-
-/// What a workload is held to unless it says otherwise.
-const DEFAULT_OBJECTIVE: &str = "p95<=50x";

@@ -1,11 +1,10 @@
 //! Measures servers over loopback, each on one core with this client on another, and prints Markdown.
 //! `scripts/bench network` runs this.
 
-mod client;
+mod load;
 mod overload;
 mod redis;
 mod server;
-mod wire;
 
 use std::path::PathBuf;
 

@@ -1,30 +1,26 @@
 //! Goodput at three times the load that a server can take.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use concord_dispatcher::Nanos;
-use concord_net::synthetic;
+use concord_loadgen::Workload;
 
-use crate::client::{self, Class};
-use crate::server::{Bench, Server};
-use crate::wire::Wire;
+use crate::load::{self, Load};
+use crate::server::Bench;
 use crate::{redis, table};
 
-const DEADLINE: Duration = Duration::from_millis(100);
-const STEP: Duration = Duration::from_millis(700);
+const DEADLINE_US: f64 = 100_000.0;
+const STEP: Nanos = Nanos::from_millis(700);
 
 pub(crate) fn goodput(bench: &Bench) -> Result<()> {
-    let work = |micros| {
-        synthetic::Request { work: Nanos::from_micros(micros), nonce: 0 }.encode().to_vec()
-    };
-    let bimodal = [work(1), work(100)];
-    let mut mixed = redis::gets();
-    mixed.iter_mut().step_by(33).for_each(|request| *request = redis::rare_keys());
+    let bimodal = Workload::find("bimodal-ycsb")?;
+    let mixed = load::commands(&[
+        ("GET", 97.0, &redis::gets()),
+        ("KEYS", 3.0, &[redis::RARE_KEYS.to_owned()]),
+    ])?;
     let cases = [
-        ("`bimodal-ycsb` over TCP", ("concord-synthetic --tcp 0", Wire::Tcp, &bimodal[..])),
-        ("`bimodal-ycsb` over UDP", ("concord-synthetic --udp 0", Wire::Udp, &bimodal[..])),
-        ("97% GET, 3% KEYS, no deadline", (redis::LEVELDB, Wire::Resp, &mixed[..])),
+        ("`bimodal-ycsb` over TCP", ("concord-synthetic --tcp 0", "tcp", &bimodal)),
+        ("`bimodal-ycsb` over UDP", ("concord-synthetic --udp 0", "udp", &bimodal)),
+        ("97% GET, 3% KEYS, no deadline", (redis::LEVELDB, "redis", &mixed)),
     ];
     let titles = [
         "Peak, thousand a second",
@@ -32,32 +28,28 @@ pub(crate) fn goodput(bench: &Bench) -> Result<()> {
         "MB after 1 s",
         "MB after 5 s more",
     ];
-    table(bench, ("Load", titles), &cases, |&(line, wire, payloads), round| {
+    table(bench, ("Load", titles), &cases, |&(line, scheme, workload), round| {
         let server = bench.concord(line, None)?;
-        let server = if wire == Wire::Resp { redis::loaded(server)? } else { server };
+        let server = if scheme == "redis" { redis::loaded(server)? } else { server };
+        let load = Load::new(scheme, &server, workload.clone(), 16, round)?;
         let offer = |rate, duration| {
-            offer(&server, wire, Class { rate, connections: 16, payloads }, duration, round)
+            let run = load.run(rate, duration)?;
+            let timely: u64 =
+                run.classes.values().map(|class| class.samples_within(DEADLINE_US)).sum();
+            // A connection whose requests run in order is slowed, not shed, so its queue grows in the client.
+            anyhow::Ok(match scheme {
+                "redis" => run.completed_rate.per_second(),
+                _ => timely as f64 / (run.duration_s - run.warm_up_s),
+            })
         };
         let (mut rate, mut peak) = (10_000.0, 0.0_f64);
         while rate == 10_000.0 || rate < 1.8 * peak {
             peak = peak.max(offer(rate, STEP)?);
             rate *= 1.15;
         }
-        offer(3.0 * peak, Duration::from_secs(1))?;
+        offer(3.0 * peak, Nanos::from_millis(1_000))?;
         let before = server.megabytes("VmRSS")?;
-        let overloaded = offer(3.0 * peak, Duration::from_secs(5))?;
+        let overloaded = offer(3.0 * peak, Nanos::from_millis(5_000))?;
         Ok([peak / 1e3, 100.0 * overloaded / peak, before, server.megabytes("VmRSS")?])
     })
-}
-
-fn offer(
-    server: &Server,
-    wire: Wire,
-    class: Class<'_>,
-    duration: Duration,
-    seed: u64,
-) -> Result<f64> {
-    let result = &client::run(server.address, wire, &[class], duration, seed)?[0];
-    // A connection whose requests run in order is slowed, not shed, so its queue grows in the client.
-    Ok(if wire == Wire::Resp { result.throughput } else { result.goodput(DEADLINE) })
 }

@@ -6,15 +6,17 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use concord_dispatcher::Nanos;
+use concord_net::resp::ReplyCutter;
 
-use crate::client::{self, Class};
+use crate::load::{self, Load};
 use crate::server::{Bench, Server};
 use crate::table;
-use crate::wire::{Wire, command};
 
 const KEYS: usize = 15_000;
 const VALUE: &str = "0123456789abcdef0123456789abcdef";
-const RUN: Duration = Duration::from_secs(3);
+const RUN: Nanos = Nanos::from_millis(3_000);
+const CONNECTIONS: usize = 50;
 
 pub(crate) const LEVELDB: &str = "concord-leveldb --resp 0";
 
@@ -23,20 +25,18 @@ fn keys() -> impl Iterator<Item = String> {
     (0..KEYS).map(|number| format!("key:{number:012}"))
 }
 
-pub(crate) fn gets() -> Vec<Vec<u8>> {
-    keys().map(|key| command(&["GET", &key])).collect()
+pub(crate) fn gets() -> Vec<String> {
+    keys().map(|key| format!("GET {key}")).collect()
 }
 
 /// Matches one key, and has no prefix to seek to.
-pub(crate) fn rare_keys() -> Vec<u8> {
-    command(&["KEYS", "*12345*"])
-}
+pub(crate) const RARE_KEYS: &str = "KEYS *12345*";
 
-/// Sends the request, and waits for a reply that is no error.
-fn call(stream: &mut TcpStream, request: &[u8]) -> Result<()> {
-    stream.write_all(request)?;
+/// Sends the command, and waits for a reply that is no error.
+fn call(stream: &mut TcpStream, command: &str) -> Result<()> {
+    stream.write_all(format!("{command}\r\n").as_bytes())?;
     let (mut input, mut buffer) = (Vec::new(), [0; 4096]);
-    while Wire::Resp.read_reply(&input).is_none() {
+    while ReplyCutter::default().cut(&input) == Ok(None) {
         let len = stream.read(&mut buffer)?;
         ensure!(len > 0, "the server hung up");
         input.extend(&buffer[..len]);
@@ -48,8 +48,8 @@ fn call(stream: &mut TcpStream, request: &[u8]) -> Result<()> {
 pub(crate) fn loaded(server: Server) -> Result<Server> {
     let (keys, mut stream) = (keys().collect::<Vec<_>>(), TcpStream::connect(server.address)?);
     for keys in keys.chunks(1_000) {
-        let pairs = keys.iter().flat_map(|key| [key, VALUE]);
-        call(&mut stream, &command(&["MSET"].into_iter().chain(pairs).collect::<Vec<_>>()))?;
+        let pairs: Vec<_> = keys.iter().flat_map(|key| [key, VALUE]).collect();
+        call(&mut stream, &format!("MSET {}", pairs.join(" ")))?;
     }
     Ok(server)
 }
@@ -69,7 +69,7 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
         ("with `--quantum off`", Some("concord-leveldb --resp 0 --quantum off")),
     ];
     let titles = ["KEYS a second", "GET p50, µs", "GET p95", "GET p99", "GET p99.9", "KEYS p95"];
-    let (gets, scans, mut scan_rate) = (gets(), [rare_keys()], 0.0);
+    let (gets, scans, mut scan_rate) = (gets(), [RARE_KEYS.to_owned()], 0.0);
     table(bench, ("Server", titles), &cases, |line, round| {
         let server = start(bench, line)?;
         if line.is_none() {
@@ -78,14 +78,11 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
             (0..1_000).try_for_each(|_| call(&mut stream, &scans[0]))?;
             scan_rate = 0.5 * 1_000.0 / (server.processor_seconds()? - before);
         }
-        let classes = [
-            Class { rate: 20_000.0, connections: 25, payloads: &gets },
-            Class { rate: scan_rate, connections: 25, payloads: &scans },
-        ];
-        let results = client::run(server.address, Wire::Resp, &classes, RUN, round)?;
-        let [p50, p95, p99, p999] =
-            [50.0, 95.0, 99.0, 99.9].map(|percent| results[0].percentile(percent));
-        Ok([scan_rate, p50, p95, p99, p999, results[1].percentile(95.0)])
+        let workload = load::commands(&[("GET", 20_000.0, &gets), ("KEYS", scan_rate, &scans)])?;
+        let run = Load::new("redis", &server, workload, CONNECTIONS, round)?
+            .run(20_000.0 + scan_rate, RUN)?;
+        let [p50, p95, p99, p999] = load::percentiles(&run, "GET")?;
+        Ok([scan_rate, p50, p95, p99, p999, load::percentiles(&run, "KEYS")?[1]])
     })
 }
 
@@ -113,19 +110,17 @@ pub(crate) fn throughput(bench: &Bench) -> Result<()> {
 
 pub(crate) fn sync(bench: &Bench) -> Result<()> {
     let cases = [("`--data`", LEVELDB), ("`--data --sync`", "concord-leveldb --resp 0 --sync")];
-    let (gets, sets) =
-        (gets(), keys().map(|key| command(&["SET", &key, VALUE])).collect::<Vec<_>>());
+    let sets: Vec<_> = keys().map(|key| format!("SET {key} {VALUE}")).collect();
+    let workload = load::commands(&[("GET", 9.0, &gets()), ("SET", 1.0, &sets)])?;
     let titles = ["GET p50, µs", "GET p95", "GET p99", "GET p99.9", "SET p50", "SET p95"];
     table(bench, ("Flags", titles), &cases, |line, round| {
         let data = tempfile::tempdir_in(&bench.disk)?;
         let server = loaded(bench.concord(line, Some(data.path()))?)?;
-        let classes = [
-            Class { rate: 9_000.0, connections: 25, payloads: &gets },
-            Class { rate: 1_000.0, connections: 25, payloads: &sets },
-        ];
-        let results = client::run(server.address, Wire::Resp, &classes, RUN, round)?;
-        let wanted = [(0, 50.0), (0, 95.0), (0, 99.0), (0, 99.9), (1, 50.0), (1, 95.0)];
-        Ok(wanted.map(|(class, percent)| results[class].percentile(percent)))
+        let run = Load::new("redis", &server, workload.clone(), CONNECTIONS, round)?
+            .run(10_000.0, RUN)?;
+        let ([p50, p95, p99, p999], set) =
+            (load::percentiles(&run, "GET")?, load::percentiles(&run, "SET")?);
+        Ok([p50, p95, p99, p999, set[0], set[1]])
     })
 }
 
@@ -141,7 +136,7 @@ pub(crate) fn idle(bench: &Bench) -> Result<()> {
             anyhow::Ok([server.megabytes("VmRSS")?, 100.0 * share])
         };
         let alone = measure()?;
-        let connect = |get: &Vec<u8>| {
+        let connect = |get: &String| {
             let mut stream = TcpStream::connect(server.address)?;
             // So that ten thousand ports are not left waiting afterwards.
             rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;

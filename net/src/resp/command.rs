@@ -25,6 +25,11 @@ impl<'a> Command<'a> {
         Ok(Self(array.into()))
     }
 
+    /// The array that a client would send for it.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// The command's name, and then its arguments.
     #[inline]
     pub fn words(&self) -> Arguments<'_> {

@@ -1,14 +1,16 @@
-//! Redis's protocol, as a server speaks it. What it accepts and refuses follows Redis 7.0.
+//! Redis's protocol. What a server accepts and refuses follows Redis 7.0.
 
 mod command;
 mod frame;
 mod pattern;
 mod reply;
+mod value;
 
 pub use command::{Arguments, Command, UnbalancedQuotes};
 pub use frame::Resp;
 pub use pattern::Pattern;
 pub use reply::Writer;
+pub use value::{Malformed, ReplyCutter, Value};
 
 /// A decimal integer in its one shortest spelling, as Redis requires of lengths and of counters.
 #[inline]

@@ -1,44 +1,22 @@
 //! The same bytes go to Redis itself, and the replies must agree.
 
-use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use rand::prelude::*;
 
+use super::reference::Redis;
 use super::*;
-use crate::running::{can_run, eventually};
-
-/// Debian's `redis-server` is a link to this program. Its own package would also start a service.
-fn redis_server() -> Command {
-    if Command::new("redis-server").arg("--version").output().is_ok() {
-        return Command::new("redis-server");
-    }
-    let mut command = Command::new("redis-check-rdb");
-    command.arg0("redis-server");
-    command
-}
 
 struct Pair {
     addresses: [SocketAddr; 2],
-    _servers: [Running; 2],
-    _directory: tempfile::TempDir,
+    _servers: (Running, Redis),
 }
 
 impl Pair {
     fn start() -> Option<Self> {
-        can_run(redis_server().arg("--version")).then_some(())?;
-        let (ours, directory) = (Running::start(&mut leveldb(), ""), tempfile::tempdir().unwrap());
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let port = address.port().to_string();
-        let flags = ["--bind", "127.0.0.1", "--port", &port, "--save", "", "--databases", "1"];
-        let redis = Running::spawn(redis_server().args(flags).current_dir(&directory));
-        eventually("Redis to listen", || redis.log().contains("Ready to accept").then_some(()));
-        Some(Self {
-            addresses: [ours.tcp(), address],
-            _servers: [ours, redis],
-            _directory: directory,
-        })
+        let (redis, ours) =
+            (Redis::start(&["--databases", "1"])?, Running::start(&mut leveldb(), ""));
+        Some(Self { addresses: [ours.tcp(), redis.address], _servers: (ours, redis) })
     }
 
     /// Sends `input` on a new connection to each, and compares all that comes back.

@@ -4,6 +4,8 @@ mod clients;
 mod commands;
 mod differential;
 mod durability;
+mod load;
+mod reference;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};

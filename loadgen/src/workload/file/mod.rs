@@ -1,5 +1,8 @@
-//! Workload files: the user's own payloads, in TOML.
+//! Workload files in TOML.
 
+mod keyed;
+mod payloads;
+mod quantities;
 mod schema;
 
 use std::fmt::Display;
@@ -10,19 +13,19 @@ use concord_dispatcher::Nanos;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use super::{Class, DEFAULT_OBJECTIVE, Payload, Protocol, Shape, Workload, check_objective};
+use self::keyed::Keys;
+use self::quantities::Unit;
+use super::{
+    Amount, Arrivals, Class, Payload, Protocol, Shape, Workload, check_class_name, check_objective,
+    name_of_file,
+};
 use crate::{Error, Objective, text_file};
 
 const VERSION: i64 = 1;
-const MAX_CLASSES: usize = 64;
 const MAX_WEIGHT: f64 = 1e12;
-/// For one payload, or one expected reply.
-const MAX_PAYLOAD_MIB: usize = 1;
-const MAX_TOTAL_MIB: usize = 256;
 
-pub(super) fn read(path: &Path) -> Result<Workload, Error> {
-    let text = text_file::read(path)?;
-    Reader { path, text: &text, payloads: Vec::new(), total_bytes: 0 }.workload()
+pub(super) fn read(path: &Path, text: &str) -> Result<Workload, Error> {
+    Reader { path, text, payloads: Vec::new(), total_bytes: 0 }.workload()
 }
 
 struct Reader<'a> {
@@ -44,46 +47,134 @@ impl Reader<'_> {
         if version.is_none() {
             return Err(self.error(0..0, format!("start the file with `version = {VERSION}`")));
         }
-        if file.class.is_empty() {
+        let Some(first) = file.class.first() else {
             return Err(self.error(0..0, "a workload needs at least one `[[class]]`"));
-        }
+        };
+        self.forbid(&file.keys, first.op.is_none(), "`[keys]` is for classes that have an `op`")?;
+        self.forbid(
+            &file.preload.first().map(|one| Spanned::new(one.span(), ())),
+            first.payloads.is_none(),
+            "`preload` is for classes that have `payloads`",
+        )?;
+        let keys = self.keys(&file.keys.map(Spanned::into_inner).unwrap_or_default())?;
         let preload = self.add_payloads(&file.preload, None)?.len();
         let mut classes = Vec::new();
         for class in &file.class {
-            classes.push(self.class(class, &classes)?);
+            if (class.op.is_some(), class.payloads.is_some())
+                != (first.op.is_some(), first.payloads.is_some())
+            {
+                let rule = "classes are of one kind: all with `payloads`, all with `op`, or all with neither";
+                return Err(self.error(class.name.span(), rule));
+            }
+            classes.push(self.class(class, &classes, &keys)?);
         }
-        let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Workload {
-            name: file.name.filter(|name| !name.trim().is_empty()).unwrap_or_else(stem),
-            objectives: self.objectives(&file.objectives, &classes)?,
-            classes,
-            protocol: Protocol::Opaque { payloads: self.payloads, preload },
-            advised_quantum: None,
-        })
+        let protocol = match (&first.op, &first.payloads) {
+            (Some(_), _) => Protocol::KeyValue(keys.space),
+            (_, Some(_)) => {
+                Protocol::Opaque { payloads: std::mem::take(&mut self.payloads), preload }
+            }
+            _ => Protocol::Synthetic,
+        };
+        let name = file
+            .name
+            .filter(|name| !name.trim().is_empty())
+            .unwrap_or_else(|| name_of_file(self.path));
+        let mut workload = Workload::new(name, protocol, classes);
+        if !file.objectives.is_empty() {
+            workload.objectives = self.objectives(&file.objectives, &workload.classes)?;
+        }
+        if let Some(name) = file.arrivals {
+            workload.arrivals =
+                Arrivals::named(name.get_ref()).map_err(|why| self.error(name.span(), why))?;
+        }
+        Ok(workload)
     }
 
-    fn class(&mut self, class: &schema::Class, earlier: &[Class]) -> Result<Class, Error> {
+    fn class(
+        &mut self,
+        class: &schema::Class,
+        earlier: &[Class],
+        keys: &Keys,
+    ) -> Result<Class, Error> {
         let name = class.name.get_ref().trim();
-        let refuse = |message: String| Err(self.error(class.name.span(), message));
-        if earlier.len() == MAX_CLASSES {
-            return refuse(format!("a workload has at most {MAX_CLASSES} classes"));
-        }
-        if name.is_empty() || name.contains(|c: char| c.is_control() || "<≤".contains(c)) {
-            return refuse(format!("{name:?} cannot name a class in an objective: choose a word"));
-        }
+        check_class_name(name, earlier.len()).map_err(|why| self.error(class.name.span(), why))?;
         if earlier.iter().any(|class| class.name == name) {
-            return refuse(format!("there is already a class `{name}`"));
+            return Err(self.error(class.name.span(), format!("there is already a class `{name}`")));
         }
-        if class.payloads.is_empty() {
-            return refuse(format!("the class `{name}` needs at least one of `payloads`"));
+        let weight = class.weight.as_ref().map_or(Ok(1.0), |weight| self.weight(weight))?;
+        let made = Class::new(name, weight, self.shape(class, keys)?);
+        match class.service_time.as_ref().filter(|_| made.service_time.is_none()) {
+            Some(time) => {
+                let time = Unit::Time
+                    .single(time.get_ref())
+                    .map_err(|why| self.error(time.span(), why))?;
+                Ok(Class { service_time: Some(Nanos(time)), ..made })
+            }
+            None => Ok(made),
         }
-        let expected_reply = class.expect.as_ref().map(|reply| self.reply(reply)).transpose()?;
-        Ok(Class {
-            name: name.to_owned(),
-            weight: class.weight.as_ref().map_or(Ok(1.0), |weight| self.weight(weight))?,
-            shape: Shape::OneOf(self.add_payloads(&class.payloads, expected_reply)?),
-            service_time: class.service_time.as_ref().map(|time| self.time(time)).transpose()?,
-        })
+    }
+
+    fn shape(&mut self, class: &schema::Class, keys: &Keys) -> Result<Shape, Error> {
+        self.forbid(
+            &class.expect,
+            class.payloads.is_none(),
+            "`expect` is for a class with `payloads`",
+        )?;
+        self.forbid(
+            &class.payloads,
+            class.op.is_some(),
+            "a class has `payloads` or an `op`, not both",
+        )?;
+        if let Some(op) = &class.op {
+            return self.keyed(class, op, keys);
+        }
+        self.forbid(
+            &class.distribution,
+            true,
+            "`distribution` is that of keys, for a class with an `op`",
+        )?;
+        self.forbid(&class.value_size, true, "`value_size` is for a class with an `op`")?;
+        self.forbid(&class.length, true, "`length` is for a class with an `op`")?;
+        let needs = |reader: &Self, what| {
+            reader.error(
+                class.name.span(),
+                format!("the class `{}` needs {what}", class.name.get_ref()),
+            )
+        };
+        match class.payloads.as_ref().map(Spanned::get_ref) {
+            Some(payloads) if payloads.is_empty() => Err(needs(self, "at least one of `payloads`")),
+            Some(payloads) => {
+                let expected_reply =
+                    class.expect.as_ref().map(|reply| self.reply(reply)).transpose()?;
+                self.add_payloads(payloads, expected_reply).map(Shape::OneOf)
+            }
+            None => (self.amount(&class.service_time, Unit::Time)?.map(Shape::Work))
+                .ok_or_else(|| needs(self, "`payloads`, an `op` or a `service_time`")),
+        }
+    }
+
+    /// Refuses a key that would have no effect.
+    fn forbid<T>(
+        &self,
+        value: &Option<Spanned<T>>,
+        is_misplaced: bool,
+        rule: &str,
+    ) -> Result<(), Error> {
+        value
+            .as_ref()
+            .filter(|_| is_misplaced)
+            .map_or(Ok(()), |value| Err(self.error(value.span(), rule)))
+    }
+
+    fn amount(
+        &self,
+        quantity: &Option<schema::Quantity>,
+        unit: Unit,
+    ) -> Result<Option<Amount>, Error> {
+        let read = |quantity: &schema::Quantity| {
+            unit.amount(quantity.get_ref()).map_err(|why| self.error(quantity.span(), why))
+        };
+        quantity.as_ref().map(read).transpose()
     }
 
     fn weight(&self, weight: &Spanned<f64>) -> Result<f64, Error> {
@@ -94,87 +185,17 @@ impl Reader<'_> {
         }
     }
 
-    fn time(&self, time: &Spanned<toml::Value>) -> Result<Nanos, Error> {
-        let parsed = match time.get_ref() {
-            toml::Value::String(text) => text.parse(),
-            _ => self.text[time.span()].parse(),
-        };
-        match parsed {
-            Ok(Nanos::ZERO) => Err(self.error(time.span(), "a service time is above zero")),
-            parsed => parsed.map_err(|why| self.error(time.span(), why)),
-        }
-    }
-
     fn objectives(
         &self,
         texts: &[Spanned<String>],
         classes: &[Class],
     ) -> Result<Vec<Objective>, Error> {
-        if texts.is_empty() {
-            return Ok(vec![DEFAULT_OBJECTIVE.parse().expect("the default objective parses")]);
-        }
         let objective = |text: &Spanned<String>| {
             let objective = text.get_ref().parse().map_err(|why| self.error(text.span(), why))?;
             check_objective(&objective, classes).map_err(|why| self.error(text.span(), why))?;
             Ok(objective)
         };
         texts.iter().map(objective).collect()
-    }
-
-    /// Returns where in `self.payloads` they are.
-    fn add_payloads(
-        &mut self,
-        payloads: &[Spanned<schema::Payload>],
-        class_reply: Option<Vec<u8>>,
-    ) -> Result<Range<usize>, Error> {
-        let first = self.payloads.len();
-        for payload in payloads {
-            let schema::Payload { text, hex, file, expect } = payload.get_ref();
-            let bytes = self.bytes(payload.span(), text, hex, file)?;
-            let own_reply = expect.as_ref().map(|reply| self.reply(reply)).transpose()?;
-            let expected_reply = own_reply.or_else(|| class_reply.clone());
-            self.total_bytes += bytes.len() + expected_reply.as_ref().map_or(0, Vec::len);
-            if self.total_bytes > MAX_TOTAL_MIB << 20 {
-                let message = format!("payloads and replies pass {MAX_TOTAL_MIB} MiB in all");
-                return Err(self.error(payload.span(), message));
-            }
-            self.payloads.push(Payload { bytes, expected_reply });
-        }
-        Ok(first..self.payloads.len())
-    }
-
-    fn reply(&self, reply: &Spanned<schema::Reply>) -> Result<Vec<u8>, Error> {
-        let schema::Reply { text, hex, file } = reply.get_ref();
-        self.bytes(reply.span(), text, hex, file)
-    }
-
-    fn bytes(
-        &self,
-        span: Range<usize>,
-        text: &Option<String>,
-        hex: &Option<String>,
-        file: &Option<String>,
-    ) -> Result<Vec<u8>, Error> {
-        let bytes = match (text, hex, file) {
-            (Some(text), None, None) => Ok(text.clone().into_bytes()),
-            (None, Some(digits), None) => {
-                let digits = digits.split_whitespace().map(|word| word.trim_start_matches("0x"));
-                hex::decode(digits.collect::<String>())
-                    .map_err(|why| format!("`hex` takes two hexadecimal digits a byte ({why})"))
-            }
-            (None, None, Some(file)) => {
-                let path = self.path.with_file_name("").join(file);
-                text_file::read_bytes(&path, MAX_PAYLOAD_MIB)
-                    .map_err(|why| format!("cannot use {}: {why}", path.display()))
-            }
-            _ => Err("give exactly one of `text`, `hex` and `file`".to_owned()),
-        };
-        match bytes {
-            Ok(bytes) if bytes.len() > MAX_PAYLOAD_MIB << 20 => {
-                Err(self.error(span, format!("this is over the limit of {MAX_PAYLOAD_MIB} MiB")))
-            }
-            bytes => bytes.map_err(|why| self.error(span, why)),
-        }
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {

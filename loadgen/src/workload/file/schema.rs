@@ -20,10 +20,25 @@ pub(super) struct File {
     pub(super) name: Option<String>,
     #[serde(default)]
     pub(super) objectives: Vec<Spanned<String>>,
+    pub(super) arrivals: Option<Spanned<String>>,
+    pub(super) keys: Option<Spanned<Keys>>,
     #[serde(default)]
     pub(super) preload: Vec<Spanned<Payload>>,
     #[serde(default)]
     pub(super) class: Vec<Class>,
+}
+
+/// A number, a text or a table. It is read by hand, so that a bare number is told that it lacks a unit.
+pub(super) type Quantity = Spanned<toml::Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a `[keys]` table")]
+pub(super) struct Keys {
+    pub(super) count: Option<Spanned<i64>>,
+    pub(super) size: Option<Spanned<i64>>,
+    pub(super) distribution: Option<Spanned<String>>,
+    pub(super) skew: Option<Spanned<f64>>,
+    pub(super) value_size: Option<Quantity>,
 }
 
 #[derive(Deserialize)]
@@ -31,10 +46,13 @@ pub(super) struct File {
 pub(super) struct Class {
     pub(super) name: Spanned<String>,
     pub(super) weight: Option<Spanned<f64>>,
-    /// Of any type, so that a bare number is told that it lacks a unit.
-    pub(super) service_time: Option<Spanned<toml::Value>>,
-    pub(super) payloads: Vec<Spanned<Payload>>,
+    pub(super) service_time: Option<Quantity>,
+    pub(super) payloads: Option<Spanned<Vec<Spanned<Payload>>>>,
     pub(super) expect: Option<Spanned<Reply>>,
+    pub(super) op: Option<Spanned<String>>,
+    pub(super) distribution: Option<Spanned<String>>,
+    pub(super) value_size: Option<Quantity>,
+    pub(super) length: Option<Quantity>,
 }
 
 #[derive(Deserialize)]

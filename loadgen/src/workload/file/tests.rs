@@ -23,7 +23,7 @@ fn read_bytes(contents: impl AsRef<[u8]>) -> Result<Workload, Error> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("body.bin"), b"\r\n\0").unwrap();
     fs::write(folder.path().join("mine.toml"), contents).unwrap();
-    read(&folder.path().join("mine.toml"))
+    Workload::read(&folder.path().join("mine.toml"))
 }
 
 #[track_caller]
@@ -113,4 +113,76 @@ fn the_limits_are_enforced() {
     assert_refused(classes(65), 3 * 65, "at most 64 classes");
     assert_refused(CLEAN.replace("warm", &"x".repeat((1 << 20) + 1)), 3, "limit of 1 MiB");
     assert_refused(CLEAN.replace("body.bin", "/dev/zero"), 15, "limit of 1 MiB");
+}
+
+const STORE: &str = r#"version = 1
+arrivals = "bursty:4"
+[keys]
+count = 500
+size = 8
+distribution = "zipf"
+skew = 1.2
+value_size = { uniform = [10, "1KiB"] }
+[[class]]
+name = "recent"
+op = "get"
+distribution = "latest"
+service_time = "1µs"
+[[class]]
+name = "write"
+op = "put"
+value_size = { lognormal = 100, sigma = 1 }
+[[class]]
+name = "page"
+op = "scan"
+length = 20
+"#;
+
+#[test]
+fn keyed_classes_take_what_they_lack_from_the_keys() {
+    use crate::workload::{Popularity, Verb};
+
+    let workload = read_bytes(STORE).unwrap();
+    let keyed = |verb, keys, amount| Shape::Keyed {
+        verb,
+        popularity: Popularity::named(keys, 500, 1.2).unwrap(),
+        amount,
+    };
+    let shapes: Vec<_> = workload.classes.iter().map(|class| class.shape.clone()).collect();
+    let expected = [
+        keyed(Verb::Get, "latest", Amount::uniform(10, 1_024)),
+        keyed(Verb::Put, "zipf", Amount::lognormal(100, 1.0)),
+        keyed(Verb::Scan, "zipf", Amount::fixed(20)),
+    ];
+    assert_eq!(shapes, expected);
+    assert_eq!(workload.classes[0].service_time, Some(Nanos(1_000)));
+    assert_eq!(workload.key_space().unwrap().key_bytes(), Some(8));
+    assert_eq!(workload.arrivals.to_string(), "bursty:4");
+}
+
+#[test]
+fn a_service_time_alone_is_synthetic_work() {
+    let workload =
+        read_bytes("version = 1\n[[class]]\nname = 'a'\nservice_time = { exponential = '2ms' }")
+            .unwrap();
+    assert_eq!(workload.protocol, Protocol::Synthetic);
+    assert_eq!(workload.classes[0].shape, Shape::Work(Amount::exponential(2_000_000)));
+}
+
+#[test]
+fn mistakes_in_distributions_are_named() {
+    for (right, wrong, line, words) in [
+        ("bursty:4", "bursti", 2, "did you mean `bursty`?"),
+        ("size = 8", "size = 6", 5, "from 7 to"),
+        ("\"zipf\"", "\"zipff\"", 6, "did you mean `zipfian`?"),
+        ("uniform", "unifrom", 8, "did you mean `uniform`?"),
+        ("[10,", "[2000,", 8, "the least and the most"),
+        ("\"get\"", "\"gett\"", 11, "did you mean `get`?"),
+        ("\"1µs\"", "{ exponential = \"1us\" }", 13, "one value"),
+        (", sigma = 1", "", 17, "needs a `sigma`"),
+        ("\"put\"", "\"delete\"", 17, "only a write"),
+        ("op = \"scan\"", "service_time = \"1us\"", 19, "of one kind"),
+    ] {
+        assert_refused(STORE.replace(right, wrong), line, words);
+    }
 }

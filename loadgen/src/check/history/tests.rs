@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::workload::ENTRY_BYTES;
+
+const ENTRY_BYTES: u64 = 48;
 
 #[derive(Clone, Debug)]
 struct Step {
@@ -45,10 +46,17 @@ fn scan(during: Range<u64>, entries: u64) -> Step {
 /// Checks `steps`, after sequential PUTs of `a = a0` and `b = b0`, which are requests 0 and 1.
 fn check_steps(steps: &[Step]) -> Result<(), Wrong> {
     let preload = [put(0..900, "a", "a0"), put(0..900, "b", "b0")];
-    check(preload.iter().chain(steps).enumerate().map(|(index, step)| {
-        let exchange = Exchange::answered(index, step.during.clone(), &step.payload, &step.reply);
-        Exchange { arrival: exchange.arrival.filter(|_| index >= 2), ..exchange.ended(step.status) }
-    }))
+    check(
+        preload.iter().chain(steps).enumerate().map(|(index, step)| {
+            let exchange =
+                Exchange::answered(index, step.during.clone(), &step.payload, &step.reply);
+            Exchange {
+                arrival: exchange.arrival.filter(|_| index >= 2),
+                ..exchange.ended(step.status)
+            }
+        }),
+        Some(ENTRY_BYTES),
+    )
 }
 
 #[track_caller]
@@ -72,7 +80,9 @@ fn stale_foreign_and_lost_values_are_caught() {
         &[delete(0..1, "a"), put(2..3, "a", "a1"), get(4..5, "a", None)],
         "had a value",
     );
-    assert_last_is_wrong(&[step(0..1, Request::Get { key: b"a" }, Reply::Done)], "no answer");
+    let swap =
+        |during, value| step(during, Request::Swap { key: b"a", value }, Reply::Value(b"a0"));
+    assert_last_is_wrong(&[swap(0..1, b"a1"), swap(2..3, b"a2")], "stale");
 }
 
 #[test]
@@ -138,6 +148,15 @@ fn linearisable(draws: &[(u8, usize, u64, u64)]) -> Vec<Step> {
                 store.remove(key);
                 delete(during, key)
             }
+            3 => {
+                let old = store.insert(key, format!("v{number}"));
+                let reply = old.as_ref().map_or(Reply::Missing, |old| Reply::Value(old.as_bytes()));
+                step(
+                    during,
+                    Request::Swap { key: key.as_bytes(), value: store[key].as_bytes() },
+                    reply,
+                )
+            }
             2 => scan(during, store.len() as u64),
             _ => get(during, key, store.get(key).map(String::as_str)),
         });
@@ -151,19 +170,22 @@ proptest! {
 
     #[test]
     fn a_linearisable_store_is_never_accused(
-        draws in vec((0..5_u8, 0..3_usize, 0..12_u64, 0..12_u64), 0..80),
+        draws in vec((0..6_u8, 0..3_usize, 0..12_u64, 0..12_u64), 0..80),
     ) {
         prop_assert_eq!(check_steps(&linearisable(&draws)), Ok(()));
     }
 
     #[test]
     fn without_overlap_any_changed_reply_is_caught(
-        draws in vec((0..5_u8, 0..3_usize, Just(0), Just(1)), 1..40),
+        draws in vec((prop::sample::select(&[0_u8, 1, 2, 4][..]), 0..3_usize, Just(0), Just(1)), 1..40),
         target: prop::sample::Index,
         donor: prop::sample::Index,
     ) {
         let mut steps = linearisable(&draws);
         let (target, reply) = (target.index(steps.len()), donor.get(&steps).reply.clone());
+        // A reply of another kind is caught before the history is looked at.
+        let kind = |reply: &[u8]| if reply[0] == b'M' { b'V' } else { reply[0] };
+        let reply = if kind(&reply) == kind(&steps[target].reply) { reply } else { steps[target].reply.clone() };
         let changed = steps[target].reply != reply;
         steps[target].reply = reply;
         let blamed = check_steps(&steps).err().map(|wrong| wrong.index);

@@ -2,7 +2,6 @@
 
 use super::register::Lifetimes;
 use super::{Interval, Wrong};
-use crate::workload::ENTRY_BYTES;
 
 pub(super) struct Scan {
     pub(super) index: usize,
@@ -27,7 +26,7 @@ impl Census {
     }
 
     /// `scans` are in order of arrival.
-    pub(super) fn check(self, scans: &[Scan]) -> Result<(), Wrong> {
+    pub(super) fn check(self, scans: &[Scan], entry_bytes: Option<u64>) -> Result<(), Wrong> {
         let present = count_covering(self.surely_present, scans);
         let absent = count_covering(self.surely_absent, scans);
         for ((scan, least), absent) in scans.iter().zip(present).zip(absent) {
@@ -36,8 +35,8 @@ impl Census {
                 let held =
                     if least == most { most.to_string() } else { format!("{least} to {most}") };
                 format!("it counted {entries} entries while the store held {held}")
-            } else if bytes != entries * ENTRY_BYTES {
-                format!("it counted {bytes} bytes in {entries} entries of {ENTRY_BYTES} bytes each")
+            } else if let Some(each) = entry_bytes.filter(|each| bytes != entries * each) {
+                format!("it counted {bytes} bytes in {entries} entries of {each} bytes each")
             } else {
                 continue;
             };

@@ -14,8 +14,9 @@ use concord_net::kv::{Reply, Request};
 
 use self::register::{Access, Operation};
 use self::scans::{Census, Scan};
-use super::{Wrong, decoded};
-use crate::exchange::Exchange;
+use super::Wrong;
+use crate::replay::Exchange;
+use crate::workload::value::STAMP_BYTES;
 
 /// A stretch of time, with both ends included. Sequential requests are at negative instants.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +41,12 @@ impl Interval {
     }
 }
 
-/// Expects that no key is given the same value twice, and that every SCAN is of all keys.
-pub(super) fn check<'a>(exchanges: impl Iterator<Item = Exchange<'a>>) -> Result<(), Wrong> {
+/// Expects that every reply suits its request, and that no two values of a key start with the same
+/// stamp. `entry_bytes` is the size of every key with its value, if they have one.
+pub(super) fn check<'a>(
+    exchanges: impl Iterator<Item = Exchange<'a>>,
+    entry_bytes: Option<u64>,
+) -> Result<(), Wrong> {
     let mut histories: HashMap<&[u8], Vec<Operation<'_>>> = HashMap::new();
     let mut scans = Vec::new();
     for exchange in exchanges {
@@ -52,22 +57,31 @@ pub(super) fn check<'a>(exchanges: impl Iterator<Item = Exchange<'a>>) -> Result
             continue;
         }
         let request = Request::decode(exchange.payload).expect("we encoded it");
-        let reply = decoded(&exchange, |bytes| {
-            Reply::decode(bytes).ok().filter(|reply| is_answer(request, *reply))
-        })?;
+        let reply = exchange.completed().and_then(|outcome| Reply::decode(outcome.reply).ok());
         let (index, during) = (exchange.index, Interval::of(&exchange));
-        let (key, access, value) = match (request, reply) {
-            (Request::Put { key, value }, _) => (key, Access::Write, Some(value)),
-            (Request::Delete { key }, _) => (key, Access::Write, None),
-            (Request::Get { key }, Some(Reply::Value(value))) => (key, Access::Read, Some(value)),
-            (Request::Get { key }, Some(_)) => (key, Access::Read, None),
-            (_, Some(Reply::Scanned { entries, bytes })) => {
-                scans.push(Scan { index, during, entries, bytes });
-                continue;
-            }
-            _ => continue,
+        let mut add = |key, access, value: Option<&'a [u8]>| {
+            let value = value.map(|value| &value[..value.len().min(STAMP_BYTES)]);
+            histories.entry(key).or_default().push(Operation { index, during, access, value });
         };
-        histories.entry(key).or_default().push(Operation { index, during, access, value });
+        match (request, reply) {
+            (Request::Get { key } | Request::Swap { key, .. }, Some(Reply::Value(value))) => {
+                add(key, Access::Read, Some(value))
+            }
+            (Request::Get { key } | Request::Swap { key, .. }, Some(_)) => {
+                add(key, Access::Read, None)
+            }
+            (Request::Scan { limit: u32::MAX, .. }, Some(Reply::Scanned { entries, bytes })) => {
+                scans.push(Scan { index, during, entries, bytes });
+            }
+            _ => {}
+        }
+        match request {
+            Request::Put { key, value } | Request::Swap { key, value } => {
+                add(key, Access::Write, Some(value))
+            }
+            Request::Delete { key } => add(key, Access::Write, None),
+            Request::Get { .. } | Request::Scan { .. } => {}
+        }
     }
 
     let mut census = Census::default();
@@ -78,16 +92,7 @@ pub(super) fn check<'a>(exchanges: impl Iterator<Item = Exchange<'a>>) -> Result
             Err(wrong) => wrong_reads.push(wrong),
         }
     }
-    wrong_reads.into_iter().min().map_or_else(|| census.check(&scans), Err)
-}
-
-fn is_answer(request: Request<'_>, reply: Reply<'_>) -> bool {
-    matches!(
-        (request, reply),
-        (Request::Get { .. }, Reply::Value(_) | Reply::Missing)
-            | (Request::Put { .. } | Request::Delete { .. }, Reply::Done)
-            | (Request::Scan { .. }, Reply::Scanned { .. })
-    )
+    wrong_reads.into_iter().min().map_or_else(|| census.check(&scans, entry_bytes), Err)
 }
 
 #[cfg(test)]

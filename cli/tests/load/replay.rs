@@ -1,32 +1,18 @@
-//! The `concord` command against a mock server, which is this very program.
-
-mod mock_server;
+//! Runs that start their server.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::Stdio;
+use std::thread;
 use std::time::Duration;
-use std::{env, fs, thread};
 
-use concord_net::replay::Injector;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-macro_rules! trials {
-    ($($test:ident),* $(,)?) => {
-        vec![$(Trial::test(stringify!($test), || {
-            $test();
-            Ok(())
-        })),*]
-    };
-}
+use crate::{Folder, LOAD, assert_has, concord, mock_server};
 
-fn main() -> ExitCode {
-    if let Some(injector) = Injector::from_env().unwrap() {
-        mock_server::serve(injector);
-        return ExitCode::SUCCESS;
-    }
-    let trials = trials![
+pub(crate) fn trials() -> Vec<Trial> {
+    trials![
         load_prints_one_json_object,
         load_prints_tables_with_the_set_up,
         only_explicit_objectives_decide_the_exit_status,
@@ -39,78 +25,9 @@ fn main() -> ExitCode {
         the_server_dies_with_the_command,
         sweep_confirms_the_rate_that_it_finds,
         sweep_fails_when_no_rate_passes,
-        compare_makes_one_table_for_each_workload,
-    ];
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
-}
-
-const LOAD: &str = "load --rate 1k --duration 200ms";
-
-const ECHO_WORKLOAD: &str = r#"
-version = 1
-preload = [{ text = "hello", expect = { text = "hello" } }]
-
-[[class]]
-name = "timed"
-service_time = "2ms"
-payloads = [{ hex = "00ff", expect = { hex = "00ff" } }]
-
-[[class]]
-name = "untimed"
-payloads = [{ text = "ping" }]
-expect = { text = "ping" }
-"#;
-
-/// A folder with `echo.toml` and `./mock`.
-struct Folder(tempfile::TempDir);
-
-struct Printed {
-    stdout: String,
-    stderr: String,
-}
-
-impl Folder {
-    fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("echo.toml"), ECHO_WORKLOAD).unwrap();
-        std::os::unix::fs::symlink(env::current_exe().unwrap(), folder.path().join("mock"))
-            .unwrap();
-        Self(folder)
-    }
-
-    /// Words are split at spaces, and a `+` stands for a space within one.
-    fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_concord"));
-        command.current_dir(&self.0).args(words.split(' ').map(|word| word.replace('+', " ")));
-        command
-    }
-
-    #[track_caller]
-    fn run(&self, words: &str, exit_status: i32) -> Printed {
-        let output = self.command(words).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!(output.status.code(), Some(exit_status), "{words}\n{stdout}{stderr}");
-        Printed { stdout, stderr }
-    }
-}
-
-impl Printed {
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
-    }
-}
-
-#[track_caller]
-fn concord(words: &str, exit_status: i32) -> Printed {
-    Folder::new().run(words, exit_status)
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
+        ctrl_c_keeps_what_was_measured,
+        every_kind_of_workload_is_replayed,
+    ]
 }
 
 fn load_prints_one_json_object() {
@@ -228,7 +145,8 @@ fn a_faulty_server_is_named_with_its_fault() {
 
 fn bad_usage_is_explained() {
     for (rest, words) in [
-        ("--workload tpcc udp://127.0.0.1:9", "only replay is supported"),
+        ("--workload tpcc --threads 2 -- ./mock", "are for a URL"),
+        ("--workload tpcc a=./mock b=./mock", "takes one target"),
         ("--workload tpcc", "no server is given"),
         ("--workload tpcc ./mock", "`-- SERVER ARGS`"),
         ("--workload tpcc -- ./absent", "was not found"),
@@ -292,24 +210,40 @@ fn sweep_confirms_the_rate_that_it_finds() {
     assert!((report["useful_cores"].as_f64().unwrap() - cores).abs() < 1e-9);
 }
 
-fn compare_makes_one_table_for_each_workload() {
+fn ctrl_c_keeps_what_was_measured() {
     let folder = Folder::new();
-    for (file, flags) in
-        [("a", "tpcc --label first+one"), ("b", "fixed-1us"), ("c", "tpcc --slo p95<=1ns")]
-    {
-        let load = format!("{LOAD} --json --workload {flags} -- ./mock synthetic");
-        let saved = folder.run(&load, i32::from(file == "c")).stdout;
-        fs::write(folder.0.path().join(format!("{file}.json")), saved).unwrap();
-    }
-    let printed = folder.run("compare a.json b.json c.json", 0).stdout;
-    let (tpcc, fixed) = printed.split_once("fixed-1us: latency").unwrap();
-    assert_has(
-        tpcc,
-        &["tpcc: latency (replay: no network)", "first one", "p99.9", "p95<=1ns MISSED"],
+    let mut command = folder.command(
+        "load --rate 100 --duration 60s --workload fixed-1us --json -- ./mock synthetic hang",
     );
-    assert_has(fixed, &["\nb: objectives"]);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("mock: hanging")));
+    let report = crate::interrupt(child);
+    assert_eq!(
+        json!([report["interrupted"], report["sent"], report["samples"]]),
+        json!([true, mock_server::VICTIM, mock_server::VICTIM])
+    );
+}
+
+fn every_kind_of_workload_is_replayed() {
+    let folder = Folder::new();
+    folder.write("swaps", "recordcount=20\nreadmodifywriteproportion=1\ninsertproportion=0.1\nrequestdistribution=latest\n");
+    let report = folder
+        .run(&format!("{LOAD} --workload swaps --arrivals uniform --json -- ./mock kv"), 0)
+        .json();
+    assert_eq!(report["completed"], 200);
+    assert!(report["classes"]["READ-MODIFY-WRITE"]["completed"].as_u64().unwrap() > 50);
+    folder.write(
+        "trace.csv",
+        "time_ms;op;key;size\r\n0;get;a;40\r\n10;put;a;50\r\n20;delete;a;\r\n30;get;a;0\r\n",
+    );
+    let report = folder.run("load --workload trace.csv --json -- ./mock kv", 0).json();
+    assert_eq!(
+        json!([report["rate"], report["duration_s"], report["completed"]]),
+        json!([100.0, 0.04, 4])
+    );
     assert_has(
-        &folder.run("compare echo.toml", 2).stderr,
-        &["echo.toml:2: this is not the output"],
+        &folder.run("load --workload trace.csv -- ./mock kv forget-deletes", 1).stderr,
+        &["stale"],
     );
 }

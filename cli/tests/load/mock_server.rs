@@ -66,14 +66,19 @@ pub(crate) fn serve(mut injector: Injector) {
     }
 }
 
-fn work(payload: &[u8]) -> Vec<u8> {
+pub(crate) fn work(payload: &[u8]) -> Vec<u8> {
     let request = synthetic::Request::decode(payload).unwrap();
     let steps = request.work.0 / 100;
     let digest = synthetic::advance(synthetic::FIRST_STATE, steps) ^ request.nonce;
     synthetic::Reply { steps, digest }.encode().to_vec()
 }
 
-fn apply(store: &mut BTreeMap<Vec<u8>, Vec<u8>>, payload: &[u8], forget_deletes: bool) -> Vec<u8> {
+pub(crate) fn apply(
+    store: &mut BTreeMap<Vec<u8>, Vec<u8>>,
+    payload: &[u8],
+    forget_deletes: bool,
+) -> Vec<u8> {
+    let old;
     let reply = match kv::Request::decode(payload).unwrap() {
         kv::Request::Get { key } => {
             store.get(key).map_or(kv::Reply::Missing, |value| kv::Reply::Value(value))
@@ -81,6 +86,10 @@ fn apply(store: &mut BTreeMap<Vec<u8>, Vec<u8>>, payload: &[u8], forget_deletes:
         kv::Request::Put { key, value } => {
             store.insert(key.to_vec(), value.to_vec());
             kv::Reply::Done
+        }
+        kv::Request::Swap { key, value } => {
+            old = store.insert(key.to_vec(), value.to_vec());
+            old.as_deref().map_or(kv::Reply::Missing, kv::Reply::Value)
         }
         kv::Request::Delete { key } => {
             if !forget_deletes {

@@ -10,7 +10,7 @@
 use std::collections::HashMap;
 
 use super::{Interval, Wrong};
-use crate::exchange::quote;
+use crate::spelling::quote;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {

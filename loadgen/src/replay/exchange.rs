@@ -1,11 +1,22 @@
-//! A request and what became of it, whichever way it travelled.
+//! A replayed request and what became of it.
 
 use concord_dispatcher::Nanos;
-use concord_net::Status;
 use concord_net::replay::Outcome;
+use concord_net::{Status, synthetic};
 
 use crate::Workload;
-use crate::workload::Origin;
+use crate::measure::Sample;
+use crate::spelling::quote;
+use crate::workload::Protocol;
+
+/// What a request's payload does not say.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    /// `None` for a preload request.
+    pub(crate) class: Option<u8>,
+    /// Which of the user's own payloads it is, if any.
+    pub(crate) payload: u32,
+}
 
 /// Runs yield these in order of arrival, sequential requests first.
 #[derive(Clone, Copy, Debug)]
@@ -28,19 +39,27 @@ impl<'a> Exchange<'a> {
 
     /// Names the request in a message.
     pub(crate) fn describe(&self, workload: &Workload) -> String {
-        let class = self.origin.class().map_or("preload", |class| &workload.classes[class].name);
-        match self.arrival {
-            Some(arrival) => format!("request {} ({class}, due at {arrival})", self.index),
-            None => format!("request {} ({class})", self.index),
-        }
+        workload.describe_request(self.index as u64, self.origin.class, self.arrival)
     }
-}
 
-/// The start of something `len` bytes long, fit to print.
-pub(crate) fn quote(bytes: &[u8], len: usize) -> String {
-    let shown = &bytes[..bytes.len().min(200)];
-    let rest = if shown.len() < len { format!("... ({len} bytes)") } else { String::new() };
-    format!("\"{}\"{rest}", shown.escape_ascii())
+    /// Names it, and quotes its reply.
+    pub(super) fn explain(&self, workload: &Workload) -> String {
+        let reply = self.outcome.map(|outcome| quote(outcome.reply, outcome.reply_len));
+        format!("{}: {}", self.describe(workload), reply.as_deref().unwrap_or("it gave no answer"))
+    }
+
+    /// `None` for a sequential request.
+    pub(super) fn sample(&self, workload: &Workload) -> Option<Sample> {
+        let work = synthetic::Request::decode(self.payload)
+            .filter(|_| workload.protocol == Protocol::Synthetic);
+        Some(Sample {
+            class: self.origin.class?.into(),
+            arrival: self.arrival?,
+            work: work.map(|request| request.work),
+            reply: self.outcome.map(|outcome| (outcome.status, outcome.latency)),
+            preemptions: Some(self.outcome.map_or(0, |outcome| outcome.preemptions)),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -60,7 +79,7 @@ impl<'a> Exchange<'a> {
             reply,
             reply_len: reply.len(),
         };
-        let (origin, arrival) = (Origin::of_class(0), Some(Nanos(during.start)));
+        let (origin, arrival) = (Origin { class: Some(0), payload: 0 }, Some(Nanos(during.start)));
         Self { index, origin, arrival, payload, outcome: Some(outcome) }
     }
 

@@ -1,0 +1,116 @@
+//! `concord load` against real stores.
+
+use serde_json::Value;
+
+use super::reference::Redis;
+use super::{Client, Running, build, leveldb};
+use crate::run::{Output, output};
+
+const POINTS: &str = "recordcount=300\nreadproportion=2\nupdateproportion=1\ninsertproportion=1\n\
+    readmodifywriteproportion=1\nrequestdistribution=latest\n";
+const RANGES: &str = "recordcount=300\nscanproportion=3\ninsertproportion=1\nmaxscanlength=100\n";
+const TRACE: &str = "0,a,8,100,1,get,0\n0,b,8,0,1,get,0\n0,b,8,50,1,set,0\n0,a,8,0,1,delete,0\n";
+const COMMANDS: &str = r#"version = 1
+preload = [{ text = "SET greeting 'good day'", expect = { text = "OK" } }]
+[[class]]
+name = "any"
+payloads = [
+    { text = "GET greeting", expect = { text = "good day" } },
+    { text = "*2\r\n$3\r\nGET\r\n$4\r\nnone\r\n", expect = { text = "$-1\r\n" } },
+    { text = "INCR visits" },
+]
+"#;
+
+fn load(url: &str, workload: &str, flags: &[&str]) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, workload).unwrap();
+    let mut command = build::concord();
+    command.args([
+        "load",
+        url,
+        "--rate=1k",
+        "--duration=200ms",
+        "--threads=2",
+        "--json",
+        "--workload",
+    ]);
+    output(command.arg(file.path()).args(flags))
+}
+
+#[track_caller]
+fn assert_completes(url: &str, workload: &str) -> Value {
+    let output = load(url, workload, &[]);
+    assert!(output.status.success(), "{url}: {}", output.stderr);
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
+    assert!(
+        report["sent"].as_u64().unwrap() > 100 && report["completed"] == report["sent"],
+        "{report}"
+    );
+    report
+}
+
+#[track_caller]
+fn assert_refused(output: &Output, status: i32, words: &str) {
+    assert!(
+        output.status.code() == Some(status) && output.stderr.contains(words),
+        "{}",
+        output.stderr
+    );
+}
+
+#[test]
+fn every_operation_runs_on_leveldb_over_every_protocol() {
+    let server = Running::start(&mut leveldb(), "--workers 0 --tcp 0 --udp 0");
+    let url = |line: &str| Some(line.strip_prefix("listening on ")?.to_owned());
+    let native = server
+        .log()
+        .lines()
+        .filter_map(url)
+        .filter(|url| !url.starts_with("http"))
+        .collect::<Vec<_>>();
+    let resp = server.addresses("tcp").pop().unwrap();
+    for url in
+        native.iter().map(|url| url.replace(&format!("tcp://{resp}"), &format!("redis://{resp}")))
+    {
+        for workload in [POINTS, RANGES, TRACE] {
+            let report = assert_completes(&url, workload);
+            assert_eq!(report["slowdown"].is_null(), url.starts_with("redis"));
+        }
+    }
+    assert_completes(&format!("redis://{resp}"), COMMANDS);
+    assert_refused(
+        &load(&format!("redis://{}", server.tcp()), POINTS, &[]),
+        1,
+        "does not speak Redis's protocol",
+    );
+}
+
+#[test]
+fn redis_is_loaded_after_logging_in_and_its_limits_are_named() {
+    let Some(redis) = Redis::start(&["--requirepass", "s3cr@t"]) else { return };
+    let url = format!("redis://:s3cr%40t@{}/2", redis.address);
+    for workload in [POINTS, TRACE] {
+        assert!(!assert_completes(&url, workload).to_string().contains("s3cr"));
+    }
+    assert_completes(&url, COMMANDS);
+    let mut client = Client::new(redis.address);
+    let replies =
+        ["AUTH s3cr@t", "DBSIZE", "SELECT 2", "GET greeting"].map(|command| client.call(command).0);
+    assert_eq!(replies, ["+OK", ":0", "+OK", "\"good day"]);
+
+    assert_refused(&load(&url, RANGES, &[]), 1, "has no RANGE command");
+    assert_refused(
+        &load(&url, &COMMANDS.replace("\"good day", "\"bye"), &[]),
+        1,
+        "expected \"bye\", but got \"good day\"",
+    );
+    assert_refused(
+        &load(&url, &COMMANDS.replace("INCR visits", "INCR greeting"), &[]),
+        1,
+        "not an integer",
+    );
+    assert_refused(&load(&url, &COMMANDS.replace("*2", "*3"), &[]), 2, "not one Redis command");
+    assert_refused(&load(&url, POINTS, &["--slo=p95<=50x"]), 2, "reports no service times");
+    assert_refused(&load(&url.replace("%40", "a"), POINTS, &[]), 1, "refused AUTH: WRONGPASS");
+    assert_refused(&load(&format!("redis://{}", redis.address), POINTS, &[]), 1, "NOAUTH");
+}

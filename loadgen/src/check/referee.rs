@@ -1,0 +1,180 @@
+//! Checks replies as they come, in memory that does not grow with their number.
+
+use std::hash::{BuildHasher, RandomState};
+
+use concord_net::kv;
+
+use super::ledger::{Ledger, Write};
+use super::synthetic::Digests;
+use super::{as_expected, no_answer};
+use crate::Workload;
+use crate::workload::value::{self, Stamp};
+use crate::workload::{Access, Operation, Verb};
+
+pub(crate) struct Referee<'w> {
+    pub(crate) workload: &'w Workload,
+    digests: Digests,
+    ledger: Ledger,
+    /// Drawn at random, so that other clients of the same server are not taken for this one.
+    writer: u32,
+    /// Whether a key that has been written must be there from then on.
+    keys_stay: bool,
+}
+
+/// What was known of a request's key when it was sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ticket {
+    floor: u64,
+    write: Write,
+}
+
+impl<'w> Referee<'w> {
+    pub(crate) fn new(workload: &'w Workload, allow_misses: bool) -> Self {
+        Self {
+            workload,
+            digests: Digests::for_work(workload.most_work()),
+            ledger: Ledger::new(workload.key_space().map_or(0, |keys| keys.count)),
+            writer: Stamp::first(RandomState::new().hash_one(())).writer,
+            keys_stay: !allow_misses && !workload.uses(Verb::Delete),
+        }
+    }
+
+    /// For a request that is about to be sent. Puts what it writes, if anything, in `value`.
+    #[inline]
+    pub(crate) fn issue(&self, operation: Operation, value: &mut Vec<u8>) -> Ticket {
+        let Operation::Keyed(Access { verb, number, key, amount }) = operation else {
+            return Ticket::default();
+        };
+        let ticket = self.ledger.account(number).map_or(Ticket::default(), |account| Ticket {
+            floor: account.floor(),
+            write: if verb.changes_key() { account.begin_write() } else { Write::default() },
+        });
+        if verb.writes_value() {
+            value::write(
+                key,
+                amount as usize,
+                Stamp { writer: self.writer, version: ticket.write.version },
+                value,
+            );
+        }
+        ticket
+    }
+
+    /// For a request that has had a reply of any kind.
+    #[inline]
+    pub(crate) fn settle(&self, operation: Operation, ticket: Ticket, has_completed: bool) {
+        if let Operation::Keyed(Access { verb, number, .. }) = operation
+            && let Some(account) = self.ledger.account(number).filter(|_| verb.changes_key())
+        {
+            account.end_write(ticket.write, has_completed);
+        }
+    }
+
+    /// Checks the payload of a completed request's reply.
+    #[inline]
+    pub(crate) fn check(
+        &self,
+        operation: Operation,
+        ticket: Ticket,
+        reply: &[u8],
+    ) -> Result<(), String> {
+        match operation {
+            Operation::Work(request) => self.digests.check(request, reply),
+            Operation::Payload(index) => {
+                as_expected(&self.workload.payloads()[index as usize], reply, reply.len())
+            }
+            Operation::Keyed(_) | Operation::ScanAll => {
+                let answer = kv::Reply::decode(reply).map_err(|_| no_answer(reply, reply.len()))?;
+                self.check_key_value(operation, ticket, answer)
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_key_value(
+        &self,
+        operation: Operation,
+        ticket: Ticket,
+        reply: kv::Reply<'_>,
+    ) -> Result<(), String> {
+        const ADVICE: &str = "if the server evicts keys, pass --allow-misses";
+        let loaded = self.workload.key_space().map_or(0, |keys| keys.count);
+        match (super::key_value(operation, reply, 0)?, reply) {
+            (Some(Stamp { writer, version }), _)
+                if writer == self.writer && version < ticket.floor =>
+            {
+                Err(format!(
+                    "it gave a stale value: write {version} of the key, after write {} had completed",
+                    ticket.floor
+                ))
+            }
+            (_, kv::Reply::Missing | kv::Reply::Scanned { entries: 0, .. })
+                if self.keys_stay && ticket.floor > 0 =>
+            {
+                Err(format!("it found nothing, although the key had been written: {ADVICE}"))
+            }
+            (_, kv::Reply::Scanned { entries, .. })
+                if self.keys_stay && operation == Operation::ScanAll && entries < loaded =>
+            {
+                Err(format!(
+                    "it counted {entries} entries, although {loaded} had been written: {ADVICE}"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::value::Fingerprint;
+
+    fn access(verb: Verb) -> Operation {
+        Operation::Keyed(Access { verb, number: Some(7), key: Fingerprint::of(b"key"), amount: 40 })
+    }
+
+    fn complete(referee: &Referee<'_>, verb: Verb) -> Vec<u8> {
+        let mut value = Vec::new();
+        referee.settle(access(verb), referee.issue(access(verb), &mut value), true);
+        value
+    }
+
+    fn get(referee: &Referee<'_>, reply: kv::Reply<'_>) -> Result<(), String> {
+        referee.check_key_value(
+            access(Verb::Get),
+            referee.issue(access(Verb::Get), &mut Vec::new()),
+            reply,
+        )
+    }
+
+    #[test]
+    fn a_replaced_or_deleted_value_is_stale_but_another_clients_is_not() {
+        let workload = Workload::find("zippydb").unwrap();
+        let (referee, other) = (Referee::new(&workload, false), Referee::new(&workload, false));
+        let other = Referee { writer: referee.writer ^ 1, ..other };
+        let (old, new) = (complete(&referee, Verb::Put), complete(&referee, Verb::Put));
+        assert_eq!(get(&referee, kv::Reply::Value(&new)), Ok(()));
+        assert!(get(&referee, kv::Reply::Value(&old)).unwrap_err().contains("stale"));
+        assert_eq!(get(&referee, kv::Reply::Value(&complete(&other, Verb::Put))), Ok(()));
+        complete(&referee, Verb::Delete);
+        assert!(get(&referee, kv::Reply::Value(&new)).unwrap_err().contains("stale"));
+        assert_eq!(get(&referee, kv::Reply::Missing), Ok(()));
+    }
+
+    #[test]
+    fn a_written_key_must_stay_unless_misses_are_allowed() {
+        let workload = Workload::find("get-scan").unwrap();
+        for allow_misses in [false, true] {
+            let referee = Referee::new(&workload, allow_misses);
+            assert_eq!(get(&referee, kv::Reply::Missing), Ok(()));
+            complete(&referee, Verb::Put);
+            assert_eq!(get(&referee, kv::Reply::Missing).is_ok(), allow_misses);
+            let short = kv::Reply::Scanned { entries: 14_999, bytes: 0 };
+            assert_eq!(
+                referee.check_key_value(Operation::ScanAll, Ticket::default(), short).is_ok(),
+                allow_misses
+            );
+        }
+    }
+}

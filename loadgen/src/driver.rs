@@ -1,0 +1,53 @@
+//! What an experiment needs from a way of reaching a server.
+
+use concord_dispatcher::Nanos;
+use concord_net::ServerFacts;
+
+use crate::measure::Conditions;
+use crate::report::Run;
+use crate::{Error, Observer, Rate};
+
+/// Every run has the workload's preload in place first, and checks every reply.
+pub(crate) trait Driver {
+    /// Sends one request of each of `classes`, one at a time.
+    fn unloaded(
+        &mut self,
+        classes: &[usize],
+        observer: &mut Observer<'_>,
+    ) -> Result<Vec<Timing>, Error>;
+
+    fn loaded(
+        &mut self,
+        conditions: Conditions<'_>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Run, Error>;
+
+    /// The most that a sweep may ask for.
+    fn highest_rate(&self, duration: Nanos) -> Rate;
+
+    /// How the server described itself in the latest run, if it did.
+    fn facts(&self) -> Option<ServerFacts> {
+        None
+    }
+}
+
+/// One request of an unloaded run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub(crate) class: usize,
+    pub(crate) latency: Nanos,
+    /// Its time on a core, if the server says.
+    pub(crate) service: Option<Nanos>,
+}
+
+/// The median of a class's figures. Never zero, as it is divided by.
+pub(crate) fn median(
+    timings: &[Timing],
+    class: usize,
+    figure: impl Fn(&Timing) -> Option<Nanos>,
+) -> Option<Nanos> {
+    let mut figures: Vec<_> =
+        timings.iter().filter(|timing| timing.class == class).filter_map(figure).collect();
+    figures.sort_unstable();
+    figures.get(figures.len() / 2).map(|&median| median.max(Nanos(1)))
+}

@@ -1,0 +1,223 @@
+//! One thread's requests: encodes them, pairs each reply with its request, and has it checked.
+
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
+use concord_dispatcher::Nanos;
+use concord_net::Status;
+use concord_net::native::{MAX_DATAGRAM, REQUEST_HEADER, RequestHeader};
+use rustix::io::Errno;
+
+use super::connect::REFUSED;
+use super::flights::{Flight, Flights};
+use super::links::{Clock, Fault, Links, MAX_REPLY_MIB, Received};
+use super::{Endpoint, Scheme, redis};
+use crate::Error;
+use crate::check::Referee;
+use crate::spelling::quote;
+use crate::workload::{Access, Operation, Request};
+
+pub(super) struct Client<'a> {
+    endpoint: &'a Endpoint,
+    referee: &'a Referee<'a>,
+    pub(super) links: Links,
+    pub(super) flights: Flights,
+    pub(super) clock: Clock,
+    pub(super) answered: u64,
+    value: Vec<u8>,
+}
+
+/// A request with its reply, which has been checked.
+pub(super) struct Landing<'a> {
+    pub(super) flight: Flight,
+    pub(super) status: Status,
+    pub(super) body: &'a [u8],
+    pub(super) service: Option<Nanos>,
+    pub(super) at: Nanos,
+}
+
+impl<'a> Client<'a> {
+    /// `capacity` is that of its [`Flights`].
+    pub(super) fn new(
+        endpoint: &'a Endpoint,
+        referee: &'a Referee<'a>,
+        sockets: Vec<OwnedFd>,
+        pipeline: Option<usize>,
+        capacity: usize,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            endpoint,
+            referee,
+            links: Links::new(endpoint.scheme, sockets, pipeline)?,
+            flights: Flights::new(capacity, endpoint.scheme == Scheme::Udp),
+            clock: Clock(Instant::now()),
+            answered: 0,
+            value: Vec::new(),
+        })
+    }
+
+    /// If there is room for a request, [`queue`](Self::queue) must follow.
+    #[inline]
+    pub(super) fn reserve(&mut self) -> bool {
+        self.flights.has_room() && self.links.choose()
+    }
+
+    /// Returns the request's id, and any request that was given up for it. Its lateness counts from `due`.
+    #[inline]
+    pub(super) fn queue(
+        &mut self,
+        request: &Request<'_>,
+        arrival: Option<Nanos>,
+        due: Option<Nanos>,
+    ) -> (u64, Option<Flight>) {
+        let (&Request { class, operation, .. }, workload) = (request, self.referee.workload);
+        let ticket = self.referee.issue(operation, &mut self.value);
+        let (id, expired) =
+            self.flights.insert(|id| Flight { id, class, operation, ticket, arrival });
+        self.links.queue(id, due, |output| {
+            if self.endpoint.scheme == Scheme::Redis {
+                return redis::encode(request, workload, &self.value, output);
+            }
+            let start = output.len();
+            output.extend([0; REQUEST_HEADER]);
+            request.encode(workload, &self.value, output);
+            let header = RequestHeader { id, len: (output.len() - start - REQUEST_HEADER) as u32 };
+            output[start..][..REQUEST_HEADER].copy_from_slice(&header.encode());
+        });
+        (id, expired)
+    }
+
+    /// See [`Links::flush`].
+    #[inline]
+    pub(super) fn flush(&mut self, offered: impl FnMut(Nanos)) -> Result<(), Error> {
+        self.links.flush(self.clock, offered).map_err(|fault| self.explain(fault))
+    }
+
+    /// Takes the replies that have arrived, without waiting.
+    #[inline]
+    pub(super) fn receive(&mut self, mut landed: impl FnMut(Landing<'_>)) -> Result<(), Error> {
+        let Self { endpoint, referee, links, flights, answered, .. } = self;
+        let result = links.receive(self.clock, |reply| {
+            match flights.remove(reply.id) {
+                Some(flight) => {
+                    landed(land(endpoint, referee, flight, &reply).map_err(Fault::Explained)?)
+                }
+                // The network may repeat a datagram, or deliver it after its request has expired.
+                None if endpoint.scheme == Scheme::Udp && flights.has_issued(reply.id) => {
+                    return Ok(());
+                }
+                None => return Err(Fault::Explained(endpoint.fault(unasked(&reply)))),
+            }
+            *answered += 1;
+            Ok(())
+        });
+        result.map_err(|fault| self.explain(fault))
+    }
+
+    /// For a server that has let `timeout` pass without a reply.
+    pub(super) fn silence(&self, timeout: Nanos) -> Error {
+        self.endpoint.fault(match self.answered {
+            0 if self.endpoint.scheme != Scheme::Redis => {
+                format!("answered nothing within {timeout}: is it running, and does that port speak Concord's native protocol?")
+            }
+            answered => format!(
+                "was silent for {timeout} after answering {answered} requests, with {} to go: if it is only slow, raise --timeout",
+                self.flights.len()
+            ),
+        })
+    }
+
+    fn explain(&self, fault: Fault) -> Error {
+        let progress = format!(
+            "after answering {} requests, with {} to go",
+            self.answered,
+            self.flights.len()
+        );
+        self.endpoint.fault(match fault {
+            Fault::Explained(error) => return error,
+            Fault::Closed => format!("closed a connection {progress}: it may have died"),
+            Fault::Io(why) if why.kind() == ErrorKind::ConnectionRefused => match self.answered {
+                0 => REFUSED.to_owned(),
+                _ => format!("stopped listening {progress}: it may have died"),
+            },
+            Fault::Io(why) if Errno::from_io_error(&why) == Some(Errno::MSGSIZE) => {
+                return Error::Usage(format!(
+                    "a request is larger than a datagram's {MAX_DATAGRAM} bytes: use tcp://"
+                ));
+            }
+            Fault::Io(why) => format!("could not be reached {progress}: {why}"),
+            Fault::TooLarge => format!("sent a reply past the limit of {MAX_REPLY_MIB} MiB"),
+            Fault::Foreign(bytes) if self.endpoint.scheme == Scheme::Redis => {
+                format!("{}: it sent {}", redis::FOREIGN, quote(&bytes, bytes.len()))
+            }
+            Fault::Foreign(bytes) => format!(
+                "does not speak Concord's native protocol: it sent {}",
+                quote(&bytes, bytes.len())
+            ),
+        })
+    }
+}
+
+#[inline]
+fn land<'r>(
+    endpoint: &Endpoint,
+    referee: &Referee<'_>,
+    flight: Flight,
+    reply: &Received<'r>,
+) -> Result<Landing<'r>, Error> {
+    let Flight { operation, ticket, .. } = flight;
+    let (status, body) = reply
+        .header
+        .map_or_else(|| redis::status(reply.body), |header| (header.status, reply.body));
+    let checked = match (status, reply.header) {
+        (Status::Ok, Some(_)) => referee.check(operation, ticket, body),
+        (Status::Ok, None) => redis::check(referee, operation, ticket, body),
+        (_, Some(_)) => Ok(()),
+        (_, None) => Ok(redis::unsuitable(operation, body)
+            .map_or(Ok(()), |problem| Err(endpoint.fault(problem)))?),
+    };
+    checked
+        .map_err(|problem| Error::WrongReply { request: describe(referee, &flight), problem })?;
+    referee.settle(operation, ticket, status == Status::Ok);
+    Ok(Landing {
+        flight,
+        status,
+        body,
+        service: reply.header.map(|header| header.service),
+        at: reply.at,
+    })
+}
+
+fn unasked(reply: &Received<'_>) -> String {
+    let body = quote(reply.body, reply.body.len());
+    match reply.header {
+        Some(header) if header.id == 0 && header.status != Status::Ok => {
+            format!("refused a connection: {body}")
+        }
+        Some(header) => format!(
+            "answered request {}, which was not waiting for a reply, with {body}",
+            header.id
+        ),
+        None => format!("sent {body}, which no request was waiting for"),
+    }
+}
+
+fn describe(referee: &Referee<'_>, flight: &Flight) -> String {
+    let request = referee.workload.describe_request(flight.id, flight.class, flight.arrival);
+    match (flight.operation, referee.workload.key_space()) {
+        (Operation::Keyed(Access { number: Some(number), .. }), Some(keys)) => {
+            let mut key = Vec::new();
+            keys.spell(number, &mut key);
+            format!("{request} for {}", quote(&key, key.len()))
+        }
+        _ => request,
+    }
+}
+
+impl Landing<'_> {
+    /// Names the request, and quotes the reply.
+    pub(super) fn explain(&self, referee: &Referee<'_>) -> String {
+        format!("{}: {}", describe(referee, &self.flight), quote(self.body, self.body.len()))
+    }
+}

@@ -1,0 +1,328 @@
+//! One thread's sockets: which of them takes the next request, and moving bytes through them.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use concord_dispatcher::Nanos;
+use concord_net::native::{REPLY_HEADER, ReplyHeader};
+use concord_net::resp::ReplyCutter;
+use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use super::Scheme;
+use super::datagrams::{self, Datagrams};
+use crate::Error;
+
+/// A connection with this much that the kernel has not taken gets no further request.
+const MAX_UNSENT_BYTES: usize = 64 << 10;
+pub(super) const MAX_REPLY_MIB: usize = 128;
+const READ_BYTES: usize = 256 << 10;
+/// Up to this many sockets are quicker to read in vain than to ask epoll about.
+const POLLED_DIRECTLY: usize = 2;
+const EVENTS_AT_ONCE: usize = 64;
+
+/// Time since a run began.
+#[derive(Clone, Copy)]
+pub(super) struct Clock(pub(super) Instant);
+
+impl Clock {
+    #[inline]
+    pub(super) fn now(self) -> Nanos {
+        self.0.elapsed().into()
+    }
+}
+
+/// Why a run cannot go on.
+pub(super) enum Fault {
+    Io(io::Error),
+    Closed,
+    /// These bytes start no reply to any request.
+    Foreign(Vec<u8>),
+    TooLarge,
+    Explained(Error),
+}
+
+/// One whole reply.
+pub(super) struct Received<'a> {
+    /// Its request's, or zero if it has none.
+    pub(super) id: u64,
+    /// Redis's protocol has none.
+    pub(super) header: Option<ReplyHeader>,
+    pub(super) body: &'a [u8],
+    pub(super) at: Nanos,
+}
+
+struct Link {
+    socket: OwnedFd,
+    output: Vec<u8>,
+    /// The requests in `output` that have not been offered to the kernel.
+    queued: VecDeque<Queued>,
+    /// The start of a reply.
+    input: Vec<u8>,
+    replies: Replies,
+}
+
+struct Queued {
+    bytes: usize,
+    due: Option<Nanos>,
+}
+
+/// The replies that one socket waits for.
+#[derive(Default)]
+struct Replies {
+    count: usize,
+    /// Their ids, where the protocol has none.
+    order: VecDeque<u64>,
+    cutter: ReplyCutter,
+}
+
+pub(super) struct Links {
+    scheme: Scheme,
+    pipeline: usize,
+    links: Vec<Link>,
+    /// Those with output.
+    unsent: Vec<usize>,
+    /// Where replies come in order: those that wait for none.
+    idle: VecDeque<usize>,
+    /// The one that took the latest request, and whether that is still to be flushed.
+    current: usize,
+    is_batching: bool,
+    epoll: Option<OwnedFd>,
+    events: Vec<epoll::Event>,
+    scratch: Vec<u8>,
+    datagrams: Datagrams,
+}
+
+impl Links {
+    pub(super) fn new(
+        scheme: Scheme,
+        sockets: Vec<OwnedFd>,
+        pipeline: Option<usize>,
+    ) -> io::Result<Self> {
+        let epoll = (sockets.len() > POLLED_DIRECTLY)
+            .then(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+            .transpose()?;
+        for (epoll, (index, socket)) in epoll.iter().cycle().zip((0..).zip(&sockets)) {
+            epoll::add(epoll, socket, epoll::EventData::new_u64(index), epoll::EventFlags::IN)?;
+        }
+        let link = |socket| Link {
+            socket,
+            output: Vec::new(),
+            queued: VecDeque::new(),
+            input: Vec::new(),
+            replies: Replies::default(),
+        };
+        Ok(Self {
+            scheme,
+            pipeline: pipeline.unwrap_or(usize::MAX),
+            idle: (0..sockets.len()).filter(|_| scheme == Scheme::Redis).collect(),
+            links: sockets.into_iter().map(link).collect(),
+            unsent: Vec::new(),
+            current: 0,
+            is_batching: false,
+            epoll,
+            events: Vec::with_capacity(EVENTS_AT_ONCE),
+            scratch: Vec::with_capacity(READ_BYTES),
+            datagrams: Datagrams::new(),
+        })
+    }
+
+    /// Chooses the socket for the next request, if any has room. An idle one comes first, so that the
+    /// request is not stuck behind another. Otherwise requests that are due together share a system call,
+    /// and the sockets take turns.
+    #[inline]
+    pub(super) fn choose(&mut self) -> bool {
+        let has_room = |&index: &usize| {
+            self.links[index].replies.count < self.pipeline
+                && self.links[index].output.len() < MAX_UNSENT_BYTES
+        };
+        let first = self.current + usize::from(!self.is_batching);
+        let chosen = self
+            .idle
+            .pop_front()
+            .or_else(|| (first..self.links.len()).chain(0..first).find(has_room));
+        self.current = chosen.unwrap_or(self.current);
+        chosen.is_some()
+    }
+
+    /// Has `encode` append a request to the output of the socket that was just chosen.
+    #[inline]
+    pub(super) fn queue(&mut self, id: u64, due: Option<Nanos>, encode: impl FnOnce(&mut Vec<u8>)) {
+        let link = &mut self.links[self.current];
+        let before = link.output.len();
+        self.unsent.extend((before == 0).then_some(self.current));
+        encode(&mut link.output);
+        link.queued.push_back(Queued { bytes: link.output.len() - before, due });
+        link.replies.count += 1;
+        link.replies.order.extend((self.scheme == Scheme::Redis).then_some(id));
+        self.is_batching = true;
+    }
+
+    /// Tells `offered` how late each request that has a due time was, as its system call began.
+    #[inline]
+    pub(super) fn flush(
+        &mut self,
+        clock: Clock,
+        mut offered: impl FnMut(Nanos),
+    ) -> Result<(), Fault> {
+        self.is_batching = false;
+        for &index in &self.unsent {
+            let Link { socket, output, queued, .. } = &mut self.links[index];
+            while !output.is_empty() {
+                let start = clock.now();
+                let (requests, bytes) = if self.scheme == Scheme::Udp {
+                    let sizes = || queued.iter().map(|request| request.bytes);
+                    let count =
+                        unless_blocked(self.datagrams.send(socket, output, sizes()))?.unwrap_or(0);
+                    (count, sizes().take(count).sum())
+                } else {
+                    (
+                        queued.len(),
+                        unless_blocked(send(&*socket, output, SendFlags::NOSIGNAL))?.unwrap_or(0),
+                    )
+                };
+                queued
+                    .drain(..requests)
+                    .filter_map(|request| request.due)
+                    .for_each(|due| offered(start.since(due)));
+                output.drain(..bytes);
+                if bytes == 0 {
+                    break;
+                }
+            }
+        }
+        self.unsent.retain(|&index| !self.links[index].output.is_empty());
+        Ok(())
+    }
+
+    /// Reads once from each socket that has something, and shows `visit` every whole reply.
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        clock: Clock,
+        mut visit: impl FnMut(Received<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let Some(epoll) = &self.epoll else {
+            for index in 0..self.links.len() {
+                if self.links[index].replies.count > 0 {
+                    self.read(index, clock, &mut visit)?;
+                }
+            }
+            return Ok(());
+        };
+        unless_blocked(epoll::wait(
+            epoll,
+            spare_capacity(&mut self.events),
+            Some(&Timespec::default()),
+        ))?;
+        while let Some(event) = self.events.pop() {
+            self.read(event.data.u64() as usize, clock, &mut visit)?;
+        }
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        index: usize,
+        clock: Clock,
+        visit: &mut impl FnMut(Received<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (scheme, Link { socket, input, replies, .. }) = (self.scheme, &mut self.links[index]);
+        if scheme == Scheme::Udp {
+            let (datagrams, at) = (unless_blocked(self.datagrams.receive(socket))?, clock.now());
+            return datagrams.into_iter().flatten().try_for_each(|datagram| {
+                match replies.cut(scheme, datagram, at)? {
+                    Some((reply, [])) => visit(reply),
+                    _ => Err(Fault::Foreign(datagram.to_vec())),
+                }
+            });
+        }
+        // A socket has memory of its own only for a reply that comes in pieces.
+        let is_continued = !input.is_empty();
+        self.scratch.clear();
+        let buffer = if is_continued { &mut *input } else { &mut self.scratch };
+        buffer.reserve(READ_BYTES);
+        match unless_blocked(recv(&*socket, spare_capacity(buffer), RecvFlags::empty()))? {
+            None => return Ok(()),
+            Some((0, _)) => return Err(Fault::Closed),
+            Some(_) => {}
+        }
+        let (at, mut rest) = (clock.now(), &buffer[..]);
+        while let Some((reply, after)) = replies.cut(scheme, rest, at)? {
+            visit(reply)?;
+            rest = after;
+            self.idle.extend((scheme == Scheme::Redis && replies.count == 0).then_some(index));
+        }
+        if rest.len() > MAX_REPLY_MIB << 20 {
+            return Err(Fault::TooLarge);
+        }
+        if !is_continued || rest.len() < buffer.len() {
+            *input = rest.to_vec();
+        }
+        Ok(())
+    }
+
+    /// Sleeps until some socket has news, or for `limit`.
+    pub(super) fn wait(&self, limit: Duration) {
+        let wanted = |link: &Link| {
+            if link.output.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        };
+        let busy = self.links.iter().filter(|link| link.replies.count > 0);
+        let mut sockets: Vec<_> =
+            busy.map(|link| PollFd::new(&link.socket, wanted(link))).collect();
+        // Whatever is wrong shows when the sockets are used.
+        let _ = poll(&mut sockets, Timespec::try_from(limit).ok().as_ref());
+    }
+
+    pub(super) fn dropped_replies(&self) -> u64 {
+        let sockets = self.links.iter().filter(|_| self.scheme == Scheme::Udp);
+        sockets.map(|link| datagrams::dropped(&link.socket)).sum()
+    }
+}
+
+impl Replies {
+    /// The reply that `bytes` start with and what follows it, if it is whole.
+    #[inline]
+    fn cut<'a>(
+        &mut self,
+        scheme: Scheme,
+        bytes: &'a [u8],
+        at: Nanos,
+    ) -> Result<Option<(Received<'a>, &'a [u8])>, Fault> {
+        let foreign = || Fault::Foreign(bytes.to_vec());
+        let (id, header, body, rest) = if scheme == Scheme::Redis {
+            let Some(len) = self.cutter.cut(bytes).map_err(|_| foreign())? else { return Ok(None) };
+            (self.order.pop_front().unwrap_or(0), None, &bytes[..len], &bytes[len..])
+        } else {
+            let Some(header) = ReplyHeader::decode(bytes).map_err(|_| foreign())? else {
+                return Ok(None);
+            };
+            let Some((body, rest)) = bytes[REPLY_HEADER..].split_at_checked(header.len as usize)
+            else {
+                return Ok(None);
+            };
+            (header.id, Some(header), body, rest)
+        };
+        self.count = self.count.saturating_sub(1);
+        Ok(Some((Received { id, header, body, at }, rest)))
+    }
+}
+
+/// `None` if the call is to be made again later.
+#[inline]
+fn unless_blocked<T>(result: Result<T, impl Into<io::Error>>) -> Result<Option<T>, Fault> {
+    match result.map_err(Into::into) {
+        Ok(value) => Ok(Some(value)),
+        Err(why) if matches!(why.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(None)
+        }
+        Err(why) if matches!(Errno::from_io_error(&why), Some(Errno::CONNRESET | Errno::PIPE)) => {
+            Err(Fault::Closed)
+        }
+        Err(why) => Err(Fault::Io(why)),
+    }
+}

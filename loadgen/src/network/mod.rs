@@ -1,0 +1,207 @@
+//! Load over UDP and TCP, in Concord's native protocol or in Redis's.
+//!
+//! Each thread has its own share of the arrivals, and its own `Client`: `links` for the sockets, and
+//! `flights` for the unanswered requests. `open_loop` drives it by the clock, and `closed_loop` by the
+//! replies. Threads share only the `Referee`.
+
+mod client;
+mod closed_loop;
+mod connect;
+mod datagrams;
+mod endpoint;
+mod flights;
+mod links;
+mod open_loop;
+mod options;
+mod redis;
+mod self_check;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Barrier, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use concord_dispatcher::Nanos;
+
+use self::client::Client;
+use self::closed_loop::Caller;
+pub use self::endpoint::Endpoint;
+pub(crate) use self::endpoint::Scheme;
+use self::open_loop::{Outcome, Sender, Signals};
+pub use self::options::ClientOptions;
+use crate::check::Referee;
+use crate::driver::{Driver, Timing};
+use crate::measure::Conditions;
+use crate::observer::TICK;
+use crate::report::{self, Run};
+use crate::workload::{Generator, Share, Verb};
+use crate::{Error, Event, Experiment, Observer, Rate};
+
+/// The capacity of each thread's `Flights`.
+const FLIGHTS: usize = 1 << 18;
+/// Beyond what a thread can send, so that only a mistake is refused.
+const MAX_RATE_PER_THREAD: f64 = 1e7;
+/// Time for every thread to wake before the clock starts.
+const LEAD: Duration = Duration::from_millis(5);
+
+pub(crate) struct Network<'a> {
+    experiment: &'a Experiment,
+    endpoint: &'a Endpoint,
+    pub(crate) client: report::Client,
+    referee: Referee<'a>,
+    most_work: Nanos,
+    is_preloaded: bool,
+    /// Whether the latest run may have left the server with work to do.
+    has_backlog: bool,
+}
+
+impl<'a> Network<'a> {
+    pub(crate) fn new(experiment: &'a Experiment, endpoint: &'a Endpoint) -> Result<Self, Error> {
+        if endpoint.scheme == Scheme::Redis {
+            redis::check_workload(&experiment.workload).map_err(Error::Usage)?;
+        }
+        Ok(Self {
+            experiment,
+            endpoint,
+            client: experiment.client.resolve(endpoint.scheme)?,
+            referee: Referee::new(&experiment.workload, experiment.client.allow_misses),
+            most_work: experiment.workload.most_work(),
+            is_preloaded: false,
+            has_backlog: false,
+        })
+    }
+
+    /// Brings the server to the state that a run starts from. See [`Generator::preload`] for `pace`.
+    fn prepare(
+        &mut self,
+        pace: Option<(Rate, Nanos)>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(), Error> {
+        let Experiment { workload, seed, .. } = self.experiment;
+        if self.is_preloaded && !self.has_backlog {
+            return Ok(());
+        }
+        observer.announce(Event::Stage("preparing the server"));
+        let mut generator = Generator::new(workload, *seed, Share::WHOLE);
+        let mut caller =
+            Caller::new(self, observer, workload.key_space().map_or(0, |keys| keys.count))?;
+        if self.has_backlog {
+            caller.call(generator.of_class(0))?;
+        }
+        if !self.is_preloaded {
+            generator.preload(pace, |request| caller.call(request))?;
+        }
+        caller.finish()?;
+        // A trace's keys depend on how far it is played.
+        (self.is_preloaded, self.has_backlog) = (!workload.is_traced(), false);
+        Ok(())
+    }
+
+    fn run_threads<'r>(
+        &'r self,
+        conditions: Conditions<'r>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Vec<Outcome<'r>>, Error> {
+        let report::Client { connections, threads, pipeline, .. } = self.client;
+        let mut shares: Vec<Vec<OwnedFd>> = (0..threads).map(|_| Vec::new()).collect();
+        for (index, socket) in connect::open(self.endpoint, connections, self.experiment.timeout)?
+            .into_iter()
+            .enumerate()
+        {
+            shares[index % threads].push(socket);
+        }
+        let signals = &Signals {
+            interruption: observer.interruption,
+            has_failed: false.into(),
+            answered: 0.into(),
+        };
+        let (ready, start) = (&Barrier::new(threads), &OnceLock::new());
+        let run = move |index, core: Option<usize>, sockets| {
+            core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+            let client = Client::new(self.endpoint, &self.referee, sockets, pipeline, FLIGHTS);
+            let sender = client.and_then(|client| {
+                Sender::new(self, client, conditions, Share { index, count: threads as u64 })
+            });
+            ready.wait();
+            let outcome = sender.and_then(|sender| {
+                sender.run(*start.get_or_init(|| Instant::now() + LEAD), signals)
+            });
+            outcome.inspect_err(|_| signals.has_failed.store(true, Relaxed))
+        };
+        thread::scope(|scope| {
+            let (running, all_ended) = mpsc::channel::<()>();
+            let spawn = |(index, (core, sockets))| {
+                let running = running.clone();
+                scope.spawn(move || (run(index, core, sockets), running).0)
+            };
+            let threads: Vec<_> =
+                (0..).zip(self.client.placement().into_iter().zip(shares)).map(spawn).collect();
+            drop(running);
+            let total = conditions.rate.requests_in(conditions.duration) as u64;
+            while all_ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                observer
+                    .announce(Event::Progress { answered: signals.answered.load(Relaxed), total });
+            }
+            threads
+                .into_iter()
+                .map(|thread| {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+                .collect()
+        })
+    }
+}
+
+impl Driver for Network<'_> {
+    fn unloaded(
+        &mut self,
+        classes: &[usize],
+        observer: &mut Observer<'_>,
+    ) -> Result<Vec<Timing>, Error> {
+        self.prepare(None, observer)?;
+        let Experiment { workload, seed, .. } = self.experiment;
+        let mut generator = Generator::new(workload, *seed, Share::WHOLE);
+        let mut caller = Caller::new(self, observer, classes.len() as u64)?;
+        classes.iter().try_for_each(|&class| caller.call(generator.of_class(class)))?;
+        let timings = caller.timings;
+        self.is_preloaded &= !workload.uses(Verb::Delete);
+        Ok(timings)
+    }
+
+    fn loaded(
+        &mut self,
+        conditions: Conditions<'_>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Run, Error> {
+        let (Conditions { workload, rate, duration, .. }, highest) =
+            (conditions, self.highest_rate(conditions.duration));
+        if rate > highest {
+            return Err(Error::Usage(format!(
+                "{rate} is past the limit of {highest}: lower the rate, or raise --threads"
+            )));
+        }
+        self.prepare(Some((rate, duration)), observer)?;
+        observer.go_on()?;
+        observer.announce_run(&conditions);
+        let mut outcomes = self.run_threads(conditions, observer)?.into_iter();
+        let Outcome { mut meter, effort, mut interrupted_at } =
+            outcomes.next().expect("there is a thread");
+        let mut efforts = vec![effort];
+        for other in outcomes {
+            meter.merge(other.meter);
+            efforts.push(other.effort);
+            interrupted_at = interrupted_at.max(other.interrupted_at);
+        }
+        let mut run = meter.finish(interrupted_at);
+        run.client_check = Some(self_check::judge(&efforts, &run));
+        self.has_backlog = run.overall.counts.lost > 0;
+        self.is_preloaded &= !workload.uses(Verb::Delete);
+        Ok(run)
+    }
+
+    fn highest_rate(&self, _: Nanos) -> Rate {
+        Rate(MAX_RATE_PER_THREAD * self.client.threads as f64)
+    }
+}

@@ -1,0 +1,245 @@
+//! One thread of a timed run. It sends each request when it is due, whatever has become of the others.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Instant;
+
+use concord_dispatcher::Nanos;
+
+use super::client::Client;
+use super::flights::Flight;
+use super::links::Clock;
+use super::self_check::{Effort, processor_time};
+use super::{Network, Scheme};
+use crate::Error;
+use crate::measure::{Conditions, Meter, Sample};
+use crate::workload::{Generator, Share, Times};
+
+/// A client that has fallen behind still reads replies after this many requests.
+const SENDS_AT_ONCE: usize = 256;
+const REPORT_INTERVAL: Nanos = Nanos::from_millis(10);
+/// With nothing to wait for, a thread sleeps until this long before the next request.
+const WAKE_EARLY: Nanos = Nanos::from_millis(20);
+/// How long replies are waited for once no more requests will be sent. See [`Sender::is_over`].
+const LINGER: Nanos = Nanos::from_millis(1_000);
+/// Over UDP, fewer unanswered requests in a row are no sign that the server has gone.
+const SUSPICIOUS_LOSSES: u64 = 16;
+
+/// What the threads of a run share.
+pub(super) struct Signals<'a> {
+    pub(super) interruption: &'a AtomicBool,
+    pub(super) has_failed: AtomicBool,
+    pub(super) answered: AtomicU64,
+}
+
+pub(super) struct Outcome<'a> {
+    pub(super) meter: Meter<'a>,
+    pub(super) effort: Effort,
+    pub(super) interrupted_at: Option<Nanos>,
+}
+
+pub(super) struct Sender<'a> {
+    network: &'a Network<'a>,
+    conditions: Conditions<'a>,
+    client: Client<'a>,
+    generator: Generator<'a>,
+    times: Times,
+    /// When the next request is due, if there is one.
+    next: Option<Nanos>,
+    /// Requests due by this time had to wait for room, which is the server's doing.
+    blocked_until: Option<Nanos>,
+    /// When no more is sent: at the cutoff, or sooner if all has been.
+    end: Nanos,
+    /// Since when there has been no reply although one was awaited, and how many were sent in that time.
+    silent_since: Nanos,
+    sent_in_silence: u64,
+    slowest: Nanos,
+    outcome: Outcome<'a>,
+}
+
+impl<'a> Sender<'a> {
+    pub(super) fn new(
+        network: &'a Network<'a>,
+        client: Client<'a>,
+        conditions: Conditions<'a>,
+        share: Share,
+    ) -> Result<Self, Error> {
+        let Conditions { workload, rate, duration, seed, .. } = conditions;
+        let mut times = workload.arrivals.times(rate, duration, seed, share)?;
+        Ok(Self {
+            network,
+            conditions,
+            client,
+            generator: Generator::new(workload, seed, share),
+            next: times.next().transpose()?,
+            times,
+            blocked_until: None,
+            end: conditions.cutoff(),
+            silent_since: Nanos::ZERO,
+            sent_in_silence: 0,
+            slowest: Nanos::ZERO,
+            outcome: Outcome {
+                meter: Meter::new(conditions),
+                effort: Effort::new(),
+                interrupted_at: None,
+            },
+        })
+    }
+
+    pub(super) fn run(
+        mut self,
+        start: Instant,
+        signals: &Signals<'_>,
+    ) -> Result<Outcome<'a>, Error> {
+        while Instant::now() < start {
+            std::hint::spin_loop();
+        }
+        self.client.clock = Clock(start);
+        let (clock, processor_before) = (self.client.clock, processor_time());
+        let (mut now, mut next_report, mut reported, mut asleep) =
+            (Nanos::ZERO, Nanos::ZERO, 0, Nanos::ZERO);
+        while !self.is_over(now)? {
+            let did_work = self.send(now)? | self.receive()?;
+            let before = std::mem::replace(&mut now, clock.now());
+            if did_work && now < self.conditions.duration {
+                self.outcome.effort.busy += now.since(before);
+            }
+            if now < next_report {
+                continue;
+            }
+            next_report = now + REPORT_INTERVAL;
+            signals.answered.fetch_add(self.client.answered - reported, Relaxed);
+            reported = self.client.answered;
+            if signals.has_failed.load(Relaxed) {
+                break;
+            }
+            if signals.interruption.load(Relaxed) && self.outcome.interrupted_at.is_none() {
+                (self.outcome.interrupted_at, self.end) = (Some(now), self.end.min(now));
+            }
+            if self.client.flights.len() == 0
+                && self.next > Some(now + WAKE_EARLY + REPORT_INTERVAL)
+            {
+                thread::sleep(REPORT_INTERVAL.into());
+                asleep += clock.now().since(now);
+                now = clock.now();
+            }
+        }
+        self.outcome.effort.awake = now.since(asleep);
+        self.outcome.effort.on_core = processor_time().since(processor_before);
+        self.give_up(signals)?;
+        Ok(self.outcome)
+    }
+
+    /// Says whether any request was due.
+    #[inline]
+    fn send(&mut self, now: Nanos) -> Result<bool, Error> {
+        let (Outcome { meter, effort, .. }, mut count) = (&mut self.outcome, 0);
+        while let Some(arrival) =
+            self.next.filter(|&arrival| arrival <= now && now < self.end && count < SENDS_AT_ONCE)
+        {
+            if !self.client.reserve() {
+                self.blocked_until = Some(now);
+                break;
+            }
+            if self.client.flights.len() == 0 {
+                (self.silent_since, self.sent_in_silence) = (now, 0);
+            }
+            let is_held_back = Some(arrival) <= self.blocked_until;
+            let (_, expired) = self.client.queue(
+                &self.generator.next()?,
+                Some(arrival),
+                (!is_held_back).then_some(arrival),
+            );
+            expired.iter().for_each(|flight| meter.record(&lost(flight), String::new));
+            effort.held_back += u64::from(is_held_back);
+            effort.sent_in_time += u64::from(now < self.conditions.duration);
+            (count, self.sent_in_silence) = (count + 1, self.sent_in_silence + 1);
+            self.next = self.times.next().transpose()?;
+        }
+        if self.next.is_none() {
+            self.end = self.end.min(now);
+        }
+        self.client.flush(|lateness| effort.lateness.record(Some(lateness.0)))?;
+        Ok(count > 0)
+    }
+
+    /// Says whether there was any reply.
+    #[inline]
+    fn receive(&mut self) -> Result<bool, Error> {
+        let before = self.client.answered;
+        if self.client.flights.len() > 0 {
+            self.client.receive(|landing| {
+                let sample = lost(&landing.flight);
+                let latency = landing.at.since(sample.arrival);
+                let sample = Sample { reply: Some((landing.status, latency)), ..sample };
+                self.outcome.meter.record(&sample, || landing.explain(&self.network.referee));
+                (self.silent_since, self.sent_in_silence, self.slowest) =
+                    (landing.at, 0, self.slowest.max(latency));
+            })?;
+        }
+        Ok(self.client.answered > before)
+    }
+
+    /// A run is over when every request has been answered, or when the server has shown that it is alive
+    /// but too far behind. Over UDP some replies never come, so a pause in them ends it too.
+    #[inline]
+    fn is_over(&self, now: Nanos) -> Result<bool, Error> {
+        if self.client.flights.len() == 0 {
+            return Ok(now >= self.end);
+        }
+        let (silence, timeout) = (now.since(self.silent_since), self.network.experiment.timeout);
+        let may_be_loss = self.network.endpoint.scheme == Scheme::Udp
+            && self.client.answered > 0
+            && self.sent_in_silence < SUSPICIOUS_LOSSES;
+        if silence > timeout && !may_be_loss {
+            return Err(self.client.silence(timeout));
+        }
+        Ok(now >= self.end && {
+            let linger = LINGER + self.network.most_work * 2;
+            let is_too_late = self.silent_since > self.conditions.cutoff() + linger;
+            let has_paused = may_be_loss && silence > timeout.min(linger + self.slowest);
+            is_too_late
+                || has_paused
+                || self.outcome.interrupted_at.is_some_and(|at| now > at + LINGER)
+        })
+    }
+
+    /// Counts as lost what was not answered, and what was due but never sent.
+    fn give_up(&mut self, signals: &Signals<'_>) -> Result<(), Error> {
+        let Outcome { meter, effort, interrupted_at } = &mut self.outcome;
+        self.client.flights.iter().for_each(|flight| meter.record(&lost(flight), String::new));
+        effort.dropped_replies = self.client.links.dropped_replies();
+        let last = interrupted_at.map_or(Nanos::MAX, |at| at.since(REPORT_INTERVAL));
+        while let Some(arrival) =
+            self.next.filter(|&arrival| arrival < last && !signals.has_failed.load(Relaxed))
+        {
+            let request = self.generator.next()?;
+            let class = request.class.expect("a timed request has a class").into();
+            meter.record(
+                &Sample {
+                    class,
+                    arrival,
+                    work: request.operation.work(),
+                    reply: None,
+                    preemptions: None,
+                },
+                String::new,
+            );
+            effort.unsent += 1;
+            self.next = self.times.next().transpose()?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn lost(flight: &Flight) -> Sample {
+    let (class, arrival) = flight.class.zip(flight.arrival).expect("a timed request has both");
+    Sample {
+        class: class.into(),
+        arrival,
+        work: flight.operation.work(),
+        reply: None,
+        preemptions: None,
+    }
+}

@@ -1,0 +1,66 @@
+//! How a client is laid out.
+
+use super::Scheme;
+use crate::measure::every_core;
+use crate::{Error, report};
+
+const MAX_THREADS: usize = 256;
+const MAX_CONNECTIONS: usize = 65_000;
+const NATIVE_CONNECTIONS: usize = 16;
+/// More, because a slow request holds up the others on its connection.
+const REDIS_CONNECTIONS: usize = 64;
+
+/// How to reach a server over a network. Start from the default, and set the fields that differ.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClientOptions {
+    /// Connections, or UDP sockets, of all threads together.
+    pub connections: Option<usize>,
+    /// By default one, or one for each of `cores`.
+    pub threads: Option<usize>,
+    /// The cores that the threads are pinned to, in turn. If there are none, the system places them.
+    pub cores: Vec<usize>,
+    /// The most unanswered requests on one connection. By default nothing waits for a reply.
+    pub pipeline: Option<usize>,
+    /// Whether a key that was written may be found missing, as in a cache.
+    pub allow_misses: bool,
+}
+
+impl ClientOptions {
+    pub(super) fn resolve(&self, scheme: Scheme) -> Result<report::Client, Error> {
+        let threads = self.threads.unwrap_or(self.cores.len().max(1));
+        let usual = if scheme == Scheme::Redis { REDIS_CONNECTIONS } else { NATIVE_CONNECTIONS };
+        let connections = self.connections.unwrap_or(usual.max(threads));
+        let allowed = every_core();
+        let problem = if !(1..=MAX_THREADS).contains(&threads) {
+            format!("--threads is from 1 to {MAX_THREADS}")
+        } else if !(threads..=MAX_CONNECTIONS).contains(&connections) {
+            format!(
+                "--connections is from {threads}, which is one for each thread, to {MAX_CONNECTIONS}"
+            )
+        } else if self.pipeline == Some(0) {
+            "--pipeline is at least 1".to_owned()
+        } else if self.pipeline.is_some() && scheme == Scheme::Udp {
+            "--pipeline is not for UDP, where a reply may never come".to_owned()
+        } else if let Some(core) = self.cores.iter().find(|&&core| !allowed.contains(&Some(core))) {
+            format!("--cores names core {core}, which this process may not use")
+        } else {
+            return Ok(report::Client {
+                connections,
+                threads,
+                cores: self.cores.clone(),
+                pipeline: self.pipeline,
+            });
+        };
+        Err(Error::Usage(problem))
+    }
+}
+
+impl report::Client {
+    /// Each thread's core, if it has one.
+    pub(crate) fn placement(&self) -> Vec<Option<usize>> {
+        (0..self.threads)
+            .map(|thread| self.cores.get(thread % self.cores.len().max(1)).copied())
+            .collect()
+    }
+}

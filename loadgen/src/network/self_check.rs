@@ -1,0 +1,73 @@
+//! Whether the figures of a run describe the server, or the client.
+
+use concord_dispatcher::Nanos;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::Rate;
+use crate::measure::Distribution;
+use crate::report::{ClientCheck, Percentiles, Run};
+
+/// The client is the bottleneck if its median lateness is above this, and above this share of the median
+/// latency of some class.
+const HARMLESS_LATENESS_US: f64 = 10.0;
+const HARMLESS_SHARE: f64 = 0.25;
+/// Lateness spoils a percentile if it is above this share of the latency there.
+const SPOILING_SHARE: f64 = 0.5;
+
+/// What one thread saw of itself.
+#[derive(Default)]
+pub(super) struct Effort {
+    pub(super) lateness: Distribution,
+    pub(super) sent_in_time: u64,
+    pub(super) held_back: u64,
+    pub(super) unsent: u64,
+    pub(super) dropped_replies: u64,
+    /// Time spent on sending and receiving, as opposed to looking for something to do.
+    pub(super) busy: Nanos,
+    /// How long it wanted a core, and how long it had one.
+    pub(super) awake: Nanos,
+    pub(super) on_core: Nanos,
+}
+
+impl Effort {
+    pub(super) fn new() -> Self {
+        Self { lateness: Distribution::prepared(), ..Self::default() }
+    }
+}
+
+pub(super) fn processor_time() -> Nanos {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+pub(super) fn judge(threads: &[Effort], run: &Run) -> ClientCheck {
+    let sum = |count: fn(&Effort) -> u64| threads.iter().map(count).sum();
+    let duration = Nanos((run.duration_s * 1e9) as u64);
+    let share = |part: Nanos, whole: Nanos| (part.0 as f64 / whole.0.max(1) as f64).min(1.0);
+    let lateness_us =
+        Distribution::pooled(threads.iter().map(|thread| &thread.lateness)).percentiles();
+    let is_large = |level: usize, share: f64| {
+        let mut latencies = run.classes.values().filter_map(|class| class.summary.latency_us);
+        let late = lateness_us.map_or(0.0, |late| late.figures()[level].0);
+        latencies.any(|latency| late > share * latency.figures()[level].0)
+    };
+    let spoiled = Percentiles::LEVELS
+        .iter()
+        .enumerate()
+        .filter(|&(level, _)| is_large(level, SPOILING_SHARE));
+    let (held_back, unsent, dropped_replies) =
+        (sum(|one| one.held_back), sum(|one| one.unsent), sum(|one| one.dropped_replies));
+    let was_late = lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
+        && is_large(0, HARMLESS_SHARE);
+    ClientCheck {
+        sent_rate: Rate::of(sum(|one| one.sent_in_time), duration),
+        lateness_us,
+        held_back,
+        unsent,
+        dropped_replies,
+        busy_share: threads.iter().map(|one| share(one.busy, duration)).fold(0.0, f64::max),
+        core_share: threads.iter().map(|one| share(one.on_core, one.awake)).fold(1.0, f64::min),
+        was_bottleneck: was_late || unsent > 0 && held_back == 0 || dropped_replies > 0,
+        spoils: spoiled.map(|(_, &(name, _))| name.to_owned()).collect(),
+    }
+}

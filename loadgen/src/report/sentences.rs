@@ -1,0 +1,265 @@
+//! What both the terminal and the web page say in words.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{
+    Client, ClientCheck, Counts, Phase, Point, Run, Server, ServiceSource, Setup, StallFloor,
+    SweepReport, Unit, Verdict,
+};
+
+/// A topic, and one or more lines about it.
+pub(super) type Remark = (&'static str, String);
+
+/// A thread that spins gets less of a core than this only if it shares it.
+const WHOLE_CORE: f64 = 0.9;
+
+impl Setup {
+    pub(super) fn heading(&self) -> Vec<Remark> {
+        let Self { workload, arrivals, seed, mode, target, .. } = self;
+        let details = self
+            .server
+            .iter()
+            .map(Server::to_string)
+            .chain(self.client.iter().map(Client::to_string));
+        let mut remarks = Vec::from_iter(self.label.clone().map(|label| ("label", label)));
+        remarks
+            .push(("workload", format!("{workload}, {arrivals} arrivals, seed {seed} ({mode})")));
+        remarks
+            .push(("server", details.fold(target.clone(), |text, detail| text + "\n" + &detail)));
+        remarks
+    }
+
+    pub(super) fn caveats(&self) -> Vec<Remark> {
+        let notes = self.notes.iter().map(|note| ("note", note.clone()));
+        [("stalls", self.stall_floor.to_string())].into_iter().chain(notes).collect()
+    }
+}
+
+impl Run {
+    pub(super) fn overview(&self) -> Vec<Remark> {
+        let mut load = format!("{} for {}s", self.rate, (self.duration_s * 1e3).round() / 1e3);
+        load.extend(self.offered_cores.map(|cores| format!(", {cores:.2} cores of work")));
+        load += &format!("; {} completed", self.completed_rate);
+        if self.interrupted {
+            load += if self.warm_up_s > 0.0 {
+                "\ninterrupted"
+            } else {
+                "\ninterrupted early, so the figures include the warm-up"
+            };
+        }
+        let mut requests = self.overall.counts.to_string();
+        requests.extend(
+            self.first_failure.iter().map(|request| format!("\nthe first to fail was {request}")),
+        );
+        requests.extend(
+            self.first_rejection
+                .iter()
+                .map(|request| format!("\nthe first rejected was {request}")),
+        );
+        vec![("load", load), ("requests", requests)]
+    }
+
+    pub(super) fn checks(&self) -> Vec<Remark> {
+        let service = self.service_source.map(|source| ("service", source.to_string()));
+        let client = self
+            .client_check
+            .as_ref()
+            .map(|client| ("client", format!("asked for {}, {client}", self.rate)));
+        service.into_iter().chain(client).chain([("drift", self.drift())]).collect()
+    }
+
+    fn drift(&self) -> String {
+        let drifts = || self.classes.iter().filter_map(|(name, class)| Some((name, class.drift?)));
+        let moved = drifts().filter(|(_, drift)| drift.drifting).map(|(name, drift)| {
+            let [early, late] =
+                [drift.early_us, drift.late_us].map(|figure| Unit::Micros.show(figure));
+            format!("the median of {name} went from {early} to {late}")
+        });
+        match moved.collect::<Vec<_>>().join(", ") {
+            _ if drifts().next().is_none() => "too few samples".to_owned(),
+            moved if moved.is_empty() => "none: latency was steady".to_owned(),
+            moved => format!("LATENCY WAS STILL DRIFTING: {moved}"),
+        }
+    }
+
+    /// The objective that was nearest to failing or failed by most, and whatever else went wrong.
+    pub(super) fn tightest_objective(&self) -> String {
+        let strain = |verdict: &Verdict| verdict.measured.0 / verdict.limit;
+        let tightest = self.objectives.iter().max_by(|a, b| strain(a).total_cmp(&strain(b)));
+        let mut reason = tightest.map_or("no samples".to_owned(), |verdict| {
+            let Verdict { class, objective, measured, unit, .. } = verdict;
+            format!("{class}:{objective} at {}", unit.show(*measured))
+        });
+        reason.extend(self.backlog.growing.then_some(", backlog growing"));
+        reason.extend(
+            self.client_check
+                .as_ref()
+                .filter(|client| client.was_bottleneck)
+                .map(|_| ", client was the bottleneck"),
+        );
+        reason
+    }
+
+    /// Whether the run met its objectives, and if not, why, in a few words.
+    pub fn conclusion(&self) -> String {
+        let missed = self.objectives.iter().filter(|verdict| !verdict.met);
+        let mut reasons: Vec<_> =
+            missed.map(|one| format!("{}:{}", one.class, one.objective)).collect();
+        if self.backlog.growing {
+            reasons.push("the backlog was still growing".to_owned());
+        }
+        match (self.met, reasons.is_empty()) {
+            (true, _) => "objectives met".to_owned(),
+            (false, true) if self.overall.samples > 0 => "no objective could be judged".to_owned(),
+            (false, true) => "objectives not met (no samples to judge by)".to_owned(),
+            (false, false) => format!("objectives not met ({})", reasons.join(", ")),
+        }
+    }
+}
+
+impl SweepReport {
+    /// The rate that it found, or why there is none.
+    pub(super) fn conclusion(&self) -> String {
+        let passed = self.points.iter().filter(|point| point.run.met).map(|point| point.run.rate);
+        match (self.confirmation(), self.useful_cores, passed.max_by(|a, b| a.0.total_cmp(&b.0))) {
+            (Some(run), Some(cores), _) => {
+                let label = if run.service_source == Some(ServiceSource::Instrumented) {
+                    " (instrumented)"
+                } else {
+                    ""
+                };
+                format!("{}, {cores:.2} useful cores{label}", self.max_rate)
+            }
+            (Some(_), None, _) => self.max_rate.to_string(),
+            (None, _, Some(rate)) if self.interrupted => {
+                format!("interrupted: {rate} had passed, but was not confirmed")
+            }
+            (None, ..) if self.interrupted => "interrupted before any rate had passed".to_owned(),
+            (None, ..) => "no rate met the objectives".to_owned(),
+        }
+    }
+}
+
+impl Display for Point {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let result = if self.run.met { "pass" } else { "fail" };
+        write!(f, "{} {}: {result}, {}", self.phase, self.run.rate, self.run.tightest_objective())
+    }
+}
+
+impl Display for Phase {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Search => "search",
+            Self::Repeat => "repeat",
+            Self::Confirm => "confirm",
+        })
+    }
+}
+
+impl Display for Counts {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { sent, completed, rejected, failed, lost, preemptions } = self;
+        write!(
+            f,
+            "{sent} sent, {completed} completed, {rejected} rejected, {failed} failed, {lost} lost"
+        )?;
+        preemptions.map_or(Ok(()), |preemptions| write!(f, "; {preemptions} preemptions"))
+    }
+}
+
+impl Display for ClientCheck {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "sent {}, and was busy for {:.0}% of the time",
+            self.sent_rate,
+            self.busy_share * 100.0
+        )?;
+        if let Some(late) = self.lateness_us {
+            let [p50, p95, p99, _, max] = late.figures().map(|figure| Unit::Micros.show(figure));
+            write!(f, "\nit sent late by {p50} (p50), {p95} (p95), {p99} (p99), {max} (max)")?;
+        }
+        if !self.spoils.is_empty() {
+            write!(f, ", which spoils {}", self.spoils.join(", "))?;
+        }
+        for (count, what) in [
+            (
+                self.held_back,
+                "requests were held back, until the server had read or answered earlier ones",
+            ),
+            (self.unsent, "requests were never sent, and count as lost"),
+            (self.dropped_replies, "replies were dropped here, because they were not read in time"),
+        ] {
+            if count > 0 {
+                write!(f, "\n{count} {what}")?;
+            }
+        }
+        if self.core_share < WHOLE_CORE {
+            let percent = self.core_share * 100.0;
+            write!(
+                f,
+                "\nit had only {percent:.0}% of a core: use --cores to keep it apart from the server"
+            )?;
+        }
+        f.write_str(if self.was_bottleneck {
+            "\nTHE CLIENT WAS THE BOTTLENECK: give it more cores, or lower the rate"
+        } else {
+            "\nthe client was not the bottleneck"
+        })
+    }
+}
+
+impl Display for Client {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        write!(
+            f,
+            "{} from {}",
+            count(self.connections, "connection"),
+            count(self.threads, "thread")
+        )?;
+        if !self.cores.is_empty() {
+            write!(f, " pinned to {:?}", self.cores)?;
+        }
+        self.pipeline.map_or(Ok(()), |depth| write!(f, ", at most {depth} unanswered on each"))
+    }
+}
+
+impl Display for Server {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let plural = if self.workers == 1 { "" } else { "s" };
+        let dispatcher = if self.dispatcher_works { " and the dispatcher" } else { "" };
+        let quantum = self.quantum_us.map_or("off".to_owned(), |quantum| format!("{quantum}us"));
+        let probes = if self.has_probes { "probes" } else { "no probes" };
+        write!(f, "{} worker{plural}{dispatcher}, quantum {quantum}, {probes}", self.workers)
+    }
+}
+
+impl Display for ServiceSource {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Work => "each request's stated work",
+            Self::Baseline => "medians of an unloaded run of the baseline",
+            Self::File => "as given in the workload file",
+            Self::Instrumented => {
+                "instrumented: the server's own unloaded medians (--baseline leaves probes out)"
+            }
+        })
+    }
+}
+
+impl Display for StallFloor {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let spoiled =
+            if self.spoils.is_empty() { "no percentile".into() } else { self.spoils.join(", ") };
+        write!(
+            f,
+            "{:.0} a second on each core; {:.2}% of arrivals would wait over {}us, \
+             which spoils {spoiled}",
+            self.stalls_per_second,
+            self.delayed_share * 100.0,
+            self.threshold_us,
+        )
+    }
+}

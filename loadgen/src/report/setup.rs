@@ -1,0 +1,101 @@
+//! What was measured, and on what.
+
+use concord_net::ServerFacts;
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+
+/// What was measured, and on what.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Setup {
+    /// See [`VERSION`].
+    pub version: u32,
+    /// Which report this is.
+    pub kind: Kind,
+    /// The user's name for it.
+    pub label: Option<String>,
+    /// The workload's name.
+    pub workload: String,
+    /// How they were spread over time.
+    pub arrivals: String,
+    /// How requests reached the server.
+    pub mode: String,
+    /// The server's command line or URL.
+    pub target: String,
+    /// Only a replayed server describes itself.
+    pub server: Option<Server>,
+    /// A replay has none.
+    pub client: Option<Client>,
+    /// The baseline's command line.
+    pub baseline: Option<String>,
+    /// What decided the arrivals and the requests.
+    pub seed: u64,
+    /// Where the load generator ran.
+    pub machine: String,
+    /// When it began, in seconds since 1970.
+    pub started_unix_s: u64,
+    /// What the machine adds to any server's latency.
+    pub stall_floor: StallFloor,
+    /// What a reader of the figures should know.
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    /// Its label, or else its target.
+    pub(super) fn name(&self) -> &str {
+        self.label.as_deref().unwrap_or(&self.target)
+    }
+}
+
+/// A server, as it described itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Server {
+    /// Workers besides the dispatcher.
+    pub workers: u32,
+    /// Whether the dispatcher serves requests too.
+    pub dispatcher_works: bool,
+    /// `None` when requests run to completion.
+    pub quantum_us: Option<f64>,
+    /// Whether it was compiled with probes.
+    pub has_probes: bool,
+}
+
+impl Server {
+    pub(crate) fn new(facts: ServerFacts) -> Self {
+        let ServerFacts { workers, dispatcher_works, quantum, has_probes } = facts;
+        let quantum_us = quantum.map(|quantum| quantum.0 as f64 / 1e3);
+        Self { workers, dispatcher_works, quantum_us, has_probes }
+    }
+}
+
+/// How the load was sent over a network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Client {
+    /// Of all threads together.
+    pub connections: usize,
+    /// Each keeps a core busy.
+    pub threads: usize,
+    /// Those that the threads were pinned to, if any.
+    pub cores: Vec<usize>,
+    /// The limit on a connection's unanswered requests, if there was one.
+    pub pipeline: Option<usize>,
+}
+
+/// How often the machine took a core away from a thread that was only reading the clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StallFloor {
+    /// Shorter pauses are not counted.
+    pub threshold_us: f64,
+    /// On each core, on average.
+    pub stalls_per_second: f64,
+    /// The share of arrivals at a core, from 0 to 1, that would wait longer than the threshold.
+    pub delayed_share: f64,
+    /// The longest stall seen.
+    pub longest_us: f64,
+    /// The percentiles that this share reaches.
+    pub spoils: Vec<String>,
+}

@@ -1,0 +1,108 @@
+//! Distributions of times, sizes and lengths.
+
+use rand::{Rng, RngExt};
+use rand_distr::{Exp1, StandardNormal, Zipf};
+
+/// Where tails are cut off: less than one draw in 100 million would lie beyond.
+const EXPONENTIAL_MEANS: f64 = 20.0;
+const LOGNORMAL_SIGMAS: f64 = 6.0;
+
+/// A whole number that is drawn afresh for each request.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Amount {
+    law: Law,
+    /// Draws are clamped to these.
+    pub(crate) least: u64,
+    pub(crate) most: u64,
+    pub(crate) mean: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Law {
+    Uniform,
+    Exponential,
+    LogNormal { median: f64, sigma: f64 },
+    Zipf(Zipf<f64>),
+}
+
+impl Amount {
+    pub(crate) fn fixed(value: u64) -> Self {
+        Self::uniform(value, value)
+    }
+
+    /// Both ends are included.
+    pub(super) fn uniform(least: u64, most: u64) -> Self {
+        Self { law: Law::Uniform, least, most, mean: (least as f64 + most as f64) / 2.0 }
+    }
+
+    pub(super) fn exponential(mean: u64) -> Self {
+        let mean = mean as f64;
+        Self { law: Law::Exponential, least: 1, most: (mean * EXPONENTIAL_MEANS) as u64, mean }
+    }
+
+    /// `sigma` is the standard deviation of the natural logarithm.
+    pub(super) fn lognormal(median: u64, sigma: f64) -> Self {
+        let median = median as f64;
+        let (mean, most) =
+            (median * (sigma * sigma / 2.0).exp(), median * (sigma * LOGNORMAL_SIGMAS).exp());
+        Self { law: Law::LogNormal { median, sigma }, least: 1, most: most as u64, mean }
+    }
+
+    /// Favours the least.
+    pub(super) fn zipf(least: u64, most: u64, skew: f64) -> Self {
+        let weights = (least..=most).map(|value| (value, ((value - least + 1) as f64).powf(-skew)));
+        let (sum, total) = weights.fold((0.0, 0.0), |(sum, total), (value, weight)| {
+            (sum + value as f64 * weight, total + weight)
+        });
+        let law = Zipf::new((most - least + 1) as f64, skew).expect("the range has a value");
+        Self { law: Law::Zipf(law), least, most, mean: sum / total }
+    }
+
+    /// The same, cut off at `limit`.
+    pub(super) fn at_most(self, limit: u64) -> Self {
+        Self { most: self.most.min(limit), ..self }
+    }
+
+    /// Stands for values that were seen, not drawn.
+    pub(super) fn observed(least: u64, most: u64, mean: f64) -> Self {
+        Self { law: Law::Uniform, least, most, mean }
+    }
+
+    #[inline]
+    pub(super) fn draw(&self, rng: &mut impl Rng) -> u64 {
+        let value = match self.law {
+            _ if self.least == self.most => return self.least,
+            Law::Uniform => return rng.random_range(self.least..=self.most),
+            Law::Exponential => rng.sample::<f64, _>(Exp1) * self.mean,
+            Law::LogNormal { median, sigma } => {
+                median * (sigma * rng.sample::<f64, _>(StandardNormal)).exp()
+            }
+            Law::Zipf(ranks) => self.least as f64 + rng.sample(ranks) - 1.0,
+        };
+        (value.round() as u64).clamp(self.least, self.most)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::Xoshiro256PlusPlus;
+
+    use super::*;
+
+    #[test]
+    fn draws_have_the_stated_mean() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        for (amount, mean) in [
+            (Amount::fixed(7), 7.0),
+            (Amount::uniform(1, 100), 50.5),
+            (Amount::exponential(1_000), 1_000.0),
+            (Amount::lognormal(1_000, 1.0), 1_648.7),
+            (Amount::zipf(11, 13, 1.0), 11.636),
+        ] {
+            let drawn = (0..100_000).map(|_| amount.draw(&mut rng)).sum::<u64>() as f64 / 1e5;
+            assert!((amount.mean / mean - 1.0).abs() < 1e-3, "{amount:?}");
+            assert!((drawn / mean - 1.0).abs() < 0.015, "{amount:?}: {drawn}");
+        }
+    }
+}

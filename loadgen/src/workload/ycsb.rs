@@ -1,0 +1,245 @@
+//! YCSB's property files, for its core workload (Cooper et al., 2010). Defaults are YCSB's.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+
+use super::keys::{DEFAULT_SKEW, MAX_KEYS, Spelling};
+use super::{
+    Amount, Class, KeySpace, MAX_SCAN_LENGTH, MAX_VALUE_BYTES, Popularity, Protocol, Shape, Verb,
+    Workload, name_of_file,
+};
+use crate::{Error, spelling};
+
+/// A class's name, the property with its weight, and the default of that.
+const CLASSES: [(&str, &str, f64, Verb); 5] = [
+    ("READ", "readproportion", 0.95, Verb::Get),
+    ("UPDATE", "updateproportion", 0.05, Verb::Put),
+    ("INSERT", "insertproportion", 0.0, Verb::Insert),
+    ("SCAN", "scanproportion", 0.0, Verb::Scan),
+    ("READ-MODIFY-WRITE", "readmodifywriteproportion", 0.0, Verb::ReadModifyWrite),
+];
+
+const SETTINGS: &str = "workload recordcount fieldcount fieldlength minfieldlength \
+    fieldlengthdistribution requestdistribution minscanlength maxscanlength scanlengthdistribution \
+    insertorder insertstart zeropadding";
+
+/// These are about YCSB's own client, about fields, which a key-value store does not see, or about
+/// distributions that are refused. So is any name with a dot in it.
+const IGNORED: &str = "operationcount insertcount maxexecutiontime threadcount target db table \
+    exporter exportfile measurementtype reportlatencyforeacherror latencytrackederrors dataintegrity \
+    readallfields readallfieldsbyname writeallfields fieldnameprefix hotspotdatafraction \
+    hotspotopnfraction core_workload_insertion_retry_limit core_workload_insertion_retry_interval";
+
+pub(super) fn is_likely(text: &str) -> bool {
+    let is_telling =
+        |key: &str| key.ends_with("proportion") || ["recordcount", "workload"].contains(&key);
+    entries(text).any(|(_, key, _)| is_telling(&key.to_lowercase()))
+}
+
+pub(super) fn read(path: &Path, text: &str) -> Result<Workload, Error> {
+    let file = Properties::parse(path, text)?;
+    file.check_supported()?;
+    let keys = file.keys()?;
+    let popularity =
+        Popularity::named(file.word("requestdistribution", "uniform"), keys.count, DEFAULT_SKEW)
+            .map_err(|why| file.error("requestdistribution", why))?;
+    let length = file.amount("scanlength", "uniform", 1_000, MAX_SCAN_LENGTH, 1)?;
+    let mut classes = Vec::new();
+    for (name, property, default, verb) in CLASSES {
+        let amount = if verb == Verb::Scan { &length } else { &keys.value_size }.clone();
+        let weight = file.number(property, default, 0.0..=1e12)?;
+        if weight > 0.0 {
+            classes.push(Class::new(name, weight, Shape::Keyed { verb, popularity, amount }));
+        }
+    }
+    if classes.is_empty() {
+        return Err(file.error("readproportion", "every proportion is zero"));
+    }
+    Ok(Workload::new(name_of_file(path), Protocol::KeyValue(keys), classes))
+}
+
+/// Each property's line, name and value.
+fn entries(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+    let lines = (1..).zip(text.lines().map(str::trim));
+    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!'])).map(
+        |(number, line)| {
+            let (key, rest) = line.split_at(
+                line.find(|c: char| c.is_whitespace() || "=:".contains(c)).unwrap_or(line.len()),
+            );
+            let rest = rest.trim_start();
+            let value = rest.strip_prefix(['=', ':']).unwrap_or(rest);
+            (number, key, value.split('#').next().unwrap_or_default().trim().trim_end_matches(';'))
+        },
+    )
+}
+
+struct Properties<'a> {
+    path: &'a Path,
+    /// Each with its line. The last of a name counts, as in YCSB.
+    values: HashMap<&'a str, (usize, &'a str)>,
+}
+
+impl<'a> Properties<'a> {
+    fn parse(path: &'a Path, text: &'a str) -> Result<Self, Error> {
+        let known = CLASSES
+            .iter()
+            .map(|class| class.1)
+            .chain(SETTINGS.split(' '))
+            .chain(IGNORED.split(' '));
+        let mut values = HashMap::new();
+        for (line, key, value) in entries(text) {
+            if !key.contains('.') && !known.clone().any(|name| name == key) {
+                let message = format!("unknown property `{key}`: {}", spelling::hint(key, known));
+                return Err(Error::in_file(path, Some(line), message));
+            }
+            values.insert(key, (line, value));
+        }
+        Ok(Self { path, values })
+    }
+
+    fn check_supported(&self) -> Result<(), Error> {
+        if !self.word("workload", "CoreWorkload").ends_with("CoreWorkload") {
+            return Err(self.error("workload", "only YCSB's CoreWorkload is supported"));
+        }
+        if self.word("insertstart", "0") != "0" {
+            return Err(self.error("insertstart", "every client loads all keys, so this must be 0"));
+        }
+        Ok(())
+    }
+
+    /// A record is one value, of the size of all its fields.
+    fn keys(&self) -> Result<KeySpace, Error> {
+        if !self.values.contains_key("recordcount") {
+            return Err(
+                self.error("recordcount", "say how many keys to load, as in `recordcount=1000`")
+            );
+        }
+        let is_hashed = match self.word("insertorder", "hashed") {
+            "hashed" => true,
+            "ordered" => false,
+            _ => return Err(self.error("insertorder", "the order is `hashed` or `ordered`")),
+        };
+        let fields = self.number("fieldcount", 10, 1..=MAX_VALUE_BYTES)?;
+        Ok(KeySpace {
+            count: self.number("recordcount", 1, 1..=MAX_KEYS)?,
+            spelling: Spelling {
+                prefix: "user",
+                least_digits: self.number("zeropadding", 1, 1..=1_000)?,
+                is_hashed,
+            },
+            value_size: self.amount(
+                "fieldlength",
+                "constant",
+                100,
+                MAX_VALUE_BYTES / fields,
+                fields,
+            )?,
+        })
+    }
+
+    /// The distribution of `subject`, times `scale`.
+    fn amount(
+        &self,
+        subject: &str,
+        law: &'a str,
+        most: u64,
+        limit: u64,
+        scale: u64,
+    ) -> Result<Amount, Error> {
+        let upper_name = if subject == "scanlength" { "maxscanlength" } else { subject };
+        let most = self.number(upper_name, most.min(limit), 1..=limit)?;
+        let least = self.number(&format!("min{subject}"), 1, 1..=most)?;
+        let law_name = format!("{subject}distribution");
+        match self.word(&law_name, law) {
+            "constant" => Ok(Amount::fixed(most * scale)),
+            "uniform" => Ok(Amount::uniform(least * scale, most * scale)),
+            "zipfian" => Ok(Amount::zipf(least * scale, most * scale, DEFAULT_SKEW)),
+            other => {
+                let hint = spelling::hint(other, ["constant", "uniform", "zipfian"]);
+                Err(self.error(&law_name, format!("there is no distribution `{other}`: {hint}")))
+            }
+        }
+    }
+
+    fn word(&self, key: &str, default: &'a str) -> &'a str {
+        self.values.get(key).map_or(default, |&(_, value)| value)
+    }
+
+    fn number<T>(&self, key: &str, default: T, range: RangeInclusive<T>) -> Result<T, Error>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let Some(&(_, text)) = self.values.get(key) else { return Ok(default) };
+        text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            let (least, most) = (range.start(), range.end());
+            self.error(
+                key,
+                format!("`{key}` is a plain number from {least} to {most}, not `{text}`"),
+            )
+        })
+    }
+
+    fn error(&self, key: &str, message: impl ToString) -> Error {
+        Error::in_file(self.path, self.values.get(key).map(|&(line, _)| line), message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SCANS: &str = "# Short ranges\nrecordcount = 50\n\nreadproportion=0\nupdateproportion: 0\n\
+        scanproportion 0.9\ninsertproportion=0.1\nrequestdistribution=zipfian\nmaxscanlength=7\n\
+        fieldlength=4\nredis.port=1\n";
+
+    fn read_text(text: &str) -> Result<Workload, String> {
+        assert!(is_likely(text));
+        read(Path::new("mine"), text).map_err(|why| why.to_string())
+    }
+
+    #[test]
+    fn properties_become_classes() {
+        let workload = read_text(SCANS).unwrap();
+        let popularity = Popularity::named("zipf", 50, 0.99).unwrap();
+        let class = |name, weight, verb, amount| {
+            Class::new(name, weight, Shape::Keyed { verb, popularity, amount })
+        };
+        let inserts = class("INSERT", 0.1, Verb::Insert, Amount::fixed(40));
+        assert_eq!(
+            workload.classes,
+            [inserts, class("SCAN", 0.9, Verb::Scan, Amount::uniform(1, 7))]
+        );
+        assert_eq!(workload.key_space().unwrap().count, 50);
+    }
+
+    #[test]
+    fn what_is_left_out_is_as_in_ycsb() {
+        let workload = read_text("recordcount=5").unwrap();
+        let mix: Vec<_> =
+            workload.classes.iter().map(|class| (&*class.name, class.weight)).collect();
+        assert_eq!(mix, [("READ", 0.95), ("UPDATE", 0.05)]);
+        assert_eq!(workload.value_sizes(), (1_000, 1_000));
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        for (right, wrong, message) in [
+            (
+                "scanproportion",
+                "scanproprtion",
+                "mine:6: unknown property `scanproprtion`: did you mean `scanproportion`?",
+            ),
+            ("0.1", "0,1", "mine:7: `insertproportion` is a plain number"),
+            ("= 50", "= 0", "mine:2: `recordcount` is a plain number from 1"),
+            ("zipfian", "hotspot", "mine:8: there is no key distribution `hotspot`"),
+            ("recordcount = 50", "", "mine: say how many keys"),
+            ("redis.port=1", "workload=site.ycsb.workloads.TimeSeriesWorkload", "mine:11: only"),
+        ] {
+            let error = read_text(&SCANS.replace(right, wrong)).unwrap_err();
+            assert!(error.starts_with(message), "{error}");
+        }
+    }
+}
