@@ -78,7 +78,9 @@ impl Folder {
     /// Words are split at spaces, and a `+` stands for a space within one.
     fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_concord"));
-        command.current_dir(&self.0).args(words.split(' ').map(|word| word.replace('+', " ")));
+        command
+            .current_dir(&self.0)
+            .args(words.split_whitespace().map(|word| word.replace('+', " ")));
         command
     }
 

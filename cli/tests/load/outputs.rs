@@ -84,9 +84,9 @@ fn labelled_sweeps_take_turns_and_can_be_compared() {
         );
         format!("{name}=sh+{name}.sh")
     };
-    let targets = [logged("fast", "synthetic plain"), logged("slow", "synthetic")].join(" ");
+    let targets = [logged("fast", "echo plain"), logged("slow", "echo")].join(" ");
     let sweep = format!(
-        "sweep --workload fixed-1us --slo p95<=3ms --json --report page.html --csv rows.csv {targets}"
+        "sweep --workload echo.toml --slo p95<=3ms --json --report page.html --csv rows.csv {targets}"
     );
     let report = save(&folder, "both.json", &sweep);
     let [fast, slow] = [0, 1].map(|index| &report["targets"][index]);
@@ -96,13 +96,13 @@ fn labelled_sweeps_take_turns_and_can_be_compared() {
     );
     assert!(folder.read("order").starts_with("fsfsfsfs"));
     let points = [fast, slow].map(|sweep| sweep["points"].as_array().unwrap().len());
-    assert_eq!(folder.read("rows.csv").lines().count(), 1 + points[0] + points[1]);
+    assert_eq!(folder.read("rows.csv").lines().count(), 1 + 3 * (points[0] + points[1]));
     let page = folder.read("page.html");
     assert_has(
         &page,
         &["Latency against load", "objective: p95&lt;=3ms", "sh slow.sh", "percentile"],
     );
-    assert!(page.matches("<svg").count() == 2 && !page.contains("href") && !page.contains("src="));
+    assert!(page.matches("<svg").count() == 4 && !page.contains("href") && !page.contains("src="));
     assert_has(
         &folder.run("compare both.json", 1).stdout,
         &["slow against fast", "the highest rate fell"],
@@ -130,7 +130,7 @@ fn logs_merge_into_the_percentiles_of_all_samples() {
         .write("dos.hlog", &format!("\u{feff}{}", folder.read("a.hlog").replace('\n', "\r\n\r\n")));
     assert_eq!(folder.run("merge dos.hlog", 0).stdout, folder.run("merge a.hlog", 0).stdout);
     folder.write("cut.hlog", folder.read("a.hlog").trim_end().rsplit_once("A").unwrap().0);
-    assert_has(&folder.run("merge cut.hlog", 2).stderr, &["cut.hlog:6: "]);
+    assert_has(&folder.run("merge cut.hlog", 2).stderr, &["cut.hlog:7: "]);
     assert_has(
         &folder.run("merge odd.toml", 2).stderr,
         &["odd.toml:1: this is no HdrHistogram log"],

@@ -12,7 +12,7 @@ const MAX_STEPS_PER_NS: u64 = 8;
 const MAX_NS_PER_STEP: u64 = 500;
 
 /// A table has states this far apart, or further if it would have more entries than this.
-const STRIDE: u64 = 32;
+const STRIDE: u64 = 16;
 const MAX_STATES: u64 = 1 << 20;
 /// Making a table of more steps would take over a second.
 const MAX_TABLE_STEPS: u64 = 1 << 28;
@@ -34,7 +34,8 @@ pub(super) fn check<'a>(
 
 /// States along that walk, from which any other is a few steps away.
 pub(super) struct Digests {
-    stride: u64,
+    /// They are 2 to this power steps apart.
+    stride_bits: u32,
     states: Vec<u64>,
 }
 
@@ -45,17 +46,22 @@ impl Digests {
     }
 
     fn up_to(steps: u64) -> Self {
-        let stride = STRIDE.max(steps / MAX_STATES);
+        let stride = STRIDE.max(steps / MAX_STATES).next_power_of_two();
         let walk = std::iter::successors(Some(FIRST_STATE), |&state| Some(advance(state, stride)));
-        Self { stride, states: walk.take((steps / stride + 1) as usize).collect() }
+        Self {
+            stride_bits: stride.ilog2(),
+            states: walk.take((steps / stride + 1) as usize).collect(),
+        }
     }
 
     /// Beyond the end of the table, only the number of steps is checked.
     #[inline]
     pub(super) fn check(&self, request: Request, reply: &[u8]) -> Result<(), String> {
         let Reply { steps, digest } = plausible(request, reply, reply.len())?;
-        match self.states.get((steps / self.stride) as usize) {
-            Some(&state) if advance(state, steps % self.stride) != digest ^ request.nonce => {
+        match self.states.get((steps >> self.stride_bits) as usize) {
+            Some(&state)
+                if advance(state, steps % (1 << self.stride_bits)) != digest ^ request.nonce =>
+            {
                 Err(format!("its digest is not that of {steps} steps and this request's nonce"))
             }
             _ => Ok(()),

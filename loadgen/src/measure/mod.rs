@@ -88,7 +88,8 @@ impl<'a> Meter<'a> {
     pub(crate) fn record(&mut self, sample: &Sample, explain: impl FnOnce() -> String) {
         let &Sample { class, arrival, work, reply, .. } = sample;
         let service = work.or(self.conditions.service_times[class].map(|time| time.typical));
-        self.tallies[class].record(sample, (arrival.0 / self.stretch.0) as usize, service);
+        let stretch = (arrival.0 as f64 / self.stretch.0 as f64) as usize;
+        self.tallies[class].record(sample, stretch, service);
         self.backlog.record(arrival, reply.map(|(_, latency)| latency));
         match reply {
             Some((Status::Ok, latency)) => {

@@ -45,10 +45,11 @@ impl Tally {
             None => counts.lost += 1,
         }
         let latency = sample.completed_in();
-        self.latency[stretch].record(latency.map(|latency| latency.0));
+        self.latency[stretch.min(STRETCHES - 1)].record(latency.map(|latency| latency.0));
         if let Some(service) = service {
-            self.slowdown[stretch.min(1)]
-                .record(latency.map(|latency| (latency * 1_000).0 / service.0.max(1)));
+            self.slowdown[stretch.min(1)].record(
+                latency.map(|latency| (latency.0 as f64 * 1e3 / service.0.max(1) as f64) as u64),
+            );
         }
     }
 

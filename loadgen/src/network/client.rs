@@ -195,16 +195,15 @@ fn unasked(reply: &Received<'_>) -> String {
         Some(header) if header.id == 0 && header.status != Status::Ok => {
             format!("refused a connection: {body}")
         }
-        Some(header) => format!(
-            "answered request {}, which was not waiting for a reply, with {body}",
-            header.id
-        ),
+        Some(header) => {
+            format!("answered the id {}, which was not waiting for a reply, with {body}", header.id)
+        }
         None => format!("sent {body}, which no request was waiting for"),
     }
 }
 
 fn describe(referee: &Referee<'_>, flight: &Flight) -> String {
-    let request = referee.workload.describe_request(flight.id, flight.class, flight.arrival);
+    let request = referee.workload.describe_request(flight.number(), flight.class, flight.arrival);
     match (flight.operation, referee.workload.key_space()) {
         (Operation::Keyed(Access { number: Some(number), .. }), Some(keys)) => {
             let mut key = Vec::new();

@@ -16,63 +16,76 @@ pub(super) struct Flight {
     pub(super) arrival: Option<Nanos>,
 }
 
-/// A ring, in which an id's low bits are its place. It has all of its memory from the start.
+/// An id is a request's number, from 1, and then this many bits for its slot.
+const SLOT_BITS: u32 = 20;
+
+impl Flight {
+    pub(super) fn number(&self) -> u64 {
+        self.id >> SLOT_BITS
+    }
+}
+
+/// It has all of its memory from the start.
 pub(super) struct Flights {
     slots: Box<[Option<Flight>]>,
-    /// Zero is for refusals that are not of any request.
-    last_id: u64,
-    len: usize,
-    /// Whether a request is given up when the ring comes round to it. If not, its id's place is skipped.
+    /// A stack, so that the slots in use stay in the processor's cache.
+    free: Vec<u32>,
+    issued: u64,
+    /// Whether an old request is given up when there is no room, and where to look for the next.
     expires: bool,
+    hand: usize,
 }
 
 impl Flights {
-    /// `capacity` is a power of two.
     pub(super) fn new(capacity: usize, expires: bool) -> Self {
-        Self { slots: vec![None; capacity].into(), last_id: 0, len: 0, expires }
+        assert!(capacity <= 1 << SLOT_BITS);
+        let (slots, free) = (vec![None; capacity].into(), (0..capacity as u32).rev().collect());
+        Self { slots, free, issued: 0, expires, hand: 0 }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.slots.len() - self.free.len()
     }
 
-    /// Half of the places stay free, so that few are skipped.
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.expires || self.len < self.slots.len() / 2
+        self.expires || !self.free.is_empty()
     }
 
     /// Returns the new flight's id, and the flight that expired to make room for it, if any.
     #[inline]
     pub(super) fn insert(&mut self, flight: impl FnOnce(u64) -> Flight) -> (u64, Option<Flight>) {
-        self.last_id += 1;
-        while !self.expires && self.slot(self.last_id).is_some() {
-            self.last_id += 1;
+        let slot = self.free.pop().map_or_else(|| self.old_slot(), |slot| slot as usize);
+        self.issued += 1;
+        let id = self.issued << SLOT_BITS | slot as u64;
+        (id, self.slots[slot].replace(flight(id)))
+    }
+
+    /// Only when all slots are taken, and so at least half are by requests this old.
+    #[cold]
+    fn old_slot(&mut self) -> usize {
+        let newest = self.issued - self.slots.len() as u64 / 2;
+        while self.slots[self.hand].is_some_and(|flight| flight.number() > newest) {
+            self.hand = (self.hand + 1) % self.slots.len();
         }
-        let id = self.last_id;
-        let expired = self.slot(id).replace(flight(id));
-        self.len += usize::from(expired.is_none());
-        (id, expired)
+        self.hand
     }
 
     #[inline]
     pub(super) fn remove(&mut self, id: u64) -> Option<Flight> {
-        let flight = self.slot(id).take_if(|flight| flight.id == id)?;
-        self.len -= 1;
+        let slot = id as u32 % (1 << SLOT_BITS);
+        let flight = self.slots.get_mut(slot as usize)?.take_if(|flight| flight.id == id)?;
+        self.free.push(slot);
         Some(flight)
     }
 
     pub(super) fn has_issued(&self, id: u64) -> bool {
-        (1..=self.last_id).contains(&id)
+        (1..=self.issued).contains(&(id >> SLOT_BITS))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Flight> {
         self.slots.iter().flatten()
-    }
-
-    #[inline]
-    fn slot(&mut self, id: u64) -> &mut Option<Flight> {
-        &mut self.slots[id as usize & (self.slots.len() - 1)]
     }
 }
 
@@ -91,22 +104,26 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_request_outlives_the_ring_unless_requests_expire() {
-        for expires in [false, true] {
-            let (mut flights, mut expired) = (Flights::new(8, expires), Vec::new());
-            let (slow, _) = flights.insert(flight);
-            for _ in 0..100 {
-                let (id, old) = flights.insert(flight);
-                expired.extend(old.map(|old| old.id));
-                assert!(
-                    flights.has_room()
-                        && flights.remove(id).is_some()
-                        && flights.remove(id).is_none()
-                );
-            }
-            assert_eq!(expired, Vec::from_iter(expires.then_some(slow)));
-            assert_eq!(flights.remove(slow).is_none(), expires);
-            assert_eq!(flights.len(), 0);
+    fn a_slow_request_outlives_any_number_of_quick_ones() {
+        let mut flights = Flights::new(2, false);
+        let (slow, _) = flights.insert(flight);
+        for _ in 0..100 {
+            let (id, _) = flights.insert(flight);
+            assert!(
+                !flights.has_room() && flights.remove(id).is_some() && flights.remove(id).is_none()
+            );
         }
+        assert!(flights.remove(slow).is_some() && flights.len() == 0);
+    }
+
+    #[test]
+    fn only_old_requests_expire_and_their_replies_find_nothing() {
+        let mut flights = Flights::new(8, true);
+        for number in 1..=100 {
+            let (_, expired) = flights.insert(flight);
+            assert_eq!(expired.is_some(), number > 8);
+            assert!(expired.is_none_or(|old| old.number() + 4 < number && flights.remove(old.id).is_none()));
+        }
+        assert_eq!(flights.len(), 8);
     }
 }

@@ -7,10 +7,11 @@ use crate::Rate;
 use crate::measure::Distribution;
 use crate::report::{ClientCheck, Percentiles, Run};
 
-/// The client is the bottleneck if its median lateness is above this, and above this share of the median
-/// latency of some class.
+/// A client whose median lateness is above this is the bottleneck if that is also above this share of some
+/// class's median latency, or if it sent less than this share of the requests in time.
 const HARMLESS_LATENESS_US: f64 = 10.0;
 const HARMLESS_SHARE: f64 = 0.25;
+const RATE_REACHED: f64 = 0.95;
 /// Lateness spoils a percentile if it is above this share of the latency there.
 const SPOILING_SHARE: f64 = 0.5;
 
@@ -57,10 +58,13 @@ pub(super) fn judge(threads: &[Effort], run: &Run) -> ClientCheck {
         .filter(|&(level, _)| is_large(level, SPOILING_SHARE));
     let (held_back, unsent, dropped_replies) =
         (sum(|one| one.held_back), sum(|one| one.unsent), sum(|one| one.dropped_replies));
+    let sent_in_time = sum(|one| one.sent_in_time);
+    let fell_short =
+        held_back == 0 && (sent_in_time as f64) < RATE_REACHED * run.overall.counts.sent as f64;
     let was_late = lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
-        && is_large(0, HARMLESS_SHARE);
+        && (fell_short || is_large(0, HARMLESS_SHARE));
     ClientCheck {
-        sent_rate: Rate::of(sum(|one| one.sent_in_time), duration),
+        sent_rate: Rate::of(sent_in_time, duration),
         lateness_us,
         held_back,
         unsent,

@@ -41,7 +41,7 @@ fn workload(name: &str, results: &[&Labelled]) -> Markup {
         @for one in compare::tables(results) { (table(&one)) }
         @if !against_load.is_empty() {
             h2 { "Latency against load" }
-            p { "Each dot is one run. A cross at the top means that the percentile fell on requests that were not completed." }
+            p { "Each dot is one run, and a line goes through the median of those at about one rate. A cross is off the scale." }
             (plots(&against_load))
         }
         h2 { "Percentiles" }

@@ -102,6 +102,8 @@ pub enum Phase {
     Search,
     /// A second try, after a narrow failure.
     Repeat,
+    /// A lower rate, which decides nothing but shows how latency grows.
+    Curve,
     /// A long run at the rate that the search found, or just below it.
     Confirm,
 }

@@ -19,6 +19,10 @@ const COLOURS: [RGBColor; 7] = [
 ];
 const GRID: RGBColor = RGBColor(228, 228, 228);
 const LIMIT: RGBColor = RGBColor(90, 90, 90);
+/// The scale ends this many times above the objective, so that overload does not flatten the rest.
+const HEADROOM: f64 = 20.0;
+/// Runs whose rates are within this factor count as repeats, and the line goes through their median.
+const SAME_LOAD: f64 = 1.04;
 const MAX_NAME_CHARS: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +33,7 @@ pub(super) enum Axis {
     Nines,
 }
 
-/// Values are on a logarithmic scale. One that is infinite shows as a cross at the top.
+/// Values are on a logarithmic scale. One that is off it shows as a cross at the top.
 pub(super) struct Plot {
     pub(super) title: String,
     pub(super) axis: Axis,
@@ -57,7 +61,10 @@ impl Plot {
                 .filter(|y| y.is_normal())
         };
         let bottom = values().reduce(f64::min).unwrap_or(1.0).log10().floor();
-        let top = (values().reduce(f64::max).unwrap_or(1.0).log10() + 0.1).ceil().max(bottom + 1.0);
+        let highest = values().reduce(f64::max).unwrap_or(1.0);
+        let highest =
+            self.limit.as_ref().map_or(highest, |(_, limit)| highest.min(limit * HEADROOM));
+        let top = (highest * 1.2).log10().ceil().max(bottom + 1.0);
         let right = points().map(|(x, _)| x).fold(1.0, f64::max) * 1.04;
         let place = |(x, y): (f64, f64)| (x, y.log10().clamp(bottom, top));
 
@@ -66,6 +73,7 @@ impl Plot {
         let mut chart = ChartBuilder::on(&area)
             .caption(&self.title, (FONT, 19))
             .margin(14)
+            .margin_right(30)
             .x_label_area_size(42)
             .y_label_area_size(66)
             .build_cartesian_2d(0.0..right, bottom..top)?;
@@ -87,13 +95,16 @@ impl Plot {
 
         for ((name, points), colour) in self.curves.iter().zip(COLOURS.into_iter().cycle()) {
             let line = colour.stroke_width(2);
-            let series = LineSeries::new(points.iter().copied().map(place), line);
+            let series = LineSeries::new(
+                if is_load { medians(points) } else { points.clone() }.into_iter().map(place),
+                line,
+            );
             chart
                 .draw_series(series)?
                 .label(shortened(name))
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], line));
             let (finite, infinite): (Vec<_>, Vec<_>) =
-                points.iter().copied().partition(|(_, y)| y.is_finite());
+                points.iter().copied().partition(|(_, y)| y.log10() <= top);
             chart.draw_series(
                 finite
                     .into_iter()
@@ -135,6 +146,20 @@ impl Plot {
         };
         format!("{}{unit}", (10_f64.powf(exponent - scale) * 1e3).round() / 1e3)
     }
+}
+
+/// `points` are in order of rate.
+fn medians(mut points: &[(f64, f64)]) -> Vec<(f64, f64)> {
+    let mut medians = Vec::new();
+    while let Some(&(first, _)) = points.first() {
+        let (repeats, rest) =
+            points.split_at(points.partition_point(|&(rate, _)| rate <= first * SAME_LOAD).max(1));
+        let mut by_value = repeats.to_vec();
+        by_value.sort_by(|a, b| a.1.total_cmp(&b.1));
+        medians.push(by_value[(repeats.len() - 1) / 2]);
+        points = rest;
+    }
+    medians
 }
 
 fn percentile(nines: f64) -> String {

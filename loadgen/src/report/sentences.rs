@@ -152,6 +152,7 @@ impl Display for Phase {
         f.write_str(match self {
             Self::Search => "search",
             Self::Repeat => "repeat",
+            Self::Curve => "curve",
             Self::Confirm => "confirm",
         })
     }

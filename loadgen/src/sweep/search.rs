@@ -7,6 +7,8 @@ use crate::report::Phase;
 const RESOLUTION: f64 = 1.02;
 /// How much lower the next rate is after a failed confirmation. It doubles each time.
 const FIRST_STEP_DOWN: f64 = 0.03;
+/// The shares of the found rate that are measured too, since a search spends its runs near the knee.
+const CURVE: [f64; 3] = [0.15, 0.45, 0.8];
 
 /// How a run went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,11 @@ fn highest_passing<E>(
     mut trial: impl FnMut(Rate, Phase) -> Result<Grade, E>,
 ) -> Result<Option<Rate>, E> {
     let Some(mut rate) = bisect(bracket, &mut trial)? else { return Ok(None) };
+    for lower in
+        CURVE.map(|share| share * rate).into_iter().filter(|&lower| lower >= bracket.lowest.0)
+    {
+        trial(Rate(lower), Phase::Curve)?;
+    }
     let mut step = FIRST_STEP_DOWN;
     while trial(Rate(rate), Phase::Confirm)? != Grade::Pass {
         if rate <= bracket.lowest.0 {
@@ -144,7 +151,7 @@ mod tests {
             let (found, trials) = search(|rate, _| up_to(knee, rate));
             prop_assert!((knee / RESOLUTION..=knee).contains(&found.unwrap()));
             let usual = (250.0..1_000.0).contains(&knee);
-            let most = if usual { 9 } else { 14 };
+            let most = CURVE.len() + if usual { 9 } else { 14 };
             prop_assert!(trials.len() <= most, "{:?}", trials);
         }
 
