@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use concord_loadgen::report::{Results, Tolerance};
 
+use crate::experiment::usage;
 use crate::output::OutputArgs;
 
 /// Show saved results side by side, and fail if later ones are worse than the first
@@ -30,12 +31,17 @@ Example:
   concord load --workload tpcc --rate 40k --json -- ./new-server > new.json
   concord compare old.json new.json
 
-Results with one label are repeats, whose spread counts as noise. Exits with 1 on a regression.";
+Results with one label are repeats, whose spread counts as noise. Exits with 1 on a regression,
+and with 2 if no two results are alike enough to be judged.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let results = Results::read(&args.files)?;
     let comparison = results.compare(args.tolerance);
     args.output.open(args.files.iter().map(PathBuf::as_path))?.write(&comparison, &results)?;
+    ensure!(
+        !comparison.is_void,
+        usage("no two results could be judged: to only show them, pass --tolerance off")
+    );
     ensure!(comparison.regressions.is_empty(), "some figures got worse, beyond noise");
     Ok(ExitCode::SUCCESS)
 }

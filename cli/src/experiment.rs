@@ -151,7 +151,12 @@ fn target(text: &str) -> Result<(Option<String>, Target), Error> {
     let target = match rest.split_whitespace().next() {
         Some(word) if word.contains("://") => rest.parse().map(Target::Network),
         _ if label.is_some() => rest.parse().map(Target::Replay),
-        _ => return Err(usage(format!("unexpected argument `{text}`: {ADVICE}"))),
+        _ => {
+            // What comes before may be the password of a mistyped URL.
+            let shown =
+                text.rsplit_once('@').map_or(text.to_owned(), |(_, rest)| format!("...@{rest}"));
+            return Err(usage(format!("unexpected argument `{shown}`: {ADVICE}")));
+        }
     };
     Ok((label, target.map_err(usage)?))
 }

@@ -82,8 +82,12 @@ impl Output {
 
 impl Reserved {
     pub(crate) fn write(mut self, contents: &str) -> anyhow::Result<()> {
-        // A pipe or a device cannot be emptied, and need not be.
-        let emptied = if self.path.is_file() { self.file.set_len(0) } else { Ok(()) };
+        // A pipe cannot be emptied, and what /dev/stdout leads to must not be.
+        let is_stream = !self.path.is_file()
+            || ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+                .iter()
+                .any(|start| self.path.starts_with(start));
+        let emptied = if !is_stream { self.file.set_len(0) } else { Ok(()) };
         let written = emptied.and_then(|()| self.file.write_all(contents.as_bytes()));
         self.is_new &= written.is_err();
         written.with_context(|| format!("cannot write {}", self.path.display()))

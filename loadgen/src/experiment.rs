@@ -125,15 +125,16 @@ impl<'a> Bench<'a> {
             .enumerate()
             .filter(|&(class, _)| !self.calibrator.will_know(class));
         let needs_time = |objective: &&Objective| matches!(objective.limit, Limit::Slowdown(_));
-        let objective = untimed.find_map(|(_, class)| {
+        let (class, objective) = untimed.find_map(|(_, class)| {
             self.experiment
                 .objectives()
                 .iter()
                 .filter(needs_time)
                 .find(|objective| objective.binds(&class.name))
+                .map(|objective| (&class.name, objective.bound()))
         })?;
         Some(format!(
-            "{target} reports no service times, so `{objective}` cannot be judged: \
+            "{target} reports no service times, so `{objective}` cannot be judged for a class such as {class}: \
              give limits in time, as in --slo 'p95<=500us'"
         ))
     }

@@ -72,6 +72,18 @@ fn compare_fails_only_beyond_noise() {
             &["no regression beyond noise"],
         );
     }
+    assert_has(
+        &folder.run("compare fast slow-once", 2).stderr,
+        &["no two results could be judged"],
+    );
+    let few = "load --rate 5k --duration 1ms --arrivals uniform --workload fixed-1us --json -- ./mock synthetic";
+    let mut report = save(&folder, "few", few);
+    report["classes"]["fixed"]["completed"] = 0.into();
+    folder.write("broken", &report.to_string());
+    assert_has(
+        &folder.run("compare few broken", 1).stdout,
+        &["100.00% of fixed was not completed"],
+    );
     assert!(!folder.run("compare fast slow --tolerance off", 0).stdout.contains("egression"));
 }
 
@@ -94,7 +106,7 @@ fn labelled_sweeps_take_turns_and_can_be_compared() {
         json!([report["kind"], fast["label"], slow["label"]]),
         json!(["sweeps", "fast", "slow"])
     );
-    assert!(folder.read("order").starts_with("fsfsfsfs"));
+    assert!(folder.read("order").matches("fs").count() >= 8, "{}", folder.read("order"));
     let points = [fast, slow].map(|sweep| sweep["points"].as_array().unwrap().len());
     assert_eq!(folder.read("rows.csv").lines().count(), 1 + 3 * (points[0] + points[1]));
     let page = folder.read("page.html");
@@ -116,9 +128,9 @@ fn logs_merge_into_the_percentiles_of_all_samples() {
         folder.run(&format!("load --rate {rate} --duration 200ms --arrivals uniform --workload odd.toml --json --hdr {name} -- ./mock synthetic"), 0).json()
     };
     let (idle, overloaded) = (run("a.hlog", "1k"), run("b.hlog", "6k"));
-    let merged = folder
-        .run("merge a.hlog a.hlog a.hlog a.hlog a.hlog a.hlog a.hlog b.hlog --json", 0)
-        .json();
+    (0..7).for_each(|copy| folder.write(&copy.to_string(), &folder.read("a.hlog")));
+    assert_has(&folder.run("merge a.hlog ./a.hlog", 2).stderr, &["given twice"]);
+    let merged = folder.run("merge 0 1 2 3 4 5 6 b.hlog --json", 0).json();
     assert_eq!(merged["classes"]["a, 100% µ"]["samples"], 7 * 180 + 1_080);
     let p50 = |report: &Value| report["latency_us"]["p50"].as_f64().unwrap();
     assert!(

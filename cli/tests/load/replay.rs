@@ -148,6 +148,7 @@ fn bad_usage_is_explained() {
         ("--workload tpcc --threads 2 -- ./mock", "are for a URL"),
         ("--workload tpcc a=./mock b=./mock", "takes one target"),
         ("--workload tpcc", "no server is given"),
+        ("--workload tpcc redis:/:secret@host", "argument `...@host`"),
         ("--workload tpcc ./mock", "`-- SERVER ARGS`"),
         ("--workload tpcc -- ./absent", "was not found"),
         ("--workload tpcc -- sh -c exit+2", "refused its arguments"),

@@ -99,6 +99,14 @@ impl<'w> Referee<'w> {
     ) -> Result<(), String> {
         const ADVICE: &str = "if the server evicts keys, pass --allow-misses";
         let loaded = self.workload.key_space().map_or(0, |keys| keys.count);
+        if let (
+            Operation::Keyed(Access { verb: Verb::Get, number: None, amount: 0, .. }),
+            kv::Reply::Value(_),
+        ) = (operation, reply)
+        {
+            // A trace's miss is not loaded, so the server may have anything there.
+            return Ok(());
+        }
         match (super::key_value(operation, reply, 0)?, reply) {
             (Some(Stamp { writer, version }), _)
                 if writer == self.writer && version < ticket.floor =>

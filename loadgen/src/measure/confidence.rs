@@ -5,13 +5,15 @@
 //! batch means), and is then read off the distribution as a range of values (Woodruff, 1952).
 
 use super::Distribution;
-use crate::report::{Confidence, Drift, Interval};
+use crate::report::{Confidence, Drift, Figure, Interval};
 
-/// Student's t for 95%, for 1 to 8 degrees of freedom; and its limit.
-const STUDENT: [f64; 8] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31];
+/// Student's t for 95%, for 2 to 8 degrees of freedom; and its limit.
+const STUDENT: [f64; 7] = [4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31];
 const NORMAL: f64 = 1.96;
 /// How many samples must lie beyond a percentile.
 const FEWEST_IN_TAIL: f64 = 10.0;
+/// Fewer stretches say too little about how much they differ.
+const FEWEST_BATCHES: usize = 3;
 /// A smaller change is within what a core's speed drifts by.
 const DRIFT_FACTOR: f64 = 1.25;
 
@@ -32,13 +34,10 @@ fn interval(whole: &Distribution, batches: &[Distribution], percentile: f64) -> 
     let surpluses: Vec<_> = (batches.iter().filter(|batch| batch.samples() > 0))
         .map(|batch| batch.count_up_to(value) as f64 - share_below * batch.samples() as f64)
         .collect();
-    let between_batches = surpluses.len().checked_sub(2).map_or(0.0, |row| {
-        let count = surpluses.len() as f64;
-        STUDENT[row]
-            * (surpluses.iter().map(|surplus| surplus * surplus).sum::<f64>() * count
-                / (count - 1.0))
-                .sqrt()
-    });
+    let (count, student) =
+        (surpluses.len() as f64, STUDENT[surpluses.len().checked_sub(FEWEST_BATCHES)?]);
+    let squares: f64 = surpluses.iter().map(|surplus| surplus * surplus).sum();
+    let between_batches = student * (squares * count / (count - 1.0)).sqrt();
     let if_independent = NORMAL * (samples * share * (1.0 - share)).sqrt();
     let margin = 100.0 * between_batches.max(if_independent) / samples;
     Some(Interval {
@@ -47,18 +46,28 @@ fn interval(whole: &Distribution, batches: &[Distribution], percentile: f64) -> 
     })
 }
 
-/// Compares the medians of the first and the last third of `batches`. `None` for too few samples.
+/// Compares the medians of the first and the last three of `batches`, if they have enough samples. It is
+/// drift only if each batch on one side is slower than each on the other: a trend widens any interval.
 pub(super) fn drift(batches: &[Distribution]) -> Option<Drift> {
-    let median = |batches: &[Distribution]| {
-        let whole = Distribution::pooled(batches);
-        Some((whole.at(50.0), interval(&whole, batches, 50.0)?))
+    let medians = |batches: &[Distribution; FEWEST_BATCHES]| {
+        let mut medians = batches.each_ref().map(|batch| batch.at(50.0));
+        medians.sort_by(|a, b| a.0.total_cmp(&b.0));
+        batches
+            .iter()
+            .all(|batch| batch.samples() as f64 >= 2.0 * FEWEST_IN_TAIL)
+            .then_some(medians)
     };
-    let third = batches.len() / 3;
-    let (early_us, early) = median(&batches[..third])?;
-    let (late_us, late) = median(&batches[batches.len() - third..])?;
-    let drifting = late.low > early.high && late_us.0 > early_us.0 * DRIFT_FACTOR
-        || early.low > late.high && early_us.0 > late_us.0 * DRIFT_FACTOR;
-    Some(Drift { early_us, late_us, drifting })
+    let (first, rest) = batches.split_first_chunk()?;
+    let (early, late) = (medians(first)?, medians(rest.last_chunk()?)?);
+    let is_above = |[least, middle, _]: [Figure; 3], [_, other, most]: [Figure; 3]| {
+        least > most && middle.0 > other.0 * DRIFT_FACTOR
+    };
+    let drifting = is_above(late, early) || is_above(early, late);
+    (early[1].0.is_finite() || late[1].0.is_finite()).then_some(Drift {
+        early_us: early[1],
+        late_us: late[1],
+        drifting,
+    })
 }
 
 #[cfg(test)]
@@ -101,11 +110,12 @@ mod tests {
         let confidence = of_percentiles(&Distribution::pooled(&batches), &batches);
         assert!(confidence.p99.is_some() && confidence.p99_9.is_none());
         assert_eq!(drift(&queue(0.5, 5, 1)), None);
+        assert_eq!(interval(&batches[0], &batches[..1], 50.0), None);
     }
 
     #[test]
     fn rising_and_falling_latency_is_drift() {
-        let mut batches = queue(1.1, 2_000, 1);
+        let mut batches = queue(1.3, 40, 1);
         assert!(drift(&batches).unwrap().drifting);
         batches.reverse();
         assert!(drift(&batches).unwrap().drifting);

@@ -66,8 +66,8 @@ pub(crate) struct Meter<'a> {
     /// Between the end of the warm-up and the end of the run, whenever they arrived.
     completions: u64,
     /// What was said of the first request that failed, and of the first that was rejected.
-    failure: Option<String>,
-    rejection: Option<String>,
+    failure: Option<(Nanos, String)>,
+    rejection: Option<(Nanos, String)>,
 }
 
 impl<'a> Meter<'a> {
@@ -97,8 +97,10 @@ impl<'a> Meter<'a> {
                     (self.stretch..self.conditions.duration).contains(&(arrival + latency)),
                 );
             }
-            Some((Status::Failed, _)) => drop(self.failure.get_or_insert_with(explain)),
-            Some(_) => drop(self.rejection.get_or_insert_with(explain)),
+            Some((Status::Failed, _)) => {
+                self.failure.get_or_insert_with(|| (arrival, explain()));
+            }
+            Some(_) => _ = self.rejection.get_or_insert_with(|| (arrival, explain())),
             None => {}
         }
     }
@@ -107,8 +109,8 @@ impl<'a> Meter<'a> {
         self.tallies.iter_mut().zip(&other.tallies).for_each(|(ours, theirs)| ours.merge(theirs));
         self.backlog.merge(&other.backlog);
         self.completions += other.completions;
-        self.failure = self.failure.take().or(other.failure);
-        self.rejection = self.rejection.take().or(other.rejection);
+        self.failure = self.failure.take().into_iter().chain(other.failure).min();
+        self.rejection = self.rejection.take().into_iter().chain(other.rejection).min();
     }
 
     pub(crate) fn finish(mut self, interrupted_at: Option<Nanos>) -> Run {
@@ -144,8 +146,10 @@ impl<'a> Meter<'a> {
             };
             (name.clone(), result)
         });
-        let (backlog, mean_service_s) =
-            (self.backlog.finish(), mean_seconds(workload, service_times));
+        let (backlog, mean_service_s) = (
+            interrupted_at.is_none().then(|| self.backlog.finish()),
+            mean_seconds(workload, service_times),
+        );
         Run {
             rate,
             duration_s: seconds(end),
@@ -153,7 +157,7 @@ impl<'a> Meter<'a> {
             interrupted: interrupted_at.is_some(),
             met: !verdicts.is_empty()
                 && verdicts.iter().all(|verdict| verdict.met)
-                && !backlog.growing,
+                && backlog.is_some_and(|backlog| !backlog.growing),
             completed_rate: Rate::of(completions, end.since(warm_up)),
             overall,
             classes: classes.collect(),
@@ -163,8 +167,8 @@ impl<'a> Meter<'a> {
             mean_service_us: mean_service_s.map(|mean| mean * 1e6),
             service_source: service_times.iter().flatten().map(|time| time.source).max(),
             offered_cores: mean_service_s.map(|mean| rate.per_second() * mean),
-            first_failure: self.failure,
-            first_rejection: self.rejection,
+            first_failure: self.failure.map(|(_, text)| text),
+            first_rejection: self.rejection.map(|(_, text)| text),
         }
     }
 }

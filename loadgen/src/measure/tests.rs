@@ -61,7 +61,7 @@ fn an_interrupted_run_keeps_its_warm_up_only_if_it_has_little_else() {
             (run.overall.samples, run.duration_s, run.interrupted),
             (samples, count as f64 / 1e3, true)
         );
-        assert_eq!(run.completed_rate, Rate(1_000.0));
+        assert_eq!((run.completed_rate, run.met, run.backlog), (Rate(1_000.0), false, None));
     }
 }
 
@@ -82,7 +82,10 @@ fn every_request_ends_one_way_and_only_completion_is_finite() {
     let Counts { sent, completed, rejected, failed, lost, .. } = run.overall.counts;
     assert_eq!([sent, completed, rejected, failed, lost], [1_000, 250, 250, 250, 250]);
     assert_eq!(run.overall.latency_us.unwrap().p50.0, f64::INFINITY);
-    assert_eq!([run.first_rejection.unwrap(), run.first_failure.unwrap()], ["1", "2"]);
+    assert_eq!(
+        [&run.first_rejection, &run.first_failure].map(|text| text.as_deref().unwrap()),
+        ["1", "2"]
+    );
     assert!(run.objectives.iter().all(|verdict| verdict.met));
-    assert!(run.backlog.growing && !run.met);
+    assert!(run.is_backlog_growing() && !run.met);
 }

@@ -136,7 +136,7 @@ impl<'a> Client<'a> {
         );
         self.endpoint.fault(match fault {
             Fault::Explained(error) => return error,
-            Fault::Closed => format!("closed a connection {progress}: it may have died"),
+            Fault::Closed => format!("closed a connection {progress}: it may have died, or it closes idle ones and needs fewer --connections"),
             Fault::Io(why) if why.kind() == ErrorKind::ConnectionRefused => match self.answered {
                 0 => REFUSED.to_owned(),
                 _ => format!("stopped listening {progress}: it may have died"),
@@ -173,9 +173,10 @@ fn land<'r>(
     let checked = match (status, reply.header) {
         (Status::Ok, Some(_)) => referee.check(operation, ticket, body),
         (Status::Ok, None) => redis::check(referee, operation, ticket, body),
-        (_, Some(_)) => Ok(()),
-        (_, None) => Ok(redis::unsuitable(operation, body)
-            .map_or(Ok(()), |problem| Err(endpoint.fault(problem)))?),
+        (_, None) if let Some(problem) = redis::unsuitable(operation, body) => {
+            return Err(endpoint.fault(problem));
+        }
+        _ => Ok(()),
     };
     checked
         .map_err(|problem| Error::WrongReply { request: describe(referee, &flight), problem })?;

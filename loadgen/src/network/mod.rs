@@ -13,6 +13,7 @@ mod flights;
 mod links;
 mod open_loop;
 mod options;
+mod patience;
 mod redis;
 mod self_check;
 

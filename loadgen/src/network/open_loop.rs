@@ -9,6 +9,7 @@ use concord_dispatcher::Nanos;
 use super::client::Client;
 use super::flights::Flight;
 use super::links::Clock;
+use super::patience::{Advice, Patience};
 use super::self_check::{Effort, processor_time};
 use super::{Network, Scheme};
 use crate::Error;
@@ -20,10 +21,6 @@ const SENDS_AT_ONCE: usize = 256;
 const REPORT_INTERVAL: Nanos = Nanos::from_millis(10);
 /// With nothing to wait for, a thread sleeps until this long before the next request.
 const WAKE_EARLY: Nanos = Nanos::from_millis(20);
-/// How long replies are waited for once no more requests will be sent. See [`Sender::is_over`].
-const LINGER: Nanos = Nanos::from_millis(1_000);
-/// Over UDP, fewer unanswered requests in a row are no sign that the server has gone.
-const SUSPICIOUS_LOSSES: u64 = 16;
 
 /// What the threads of a run share.
 pub(super) struct Signals<'a> {
@@ -50,10 +47,7 @@ pub(super) struct Sender<'a> {
     blocked_until: Option<Nanos>,
     /// When no more is sent: at the cutoff, or sooner if all has been.
     end: Nanos,
-    /// Since when there has been no reply although one was awaited, and how many were sent in that time.
-    silent_since: Nanos,
-    sent_in_silence: u64,
-    slowest: Nanos,
+    patience: Patience,
     outcome: Outcome<'a>,
 }
 
@@ -75,9 +69,12 @@ impl<'a> Sender<'a> {
             times,
             blocked_until: None,
             end: conditions.cutoff(),
-            silent_since: Nanos::ZERO,
-            sent_in_silence: 0,
-            slowest: Nanos::ZERO,
+            patience: Patience::new(
+                network.experiment.timeout,
+                conditions.cutoff(),
+                network.most_work,
+                network.endpoint.scheme == Scheme::Udp,
+            ),
             outcome: Outcome {
                 meter: Meter::new(conditions),
                 effort: Effort::new(),
@@ -117,7 +114,7 @@ impl<'a> Sender<'a> {
                 (self.outcome.interrupted_at, self.end) = (Some(now), self.end.min(now));
             }
             if self.client.flights.len() == 0
-                && self.next > Some(now + WAKE_EARLY + REPORT_INTERVAL)
+                && self.next.is_some_and(|next| next > now + WAKE_EARLY + REPORT_INTERVAL)
             {
                 thread::sleep(REPORT_INTERVAL.into());
                 asleep += clock.now().since(now);
@@ -141,19 +138,17 @@ impl<'a> Sender<'a> {
                 self.blocked_until = Some(now);
                 break;
             }
-            if self.client.flights.len() == 0 {
-                (self.silent_since, self.sent_in_silence) = (now, 0);
-            }
-            let is_held_back = Some(arrival) <= self.blocked_until;
+            self.patience.handle_send(now, self.client.flights.len() == 0);
+            let is_held_back = self.blocked_until.is_some_and(|until| arrival <= until);
             let (_, expired) = self.client.queue(
                 &self.generator.next()?,
                 Some(arrival),
                 (!is_held_back).then_some(arrival),
             );
-            expired.iter().for_each(|flight| meter.record(&lost(flight), String::new));
+            expired.iter().for_each(|flight| meter.record(&unanswered(flight), String::new));
             effort.held_back += u64::from(is_held_back);
             effort.sent_in_time += u64::from(now < self.conditions.duration);
-            (count, self.sent_in_silence) = (count + 1, self.sent_in_silence + 1);
+            count += 1;
             self.next = self.times.next().transpose()?;
         }
         if self.next.is_none() {
@@ -169,45 +164,34 @@ impl<'a> Sender<'a> {
         let before = self.client.answered;
         if self.client.flights.len() > 0 {
             self.client.receive(|landing| {
-                let sample = lost(&landing.flight);
+                let sample = unanswered(&landing.flight);
                 let latency = landing.at.since(sample.arrival);
                 let sample = Sample { reply: Some((landing.status, latency)), ..sample };
                 self.outcome.meter.record(&sample, || landing.explain(&self.network.referee));
-                (self.silent_since, self.sent_in_silence, self.slowest) =
-                    (landing.at, 0, self.slowest.max(latency));
+                self.patience.handle_reply(landing.at, latency);
             })?;
         }
         Ok(self.client.answered > before)
     }
 
-    /// A run is over when every request has been answered, or when the server has shown that it is alive
-    /// but too far behind. Over UDP some replies never come, so a pause in them ends it too.
     #[inline]
-    fn is_over(&self, now: Nanos) -> Result<bool, Error> {
+    fn is_over(&mut self, now: Nanos) -> Result<bool, Error> {
         if self.client.flights.len() == 0 {
             return Ok(now >= self.end);
         }
-        let (silence, timeout) = (now.since(self.silent_since), self.network.experiment.timeout);
-        let may_be_loss = self.network.endpoint.scheme == Scheme::Udp
-            && self.client.answered > 0
-            && self.sent_in_silence < SUSPICIOUS_LOSSES;
-        if silence > timeout && !may_be_loss {
-            return Err(self.client.silence(timeout));
+        match self.patience.advise(now, now < self.end, self.outcome.interrupted_at) {
+            Advice::Hung => Err(self.client.silence(self.network.experiment.timeout)),
+            advice => Ok(advice == Advice::GiveUp),
         }
-        Ok(now >= self.end && {
-            let linger = LINGER + self.network.most_work * 2;
-            let is_too_late = self.silent_since > self.conditions.cutoff() + linger;
-            let has_paused = may_be_loss && silence > timeout.min(linger + self.slowest);
-            is_too_late
-                || has_paused
-                || self.outcome.interrupted_at.is_some_and(|at| now > at + LINGER)
-        })
     }
 
     /// Counts as lost what was not answered, and what was due but never sent.
     fn give_up(&mut self, signals: &Signals<'_>) -> Result<(), Error> {
         let Outcome { meter, effort, interrupted_at } = &mut self.outcome;
-        self.client.flights.iter().for_each(|flight| meter.record(&lost(flight), String::new));
+        self.client
+            .flights
+            .iter()
+            .for_each(|flight| meter.record(&unanswered(flight), String::new));
         effort.dropped_replies = self.client.links.dropped_replies();
         let last = interrupted_at.map_or(Nanos::MAX, |at| at.since(REPORT_INTERVAL));
         while let Some(arrival) =
@@ -233,7 +217,7 @@ impl<'a> Sender<'a> {
 }
 
 #[inline]
-fn lost(flight: &Flight) -> Sample {
+fn unanswered(flight: &Flight) -> Sample {
     let (class, arrival) = flight.class.zip(flight.arrival).expect("a timed request has both");
     Sample {
         class: class.into(),

@@ -12,6 +12,8 @@ use crate::report::{ClientCheck, Percentiles, Run};
 const HARMLESS_LATENESS_US: f64 = 10.0;
 const HARMLESS_SHARE: f64 = 0.25;
 const RATE_REACHED: f64 = 0.95;
+/// With fewer, a cold start could decide it.
+const FEWEST_SAMPLES: u64 = 20;
 /// Lateness spoils a percentile if it is above this share of the latency there.
 const SPOILING_SHARE: f64 = 0.5;
 
@@ -61,7 +63,8 @@ pub(super) fn judge(threads: &[Effort], run: &Run) -> ClientCheck {
     let sent_in_time = sum(|one| one.sent_in_time);
     let fell_short =
         held_back == 0 && (sent_in_time as f64) < RATE_REACHED * run.overall.counts.sent as f64;
-    let was_late = lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
+    let was_late = run.overall.samples >= FEWEST_SAMPLES
+        && lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
         && (fell_short || is_large(0, HARMLESS_SHARE));
     ClientCheck {
         sent_rate: Rate::of(sent_in_time, duration),

@@ -38,6 +38,9 @@ pub struct Comparison<'a> {
     judged: usize,
     /// Those that got worse, in words.
     pub regressions: Vec<String>,
+    /// Whether there was something to judge, and yet nothing could be.
+    #[serde(skip)]
+    pub is_void: bool,
     /// The results that could not be judged, and why.
     skipped: Vec<String>,
     #[serde(skip)]
@@ -52,6 +55,7 @@ impl Results {
             version: VERSION,
             kind: Kind::Compare,
             judged: 0,
+            is_void: false,
             regressions: Vec::new(),
             skipped: Vec::new(),
             results: self,
@@ -73,7 +77,7 @@ impl Results {
                 .concat();
                 if findings.is_empty() {
                     comparison.skipped.push(format!(
-                        "{label} was not judged against {first}: there are too few samples"
+                        "{label} was not judged against {first}: a sweep was interrupted"
                     ));
                 }
                 comparison.judged += findings.len();
@@ -84,7 +88,7 @@ impl Results {
                 comparison.regressions.extend(worse);
             }
         }
-        comparison
+        Comparison { is_void: comparison.judged == 0 && self.0.len() > 1, ..comparison }
     }
 }
 
@@ -93,7 +97,11 @@ fn conditions(result: &Labelled) -> String {
     let setup = result.report.setup();
     let load =
         result.load().map_or("a sweep".to_owned(), |(_, load)| format!("at {}", load.run.rate));
-    format!("of {}, {load}, with {} arrivals, by {}", setup.workload, setup.arrivals, setup.mode)
+    let client = setup.client.as_ref().map_or(String::new(), |client| format!(", {client}"));
+    format!(
+        "of {}, {load}, with {} arrivals, by {}{client}",
+        setup.workload, setup.arrivals, setup.mode
+    )
 }
 
 /// For each figure that was judged: what happened to it, if it got worse.
@@ -123,6 +131,7 @@ fn latencies(reference: &[&Labelled], candidate: &[&Labelled], factor: f64) -> F
     };
     let (reference, candidate, mut findings) = (loads(reference), loads(candidate), Vec::new());
     for class in reference.iter().take(1).flat_map(|load| load.run.classes.keys()) {
+        findings.extend(completions(&reference, &candidate, class, factor));
         for (level, (name, _)) in Percentiles::LEVELS.into_iter().enumerate() {
             let Some((before, after)) =
                 spread(&reference, class, level).zip(spread(&candidate, class, level))
@@ -139,6 +148,34 @@ fn latencies(reference: &[&Labelled], candidate: &[&Labelled], factor: f64) -> F
         }
     }
     findings
+}
+
+/// Judges the share of requests that were not completed, which needs no interval. A count's noise is three
+/// times its square root.
+fn completions(
+    reference: &[&LoadReport],
+    candidate: &[&LoadReport],
+    class: &str,
+    factor: f64,
+) -> Option<Option<String>> {
+    let missed = |load: &&LoadReport| {
+        let counts = load.run.classes.get(class)?.summary.counts;
+        (counts.sent > 0)
+            .then(|| (counts.sent.saturating_sub(counts.completed) as f64, counts.sent as f64))
+    };
+    let before =
+        reference.iter().filter_map(missed).map(|(missed, sent)| missed / sent).reduce(f64::max)?;
+    let (missed, sent) =
+        candidate.iter().filter_map(missed).min_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))?;
+    let is_worse =
+        (missed - 3.0 * (missed * (1.0 - missed / sent)).sqrt()) / sent > before * factor;
+    Some(is_worse.then(|| {
+        format!(
+            "{:.2}% of {class} was not completed, up from {:.2}%",
+            100.0 * missed / sent,
+            100.0 * before
+        )
+    }))
 }
 
 /// The least interval that holds those of all `repeats`, if each has one.

@@ -1,5 +1,6 @@
 //! HdrHistogram's interval logs, through which the runs of several clients merge.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -91,7 +92,13 @@ impl Merged {
     /// Reads logs whose values are nanoseconds.
     pub fn read(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let mut classes = IndexMap::new();
-        paths.iter().try_for_each(|path| add_log(path.as_ref(), &mut classes))?;
+        let mut seen = HashSet::new();
+        for path in paths.iter().map(AsRef::as_ref) {
+            if path.canonicalize().is_ok_and(|real| !seen.insert(real)) {
+                return Err(Error::in_file(path, None, "it is given twice"));
+            }
+            add_log(path, &mut classes)?;
+        }
         let overall = Pooled::from(&Distribution::pooled(classes.values()));
         let classes =
             classes.into_iter().map(|(name, latency)| (name, Pooled::from(&latency))).collect();

@@ -30,8 +30,8 @@ pub struct Run {
     pub classes: IndexMap<String, ClassResult>,
     /// One verdict for each objective and each class that it binds.
     pub objectives: Vec<Verdict>,
-    /// Whether the server kept up.
-    pub backlog: Backlog,
+    /// Whether the server kept up. Only a whole run can tell.
+    pub backlog: Option<Backlog>,
     /// Whether the client did, if there was one.
     pub client_check: Option<ClientCheck>,
     /// The classes' service times, averaged by weight, if all are known.
@@ -44,6 +44,12 @@ pub struct Run {
     pub first_failure: Option<String>,
     /// Likewise the first rejected one.
     pub first_rejection: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn is_backlog_growing(&self) -> bool {
+        self.backlog.is_some_and(|backlog| backlog.growing)
+    }
 }
 
 /// The figures of some requests.
@@ -114,7 +120,7 @@ pub struct Drift {
     pub early_us: Figure,
     /// In the last.
     pub late_us: Figure,
-    /// Whether they differ by over a quarter, and by more than chance explains.
+    /// Whether they differ by over a quarter, and steadily so.
     pub drifting: bool,
 }
 

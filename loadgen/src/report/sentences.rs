@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use concord_dispatcher::Nanos;
+
 use super::{
     Client, ClientCheck, Counts, Phase, Point, Run, Server, ServiceSource, Setup, StallFloor,
     SweepReport, Unit, Verdict,
@@ -37,7 +39,11 @@ impl Setup {
 
 impl Run {
     pub(super) fn overview(&self) -> Vec<Remark> {
-        let mut load = format!("{} for {}s", self.rate, (self.duration_s * 1e3).round() / 1e3);
+        let mut load = format!(
+            "{} for {}",
+            self.rate,
+            Nanos::from_micros((self.duration_s * 1e6).round() as u64)
+        );
         load.extend(self.offered_cores.map(|cores| format!(", {cores:.2} cores of work")));
         load += &format!("; {} completed", self.completed_rate);
         if self.interrupted {
@@ -76,7 +82,9 @@ impl Run {
             format!("the median of {name} went from {early} to {late}")
         });
         match moved.collect::<Vec<_>>().join(", ") {
-            _ if drifts().next().is_none() => "too few samples".to_owned(),
+            _ if drifts().next().is_none() => {
+                "cannot tell: too few requests were completed".to_owned()
+            }
             moved if moved.is_empty() => "none: latency was steady".to_owned(),
             moved => format!("LATENCY WAS STILL DRIFTING: {moved}"),
         }
@@ -90,7 +98,7 @@ impl Run {
             let Verdict { class, objective, measured, unit, .. } = verdict;
             format!("{class}:{objective} at {}", unit.show(*measured))
         });
-        reason.extend(self.backlog.growing.then_some(", backlog growing"));
+        reason.extend(self.is_backlog_growing().then_some(", backlog growing"));
         reason.extend(
             self.client_check
                 .as_ref()
@@ -105,10 +113,11 @@ impl Run {
         let missed = self.objectives.iter().filter(|verdict| !verdict.met);
         let mut reasons: Vec<_> =
             missed.map(|one| format!("{}:{}", one.class, one.objective)).collect();
-        if self.backlog.growing {
+        if self.is_backlog_growing() {
             reasons.push("the backlog was still growing".to_owned());
         }
         match (self.met, reasons.is_empty()) {
+            _ if self.interrupted => "interrupted, so the run as a whole is not judged".to_owned(),
             (true, _) => "objectives met".to_owned(),
             (false, true) if self.overall.samples > 0 => "no objective could be judged".to_owned(),
             (false, true) => "objectives not met (no samples to judge by)".to_owned(),
@@ -197,7 +206,7 @@ impl Display for ClientCheck {
             }
         }
         if self.core_share < WHOLE_CORE {
-            let percent = self.core_share * 100.0;
+            let percent = (self.core_share * 100.0).floor();
             write!(
                 f,
                 "\nit had only {percent:.0}% of a core: use --cores to keep it apart from the server"

@@ -98,6 +98,8 @@ fn redis_is_loaded_after_logging_in_and_its_limits_are_named() {
         ["AUTH s3cr@t", "DBSIZE", "SELECT 2", "GET greeting"].map(|command| client.call(command).0);
     assert_eq!(replies, ["+OK", ":0", "+OK", "\"good day"]);
 
+    client.call("SET theirs hello");
+    assert_completes(&url, "op,key,size\nget,theirs,0\n");
     assert_refused(&load(&url, RANGES, &[]), 1, "has no RANGE command");
     assert_refused(
         &load(&url, &COMMANDS.replace("\"good day", "\"bye"), &[]),

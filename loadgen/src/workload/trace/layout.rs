@@ -10,6 +10,8 @@ use crate::{Error, spelling};
 const VERSION: &str = "1";
 /// How far down the header may be, below titles and comments.
 const MAX_PREAMBLE_LINES: usize = 100;
+/// A line with more is a damaged row.
+const MAX_TITLE_CELLS: usize = 3;
 pub(super) const TWITTER_COLUMNS: usize = 7;
 
 /// In the order of [`Columns`]' fields. Each column's first name is the documented one.
@@ -95,10 +97,16 @@ impl Layout {
             match Columns::of_header(lines) {
                 Ok(columns) => return Ok((Self::Own(columns), false)),
                 // Otherwise it is a title.
-                Err(why) if (0..lines.len()).any(|index| column_at(lines, index).is_ok()) => return Err(lines.error(why)),
-                Err(why) => drop(first_fault.get_or_insert(lines.error(format!(
-                    "a trace starts with a header, or has Twitter's {TWITTER_COLUMNS} columns ({why})"
-                )))),
+                Err(why) if (0..lines.len()).any(|index| column_at(lines, index).is_ok()) => {
+                    return Err(lines.error(why));
+                }
+                Err(why) => {
+                    let fault = lines.error(format!("a trace starts with a header, or has Twitter's {TWITTER_COLUMNS} columns ({why})"));
+                    if lines.len() > MAX_TITLE_CELLS {
+                        return Err(fault);
+                    }
+                    first_fault.get_or_insert(fault);
+                }
             }
         }
         Err(first_fault.unwrap_or_else(|| lines.error("the trace is empty")))

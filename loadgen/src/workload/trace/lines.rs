@@ -132,8 +132,11 @@ impl Lines {
             .map_err(|_| "this is not UTF-8: save the file as UTF-8".to_owned())
     }
 
+    /// A row may start with `#` too: a spreadsheet's errors do, and some keys.
     pub(super) fn is_blank_or_comment(&self) -> bool {
-        self.len() == 0 || self.line.starts_with(b"#")
+        self.len() == 0
+            || self.line.starts_with(b"# ")
+            || self.len() == 1 && self.line.starts_with(b"#")
     }
 
     pub(super) fn error(&self, message: impl ToString) -> Error {

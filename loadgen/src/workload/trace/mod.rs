@@ -195,7 +195,12 @@ impl Trace {
         for _ in 0..requests.min(self.rows) {
             rows.advance_in_circle()?;
             let key = Fingerprint::of(&rows.row.key);
-            if seen[key.0 as usize % KEY_MEMORY].replace(key) != Some(key) && rows.row.is_hit() {
+            let is_miss =
+                rows.row.verb.is_some_and(|verb| !verb.changes_key()) && !rows.row.is_hit();
+            if !is_miss
+                && seen[key.0 as usize % KEY_MEMORY].replace(key) != Some(key)
+                && rows.row.is_hit()
+            {
                 load(&rows.row.key, rows.row.amount)?;
             }
         }

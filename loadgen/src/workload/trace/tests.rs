@@ -2,8 +2,7 @@ use super::*;
 use crate::workload::{Generator, Operation, Share};
 
 const WORK: &str = "time,class,service_time\n1ms,short,1.5us\n1.5ms,long,100us\n3ms,short,2.5us\n";
-const KEYS: &str =
-    "op,key,size,length\nget,a,10,\nget,b,0,\nput,c,20,\nget,c,20,\nscan,a,,5\nget,a,10,\n";
+const KEYS: &str = "op,key,size,length\nget,a,10,\nget,b,0,\nput,c,20,\nget,c,20,\nscan,a,,5\nget,a,10,\nget,b,7,\n";
 const TWITTER: &str = "7,ab,4,100,1,get,0\n7,c,d,3,50,2,add,60\n9,ab,4,0,1,delete,0\n";
 
 fn with_trace<T>(
@@ -66,7 +65,7 @@ fn only_keys_that_are_found_before_they_are_written_are_loaded() {
         Ok(())
     };
     with_trace(KEYS, |workload| workload.trace.unwrap().keys_to_load(100, note)).unwrap().unwrap();
-    assert_eq!(loaded, [(b"a".to_vec(), 10)]);
+    assert_eq!(loaded, [(b"a".to_vec(), 10), (b"b".to_vec(), 7)]);
 }
 
 #[test]
@@ -99,6 +98,8 @@ fn mistakes_are_named_with_their_line() {
         (format!("# version 2\n{WORK}"), ":1: this release reads version 1, not 2"),
         ("time,class\n1ms,a".to_owned(), ":1: a workload's trace has either"),
         ("op,key\n".to_owned(), ":1: the trace has no rows"),
+        (WORK.replace("1.5ms", "#VALUE!"), ":3: in `time`"),
+        (TWITTER.replacen("7", "n/a", 1), ":1: a trace starts with a header"),
         (KEYS.replace("put", "putt"), ":4: there is no operation `putt`: did you mean `put`?"),
         (KEYS.replace(",5", ","), ":6: a scan needs a `length`"),
         (TWITTER.replace("1,delete,0", "1"), ":3: this row has 5 cells"),
