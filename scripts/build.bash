@@ -19,8 +19,9 @@ build() {
     "$concord" cargo build "${manifest[@]}" --target-dir "$target/concord" "${servers[@]}"
 }
 
-# The same compiler as the build with probes, so that probes are the only difference.
+# The same compiler as the build with probes, so that probes are the only difference. Arguments go to cargo.
+# shellcheck disable=SC2120
 build_baseline() {
     CC=clang-22 CXX=clang++-22 cargo build --manifest-path "$root/Cargo.toml" --release --locked \
-        --target-dir "${plain%/*}" --package concord-leveldb
+        --target-dir "${plain%/*}" --package concord-leveldb "$@"
 }

@@ -1,37 +1,19 @@
 //! The arguments that `load` and `sweep` share.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use concord_dispatcher::Nanos;
-use concord_loadgen::{
-    Arrivals, ClientOptions, Error, Experiment, Objective, ServerCommand, Target, Workload,
-};
+use concord_loadgen::{ClientOptions, Error, Experiment, ServerCommand, Target};
 
-const MAX_TARGETS: usize = 16;
+use crate::workload::WorkloadArgs;
+
+pub(crate) const MAX_TARGETS: usize = 16;
 const NETWORK: &str = "Over a network";
 
 #[derive(clap::Args)]
 pub(crate) struct ExperimentArgs {
-    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
-    workload: String,
-
-    /// poisson, uniform, bursty[:SIZE] or a trace file [default: the workload's, or poisson]
-    #[arg(long, value_name = "NAME|FILE")]
-    arrivals: Option<String>,
-
-    /// An objective to use instead of the workload's own, such as 'p95<=50x' (slowdown, for every
-    /// class) or 'GET:p99<=30us' (latency, for one); may be repeated
-    #[arg(long = "slo", value_name = "OBJECTIVE")]
-    objectives: Vec<Objective>,
-
-    /// The server built without probes, whose unloaded service times slowdowns are reckoned from
-    #[arg(long, value_name = "COMMAND")]
-    baseline: Option<ServerCommand>,
-
-    /// Decides the arrivals and the requests
-    #[arg(long, value_name = "N", default_value_t = Experiment::DEFAULT_SEED)]
-    seed: u64,
+    #[command(flatten)]
+    pub(crate) workload: WorkloadArgs,
 
     /// Give up on a server that answers nothing for this long
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
@@ -66,17 +48,16 @@ pub(crate) struct ExperimentArgs {
     #[arg(long, value_name = "N", help_heading = NETWORK)]
     pipeline: Option<usize>,
 
+    /// Give each class connections of its own, so that none waits behind another's requests
+    #[arg(long, help_heading = NETWORK)]
+    separate_classes: bool,
+
     /// Let a key that was written be missing, as it may be from a cache
     #[arg(long, help_heading = NETWORK)]
     allow_misses: bool,
 }
 
 impl ExperimentArgs {
-    /// What may be the paths of files to read.
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Path> {
-        self.arrivals.iter().chain([&self.workload]).map(Path::new)
-    }
-
     /// One for each target, of which there is at least one.
     pub(crate) fn experiments(&self) -> Result<Vec<Experiment>, Error> {
         let targets = self.targets()?;
@@ -84,25 +65,20 @@ impl ExperimentArgs {
         (client.connections, client.threads, client.pipeline) =
             (self.connections, self.threads, self.pipeline);
         client.cores = self.cores.iter().cloned().flatten().map(usize::from).collect();
-        client.allow_misses = self.allow_misses;
+        (client.separate_classes, client.allow_misses) = (self.separate_classes, self.allow_misses);
         if client != ClientOptions::default()
             && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
         {
             return Err(usage(
-                "--connections, --threads, --cores, --pipeline and --allow-misses are for a URL: \
+                "--connections, --threads, --cores, --pipeline and the like are for a URL: \
                  a replay has no client, and the server's own flags go after its name",
             ));
         }
-        let mut workload = Workload::find(&self.workload)?;
-        if let Some(arrivals) = &self.arrivals {
-            workload = workload.with_arrivals(arrivals.parse::<Arrivals>().map_err(usage)?);
-        }
+        let workload = self.workload.read()?;
         let experiment = |(label, target)| {
-            let mut experiment = Experiment::new(workload.clone(), target);
-            (experiment.label, experiment.client) = (label, client.clone());
-            (experiment.objectives, experiment.baseline) =
-                (self.objectives.clone(), self.baseline.clone());
-            (experiment.seed, experiment.timeout) = (self.seed, self.timeout);
+            let mut experiment = self.workload.experiment(&workload, target);
+            (experiment.label, experiment.client, experiment.timeout) =
+                (label, client.clone(), self.timeout);
             experiment
         };
         Ok(targets.into_iter().map(experiment).collect())
@@ -163,10 +139,6 @@ fn target(text: &str) -> Result<(Option<String>, Target), Error> {
 
 pub(crate) fn usage(message: impl ToString) -> Error {
     Error::Usage(message.to_string())
-}
-
-fn workload_help() -> String {
-    format!("A TOML or YCSB file, a CSV trace, or one of {}", Workload::builtin_names().join(", "))
 }
 
 fn core_range(text: &str) -> anyhow::Result<std::ops::RangeInclusive<u16>> {

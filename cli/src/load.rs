@@ -62,10 +62,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let duration = args.duration.or(recorded.map(once_through)).unwrap_or(DEFAULT_DURATION);
 
-    let mut output = args.output.open(args.experiment.inputs())?;
+    let mut output = args.output.open(args.experiment.workload.inputs())?;
     let log = args.hdr.map(|path| output.reserve(path)).transpose()?;
-    let report = experiment.load(rate, duration, progress::observer()?)?;
-    let written = output.write(&report, &(&report).into());
+    let report = experiment.load(rate, duration, &mut progress::observer()?)?;
+    let written = output.write(&report, &std::slice::from_ref(&report).into());
     log.map(|file| file.write(&report.hdr_log())).transpose()?;
     written?;
 

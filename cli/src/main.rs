@@ -10,7 +10,9 @@ mod merge;
 mod output;
 mod probes;
 mod progress;
+mod sim;
 mod sweep;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -46,6 +48,7 @@ enum Command {
     Probes(probes::Args),
     Load(load::Args),
     Sweep(sweep::Args),
+    Sim(sim::Args),
     Compare(compare::Args),
     Merge(merge::Args),
     Doctor(doctor::Args),
@@ -77,6 +80,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),
+        Command::Sim(args) => sim::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Merge(args) => merge::run(args),
     }

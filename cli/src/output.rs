@@ -45,11 +45,11 @@ pub(crate) struct Reserved {
 }
 
 impl OutputArgs {
-    pub(crate) fn open<'a>(self, inputs: impl Iterator<Item = &'a Path>) -> Result<Output, Error> {
+    pub(crate) fn open<'a>(&self, inputs: impl Iterator<Item = &'a Path>) -> Result<Output, Error> {
         let taken = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         let mut output = Output { json: self.json, csv: None, page: None, taken };
-        output.csv = self.csv.map(|path| output.reserve(path)).transpose()?;
-        output.page = self.report.map(|path| output.reserve(path)).transpose()?;
+        output.csv = self.csv.clone().map(|path| output.reserve(path)).transpose()?;
+        output.page = self.report.clone().map(|path| output.reserve(path)).transpose()?;
         Ok(output)
     }
 }

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use concord_dispatcher::Nanos;
-use concord_loadgen::report::Sweeps;
+use concord_loadgen::report::{SweepReport, Sweeps};
 
 use crate::experiment::{ExperimentArgs, positive_time};
-use crate::output::OutputArgs;
+use crate::output::{Output, OutputArgs};
 use crate::{INTERRUPTED, progress};
 
 /// Find the highest rate at which a server meets its latency objectives
@@ -41,10 +41,15 @@ dies or hangs. Ctrl-C shows the points so far, and exits with 130.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let experiments = args.experiment.experiments()?;
-    let output = args.output.open(args.experiment.inputs())?;
-    let sweeps = concord_loadgen::sweep(&experiments, args.duration, progress::observer()?)?;
-    match &sweeps[..] {
-        [only] => output.write(only, &sweeps[..].into()),
+    let output = args.output.open(args.experiment.workload.inputs())?;
+    let sweeps =
+        concord_loadgen::sweep(&experiments, Some(args.duration), &mut progress::observer()?)?;
+    conclude(&sweeps, output)
+}
+
+pub(crate) fn conclude(sweeps: &[SweepReport], output: Output) -> anyhow::Result<ExitCode> {
+    match sweeps {
+        [only] => output.write(only, &sweeps.into()),
         several => output.write(&Sweeps::from(several.to_vec()), &several.into()),
     }?;
     if sweeps.iter().any(|sweep| sweep.interrupted) {

@@ -14,6 +14,8 @@ pub(crate) struct CoreQueue {
     turn_started: Nanos,
     /// Whether the first task has been told to stop.
     pub(crate) signalled: bool,
+    /// Whether the last task was found to have started, although no report says so yet.
+    pub(crate) is_past_recall: bool,
     /// See [`Turn::dispatcher_helps`].
     dispatcher_helps: bool,
 }
@@ -25,6 +27,7 @@ impl CoreQueue {
             depth,
             turn_started: Nanos::ZERO,
             signalled: false,
+            is_past_recall: false,
             dispatcher_helps,
         }
     }
@@ -45,6 +48,7 @@ impl CoreQueue {
         self.running().map(|task| Turn {
             started: self.turn_started,
             attained_before: task.attained,
+            expected: task.expected,
             dispatcher_helps: self.dispatcher_helps,
         })
     }
@@ -56,9 +60,18 @@ impl CoreQueue {
         self.tasks.push_back(task);
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.tasks.is_empty() && self.depth > 0
+    }
+
+    /// Removes the task that was given last.
+    pub(crate) fn take_back(&mut self) -> Option<Task> {
+        self.tasks.pop_back()
+    }
+
     /// Removes the running task, which left the core at `stopped`.
     pub(crate) fn pop(&mut self, stopped: Nanos) -> Option<Task> {
-        self.signalled = false;
+        (self.signalled, self.is_past_recall) = (false, false);
         self.turn_started = stopped;
         self.tasks.pop_front()
     }

@@ -11,6 +11,7 @@ mod config;
 mod core_queue;
 mod policy;
 mod scheduler;
+mod share;
 mod task;
 mod time;
 
@@ -18,5 +19,6 @@ pub use admission::Admission;
 pub use config::Config;
 pub use policy::{PolicyName, UnknownPolicy};
 pub use scheduler::{Action, Scheduler, Stop};
+pub use share::Share;
 pub use task::{CoreId, TaskId};
 pub use time::{Nanos, ParseNanosError};

@@ -3,14 +3,20 @@
 use crate::core_queue::CoreQueue;
 use crate::policy::Policy;
 use crate::task::Task;
-use crate::{Config, CoreId, Nanos, TaskId};
+use crate::{Config, CoreId, Nanos, PolicyName, TaskId};
+
+/// A task that has run for less than this is likely to end before another could be moved from behind it.
+const SLOW_TURN: Nanos = Nanos::from_micros(2);
 
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields' names say it all")]
 pub enum Action {
-    /// Append `task` to the queue of `core`.
-    Assign { core: CoreId, task: TaskId },
+    /// Append `task` to the queue of `core`. It may be recalled only if it goes `behind` another.
+    Assign { core: CoreId, task: TaskId, behind: bool },
+    /// Take the last task out of the queue of `core`, unless it has started. Then call
+    /// [`Scheduler::handle_recall`].
+    Recall { core: CoreId },
     /// Ask `task`, the first in the queue of `core`, to stop. It is asked once per turn.
     Preempt { core: CoreId, task: TaskId },
 }
@@ -43,11 +49,20 @@ pub struct Scheduler {
     fresh_len: usize,
     /// Indexed by [`CoreId`]. A dispatcher that does not work has a queue of depth zero.
     cores: Box<[CoreQueue]>,
-    /// Each task's time on cores so far, indexed by [`TaskId`].
-    attained: Box<[Nanos]>,
+    /// Indexed by [`TaskId`].
+    histories: Box<[History]>,
     /// The core that loses ties: the dispatcher, which has other duties, unless `restless`.
     last_resort: CoreId,
     restless: bool,
+    is_as_published: bool,
+}
+
+/// What is remembered of a task from turn to turn.
+#[derive(Clone, Copy, Default)]
+struct History {
+    attained: Nanos,
+    expected: Nanos,
+    last_core: Option<CoreId>,
 }
 
 impl Scheduler {
@@ -69,20 +84,38 @@ impl Scheduler {
             last_resort: CoreId::DISPATCHER,
             restless: config.restless,
             cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
-            attained: vec![Nanos::ZERO; config.max_tasks].into(),
+            histories: vec![History::default(); config.max_tasks].into(),
+            is_as_published: config.policy == PolicyName::AsPublished,
         }
     }
 
     /// A new request has arrived.
     #[inline]
     pub fn handle_arrival(&mut self, task: TaskId, now: Nanos) {
-        self.attained[task.index()] = Nanos::ZERO;
+        self.histories[task.index()] = History::default();
         self.enqueue(task, false, now);
     }
 
     /// A parked task can go on.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         self.enqueue(task, false, now);
+    }
+
+    /// The first task in the queue of `core` needs about `expected` in all. Call this before its stop.
+    #[inline]
+    pub fn handle_hint(&mut self, core: CoreId, expected: Nanos) {
+        if let Some(task) = self.cores[core.0].running() {
+            self.histories[task.id.index()].expected = expected;
+        }
+    }
+
+    /// The outcome of an [`Action::Recall`].
+    pub fn handle_recall(&mut self, core: CoreId, has_succeeded: bool) {
+        let queue = &mut self.cores[core.0];
+        queue.is_past_recall = !has_succeeded;
+        if let Some(task) = has_succeeded.then(|| queue.take_back()).flatten() {
+            self.enqueue(task.id, task.preempted, task.queued_at);
+        }
     }
 
     /// The first task in the queue of `core` left it at `stopped`, having run for `ran`.
@@ -93,7 +126,8 @@ impl Scheduler {
     #[inline]
     pub fn handle_stop(&mut self, core: CoreId, stop: Stop, ran: Nanos, stopped: Nanos) -> TaskId {
         let task = self.cores[core.0].pop(stopped).expect("a core only reports its own tasks").id;
-        self.attained[task.index()] += ran;
+        let history = &mut self.histories[task.index()];
+        (history.attained, history.last_core) = (history.attained + ran, Some(core));
         if self.restless {
             self.last_resort = core;
         }
@@ -109,7 +143,7 @@ impl Scheduler {
     /// The time that `task` has spent on cores, in turns that have ended.
     #[inline]
     pub fn attained(&self, task: TaskId) -> Nanos {
-        self.attained[task.index()]
+        self.histories[task.index()].attained
     }
 
     /// How many tasks are in the central queue.
@@ -137,8 +171,13 @@ impl Scheduler {
             let task = self.central.pop()?;
             self.central_len -= 1;
             self.fresh_len -= usize::from(!task.preempted);
+            let core = self.warm_core(task.id).unwrap_or(core);
+            let behind = self.cores[core.0].len() > 0;
             self.cores[core.0].push(task, now);
-            return Some(Action::Assign { core, task: task.id });
+            return Some(Action::Assign { core, task: task.id, behind });
+        }
+        if let Some(core) = self.recalls().find(|&(_, due)| due <= now).map(|(core, _)| core) {
+            return Some(Action::Recall { core });
         }
         let core = self.core_to_preempt(now)?;
         let queue = &mut self.cores[core.0];
@@ -146,9 +185,27 @@ impl Scheduler {
         Some(Action::Preempt { core, task: queue.running()?.id })
     }
 
+    /// The first instant after `now` at which there may be an action although nothing has happened. It is
+    /// for callers that do not poll all the time.
+    pub fn next_deadline(&self, now: Nanos) -> Nanos {
+        let turn_ends = self.cores.iter().filter_map(|queue| {
+            let turn = queue.turn()?;
+            let has_rival = self.is_as_published || queue.len() > 1;
+            let own = (has_rival && !queue.signalled)
+                .then(|| turn.started + self.quantum)
+                .filter(|&at| at > now);
+            own.or_else(|| (self.central_len > 0).then(|| self.central.turn_ends(turn)))
+        });
+        turn_ends
+            .chain(self.recalls().map(|(_, due)| due))
+            .filter(|&at| at > now)
+            .min()
+            .unwrap_or(Nanos::MAX)
+    }
+
     fn enqueue(&mut self, id: TaskId, preempted: bool, now: Nanos) {
-        let attained = self.attained[id.index()];
-        self.central.push(Task { id, queued_at: now, attained, preempted });
+        let History { attained, expected, .. } = self.histories[id.index()];
+        self.central.push(Task { id, queued_at: now, attained, expected, preempted });
         self.central_len += 1;
         self.fresh_len += usize::from(!preempted);
     }
@@ -170,6 +227,24 @@ impl Scheduler {
         Some(CoreId(core))
     }
 
+    /// The core that `task` last ran on, if that is idle: its cache still has the task's data.
+    #[inline]
+    fn warm_core(&self, task: TaskId) -> Option<CoreId> {
+        let last = self.histories[task.index()].last_core?;
+        (self.cores[last.0].is_idle() && !self.restless && !self.is_as_published).then_some(last)
+    }
+
+    /// While some core is idle: the others that have a task waiting, and when its wait counts as long.
+    #[inline]
+    fn recalls(&self) -> impl Iterator<Item = (CoreId, Nanos)> {
+        let is_wanted = self.central_len == 0
+            && !self.is_as_published
+            && self.cores.iter().any(CoreQueue::is_idle);
+        let crowded = self.cores.iter().enumerate().take_while(move |_| is_wanted);
+        let crowded = crowded.filter(|(_, queue)| queue.len() > 1 && !queue.is_past_recall);
+        crowded.filter_map(|(core, queue)| Some((CoreId(core), queue.turn()?.started + SLOW_TURN)))
+    }
+
     /// A core whose turn is over and for which some task is waiting.
     fn core_to_preempt(&self, now: Nanos) -> Option<CoreId> {
         // Each central task is reason enough to empty one core, and no more.
@@ -180,6 +255,7 @@ impl Scheduler {
         let is_due = |queue: &CoreQueue| match queue.turn() {
             Some(turn) if !queue.signalled && turn.started + self.quantum <= now => {
                 queue.len() > 1
+                    || self.is_as_published
                     || self.central_len > 0 && self.central.turn_ends(turn) <= now && is_unclaimed()
             }
             _ => false,

@@ -17,6 +17,13 @@ struct Job {
     sleep: Option<u64>,
 }
 
+/// Long enough that a task of a few ticks counts as slow.
+const TICK_NS: u64 = 1_000;
+
+fn time(ticks: u64) -> Nanos {
+    Nanos(ticks * TICK_NS)
+}
+
 #[derive(Default)]
 struct Core {
     queue: VecDeque<TaskId>,
@@ -38,6 +45,7 @@ struct Machine {
     sleeping: Vec<(u64, TaskId)>,
     finished_at: Vec<Option<u64>>,
     preemptions: u64,
+    placements: Vec<(TaskId, CoreId)>,
 }
 
 impl Machine {
@@ -53,6 +61,7 @@ impl Machine {
             sleeping: Vec::new(),
             finished_at: vec![None; jobs.len()],
             preemptions: 0,
+            placements: Vec::new(),
             jobs,
         };
         let limit: u64 =
@@ -65,25 +74,32 @@ impl Machine {
             now += 1;
             (0..machine.cores.len()).for_each(|core| machine.advance(core, now));
         }
-        assert_eq!(machine.scheduler.poll_action(Nanos(now)), None);
+        assert_eq!(machine.scheduler.poll_action(time(now)), None);
         machine
     }
 
     fn admit(&mut self, now: u64) {
         for (index, _) in self.jobs.iter().enumerate().filter(|(_, job)| job.arrival == now) {
-            self.scheduler.handle_arrival(TaskId(index as u32), Nanos(now));
+            self.scheduler.handle_arrival(TaskId(index as u32), time(now));
             self.waiting.push(TaskId(index as u32));
         }
         for (_, task) in self.sleeping.extract_if(.., |&mut (until, _)| until <= now) {
-            self.scheduler.handle_woken(task, Nanos(now));
+            self.scheduler.handle_woken(task, time(now));
             self.waiting.push(task);
         }
     }
 
     fn dispatch(&mut self, now: u64) {
-        while let Some(action) = self.scheduler.poll_action(Nanos(now)) {
+        while let Some(action) = self.scheduler.poll_action(time(now)) {
             match action {
-                Action::Assign { core, task } => {
+                Action::Recall { core } => {
+                    assert!(self.cores[core.0].queue.len() > 1);
+                    self.waiting.extend(self.cores[core.0].queue.pop_back());
+                    self.scheduler.handle_recall(core, true);
+                }
+                Action::Assign { core, task, behind } => {
+                    assert_eq!(behind, !self.cores[core.0].queue.is_empty());
+                    self.placements.push((task, core));
                     let place = self.waiting.iter().position(|&waiting| waiting == task);
                     self.waiting.swap_remove(place.expect("only a waiting task is assigned"));
                     self.cores[core.0].queue.push_back(task);
@@ -95,9 +111,13 @@ impl Machine {
                 Action::Preempt { core, task } => {
                     let core = &mut self.cores[core.0];
                     assert_eq!(core.queue.front(), Some(&task));
-                    assert!(core.ran >= self.config.quantum.expect("no quantum, no preemption").0);
                     assert!(
-                        core.queue.len() > 1 || !self.waiting.is_empty(),
+                        time(core.ran) >= self.config.quantum.expect("no quantum, no preemption")
+                    );
+                    assert!(
+                        core.queue.len() > 1
+                            || !self.waiting.is_empty()
+                            || self.config.policy == PolicyName::AsPublished,
                         "preempted for nobody"
                     );
                     assert_eq!(core.signal.replace(self.signal_delay), None, "signalled twice");
@@ -107,6 +127,20 @@ impl Machine {
         let idle = (0..self.cores.len())
             .any(|core| self.depth(core) > 0 && self.cores[core].queue.is_empty());
         assert!(!idle || self.waiting.is_empty(), "a request waits while a core idles");
+        let is_stuck = self.cores.iter().any(|core| core.queue.len() > 1 && core.ran >= 2);
+        assert!(
+            !(idle && is_stuck) || self.config.policy == PolicyName::AsPublished,
+            "a request waits behind a slow one"
+        );
+        let deadline = self.scheduler.next_deadline(time(now));
+        if deadline > time(now + 1) {
+            let later = Nanos(deadline.0.min(time(now + 1_000).0) - 1);
+            assert_eq!(
+                self.scheduler.poll_action(later),
+                None,
+                "an action came before its deadline"
+            );
+        }
     }
 
     fn depth(&self, core: usize) -> usize {
@@ -133,11 +167,12 @@ impl Machine {
             core.signal = core.signal.map(|ticks| ticks - 1);
             return;
         };
+        self.scheduler.handle_hint(CoreId(index), time(job.work));
         assert_eq!(
-            self.scheduler.handle_stop(CoreId(index), stop, Nanos(core.ran), Nanos(now)),
+            self.scheduler.handle_stop(CoreId(index), stop, time(core.ran), time(now)),
             task
         );
-        assert_eq!(self.scheduler.attained(task), Nanos(job.work - *left));
+        assert_eq!(self.scheduler.attained(task), time(job.work - *left));
         core.queue.pop_front();
         (core.ran, core.signal) = (0, None);
     }
@@ -152,7 +187,7 @@ fn config(workers: usize, policy: PolicyName) -> Config {
         workers,
         dispatcher_works: workers == 0,
         depth: NonZeroUsize::new(2).unwrap(),
-        quantum: Some(Nanos(5)),
+        quantum: Some(time(5)),
         policy,
         restless: false,
         max_tasks: 0,
@@ -174,7 +209,7 @@ prop_compose! {
         Config {
             dispatcher_works: helps || workers == 0,
             depth: NonZeroUsize::new(depth).unwrap(),
-            quantum: quantum.map(Nanos),
+            quantum: quantum.map(time),
             ..config(workers, policy)
         }
     }
@@ -239,4 +274,49 @@ fn one_waiting_request_preempts_one_of_many_workers() {
 fn without_a_quantum_a_short_request_waits_for_the_long_one() {
     let config = Config { quantum: None, ..config(1, PolicyName::NewFirst) };
     assert_eq!(Machine::run(config, 0, vec![job(0, 100), job(1, 1)]).latency(1), 100);
+}
+
+/// The latency of a middling request that comes when a dozen long ones have been running for a while.
+#[test]
+fn ranking_policies_favour_the_shorter_of_the_long() {
+    let jobs = || (0..12).map(|_| job(0, 2_000)).chain([job(6_000, 100)]).collect();
+    let latency = |policy| Machine::run(config(0, policy), 0, jobs()).latency(12);
+    assert!(latency(PolicyName::NewFirst) > 1_000);
+    assert!(
+        latency(PolicyName::LeastAttained) < 300 && latency(PolicyName::ShortestRemaining) < 300
+    );
+}
+
+#[test]
+fn hints_let_requests_of_one_size_finish_one_by_one() {
+    let mean = |policy| {
+        let machine = Machine::run(config(0, policy), 0, vec![job(0, 100); 8]);
+        (0..8).map(|job| machine.latency(job)).sum::<u64>() / 8
+    };
+    assert!(mean(PolicyName::ShortestRemaining) < 500 && mean(PolicyName::LeastAttained) > 600);
+}
+
+#[test]
+fn a_flood_of_shorter_requests_does_not_starve_a_long_one() {
+    for policy in [PolicyName::LeastAttained, PolicyName::ShortestRemaining] {
+        let flood = (0..2_000).map(|number| job(number * 8, 8));
+        let machine =
+            Machine::run(config(0, policy), 0, [job(0, 60)].into_iter().chain(flood).collect());
+        assert!(machine.latency(0) < 10_000, "{policy}");
+    }
+}
+
+#[test]
+fn a_request_resumes_on_its_last_core_if_that_is_free() {
+    let sleeper = Job { sleep: Some(50), ..job(1, 20) };
+    let machine = Machine::run(config(3, PolicyName::NewFirst), 0, vec![job(0, 3), sleeper]);
+    assert_eq!(machine.placements[1..], [(TaskId(1), CoreId(2)); 2]);
+}
+
+#[test]
+fn a_request_behind_a_slow_one_moves_to_a_core_that_falls_idle() {
+    let jobs = || vec![job(0, 100), job(0, 10), job(1, 1)];
+    let latency =
+        |policy| Machine::run(Config { quantum: None, ..config(2, policy) }, 0, jobs()).latency(2);
+    assert_eq!((latency(PolicyName::NewFirst), latency(PolicyName::AsPublished)), (10, 100));
 }

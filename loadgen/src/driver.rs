@@ -29,6 +29,16 @@ pub(crate) trait Driver {
     fn facts(&self) -> Option<ServerFacts> {
         None
     }
+
+    /// How long a sweep's point lasts, unless the user says, for a server of about that capacity.
+    fn usual_duration(&self, _capacity: Rate) -> Nanos {
+        Nanos::from_millis(500)
+    }
+
+    /// How long the final rate of a sweep must hold, if its other points last for `duration`.
+    fn confirmation(&self, duration: Nanos) -> Nanos {
+        duration.max(Nanos::from_millis(5_000))
+    }
 }
 
 /// One request of an unloaded run.

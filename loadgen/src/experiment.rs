@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use concord_dispatcher::Nanos;
 
 use crate::driver::Driver;
-use crate::measure::{self, Conditions};
+use crate::measure::{self, Conditions, Stalls};
+use crate::model::Simulation;
 use crate::network::Network;
 use crate::objective::Limit;
 use crate::replay::Replay;
@@ -31,6 +32,8 @@ pub struct Experiment {
     pub baseline: Option<ServerCommand>,
     /// Used instead of the workload's own objectives, if there are any.
     pub objectives: Vec<Objective>,
+    /// Whether objectives that name no class bind all requests together, instead of each class.
+    pub pooled: bool,
     /// Decides the arrivals and the requests.
     pub seed: u64,
     /// How long a server may go without answering before it counts as hung.
@@ -53,6 +56,7 @@ impl Experiment {
             client: ClientOptions::default(),
             baseline: None,
             objectives: Vec::new(),
+            pooled: false,
             seed: Self::DEFAULT_SEED,
             timeout: Self::DEFAULT_TIMEOUT,
             label: None,
@@ -64,15 +68,15 @@ impl Experiment {
         &self,
         rate: Rate,
         duration: Nanos,
-        mut observer: Observer<'_>,
+        observer: &mut Observer<'_>,
     ) -> Result<LoadReport, Error> {
         if rate.requests_in(duration) < 1.0 {
             let advice = "is less than one request: raise the rate or the duration";
             return Err(Error::Usage(format!("{rate} for {duration} {advice}")));
         }
         let mut bench = Bench::new(self)?;
-        let stall_floor = bench.stall_floor(&mut observer);
-        let run = bench.run(rate, duration, self.seed, &mut observer)?;
+        let stall_floor = bench.stall_floor(observer);
+        let run = bench.run(rate, duration, self.seed, observer)?;
         Ok(LoadReport { setup: bench.setup(report::Kind::Load, stall_floor, Some(&run)), run })
     }
 
@@ -97,6 +101,9 @@ impl<'a> Bench<'a> {
         }
         let (driver, client): (Box<dyn Driver>, _) = match &experiment.target {
             Target::Replay(command) => (Box::new(Replay::new(experiment, command)), None),
+            Target::Model(model) => {
+                (Box::new(Simulation { model: &**model, workload: &experiment.workload }), None)
+            }
             Target::Network(endpoint) => {
                 let network = Network::new(experiment, endpoint)?;
                 let client = network.client.clone();
@@ -110,6 +117,15 @@ impl<'a> Bench<'a> {
             client,
             started: SystemTime::now(),
         };
+        let untimed = (0..)
+            .zip(&experiment.workload.classes)
+            .find(|&(class, _)| !bench.calibrator.will_know(class));
+        if let (Target::Model(_), Some((_, class))) = (&experiment.target, untimed) {
+            return Err(Error::Usage(format!(
+                "the service time of {} is not known: give it in the workload file, or name a server to measure it on with --baseline",
+                class.name
+            )));
+        }
         match bench.unjudged() {
             Some(problem) if !experiment.objectives.is_empty() => Err(Error::Usage(problem)),
             _ => Ok(bench),
@@ -141,10 +157,14 @@ impl<'a> Bench<'a> {
 
     /// Of the cores that the run's timing depends on, as far as they are on this machine.
     pub(crate) fn stall_floor(&self, observer: &mut Observer<'_>) -> StallFloor {
+        if let Target::Model(model) = &self.experiment.target {
+            return model.stalls().floor();
+        }
         observer.announce(Event::Stage("measuring the machine's stalls"));
-        measure::stall_floor(
+        Stalls::measure(
             &self.client.as_ref().map_or_else(measure::every_core, report::Client::placement),
         )
+        .floor()
     }
 
     /// Calibrates, runs the server under load, checks its replies and sums up.
@@ -158,7 +178,15 @@ impl<'a> Bench<'a> {
         let service_times = &self.calibrator.calibrate(&mut *self.driver, observer)?;
         let (workload, objectives) = (&self.experiment.workload, self.experiment.objectives());
         self.driver.loaded(
-            Conditions { workload, objectives, service_times, rate, duration, seed },
+            Conditions {
+                workload,
+                objectives,
+                pooled: self.experiment.pooled,
+                service_times,
+                rate,
+                duration,
+                seed,
+            },
             observer,
         )
     }

@@ -3,8 +3,8 @@
 //! An [`Experiment`] runs a [`Workload`] against a [`Target`], at one [`Rate`] ([`Experiment::load`])
 //! or in search of the highest one that meets some [`Objective`]s ([`sweep`]).
 //!
-//! One run goes through the modules in this order: `workload` makes requests, a `driver` (`replay` or
-//! `network`) has a server answer them, `check` verifies the replies, `measure` turns the timings into
+//! One run goes through the modules in this order: `workload` makes requests, a `driver` (`replay`,
+//! `network` or `model`) has a server answer them, `check` verifies the replies, `measure` turns the timings into
 //! figures, and [`report`] presents them.
 
 mod check;
@@ -13,6 +13,7 @@ mod error;
 mod experiment;
 pub mod machine;
 mod measure;
+pub mod model;
 mod network;
 mod objective;
 mod observer;
@@ -24,6 +25,7 @@ mod spelling;
 mod sweep;
 mod target;
 mod text_file;
+mod toml_file;
 mod workload;
 
 pub use error::{Error, ParseError};
@@ -35,4 +37,5 @@ pub use rate::Rate;
 pub use replay::ServerCommand;
 pub use sweep::sweep;
 pub use target::Target;
+pub use toml_file::read_toml;
 pub use workload::{Arrivals, Workload};

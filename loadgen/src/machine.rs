@@ -3,6 +3,8 @@
 use std::fs::read_to_string;
 
 use crate::measure;
+pub use crate::measure::Stalls;
+pub use crate::replay::Burst;
 
 /// One fact about the machine.
 #[derive(Clone, Debug)]
@@ -17,7 +19,7 @@ pub struct Finding {
 }
 
 /// The processor, how many of its cores may be used, and the kernel.
-pub(crate) fn describe() -> String {
+pub fn describe() -> String {
     let cpu = read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpu.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     let (cores, system) = (measure::every_core().len(), rustix::system::uname());
@@ -36,7 +38,7 @@ pub fn examine() -> Vec<Finding> {
         text: if is_good { good } else { bad }.to_owned(),
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let stalls = measure::stall_floor(&measure::every_core());
+    let stalls = Stalls::of_this_machine().floor();
     vec![
         finding(
             "cores",

@@ -43,7 +43,8 @@ impl<'a> Observer<'a> {
         Self { callback: Box::new(callback), lines_shown: HashSet::new(), interruption }
     }
 
-    pub(crate) fn announce(&mut self, event: Event<'_>) {
+    /// Passes on some news.
+    pub fn announce(&mut self, event: Event<'_>) {
         (self.callback)(event);
     }
 

@@ -6,7 +6,7 @@ use crate::driver::{Driver, Timing, median};
 use crate::replay::Replay;
 use crate::report::ServiceSource;
 use crate::workload::Protocol;
-use crate::{Error, Event, Experiment, Observer, Workload};
+use crate::{Error, Event, Experiment, Observer, Target, Workload};
 
 /// How long one unloaded run should take.
 const BUDGET: Nanos = Nanos::from_millis(40);
@@ -33,6 +33,8 @@ pub(crate) struct Calibrator<'a> {
     given: Vec<Option<ServiceTime>>,
     /// The other classes, if there is a way to measure them.
     measured: Vec<usize>,
+    /// Whether one measurement is to serve for every run.
+    is_once_enough: bool,
     /// How many rounds fill the budget, once a pilot run has shown it.
     rounds: Option<usize>,
     pub(crate) baseline: Option<Replay<'a>>,
@@ -52,7 +54,13 @@ impl<'a> Calibrator<'a> {
         let can_measure = baseline.is_some() || experiment.target.reports_service_time();
         let measured =
             (0..given.len()).filter(|&class| can_measure && given[class].is_none()).collect();
-        Self { given, measured, rounds: None, baseline }
+        Self {
+            given,
+            measured,
+            is_once_enough: matches!(experiment.target, Target::Model(_)),
+            rounds: None,
+            baseline,
+        }
     }
 
     pub(crate) fn will_know(&self, class: usize) -> bool {
@@ -92,11 +100,15 @@ impl<'a> Calibrator<'a> {
                 source,
             })
         };
-        Ok(self
+        let times: Vec<_> = self
             .given
             .iter()
             .enumerate()
             .map(|(class, given)| given.or_else(|| measured(class)))
-            .collect())
+            .collect();
+        if self.is_once_enough {
+            (self.given, self.measured) = (times.clone(), Vec::new());
+        }
+        Ok(times)
     }
 }

@@ -1,29 +1,40 @@
 //! Where requests go.
 
 use std::fmt;
+use std::sync::Arc;
 
+use crate::model::Model;
 use crate::network::Scheme;
 use crate::{Endpoint, ServerCommand};
 
+pub(crate) const SIMULATED: &str = "simulated";
+
 /// The server under load.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Target {
     /// A server built on the runtime, which is started afresh for every run and handed a schedule.
     Replay(ServerCommand),
     /// A server that is listening already.
     Network(Endpoint),
+    /// A simulated one.
+    Model(Arc<dyn Model>),
 }
 
 impl Target {
     pub(crate) fn reports_service_time(&self) -> bool {
-        !matches!(self, Self::Network(endpoint) if endpoint.scheme == Scheme::Redis)
+        match self {
+            Self::Replay(_) => true,
+            Self::Network(endpoint) => endpoint.scheme != Scheme::Redis,
+            Self::Model(_) => false,
+        }
     }
 
     pub(crate) fn mode(&self) -> String {
         match self {
             Self::Replay(_) => "replay: no network".to_owned(),
             Self::Network(endpoint) => format!("network: {}", endpoint.scheme.name()),
+            Self::Model(_) => SIMULATED.to_owned(),
         }
     }
 }
@@ -33,6 +44,7 @@ impl fmt::Display for Target {
         match self {
             Self::Replay(command) => command.fmt(f),
             Self::Network(endpoint) => endpoint.fmt(f),
+            Self::Model(model) => fmt::Display::fmt(model, f),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The payloads of `concord-synthetic`: "do this much work", and proof that it was done.
 
+use std::hint::black_box;
+use std::time::Instant;
+
 use concord_dispatcher::Nanos;
 
 /// Asks for an amount of computation.
@@ -36,6 +39,34 @@ pub fn advance(mut state: u64, mut steps: u64) -> u64 {
         steps -= 1;
     }
     state
+}
+
+/// How fast this machine does the work.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    steps_per_nanosecond: f64,
+}
+
+impl Pace {
+    /// Times `advance`, which takes that many steps without probes. The fastest of many short runs counts,
+    /// as the one least disturbed.
+    pub fn measure(advance: fn(u64) -> u64) -> Self {
+        const STEPS: u64 = 30_000;
+        let run = |_| {
+            let start = Instant::now();
+            black_box(advance(black_box(STEPS)));
+            start.elapsed()
+        };
+        let fastest = (0..300).map(run).min().expect("there are runs");
+        Self { steps_per_nanosecond: STEPS as f64 / fastest.as_nanos() as f64 }
+    }
+
+    /// Does the work.
+    #[inline(always)]
+    pub fn serve(self, Request { work, nonce }: Request) -> Reply {
+        let steps = (work.0 as f64 * self.steps_per_nanosecond + 0.5) as u64;
+        Reply { steps, digest: advance(FIRST_STATE, steps) ^ nonce }
+    }
 }
 
 impl Request {

@@ -90,7 +90,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Counts the server's connections, from 1.
+    /// A number from 1 that no other connection of the server ever has.
     pub fn id(self) -> u64 {
         self.id.get()
     }
@@ -151,7 +151,9 @@ pub struct Reply<'a> {
 /// How a server is set up, for labelling results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerFacts {
-    /// Workers besides the dispatcher.
+    /// At least one.
+    pub dispatchers: u32,
+    /// Workers besides the dispatchers.
     pub workers: u32,
     /// Whether the dispatcher serves requests too.
     pub dispatcher_works: bool,
@@ -159,4 +161,11 @@ pub struct ServerFacts {
     pub quantum: Option<Nanos>,
     /// Whether any of the server's code was compiled with probes.
     pub has_probes: bool,
+}
+
+impl ServerFacts {
+    /// How many cores run requests.
+    pub fn serving_cores(self) -> u32 {
+        self.workers + if self.dispatcher_works { self.dispatchers } else { 0 }
+    }
 }

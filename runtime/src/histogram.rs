@@ -33,6 +33,11 @@ impl Histogram {
         self.sum.add(time.0);
     }
 
+    pub(crate) fn absorb(&self, other: &Self) {
+        self.buckets.iter().zip(&other.buckets).for_each(|(ours, theirs)| ours.add(theirs.get()));
+        self.sum.add(other.sum.get());
+    }
+
     pub(crate) fn snapshot(&self) -> Times {
         Times {
             buckets: self.buckets.iter().map(Counter::get).collect(),

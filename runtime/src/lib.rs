@@ -44,6 +44,6 @@ pub use error::Error;
 pub use handler::{Handler, Response};
 pub use network::Address;
 pub use options::Options;
-pub use preemption::{NoPreempt, NoPreemptGuard, blocking, no_preempt};
+pub use preemption::{NoPreempt, NoPreemptGuard, blocking, hint_service_time, no_preempt};
 pub use server::{main, serve};
 pub use stats::Stats;

@@ -23,6 +23,10 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<usize>,
 
+    /// Split the cores into this many groups, each with a dispatcher, which share the ports
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub(crate) dispatchers: usize,
+
     /// Cores to pin threads to, the dispatcher's first, such as 0,2-5 [default: all allowed]
     #[arg(long, value_name = "LIST")]
     pub(crate) cores: Option<CoreList>,
@@ -35,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "K", default_value_t = 2)]
     pub(crate) jbsq: usize,
 
-    /// Who runs next: new-first or round-robin
+    /// Who runs next: new-first, least-attained, shortest-remaining, round-robin or as-published
     #[arg(long, value_name = "NAME", default_value_t)]
     pub(crate) policy: PolicyName,
 
@@ -92,6 +96,11 @@ impl Options {
     /// Workers besides the dispatcher.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers: Some(workers), ..self }
+    }
+
+    /// How many groups of cores there are, each with a dispatcher.
+    pub fn dispatchers(self, dispatchers: usize) -> Self {
+        Self { dispatchers, ..self }
     }
 
     /// The cores to pin threads to, the dispatcher's first.

@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
-use concord_dispatcher::{Config, Nanos};
+use concord_dispatcher::{Config, Nanos, Share};
 
 use crate::cores::Stress;
 use crate::network::NetworkPlan;
 use crate::{Error, Options, arch, interpose, wait};
 
 const WORKERS: RangeInclusive<usize> = 0..=255;
+const DISPATCHERS: RangeInclusive<usize> = 1..=64;
 const JBSQ: RangeInclusive<usize> = 1..=64;
 /// Below this, switching would take longer than working.
 const QUANTUM: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
@@ -23,8 +24,10 @@ const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
 const MESSAGE: RangeInclusive<u64> = 128..=1 << 30;
 
 /// A set-up that can run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Plan {
+    /// If there are several, [`groups`](Self::groups) gives the plan for each.
+    pub(crate) dispatchers: usize,
     pub(crate) scheduler: Config,
     /// The CPU of each thread, the dispatcher's first.
     pub(crate) cpus: Vec<usize>,
@@ -68,11 +71,14 @@ impl Plan {
             Some(list) => (check_cores(&list.0, &machine.allowed)?, list.0.len()),
             None => (&machine.allowed[..], machine.usable),
         };
-        let default_workers = (usable - 1).clamp((!dispatcher_works).into(), *WORKERS.end());
+        let dispatchers = within("--dispatchers", options.dispatchers, DISPATCHERS)?;
+        let fewest_workers = if dispatcher_works { 0 } else { dispatchers };
+        let default_workers =
+            usable.saturating_sub(dispatchers).clamp(fewest_workers, *WORKERS.end());
         let workers = within("--workers", options.workers.unwrap_or(default_workers), WORKERS)?;
-        if workers == 0 && !dispatcher_works {
+        if workers < fewest_workers {
             return Err(Error::usage(
-                "with --workers 0 and --no-dispatcher-work nothing would serve requests: drop one",
+                "with --no-dispatcher-work and a dispatcher without workers, nothing would serve requests: raise --workers",
             ));
         }
         let depth = NonZeroUsize::new(within("--jbsq", options.jbsq, JBSQ)?).expect("at least 1");
@@ -86,6 +92,7 @@ impl Plan {
         let max_response = bytes("--max-response", options.max_response, MESSAGE)?;
         let network = || NetworkPlan::new(&options.network, max_tasks, max_request, max_response);
         Ok(Self {
+            dispatchers,
             scheduler: Config {
                 workers,
                 dispatcher_works,
@@ -95,8 +102,8 @@ impl Plan {
                 restless: options.stress.is_some(),
                 max_tasks,
             },
-            cpus: cores.iter().copied().cycle().take(workers + 1).collect(),
-            crowded: workers >= cores.len(),
+            cpus: cores.iter().copied().cycle().take(workers + dispatchers).collect(),
+            crowded: workers + dispatchers > cores.len(),
             allowed_cpus: machine.allowed.clone(),
             busy_poll: options.busy_poll,
             stress: options.stress,
@@ -119,6 +126,25 @@ impl Plan {
         })
     }
 
+    /// Deals out the workers evenly. Each group has neighbouring cores.
+    pub(crate) fn groups(&self) -> Vec<Self> {
+        let mut cpus = self.cpus.iter().copied();
+        let group = |share: Share| {
+            let workers = share.of(self.scheduler.workers);
+            let mut plan = Self {
+                dispatchers: 1,
+                cpus: cpus.by_ref().take(workers + 1).collect(),
+                ..self.clone()
+            };
+            plan.scheduler.workers = workers;
+            plan.network
+                .iter_mut()
+                .for_each(|network| network.limits = network.limits.for_share(share));
+            plan
+        };
+        Share::all(self.dispatchers).map(group).collect()
+    }
+
     /// Says what will make this set-up slow.
     pub(crate) fn warn(&self) {
         if !arch::probe::process_has_probes() && self.scheduler.quantum.is_some() {
@@ -135,9 +161,9 @@ impl Plan {
         }
         if self.crowded {
             eprintln!(
-                "warning: there are too few cores for the dispatcher and {} worker(s), so threads \
+                "warning: there are too few cores for {} dispatcher(s) and {} worker(s), so threads \
                  share them and latency will be poor: lower --workers",
-                self.scheduler.workers
+                self.dispatchers, self.scheduler.workers
             );
         }
     }
@@ -200,6 +226,15 @@ mod tests {
     }
 
     #[test]
+    fn groups_divide_the_cores() {
+        let cpus = |flags| {
+            plan(flags).unwrap().groups().into_iter().map(|group| group.cpus).collect::<Vec<_>>()
+        };
+        assert_eq!(cpus("--dispatchers 2"), [vec![2, 3], vec![4]]);
+        assert_eq!(cpus("--dispatchers 2 --cores 2-5 --no-dispatcher-work"), [[2, 3], [4, 5]]);
+    }
+
+    #[test]
     fn too_few_cores_are_shared() {
         for (flags, cpus) in [
             ("--cores 2,3 --workers 2", &[2, 3, 2][..]),
@@ -220,7 +255,7 @@ mod tests {
             ("--cores 3-2", "`3-2` is neither"),
             ("--quantum 5", "`5` has no unit"),
             ("--quantum 0us", "--quantum is 0ns, but must be from 100ns"),
-            ("--policy lifo", "choose from new-first, round-robin"),
+            ("--policy lifo", "choose from new-first, least-attained"),
             ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
             ("--contexts 0", "--contexts is 0"),
             ("--tcp 99999", "write a port, or an address"),

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use crate::context::{Current, Hold};
 
@@ -20,6 +21,13 @@ pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
     }
     let _restore = Restore(Current::with(|current| Some(current?.set_blocking(true))));
     work()
+}
+
+/// Says about how much time on a core this request needs in all, for `--policy shortest-remaining`. It
+/// counts from the request's next preemption. A wrong hint costs only latency.
+#[inline]
+pub fn hint_service_time(time: Duration) {
+    Current::with(|current| current.map(|current| current.expected.set(time.into())));
 }
 
 /// Defers preemption until the guard is dropped. Guards nest.

@@ -69,6 +69,38 @@ impl Counters {
         }
     }
 
+    /// Of all of a server's dispatchers.
+    pub(crate) fn total(groups: &[Arc<Self>]) -> Self {
+        let total = Self::default();
+        for group in groups {
+            total.plain().zip(group.plain()).for_each(|(sum, part)| sum.add(part.get()));
+            total.histograms().zip(group.histograms()).for_each(|(sum, part)| sum.absorb(part));
+            total.panicked.fetch_add(group.panicked.load(Relaxed), Relaxed);
+        }
+        total
+    }
+
+    fn plain(&self) -> impl Iterator<Item = &Counter> {
+        let Self {
+            completed,
+            failed,
+            rejected,
+            preemptions,
+            stuck,
+            queued,
+            in_progress,
+            sockets,
+            ..
+        } = self;
+        [completed, failed, rejected, preemptions, stuck, queued, in_progress]
+            .into_iter()
+            .chain(sockets.all())
+    }
+
+    fn histograms(&self) -> impl Iterator<Item = &Histogram> {
+        [&self.latency, &self.service, &self.lateness, &self.stalls].into_iter()
+    }
+
     pub(crate) fn snapshot(&self) -> Stats {
         let sockets::Counters { overloaded, too_large, invalid, .. } = &*self.sockets;
         Stats {

@@ -48,11 +48,11 @@ fn every_order_is_reported_once_and_in_order() {
                     worker.send(order * 10);
                 }
             });
-            (0..depth).for_each(|order| dispatcher.send(order));
+            (0..depth).for_each(|order| dispatcher.send(order, order > 0));
             for done in 0..total {
                 assert_eq!(wait_for(|| dispatcher.receive()), done * 10);
                 if done + depth < total {
-                    dispatcher.send(done + depth);
+                    dispatcher.send(done + depth, true);
                 }
             }
             worker.join().unwrap();
@@ -62,11 +62,28 @@ fn every_order_is_reported_once_and_in_order() {
 }
 
 #[test]
+fn an_order_is_either_recalled_or_received() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(4);
+    model.check(|| {
+        let (mut dispatcher, mut worker) = link::<u8, u8>(2);
+        let worker = thread::spawn(move || [(); 2].map(|()| wait_for(|| worker.receive())));
+        dispatcher.send(1, false);
+        dispatcher.send(2, true);
+        let is_recalled = dispatcher.recall();
+        if is_recalled {
+            dispatcher.send(3, true);
+        }
+        assert_eq!(worker.join().unwrap(), [1, if is_recalled { 3 } else { 2 }]);
+    });
+}
+
+#[test]
 #[should_panic = "the worker's queue is full"]
 fn an_order_past_the_depth_is_refused() {
     loom::model(|| {
         let (mut dispatcher, _worker) = link::<u8, u8>(3);
-        (0..4).for_each(|order| dispatcher.send(order));
+        (0..4).for_each(|order| dispatcher.send(order, order > 0));
     });
 }
 

@@ -28,11 +28,7 @@ pub(crate) fn answer(
         }
         Request::Delete { key } => store.write(&[(key, None)]).map(|()| Reply::Done)?,
         Request::Scan { start, limit } => {
-            let (mut entries, mut bytes) = (0, 0);
-            store.db().scan(start, limit as usize, |key, value| {
-                entries += 1;
-                bytes += (key.len() + value.len()) as u64;
-            })?;
+            let (entries, bytes) = store.db().measure(start, limit as usize)?;
             Reply::Scanned { entries, bytes }
         }
     };

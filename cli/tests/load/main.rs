@@ -14,6 +14,7 @@ mod mock_server;
 mod network;
 mod outputs;
 mod replay;
+mod sim;
 
 use std::process::{Child, Command, ExitCode};
 use std::{env, fs};
@@ -28,8 +29,10 @@ fn main() -> ExitCode {
         mock_server::serve(injector);
         return ExitCode::SUCCESS;
     }
-    let trials =
-        [replay::trials(), network::trials(), outputs::trials()].into_iter().flatten().collect();
+    let trials = [replay::trials(), network::trials(), outputs::trials(), sim::trials()]
+        .into_iter()
+        .flatten()
+        .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -21,6 +21,7 @@ pub(crate) fn serve(mut injector: Injector) {
     eprintln!("mock: a warning");
     let quantum = Some(Nanos::from_micros(5));
     injector.open(&ServerFacts {
+        dispatchers: 1,
         workers: 0,
         dispatcher_works: true,
         quantum,

@@ -115,7 +115,7 @@ fn a_client_that_cannot_keep_up_says_so() {
     let load = "load --rate 10M --duration 1ms --arrivals uniform --workload fixed-1us --timeout 200ms --json";
     let output = Folder::new().command(&format!("{load} {}", mock.url)).output().unwrap();
     let report: Value =
-        serde_json::from_slice(&output.stdout).expect(str::from_utf8(&output.stderr).unwrap());
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert!(report["client_check"]["sent_rate"].as_f64().unwrap() < 9e6);
     assert_eq!(
         json!([report["sent"], report["client_check"]["was_bottleneck"]]),

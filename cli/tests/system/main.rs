@@ -13,5 +13,6 @@ mod redis;
 mod run;
 mod running;
 mod safety;
+mod scheduling;
 mod server;
 mod watchdog;

@@ -1,13 +1,21 @@
 //! The central queue: who runs next, and for how long.
 
 mod new_first;
+mod ranked;
 mod round_robin;
 
 use std::fmt;
 use std::str::FromStr;
 
+use self::new_first::NewFirst;
+use self::ranked::Ranked;
+use self::round_robin::RoundRobin;
 use crate::Nanos;
 use crate::task::Task;
+
+/// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
+/// trading places every quantum, and each trade costs a switch and a cold cache.
+const PATIENCE_QUANTA: u64 = 8;
 
 /// The order of the central queue, and when its first task may claim a busy core.
 pub(crate) trait Policy: Send {
@@ -15,7 +23,11 @@ pub(crate) trait Policy: Send {
 
     fn pop(&mut self) -> Option<Task>;
 
-    /// When the task that has waited longest was queued.
+    fn is_empty(&self) -> bool {
+        self.oldest().is_none()
+    }
+
+    /// When the task that is most overdue was queued.
     fn oldest(&self) -> Option<Nanos>;
 
     /// Some task waits for a lock, whose holder may be among the preempted.
@@ -29,7 +41,9 @@ pub(crate) trait Policy: Send {
     fn turn_ends(&self, turn: Turn) -> Nanos;
 
     /// Whether the next task may join a worker's queue behind `turn` before that turn ends.
-    fn may_queue_behind(&self, turn: Turn, now: Nanos) -> bool;
+    fn may_queue_behind(&self, _turn: Turn, _now: Nanos) -> bool {
+        true
+    }
 }
 
 /// One task's present stay on a core.
@@ -38,6 +52,8 @@ pub(crate) struct Turn {
     pub(crate) started: Nanos,
     /// The task's time on cores in earlier turns.
     pub(crate) attained_before: Nanos,
+    /// See [`Task::expected`].
+    pub(crate) expected: Nanos,
     /// Whether the core is a worker's and the dispatcher serves requests too.
     pub(crate) dispatcher_helps: bool,
 }
@@ -49,26 +65,48 @@ pub enum PolicyName {
     /// New requests go before preempted ones, which still get one turn in every 33.
     #[default]
     NewFirst,
-    /// One first-in first-out queue that preempted requests rejoin at the back, as in the paper.
+    /// The same, and of the preempted ones, whichever has run least goes first.
+    LeastAttained,
+    /// The same, but whichever has least left by the application's hint.
+    ShortestRemaining,
+    /// One first-in first-out queue that preempted requests rejoin at the back.
     RoundRobin,
+    /// Round robin as in the paper: it preempts even when nothing waits, and knows nothing of cores.
+    AsPublished,
 }
 
 impl PolicyName {
     /// Every policy.
-    pub const ALL: &[Self] = &[Self::NewFirst, Self::RoundRobin];
+    pub const ALL: &[Self] = &[
+        Self::NewFirst,
+        Self::LeastAttained,
+        Self::ShortestRemaining,
+        Self::RoundRobin,
+        Self::AsPublished,
+    ];
 
     /// The name that users type.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::NewFirst => "new-first",
+            Self::LeastAttained => "least-attained",
+            Self::ShortestRemaining => "shortest-remaining",
             Self::RoundRobin => "round-robin",
+            Self::AsPublished => "as-published",
         }
     }
 
     pub(crate) fn build(self, quantum: Nanos, max_tasks: usize) -> Box<dyn Policy> {
+        let in_order = |patience_quanta| RoundRobin::new(quantum, patience_quanta, max_tasks);
         match self {
-            Self::NewFirst => Box::new(new_first::NewFirst::new(quantum, max_tasks)),
-            Self::RoundRobin => Box::new(round_robin::RoundRobin::new(quantum, max_tasks)),
+            Self::NewFirst => {
+                Box::new(NewFirst::new(quantum, max_tasks, in_order(PATIENCE_QUANTA)))
+            }
+            Self::LeastAttained | Self::ShortestRemaining => {
+                let ranked = Ranked::new(quantum, self == Self::ShortestRemaining, max_tasks);
+                Box::new(NewFirst::new(quantum, max_tasks, ranked))
+            }
+            Self::RoundRobin | Self::AsPublished => Box::new(in_order(0)),
         }
     }
 }

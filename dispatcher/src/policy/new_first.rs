@@ -1,4 +1,4 @@
-//! The default policy: a request that has not yet shown itself to be long goes first.
+//! A request that has not yet shown itself to be long goes first. Another policy orders the rest.
 
 use std::collections::VecDeque;
 
@@ -9,10 +9,6 @@ use crate::task::Task;
 /// How many new tasks in a row may overtake a preempted one.
 const MAX_OVERTAKES: u32 = 32;
 
-/// The most quanta that the first preempted task waits before it displaces another. Long tasks gain
-/// nothing from trading places every quantum, and each trade costs a switch and a cold cache.
-const MAX_PATIENCE_QUANTA: u64 = 8;
-
 /// How many quanta a new task waits for the dispatcher before it disturbs a worker. The dispatcher
 /// preempts itself without any traffic between cores, and never idles waiting for its next task.
 const DISPATCHER_GRACE_QUANTA: u64 = 2;
@@ -21,32 +17,35 @@ const DISPATCHER_GRACE_QUANTA: u64 = 2;
 /// that got stuck in the same place would use up another spare thread.
 const FAVOURED_TURNS: u32 = 1_000;
 
-pub(super) struct NewFirst {
+pub(super) struct NewFirst<P> {
     quantum: Nanos,
     /// Tasks that are new or just woken.
     fresh: VecDeque<Task>,
-    preempted: VecDeque<Task>,
+    preempted: P,
     overtakes: u32,
     favoured_turns: u32,
 }
 
-impl NewFirst {
-    pub(super) fn new(quantum: Nanos, max_tasks: usize) -> Self {
+impl<P> NewFirst<P> {
+    pub(super) fn new(quantum: Nanos, max_tasks: usize, preempted: P) -> Self {
         Self {
             quantum,
             fresh: VecDeque::with_capacity(max_tasks),
-            preempted: VecDeque::with_capacity(max_tasks),
+            preempted,
             overtakes: 0,
             favoured_turns: 0,
         }
     }
 }
 
-impl Policy for NewFirst {
+impl<P: Policy> Policy for NewFirst<P> {
     fn push(&mut self, task: Task) {
         let is_favoured = self.favoured_turns > 0 && task.attained > Nanos::ZERO;
-        if task.preempted || is_favoured { &mut self.preempted } else { &mut self.fresh }
-            .push_back(task);
+        if task.preempted || is_favoured {
+            self.preempted.push(task)
+        } else {
+            self.fresh.push_back(task)
+        }
     }
 
     fn pop(&mut self) -> Option<Task> {
@@ -58,7 +57,7 @@ impl Policy for NewFirst {
         {
             self.favoured_turns = self.favoured_turns.saturating_sub(1);
             self.overtakes = 0;
-            self.preempted.pop_front()
+            self.preempted.pop()
         } else {
             self.overtakes += 1;
             self.fresh.pop_front()
@@ -68,9 +67,9 @@ impl Policy for NewFirst {
     fn oldest(&self) -> Option<Nanos> {
         self.fresh
             .front()
-            .into_iter()
-            .chain(self.preempted.front())
             .map(|task| task.queued_at)
+            .into_iter()
+            .chain(self.preempted.oldest())
             .min()
     }
 
@@ -86,17 +85,12 @@ impl Policy for NewFirst {
 
     fn turn_ends(&self, turn: Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
-        match (self.fresh.front(), self.preempted.front()) {
-            (Some(fresh), _) if turn.dispatcher_helps => {
+        match self.fresh.front() {
+            Some(fresh) if turn.dispatcher_helps => {
                 earliest.max(fresh.queued_at + self.quantum * DISPATCHER_GRACE_QUANTA)
             }
-            (Some(_), _) | (None, None) => earliest,
-            // Patience in proportion to a task's length keeps its slowdown bounded, and keeps a
-            // task that has just made way for a short one from displacing another in turn.
-            (None, Some(next)) => {
-                let patience = next.attained.min(self.quantum * MAX_PATIENCE_QUANTA);
-                earliest.max(turn.started.max(next.queued_at) + patience)
-            }
+            Some(_) => earliest,
+            None => self.preempted.turn_ends(turn),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The paper's policy: one queue, one quantum each, plain JBSQ.
+//! One queue, in which tasks take turns.
 
 use std::collections::VecDeque;
 
@@ -8,12 +8,18 @@ use crate::task::Task;
 
 pub(super) struct RoundRobin {
     quantum: Nanos,
+    /// The most that the first task waits before it displaces another.
+    patience: Nanos,
     queue: VecDeque<Task>,
 }
 
 impl RoundRobin {
-    pub(super) fn new(quantum: Nanos, max_tasks: usize) -> Self {
-        Self { quantum, queue: VecDeque::with_capacity(max_tasks) }
+    pub(super) fn new(quantum: Nanos, patience_quanta: u64, max_tasks: usize) -> Self {
+        Self {
+            quantum,
+            patience: quantum * patience_quanta,
+            queue: VecDeque::with_capacity(max_tasks),
+        }
     }
 }
 
@@ -30,11 +36,13 @@ impl Policy for RoundRobin {
         self.queue.front().map(|task| task.queued_at)
     }
 
+    /// Patience in proportion to a task's length keeps its slowdown bounded, and keeps a task that has
+    /// just made way for a short one from displacing another in turn.
     fn turn_ends(&self, turn: Turn) -> Nanos {
-        turn.started + self.quantum
-    }
-
-    fn may_queue_behind(&self, _: Turn, _: Nanos) -> bool {
-        true
+        let earliest = turn.started + self.quantum;
+        let next = self.queue.front().filter(|_| self.patience > Nanos::ZERO);
+        next.map_or(earliest, |next| {
+            earliest.max(turn.started.max(next.queued_at) + next.attained.min(self.patience))
+        })
     }
 }

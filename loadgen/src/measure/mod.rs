@@ -11,10 +11,11 @@ use concord_net::Status;
 
 use self::backlog::BacklogMeter;
 pub(crate) use self::distribution::Distribution;
-pub(crate) use self::stalls::{every_core, stall_floor};
+pub use self::stalls::Stalls;
+pub(crate) use self::stalls::every_core;
 use self::tally::{STRETCHES, Tally};
 use crate::rate::seconds;
-use crate::report::{ClassResult, Run};
+use crate::report::{ALL_CLASSES, ClassResult, Run};
 use crate::service_time::{ServiceTime, mean_seconds};
 use crate::{Objective, Rate, Workload};
 
@@ -23,6 +24,7 @@ use crate::{Objective, Rate, Workload};
 pub(crate) struct Conditions<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) objectives: &'a [Objective],
+    pub(crate) pooled: bool,
     pub(crate) service_times: &'a [Option<ServiceTime>],
     pub(crate) rate: Rate,
     pub(crate) duration: Nanos,
@@ -114,16 +116,16 @@ impl<'a> Meter<'a> {
     }
 
     pub(crate) fn finish(mut self, interrupted_at: Option<Nanos>) -> Run {
-        let Conditions { workload, objectives, service_times, rate, duration, .. } =
+        let Conditions { workload, objectives, pooled, service_times, rate, duration, .. } =
             self.conditions;
         let end = interrupted_at.map_or(duration, |at| at.min(duration));
         let keeps_warm_up = interrupted_at.is_some() && end < self.stretch * 2;
         if keeps_warm_up {
             self.tallies.iter_mut().for_each(Tally::keep_warm_up);
         }
-        let mut overall = Tally::default();
-        self.tallies.iter().for_each(|tally| overall.merge(tally));
-        let overall = overall.summary();
+        let mut all = Tally::default();
+        self.tallies.iter().for_each(|tally| all.merge(tally));
+        let overall = all.summary();
         let (warm_up, completions) = if keeps_warm_up {
             (Nanos::ZERO, overall.counts.completed)
         } else {
@@ -131,10 +133,11 @@ impl<'a> Meter<'a> {
         };
 
         let named = || workload.classes.iter().map(|class| &class.name).zip(&self.tallies);
+        let (together, apart): (Vec<_>, Vec<_>) =
+            objectives.iter().partition(|slo| pooled && slo.class.is_none());
         let verdicts: Vec<_> = named()
-            .flat_map(|(name, tally)| {
-                objectives.iter().filter_map(move |slo| tally.judge(name, slo))
-            })
+            .flat_map(|(name, tally)| apart.iter().filter_map(move |slo| tally.judge(name, slo)))
+            .chain(together.iter().filter_map(|slo| all.judge(ALL_CLASSES, slo)))
             .collect();
         let classes = named().zip(service_times).map(|((name, tally), time)| {
             let result = ClassResult {

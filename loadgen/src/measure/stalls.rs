@@ -14,20 +14,38 @@ pub(crate) fn every_core() -> Vec<Option<usize>> {
     cores.map_or(vec![None], |cores| cores.into_iter().map(|core| Some(core.id)).collect())
 }
 
-/// Occupies `cores` for a moment, so call it while no server is busy on them.
-pub(crate) fn stall_floor(cores: &[Option<usize>]) -> StallFloor {
-    let pinned = |&core: &Option<usize>| {
-        thread::spawn(move || {
-            core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            spin()
-        })
-    };
-    let spinners: Vec<_> = cores.iter().map(pinned).collect();
-    let by_core: Vec<_> = spinners
-        .into_iter()
-        .map(|spinner| spinner.join().expect("spinning cannot panic"))
-        .collect();
-    summarise(&by_core.concat(), SPIN * by_core.len() as u32)
+/// The times for which cores were taken away.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stalls {
+    /// Of those over 50 µs.
+    pub lengths: Vec<Duration>,
+    /// How long cores were watched for, in all.
+    pub core_time: Duration,
+}
+
+impl Stalls {
+    /// Occupies `cores` for a moment, so call it while no server is busy on them.
+    pub(crate) fn measure(cores: &[Option<usize>]) -> Self {
+        let pinned = |&core: &Option<usize>| {
+            thread::spawn(move || {
+                core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+                spin()
+            })
+        };
+        let spinners: Vec<_> = cores.iter().map(pinned).collect();
+        let lengths =
+            spinners.into_iter().flat_map(|spinner| spinner.join().expect("spinning cannot panic"));
+        Self { lengths: lengths.collect(), core_time: SPIN * cores.len() as u32 }
+    }
+
+    /// The same on every core.
+    pub fn of_this_machine() -> Self {
+        Self::measure(&every_core())
+    }
+
+    pub(crate) fn floor(&self) -> StallFloor {
+        summarise(&self.lengths, self.core_time.max(Duration::from_nanos(1)))
+    }
 }
 
 /// The gaps between readings of the clock that pass the threshold.
@@ -47,7 +65,7 @@ fn spin() -> Vec<Duration> {
 
 fn summarise(stalls: &[Duration], core_time: Duration) -> StallFloor {
     // An arrival waits longer than the threshold unless it comes near the end of a stall.
-    let exposed: Duration = stalls.iter().map(|&stall| stall - THRESHOLD).sum();
+    let exposed: Duration = stalls.iter().map(|&stall| stall.saturating_sub(THRESHOLD)).sum();
     let delayed_share = exposed.div_duration_f64(core_time);
     let spoiled =
         Percentiles::LEVELS.iter().filter(|(_, level)| delayed_share > 1.0 - level / 100.0);

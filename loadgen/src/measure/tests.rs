@@ -13,6 +13,7 @@ fn measure_first(count: usize, objective: &str, ending: impl Fn(usize) -> Option
         rate: Rate(1_000.0),
         duration: Nanos::from_millis(1_000),
         seed: 1,
+        pooled: false,
     };
     let mut meters = [Meter::new(conditions), Meter::new(conditions)];
     for index in 0..count {

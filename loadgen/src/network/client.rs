@@ -1,7 +1,6 @@
 //! One thread's requests: encodes them, pairs each reply with its request, and has it checked.
 
 use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use concord_dispatcher::Nanos;
@@ -42,25 +41,23 @@ impl<'a> Client<'a> {
     pub(super) fn new(
         endpoint: &'a Endpoint,
         referee: &'a Referee<'a>,
-        sockets: Vec<OwnedFd>,
-        pipeline: Option<usize>,
+        links: Links,
         capacity: usize,
-    ) -> Result<Self, Error> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             endpoint,
             referee,
-            links: Links::new(endpoint.scheme, sockets, pipeline)?,
+            links,
             flights: Flights::new(capacity, endpoint.scheme == Scheme::Udp),
             clock: Clock(Instant::now()),
             answered: 0,
             value: Vec::new(),
-        })
+        }
     }
 
-    /// If there is room for a request, [`queue`](Self::queue) must follow.
     #[inline]
-    pub(super) fn reserve(&mut self) -> bool {
-        self.flights.has_room() && self.links.choose()
+    pub(super) fn has_room(&self) -> bool {
+        self.flights.has_room() && self.links.has_room()
     }
 
     /// Returns the request's id, and any request that was given up for it. Its lateness counts from `due`.
@@ -75,7 +72,7 @@ impl<'a> Client<'a> {
         let ticket = self.referee.issue(operation, &mut self.value);
         let (id, expired) =
             self.flights.insert(|id| Flight { id, class, operation, ticket, arrival });
-        self.links.queue(id, due, |output| {
+        self.links.queue(id, class.map_or(0, usize::from), due, |output| {
             if self.endpoint.scheme == Scheme::Redis {
                 return redis::encode(request, workload, &self.value, output);
             }

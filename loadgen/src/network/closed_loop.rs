@@ -7,6 +7,7 @@ use concord_dispatcher::Nanos;
 use concord_net::Status;
 
 use super::client::Client;
+use super::links::Links;
 use super::{Network, Scheme, connect};
 use crate::driver::Timing;
 use crate::observer::TICK;
@@ -55,13 +56,8 @@ impl<'a, 'o> Caller<'a, 'o> {
             CONNECTIONS.min(network.client.connections),
             network.experiment.timeout,
         )?;
-        let client = Client::new(
-            network.endpoint,
-            &network.referee,
-            sockets,
-            network.client.pipeline,
-            FLIGHTS,
-        )?;
+        let links = Links::new(network.endpoint.scheme, sockets, network.client.pipeline, 1)?;
+        let client = Client::new(network.endpoint, &network.referee, links, FLIGHTS);
         Ok(Self {
             network,
             observer,
@@ -130,7 +126,7 @@ impl<'a, 'o> Caller<'a, 'o> {
                 && !matches!(call.operation, Operation::Payload(_));
             let patience = RESEND_AFTER + call.operation.work().unwrap_or_default() * 2;
             if call.sent.is_none_or(|(_, at)| may_repeat && now.since(at) > patience)
-                && self.client.reserve()
+                && self.client.has_room()
             {
                 let request =
                     Request { class: call.class, operation: call.operation, key: &call.key };

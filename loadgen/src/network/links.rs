@@ -80,17 +80,21 @@ struct Replies {
     cutter: ReplyCutter,
 }
 
+/// The sockets for some classes: with `n` lanes, every `n`th.
+struct Lane {
+    /// Where replies come in order: those that wait for none.
+    idle: VecDeque<usize>,
+    /// The one that took the latest request.
+    current: usize,
+}
+
 pub(super) struct Links {
     scheme: Scheme,
     pipeline: usize,
     links: Vec<Link>,
     /// Those with output.
     unsent: Vec<usize>,
-    /// Where replies come in order: those that wait for none.
-    idle: VecDeque<usize>,
-    /// The one that took the latest request, and whether that is still to be flushed.
-    current: usize,
-    is_batching: bool,
+    lanes: Vec<Lane>,
     epoll: Option<OwnedFd>,
     events: Vec<epoll::Event>,
     scratch: Vec<u8>,
@@ -102,6 +106,7 @@ impl Links {
         scheme: Scheme,
         sockets: Vec<OwnedFd>,
         pipeline: Option<usize>,
+        lanes: usize,
     ) -> io::Result<Self> {
         let epoll = (sockets.len() > POLLED_DIRECTLY)
             .then(|| epoll::create(epoll::CreateFlags::CLOEXEC))
@@ -116,14 +121,19 @@ impl Links {
             input: Vec::new(),
             replies: Replies::default(),
         };
+        let lane = |first| Lane {
+            idle: (first..sockets.len())
+                .step_by(lanes)
+                .filter(|_| scheme == Scheme::Redis)
+                .collect(),
+            current: first,
+        };
         Ok(Self {
             scheme,
             pipeline: pipeline.unwrap_or(usize::MAX),
-            idle: (0..sockets.len()).filter(|_| scheme == Scheme::Redis).collect(),
+            lanes: (0..lanes).map(lane).collect(),
             links: sockets.into_iter().map(link).collect(),
             unsent: Vec::new(),
-            current: 0,
-            is_batching: false,
             epoll,
             events: Vec::with_capacity(EVENTS_AT_ONCE),
             scratch: Vec::with_capacity(READ_BYTES),
@@ -131,35 +141,48 @@ impl Links {
         })
     }
 
-    /// Chooses the socket for the next request, if any has room. An idle one comes first, so that the
-    /// request is not stuck behind another. Otherwise requests that are due together share a system call,
-    /// and the sockets take turns.
+    /// Whether a request of any class could be queued.
     #[inline]
-    pub(super) fn choose(&mut self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
+        (0..self.lanes.len()).all(|lane| self.next_with_room(lane).is_some())
+    }
+
+    /// Requests that are due together share a system call, and otherwise the sockets take turns.
+    #[inline]
+    fn next_with_room(&self, lane: usize) -> Option<usize> {
         let has_room = |&index: &usize| {
             self.links[index].replies.count < self.pipeline
                 && self.links[index].output.len() < MAX_UNSENT_BYTES
         };
-        let first = self.current + usize::from(!self.is_batching);
-        let chosen = self
-            .idle
-            .pop_front()
-            .or_else(|| (first..self.links.len()).chain(0..first).find(has_room));
-        self.current = chosen.unwrap_or(self.current);
-        chosen.is_some()
+        let (current, step) = (self.lanes[lane].current, self.lanes.len());
+        let first = if self.links[current].queued.is_empty() { current + step } else { current };
+        (first..self.links.len()).step_by(step).chain((lane..first).step_by(step)).find(has_room)
     }
 
-    /// Has `encode` append a request to the output of the socket that was just chosen.
+    /// Has `encode` append a request to some socket's output. An idle one comes first, so that the request
+    /// is not stuck behind another.
     #[inline]
-    pub(super) fn queue(&mut self, id: u64, due: Option<Nanos>, encode: impl FnOnce(&mut Vec<u8>)) {
-        let link = &mut self.links[self.current];
+    pub(super) fn queue(
+        &mut self,
+        id: u64,
+        class: usize,
+        due: Option<Nanos>,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let lane = class.min(self.lanes.len() - 1);
+        let index = self.lanes[lane]
+            .idle
+            .pop_front()
+            .or_else(|| self.next_with_room(lane))
+            .expect("there is room");
+        self.lanes[lane].current = index;
+        let link = &mut self.links[index];
         let before = link.output.len();
-        self.unsent.extend((before == 0).then_some(self.current));
+        self.unsent.extend((before == 0).then_some(index));
         encode(&mut link.output);
         link.queued.push_back(Queued { bytes: link.output.len() - before, due });
         link.replies.count += 1;
         link.replies.order.extend((self.scheme == Scheme::Redis).then_some(id));
-        self.is_batching = true;
     }
 
     /// Tells `offered` how late each request that has a due time was, as its system call began.
@@ -169,7 +192,6 @@ impl Links {
         clock: Clock,
         mut offered: impl FnMut(Nanos),
     ) -> Result<(), Fault> {
-        self.is_batching = false;
         for &index in &self.unsent {
             let Link { socket, output, queued, .. } = &mut self.links[index];
             while !output.is_empty() {
@@ -255,7 +277,10 @@ impl Links {
         while let Some((reply, after)) = replies.cut(scheme, rest, at)? {
             visit(reply)?;
             rest = after;
-            self.idle.extend((scheme == Scheme::Redis && replies.count == 0).then_some(index));
+            if scheme == Scheme::Redis && replies.count == 0 {
+                let lane = index % self.lanes.len();
+                self.lanes[lane].idle.push_back(index);
+            }
         }
         if rest.len() > MAX_REPLY_MIB << 20 {
             return Err(Fault::TooLarge);

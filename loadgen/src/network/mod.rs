@@ -30,6 +30,7 @@ use self::client::Client;
 use self::closed_loop::Caller;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::Scheme;
+use self::links::Links;
 use self::open_loop::{Outcome, Sender, Signals};
 pub use self::options::ClientOptions;
 use crate::check::Referee;
@@ -66,7 +67,9 @@ impl<'a> Network<'a> {
         Ok(Self {
             experiment,
             endpoint,
-            client: experiment.client.resolve(endpoint.scheme)?,
+            client: experiment
+                .client
+                .resolve(endpoint.scheme, experiment.workload.classes.len())?,
             referee: Referee::new(&experiment.workload, experiment.client.allow_misses),
             most_work: experiment.workload.most_work(),
             is_preloaded: false,
@@ -105,7 +108,8 @@ impl<'a> Network<'a> {
         conditions: Conditions<'r>,
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Outcome<'r>>, Error> {
-        let report::Client { connections, threads, pipeline, .. } = self.client;
+        let report::Client { connections, threads, pipeline, separate_classes, .. } = self.client;
+        let lanes = if separate_classes { conditions.workload.classes.len() } else { 1 };
         let mut shares: Vec<Vec<OwnedFd>> = (0..threads).map(|_| Vec::new()).collect();
         for (index, socket) in connect::open(self.endpoint, connections, self.experiment.timeout)?
             .into_iter()
@@ -121,7 +125,10 @@ impl<'a> Network<'a> {
         let (ready, start) = (&Barrier::new(threads), &OnceLock::new());
         let run = move |index, core: Option<usize>, sockets| {
             core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            let client = Client::new(self.endpoint, &self.referee, sockets, pipeline, FLIGHTS);
+            let links =
+                Links::new(self.endpoint.scheme, sockets, pipeline, lanes).map_err(Error::from);
+            let client =
+                links.map(|links| Client::new(self.endpoint, &self.referee, links, FLIGHTS));
             let sender = client.and_then(|client| {
                 Sender::new(self, client, conditions, Share { index, count: threads as u64 })
             });

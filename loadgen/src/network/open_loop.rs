@@ -134,7 +134,7 @@ impl<'a> Sender<'a> {
         while let Some(arrival) =
             self.next.filter(|&arrival| arrival <= now && now < self.end && count < SENDS_AT_ONCE)
         {
-            if !self.client.reserve() {
+            if !self.client.has_room() {
                 self.blocked_until = Some(now);
                 break;
             }

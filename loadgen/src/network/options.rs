@@ -22,21 +22,24 @@ pub struct ClientOptions {
     pub cores: Vec<usize>,
     /// The most unanswered requests on one connection. By default nothing waits for a reply.
     pub pipeline: Option<usize>,
+    /// Whether each class has connections of its own, in equal numbers.
+    pub separate_classes: bool,
     /// Whether a key that was written may be found missing, as in a cache.
     pub allow_misses: bool,
 }
 
 impl ClientOptions {
-    pub(super) fn resolve(&self, scheme: Scheme) -> Result<report::Client, Error> {
+    pub(super) fn resolve(&self, scheme: Scheme, classes: usize) -> Result<report::Client, Error> {
         let threads = self.threads.unwrap_or(self.cores.len().max(1));
         let usual = if scheme == Scheme::Redis { REDIS_CONNECTIONS } else { NATIVE_CONNECTIONS };
-        let connections = self.connections.unwrap_or(usual.max(threads));
+        let fewest = threads.saturating_mul(if self.separate_classes { classes } else { 1 });
+        let connections = self.connections.unwrap_or(usual.max(fewest));
         let allowed = every_core();
         let problem = if !(1..=MAX_THREADS).contains(&threads) {
             format!("--threads is from 1 to {MAX_THREADS}")
-        } else if !(threads..=MAX_CONNECTIONS).contains(&connections) {
+        } else if !(fewest..=MAX_CONNECTIONS).contains(&connections) {
             format!(
-                "--connections is from {threads}, which is one for each thread, to {MAX_CONNECTIONS}"
+                "--connections is from {fewest}, which is one for each thread (and class, if they are separate), to {MAX_CONNECTIONS}"
             )
         } else if self.pipeline == Some(0) {
             "--pipeline is at least 1".to_owned()
@@ -50,6 +53,7 @@ impl ClientOptions {
                 threads,
                 cores: self.cores.clone(),
                 pipeline: self.pipeline,
+                separate_classes: self.separate_classes,
             });
         };
         Err(Error::Usage(problem))

@@ -20,6 +20,18 @@ impl ServerCommand {
         (!words.is_empty()).then_some(Self { words })
     }
 
+    /// The same with further arguments, which are separated by spaces.
+    pub fn with(&self, arguments: &str) -> Self {
+        Self {
+            words: self
+                .words
+                .iter()
+                .cloned()
+                .chain(arguments.split_whitespace().map(Into::into))
+                .collect(),
+        }
+    }
+
     pub(super) fn to_command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);

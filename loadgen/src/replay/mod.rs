@@ -1,5 +1,6 @@
 //! Replay: each run starts a server and hands it all its requests in shared memory.
 
+mod burst;
 mod command;
 mod exchange;
 mod output;
@@ -9,6 +10,7 @@ mod process;
 use concord_dispatcher::Nanos;
 use concord_net::ServerFacts;
 
+pub use self::burst::Burst;
 pub use self::command::ServerCommand;
 pub(crate) use self::exchange::Exchange;
 use self::plan::Plan;

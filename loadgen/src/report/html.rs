@@ -7,7 +7,7 @@ use super::plot::{Axis, Plot};
 use super::results::{Labelled, group};
 use super::sentences::Remark;
 use super::table::Table;
-use super::{ClassResult, Results, Run, Unit, Verdict, compare};
+use super::{ALL_CLASSES, ClassResult, Results, Run, Unit, Verdict, compare};
 
 /// What a class's curve shows if it has no objective.
 const USUAL_PERCENTILE: f64 = 95.0;
@@ -37,7 +37,7 @@ impl Results {
 fn workload(name: &str, results: &[&Labelled]) -> Markup {
     let against_load = against_load(results);
     html! {
-        h1 { (name) ": latency under load" }
+        h1 { (name) ": latency under load" (caveat(results)) }
         @for one in compare::tables(results) { (table(&one)) }
         @if !against_load.is_empty() {
             h2 { "Latency against load" }
@@ -49,6 +49,10 @@ fn workload(name: &str, results: &[&Labelled]) -> Markup {
         (plots(&percentiles(results)))
         @for result in results { (details(result)) }
     }
+}
+
+fn caveat(results: &[&Labelled]) -> &'static str {
+    results.iter().map(|result| result.report.setup().caveat()).max().unwrap_or_default()
 }
 
 fn details(result: &Labelled) -> Markup {
@@ -108,17 +112,22 @@ fn against_load(results: &[&Labelled]) -> Vec<Plot> {
         let percentile = objective.map_or(USUAL_PERCENTILE, |objective| objective.percentile);
         let is_slowdown = objective.is_some_and(|objective| objective.unit == Unit::Slowdown);
         let point = |run: &&Run| {
-            let is_alike = |one: &&Verdict| {
-                (&one.class, one.percentile, one.unit) == (class, percentile, Unit::Slowdown)
+            let is_alike = |one: &Verdict, unit| {
+                (&one.class, one.percentile, one.unit) == (class, percentile, unit)
             };
-            let value = match run.classes.get(class).filter(|result| result.summary.samples > 0)? {
-                _ if is_slowdown => run.objectives.iter().find(is_alike)?.measured,
-                result => result.histogram.at(percentile),
+            let value = match run.classes.get(class) {
+                _ if is_slowdown => {
+                    run.objectives.iter().find(|one| is_alike(one, Unit::Slowdown))?.measured
+                }
+                Some(result) => {
+                    (result.summary.samples > 0).then(|| result.histogram.at(percentile))?
+                }
+                None => run.objectives.iter().find(|one| is_alike(one, Unit::Micros))?.measured,
             };
             Some((run.rate.0, value.0))
         };
         Plot {
-            title: format!("{class}: p{percentile}"),
+            title: format!("{class}: p{percentile}{}", caveat(results)),
             axis: Axis::Load,
             is_slowdown,
             curves: by_label
@@ -136,7 +145,11 @@ fn against_load(results: &[&Labelled]) -> Vec<Plot> {
             objectives.values().map(|verdicts| plot(class, Some(verdicts[0]))).collect();
         if plots.is_empty() { vec![plot(class, None)] } else { plots }
     };
-    classes(runs()).into_iter().flat_map(of_class).collect()
+    let pooled = runs()
+        .flat_map(|run| &run.objectives)
+        .map(|verdict| &verdict.class)
+        .find(|class| *class == ALL_CLASSES);
+    pooled.into_iter().chain(classes(runs())).flat_map(of_class).collect()
 }
 
 /// A plot for each class.
@@ -160,7 +173,7 @@ fn percentiles(results: &[&Labelled]) -> Vec<Plot> {
             )
         };
         Plot {
-            title: class.clone(),
+            title: format!("{class}{}", caveat(results)),
             axis: Axis::Nines,
             is_slowdown: false,
             curves: runs.iter().map(curve).collect(),

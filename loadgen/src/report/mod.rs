@@ -23,6 +23,7 @@ pub use self::run::{
     Backlog, ClassResult, ClientCheck, Counts, Drift, Run, ServiceSource, Summary, Verdict,
 };
 pub use self::setup::{Client, Server, Setup, StallFloor};
+pub(crate) use self::table::ALL_CLASSES;
 use crate::Rate;
 
 /// The version of the JSON. Adding a field does not change it.
@@ -119,6 +120,8 @@ pub enum Kind {
     Sweep,
     /// It is [`Sweeps`].
     Sweeps,
+    /// It is a simulator's answer to how many cores a rate needs.
+    Plan,
     /// It is a [`Comparison`].
     Compare,
     /// It is [`Merged`].

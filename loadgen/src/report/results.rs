@@ -66,12 +66,13 @@ pub(super) fn group<T: Copy, K: std::hash::Hash + Eq>(
     groups
 }
 
-impl From<&LoadReport> for Results {
-    fn from(load: &LoadReport) -> Self {
-        Self(vec![Labelled {
+impl From<&[LoadReport]> for Results {
+    fn from(loads: &[LoadReport]) -> Self {
+        let labelled = |load: &LoadReport| Labelled {
             label: load.setup.name().to_owned(),
             report: Report::Load(load.clone().into()),
-        }])
+        };
+        Self(loads.iter().map(labelled).collect())
     }
 }
 

@@ -232,6 +232,7 @@ impl Display for Client {
         if !self.cores.is_empty() {
             write!(f, " pinned to {:?}", self.cores)?;
         }
+        f.write_str(if self.separate_classes { ", separate for each class" } else { "" })?;
         self.pipeline.map_or(Ok(()), |depth| write!(f, ", at most {depth} unanswered on each"))
     }
 }
@@ -239,7 +240,12 @@ impl Display for Client {
 impl Display for Server {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let plural = if self.workers == 1 { "" } else { "s" };
-        let dispatcher = if self.dispatcher_works { " and the dispatcher" } else { "" };
+        let dispatcher = match (self.dispatchers, self.dispatcher_works) {
+            (0 | 1, false) => String::new(),
+            (0 | 1, true) => " and the dispatcher".to_owned(),
+            (several, false) => format!(" under {several} dispatchers"),
+            (several, true) => format!(" and {several} dispatchers"),
+        };
         let quantum = self.quantum_us.map_or("off".to_owned(), |quantum| format!("{quantum}us"));
         let probes = if self.has_probes { "probes" } else { "no probes" };
         write!(f, "{} worker{plural}{dispatcher}, quantum {quantum}, {probes}", self.workers)

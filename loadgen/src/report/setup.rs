@@ -4,6 +4,7 @@ use concord_net::ServerFacts;
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use crate::target::SIMULATED;
 
 /// What was measured, and on what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +43,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// What must follow any figure that is quoted by itself.
+    pub(super) fn caveat(&self) -> &'static str {
+        if self.mode == SIMULATED { " (simulated)" } else { "" }
+    }
+
     /// Its label, or else its target.
     pub(super) fn name(&self) -> &str {
         self.label.as_deref().unwrap_or(&self.target)
@@ -52,7 +58,9 @@ impl Setup {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Server {
-    /// Workers besides the dispatcher.
+    /// Zero for a server that is not built on the runtime.
+    pub dispatchers: u32,
+    /// Workers besides the dispatchers.
     pub workers: u32,
     /// Whether the dispatcher serves requests too.
     pub dispatcher_works: bool,
@@ -64,9 +72,9 @@ pub struct Server {
 
 impl Server {
     pub(crate) fn new(facts: ServerFacts) -> Self {
-        let ServerFacts { workers, dispatcher_works, quantum, has_probes } = facts;
+        let ServerFacts { dispatchers, workers, dispatcher_works, quantum, has_probes } = facts;
         let quantum_us = quantum.map(|quantum| quantum.0 as f64 / 1e3);
-        Self { workers, dispatcher_works, quantum_us, has_probes }
+        Self { dispatchers, workers, dispatcher_works, quantum_us, has_probes }
     }
 }
 
@@ -82,6 +90,8 @@ pub struct Client {
     pub cores: Vec<usize>,
     /// The limit on a connection's unanswered requests, if there was one.
     pub pipeline: Option<usize>,
+    /// Whether each class had connections of its own.
+    pub separate_classes: bool,
 }
 
 /// How often the machine took a core away from a thread that was only reading the clock.

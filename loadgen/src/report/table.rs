@@ -38,7 +38,7 @@ impl fmt::Display for Table {
     }
 }
 
-pub(super) const ALL_CLASSES: &str = "(all)";
+pub(crate) const ALL_CLASSES: &str = "(all)";
 
 impl Run {
     /// Each class and then, if there are several, all together; with their service times.
@@ -47,11 +47,10 @@ impl Run {
             .classes
             .iter()
             .map(|(name, class)| (name.as_str(), &class.summary, class.service_us));
-        classes.chain((self.classes.len() > 1).then_some((
-            ALL_CLASSES,
-            &self.overall,
-            self.mean_service_us,
-        )))
+        classes.chain(
+            (self.classes.len() > 1 || self.objectives.iter().any(|one| one.class == ALL_CLASSES))
+                .then_some((ALL_CLASSES, &self.overall, self.mean_service_us)),
+        )
     }
 
     /// Latency, its confidence intervals, and slowdown if that is known.
@@ -109,7 +108,11 @@ pub(super) fn highest_rates<'a>(
     let rows = sweeps.into_iter().map(|(label, sweep)| {
         let rate =
             if sweep.interrupted { "interrupted".to_owned() } else { sweep.max_rate.to_string() };
-        vec![label.to_owned(), rate, cores_cell(sweep.useful_cores.filter(|_| !sweep.interrupted))]
+        vec![
+            label.to_owned() + sweep.setup.caveat(),
+            rate,
+            cores_cell(sweep.useful_cores.filter(|_| !sweep.interrupted)),
+        ]
     });
     Table::new(&["label", "highest rate", "useful cores"], 1..3, rows)
 }

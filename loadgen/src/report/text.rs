@@ -12,7 +12,7 @@ impl Display for LoadReport {
         write_remarks(f, self.setup.heading())?;
         write_run(f, &self.run)?;
         write_remarks(f, self.setup.caveats())?;
-        write_remarks(f, [("result", self.run.conclusion())])
+        write_remarks(f, [("result", self.run.conclusion() + self.setup.caveat())])
     }
 }
 
@@ -24,7 +24,7 @@ impl Display for SweepReport {
             write_run(f, &last.run)?;
         }
         write_remarks(f, self.setup.caveats())?;
-        write_remarks(f, [("result", self.conclusion())])
+        write_remarks(f, [("result", self.conclusion() + self.setup.caveat())])
     }
 }
 

@@ -12,8 +12,6 @@ use crate::report::{Kind, Phase, Point, Run, StallFloor, SweepReport, Unit, Verd
 use crate::service_time::{MIN_ROUNDS, mean_seconds};
 use crate::{Error, Event, Experiment, Observer, Rate};
 
-/// The least time over which the final rate must hold.
-const CONFIRMATION: Nanos = Nanos::from_millis(5_000);
 /// About what one dispatcher can hand out. It caps the first guess for nearly empty handlers.
 const DISPATCH_RATE: f64 = 4e6;
 /// A server that fails at this share of its capacity does not fail because of load.
@@ -21,23 +19,23 @@ const LOWEST_LOAD: f64 = 1.0 / 128.0;
 /// Fewer requests than this say nothing about a rate.
 const FEWEST_REQUESTS: f64 = 20.0;
 
-/// Searches with runs of `duration` each, then confirms each result over at least five seconds.
+/// Searches with runs of `duration` each, or of a usual length, and then confirms each result in a longer one.
 ///
 /// The experiments take turns, a point each, so that a slow minute of the machine falls on all alike.
 pub fn sweep(
     experiments: &[Experiment],
-    duration: Nanos,
-    mut observer: Observer<'_>,
+    duration: Option<Nanos>,
+    observer: &mut Observer<'_>,
 ) -> Result<Vec<SweepReport>, Error> {
     let benches = experiments.iter().map(Bench::new).collect::<Result<Vec<_>, _>>()?;
     if let Some(problem) = benches.iter().find_map(Bench::unjudged) {
         return Err(Error::Usage(problem));
     }
-    let begin = |bench| Sweep::begin(bench, duration, &mut observer);
+    let begin = |bench| Sweep::begin(bench, duration, observer);
     let mut sweeps = benches.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
     'rounds: while sweeps.iter().any(|sweep| matches!(sweep.next_step(), Step::Try(..))) {
         for sweep in &mut sweeps {
-            match sweep.advance(&mut observer) {
+            match sweep.advance(observer) {
                 Err(Error::Interrupted) => break 'rounds,
                 result => result?,
             }
@@ -46,7 +44,7 @@ pub fn sweep(
     if sweeps.iter().all(|sweep| sweep.points.is_empty()) {
         observer.go_on()?;
     }
-    Ok(sweeps.into_iter().map(|sweep| sweep.report(&mut observer)).collect())
+    Ok(sweeps.into_iter().map(|sweep| sweep.report(observer)).collect())
 }
 
 struct Sweep<'a> {
@@ -60,12 +58,14 @@ struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     fn begin(
         mut bench: Bench<'a>,
-        duration: Nanos,
+        duration: Option<Nanos>,
         observer: &mut Observer<'_>,
     ) -> Result<Self, Error> {
         let stall_floor = bench.stall_floor(observer);
-        let highest = bench.driver.highest_rate(duration.max(CONFIRMATION)).0;
-        let capacity = estimate_capacity(&mut bench, observer)?.min(DISPATCH_RATE).min(highest);
+        let capacity = estimate_capacity(&mut bench, observer)?;
+        let duration = duration.unwrap_or(bench.driver.usual_duration(Rate(capacity)));
+        let highest = bench.driver.highest_rate(bench.driver.confirmation(duration)).0;
+        let capacity = capacity.min(highest);
         let lowest = (capacity * LOWEST_LOAD).max(FEWEST_REQUESTS / seconds(duration));
         if lowest > capacity / 4.0 {
             let needed = Nanos::from_millis((4e3 * FEWEST_REQUESTS / capacity).ceil() as u64);
@@ -85,8 +85,11 @@ impl<'a> Sweep<'a> {
     /// Measures the next point, if there is one.
     fn advance(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
         let Step::Try(rate, phase) = self.next_step() else { return Ok(()) };
-        let duration =
-            if phase == Phase::Confirm { self.duration.max(CONFIRMATION) } else { self.duration };
+        let duration = if phase == Phase::Confirm {
+            self.bench.driver.confirmation(self.duration)
+        } else {
+            self.duration
+        };
         let seed = self.bench.experiment.seed.wrapping_add(self.points.len() as u64);
         let point = Point { phase, run: self.bench.run(rate, duration, seed, observer)? };
         // Part of a run says nothing of its rate.
@@ -148,7 +151,8 @@ fn estimate_capacity(bench: &mut Bench<'_>, observer: &mut Observer<'_>) -> Resu
         && let Some(mean) =
             mean_seconds(workload, &bench.calibrator.calibrate(&mut *bench.driver, observer)?)
     {
-        return Ok(f64::from((facts.workers + u32::from(facts.dispatcher_works)).max(1)) / mean);
+        let most = DISPATCH_RATE * f64::from(facts.dispatchers.max(1));
+        return Ok(most.min(f64::from(facts.serving_cores().max(1)) / mean));
     }
     let round_trip =
         |class| median(&timings, class, |timing| Some(timing.latency)).map_or(0.0, seconds);
@@ -159,7 +163,7 @@ fn estimate_capacity(bench: &mut Bench<'_>, observer: &mut Observer<'_>) -> Resu
 /// request of each class is still within the limits.
 fn grade(run: &Run) -> Grade {
     let median_holds = |verdict: &Verdict| {
-        let summary = &run.classes[&verdict.class].summary;
+        let summary = run.classes.get(&verdict.class).map_or(&run.overall, |class| &class.summary);
         let percentiles = match verdict.unit {
             Unit::Micros => summary.latency_us,
             Unit::Slowdown => summary.slowdown,

@@ -112,6 +112,19 @@ impl Workload {
         builtin::all().map(|workload| workload.name).collect()
     }
 
+    pub(crate) fn of_one_size(work: Nanos) -> Self {
+        Self::new(
+            work.to_string(),
+            Protocol::Synthetic,
+            vec![Class::new("fixed", 1.0, Shape::Work(Amount::fixed(work.0)))],
+        )
+    }
+
+    /// Whether it is of operations on keys, some of which have no stated service time.
+    pub fn needs_key_value_times(&self) -> bool {
+        self.key_space().is_some() && self.classes.iter().any(|class| class.service_time.is_none())
+    }
+
     /// The same requests, arriving otherwise.
     pub fn with_arrivals(self, arrivals: Arrivals) -> Self {
         Self { arrivals, ..self }

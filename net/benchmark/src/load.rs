@@ -45,8 +45,13 @@ impl Load {
         Ok(Self(experiment))
     }
 
+    pub(crate) fn with_separate_classes(mut self) -> Self {
+        self.0.client.separate_classes = true;
+        self
+    }
+
     pub(crate) fn run(&self, rate: f64, duration: Nanos) -> Result<Run> {
-        let run = self.0.load(rate.to_string().parse()?, duration, Observer::default())?.run;
+        let run = self.0.load(rate.to_string().parse()?, duration, &mut Observer::default())?.run;
         ensure!(run.first_failure.is_none(), "{:?}", run.first_failure);
         Ok(run)
     }

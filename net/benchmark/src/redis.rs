@@ -80,6 +80,7 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
         }
         let workload = load::commands(&[("GET", 20_000.0, &gets), ("KEYS", scan_rate, &scans)])?;
         let run = Load::new("redis", &server, workload, CONNECTIONS, round)?
+            .with_separate_classes()
             .run(20_000.0 + scan_rate, RUN)?;
         let [p50, p95, p99, p999] = load::percentiles(&run, "GET")?;
         Ok([scan_rate, p50, p95, p99, p999, load::percentiles(&run, "KEYS")?[1]])
@@ -117,6 +118,7 @@ pub(crate) fn sync(bench: &Bench) -> Result<()> {
         let data = tempfile::tempdir_in(&bench.disk)?;
         let server = loaded(bench.concord(line, Some(data.path()))?)?;
         let run = Load::new("redis", &server, workload.clone(), CONNECTIONS, round)?
+            .with_separate_classes()
             .run(10_000.0, RUN)?;
         let ([p50, p95, p99, p999], set) =
             (load::percentiles(&run, "GET")?, load::percentiles(&run, "SET")?);

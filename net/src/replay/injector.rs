@@ -1,9 +1,10 @@
 //! The server's side of a replay.
 
 use std::fs::{File, OpenOptions};
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 
 use super::layout::{self, Recorded, Region};
 use super::{Error, FD_VARIABLE};
@@ -17,11 +18,17 @@ pub struct Injector {
     /// The first request not yet injected, and the first that never will be.
     next: usize,
     end: usize,
-    answered: usize,
+    awaits_sequential: bool,
     /// The instant that planned times count from. It is set anew for each sequential request,
     /// and a last time for the timed part.
     origin: Option<Nanos>,
+    share: Share,
+    /// The origin of the timed part, for all shares. [`UNSET`] until one of them gets there.
+    start: Arc<AtomicU64>,
+    file: File,
 }
+
+const UNSET: u64 = u64::MAX;
 
 impl Injector {
     /// The schedule that this process was started with, if any.
@@ -49,16 +56,64 @@ impl Injector {
             cutoff: Nanos(header.cutoff_ns),
             next: 0,
             end: header.requests as usize,
-            answered: 0,
+            awaits_sequential: false,
             origin: None,
+            share: Share::WHOLE,
+            start: Arc::new(UNSET.into()),
+            file: file.try_clone()?,
         })
+    }
+
+    /// Divides the timed requests among `count` dispatchers. The first plays the sequential ones.
+    pub fn split(self, count: usize) -> Result<Vec<Self>, Error> {
+        if count == 1 {
+            return Ok(vec![self]);
+        }
+        let part = |share| {
+            let mut part = Self { share, start: self.start.clone(), ..Self::new(&self.file)? };
+            part.skip_others();
+            Ok(part)
+        };
+        Share::all(count).map(part).collect()
+    }
+
+    /// No request will be received before this. `None` if none is left.
+    pub fn next_arrival(&self) -> Option<Nanos> {
+        let planned = self.region.planned()[..self.end].get(self.next)?;
+        Some(
+            self.origin
+                .filter(|_| !self.awaits_sequential)
+                .map_or(Nanos::ZERO, |origin| origin + Nanos(planned.at_ns)),
+        )
+    }
+
+    #[inline]
+    fn skip_others(&mut self) {
+        let owner = |index| {
+            if index < self.sequential { 0 } else { Share::index_for(index, self.share.count) }
+        };
+        self.next = (self.next..self.end)
+            .find(|&index| owner(index) == self.share.index)
+            .unwrap_or(self.end);
+    }
+
+    #[cold]
+    fn start_clock(&mut self, now: Nanos) -> Option<Nanos> {
+        if self.next < self.sequential {
+            self.origin = Some(now);
+        } else if self.region.answered().load(Ordering::Acquire) >= self.sequential as u64 {
+            let earlier =
+                self.start.compare_exchange(UNSET, now.0, Ordering::Relaxed, Ordering::Relaxed);
+            self.origin = Some(earlier.err().map_or(now, Nanos));
+        }
+        self.origin
     }
 }
 
 impl Transport for Injector {
     fn open(&mut self, facts: &ServerFacts) {
         let header = self.region.header_mut();
-        header.workers = facts.workers.into();
+        (header.workers, header.dispatchers) = (facts.workers, facts.dispatchers);
         header.quantum_ns = facts.quantum.map_or(0, |quantum| quantum.0);
         header.flags = layout::OPENED
             | if facts.dispatcher_works { layout::DISPATCHER_WORKS } else { 0 }
@@ -67,12 +122,11 @@ impl Transport for Injector {
 
     #[inline]
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
-        let awaits_sequential = self.next <= self.sequential && self.answered < self.next;
-        if self.is_exhausted() || awaits_sequential {
+        if self.is_exhausted() || self.awaits_sequential {
             return None;
         }
         let planned = self.region.planned()[self.next];
-        let elapsed = now.since(*self.origin.get_or_insert(now));
+        let elapsed = now.since(self.origin.or_else(|| self.start_clock(now))?);
         if elapsed.0 < planned.at_ns {
             return None;
         }
@@ -81,7 +135,8 @@ impl Transport for Injector {
             return None;
         }
         let token = Token(self.next as u64);
-        self.next += 1;
+        (self.awaits_sequential, self.next) = (self.next < self.sequential, self.next + 1);
+        self.skip_others();
         let payload = &self.region.payloads()[planned.payload.range()];
         Some(Incoming::copy(token, payload, room, now))
     }
@@ -101,10 +156,14 @@ impl Transport for Injector {
             status: reply.status as u8,
             padding: 0,
         };
-        self.answered += 1;
-        self.region.answered().store(self.answered as u64, Ordering::Relaxed);
+        let answered = self.region.answered();
+        if self.share.count == 1 {
+            answered.store(answered.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+        } else {
+            answered.fetch_add(1, Ordering::Release);
+        }
         if index < self.sequential {
-            self.origin = None;
+            (self.origin, self.awaits_sequential) = (None, false);
         }
     }
 

@@ -29,7 +29,8 @@ pub(super) struct Header {
     pub(super) reply_bytes: u32,
     /// This and the next three fields are the server's `ServerFacts`.
     pub(super) flags: u32,
-    pub(super) workers: u64,
+    pub(super) workers: u32,
+    pub(super) dispatchers: u32,
     /// Zero when requests run to completion.
     pub(super) quantum_ns: u64,
     /// When the server stops injecting, even if it has fallen behind.

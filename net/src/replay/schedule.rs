@@ -144,7 +144,8 @@ impl Schedule {
     pub fn server_facts(&self) -> Option<ServerFacts> {
         let header = self.region.header();
         (header.flags & layout::OPENED != 0).then(|| ServerFacts {
-            workers: header.workers as u32,
+            dispatchers: header.dispatchers,
+            workers: header.workers,
             dispatcher_works: header.flags & layout::DISPATCHER_WORKS != 0,
             quantum: (header.quantum_ns != 0).then_some(Nanos(header.quantum_ns)),
             has_probes: header.flags & layout::HAS_PROBES != 0,

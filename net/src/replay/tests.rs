@@ -63,6 +63,7 @@ fn the_server_describes_itself() {
     let schedule = schedule();
     assert_eq!(schedule.server_facts(), None);
     let facts = ServerFacts {
+        dispatchers: 1,
         workers: 3,
         dispatcher_works: false,
         quantum: Some(Nanos(5)),

@@ -28,6 +28,26 @@ pub struct Counters {
 }
 
 impl Counters {
+    /// Always in the same order.
+    pub fn all(&self) -> [&Counter; 10] {
+        let Self {
+            accepted,
+            open,
+            refused,
+            timed_out,
+            evicted,
+            buffered,
+            overloaded,
+            too_large,
+            invalid,
+            dropped,
+        } = self;
+        [
+            accepted, open, refused, timed_out, evicted, buffered, overloaded, too_large, invalid,
+            dropped,
+        ]
+    }
+
     pub(super) fn count(&self, reason: Reason) {
         match reason {
             Reason::Overloaded => self.overloaded.increment(),

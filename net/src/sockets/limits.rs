@@ -1,10 +1,12 @@
 //! What clients may use.
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 
-/// Each field is the server flag of the same name.
+/// Each field but the first is the server flag of the same name.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// Which of the server's dispatchers these are for.
+    pub share: Share,
     /// How many requests the dispatcher has in progress at once.
     pub contexts: usize,
     /// The most bytes in what a handler gets.
@@ -21,4 +23,11 @@ pub struct Limits {
     pub client_timeout: Nanos,
     /// For a connection to go without a request.
     pub idle_timeout: Nanos,
+}
+
+impl Limits {
+    /// Connections are divided among dispatchers. Each has the other limits to itself.
+    pub fn for_share(self, share: Share) -> Self {
+        Self { share, max_connections: share.of(self.max_connections), ..self }
+    }
 }

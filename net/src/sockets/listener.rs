@@ -23,6 +23,7 @@ pub struct Listener {
     pub(super) kind: Kind,
 }
 
+#[derive(Clone)]
 pub(super) enum Kind {
     Udp,
     /// The number is what [`Connection::listener`](crate::Connection::listener) gives.
@@ -32,26 +33,12 @@ pub(super) enum Kind {
 impl Listener {
     /// For the native protocol over UDP.
     pub fn udp(address: SocketAddr) -> io::Result<Self> {
-        let socket = open(address, SocketType::DGRAM)?;
-        sockopt::set_socket_recv_buffer_size(&socket, UDP_BUFFER)?;
-        sockopt::set_socket_send_buffer_size(&socket, UDP_BUFFER)?;
-        if address.ip().is_unspecified() {
-            udp::report_local_addresses(&socket, address.is_ipv6())?;
-        }
-        Self::bind(socket, address, Kind::Udp)
+        Self::bind(address, Kind::Udp, false)
     }
 
     /// `number` is what [`Connection::listener`](crate::Connection::listener) will give.
     pub fn tcp(address: SocketAddr, protocol: Protocol, number: u32) -> io::Result<Self> {
-        let socket = open(address, SocketType::STREAM)?;
-        sockopt::set_socket_reuseaddr(&socket, true)?;
-        // Connections inherit these.
-        sockopt::set_tcp_nodelay(&socket, true)?;
-        sockopt::set_socket_keepalive(&socket, true)?;
-        sockopt::set_tcp_keepidle(&socket, KEEPALIVE)?;
-        let listener = Self::bind(socket, address, Kind::Tcp(protocol, number))?;
-        rustix::net::listen(&listener.socket, BACKLOG)?;
-        Ok(listener)
+        Self::bind(address, Kind::Tcp(protocol, number), false)
     }
 
     /// With the port that the kernel chose, if it was asked for port 0.
@@ -59,11 +46,46 @@ impl Listener {
         self.address
     }
 
-    fn bind(socket: OwnedFd, address: SocketAddr, kind: Kind) -> io::Result<Self> {
+    /// That many listeners on this one's port, among which the kernel divides the clients. Binding it alone
+    /// first has shown that no other server is there, which they would silently join.
+    pub fn share(self, count: usize) -> io::Result<Vec<Self>> {
+        if count == 1 {
+            return Ok(vec![self]);
+        }
+        drop(self.socket);
+        (0..count).map(|_| Self::bind(self.address, self.kind.clone(), true)).collect()
+    }
+
+    fn bind(address: SocketAddr, kind: Kind, is_shared: bool) -> io::Result<Self> {
+        let socket = if let Kind::Udp = kind { open_udp(address) } else { open_tcp(address) }?;
+        sockopt::set_socket_reuseport(&socket, is_shared)?;
         rustix::net::bind(&socket, &address)?;
+        if let Kind::Tcp(..) = kind {
+            rustix::net::listen(&socket, BACKLOG)?;
+        }
         let address = rustix::net::getsockname(&socket)?.try_into()?;
         Ok(Self { socket, address, kind })
     }
+}
+
+fn open_udp(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open(address, SocketType::DGRAM)?;
+    sockopt::set_socket_recv_buffer_size(&socket, UDP_BUFFER)?;
+    sockopt::set_socket_send_buffer_size(&socket, UDP_BUFFER)?;
+    if address.ip().is_unspecified() {
+        udp::report_local_addresses(&socket, address.is_ipv6())?;
+    }
+    Ok(socket)
+}
+
+fn open_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open(address, SocketType::STREAM)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    // Connections inherit these.
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, KEEPALIVE)?;
+    Ok(socket)
 }
 
 fn open(address: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {

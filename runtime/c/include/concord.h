@@ -102,6 +102,9 @@ void concord_finish(concord_response *response);
 void concord_preempt_disable(void);
 void concord_preempt_enable(void);
 
+/* Says about how much time on a core this request needs in all, for --policy shortest-remaining. */
+void concord_hint_service_time(uint64_t nanoseconds);
+
 /* Calls work(argument), which may block its thread, without holding up a core. Thread-locals and
  * errno stay the request's. Locks, condition variables and sleeps do not need this. */
 void concord_blocking(void (*work)(void *), void *argument);

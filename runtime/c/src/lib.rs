@@ -57,6 +57,11 @@ unsafe extern "C" fn concord_main_sized(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn concord_hint_service_time(nanoseconds: u64) {
+    concord::hint_service_time(std::time::Duration::from_nanos(nanoseconds));
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn concord_preempt_disable() {
     std::mem::forget(concord::no_preempt());
 }

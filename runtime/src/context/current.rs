@@ -57,6 +57,8 @@ pub(crate) struct Current<'a> {
     /// How often the present preemption has been put off.
     deferred: AtomicU32,
     in_blocking_call: Cell<bool>,
+    /// The present request's hint of its service time, or zero.
+    pub(crate) expected: Cell<Nanos>,
 }
 
 type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
@@ -72,7 +74,7 @@ impl Current<'_> {
     ) {
         // SAFETY: this code runs with the storage of the lender, which outlives the coroutine.
         let probe = unsafe { ProbeBlock::of(ThreadPointer::current()) };
-        let (claim, holds, deferred, in_blocking_call) = Default::default();
+        let (claim, holds, deferred, in_blocking_call, expected) = Default::default();
         let current = Current {
             yielder,
             entry: Cell::new(entry),
@@ -82,6 +84,7 @@ impl Current<'_> {
             holds,
             deferred,
             in_blocking_call,
+            expected,
         };
         CURRENT.set(ptr::from_ref(&current).cast());
         float.restore();
@@ -118,6 +121,7 @@ impl Current<'_> {
         let mut response = Response::new(response, assignment.connection);
         // A lock that outlives its request must not shield every later one.
         self.holds.store(0, Relaxed);
+        self.expected.set(Nanos::ZERO);
         self.begin_turn();
         self.leave_seat(true);
         probe::arm();
@@ -156,7 +160,7 @@ impl Current<'_> {
     /// Ends the turn now. Says whether it could.
     #[cold]
     pub(crate) fn give_way(&self) -> bool {
-        self.as_runtime(|| self.suspend(TurnEnd::Preempted))
+        self.as_runtime(|| self.suspend(TurnEnd::Preempted { expected: self.expected.get() }))
     }
 
     /// Gives up the core until this context's waiter is woken or about `timeout` has passed.
@@ -252,7 +256,7 @@ impl Current<'_> {
             let is_due = self.with_seat(|seat| seat.should_yield(self.probe));
             self.deferred.store(if is_due { deferred.saturating_add(1) } else { 0 }, Relaxed);
             if is_due && may_yield {
-                self.suspend(TurnEnd::Preempted);
+                self.suspend(TurnEnd::Preempted { expected: self.expected.get() });
             }
             // A request that defers for too long counts as stuck.
             self.leave_seat(may_yield || !is_due);

@@ -14,6 +14,7 @@ use super::{Assignment, Feed, Report, Shared, TurnEnd};
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, TlsSwitch};
 use crate::bell::DOORBELL;
+use crate::clock::Clock;
 use crate::context::ContextId;
 use crate::plan::Plan;
 use crate::wait::Parked;
@@ -21,8 +22,10 @@ use crate::wait::Parked;
 /// Waking up takes tens of microseconds, so a short lull is not worth sleeping through.
 const IDLE_BEFORE_SLEEP: Nanos = Nanos::from_micros(200);
 
-/// How often sockets are polled while this core has requests of its own. A poll takes about 0.2 µs.
-const POLL_INTERVAL: Nanos = Nanos::from_micros(3);
+/// While this core has requests of its own, sockets are polled every so many times the cost of a system
+/// call, within these bounds. That cost ranges from 0.1 µs to over 1 µs, with a processor's mitigations.
+const CALLS_PER_POLL: u64 = 12;
+const POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(3), Nanos::from_micros(20)];
 
 /// With this long between two rounds, the dispatcher has lacked its core or a probe.
 const STALL: Nanos = Nanos::from_micros(50);
@@ -45,6 +48,7 @@ pub(super) struct Dispatcher<'a> {
     own_assignment: Option<Assignment>,
     own_turn_is_over: bool,
     pacer: Pacer,
+    poll_interval: Nanos,
     /// What the transport has taken out of this core's present turn.
     time_in_kernel: Nanos,
     /// An application's framing must not run with the thread-locals of a request that it interrupts,
@@ -76,7 +80,9 @@ impl<'a> Dispatcher<'a> {
             quantum: config.quantum.unwrap_or(Nanos::MAX),
             own_assignment: None,
             own_turn_is_over: false,
-            pacer: Pacer::new(config.quantum),
+            pacer: Pacer::new(config.quantum, config.workers > 0),
+            poll_interval: (system_call_cost(shared.clock) * CALLS_PER_POLL)
+                .clamp(POLL_INTERVAL[0], POLL_INTERVAL[1]),
             time_in_kernel: Nanos::ZERO,
             has_framing: plan.network.as_ref().is_some_and(|network| network.has_framing),
             own_storage: None,
@@ -119,17 +125,20 @@ impl<'a> Dispatcher<'a> {
     /// The same, from a probe.
     fn dispatch_within_request(&mut self, now: Nanos) -> Nanos {
         let Some((switch, thread)) = self.own_storage else {
-            return self.dispatch(now, POLL_INTERVAL);
+            return self.dispatch(now, self.poll_interval);
         };
         // SAFETY: the thread that serves this core has left its own storage for the context's.
-        unsafe { switch.run_with(thread, &mut || _ = self.dispatch(now, POLL_INTERVAL)) };
+        unsafe { switch.run_with(thread, &mut || _ = self.dispatch(now, self.poll_interval)) };
         self.round_ended
     }
 
     fn handle_report(&mut self, core: CoreId, report: Report, now: Nanos) {
         let stop = match report.end {
             TurnEnd::Finished(_) => Stop::Finished,
-            TurnEnd::Preempted => Stop::Preempted,
+            TurnEnd::Preempted { expected } => {
+                self.scheduler.handle_hint(core, expected);
+                Stop::Preempted
+            }
             TurnEnd::Parked { on_lock: true, .. } => Stop::AwaitingLock,
             TurnEnd::Parked { .. } | TurnEnd::Blocking => Stop::Parked,
             TurnEnd::Stuck => Stop::Stuck,
@@ -145,7 +154,7 @@ impl<'a> Dispatcher<'a> {
                 // SAFETY: the report has handed the task back.
                 unsafe { self.intake.reply(&mut self.tasks, id, answer, service, now) };
             }
-            TurnEnd::Preempted => {
+            TurnEnd::Preempted { .. } => {
                 task.preemptions = task.preemptions.saturating_add(1);
                 self.shared.counters.preemptions.increment();
                 if let Some(signalled_at) = signalled_at {
@@ -162,11 +171,14 @@ impl<'a> Dispatcher<'a> {
 
     fn carry_out(&mut self, action: Action, now: Nanos) {
         match action {
-            Action::Assign { core: CoreId::DISPATCHER, task } => {
+            Action::Assign { core: CoreId::DISPATCHER, task, .. } => {
                 self.own_assignment = Some(self.tasks[task].assignment);
             }
-            Action::Assign { core, task } => {
-                self.links[core.0 - 1].send(self.tasks[task].assignment)
+            Action::Assign { core, task, behind } => {
+                self.links[core.0 - 1].send(self.tasks[task].assignment, behind)
+            }
+            Action::Recall { core } => {
+                self.scheduler.handle_recall(core, self.links[core.0 - 1].recall())
             }
             Action::Preempt { core: CoreId::DISPATCHER, .. } => self.own_turn_is_over = true,
             Action::Preempt { core, task } => {
@@ -216,6 +228,15 @@ impl<'a> Dispatcher<'a> {
     }
 }
 
+fn system_call_cost(clock: Clock) -> Nanos {
+    let time = |_| {
+        let start = clock.now();
+        std::hint::black_box(rustix::process::getppid());
+        clock.now().since(start)
+    };
+    (0..32).map(time).min().unwrap_or_default()
+}
+
 impl Feed for Dispatcher<'_> {
     fn adopt(&mut self, thread: ThreadPointer) {
         self.own_storage = self.has_framing.then(|| (TlsSwitch::detect(), thread));
@@ -223,7 +244,7 @@ impl Feed for Dispatcher<'_> {
 
     fn next(&mut self) -> Option<Assignment> {
         self.busy_at = self.shared.clock.now();
-        let mut now = self.dispatch(self.busy_at, POLL_INTERVAL);
+        let mut now = self.dispatch(self.busy_at, self.poll_interval);
         while self.own_assignment.is_none() {
             if self.is_done() {
                 self.shared.phase.stop();

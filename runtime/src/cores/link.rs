@@ -5,6 +5,8 @@
 //! between cores. General-purpose rings also share head and tail indices, which costs more. Here
 //! the other direction's traffic already proves that a slot is free: order `n + depth` is sent only
 //! after report `n` was read, and that report was written only after order `n` was read.
+//!
+//! An order can be sent as *recallable*. Both ends then take it by compare-and-swap, so only one gets it.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -12,6 +14,9 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AtomicU64, Ordering, UnsafeCell};
+
+/// Set in the sequence number of an order that is recallable, until it is taken.
+const RECALLABLE: u64 = 1 << 63;
 
 /// Makes a link on which at most `depth` orders are unreported at a time.
 pub(crate) fn link<O: Copy, R: Copy>(depth: usize) -> (DispatcherEnd<O, R>, WorkerEnd<O, R>) {
@@ -32,10 +37,18 @@ impl<O: Copy, R: Copy> DispatcherEnd<O, R> {
     /// # Panics
     /// If `depth` orders are unreported.
     #[inline]
-    pub(crate) fn send(&mut self, order: O) {
+    pub(crate) fn send(&mut self, order: O, is_recallable: bool) {
         assert!(self.orders.count - self.reports.count < self.depth, "the worker's queue is full");
         // SAFETY: the report on the slot's previous order has been read, so that order has been.
-        unsafe { self.orders.write(order) }
+        unsafe { self.orders.write(order, if is_recallable { RECALLABLE } else { 0 }) }
+    }
+
+    /// Takes the last order back, if it was recallable and the worker has not received it.
+    pub(crate) fn recall(&mut self) -> bool {
+        self.orders.count -= 1;
+        let is_recalled = self.orders.take_recallable();
+        self.orders.count += u64::from(!is_recalled);
+        is_recalled
     }
 
     #[inline]
@@ -61,7 +74,7 @@ impl<O: Copy, R: Copy> WorkerEnd<O, R> {
     pub(crate) fn send(&mut self, report: R) {
         assert!(self.reports.count < self.orders.count, "there is no order to report on");
         // SAFETY: the order being reported was sent after the slot's previous report was read.
-        unsafe { self.reports.write(report) }
+        unsafe { self.reports.write(report, 0) }
     }
 }
 
@@ -96,16 +109,26 @@ impl<T: Copy> Cursor<T> {
     /// # Safety
     /// Reading the slot's previous message must have happened before this.
     #[inline]
-    unsafe fn write(&mut self, message: T) {
+    unsafe fn write(&mut self, message: T, flags: u64) {
         // SAFETY: the reader is done with the slot until it sees the new sequence number.
         self.slot().message.with_mut(|slot| unsafe { slot.write(MaybeUninit::new(message)) });
-        self.slot().sequence.store(self.count + 1, Ordering::Release);
+        self.slot().sequence.store((self.count + 1) | flags, Ordering::Release);
         self.count += 1;
     }
 
     #[inline]
+    fn take_recallable(&self) -> bool {
+        let offered = (self.count + 1) | RECALLABLE;
+        self.slot()
+            .sequence
+            .compare_exchange(offered, 0, Ordering::Acquire, Ordering::Relaxed)
+            .is_ok()
+    }
+
+    #[inline]
     fn read(&mut self) -> Option<T> {
-        if self.slot().sequence.load(Ordering::Acquire) != self.count + 1 {
+        let flags = self.slot().sequence.load(Ordering::Acquire) ^ (self.count + 1);
+        if flags != 0 && !(flags == RECALLABLE && self.take_recallable()) {
             return None;
         }
         // SAFETY: the sequence number shows the message written, and `write` may not replace it yet.

@@ -59,12 +59,12 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new<H: Handler>(
         plan: &Plan,
-        handler: H,
+        handler: &Arc<H>,
         draining: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
         Ok(Self {
             clock: Clock::calibrated(),
-            contexts: Contexts::new(&Arc::new(handler), plan.contexts(), plan.stack_bytes)?,
+            contexts: Contexts::new(handler, plan.contexts(), plan.stack_bytes)?,
             buffers: Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response)
                 .map_err(Error::system(
                     "reserve --max-request and --max-response for each of --contexts",
@@ -148,7 +148,10 @@ struct Report {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum TurnEnd {
     Finished(Answer),
-    Preempted,
+    /// With the application's hint, or zero.
+    Preempted {
+        expected: Nanos,
+    },
     /// The task waits to be woken, or for a time to come.
     Parked {
         until: Nanos,

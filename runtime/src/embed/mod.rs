@@ -50,12 +50,18 @@ impl Runtime {
                 "an embedded runtime has no sockets: drop --udp, --tcp and --metrics",
             ));
         }
+        if options.dispatchers != 1 {
+            return Err(Error::usage(
+                "an embedded runtime has one dispatcher: for more, start several runtimes",
+            ));
+        }
         // Requests are addresses, and replies go their own way.
         let plan =
             Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };
         plan.warn();
         let queue = Arc::new(Queue::new(plan.queue));
-        let shared = Arc::new(Shared::new(&plan, Runner(queue.clone()), Arc::default())?);
+        let shared =
+            Arc::new(Shared::new(&plan, &Arc::new(Runner(queue.clone())), Arc::default())?);
         let (weak, receiver) = (Arc::downgrade(&shared), Box::new(Receiver::new(queue.clone())));
         let (report, started) = mpsc::channel();
         let serve = move || {

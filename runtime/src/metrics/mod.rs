@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
 use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 
@@ -18,6 +18,7 @@ use crate::stats::Counters;
 use crate::{Address, Error, network};
 
 const LIMITS: Limits = Limits {
+    share: Share::WHOLE,
     contexts: 1,
     max_request: 8 << 10,
     max_connections: 64,
@@ -47,7 +48,7 @@ impl Metrics {
         Ok(Self { listener, announcement: line + "/metrics" })
     }
 
-    pub(crate) fn serve(self, counters: Arc<Counters>) -> Result<Serving, Error> {
+    pub(crate) fn serve(self, counters: Vec<Arc<Counters>>) -> Result<Serving, Error> {
         let start = || {
             let stop = Arc::new((AtomicBool::new(false), Bell::new()));
             let sockets =
@@ -71,7 +72,7 @@ impl Drop for Serving {
 
 fn answer_scrapes(
     mut sockets: Sockets,
-    counters: &Counters,
+    counters: &[Arc<Counters>],
     (is_stopped, bell): &(AtomicBool, Bell),
 ) {
     let (clock, mut room) = (Clock::calibrated(), vec![0; LIMITS.max_request]);
@@ -96,10 +97,12 @@ fn answer_scrapes(
     }
 }
 
-fn respond(request: &[u8], counters: &Counters) -> String {
+fn respond(request: &[u8], counters: &[Arc<Counters>]) -> String {
     let mut words = request.split(|byte| b" ?".contains(byte));
     match (words.next(), words.next()) {
-        (Some(b"GET"), Some(b"/metrics" | b"/")) => http("200 OK", &text::render(counters)),
+        (Some(b"GET"), Some(b"/metrics" | b"/")) => {
+            http("200 OK", &text::render(&Counters::total(counters)))
+        }
         _ => http("404 Not Found", "only GET /metrics is served here\n"),
     }
 }

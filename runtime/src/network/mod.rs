@@ -5,7 +5,7 @@ mod options;
 use std::io;
 use std::ops::RangeInclusive;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use concord_net::sockets::{Limits, Listener, Protocol};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -29,7 +29,7 @@ const MIN_BUFFERED: u64 = 1 << 20;
 const TIMES: RangeInclusive<Nanos> = Nanos::from_micros(1)..=Nanos::from_millis(7 * 86_400_000);
 
 /// The network flags, checked.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct NetworkPlan {
     pub(crate) limits: Limits,
     pub(crate) max_queue_delay: Nanos,
@@ -51,6 +51,7 @@ impl NetworkPlan {
         let max_buffered =
             options.max_buffered.map_or(DEFAULT_BUFFERED.max(2 * least_buffered), |size| size.0);
         let limits = Limits {
+            share: Share::WHOLE,
             contexts,
             max_request,
             max_connections: allow_connections(options.max_connections)?,

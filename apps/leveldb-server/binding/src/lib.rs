@@ -165,6 +165,15 @@ impl Db {
             true
         })
     }
+
+    /// How many entries the same scan visits, and the size of their keys and values.
+    pub fn measure(&self, start: &[u8], limit: usize) -> Result<(u64, u64), DbError> {
+        let (mut entries, mut bytes) = (0, 0);
+        self.scan(start, limit, |key, value| {
+            (entries, bytes) = (entries + 1, bytes + (key.len() + value.len()) as u64)
+        })?;
+        Ok((entries, bytes))
+    }
 }
 
 /// Where an iterator stands.

@@ -93,6 +93,11 @@ fn redis_is_loaded_after_logging_in_and_its_limits_are_named() {
         assert!(!assert_completes(&url, workload).to_string().contains("s3cr"));
     }
     assert_completes(&url, COMMANDS);
+    let stuck = "version = 1\n[[class]]\nname = 'quick'\npayloads = [{ text = 'PING' }]\n\
+        [[class]]\nname = 'slow'\npayloads = [{ text = 'BLPOP nothing 0.3' }]";
+    let output = load(&url, stuck, &["--connections=4", "--separate-classes"]);
+    let classes = &serde_json::from_str::<Value>(&output.stdout).unwrap()["classes"];
+    assert!(classes["quick"]["lost"] == 0 && classes["slow"]["lost"] != 0, "{classes}");
     let mut client = Client::new(redis.address);
     let replies =
         ["AUTH s3cr@t", "DBSIZE", "SELECT 2", "GET greeting"].map(|command| client.call(command).0);

@@ -10,7 +10,6 @@ use std::ops::Range;
 use std::path::Path;
 
 use concord_dispatcher::Nanos;
-use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use self::keyed::Keys;
@@ -19,9 +18,9 @@ use super::{
     Amount, Arrivals, Class, Payload, Protocol, Shape, Workload, check_class_name, check_objective,
     name_of_file,
 };
-use crate::{Error, Objective, text_file};
+use crate::{Error, Objective, text_file, toml_file};
 
-const VERSION: i64 = 1;
+const VERSION: u32 = 1;
 const MAX_WEIGHT: f64 = 1e12;
 
 pub(super) fn read(path: &Path, text: &str) -> Result<Workload, Error> {
@@ -37,16 +36,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn workload(mut self) -> Result<Workload, Error> {
-        // First, since another version's keys would be reported as misspellings.
-        let version = self.parse::<schema::Versioned>()?.version;
-        if let Some(other) = version.as_ref().filter(|version| *version.get_ref() != VERSION) {
-            let message = format!("this release reads version {VERSION}, not {}", other.get_ref());
-            return Err(self.error(other.span(), message));
-        }
-        let file: schema::File = self.parse()?;
-        if version.is_none() {
-            return Err(self.error(0..0, format!("start the file with `version = {VERSION}`")));
-        }
+        let file: schema::File = toml_file::parse(self.path, self.text, VERSION)?;
         let Some(first) = file.class.first() else {
             return Err(self.error(0..0, "a workload needs at least one `[[class]]`"));
         };
@@ -196,15 +186,6 @@ impl Reader<'_> {
             Ok(objective)
         };
         texts.iter().map(objective).collect()
-    }
-
-    fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(self.text).map_err(|why| {
-            let span = why.span().unwrap_or(0..0);
-            let line_number = text_file::line_at(self.text.as_bytes(), span.start);
-            let line = self.text.lines().nth(line_number - 1).unwrap_or_default();
-            self.error(span, schema::reword(why.message()) + schema::paste_hint(line))
-        })
     }
 
     fn error(&self, span: Range<usize>, message: impl Display) -> Error {

@@ -4,14 +4,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use crate::spelling;
-
-/// What every version of the format has in common.
-#[derive(Deserialize)]
-pub(super) struct Versioned {
-    pub(super) version: Option<Spanned<i64>>,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
@@ -70,36 +62,4 @@ pub(super) struct Reply {
     pub(super) text: Option<String>,
     pub(super) hex: Option<String>,
     pub(super) file: Option<String>,
-}
-
-/// Puts one of serde's messages in TOML's terms, with a suggestion for an unknown key.
-pub(super) fn reword(message: &str) -> String {
-    let unknown =
-        message.strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected"));
-    match unknown {
-        Some((key, known)) => {
-            format!(
-                "unknown key `{key}`: {}",
-                spelling::hint(key, known.split('`').skip(1).step_by(2))
-            )
-        }
-        None => message
-            .replace("missing field", "missing key")
-            .replace("expected a sequence", "expected an array, as in `key = [...]` or `[[class]]`")
-            .replace("expected f64", "expected a number without quotes")
-            .replace("expected i64", "expected a whole number without quotes"),
-    }
-}
-
-/// An addition to the message about a `line` that was spoiled by copying it from a document.
-pub(super) fn paste_hint(line: &str) -> &'static str {
-    if line.starts_with("```") {
-        " (remove the Markdown fence)"
-    } else if line.contains('\u{a0}') {
-        " (this line has a no-break space: retype its spaces)"
-    } else if line.contains(['“', '”', '‘', '’']) {
-        " (this line has curly quotes: use straight ones)"
-    } else {
-        ""
-    }
 }

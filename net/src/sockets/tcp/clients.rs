@@ -75,8 +75,10 @@ impl Clients {
         if poller.watch(&socket, Source::Connection(index)).is_err() {
             return self.counters.refused.increment();
         }
-        let id = NonZeroU64::MIN.saturating_add(self.counters.accepted.get());
-        let identity = Connection { id, index: index as u32, listener };
+        let share = self.limits.share;
+        let id = NonZeroU64::MIN
+            .saturating_add(share.spread(self.counters.accepted.get() as usize) as u64);
+        let identity = Connection { id, index: share.spread(index) as u32, listener };
         self.table.insert(Client::new(socket, identity, door, &self.pool, now));
         self.high_water = self.high_water.max(index + 1);
         self.counters.accepted.increment();

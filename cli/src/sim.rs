@@ -1,0 +1,250 @@
+//! `concord sim`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{bail, ensure};
+use concord_dispatcher::{Nanos, PolicyName};
+use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
+use concord_sim::{Plan, Profile, Simulator};
+
+use crate::experiment::{MAX_TARGETS, positive_time, usage};
+use crate::output::{OUTPUT, OutputArgs};
+use crate::workload::WorkloadArgs;
+use crate::{progress, sweep};
+
+const LOCAL: &str = "local";
+const SERVER: &str = "The simulated server (a list tries each)";
+/// What a plan tries, unless it is told.
+const PLANNED_QUANTA_US: [u64; 4] = [20, 10, 5, 2];
+
+/// Simulate a server with any number of cores: find its highest rate, or the cores that a rate needs
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    workload: WorkloadArgs,
+
+    /// Find the fewest workers for this rate; or with --workers, simulate one run at it
+    #[arg(long)]
+    rate: Option<Rate>,
+
+    /// Simulated time for each run [default: enough for a few hundred thousand requests]
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    duration: Option<Nanos>,
+
+    /// Workers besides the dispatchers
+    #[arg(long, value_name = "N", value_delimiter = ',', required_unless_present = "rate", help_heading = SERVER)]
+    workers: Vec<usize>,
+
+    /// Groups of cores, each with a dispatcher [default: 1]
+    #[arg(long, value_name = "N", value_delimiter = ',', help_heading = SERVER)]
+    dispatchers: Vec<usize>,
+
+    /// [default: 5us; for a plan, off,20us,10us,5us,2us]
+    #[arg(long, value_name = "TIME|off", value_delimiter = ',', value_parser = quantum, help_heading = SERVER)]
+    quantum: Vec<Quantum>,
+
+    /// [default: new-first]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SERVER)]
+    policy: Vec<PolicyName>,
+
+    /// [default: 2]
+    #[arg(long, value_name = "K", value_delimiter = ',', help_heading = SERVER)]
+    jbsq: Vec<usize>,
+
+    /// Keep the dispatchers from serving requests themselves
+    #[arg(long, help_heading = SERVER)]
+    no_dispatcher_work: bool,
+
+    /// How many requests a dispatcher has in progress at once [default: 500]
+    #[arg(long, value_name = "N", help_heading = SERVER)]
+    contexts: Option<usize>,
+
+    /// The costs: local (measured now), ideal, paper, shinjuku, or a file
+    #[arg(long, value_name = "NAME|FILE", value_delimiter = ',', default_value = LOCAL, help_heading = SERVER)]
+    profile: Vec<String>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    /// Write the first profile's costs, to be edited or used again
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    save_profile: Option<PathBuf>,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  concord sim --workload bimodal-ycsb --workers 14 --quantum 5us,off
+  concord sim --workload tpcc --rate 1M
+  concord sim --workload bimodal-usr --workers 14 --profile paper,shinjuku --pooled --slo 'p99.9<=50x' --report paper.html
+
+Exits with 1 if nothing that was tried meets the objectives.";
+
+#[derive(Clone, Copy)]
+struct Quantum(Option<Nanos>);
+
+fn quantum(text: &str) -> anyhow::Result<Quantum> {
+    Ok(Quantum((text != "off").then(|| text.parse()).transpose()?))
+}
+
+/// Simulators, each with what sets it apart from the others.
+struct Variants(Vec<(Vec<String>, Simulator)>);
+
+impl Variants {
+    /// Makes one of each for each of `values`, if there are any. `apply` also names the value.
+    fn vary<T: Copy>(
+        &mut self,
+        values: &[T],
+        apply: impl Fn(&mut Simulator, T) -> String,
+    ) -> Result<(), Error> {
+        if self.0.len() * values.len() > MAX_TARGETS {
+            return Err(usage(format!("the lists make more than {MAX_TARGETS} set-ups")));
+        }
+        let varied = |(mut names, mut simulator): (Vec<String>, Simulator), value| {
+            let name = apply(&mut simulator, value);
+            names.extend((values.len() > 1).then_some(name));
+            (names, simulator)
+        };
+        if !values.is_empty() {
+            self.0 = self
+                .0
+                .iter()
+                .flat_map(|one| values.iter().map(|&value| varied(one.clone(), value)))
+                .collect();
+        }
+        Ok(())
+    }
+}
+
+impl Args {
+    /// A local profile is left ideal, so that every flag is checked before it is measured.
+    fn variants(&self) -> Result<Variants, Error> {
+        let profile = |name: &String| {
+            let simulator = match Simulator::preset(name) {
+                Some(preset) => preset,
+                None if name == LOCAL => Simulator::new(unmeasured()),
+                None if Path::new(name).exists() => Simulator::new(Profile::read(Path::new(name))?),
+                None => {
+                    return Err(usage(format!(
+                        "`{name}` is no file, nor {LOCAL} or {}",
+                        Simulator::PRESETS.join(" or ")
+                    )));
+                }
+            };
+            Ok((Vec::from_iter((self.profile.len() > 1).then(|| name.clone())), simulator))
+        };
+        let planned: Vec<_> = [None]
+            .into_iter()
+            .chain(PLANNED_QUANTA_US.map(Nanos::from_micros).map(Some))
+            .map(Quantum)
+            .collect();
+        let quanta = if self.quantum.is_empty() && self.workers.is_empty() {
+            &planned
+        } else {
+            &self.quantum
+        };
+        let mut variants = Variants(self.profile.iter().map(profile).collect::<Result<_, _>>()?);
+        variants.vary(&self.dispatchers, |simulator, count| {
+            (simulator.dispatchers, simulator.workers) = (count, count);
+            format!("{count} dispatchers")
+        })?;
+        variants.vary(&self.workers, |simulator, count| {
+            simulator.workers = count;
+            format!("{count} workers")
+        })?;
+        variants.vary(quanta, |simulator, Quantum(quantum)| {
+            simulator.quantum = quantum;
+            format!("quantum {}", quantum.map_or("off".to_owned(), |quantum| quantum.to_string()))
+        })?;
+        variants.vary(&self.policy, |simulator, policy| {
+            simulator.policy = policy;
+            policy.to_string()
+        })?;
+        variants.vary(&self.jbsq, |simulator, depth| {
+            simulator.jbsq = depth;
+            format!("JBSQ({depth})")
+        })?;
+        for (_, simulator) in &mut variants.0 {
+            simulator.dispatcher_works &= !self.no_dispatcher_work;
+            simulator.contexts = self.contexts.unwrap_or(simulator.contexts);
+            simulator.check()?;
+        }
+        Ok(variants)
+    }
+
+    fn setups(&self, observer: &mut Observer<'_>) -> Result<Vec<(Experiment, Simulator)>, Error> {
+        let (workload, Variants(variants)) = (self.workload.read()?, self.variants()?);
+        let is_local = self.profile.iter().any(|name| name == LOCAL);
+        let local = is_local
+            .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
+            .transpose()?;
+        let setup = |(names, mut simulator): (Vec<String>, Simulator)| {
+            if let Some(local) = local.as_ref().filter(|_| simulator.profile == unmeasured()) {
+                simulator.profile = local.clone();
+            }
+            let mut experiment =
+                self.workload.experiment(&workload, Target::Model(Arc::new(simulator.clone())));
+            experiment.label = (!names.is_empty()).then(|| names.join(", "));
+            if experiment.baseline.is_none() && workload.needs_key_value_times() {
+                experiment.baseline = Some(bundled("concord-leveldb"));
+            }
+            (experiment, simulator)
+        };
+        Ok(variants.into_iter().map(setup).collect())
+    }
+}
+
+fn unmeasured() -> Profile {
+    let mut profile = Profile::ideal();
+    profile.name.clear();
+    profile
+}
+
+/// A server that is installed beside this command, or else is on the `PATH`.
+fn bundled(name: &str) -> ServerCommand {
+    let beside = std::env::current_exe()
+        .map(|own| own.with_file_name(name))
+        .ok()
+        .filter(|path| path.exists());
+    ServerCommand::from_words([beside.unwrap_or(name.into())]).expect("there is a word")
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let observer = &mut progress::observer()?;
+    let mut output =
+        args.output.open(args.workload.inputs().chain(args.profile.iter().map(Path::new)))?;
+    let saved = args.save_profile.clone().map(|path| output.reserve(path)).transpose()?;
+    let setups = args.setups(observer)?;
+    saved.map(|file| file.write(&setups[0].1.profile.to_toml())).transpose()?;
+    let is_met = match (args.rate, &setups[..]) {
+        (None, _) => {
+            let experiments: Vec<_> =
+                setups.into_iter().map(|(experiment, _)| experiment).collect();
+            return sweep::conclude(
+                &concord_loadgen::sweep(&experiments, args.duration, observer)?,
+                output,
+            );
+        }
+        (Some(rate), _) if args.workers.is_empty() => {
+            let plan = Plan::find(&setups, rate, args.duration, observer)?;
+            output.write(&plan, &plan.choices[..].into())?;
+            plan.best.is_some()
+        }
+        (Some(rate), [(experiment, _)]) => {
+            let report = experiment.load(
+                rate,
+                args.duration.unwrap_or(Plan::usual_duration(rate)),
+                observer,
+            )?;
+            output.write(&report, &std::slice::from_ref(&report).into())?;
+            report.run.met
+        }
+        (Some(_), _) => {
+            bail!(usage("with both --rate and --workers there is one run: give no lists"))
+        }
+    };
+    ensure!(is_met, "the objectives were not met");
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,67 @@
+//! `concord sim`, with costs that need no measuring.
+
+use libtest_mimic::Trial;
+use serde_json::json;
+
+use crate::{Folder, assert_has, concord};
+
+pub(crate) fn trials() -> Vec<Trial> {
+    trials![
+        lists_are_swept_and_labelled_as_simulated,
+        a_rate_gets_a_plan,
+        a_saved_profile_gives_the_same_run,
+        impossible_set_ups_are_explained
+    ]
+}
+
+fn lists_are_swept_and_labelled_as_simulated() {
+    let folder = Folder::new();
+    let sim = "sim --workload bimodal-ycsb --workers 3 --duration 50ms --pooled";
+    let report = folder
+        .run(&format!("{sim} --profile paper,shinjuku --quantum 2us --json --report a.html"), 0)
+        .json();
+    let [paper, shinjuku] = [0, 1].map(|index| &report["targets"][index]);
+    assert_eq!(
+        json!([paper["label"], paper["mode"], paper["points"][0]["objectives"][0]["class"]]),
+        json!(["paper", "simulated", "(all)"])
+    );
+    assert!(
+        paper["useful_cores"].as_f64().unwrap() > 1.2 * shinjuku["useful_cores"].as_f64().unwrap()
+    );
+    assert_has(&folder.read("a.html"), &["(all): p95 (simulated)"]);
+    assert_has(
+        &folder.run(&format!("{sim} --profile ideal"), 0).stdout,
+        &["useful cores (simulated)"],
+    );
+}
+
+fn a_rate_gets_a_plan() {
+    let sim =
+        "sim --workload bimodal-ycsb --rate 50k --duration 100ms --profile ideal --quantum off,5us";
+    let plan = concord(&format!("{sim} --json"), 0).json();
+    assert_eq!(json!([plan["best"], plan["choices"][1]["server"]["workers"]]), json!([1, 2]));
+    assert_has(&concord(&format!("{sim} --slo p50<=1ns"), 1).stdout, &["none serves 50k/s"]);
+}
+
+fn a_saved_profile_gives_the_same_run() {
+    let folder = Folder::new();
+    let sim = "sim --workload tpcc --workers 4 --dispatchers 2 --rate 100k --duration 20ms --policy least-attained --json";
+    let first = folder.run(&format!("{sim} --profile paper --save-profile costs.toml"), 0).json();
+    assert_eq!(
+        folder.run(&format!("{sim} --profile costs.toml"), 0).json()["classes"],
+        first["classes"]
+    );
+}
+
+fn impossible_set_ups_are_explained() {
+    for (flags, words) in [
+        ("tpcc --workers 0 --no-dispatcher-work", "--workers is 0"),
+        ("tpcc --workers 2 --quantum 1ns", "at least 100ns"),
+        ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
+        ("tpcc --workers 2 --profile idael", "is no file"),
+        ("tpcc --workers 1,2 --rate 1k --profile ideal", "give no lists"),
+        ("echo.toml --workers 2 --profile ideal", "the service time of untimed is not known"),
+    ] {
+        assert_has(&concord(&format!("sim --workload {flags}"), 2).stderr, &[words]);
+    }
+}

@@ -1,0 +1,75 @@
+//! Reading versioned TOML, with messages that say where and what to do.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::{Error, spelling, text_file};
+
+/// What every version of every format has in common.
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<Spanned<i64>>,
+}
+
+/// Reads a file that must state `version`.
+pub fn read_toml<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, Error> {
+    parse(path, &text_file::read(path)?, version)
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(
+    path: &Path,
+    text: &str,
+    version: u32,
+) -> Result<T, Error> {
+    let line_at = |offset| text_file::line_at(text.as_bytes(), offset);
+    let explain = |why: toml::de::Error| {
+        let number = line_at(why.span().unwrap_or(0..0).start);
+        let line = text.lines().nth(number - 1).unwrap_or_default();
+        Error::in_file(path, Some(number), reword(why.message()) + paste_hint(line))
+    };
+    // First, since another version's keys would be reported as misspellings.
+    let stated = toml::from_str::<Versioned>(text).map_err(explain)?.version;
+    if let Some(other) = stated.as_ref().filter(|stated| *stated.get_ref() != i64::from(version)) {
+        let message = format!("this release reads version {version}, not {}", other.get_ref());
+        return Err(Error::in_file(path, Some(line_at(other.span().start)), message));
+    }
+    let contents = toml::from_str(text).map_err(explain)?;
+    stated.map(|_| contents).ok_or_else(|| {
+        Error::in_file(path, Some(1), format!("start the file with `version = {version}`"))
+    })
+}
+
+/// Puts one of serde's messages in TOML's terms, with a suggestion for an unknown key.
+fn reword(message: &str) -> String {
+    let unknown =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected"));
+    match unknown {
+        Some((key, known)) => {
+            format!(
+                "unknown key `{key}`: {}",
+                spelling::hint(key, known.split('`').skip(1).step_by(2))
+            )
+        }
+        None => message
+            .replace("missing field", "missing key")
+            .replace("expected a sequence", "expected an array, as in `key = [...]` or `[[class]]`")
+            .replace("expected f64", "expected a number without quotes")
+            .replace("expected i64", "expected a whole number without quotes"),
+    }
+}
+
+/// An addition to the message about a `line` that was spoiled by copying it from a document.
+fn paste_hint(line: &str) -> &'static str {
+    if line.starts_with("```") {
+        " (remove the Markdown fence)"
+    } else if line.contains('\u{a0}') {
+        " (this line has a no-break space: retype its spaces)"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        " (this line has curly quotes: use straight ones)"
+    } else {
+        ""
+    }
+}

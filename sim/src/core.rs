@@ -1,0 +1,132 @@
+//! One core's queue. What a core will do is settled as soon as it is given a task, and changed only if the
+//! dispatcher signals it or takes a task back. So a core needs no events of its own.
+
+use std::collections::VecDeque;
+
+use concord_dispatcher::{Nanos, TaskId};
+
+use crate::timeline::Timeline;
+
+/// What a core spends on other things than requests' work.
+#[derive(Clone, Copy)]
+pub(crate) struct Costs {
+    /// For a message between it and the dispatcher, either way.
+    pub(crate) handoff: Nanos,
+    pub(crate) signal: Nanos,
+    pub(crate) request: Nanos,
+    pub(crate) preemption: Nanos,
+    /// Its time for each unit of work.
+    pub(crate) slowdown: f64,
+}
+
+/// Instants are in the core's own time.
+#[derive(Clone, Copy)]
+struct Turn {
+    task: TaskId,
+    is_new: bool,
+    ordered: Nanos,
+    begins: Nanos,
+    length: Nanos,
+    /// How much work will be left when it ends.
+    left_ns: f64,
+}
+
+pub(crate) struct Report {
+    pub(crate) task: TaskId,
+    pub(crate) ran: Nanos,
+    pub(crate) at: Nanos,
+    /// Zero if the task has finished.
+    pub(crate) left_ns: f64,
+}
+
+pub(crate) struct Core<'a> {
+    pub(crate) timeline: Timeline<'a>,
+    costs: Costs,
+    turns: VecDeque<Turn>,
+    /// In its own time: when it was done with the turns that have been reported.
+    free_at: Nanos,
+    /// In real time: when the dispatcher can see that the first turn has ended.
+    pub(crate) next_report: Nanos,
+}
+
+impl<'a> Core<'a> {
+    pub(crate) fn new(timeline: Timeline<'a>, costs: Costs) -> Self {
+        Self {
+            timeline,
+            costs,
+            turns: VecDeque::new(),
+            free_at: Nanos::ZERO,
+            next_report: Nanos::MAX,
+        }
+    }
+
+    pub(crate) fn assign(&mut self, task: TaskId, is_new: bool, work_ns: f64, now: Nanos) {
+        let (ordered, length) = (
+            self.timeline.own(now + self.costs.handoff),
+            Nanos((work_ns * self.costs.slowdown).ceil() as u64),
+        );
+        self.turns.push_back(Turn { task, is_new, ordered, begins: ordered, length, left_ns: 0.0 });
+        self.replan();
+    }
+
+    /// The task keeps its whole `quantum`, as in the runtime.
+    pub(crate) fn preempt(&mut self, task: TaskId, quantum: Nanos, now: Nanos) {
+        let noticed = self.timeline.own(now + self.costs.signal);
+        let turn = self
+            .turns
+            .front_mut()
+            .filter(|turn| turn.task == task)
+            .expect("the scheduler knows what runs");
+        let length = noticed.since(turn.begins).max(quantum).min(turn.length);
+        (turn.left_ns, turn.length) =
+            (turn.length.since(length).0 as f64 / self.costs.slowdown, length);
+        self.replan();
+    }
+
+    /// Says whether the last task was still waiting.
+    pub(crate) fn recall(&mut self, now: Nanos) -> bool {
+        let now = self.timeline.own(now + self.costs.handoff);
+        let ahead = self.turns[self.turns.len() - 2];
+        self.turns.pop_back_if(|_| ahead.begins + ahead.length > now).is_some()
+    }
+
+    /// For the dispatcher's own core, whose task stands still while it dispatches.
+    pub(crate) fn interrupt(&mut self, time: Nanos) {
+        if let Some(turn) = self.turns.front_mut() {
+            turn.begins += time;
+            self.replan();
+        }
+    }
+
+    pub(crate) fn take_report(&mut self) -> Report {
+        let turn = self.turns.pop_front().expect("a report is of a turn");
+        self.free_at = turn.frees_core(self.costs);
+        self.replan();
+        Report {
+            task: turn.task,
+            ran: turn.length,
+            at: self.timeline.real(turn.begins + turn.length),
+            left_ns: turn.left_ns,
+        }
+    }
+
+    fn replan(&mut self) {
+        let mut free_at = self.free_at;
+        for (place, turn) in self.turns.iter_mut().enumerate() {
+            let begins = free_at.max(turn.ordered)
+                + if turn.is_new { self.costs.request } else { Nanos::ZERO };
+            turn.begins = if place == 0 { turn.begins.max(begins) } else { begins };
+            free_at = turn.frees_core(self.costs);
+        }
+        let first = self.turns.front();
+        self.next_report = first.map_or(Nanos::MAX, |turn| {
+            self.timeline.real(turn.begins + turn.length) + self.costs.handoff
+        });
+    }
+}
+
+impl Turn {
+    fn frees_core(&self, costs: Costs) -> Nanos {
+        self.begins + self.length + if self.left_ns > 0.0 { costs.preemption } else { Nanos::ZERO }
+    }
+}

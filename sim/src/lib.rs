@@ -1,0 +1,17 @@
+//! A discrete-event simulator of Concord's runtime.
+//!
+//! Every decision is made by the real [`Scheduler`](concord_dispatcher::Scheduler). The simulator adds what
+//! carrying one out costs, from a [`Profile`]. A [`Simulator`] is a target for the load generator, so it
+//! has the same workloads, sweeps and reports as a server.
+
+mod capacity;
+mod core;
+mod group;
+mod measure;
+mod profile;
+mod simulator;
+mod timeline;
+
+pub use capacity::Plan;
+pub use profile::Profile;
+pub use simulator::Simulator;

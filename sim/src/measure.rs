@@ -1,0 +1,88 @@
+//! Measuring a [`Profile`], by saturating the real runtime in set-ups that each show one cost.
+
+use concord_dispatcher::Nanos;
+use concord_loadgen::machine::{self, Burst, Stalls};
+use concord_loadgen::{Error, Event, Observer, ServerCommand};
+
+use crate::Profile;
+
+/// Each figure is the median of this many rounds.
+const ROUNDS: usize = 5;
+const EMPTY: (Nanos, u64) = (Nanos(1), 60_000);
+const SHORT: (Nanos, u64) = (Nanos::from_micros(2), 8_000);
+const LONG: (Nanos, u64) = (Nanos::from_micros(100), 300);
+/// The runtime's, at its default quantum.
+const LOOK_INTERVAL_NS: f64 = 5_000.0 / 3.0;
+
+impl Profile {
+    /// The costs on this machine, from `concord-synthetic`. It takes a few seconds, and two cores.
+    pub fn measure(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Self, Error> {
+        if std::thread::available_parallelism().is_ok_and(|cores| cores.get() < 2) {
+            return Err(Error::Usage(
+                "measuring the costs takes two cores: choose a --profile instead".to_owned(),
+            ));
+        }
+        let (mut rounds, mut stalls) = (Vec::new(), Stalls::default());
+        for _ in 0..ROUNDS {
+            observer.announce(Event::Stage("measuring this machine's costs"));
+            rounds.push(round(synthetic, observer)?);
+            let more = Stalls::of_this_machine();
+            stalls.lengths.extend(more.lengths);
+            stalls.core_time += more.core_time;
+        }
+        let median = |figure: fn(&Self) -> f64| {
+            let mut figures: Vec<_> = rounds.iter().map(figure).collect();
+            (figures.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1.max(0.0) * 1e3).round()
+                / 1e3
+        };
+        let [dispatch_ns, handoff_ns] =
+            [median(|one| one.dispatch_ns), median(|one| one.handoff_ns)].map(f64::round);
+        Ok(Self {
+            name: machine::describe(),
+            dispatch_ns,
+            // A signal is one more line for the dispatcher to write, and for the worker to fetch.
+            signalling_ns: (dispatch_ns / 4.0).round(),
+            handoff_ns,
+            signal_ns: handoff_ns,
+            request_ns: median(|one| one.request_ns).round(),
+            own_request_ns: median(|one| one.own_request_ns).round(),
+            preemption_ns: median(|one| one.preemption_ns).round(),
+            look_interval_ns: LOOK_INTERVAL_NS.round(),
+            worker_slowdown: median(|one| one.worker_slowdown),
+            dispatcher_slowdown: median(|one| one.dispatcher_slowdown),
+            stalls_per_second: (stalls.lengths.len() as f64 / stalls.core_time.as_secs_f64())
+                .round(),
+            stalls_us: stalls.lengths.iter().map(|length| length.as_micros() as f64).collect(),
+            ..Self::ideal()
+        })
+    }
+}
+
+fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profile, Error> {
+    // Few contexts, as under a load that the server keeps up with. Many would not stay in the cache.
+    let server = synthetic.with("--contexts 16");
+    let worker = server.with("--workers 1 --no-dispatcher-work");
+    let mut burst = |server: &ServerCommand, flags, (work, count)| {
+        Burst::run(&server.with(flags), work, count, observer)
+    };
+    let alone = burst(&server, "--workers 0", EMPTY)?;
+    let flooded = burst(&worker, "--jbsq 8", EMPTY)?;
+    let short = burst(&worker, "--quantum off", SHORT)?;
+    let long = burst(&worker, "--quantum off", LONG)?;
+    let preempted = burst(&worker, "--quantum 1us --policy round-robin", LONG)?;
+    let both = burst(&server, "--workers 1 --quantum off", LONG)?;
+    let round_trip = Burst::unloaded_latency(&worker, EMPTY.0, observer)?.0 as f64;
+
+    let (work, request_ns) =
+        (LONG.0.0 as f64, short.interval_ns - short.service_ns + flooded.service_ns);
+    Ok(Profile {
+        dispatch_ns: flooded.interval_ns,
+        handoff_ns: (round_trip - request_ns - flooded.interval_ns / 2.0) / 2.0,
+        request_ns,
+        own_request_ns: alone.interval_ns,
+        preemption_ns: (preempted.interval_ns - long.interval_ns) / preempted.preemptions.max(1.0),
+        worker_slowdown: long.interval_ns / work,
+        dispatcher_slowdown: 1.0 / (work / both.interval_ns - work / long.interval_ns).max(0.1),
+        ..Profile::ideal()
+    })
+}

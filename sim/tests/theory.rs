@@ -1,0 +1,129 @@
+//! The simulator against queueing theory, and against an independent simulation.
+
+use std::sync::Arc;
+
+use concord_dispatcher::{Nanos, PolicyName};
+use concord_loadgen::report::Run;
+use concord_loadgen::{Experiment, Observer, Target, Workload};
+use concord_sim::{Plan, Profile, Simulator};
+
+/// One queue, for workers that cost nothing to feed.
+fn single_queue(workers: usize, quantum: Option<Nanos>) -> Simulator {
+    let mut simulator = Simulator::new(Profile::ideal());
+    (simulator.workers, simulator.dispatcher_works, simulator.jbsq) = (workers, false, 1);
+    (simulator.quantum, simulator.policy, simulator.contexts) =
+        (quantum, PolicyName::RoundRobin, 100_000);
+    simulator
+}
+
+fn experiment(workload: &str, simulator: &Simulator) -> Experiment {
+    simulator.check().unwrap();
+    Experiment::new(Workload::find(workload).unwrap(), Target::Model(Arc::new(simulator.clone())))
+}
+
+fn run(workload: &str, simulator: &Simulator, rate: f64, requests: f64) -> Run {
+    load(&experiment(workload, simulator), rate, requests)
+}
+
+fn load(experiment: &Experiment, rate: f64, requests: f64) -> Run {
+    let duration = Nanos((requests / rate * 1e9) as u64);
+    experiment
+        .load(rate.to_string().parse().unwrap(), duration, &mut Observer::default())
+        .unwrap()
+        .run
+}
+
+#[track_caller]
+fn assert_near(measured: f64, expected: f64) {
+    assert!((measured / expected - 1.0).abs() < 0.04, "{measured}, where theory says {expected}");
+}
+
+#[test]
+fn one_worker_is_m_m_1() {
+    let overall = run("exp-1us", &single_queue(1, None), 700e3, 4e5).overall;
+    assert_near(overall.mean_us.unwrap().0, 1.0 / 0.3);
+    assert_near(overall.latency_us.unwrap().p95.0, 20_f64.ln() / 0.3);
+}
+
+#[test]
+fn several_workers_are_m_m_k() {
+    let (workers, offered) = (4, 3.0_f64);
+    let blocking =
+        (1..=workers).fold(1.0, |fewer, count| offered * fewer / (count as f64 + offered * fewer));
+    let waiting = blocking / (1.0 - offered / workers as f64 * (1.0 - blocking));
+    let overall = run("exp-1us", &single_queue(workers, None), offered * 1e6, 4e5).overall;
+    assert_near(overall.mean_us.unwrap().0, 1.0 + waiting / (workers as f64 - offered));
+}
+
+#[test]
+fn each_of_several_dispatchers_is_m_m_1() {
+    let mut simulator = single_queue(4, None);
+    simulator.dispatchers = 4;
+    assert_near(run("exp-1us", &simulator, 2e6, 4e5).overall.mean_us.unwrap().0, 2.0);
+}
+
+/// Every size of request is slowed by 1 / (1 - load).
+#[test]
+fn a_short_quantum_is_processor_sharing() {
+    let run = run("tpcc", &single_queue(1, Some(Nanos(200))), 0.5 / 19.068e-6, 6e4);
+    for class in run.classes.values() {
+        assert_near(class.summary.mean_us.unwrap().0, 2.0 * class.service_us.unwrap());
+    }
+}
+
+#[test]
+fn costs_add_up_in_an_unloaded_request_and_bound_the_rate() {
+    let mut simulator = single_queue(8, None);
+    let profile = &mut simulator.profile;
+    (profile.dispatch_ns, profile.handoff_ns, profile.request_ns, profile.worker_slowdown) =
+        (400.0, 30.0, 7.0, 1.5);
+    assert_near(run("fixed-1us", &simulator, 1e3, 1e3).overall.latency_us.unwrap().p50.0, 1.767);
+    assert_near(run("fixed-1us", &simulator, 5e6, 1e5).completed_rate.per_second(), 2.5e6);
+}
+
+/// The shares of all cores that a zero-overhead single-queue simulation found usable, give or take 0.03.
+/// This one has as much noise of its own.
+#[test]
+fn usable_shares_agree_with_the_reference() {
+    let quantum = Some(Nanos::from_micros(5));
+    let (ycsb, usr) = (("bimodal-ycsb", 50.5e-6, 2e5), ("bimodal-usr", 2.9975e-6, 2e6));
+    for ((workload, mean_s, requests), workers, objective, shares) in [
+        (ycsb, 2, "p95<=50x", [0.40, 0.89]),
+        (usr, 2, "p95<=50x", [0.20, 0.77]),
+        (ycsb, 14, "p99.9<=50x", [0.69, 0.95]),
+        (usr, 14, "p99.9<=50x", [0.40, 0.95]),
+    ] {
+        for (quantum, share) in [None, quantum].into_iter().zip(shares) {
+            let mut experiment = experiment(workload, &single_queue(workers, quantum));
+            (experiment.objectives, experiment.pooled) = (vec![objective.parse().unwrap()], true);
+            for (offset, is_met) in [(-0.06, true), (0.06, false)] {
+                let rate = (share + offset) * workers as f64 / mean_s;
+                let run = load(&experiment, rate, requests);
+                assert_eq!(
+                    run.met, is_met,
+                    "{workload}, {workers} workers, {quantum:?}: {:?}",
+                    run.objectives
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_plan_has_the_fewest_workers_that_do() {
+    let setup =
+        |quantum| (experiment("bimodal-ycsb", &single_queue(1, quantum)), single_queue(1, quantum));
+    let (setups, duration) =
+        ([None, Some(Nanos::from_micros(5))].map(setup), Nanos::from_millis(300));
+    let plan =
+        Plan::find(&setups, "60k".parse().unwrap(), Some(duration), &mut Observer::default())
+            .unwrap();
+    for (choice, (_, simulator)) in plan.choices.iter().zip(&setups) {
+        let fewer = choice.setup.server.as_ref().unwrap().workers as usize - 1;
+        assert!(
+            choice.run.met
+                && !run("bimodal-ycsb", &single_queue(fewer, simulator.quantum), 60e3, 18e3).met
+        );
+    }
+    assert_eq!(plan.best, Some(1));
+}
