@@ -4,28 +4,38 @@
 
 client() {
     "$root/scripts/setup" /usr/bin/time:time
+    build_baseline --package concord-peers
     local server_core client_core server udp tcp
     read -r server_core client_core _ < <(taskset -cp $$ | sed 's/.*: //' | jq -Rr \
         '[split(",")[] | split("-") | map(tonumber) | range(.[0]; .[-1] + 1)] | join(" ")')
     : "${client_core:?this section needs two cores}"
-    taskset -c "$server_core" "$probed/concord-synthetic" --udp 0 --tcp 0 --quantum off --busy-poll \
-        --max-queue-delay off --max-pipeline 100000 2>"$results/server.log" &
-    server=$!
-    until grep -q tcp:// "$results/server.log" && grep -q udp:// "$results/server.log"; do
-        kill -0 "$server"
-        sleep 0.1
-    done
-    udp=$(grep -o 'udp://.*' "$results/server.log")
-    tcp=$(grep -o 'tcp://.*' "$results/server.log")
+    serve "$probed/concord-synthetic" --tcp 0 --udp 0 --quantum off --busy-poll --max-queue-delay off \
+        --max-pipeline 100000
     printf 'version = 1\n[[class]]\nname = "all"\nservice_time = "10ns"\n' >"$results/empty.toml"
     printf 'version = 1\n[[class]]\nname = "all"\nservice_time = { exponential = "2ms" }\n' >"$results/queue.toml"
 
     client_speed
     client_memory
     client_pause
-    client_queue
+    echo "| M/M/1 at 50% load | Mean, ms | p95 |"
+    echo "|---|---|---|"
+    echo "| Formula | 4 | 11.98 |"
+    client_queue "\`concord-synthetic\`" "$tcp"
     kill "$server"
     wait "$server"
+    serve "$plain/exact-queue"
+    client_queue "\`exact-queue\`" "$udp"
+    kill "$server"
+}
+
+# Starts a server, and sets `server`, `udp` and `tcp`.
+serve() {
+    taskset -c "$server_core" "$@" 2>"$results/server.log" &
+    server=$!
+    until sleep 0.5 && udp=$(grep -o 'udp://.*' "$results/server.log"); do
+        kill -0 "$server"
+    done
+    tcp=$(sed -n 's/.*\(tcp:.*\)/\1/p' "$results/server.log")
 }
 
 # URL, WORKLOAD, RATE, DURATION, then further flags. Leaves its peak memory in a file.
@@ -93,10 +103,8 @@ client_pause() {
     echo
 }
 
+# NAME, URL.
 client_queue() {
-    measure "$tcp" queue 250 60s --connections 1 >"$results/queue"
-    echo "| M/M/1 at 50% load | Mean, ms | p95 |"
-    echo "|---|---|---|"
-    jq -r 'def ms: . / 10 | round / 100;
-        "| Formula | 4 | \(4000 * (20 | log) | ms) |\n| Measured | \(.mean_us | ms) | \(.latency_us.p95 | ms) |"' "$results/queue"
+    measure "$2" queue 250 60s --connections 1 | jq -r --arg name "$1" \
+        'def ms: . / 10 | round / 100; "| \($name) | \(.mean_us | ms) | \(.latency_us.p95 | ms) |"'
 }
