@@ -110,16 +110,22 @@ pub(crate) fn throughput(bench: &Bench) -> Result<()> {
 }
 
 pub(crate) fn sync(bench: &Bench) -> Result<()> {
-    let cases = [("`--data`", LEVELDB), ("`--data --sync`", "concord-leveldb --resp 0 --sync")];
+    const SYNCED: &str = "concord-leveldb --resp 0 --sync";
+    let cases = [
+        ("2,000 a second, `--data`", (2_000.0, LEVELDB)),
+        ("with `--sync`", (2_000.0, SYNCED)),
+        ("10,000 a second, `--data`", (10_000.0, LEVELDB)),
+        ("with `--sync`", (10_000.0, SYNCED)),
+    ];
     let sets: Vec<_> = keys().map(|key| format!("SET {key} {VALUE}")).collect();
     let workload = load::commands(&[("GET", 9.0, &gets()), ("SET", 1.0, &sets)])?;
     let titles = ["GET p50, µs", "GET p95", "GET p99", "GET p99.9", "SET p50", "SET p95"];
-    table(bench, ("Flags", titles), &cases, |line, round| {
+    table(bench, ("Load and flags", titles), &cases, |&(rate, line), round| {
         let data = tempfile::tempdir_in(&bench.disk)?;
         let server = loaded(bench.concord(line, Some(data.path()))?)?;
         let run = Load::new("redis", &server, workload.clone(), CONNECTIONS, round)?
             .with_separate_classes()
-            .run(10_000.0, RUN)?;
+            .run(rate, RUN)?;
         let ([p50, p95, p99, p999], set) =
             (load::percentiles(&run, "GET")?, load::percentiles(&run, "SET")?);
         Ok([p50, p95, p99, p999, set[0], set[1]])
