@@ -1,5 +1,5 @@
 # The sections of scripts/bench that measure the scheduler: beside its peers, mechanism by mechanism, and in
-# simulation. WORKLOADS chooses among the workloads.
+# simulation. WORKLOADS chooses among the workloads. RIVALS=closest saves half of the time: see `is_wanted`.
 # shellcheck shell=bash disable=SC2154
 
 read -ra workloads <<<"${WORKLOADS:-get-scan bimodal-ycsb bimodal-usr zippydb tpcc fixed-1us exp-1us}"
@@ -14,12 +14,24 @@ choose() {
     fi
 }
 
-# A file to append to, then LABEL=COMMAND for each target. A sweep in which no rate passes exits with 1.
-sweep_into() {
+# A table's name, a subcommand, a label, then arguments. `concord` exits with 1 if no rate passes, which is a result too.
+record() {
     local status=0
-    "$concord" sweep "${options[@]}" --seed $((round * 100)) --json "${@:2}" >"$results/sweep" || status=$?
+    PATH=$probed:$PATH "$concord" "$2" "${options[@]}" --seed $((${round:-0} * 100 + 1)) --json "${@:4}" \
+        >"$results/sweep" || status=$?
     [[ -s $results/sweep ]] || return "$status"
-    jq -c '.targets[]? // . | {workload, "label": .label, useful_cores}' "$results/sweep" >>"$results/$1"
+    jq -c --arg name "$3" '.targets[]? // . | {workload, "label": (.label // $name), useful_cores}' \
+        "$results/sweep" | tee -a "$results/$1" >&2
+}
+
+# A table's name, then LABEL=COMMAND for each target.
+sweep_into() {
+    record "$1" sweep '' "${@:2}"
+}
+
+# A table's name, a label, then flags for `concord sim`.
+simulate_into() {
+    record "$1" sim "${@:2}"
 }
 
 # A row for each label and a column for each workload, with the median and the range.
@@ -34,50 +46,90 @@ cores_table() {
     ' "$results/$1"
 }
 
+# Whether to sweep that label on $workload. With RIVALS=closest, rounds after the first have only Concord, the peer
+# with the highest median so far, and the paper's design where preemption helps or `--quantum off` where it cannot.
+is_wanted() {
+    [[ ${RIVALS:-all} == closest && $round -gt 1 ]] || return 0
+    local helps=true
+    [[ $workload != tpcc && $workload != *-1us ]] || helps=false
+    case $1 in
+    Concord) ;;
+    'Concord as published') $helps ;;
+    Concord*) ! $helps ;;
+    *) [[ $1 == "$(jq -rs --arg name "$workload" 'map(select(.workload == $name and (.label | startswith("Concord") | not)))
+        | group_by(.label) | max_by(map(.useful_cores) | sort | .[length / 2 | floor])[0].label' "$results/peers")" ]] ;;
+    esac
+}
+
+measure_costs() {
+    PATH=$probed:$PATH "$concord" sim --workload fixed-1us --workers 1 --rate 1k --duration 10ms --slo 'p50<=1s' \
+        --save-profile "$results/profile.toml" >/dev/null
+}
+
 # Sweeps take turns, so that a slow minute of the machine does not fall on one server alone.
 scheduling() {
-    local published=${plain%/*/*}/published round workload server peer
+    local published=${plain%/*/*}/published round workload server paper peer target targets
     build_baseline --package concord-peers
     CONCORD_PLACEMENT=paper "$concord" cargo build --manifest-path "$root/Cargo.toml" --release --locked \
         --target-dir "$published" --package concord-synthetic --package concord-leveldb
     for ((round = 1; round <= rounds; round++)); do
+        measure_costs
         for workload in "${workloads[@]}"; do
-            echo "Round $round of $rounds: $workload" >&2
             choose "$workload"
             printf -v server %q "$probed/concord-$application"
+            printf -v paper %q "$published/x86_64-unknown-linux-gnu/release/concord-$application"
             printf -v peer '%q %s' "$plain/peer" "$application"
-            sweep_into peers "Concord=$server $flags" "Concord, \`--quantum off\`=$server --quantum off" \
-                "Concord as published=$(printf %q "$published/x86_64-unknown-linux-gnu/release/concord-$application") $flags --policy as-published" \
+            targets=()
+            for target in "Concord=$server $flags" "Concord, \`--quantum off\`=$server --quantum off" \
+                "Concord as published=$paper $flags --policy as-published --jbsq 2" \
                 "Run to completion, one queue=$peer single-queue" "Run to completion, a queue a core=$peer partitioned" \
-                "Thread pool=$peer thread-pool" "Tokio=$peer tokio" "Tokio with \`spawn_blocking\`=$peer tokio-blocking"
+                "Thread pool=$peer thread-pool" "Tokio=$peer tokio" "Tokio with \`spawn_blocking\`=$peer tokio-blocking"; do
+                ! is_wanted "${target%%=*}" || targets+=("$target")
+            done
+            sweep_into peers "${targets[@]}"
+            # shellcheck disable=SC2086 # The flags are words.
+            simulate_into peers "Concord, simulated" --workers $(($(nproc) - 1)) --profile "$results/profile.toml" $flags
         done
     done
     cores_table peers
 }
 
+# A workload, then flags. Each is swept beside the defaults.
+vary() {
+    local variant targets=()
+    choose "$1"
+    for variant in '' "${@:2}"; do
+        targets+=("${variant:+\`}${variant:-Defaults}${variant:+\`}=$(printf %q "$probed/concord-$application") $flags $variant")
+    done
+    sweep_into mechanisms "${targets[@]}"
+}
+
 mechanisms() {
-    local round workload variant targets
+    local round
     build_baseline --package concord-peers
-    "$plain/notification"
-    echo
     for ((round = 1; round <= rounds; round++)); do
-        for workload in ${WORKLOADS:-bimodal-ycsb get-scan}; do
-            choose "$workload"
-            targets=()
-            for variant in '--policy new-first' '--policy least-attained' '--policy shortest-remaining' \
-                '--policy round-robin' '--jbsq 1' '--no-dispatcher-work' '--workers 0'; do
-                targets+=("\`$variant\`=$(printf %q "$probed/concord-$application") $flags $variant")
-            done
-            sweep_into mechanisms "${targets[@]}"
-        done
+        vary get-scan '--policy least-attained' '--policy round-robin' '--no-dispatcher-work'
+        vary bimodal-ycsb '--policy least-attained' '--policy shortest-remaining' '--policy round-robin' '--workers 0'
+        vary fixed-1us '--jbsq 2' '--jbsq 1'
     done
     cores_table mechanisms
 }
 
+notification() {
+    build_baseline --package concord-peers
+    "$plain/notification"
+}
+
 costs() {
-    PATH=$probed:$PATH "$concord" sim --workload fixed-1us --workers 1 --rate 1k --duration 10ms --slo 'p50<=1s' \
-        --save-profile "$results/profile.toml" >/dev/null
-    grep -v '^stalls_us' "$results/profile.toml"
+    local round key
+    for ((round = 1; round <= rounds; round++)); do
+        measure_costs
+        cat "$results/profile.toml" >>"$results/profiles"
+    done
+    printf '| Key | Measured |\n|---|---|\n'
+    for key in own_request_ns dispatch_ns request_ns handoff_ns preemption_ns look_ns slowdown stalls_per_second; do
+        echo "| \`$key\` | $(sed -n "s/^$key = //p" "$results/profiles" | summarise) |"
+    done
 }
 
 micro() {
@@ -85,34 +137,22 @@ micro() {
         --package concord-runtime --bench decision --bench turns -- --warm-up-time 0.5 --measurement-time 2
 }
 
-# A name for the table, a label, then flags for `concord sim`.
-simulate_into() {
-    PATH=$probed:$PATH "$concord" sim "${options[@]}" --json "${@:3}" |
-        jq -c --arg name "$2" '{workload, "label": $name, useful_cores}' >>"$results/$1"
-}
-
+# Also rewrites the plots of the paper's set-up.
 simulation() {
-    local workload cores profile
-    build_baseline
-    costs >/dev/null
-    for workload in "${workloads[@]}"; do
-        choose "$workload"
-        # shellcheck disable=SC2086 # The flags are words.
-        simulate_into local "Simulated" --workers $(($(nproc) - 1)) --profile "$results/profile.toml" $flags
-    done
+    local workload quantum cores ours=(--profile paper --policy new-first --jbsq 4)
     for workload in bimodal-ycsb bimodal-usr; do
         options=(--workload "$workload" --pooled --slo 'p99.9<=50x')
-        for profile in shinjuku paper; do
-            simulate_into paper "\`--profile $profile\`" --workers 14 --profile "$profile"
+        simulate_into paper '' --workers 14 --profile paper,shinjuku --quantum 5us,2us --report "$results/plot.html"
+        save_plot "paper-$workload.svg"
+        for quantum in 5us 2us; do
+            simulate_into paper "our defaults, quantum $quantum" --workers 14 --quantum "$quantum" "${ours[@]}"
         done
-        simulate_into paper "\`--profile paper --policy new-first\`" --workers 14 --profile paper --policy new-first
         for cores in 64:1 64:4 128:1 128:8; do
             simulate_into groups "${cores%:*} cores, \`--dispatchers ${cores#*:}\`" --dispatchers "${cores#*:}" \
-                --workers $((${cores%:*} - ${cores#*:})) --profile paper --policy new-first
+                --workers $((${cores%:*} - ${cores#*:})) "${ours[@]}"
         done
     done
-    for profile in local paper groups; do
-        cores_table "$profile"
-        echo
-    done
+    cores_table paper
+    echo
+    cores_table groups
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use concord_dispatcher::Nanos;
+use concord_dispatcher::flags::CoreList;
 use concord_loadgen::{ClientOptions, Error, Experiment, ServerCommand, Target};
 
 use crate::workload::WorkloadArgs;
@@ -41,8 +42,8 @@ pub(crate) struct ExperimentArgs {
     threads: Option<usize>,
 
     /// Pin the threads to these cores, such as 1 or 2,4-7
-    #[arg(long, value_name = "LIST", value_parser = core_range, value_delimiter = ',', help_heading = NETWORK)]
-    cores: Vec<std::ops::RangeInclusive<u16>>,
+    #[arg(long, value_name = "LIST", help_heading = NETWORK)]
+    cores: Option<CoreList>,
 
     /// The most unanswered requests on one connection [default: no limit]
     #[arg(long, value_name = "N", help_heading = NETWORK)]
@@ -64,7 +65,7 @@ impl ExperimentArgs {
         let mut client = ClientOptions::default();
         (client.connections, client.threads, client.pipeline) =
             (self.connections, self.threads, self.pipeline);
-        client.cores = self.cores.iter().cloned().flatten().map(usize::from).collect();
+        client.cores = self.cores.clone().unwrap_or_default().0;
         (client.separate_classes, client.allow_misses) = (self.separate_classes, self.allow_misses);
         if client != ClientOptions::default()
             && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
@@ -139,13 +140,6 @@ fn target(text: &str) -> Result<(Option<String>, Target), Error> {
 
 pub(crate) fn usage(message: impl ToString) -> Error {
     Error::Usage(message.to_string())
-}
-
-fn core_range(text: &str) -> anyhow::Result<std::ops::RangeInclusive<u16>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = first.trim().parse()?..=last.trim().parse()?;
-    anyhow::ensure!(!range.is_empty(), "the range is empty");
-    Ok(range)
 }
 
 pub(crate) fn positive_time(text: &str) -> anyhow::Result<Nanos> {

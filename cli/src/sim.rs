@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
+use concord_dispatcher::flags::TimeOrOff;
 use concord_dispatcher::{Nanos, PolicyName};
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
 use concord_sim::{Plan, Profile, Simulator};
@@ -43,14 +44,14 @@ pub(crate) struct Args {
     dispatchers: Vec<usize>,
 
     /// [default: 5us; for a plan, off,20us,10us,5us,2us]
-    #[arg(long, value_name = "TIME|off", value_delimiter = ',', value_parser = quantum, help_heading = SERVER)]
-    quantum: Vec<Quantum>,
+    #[arg(long, value_name = "TIME|off", value_delimiter = ',', help_heading = SERVER)]
+    quantum: Vec<TimeOrOff>,
 
     /// [default: new-first]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SERVER)]
     policy: Vec<PolicyName>,
 
-    /// [default: 2]
+    /// [default: 4]
     #[arg(long, value_name = "K", value_delimiter = ',', help_heading = SERVER)]
     jbsq: Vec<usize>,
 
@@ -82,15 +83,16 @@ Examples:
 
 Exits with 1 if nothing that was tried meets the objectives.";
 
-#[derive(Clone, Copy)]
-struct Quantum(Option<Nanos>);
-
-fn quantum(text: &str) -> anyhow::Result<Quantum> {
-    Ok(Quantum((text != "off").then(|| text.parse()).transpose()?))
+#[derive(Clone)]
+struct Variant {
+    /// What sets it apart from the others.
+    names: Vec<String>,
+    simulator: Simulator,
+    /// Whether its costs are yet to be measured, which waits until every flag has been checked.
+    is_local: bool,
 }
 
-/// Simulators, each with what sets it apart from the others.
-struct Variants(Vec<(Vec<String>, Simulator)>);
+struct Variants(Vec<Variant>);
 
 impl Variants {
     /// Makes one of each for each of `values`, if there are any. `apply` also names the value.
@@ -102,10 +104,10 @@ impl Variants {
         if self.0.len() * values.len() > MAX_TARGETS {
             return Err(usage(format!("the lists make more than {MAX_TARGETS} set-ups")));
         }
-        let varied = |(mut names, mut simulator): (Vec<String>, Simulator), value| {
-            let name = apply(&mut simulator, value);
-            names.extend((values.len() > 1).then_some(name));
-            (names, simulator)
+        let varied = |mut variant: Variant, value| {
+            let name = apply(&mut variant.simulator, value);
+            variant.names.extend((values.len() > 1).then_some(name));
+            variant
         };
         if !values.is_empty() {
             self.0 = self
@@ -119,12 +121,11 @@ impl Variants {
 }
 
 impl Args {
-    /// A local profile is left ideal, so that every flag is checked before it is measured.
     fn variants(&self) -> Result<Variants, Error> {
         let profile = |name: &String| {
             let simulator = match Simulator::preset(name) {
                 Some(preset) => preset,
-                None if name == LOCAL => Simulator::new(unmeasured()),
+                None if name == LOCAL => Simulator::new(Profile::ideal()),
                 None if Path::new(name).exists() => Simulator::new(Profile::read(Path::new(name))?),
                 None => {
                     return Err(usage(format!(
@@ -133,12 +134,13 @@ impl Args {
                     )));
                 }
             };
-            Ok((Vec::from_iter((self.profile.len() > 1).then(|| name.clone())), simulator))
+            let names = Vec::from_iter((self.profile.len() > 1).then(|| name.clone()));
+            Ok(Variant { names, simulator, is_local: name == LOCAL })
         };
         let planned: Vec<_> = [None]
             .into_iter()
             .chain(PLANNED_QUANTA_US.map(Nanos::from_micros).map(Some))
-            .map(Quantum)
+            .map(TimeOrOff)
             .collect();
         let quanta = if self.quantum.is_empty() && self.workers.is_empty() {
             &planned
@@ -154,9 +156,9 @@ impl Args {
             simulator.workers = count;
             format!("{count} workers")
         })?;
-        variants.vary(quanta, |simulator, Quantum(quantum)| {
-            simulator.quantum = quantum;
-            format!("quantum {}", quantum.map_or("off".to_owned(), |quantum| quantum.to_string()))
+        variants.vary(quanta, |simulator, quantum| {
+            simulator.quantum = quantum.0;
+            format!("quantum {quantum}")
         })?;
         variants.vary(&self.policy, |simulator, policy| {
             simulator.policy = policy;
@@ -166,7 +168,7 @@ impl Args {
             simulator.jbsq = depth;
             format!("JBSQ({depth})")
         })?;
-        for (_, simulator) in &mut variants.0 {
+        for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;
             simulator.contexts = self.contexts.unwrap_or(simulator.contexts);
             simulator.check()?;
@@ -176,12 +178,12 @@ impl Args {
 
     fn setups(&self, observer: &mut Observer<'_>) -> Result<Vec<(Experiment, Simulator)>, Error> {
         let (workload, Variants(variants)) = (self.workload.read()?, self.variants()?);
-        let is_local = self.profile.iter().any(|name| name == LOCAL);
+        let is_local = variants.iter().any(|variant| variant.is_local);
         let local = is_local
             .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
             .transpose()?;
-        let setup = |(names, mut simulator): (Vec<String>, Simulator)| {
-            if let Some(local) = local.as_ref().filter(|_| simulator.profile == unmeasured()) {
+        let setup = |Variant { names, mut simulator, is_local }| {
+            if let Some(local) = local.as_ref().filter(|_| is_local) {
                 simulator.profile = local.clone();
             }
             let mut experiment =
@@ -194,12 +196,6 @@ impl Args {
         };
         Ok(variants.into_iter().map(setup).collect())
     }
-}
-
-fn unmeasured() -> Profile {
-    let mut profile = Profile::ideal();
-    profile.name.clear();
-    profile
 }
 
 /// A server that is installed beside this command, or else is on the `PATH`.

@@ -1,6 +1,7 @@
 //! What a scheduler is told at start-up.
 
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 
 use crate::{Nanos, PolicyName};
 
@@ -11,7 +12,8 @@ pub struct Config {
     pub workers: usize,
     /// Whether the dispatcher serves requests too. It must if there are no workers.
     pub dispatcher_works: bool,
-    /// The k of JBSQ(k): how many tasks a worker holds, counting the one it runs.
+    /// The k of JBSQ(k): the most tasks that a worker holds, counting the one it runs. It gets more than
+    /// two only while they are quick.
     pub depth: NonZeroUsize,
     /// How long a task runs before it may be preempted; `None` runs every task to completion.
     pub quantum: Option<Nanos>,
@@ -21,4 +23,58 @@ pub struct Config {
     pub restless: bool,
     /// How many tasks exist at once. Task numbers are below this.
     pub max_tasks: usize,
+}
+
+const LONGEST_LOOK_INTERVAL: Nanos = Nanos(2_500);
+const SHORTEST_LOOK_INTERVAL: Nanos = Nanos(250);
+/// With nobody to preempt or to give orders to, a look only sends replies and refuses requests.
+const LEISURELY_LOOK_INTERVAL: Nanos = Nanos::from_micros(100);
+
+const FRESH_PER_CORE: usize = 4;
+
+impl Config {
+    /// What a server with one worker has, unless it is told otherwise.
+    pub const DEFAULT: Self = Self {
+        workers: 1,
+        dispatcher_works: true,
+        depth: NonZeroUsize::new(4).expect("it is not zero"),
+        quantum: Some(Nanos::from_micros(5)),
+        policy: PolicyName::NewFirst,
+        restless: false,
+        max_tasks: 500,
+    };
+    /// The quanta that make sense. Below them, switching would take longer than working.
+    pub const QUANTA: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
+    /// The depths that make sense.
+    pub const DEPTHS: RangeInclusive<usize> = 1..=64;
+    /// How many schedulers a server may have.
+    pub const DISPATCHERS: RangeInclusive<usize> = 1..=64;
+    /// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
+    pub const ADMISSION_BATCH: usize = 16;
+
+    /// How often the dispatcher looks up from a request of its own.
+    ///
+    /// A look costs it 40 to 100 ns, while a worker that has run dry waits for the next. The two losses
+    /// balance at an interval that falls with the root of the number of workers.
+    pub fn look_interval(&self) -> Nanos {
+        if self.quantum.is_none() && self.workers == 0 {
+            return LEISURELY_LOOK_INTERVAL;
+        }
+        let for_workers = LONGEST_LOOK_INTERVAL.0 / self.workers.max(1).isqrt() as u64;
+        let for_quantum = self.quantum.unwrap_or(Nanos::MAX).0 / 2;
+        Nanos(for_workers.min(for_quantum)).max(SHORTEST_LOOK_INTERVAL)
+    }
+
+    /// How many new requests are let into the central queue. The rest are better off in the transport,
+    /// where they keep no context or buffer out of the cache.
+    ///
+    /// That would put them behind preempted ones, so round robin takes them all unless `may_shed`: in a
+    /// socket, connections take turns and requests can still be refused.
+    pub fn max_fresh(&self, may_shed: bool) -> usize {
+        if may_shed || self.policy.favours_new() {
+            FRESH_PER_CORE * (self.workers + 1)
+        } else {
+            usize::MAX
+        }
+    }
 }

@@ -2,77 +2,130 @@
 
 use std::collections::VecDeque;
 
-use crate::Nanos;
 use crate::policy::Turn;
 use crate::task::Task;
+use crate::{Nanos, TaskId};
+
+/// A task that runs for less than this may end before the dispatcher could give its core another, or
+/// could move one from behind it.
+pub(crate) const QUICK_TURN: Nanos = Nanos::from_micros(2);
+/// The most tasks that a core holds unless its last turn was quick. More would only wait behind slow ones.
+const SLOW_DEPTH: usize = 2;
 
 /// The tasks given to one core and not yet reported back. The core runs them in order.
+///
+/// Every decision looks at every core, so what it asks first is kept ready.
 pub(crate) struct CoreQueue {
-    tasks: VecDeque<Task>,
+    len: usize,
     depth: usize,
-    /// When the first task got the core, as far as the dispatcher can tell.
-    turn_started: Nanos,
-    /// Whether the first task has been told to stop.
-    pub(crate) signalled: bool,
+    max_depth: usize,
+    /// When the first task's quantum is over. Never, if there is none or it has been told to stop.
+    preemptible_at: Nanos,
+    quantum: Nanos,
+    /// The first task and its turn. They mean nothing while `len` is zero.
+    running: TaskId,
+    turn: Turn,
+    behind: VecDeque<Task>,
+    is_signalled: bool,
     /// Whether the last task was found to have started, although no report says so yet.
     pub(crate) is_past_recall: bool,
-    /// See [`Turn::dispatcher_helps`].
-    dispatcher_helps: bool,
 }
 
 impl CoreQueue {
-    pub(crate) fn new(depth: usize, dispatcher_helps: bool) -> Self {
+    /// For `dispatcher_helps`, see [`Turn::dispatcher_helps`].
+    pub(crate) fn new(depth: usize, quantum: Nanos, dispatcher_helps: bool) -> Self {
         Self {
-            tasks: VecDeque::with_capacity(depth),
-            depth,
-            turn_started: Nanos::ZERO,
-            signalled: false,
+            len: 0,
+            depth: depth.min(SLOW_DEPTH),
+            max_depth: depth,
+            preemptible_at: Nanos::MAX,
+            quantum,
+            running: TaskId(0),
+            turn: Turn { dispatcher_helps, ..Turn::default() },
+            behind: VecDeque::with_capacity(depth),
+            is_signalled: false,
             is_past_recall: false,
-            dispatcher_helps,
         }
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.tasks.len()
+        self.len
     }
 
+    #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        self.tasks.len() < self.depth
+        self.len < self.depth
     }
 
-    pub(crate) fn running(&self) -> Option<&Task> {
-        self.tasks.front()
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.len == 0 && self.depth > 0
     }
 
-    pub(crate) fn turn(&self) -> Option<Turn> {
-        self.running().map(|task| Turn {
-            started: self.turn_started,
+    /// Whether it is about to be idle, as its only task has been told to stop.
+    #[inline]
+    pub(crate) fn is_emptying(&self) -> bool {
+        self.is_signalled && self.len == 1
+    }
+
+    #[inline]
+    pub(crate) fn preemptible_at(&self) -> Nanos {
+        self.preemptible_at
+    }
+
+    #[inline]
+    pub(crate) fn running(&self) -> Option<TaskId> {
+        (self.len > 0).then_some(self.running)
+    }
+
+    #[inline]
+    pub(crate) fn turn(&self) -> Option<&Turn> {
+        (self.len > 0).then_some(&self.turn)
+    }
+
+    /// Notes that the running task is told to stop, and returns it.
+    pub(crate) fn signal(&mut self) -> TaskId {
+        (self.is_signalled, self.preemptible_at) = (true, Nanos::MAX);
+        self.running
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, task: Task, now: Nanos) {
+        if self.len == 0 {
+            self.start(&task, now)
+        } else {
+            self.behind.push_back(task)
+        }
+        self.len += 1;
+    }
+
+    /// Removes the task that was given last, unless that is the running one.
+    pub(crate) fn take_back(&mut self) -> Option<Task> {
+        self.behind.pop_back().inspect(|_| self.len -= 1)
+    }
+
+    /// Removes the running task, which left the core at `stopped`, having run for `ran`.
+    #[inline]
+    pub(crate) fn pop(&mut self, ran: Nanos, stopped: Nanos) -> Option<TaskId> {
+        let task = self.running()?;
+        (self.is_signalled, self.is_past_recall, self.preemptible_at) = (false, false, Nanos::MAX);
+        self.len -= 1;
+        self.depth = if ran < QUICK_TURN { self.max_depth } else { self.max_depth.min(SLOW_DEPTH) };
+        if let Some(next) = self.behind.pop_front() {
+            self.start(&next, stopped);
+        }
+        Some(task)
+    }
+
+    #[inline]
+    fn start(&mut self, task: &Task, now: Nanos) {
+        (self.running, self.preemptible_at) = (task.id, now + self.quantum);
+        self.turn = Turn {
+            started: now,
             attained_before: task.attained,
             expected: task.expected,
-            dispatcher_helps: self.dispatcher_helps,
-        })
-    }
-
-    pub(crate) fn push(&mut self, task: Task, now: Nanos) {
-        if self.tasks.is_empty() {
-            self.turn_started = now;
-        }
-        self.tasks.push_back(task);
-    }
-
-    pub(crate) fn is_idle(&self) -> bool {
-        self.tasks.is_empty() && self.depth > 0
-    }
-
-    /// Removes the task that was given last.
-    pub(crate) fn take_back(&mut self) -> Option<Task> {
-        self.tasks.pop_back()
-    }
-
-    /// Removes the running task, which left the core at `stopped`.
-    pub(crate) fn pop(&mut self, stopped: Nanos) -> Option<Task> {
-        (self.signalled, self.is_past_recall) = (false, false);
-        self.turn_started = stopped;
-        self.tasks.pop_front()
+            ..self.turn
+        };
     }
 }

@@ -9,6 +9,7 @@
 mod admission;
 mod config;
 mod core_queue;
+pub mod flags;
 mod policy;
 mod scheduler;
 mod share;

@@ -1,12 +1,9 @@
 //! Matches the central queue to the cores.
 
-use crate::core_queue::CoreQueue;
-use crate::policy::Policy;
+use crate::core_queue::{CoreQueue, QUICK_TURN};
+use crate::policy::{Policy, Turn};
 use crate::task::Task;
 use crate::{Config, CoreId, Nanos, PolicyName, TaskId};
-
-/// A task that has run for less than this is likely to end before another could be moved from behind it.
-const SLOW_TURN: Nanos = Nanos::from_micros(2);
 
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +38,6 @@ pub enum Stop {
 /// After any `handle_*` call, and whenever time has passed, call
 /// [`poll_action`](Self::poll_action) until it returns `None`.
 pub struct Scheduler {
-    /// [`Nanos::MAX`] when tasks run to completion.
-    quantum: Nanos,
     central: Box<dyn Policy>,
     central_len: usize,
     /// How many of those are new or just woken.
@@ -53,8 +48,12 @@ pub struct Scheduler {
     histories: Box<[History]>,
     /// The core that loses ties: the dispatcher, which has other duties, unless `restless`.
     last_resort: CoreId,
+    /// How it loses: by half a task, or as published, until every other queue is full.
+    reluctance: usize,
     restless: bool,
     is_as_published: bool,
+    /// `None` after any change. Then, nothing is due before this.
+    quiet_until: Option<Nanos>,
 }
 
 /// What is remembered of a task from turn to turn.
@@ -74,10 +73,10 @@ impl Scheduler {
         assert!(config.workers > 0 || config.dispatcher_works, "some core must serve requests");
         let quantum = config.quantum.unwrap_or(Nanos::MAX);
         // The dispatcher has no latency to hide, so it takes one task at a time.
-        let dispatcher = CoreQueue::new(config.dispatcher_works.into(), false);
-        let worker = |_| CoreQueue::new(config.depth.get(), config.dispatcher_works);
+        let dispatcher = CoreQueue::new(config.dispatcher_works.into(), quantum, false);
+        let is_as_published = config.policy == PolicyName::AsPublished;
+        let worker = |_| CoreQueue::new(config.depth.get(), quantum, config.dispatcher_works);
         Self {
-            quantum,
             central: config.policy.build(quantum, config.max_tasks),
             central_len: 0,
             fresh_len: 0,
@@ -85,7 +84,9 @@ impl Scheduler {
             restless: config.restless,
             cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
             histories: vec![History::default(); config.max_tasks].into(),
-            is_as_published: config.policy == PolicyName::AsPublished,
+            is_as_published,
+            reluctance: if is_as_published { 2 * config.depth.get() } else { 1 },
+            quiet_until: None,
         }
     }
 
@@ -105,12 +106,13 @@ impl Scheduler {
     #[inline]
     pub fn handle_hint(&mut self, core: CoreId, expected: Nanos) {
         if let Some(task) = self.cores[core.0].running() {
-            self.histories[task.id.index()].expected = expected;
+            self.histories[task.index()].expected = expected;
         }
     }
 
     /// The outcome of an [`Action::Recall`].
     pub fn handle_recall(&mut self, core: CoreId, has_succeeded: bool) {
+        self.quiet_until = None;
         let queue = &mut self.cores[core.0];
         queue.is_past_recall = !has_succeeded;
         if let Some(task) = has_succeeded.then(|| queue.take_back()).flatten() {
@@ -123,9 +125,10 @@ impl Scheduler {
     ///
     /// # Panics
     /// If the core has no task.
-    #[inline]
+    #[inline(always)]
     pub fn handle_stop(&mut self, core: CoreId, stop: Stop, ran: Nanos, stopped: Nanos) -> TaskId {
-        let task = self.cores[core.0].pop(stopped).expect("a core only reports its own tasks").id;
+        let task = self.cores[core.0].pop(ran, stopped).expect("a core only reports its own tasks");
+        self.quiet_until = None;
         let history = &mut self.histories[task.index()];
         (history.attained, history.last_core) = (history.attained + ran, Some(core));
         if self.restless {
@@ -167,22 +170,42 @@ impl Scheduler {
     /// The next thing to do, if any.
     #[inline]
     pub fn poll_action(&mut self, now: Nanos) -> Option<Action> {
-        if let Some(core) = self.core_for_next_task(now) {
-            let task = self.central.pop()?;
-            self.central_len -= 1;
-            self.fresh_len -= usize::from(!task.preempted);
-            let core = self.warm_core(task.id).unwrap_or(core);
-            let behind = self.cores[core.0].len() > 0;
-            self.cores[core.0].push(task, now);
-            return Some(Action::Assign { core, task: task.id, behind });
+        if self.quiet_until.is_some_and(|until| now < until) {
+            return None;
         }
-        if let Some(core) = self.recalls().find(|&(_, due)| due <= now).map(|(core, _)| core) {
+        let action = self.decide(now);
+        // A deadline is only worth working out once a poll has come without news.
+        self.quiet_until = match (action, self.quiet_until) {
+            (Some(_), _) => None,
+            (None, None) => Some(Nanos::ZERO),
+            (None, Some(_)) => Some(self.next_deadline(now)),
+        };
+        action
+    }
+
+    #[inline]
+    fn decide(&mut self, now: Nanos) -> Option<Action> {
+        if let Some(core) = self.core_for_next_task(now) {
+            return self.assign(core, now);
+        }
+        if self.central_len == 0
+            && let Some((core, _)) = self.recalls().find(|&(_, due)| due <= now)
+        {
             return Some(Action::Recall { core });
         }
         let core = self.core_to_preempt(now)?;
-        let queue = &mut self.cores[core.0];
-        queue.signalled = true;
-        Some(Action::Preempt { core, task: queue.running()?.id })
+        Some(Action::Preempt { core, task: self.cores[core.0].signal() })
+    }
+
+    #[inline]
+    fn assign(&mut self, shortest: CoreId, now: Nanos) -> Option<Action> {
+        let task = self.central.pop()?;
+        self.central_len -= 1;
+        self.fresh_len -= usize::from(!task.preempted);
+        let core = self.warm_core(&task).unwrap_or(shortest);
+        let behind = self.cores[core.0].len() > 0;
+        self.cores[core.0].push(task, now);
+        Some(Action::Assign { core, task: task.id, behind })
     }
 
     /// The first instant after `now` at which there may be an action although nothing has happened. It is
@@ -191,9 +214,8 @@ impl Scheduler {
         let turn_ends = self.cores.iter().filter_map(|queue| {
             let turn = queue.turn()?;
             let has_rival = self.is_as_published || queue.len() > 1;
-            let own = (has_rival && !queue.signalled)
-                .then(|| turn.started + self.quantum)
-                .filter(|&at| at > now);
+            let own =
+                Some(queue.preemptible_at()).filter(|&at| has_rival && now < at && at < Nanos::MAX);
             own.or_else(|| (self.central_len > 0).then(|| self.central.turn_ends(turn)))
         });
         turn_ends
@@ -203,14 +225,17 @@ impl Scheduler {
             .unwrap_or(Nanos::MAX)
     }
 
+    #[inline]
     fn enqueue(&mut self, id: TaskId, preempted: bool, now: Nanos) {
         let History { attained, expected, .. } = self.histories[id.index()];
         self.central.push(Task { id, queued_at: now, attained, expected, preempted });
+        self.quiet_until = None;
         self.central_len += 1;
         self.fresh_len += usize::from(!preempted);
     }
 
     /// JBSQ: the shortest queue with room.
+    #[inline]
     fn core_for_next_task(&self, now: Nanos) -> Option<CoreId> {
         if self.central_len == 0 {
             return None;
@@ -221,16 +246,21 @@ impl Scheduler {
                     self.central.may_queue_behind(turn, now) || self.central.turn_ends(turn) <= now
                 })
         };
-        let willing = self.cores.iter().enumerate().filter(|(_, queue)| accepts(queue));
-        let (core, _) =
-            willing.min_by_key(|&(core, queue)| (queue.len(), core == self.last_resort.0))?;
-        Some(CoreId(core))
+        let (mut best, mut best_rank) = (None, usize::MAX);
+        for (core, queue) in self.cores.iter().enumerate() {
+            let rank =
+                2 * queue.len() + if core == self.last_resort.0 { self.reluctance } else { 0 };
+            if rank < best_rank && accepts(queue) {
+                (best, best_rank) = (Some(CoreId(core)), rank);
+            }
+        }
+        best
     }
 
     /// The core that `task` last ran on, if that is idle: its cache still has the task's data.
     #[inline]
-    fn warm_core(&self, task: TaskId) -> Option<CoreId> {
-        let last = self.histories[task.index()].last_core?;
+    fn warm_core(&self, task: &Task) -> Option<CoreId> {
+        let last = self.histories[task.id.index()].last_core?;
         (self.cores[last.0].is_idle() && !self.restless && !self.is_as_published).then_some(last)
     }
 
@@ -242,23 +272,23 @@ impl Scheduler {
             && self.cores.iter().any(CoreQueue::is_idle);
         let crowded = self.cores.iter().enumerate().take_while(move |_| is_wanted);
         let crowded = crowded.filter(|(_, queue)| queue.len() > 1 && !queue.is_past_recall);
-        crowded.filter_map(|(core, queue)| Some((CoreId(core), queue.turn()?.started + SLOW_TURN)))
+        crowded.filter_map(|(core, queue)| Some((CoreId(core), queue.turn()?.started + QUICK_TURN)))
     }
 
     /// A core whose turn is over and for which some task is waiting.
+    #[inline]
     fn core_to_preempt(&self, now: Nanos) -> Option<CoreId> {
         // Each central task is reason enough to empty one core, and no more.
         let is_unclaimed = || {
-            let emptying = self.cores.iter().filter(|queue| queue.signalled && queue.len() == 1);
+            let emptying = self.cores.iter().filter(|queue| queue.is_emptying());
             emptying.count() < self.central_len
         };
-        let is_due = |queue: &CoreQueue| match queue.turn() {
-            Some(turn) if !queue.signalled && turn.started + self.quantum <= now => {
-                queue.len() > 1
-                    || self.is_as_published
-                    || self.central_len > 0 && self.central.turn_ends(turn) <= now && is_unclaimed()
-            }
-            _ => false,
+        let is_wanted = |turn: &Turn| {
+            self.central_len > 0 && self.central.turn_ends(turn) <= now && is_unclaimed()
+        };
+        let is_due = |queue: &CoreQueue| {
+            queue.preemptible_at() <= now
+                && (queue.len() > 1 || self.is_as_published || queue.turn().is_some_and(is_wanted))
         };
         self.cores.iter().position(is_due).map(CoreId)
     }

@@ -45,6 +45,7 @@ struct Machine {
     sleeping: Vec<(u64, TaskId)>,
     finished_at: Vec<Option<u64>>,
     preemptions: u64,
+    deepest_queue: usize,
     placements: Vec<(TaskId, CoreId)>,
 }
 
@@ -61,6 +62,7 @@ impl Machine {
             sleeping: Vec::new(),
             finished_at: vec![None; jobs.len()],
             preemptions: 0,
+            deepest_queue: 0,
             placements: Vec::new(),
             jobs,
         };
@@ -103,6 +105,7 @@ impl Machine {
                     let place = self.waiting.iter().position(|&waiting| waiting == task);
                     self.waiting.swap_remove(place.expect("only a waiting task is assigned"));
                     self.cores[core.0].queue.push_back(task);
+                    self.deepest_queue = self.deepest_queue.max(self.cores[core.0].queue.len());
                     assert!(
                         self.cores[core.0].queue.len() <= self.depth(core.0),
                         "a queue passed k"
@@ -319,4 +322,28 @@ fn a_request_behind_a_slow_one_moves_to_a_core_that_falls_idle() {
     let latency =
         |policy| Machine::run(Config { quantum: None, ..config(2, policy) }, 0, jobs()).latency(2);
     assert_eq!((latency(PolicyName::NewFirst), latency(PolicyName::AsPublished)), (10, 100));
+}
+
+#[test]
+fn a_worker_holds_more_than_two_requests_only_while_they_are_quick() {
+    let config = Config {
+        depth: NonZeroUsize::new(4).unwrap(),
+        quantum: None,
+        ..config(1, PolicyName::NewFirst)
+    };
+    let deepest = |work| Machine::run(config, 0, vec![job(0, work); 10]).deepest_queue;
+    assert_eq!((deepest(1), deepest(3)), (4, 2));
+}
+
+#[test]
+fn as_published_the_dispatcher_works_only_when_every_queue_is_full() {
+    let cores = |policy| {
+        let config = Config { dispatcher_works: true, quantum: None, ..config(1, policy) };
+        let placements = Machine::run(config, 0, vec![job(0, 1); 3]).placements;
+        placements.iter().map(|(_, core)| core.0).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (cores(PolicyName::AsPublished), cores(PolicyName::NewFirst)),
+        (vec![1, 1, 0], vec![1, 0, 1])
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use concord_net::{ServerFacts, Status};
 
 use crate::driver::{Driver, Timing};
@@ -10,7 +10,7 @@ use crate::machine::Stalls;
 use crate::measure::{Conditions, Meter, Sample};
 use crate::rate::seconds;
 use crate::report::Run;
-use crate::workload::{Generator, Share};
+use crate::workload::Generator;
 use crate::{Error, Observer, Rate, Workload};
 
 /// The most in one run. An overloaded model holds nearly all of them in memory.

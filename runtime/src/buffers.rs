@@ -8,6 +8,8 @@ use std::io;
 use concord_dispatcher::TaskId;
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::arch;
+
 /// One mapping for all tasks. Pages take memory only once they have been used.
 pub(crate) struct Buffers {
     map: MmapRaw,
@@ -31,6 +33,15 @@ impl Buffers {
             (task[0], task[response_offset]) = (1, 1);
         }
         Ok(Self { map: map.into(), max_request, max_response, response_offset, stride })
+    }
+
+    /// Starts to fetch what the dispatcher will use of a task that another core has finished: the response,
+    /// and the room for the next request.
+    #[inline]
+    pub(crate) fn prefetch_finished(&self, task: TaskId) {
+        let request = self.map.as_ptr().wrapping_add(task.index() * self.stride);
+        arch::prefetch(request.wrapping_add(self.response_offset));
+        arch::prefetch_to_write(request);
     }
 
     /// The whole request buffer and the whole response buffer of `task`.

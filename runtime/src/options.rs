@@ -1,11 +1,11 @@
 //! The flags that every server has.
 
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use concord_dispatcher::{Nanos, PolicyName};
+use concord_dispatcher::flags::{CoreList, TimeOrOff};
+use concord_dispatcher::{Config, Nanos, PolicyName};
 
 use crate::cores::Stress;
 use crate::network::{NetworkOptions, SharedFraming};
@@ -32,15 +32,15 @@ pub struct Options {
     pub(crate) cores: Option<CoreList>,
 
     /// How long a request runs before others may displace it, or `off` to run each to completion
-    #[arg(long, value_name = "TIME|off", default_value = "5us")]
+    #[arg(long, value_name = "TIME|off", default_value_t = TimeOrOff(Config::DEFAULT.quantum))]
     pub(crate) quantum: TimeOrOff,
 
-    /// How many requests a worker holds, counting the one it runs; 1 is a plain single queue
-    #[arg(long, value_name = "K", default_value_t = 2)]
+    /// The most requests that a worker holds, counting the one it runs; over 2 only while they are quick
+    #[arg(long, value_name = "K", default_value_t = Config::DEFAULT.depth.get())]
     pub(crate) jbsq: usize,
 
     /// Who runs next: new-first, least-attained, shortest-remaining, round-robin or as-published
-    #[arg(long, value_name = "NAME", default_value_t)]
+    #[arg(long, value_name = "NAME", default_value_t = Config::DEFAULT.policy)]
     pub(crate) policy: PolicyName,
 
     /// Keep the dispatcher from serving requests itself
@@ -60,7 +60,7 @@ pub struct Options {
     pub(crate) stress: Option<Stress>,
 
     /// How many requests may be in progress at once; later ones wait their turn
-    #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
+    #[arg(long, value_name = "N", default_value_t = Config::DEFAULT.max_tasks, help_heading = "Limits")]
     pub(crate) contexts: usize,
 
     /// How many stuck requests the watchdog can work around at once
@@ -148,41 +148,5 @@ impl Options {
 impl Default for Options {
     fn default() -> Self {
         clap::Parser::parse_from([""])
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TimeOrOff(pub(crate) Option<Nanos>);
-
-impl FromStr for TimeOrOff {
-    type Err = concord_dispatcher::ParseNanosError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(if text == "off" { None } else { Some(text.parse()?) }))
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct CoreList(pub(crate) Vec<usize>);
-
-impl FromStr for CoreList {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut cores = Vec::new();
-        for part in text.split(',') {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            match (first.trim().parse::<u16>(), last.trim().parse::<u16>()) {
-                (Ok(first), Ok(last)) if first <= last => {
-                    cores.extend((first..=last).map(usize::from))
-                }
-                _ => {
-                    return Err(format!(
-                        "`{part}` is neither a core's number nor a range such as 2-5"
-                    ));
-                }
-            }
-        }
-        Ok(Self(cores))
     }
 }

@@ -5,17 +5,13 @@ use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
-use concord_dispatcher::{Config, Nanos, Share};
+use concord_dispatcher::{Config, Nanos, Share, flags};
 
 use crate::cores::Stress;
 use crate::network::NetworkPlan;
 use crate::{Error, Options, arch, interpose, wait};
 
 const WORKERS: RangeInclusive<usize> = 0..=255;
-const DISPATCHERS: RangeInclusive<usize> = 1..=64;
-const JBSQ: RangeInclusive<usize> = 1..=64;
-/// Below this, switching would take longer than working.
-const QUANTUM: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
@@ -35,6 +31,7 @@ pub(crate) struct Plan {
     pub(crate) crowded: bool,
     pub(crate) allowed_cpus: Vec<usize>,
     pub(crate) busy_poll: bool,
+    pub(crate) has_metrics: bool,
     pub(crate) stress: Option<Stress>,
     pub(crate) watchdog: Option<Nanos>,
     pub(crate) spare_threads: usize,
@@ -71,7 +68,7 @@ impl Plan {
             Some(list) => (check_cores(&list.0, &machine.allowed)?, list.0.len()),
             None => (&machine.allowed[..], machine.usable),
         };
-        let dispatchers = within("--dispatchers", options.dispatchers, DISPATCHERS)?;
+        let dispatchers = within("--dispatchers", options.dispatchers, Config::DISPATCHERS)?;
         let fewest_workers = if dispatcher_works { 0 } else { dispatchers };
         let default_workers =
             usable.saturating_sub(dispatchers).clamp(fewest_workers, *WORKERS.end());
@@ -81,9 +78,10 @@ impl Plan {
                 "with --no-dispatcher-work and a dispatcher without workers, nothing would serve requests: raise --workers",
             ));
         }
-        let depth = NonZeroUsize::new(within("--jbsq", options.jbsq, JBSQ)?).expect("at least 1");
+        let depth =
+            NonZeroUsize::new(within("--jbsq", options.jbsq, Config::DEPTHS)?).expect("at least 1");
         let quantum =
-            options.quantum.0.map(|time| within("--quantum", time, QUANTUM)).transpose()?;
+            options.quantum.0.map(|time| within("--quantum", time, Config::QUANTA)).transpose()?;
         let max_tasks =
             within("--contexts", options.contexts, 1..=wait::MAX_WAITERS - workers - 1)?;
         let bytes =
@@ -106,6 +104,7 @@ impl Plan {
             crowded: workers + dispatchers > cores.len(),
             allowed_cpus: machine.allowed.clone(),
             busy_poll: options.busy_poll,
+            has_metrics: options.network.metrics.is_some(),
             stress: options.stress,
             watchdog: options
                 .watchdog
@@ -179,11 +178,7 @@ pub(crate) fn within<T: PartialOrd + Display>(
     value: T,
     range: RangeInclusive<T>,
 ) -> Result<T, Error> {
-    if range.contains(&value) {
-        return Ok(value);
-    }
-    let (least, most) = range.into_inner();
-    Err(Error::usage(format_args!("{flag} is {value}, but must be from {least} to {most}")))
+    flags::within(flag, value, range).map_err(Error::usage)
 }
 
 fn check_cores<'a>(cores: &'a [usize], allowed: &[usize]) -> Result<&'a [usize], Error> {

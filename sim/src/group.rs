@@ -10,9 +10,6 @@ use crate::Profile;
 use crate::core::{Core, Costs};
 use crate::timeline::Timeline;
 
-/// As in the runtime.
-const ADMISSION_BATCH: usize = 16;
-
 #[derive(Clone, Copy, Default)]
 struct Task {
     job: Job,
@@ -27,6 +24,7 @@ pub(crate) struct Group<'a> {
     message: Nanos,
     signalling: Nanos,
     look_interval: Nanos,
+    max_fresh: usize,
     /// Indexed by [`CoreId`].
     cores: Vec<Core<'a>>,
     /// Requests that are still in the transport.
@@ -47,14 +45,14 @@ impl<'a> Group<'a> {
             signal: time(profile.signal_ns),
             request: time(profile.request_ns),
             preemption,
-            slowdown: profile.worker_slowdown,
+            slowdown: profile.slowdown,
         };
         let own = Costs {
             handoff: Nanos::ZERO,
             signal: Nanos::ZERO,
             request: time(profile.own_request_ns),
             preemption,
-            slowdown: profile.dispatcher_slowdown,
+            slowdown: profile.slowdown * (1.0 + profile.look_ns / config.look_interval().0 as f64),
         };
         let core = |core| {
             Core::new(
@@ -67,7 +65,8 @@ impl<'a> Group<'a> {
             quantum: config.quantum.unwrap_or(Nanos::MAX),
             message: time(profile.dispatch_ns / 2.0),
             signalling: time(profile.signalling_ns),
-            look_interval: time(profile.look_interval_ns),
+            look_interval: if profile.look_ns > 0.0 { config.look_interval() } else { Nanos::ZERO },
+            max_fresh: config.max_fresh(false),
             cores: (0..=config.workers).map(core).collect(),
             waiting: VecDeque::new(),
             tasks: vec![Task::default(); config.max_tasks],
@@ -89,12 +88,13 @@ impl<'a> Group<'a> {
         }
     }
 
+    fn has_room(&self) -> bool {
+        !self.free.is_empty() && self.scheduler.queued_fresh() < self.max_fresh
+    }
+
     fn next_round(&mut self) -> Option<Nanos> {
-        let arrival = self
-            .waiting
-            .front()
-            .filter(|_| !self.free.is_empty())
-            .map_or(Nanos::MAX, |job| job.arrival);
+        let arrival =
+            self.waiting.front().filter(|_| self.has_room()).map_or(Nanos::MAX, |job| job.arrival);
         let news = self.cores[1..]
             .iter()
             .map(|core| core.next_report)
@@ -119,7 +119,10 @@ impl<'a> Group<'a> {
                 self.take_report(CoreId(core), now, done);
             }
         }
-        for _ in 0..ADMISSION_BATCH.min(self.free.len()) {
+        for _ in 0..Config::ADMISSION_BATCH {
+            if !self.has_room() {
+                break;
+            }
             let Some(job) = self.waiting.pop_front_if(|job| job.arrival <= start) else { break };
             let task = self.free.pop().expect("there is a free task for each");
             self.tasks[task.index()] = Task { job, left_ns: job.work.0 as f64, preemptions: 0 };

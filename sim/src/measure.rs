@@ -1,6 +1,6 @@
 //! Measuring a [`Profile`], by saturating the real runtime in set-ups that each show one cost.
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Config, Nanos};
 use concord_loadgen::machine::{self, Burst, Stalls};
 use concord_loadgen::{Error, Event, Observer, ServerCommand};
 
@@ -11,8 +11,6 @@ const ROUNDS: usize = 5;
 const EMPTY: (Nanos, u64) = (Nanos(1), 60_000);
 const SHORT: (Nanos, u64) = (Nanos::from_micros(2), 8_000);
 const LONG: (Nanos, u64) = (Nanos::from_micros(100), 300);
-/// The runtime's, at its default quantum.
-const LOOK_INTERVAL_NS: f64 = 5_000.0 / 3.0;
 
 impl Profile {
     /// The costs on this machine, from `concord-synthetic`. It takes a few seconds, and two cores.
@@ -47,9 +45,8 @@ impl Profile {
             request_ns: median(|one| one.request_ns).round(),
             own_request_ns: median(|one| one.own_request_ns).round(),
             preemption_ns: median(|one| one.preemption_ns).round(),
-            look_interval_ns: LOOK_INTERVAL_NS.round(),
-            worker_slowdown: median(|one| one.worker_slowdown),
-            dispatcher_slowdown: median(|one| one.dispatcher_slowdown),
+            look_ns: median(|one| one.look_ns).round().max(1.0),
+            slowdown: median(|one| one.slowdown),
             stalls_per_second: (stalls.lengths.len() as f64 / stalls.core_time.as_secs_f64())
                 .round(),
             stalls_us: stalls.lengths.iter().map(|length| length.as_micros() as f64).collect(),
@@ -70,19 +67,23 @@ fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profi
     let short = burst(&worker, "--quantum off", SHORT)?;
     let long = burst(&worker, "--quantum off", LONG)?;
     let preempted = burst(&worker, "--quantum 1us --policy round-robin", LONG)?;
-    let both = burst(&server, "--workers 1 --quantum off", LONG)?;
+    // Looks so frequent that they stand out from the drift in a core's speed. With one context, nothing waits.
+    let looking = burst(&synthetic.with("--contexts 1"), "--workers 0 --quantum 1us", LONG)?;
+    let plain = burst(&server, "--workers 0 --quantum off", LONG)?;
     let round_trip = Burst::unloaded_latency(&worker, EMPTY.0, observer)?.0 as f64;
 
     let (work, request_ns) =
         (LONG.0.0 as f64, short.interval_ns - short.service_ns + flooded.service_ns);
+    let interval =
+        Config { quantum: Some(Nanos::from_micros(1)), ..Config::DEFAULT }.look_interval();
     Ok(Profile {
         dispatch_ns: flooded.interval_ns,
         handoff_ns: (round_trip - request_ns - flooded.interval_ns / 2.0) / 2.0,
         request_ns,
         own_request_ns: alone.interval_ns,
         preemption_ns: (preempted.interval_ns - long.interval_ns) / preempted.preemptions.max(1.0),
-        worker_slowdown: long.interval_ns / work,
-        dispatcher_slowdown: 1.0 / (work / both.interval_ns - work / long.interval_ns).max(0.1),
+        slowdown: long.interval_ns / work,
+        look_ns: (looking.interval_ns / plain.interval_ns - 1.0) * interval.0 as f64,
         ..Profile::ideal()
     })
 }

@@ -32,12 +32,10 @@ pub struct Profile {
     pub own_request_ns: f64,
     /// A core's time for a preemption and a resumption.
     pub preemption_ns: f64,
-    /// How often the dispatcher looks up from a request of its own. Zero is all the time.
-    pub look_interval_ns: f64,
-    /// A worker's time for each unit of work, with its probes.
-    pub worker_slowdown: f64,
-    /// The same for the dispatcher, with its looks.
-    pub dispatcher_slowdown: f64,
+    /// The dispatcher's time for looking up from a request of its own. If that is zero, it looks all the time.
+    pub look_ns: f64,
+    /// A core's time for each unit of work, with its probes.
+    pub slowdown: f64,
     /// How often each core is taken away.
     pub stalls_per_second: f64,
     /// The lengths that stalls are drawn from.
@@ -57,9 +55,8 @@ impl Profile {
             request_ns: 0.0,
             own_request_ns: 0.0,
             preemption_ns: 0.0,
-            look_interval_ns: 0.0,
-            worker_slowdown: 1.0,
-            dispatcher_slowdown: 1.0,
+            look_ns: 0.0,
+            slowdown: 1.0,
             stalls_per_second: 0.0,
             stalls_us: Vec::new(),
         }
@@ -70,8 +67,8 @@ impl Profile {
     }
 
     /// The thesis's cycles at 2 GHz: 120 to signal, 150 to notice, 400 for a round trip, and a switch of
-    /// 100 ns. Probes add 1.04%, and the dispatcher's `rdtsc` 13.7%. The dispatcher's time for a turn is our
-    /// assumption: the round trip.
+    /// 100 ns. Probes add 1.04%, and the dispatcher's `rdtsc` 13.7%, which is what these looks come to with
+    /// 14 workers. The dispatcher's time for a turn is our assumption: the round trip.
     pub(crate) fn paper() -> Self {
         Self {
             name: "Concord as published".to_owned(),
@@ -81,9 +78,8 @@ impl Profile {
             signal_ns: 100.0,
             own_request_ns: 100.0,
             preemption_ns: 175.0,
-            look_interval_ns: 1_000.0,
-            worker_slowdown: 1.0104,
-            dispatcher_slowdown: 1.137,
+            look_ns: 105.0,
+            slowdown: 1.0104,
             ..Self::ideal()
         }
     }
@@ -94,7 +90,7 @@ impl Profile {
             name: "Shinjuku".to_owned(),
             signalling_ns: 150.0,
             preemption_ns: 700.0,
-            worker_slowdown: 1.0,
+            slowdown: 1.0,
             ..Self::paper()
         }
     }
@@ -127,14 +123,10 @@ impl Profile {
             ("request_ns", self.request_ns),
             ("own_request_ns", self.own_request_ns),
             ("preemption_ns", self.preemption_ns),
-            ("look_interval_ns", self.look_interval_ns),
-        ];
-        let slowdowns = [
-            ("worker_slowdown", self.worker_slowdown),
-            ("dispatcher_slowdown", self.dispatcher_slowdown),
+            ("look_ns", self.look_ns),
         ];
         let mut figures = (times.into_iter().map(|figure| (figure, 0.0..=MAX_COST_NS)))
-            .chain(slowdowns.map(|figure| (figure, 1.0 / MAX_SLOWDOWN..=MAX_SLOWDOWN)))
+            .chain([(("slowdown", self.slowdown), 1.0 / MAX_SLOWDOWN..=MAX_SLOWDOWN)])
             .chain([(("stalls_per_second", self.stalls_per_second), 0.0..=MAX_STALLS_PER_SECOND)])
             .chain(
                 self.stalls_us
@@ -185,7 +177,7 @@ mod tests {
                 "version = 1\nhandof_ns = 7",
                 ":2: unknown key `handof_ns`: did you mean `handoff_ns`?",
             ),
-            ("version = 1\nworker_slowdown = 0", "`worker_slowdown` has 0"),
+            ("version = 1\nslowdown = 0", "`slowdown` has 0"),
             ("version = 1\nstalls_us = [nan]", "`stalls_us` has NaN"),
             ("version = 1\nstalls_per_second = 5", "needs `stalls_us`"),
         ] {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use concord_dispatcher::flags::within;
 use concord_dispatcher::{Config, Nanos, PolicyName, Share};
 use concord_loadgen::Error;
 use concord_loadgen::machine::Stalls;
@@ -14,10 +15,7 @@ use crate::Profile;
 use crate::group::Group;
 
 pub(crate) const MAX_WORKERS: usize = 1_024;
-const MAX_DISPATCHERS: usize = 64;
-const MAX_DEPTH: usize = 64;
 const MAX_CONTEXTS: usize = 1 << 20;
-const SHORTEST_QUANTUM: Nanos = Nanos(100);
 
 /// Each field but the profile is the server flag of the same name. Start from [`Simulator::new`].
 #[derive(Clone, Debug)]
@@ -40,16 +38,18 @@ impl Simulator {
 
     /// With the runtime's defaults, and one worker.
     pub fn new(profile: Profile) -> Self {
-        let (quantum, policy) = (Some(Nanos::from_micros(5)), PolicyName::default());
+        let Config {
+            workers, dispatcher_works, depth, quantum, policy, max_tasks: contexts, ..
+        } = Config::DEFAULT;
         Self {
             profile,
             dispatchers: 1,
-            workers: 1,
-            dispatcher_works: true,
+            workers,
+            dispatcher_works,
             quantum,
-            jbsq: 2,
+            jbsq: depth.get(),
             policy,
-            contexts: 500,
+            contexts,
         }
     }
 
@@ -58,7 +58,7 @@ impl Simulator {
         let policy = PolicyName::AsPublished;
         match name {
             "ideal" => Some(Self::new(Profile::ideal())),
-            "paper" => Some(Self { policy, ..Self::new(Profile::paper()) }),
+            "paper" => Some(Self { policy, jbsq: 2, ..Self::new(Profile::paper()) }),
             "shinjuku" => Some(Self {
                 policy,
                 jbsq: 1,
@@ -72,27 +72,15 @@ impl Simulator {
     /// Refuses a set-up that cannot run.
     pub fn check(&self) -> Result<(), Error> {
         let fewest_workers = if self.dispatcher_works { 0 } else { self.dispatchers };
-        let limits = [
-            ("--dispatchers", self.dispatchers, 1..=MAX_DISPATCHERS),
-            ("--workers", self.workers, fewest_workers..=MAX_WORKERS),
-            ("--jbsq", self.jbsq, 1..=MAX_DEPTH),
-            ("--contexts", self.contexts, 1..=MAX_CONTEXTS),
-        ];
-        if let Some((flag, value, range)) =
-            limits.into_iter().find(|(_, value, range)| !range.contains(value))
-        {
-            return Err(Error::Usage(format!(
-                "{flag} is {value}, but must be from {} to {}",
-                range.start(),
-                range.end()
-            )));
-        }
-        match self.quantum {
-            Some(quantum) if quantum < SHORTEST_QUANTUM => Err(Error::Usage(format!(
-                "--quantum is {quantum}, but must be at least {SHORTEST_QUANTUM}"
-            ))),
-            _ => Ok(()),
-        }
+        let check = || {
+            within("--dispatchers", self.dispatchers, Config::DISPATCHERS)?;
+            within("--workers", self.workers, fewest_workers..=MAX_WORKERS)?;
+            within("--jbsq", self.jbsq, Config::DEPTHS)?;
+            within("--contexts", self.contexts, 1..=MAX_CONTEXTS)?;
+            self.quantum
+                .map_or(Ok(()), |quantum| within("--quantum", quantum, Config::QUANTA).map(drop))
+        };
+        check().map_err(Error::Usage)
     }
 
     fn config(&self, share: Share) -> Config {
@@ -114,7 +102,7 @@ impl Simulator {
 impl Model for Simulator {
     fn facts(&self) -> ServerFacts {
         let &Self { dispatcher_works, quantum, .. } = self;
-        let has_probes = self.profile.worker_slowdown > 1.0;
+        let has_probes = self.profile.slowdown > 1.0;
         ServerFacts {
             dispatchers: self.dispatchers as u32,
             workers: self.workers as u32,

@@ -75,7 +75,7 @@ fn a_short_quantum_is_processor_sharing() {
 fn costs_add_up_in_an_unloaded_request_and_bound_the_rate() {
     let mut simulator = single_queue(8, None);
     let profile = &mut simulator.profile;
-    (profile.dispatch_ns, profile.handoff_ns, profile.request_ns, profile.worker_slowdown) =
+    (profile.dispatch_ns, profile.handoff_ns, profile.request_ns, profile.slowdown) =
         (400.0, 30.0, 7.0, 1.5);
     assert_near(run("fixed-1us", &simulator, 1e3, 1e3).overall.latency_us.unwrap().p50.0, 1.767);
     assert_near(run("fixed-1us", &simulator, 5e6, 1e5).completed_rate.per_second(), 2.5e6);

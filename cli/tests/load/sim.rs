@@ -56,7 +56,7 @@ fn a_saved_profile_gives_the_same_run() {
 fn impossible_set_ups_are_explained() {
     for (flags, words) in [
         ("tpcc --workers 0 --no-dispatcher-work", "--workers is 0"),
-        ("tpcc --workers 2 --quantum 1ns", "at least 100ns"),
+        ("tpcc --workers 2 --quantum 1ns", "must be from 100ns"),
         ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
         ("tpcc --workers 2 --profile idael", "is no file"),
         ("tpcc --workers 1,2 --rate 1k --profile ideal", "give no lists"),

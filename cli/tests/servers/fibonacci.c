@@ -14,6 +14,7 @@ static void handle(void *app, void *local, const uint8_t *request, size_t len,
     char text[64] = {0};
     memcpy(text, request, len < sizeof text ? len : sizeof text - 1);
     long count = atol(strchr(text, ' ')), sum = 0, moves = 0;
+    concord_hint_service_time(1000 * count);
     pid_t last = gettid();
     for (long n = 0; n < count; n++) {
         sum += fibonacci(n);

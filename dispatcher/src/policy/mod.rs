@@ -15,7 +15,7 @@ use crate::task::Task;
 
 /// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
 /// trading places every quantum, and each trade costs a switch and a cold cache.
-const PATIENCE_QUANTA: u64 = 8;
+const PATIENCE_QUANTA: u64 = 16;
 
 /// The order of the central queue, and when its first task may claim a busy core.
 pub(crate) trait Policy: Send {
@@ -38,17 +38,18 @@ pub(crate) trait Policy: Send {
 
     /// When `turn` should end for the sake of the tasks waiting here. Never less than a quantum
     /// after it started. Only called while some task waits.
-    fn turn_ends(&self, turn: Turn) -> Nanos;
+    fn turn_ends(&self, turn: &Turn) -> Nanos;
 
     /// Whether the next task may join a worker's queue behind `turn` before that turn ends.
-    fn may_queue_behind(&self, _turn: Turn, _now: Nanos) -> bool {
+    fn may_queue_behind(&self, _turn: &Turn, _now: Nanos) -> bool {
         true
     }
 }
 
 /// One task's present stay on a core.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Turn {
+    /// As far as the dispatcher can tell.
     pub(crate) started: Nanos,
     /// The task's time on cores in earlier turns.
     pub(crate) attained_before: Nanos,
@@ -59,11 +60,10 @@ pub(crate) struct Turn {
 }
 
 /// The policies to choose from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PolicyName {
     /// New requests go before preempted ones, which still get one turn in every 33.
-    #[default]
     NewFirst,
     /// The same, and of the preempted ones, whichever has run least goes first.
     LeastAttained,
@@ -94,6 +94,11 @@ impl PolicyName {
             Self::RoundRobin => "round-robin",
             Self::AsPublished => "as-published",
         }
+    }
+
+    /// Whether new requests go before preempted ones.
+    pub(crate) const fn favours_new(self) -> bool {
+        !matches!(self, Self::RoundRobin | Self::AsPublished)
     }
 
     pub(crate) fn build(self, quantum: Nanos, max_tasks: usize) -> Box<dyn Policy> {

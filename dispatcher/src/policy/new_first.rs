@@ -83,7 +83,7 @@ impl<P: Policy> Policy for NewFirst<P> {
         }
     }
 
-    fn turn_ends(&self, turn: Turn) -> Nanos {
+    fn turn_ends(&self, turn: &Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
         match self.fresh.front() {
             Some(fresh) if turn.dispatcher_helps => {
@@ -95,7 +95,7 @@ impl<P: Policy> Policy for NewFirst<P> {
     }
 
     /// Only behind a task that may yet prove short: another core may free up before a long one ends.
-    fn may_queue_behind(&self, turn: Turn, now: Nanos) -> bool {
+    fn may_queue_behind(&self, turn: &Turn, now: Nanos) -> bool {
         turn.attained_before + now.since(turn.started) < self.quantum
     }
 }

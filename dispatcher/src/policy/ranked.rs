@@ -55,7 +55,7 @@ impl Policy for Ranked {
         self.queue.peek().map(|Reverse(entry)| entry.task.queued_at)
     }
 
-    fn turn_ends(&self, turn: Turn) -> Nanos {
+    fn turn_ends(&self, turn: &Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
         let Some(Reverse(next)) = self.queue.peek() else { return earliest };
         let outranked_in = match self.remaining(turn.expected, turn.attained_before) {

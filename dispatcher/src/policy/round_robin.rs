@@ -38,7 +38,7 @@ impl Policy for RoundRobin {
 
     /// Patience in proportion to a task's length keeps its slowdown bounded, and keeps a task that has
     /// just made way for a short one from displacing another in turn.
-    fn turn_ends(&self, turn: Turn) -> Nanos {
+    fn turn_ends(&self, turn: &Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
         let next = self.queue.front().filter(|_| self.patience > Nanos::ZERO);
         next.map_or(earliest, |next| {

@@ -24,7 +24,7 @@ use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 
 use self::client::Client;
 use self::closed_loop::Caller;
@@ -38,7 +38,7 @@ use crate::driver::{Driver, Timing};
 use crate::measure::Conditions;
 use crate::observer::TICK;
 use crate::report::{self, Run};
-use crate::workload::{Generator, Share, Verb};
+use crate::workload::{Generator, Verb};
 use crate::{Error, Event, Experiment, Observer, Rate};
 
 /// The capacity of each thread's `Flights`.
@@ -130,7 +130,7 @@ impl<'a> Network<'a> {
             let client =
                 links.map(|links| Client::new(self.endpoint, &self.referee, links, FLIGHTS));
             let sender = client.and_then(|client| {
-                Sender::new(self, client, conditions, Share { index, count: threads as u64 })
+                Sender::new(self, client, conditions, Share { index, count: threads })
             });
             ready.wait();
             let outcome = sender.and_then(|sender| {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 
 use super::client::Client;
 use super::flights::Flight;
@@ -14,7 +14,7 @@ use super::self_check::{Effort, processor_time};
 use super::{Network, Scheme};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};
-use crate::workload::{Generator, Share, Times};
+use crate::workload::{Generator, Times};
 
 /// A client that has fallen behind still reads replies after this many requests.
 const SENDS_AT_ONCE: usize = 256;

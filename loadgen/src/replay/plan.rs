@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use concord_net::replay::{self, MAX_SCHEDULE_BYTES, Schedule, ScheduleBuilder};
 use concord_net::synthetic::MESSAGE_BYTES;
 
@@ -10,7 +10,7 @@ use super::exchange::{Exchange, Origin};
 use crate::measure::Conditions;
 use crate::rate::seconds;
 use crate::workload::value::{self, Stamp};
-use crate::workload::{Generator, Operation, Request, Shape, Share};
+use crate::workload::{Generator, Operation, Request, Shape};
 use crate::{Error, Rate, Workload};
 
 /// What a schedule spends on each request besides its payload and reply.

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use rand::RngExt;
 use rand_distr::Exp1;
 
-use super::Share;
+use super::generator::rng;
 use super::trace::Trace;
 use crate::{Error, ParseError, Rate, spelling};
 
@@ -57,7 +57,7 @@ impl Arrivals {
         let gap_ns = 1e9 / rate.per_second();
         let bursts = |size: u32| -> Times {
             // Inverted, so that gaps are independent of the requests that are drawn from the same seed.
-            let gaps = share.rng(!seed).sample_iter::<f64, _>(Exp1);
+            let gaps = rng(!seed, share).sample_iter::<f64, _>(Exp1);
             let mean_gap_ns = gap_ns * share.count as f64 * f64::from(size);
             let starts = gaps.scan(0.0, move |now_ns, gap| {
                 *now_ns += gap * mean_gap_ns;
@@ -69,12 +69,12 @@ impl Arrivals {
             Process::Poisson => bursts(1),
             Process::Bursty(size) => bursts(*size),
             Process::Uniform => {
-                let own = (share.index..).step_by(share.count as usize);
+                let own = (share.index..).step_by(share.count);
                 Box::new(own.map(move |number| Ok(Nanos((number as f64 * gap_ns) as u64))))
             }
             Process::Traced(trace) => {
                 let stretch = trace.rate().per_second() / rate.per_second();
-                let own = trace.times()?.skip(share.index as usize).step_by(share.count as usize);
+                let own = trace.times()?.skip(share.index).step_by(share.count);
                 Box::new(own.map(move |time| Ok(Nanos((time?.0 as f64 * stretch).round() as u64))))
             }
         };
@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     /// All shares of one second at 50,000 a second.
-    fn one_second(name: &str, seed: u64, count: u64) -> Vec<Nanos> {
+    fn one_second(name: &str, seed: u64, count: usize) -> Vec<Nanos> {
         let arrivals: Arrivals = name.parse().unwrap();
         let share = |index| {
             let times = arrivals.times(

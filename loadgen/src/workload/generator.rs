@@ -1,6 +1,6 @@
 //! Turns a workload and a seed into requests.
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 use concord_net::synthetic;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -15,28 +15,10 @@ use crate::{Error, Rate};
 /// The keys of so many rows of a trace are loaded for any run.
 const EARLY_ROWS: usize = 10_000;
 
-/// One of several threads' part of a run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Share {
-    pub(crate) index: u64,
-    pub(crate) count: u64,
-}
-
-impl Share {
-    pub(crate) const WHOLE: Self = Self { index: 0, count: 1 };
-
-    pub(super) fn rng(self, seed: u64) -> Xoshiro256PlusPlus {
-        Xoshiro256PlusPlus::seed_from_u64(if self.index == 0 {
-            seed
-        } else {
-            seed ^ value::mix(self.index)
-        })
-    }
-
-    /// How many items of a common sequence to pass over before this share's next.
-    pub(super) fn gap(self, is_first: bool) -> u64 {
-        if is_first { self.index } else { self.count - 1 }
-    }
+/// Each of several threads draws numbers of its own.
+pub(super) fn rng(seed: u64, share: Share) -> Xoshiro256PlusPlus {
+    let own = if share.index == 0 { 0 } else { value::mix(share.index as u64) };
+    Xoshiro256PlusPlus::seed_from_u64(seed ^ own)
 }
 
 pub(crate) struct Generator<'w> {
@@ -54,7 +36,15 @@ impl<'w> Generator<'w> {
     pub(crate) fn new(workload: &'w Workload, seed: u64, share: Share) -> Self {
         let mix = WeightedIndex::new(workload.classes.iter().map(|class| class.weight))
             .expect("a workload has classes, and their weights are positive and bounded");
-        Self { workload, share, mix, rng: share.rng(seed), inserts: 0, key: Vec::new(), rows: None }
+        Self {
+            workload,
+            share,
+            mix,
+            rng: rng(seed, share),
+            inserts: 0,
+            key: Vec::new(),
+            rows: None,
+        }
     }
 
     /// Passes `send` the requests that set a server up for a run at that rate and for that long, or else
@@ -100,7 +90,8 @@ impl<'w> Generator<'w> {
             let class = self.rng.sample(&self.mix);
             return Ok(self.of_class(class));
         };
-        let gap = self.share.gap(self.rows.is_none());
+        // The rows in between are other threads'.
+        let gap = if self.rows.is_none() { self.share.index } else { self.share.count - 1 } as u64;
         let rows = match &mut self.rows {
             Some(rows) => rows,
             none => none.insert(trace.rows()?),
@@ -132,10 +123,10 @@ impl<'w> Generator<'w> {
             &Shape::Keyed { verb, popularity, ref amount } => {
                 let keys = workload.key_space().expect("a keyed class has keys");
                 // Threads insert at one rate, so each can tell about how far the others have come.
-                let existing = keys.count + self.inserts * self.share.count;
+                let existing = keys.count + self.inserts * self.share.count as u64;
                 let number = if verb == Verb::Insert {
                     self.inserts += 1;
-                    existing + self.share.index
+                    existing + self.share.index as u64
                 } else {
                     popularity.draw(keys.count, existing, &mut self.rng)
                 };

@@ -20,7 +20,7 @@ use concord_dispatcher::Nanos;
 pub(crate) use self::amount::Amount;
 pub use self::arrivals::Arrivals;
 pub(crate) use self::arrivals::Times;
-pub(crate) use self::generator::{Generator, Share};
+pub(crate) use self::generator::Generator;
 pub(crate) use self::keys::{KeySpace, Popularity};
 pub(crate) use self::request::{Access, Operation, Request, Verb};
 use self::trace::Trace;

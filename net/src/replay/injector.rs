@@ -87,7 +87,7 @@ impl Injector {
         )
     }
 
-    #[inline]
+    #[inline(never)]
     fn skip_others(&mut self) {
         let owner = |index| {
             if index < self.sequential { 0 } else { Share::index_for(index, self.share.count) }
@@ -136,7 +136,9 @@ impl Transport for Injector {
         }
         let token = Token(self.next as u64);
         (self.awaits_sequential, self.next) = (self.next < self.sequential, self.next + 1);
-        self.skip_others();
+        if self.share.count > 1 {
+            self.skip_others();
+        }
         let payload = &self.region.payloads()[planned.payload.range()];
         Some(Incoming::copy(token, payload, room, now))
     }

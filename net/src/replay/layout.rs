@@ -100,8 +100,8 @@ impl Header {
 /// One side's mapping of the shared memory.
 pub(super) struct Region {
     map: MmapRaw,
-    /// Where each array starts, then where the last one ends.
-    bounds: [usize; 5],
+    /// Where each array starts, in bytes, and how many items it has.
+    arrays: [(usize, usize); 4],
 }
 
 impl Region {
@@ -131,39 +131,35 @@ impl Region {
     }
 
     fn new(map: MmapRaw, header: &Header) -> Self {
-        let mut bounds = [BODY_OFFSET; 5];
+        let sizes = [size_of::<Planned>(), size_of::<Recorded>(), 1, 1];
+        let (mut arrays, mut start) = ([(0, 0); 4], BODY_OFFSET);
         for (index, bytes) in header.array_bytes().into_iter().enumerate() {
-            bounds[index + 1] = bounds[index] + bytes;
+            arrays[index] = (start, bytes / sizes[index]);
+            start += bytes;
         }
-        Self { map, bounds }
+        Self { map, arrays }
     }
 
+    /// `place` is that of the header or of an array, and `T` is what it holds.
     #[inline]
-    fn bytes(&self, range: Range<usize>) -> &[u8] {
-        // SAFETY: callers pass the header or an array, both inside the mapping, and by the
+    fn items<T: Pod>(&self, (start, len): (usize, usize)) -> &[T] {
+        // SAFETY: those lie inside the mapping, and are aligned as the arrays of words come first. By the
         // module's rule the other process does not write while this one reads them.
-        unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) }
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(start).cast(), len) }
     }
 
     #[inline]
-    fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
-        // SAFETY: as in `bytes`; the other process does not read them while this one writes.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(range.start), range.len())
-        }
-    }
-
-    #[inline]
-    fn array(&self, index: usize) -> Range<usize> {
-        self.bounds[index]..self.bounds[index + 1]
+    fn items_mut<T: Pod>(&mut self, (start, len): (usize, usize)) -> &mut [T] {
+        // SAFETY: as in `items`; the other process does not read them while this one writes.
+        unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(start).cast(), len) }
     }
 
     pub(super) fn header(&self) -> &Header {
-        bytemuck::from_bytes(self.bytes(0..size_of::<Header>()))
+        &self.items((0, 1))[0]
     }
 
     pub(super) fn header_mut(&mut self) -> &mut Header {
-        bytemuck::from_bytes_mut(self.bytes_mut(0..size_of::<Header>()))
+        &mut self.items_mut((0, 1))[0]
     }
 
     #[inline]
@@ -174,37 +170,37 @@ impl Region {
 
     #[inline]
     pub(super) fn planned(&self) -> &[Planned] {
-        bytemuck::cast_slice(self.bytes(self.array(0)))
+        self.items(self.arrays[0])
     }
 
     pub(super) fn planned_mut(&mut self) -> &mut [Planned] {
-        bytemuck::cast_slice_mut(self.bytes_mut(self.array(0)))
+        self.items_mut(self.arrays[0])
     }
 
     pub(super) fn recorded(&self) -> &[Recorded] {
-        bytemuck::cast_slice(self.bytes(self.array(1)))
+        self.items(self.arrays[1])
     }
 
     #[inline]
     pub(super) fn recorded_mut(&mut self) -> &mut [Recorded] {
-        bytemuck::cast_slice_mut(self.bytes_mut(self.array(1)))
+        self.items_mut(self.arrays[1])
     }
 
     #[inline]
     pub(super) fn payloads(&self) -> &[u8] {
-        self.bytes(self.array(2))
+        self.items(self.arrays[2])
     }
 
     pub(super) fn payloads_mut(&mut self) -> &mut [u8] {
-        self.bytes_mut(self.array(2))
+        self.items_mut(self.arrays[2])
     }
 
     pub(super) fn replies(&self) -> &[u8] {
-        self.bytes(self.array(3))
+        self.items(self.arrays[3])
     }
 
     #[inline]
     pub(super) fn replies_mut(&mut self) -> &mut [u8] {
-        self.bytes_mut(self.array(3))
+        self.items_mut(self.arrays[3])
     }
 }

@@ -13,7 +13,9 @@ use core_affinity::CoreId;
 
 const QUANTA_US: [u64; 6] = [1, 2, 5, 10, 25, 100];
 /// A check comes after about 200 instructions, as in the paper.
-const STEPS_PER_CHECK: u64 = 48;
+const STEPS_PER_CHECK: u64 = 12;
+/// Independent chains keep the core busy. In the gaps of a single one, any check would be free.
+const CHAINS: usize = 4;
 const CHECKS: u64 = 20_000;
 /// The median counts, since the fastest run is one whose dispatcher was stalled.
 const ROUNDS: usize = 60;
@@ -39,12 +41,14 @@ extern "C" fn on_signal(_: libc::c_int) {
 
 #[inline(never)]
 fn work(check: impl Fn()) -> Duration {
-    let (start, mut state) = (Instant::now(), FIRST_STATE);
+    let (start, mut states) = (Instant::now(), black_box([FIRST_STATE; CHAINS]));
     for _ in 0..CHECKS {
-        state = advance(state, black_box(STEPS_PER_CHECK));
+        for _ in 0..STEPS_PER_CHECK {
+            states = states.map(|state| advance(state, 1));
+        }
         check();
     }
-    black_box(state);
+    black_box(states);
     start.elapsed()
 }
 

@@ -7,6 +7,8 @@ pub(crate) mod syscall;
 mod thread_pointer;
 mod vfork;
 
+use std::arch::asm;
+
 pub(crate) use float::FloatState;
 pub(crate) use thread_pointer::{ThreadPointer, TlsSwitch};
 
@@ -15,4 +17,18 @@ pub(crate) use thread_pointer::{ThreadPointer, TlsSwitch};
 pub(crate) fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Starts to fetch the cache line at `address`, so that a later read need not wait for another core.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: it is only a hint, and any address will do.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+}
+
+/// The same for a write.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<T>(address: *const T) {
+    // SAFETY: as above. Processors without the instruction ignore it.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }

@@ -19,7 +19,7 @@ use corosensei::Yielder;
 use super::{Entry, Exit, failure};
 use crate::Response;
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
-use crate::arch::{FloatState, ThreadPointer};
+use crate::arch::{self, FloatState, ThreadPointer};
 use crate::cores::{Claim, Seat, TurnEnd};
 use crate::handler::Answer;
 use crate::wait::Waiter;
@@ -64,7 +64,9 @@ pub(crate) struct Current<'a> {
 type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
 
 impl Current<'_> {
-    /// The body of a context's coroutine.
+    /// The body of a context's coroutine. The handler keeps its probes, as `contain` hides it from inlining.
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    #[inline(never)]
     pub(super) fn serve(
         yielder: &Yielder<Entry, Exit>,
         entry: Entry,
@@ -117,6 +119,9 @@ impl Current<'_> {
         let (assignment, shared) = self.with_seat(|seat| Some((seat.new_task()?, seat.shared)))?;
         // SAFETY: the assignment gave this core the task, and it stays in this context to its end.
         let (request, response) = unsafe { shared.buffers.of(assignment.task) };
+        // The dispatcher was the last to use them.
+        arch::prefetch(request.as_ptr());
+        arch::prefetch_to_write(response.as_ptr());
         let request = &request[..assignment.request_len as usize];
         let mut response = Response::new(response, assignment.connection);
         // A lock that outlives its request must not shield every later one.
@@ -210,10 +215,15 @@ impl Current<'_> {
     #[inline]
     fn take_seat(&self) {
         if !self.try_take_seat() {
-            self.probe.clear();
-            self.leave(Exit::Returning);
-            self.begin_turn();
+            self.come_back();
         }
+    }
+
+    #[cold]
+    fn come_back(&self) {
+        self.probe.clear();
+        self.leave(Exit::Returning);
+        self.begin_turn();
     }
 
     /// Ends the turn, and returns when the task's next one has begun, on any core.
@@ -247,6 +257,7 @@ impl Current<'_> {
         action(unsafe { seat.as_mut() })
     }
 
+    #[inline(always)]
     fn on_probe(&self) {
         let (holds, deferred) = (self.holds.load(Relaxed), self.deferred.load(Relaxed));
         let may_yield = holds == 0 || holds < Hold::Guard as u32 && deferred >= MAX_DEFERRALS;
@@ -271,6 +282,7 @@ impl Current<'_> {
 }
 
 impl SlowPath for Current<'_> {
+    #[unsafe(link_section = ".text.concord_no_probes")]
     extern "C" fn slow_path() {
         // The dispatcher's transport may make system calls on this thread's behalf.
         let errno = crate::interpose::errno();

@@ -137,6 +137,7 @@ unsafe impl Sync for Loan {}
 /// # Safety
 /// The lender must be asleep and nobody else inside its context.
 #[inline(never)]
+#[unsafe(link_section = ".text.concord_no_probes")]
 unsafe fn switch_to(mut loan: Loan, switch: TlsSwitch, entry: Entry) -> Exit {
     let own = ThreadPointer::current();
     // SAFETY: the caller vouches that the storage and the coroutine are free to use, and the

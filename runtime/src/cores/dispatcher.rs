@@ -3,7 +3,7 @@
 //! While it serves a request itself, nobody is there to signal it. So it leaves its own signal
 //! raised, and dispatches from the probes' slow path, without leaving the request's context.
 
-use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop};
+use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop, TaskId};
 use concord_net::Transport;
 
 use super::intake::Intake;
@@ -12,10 +12,11 @@ use super::pacer::Pacer;
 use super::tasks::{self, Tasks};
 use super::{Assignment, Feed, Report, Shared, TurnEnd};
 use crate::arch::probe::ProbeBlock;
-use crate::arch::{ThreadPointer, TlsSwitch};
+use crate::arch::{self, ThreadPointer, TlsSwitch};
 use crate::bell::DOORBELL;
 use crate::clock::Clock;
 use crate::context::ContextId;
+use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::wait::Parked;
 
@@ -39,13 +40,16 @@ pub(super) struct Dispatcher<'a> {
     parked: Parked<'a>,
     /// Worker `n` is at index `n - 1`.
     links: Vec<DispatcherEnd<Assignment, Report>>,
+    /// Tasks that workers have finished in this round. Their replies are sent at its end: the workers
+    /// get their next orders sooner, and the replies' bytes have time to cross over.
+    finished: Vec<(TaskId, Answer)>,
     /// Each core's home context as of its last report.
     homes: Box<[ContextId]>,
     /// When each worker was signalled, if it has been in its present turn.
     signalled_at: Box<[Option<Nanos>]>,
     quantum: Nanos,
     /// What the scheduler has told this very core to do.
-    own_assignment: Option<Assignment>,
+    own_task: Option<TaskId>,
     own_turn_is_over: bool,
     pacer: Pacer,
     poll_interval: Nanos,
@@ -75,12 +79,13 @@ impl<'a> Dispatcher<'a> {
             tasks: Tasks::new(config.max_tasks),
             parked: Parked::new(shared.contexts.waiters()),
             links,
+            finished: Vec::with_capacity(config.workers * config.depth.get()),
             homes: (0..=config.workers).map(|core| tasks::first_home(config, core)).collect(),
             signalled_at: vec![None; config.workers + 1].into(),
             quantum: config.quantum.unwrap_or(Nanos::MAX),
-            own_assignment: None,
+            own_task: None,
             own_turn_is_over: false,
-            pacer: Pacer::new(config.quantum, config.workers > 0),
+            pacer: Pacer::new(config.look_interval()),
             poll_interval: (system_call_cost(shared.clock) * CALLS_PER_POLL)
                 .clamp(POLL_INTERVAL[0], POLL_INTERVAL[1]),
             time_in_kernel: Nanos::ZERO,
@@ -93,6 +98,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// One round: take in everything that has happened, then act on it. Returns the time at its end.
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    #[inline(never)]
     fn dispatch(&mut self, mut now: Nanos, poll_interval: Nanos) -> Nanos {
         let Shared { clock, counters, .. } = self.shared;
         if now.since(self.round_ended) > STALL {
@@ -102,9 +109,11 @@ impl<'a> Dispatcher<'a> {
         self.intake.transport.poll(now, poll_interval);
         for worker in 0..self.links.len() {
             while let Some(report) = self.links[worker].receive() {
-                // Read again, so that no latency is timed to before its reply was in hand.
-                now = clock.now();
-                self.handle_report(CoreId(worker + 1), report, now);
+                arch::prefetch_to_write(self.links[worker].next_order());
+                if let Some((task, answer)) = self.handle_report(CoreId(worker + 1), report) {
+                    self.shared.buffers.prefetch_finished(task);
+                    self.finished.push((task, answer));
+                }
             }
         }
         self.parked.release_due(now, |task| self.scheduler.handle_woken(task, now));
@@ -114,6 +123,13 @@ impl<'a> Dispatcher<'a> {
         let more_soon = self.scheduler.queued_fresh() > 0;
         while let Some(action) = self.scheduler.poll_action(now) {
             self.carry_out(action, now);
+        }
+        if !self.finished.is_empty() {
+            // Read again, so that no latency is timed to before its reply was in hand.
+            now = clock.now();
+            while let Some((task, answer)) = self.finished.pop() {
+                self.reply(task, answer, now);
+            }
         }
         self.intake.transport.flush(now, more_soon);
         counters.queued.set(self.scheduler.queued() as u64);
@@ -132,7 +148,9 @@ impl<'a> Dispatcher<'a> {
         self.round_ended
     }
 
-    fn handle_report(&mut self, core: CoreId, report: Report, now: Nanos) {
+    /// Returns the task, if it is finished and awaits its [`reply`](Self::reply).
+    #[inline(always)]
+    fn handle_report(&mut self, core: CoreId, report: Report) -> Option<(TaskId, Answer)> {
         let stop = match report.end {
             TurnEnd::Finished(_) => Stop::Finished,
             TurnEnd::Preempted { expected } => {
@@ -149,11 +167,7 @@ impl<'a> Dispatcher<'a> {
         let task = &mut self.tasks[id];
         (task.assignment.context, task.assignment.started) = (report.context, true);
         match report.end {
-            TurnEnd::Finished(answer) => {
-                let service = self.scheduler.attained(id);
-                // SAFETY: the report has handed the task back.
-                unsafe { self.intake.reply(&mut self.tasks, id, answer, service, now) };
-            }
+            TurnEnd::Finished(answer) => return Some((id, answer)),
             TurnEnd::Preempted { .. } => {
                 task.preemptions = task.preemptions.saturating_add(1);
                 self.shared.counters.preemptions.increment();
@@ -167,12 +181,21 @@ impl<'a> Dispatcher<'a> {
             TurnEnd::Parked { until, .. } => self.parked.insert(report.context, id, Some(until)),
             TurnEnd::Blocking | TurnEnd::Stuck => self.parked.insert(report.context, id, None),
         }
+        None
     }
 
+    #[inline(always)]
+    fn reply(&mut self, task: TaskId, answer: Answer, now: Nanos) {
+        let service = self.scheduler.attained(task);
+        // SAFETY: an answer comes only with the report that hands the task back.
+        unsafe { self.intake.reply(&mut self.tasks, task, answer, service, now) };
+    }
+
+    #[inline(always)]
     fn carry_out(&mut self, action: Action, now: Nanos) {
         match action {
             Action::Assign { core: CoreId::DISPATCHER, task, .. } => {
-                self.own_assignment = Some(self.tasks[task].assignment);
+                self.own_task = Some(task);
             }
             Action::Assign { core, task, behind } => {
                 self.links[core.0 - 1].send(self.tasks[task].assignment, behind)
@@ -204,6 +227,28 @@ impl<'a> Dispatcher<'a> {
             && self.is_idle()
             && now.since(self.busy_at) > IDLE_BEFORE_SLEEP
             && !self.is_done()
+    }
+
+    /// Dispatches until this core has a task. `None` means that the server has stopped.
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    #[inline(never)]
+    fn await_task(&mut self, mut now: Nanos) -> Option<TaskId> {
+        while self.own_task.is_none() {
+            if self.is_done() {
+                self.shared.phase.stop();
+                return None;
+            }
+            if self.may_sleep(now) {
+                self.sleep();
+                continue;
+            }
+            if !self.is_idle() {
+                self.busy_at = now;
+            }
+            self.shared.relax();
+            now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
+        }
+        self.own_task.take()
     }
 
     /// Puts the whole server to sleep until there is something to do.
@@ -239,28 +284,15 @@ fn system_call_cost(clock: Clock) -> Nanos {
 
 impl Feed for Dispatcher<'_> {
     fn adopt(&mut self, thread: ThreadPointer) {
+        self.busy_at = self.shared.clock.now();
         self.own_storage = self.has_framing.then(|| (TlsSwitch::detect(), thread));
     }
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Assignment> {
-        self.busy_at = self.shared.clock.now();
-        let mut now = self.dispatch(self.busy_at, self.poll_interval);
-        while self.own_assignment.is_none() {
-            if self.is_done() {
-                self.shared.phase.stop();
-                return None;
-            }
-            if self.may_sleep(now) {
-                self.sleep();
-                continue;
-            }
-            if !self.is_idle() {
-                self.busy_at = now;
-            }
-            self.shared.relax();
-            now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
-        }
-        self.own_assignment.take()
+        let now = self.dispatch(self.busy_at, self.poll_interval);
+        let task = self.own_task.take().or_else(|| self.await_task(now))?;
+        Some(self.tasks[task].assignment)
     }
 
     fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
@@ -269,7 +301,10 @@ impl Feed for Dispatcher<'_> {
         probe.pace();
     }
 
+    #[unsafe(link_section = ".text.concord_no_probes")]
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
+        // Link-time optimisation puts probes into the transport too, where they would all be calls.
+        probe.set_countdown(i32::MAX);
         let now = self.shared.clock.now();
         self.pacer.observe(now);
         let resumed = self.dispatch_within_request(now);
@@ -278,8 +313,16 @@ impl Feed for Dispatcher<'_> {
         self.own_turn_is_over
     }
 
-    fn report(&mut self, report: Report) {
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    fn report(&mut self, report: Report) -> Option<Assignment> {
         let ran = report.ran.since(self.time_in_kernel);
-        self.handle_report(CoreId::DISPATCHER, Report { ran, ..report }, report.at);
+        self.links.iter().for_each(|link| arch::prefetch(link.next_report()));
+        if let Some((task, answer)) =
+            self.handle_report(CoreId::DISPATCHER, Report { ran, ..report })
+        {
+            self.reply(task, answer, report.at);
+        }
+        self.busy_at = report.at;
+        self.next()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use concord_dispatcher::{Admission, Nanos, Scheduler, TaskId};
+use concord_dispatcher::{Admission, Config, Nanos, Scheduler, TaskId};
 use concord_net::{Reply, Status, Transport};
 
 use super::Shared;
@@ -10,19 +10,14 @@ use super::tasks::Tasks;
 use crate::handler::Answer;
 use crate::plan::Plan;
 
-/// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
-const ADMISSION_BATCH: usize = 16;
-
-/// How many new requests are let into the central queue for each core. The rest are better off in
-/// the transport, where connections take turns and requests can still be shed.
-const FRESH_PER_CORE: usize = 4;
-
 pub(super) struct Intake<'a> {
     shared: &'a Shared,
     pub(super) transport: Box<dyn Transport>,
-    admission: Admission,
+    /// `None` if nothing is ever shed.
+    admission: Option<Admission>,
     max_fresh: usize,
     is_draining: bool,
+    has_metrics: bool,
 }
 
 impl<'a> Intake<'a> {
@@ -31,11 +26,10 @@ impl<'a> Intake<'a> {
         Self {
             shared,
             transport,
-            admission: Admission::new(
-                network.map_or(Nanos::MAX, |network| network.max_queue_delay),
-            ),
-            max_fresh: network.map_or(usize::MAX, |_| FRESH_PER_CORE * plan.cpus.len()),
+            admission: network.map(|network| Admission::new(network.max_queue_delay)),
+            max_fresh: plan.scheduler.max_fresh(network.is_some()),
             is_draining: false,
+            has_metrics: plan.has_metrics,
         }
     }
 
@@ -53,16 +47,19 @@ impl<'a> Intake<'a> {
             self.transport.drain(now);
         }
         let mut step = || {
-            let cutoff = self.admission.cutoff(now);
-            if self.transport.shed(now, cutoff) {
-                self.admission.handle_shed(now);
-                return true;
+            if let Some(admission) = &mut self.admission {
+                let cutoff = admission.cutoff(now);
+                if self.transport.shed(now, cutoff) {
+                    admission.handle_shed(now);
+                    return true;
+                }
+                if scheduler.has_waited_since(cutoff) {
+                    return false;
+                }
             }
-            let has_room =
-                scheduler.queued_fresh() < self.max_fresh && !scheduler.has_waited_since(cutoff);
-            has_room && self.admit_one(tasks, scheduler, now)
+            scheduler.queued_fresh() < self.max_fresh && self.admit_one(tasks, scheduler, now)
         };
-        (0..ADMISSION_BATCH).take_while(|_| step()).count() > 0
+        (0..Config::ADMISSION_BATCH).take_while(|_| step()).count() > 0
     }
 
     #[inline]
@@ -90,7 +87,7 @@ impl<'a> Intake<'a> {
     ///
     /// # Safety
     /// The task must have been handed back to the dispatcher.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn reply(
         &mut self,
         tasks: &mut Tasks,
@@ -112,8 +109,10 @@ impl<'a> Intake<'a> {
         };
         self.transport.reply(task.token, &reply, now);
         self.shared.counters.count_reply(reply.status);
-        self.shared.counters.latency.record(now.since(task.arrived));
-        self.shared.counters.service.record(service);
+        if self.has_metrics {
+            self.shared.counters.latency.record(now.since(task.arrived));
+            self.shared.counters.service.record(service);
+        }
         tasks.release(id);
     }
 }

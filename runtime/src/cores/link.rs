@@ -55,6 +55,18 @@ impl<O: Copy, R: Copy> DispatcherEnd<O, R> {
     pub(crate) fn receive(&mut self) -> Option<R> {
         self.reports.read()
     }
+
+    /// Where the next report will be, for prefetching.
+    #[inline]
+    pub(crate) fn next_report(&self) -> *const u8 {
+        std::ptr::from_ref(self.reports.slot()).cast()
+    }
+
+    /// The same for the next order.
+    #[inline]
+    pub(crate) fn next_order(&self) -> *const u8 {
+        std::ptr::from_ref(self.orders.slot()).cast()
+    }
 }
 
 pub(crate) struct WorkerEnd<O, R> {
@@ -66,6 +78,12 @@ impl<O: Copy, R: Copy> WorkerEnd<O, R> {
     #[inline]
     pub(crate) fn receive(&mut self) -> Option<O> {
         self.orders.read()
+    }
+
+    /// Where the next order will be, for prefetching.
+    #[inline]
+    pub(crate) fn next_order(&self) -> *const u8 {
+        std::ptr::from_ref(self.orders.slot()).cast()
     }
 
     /// # Panics

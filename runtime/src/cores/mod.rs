@@ -104,6 +104,9 @@ fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> 
 
 /// Where a core's work comes from. Every method may be called on a context's stack, while other
 /// requests are suspended inside the allocator or hold locks: none may allocate or lock.
+///
+/// Link-time optimisation would put probes into them, which are harmless but slow. So the busy ones are in the
+/// section of [`no_probes`](crate::no_probes).
 trait Feed: Send {
     /// The calling thread, whose storage is at `thread`, serves the core from now on.
     fn adopt(&mut self, _thread: ThreadPointer) {}
@@ -117,8 +120,8 @@ trait Feed: Send {
     /// A probe has taken the slow path. Sets when the next one will, and says whether to yield.
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool;
 
-    /// The turn is over.
-    fn report(&mut self, report: Report);
+    /// The turn is over. Goes on as [`next`](Self::next) does.
+    fn report(&mut self, report: Report) -> Option<Assignment>;
 }
 
 /// An order to run a task for one turn.

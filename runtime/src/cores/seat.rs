@@ -54,6 +54,8 @@ impl<'a> Seat<'a> {
     ///
     /// # Safety
     /// The seat must be the caller's alone: new, or taken from its post.
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    #[inline(never)]
     pub(super) unsafe fn run(seat: *mut Self) {
         // SAFETY: no reference is kept while a context has the seat, or made after it was lost.
         // A context is either one core's home or travels with one task, and the dispatcher passes
@@ -110,7 +112,7 @@ impl<'a> Seat<'a> {
 
     /// Reports the turn and waits for the next assignment. A finished task calls this from its
     /// context; for any other, the core does after the context has left.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_turn(&mut self, end: TurnEnd) {
         let at = self.shared.clock.now();
         let (running, idle) = self.contexts();
@@ -127,8 +129,8 @@ impl<'a> Seat<'a> {
         let (home, context) =
             if let TurnEnd::Finished(_) = end { (running, idle) } else { (idle, running) };
         self.home = home;
-        self.feed.report(Report { end, context, home, ran: at.since(self.turn_started), at });
-        self.assignment = self.feed.next();
+        self.assignment =
+            self.feed.report(Report { end, context, home, ran: at.since(self.turn_started), at });
     }
 
     /// The context that the assigned task runs in, and the other one that this core holds.

@@ -4,7 +4,7 @@ use concord_dispatcher::{Config, Nanos};
 
 use super::link::WorkerEnd;
 use super::{Assignment, Feed, Report, Shared};
-use crate::arch::probe::ProbeBlock;
+use crate::arch::{self, probe::ProbeBlock};
 
 /// The work between looks at the clock while a signal cannot yet be obeyed: roughly 200 ns.
 const RECHECK_WORK: i32 = 1_500;
@@ -30,9 +30,16 @@ impl<'a> Worker<'a> {
             quantum_ends: Nanos::MAX,
         }
     }
+
+    /// To write, as taking an order that could be recalled does.
+    #[inline]
+    fn fetch_next_order(&self) {
+        arch::prefetch_to_write(self.link.next_order());
+    }
 }
 
 impl Feed for Worker<'_> {
+    #[unsafe(link_section = ".text.concord_no_probes")]
     fn next(&mut self) -> Option<Assignment> {
         loop {
             if let Some(assignment) = self.link.receive() {
@@ -47,19 +54,25 @@ impl Feed for Worker<'_> {
 
     fn begin_turn(&mut self, _: &ProbeBlock, now: Nanos) {
         self.quantum_ends = now + self.quantum;
+        self.fetch_next_order();
     }
 
     /// The signal may have been meant for the previous task, or sent before this one got going.
     /// Either way the task keeps its whole quantum.
+    #[unsafe(link_section = ".text.concord_no_probes")]
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
         if probe.was_only_poked() {
             return false;
         }
+        self.fetch_next_order();
         probe.set_countdown(RECHECK_WORK);
         self.shared.clock.now() >= self.quantum_ends
     }
 
-    fn report(&mut self, report: Report) {
+    #[unsafe(link_section = ".text.concord_no_probes")]
+    fn report(&mut self, report: Report) -> Option<Assignment> {
+        self.fetch_next_order();
         self.link.send(report);
+        self.next()
     }
 }

@@ -5,6 +5,7 @@ mod options;
 use std::io;
 use std::ops::RangeInclusive;
 
+use concord_dispatcher::flags::TimeOrOff;
 use concord_dispatcher::{Nanos, Share};
 use concord_net::sockets::{Limits, Listener, Protocol};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,7 +13,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::options::Address;
 pub(crate) use self::options::{NetworkOptions, SharedFraming};
 use crate::Error;
-use crate::options::TimeOrOff;
 use crate::plan::within;
 
 const CONNECTIONS: RangeInclusive<usize> = 1..=1 << 22;

@@ -6,9 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use concord_dispatcher::flags::TimeOrOff;
 use concord_net::Framing;
-
-use crate::options::TimeOrOff;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "Network")]

@@ -1,5 +1,7 @@
+use concord_dispatcher::Share;
+
 use super::*;
-use crate::workload::{Generator, Operation, Share};
+use crate::workload::{Generator, Operation};
 
 const WORK: &str = "time,class,service_time\n1ms,short,1.5us\n1.5ms,long,100us\n3ms,short,2.5us\n";
 const KEYS: &str = "op,key,size,length\nget,a,10,\nget,b,0,\nput,c,20,\nget,c,20,\nscan,a,,5\nget,a,10,\nget,b,7,\n";
