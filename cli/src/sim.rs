@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use concord_dispatcher::flags::TimeOrOff;
 use concord_dispatcher::{Nanos, PolicyName};
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
@@ -102,7 +102,9 @@ impl Variants {
         apply: impl Fn(&mut Simulator, T) -> String,
     ) -> Result<(), Error> {
         if self.0.len() * values.len() > MAX_TARGETS {
-            return Err(usage(format!("the lists make more than {MAX_TARGETS} set-ups")));
+            return Err(usage(format!(
+                "the lists make more than {MAX_TARGETS} set-ups (a plan tries 5 quanta unless --quantum is given)"
+            )));
         }
         let varied = |mut variant: Variant, value| {
             let name = apply(&mut variant.simulator, value);
@@ -168,6 +170,9 @@ impl Args {
             simulator.jbsq = depth;
             format!("JBSQ({depth})")
         })?;
+        if self.rate.is_some() && !self.workers.is_empty() && variants.0.len() > 1 {
+            return Err(usage("with both --rate and --workers there is one run: give no lists"));
+        }
         for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;
             simulator.contexts = self.contexts.unwrap_or(simulator.contexts);
@@ -182,16 +187,20 @@ impl Args {
         let local = is_local
             .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
             .transpose()?;
+        let mut common = self
+            .workload
+            .experiment(&workload, Target::Model(Arc::new(variants[0].simulator.clone())));
+        if common.baseline.is_none() && workload.needs_key_value_times() {
+            common.baseline = Some(bundled("concord-leveldb"));
+        }
+        common.fix_service_times(observer)?;
         let setup = |Variant { names, mut simulator, is_local }| {
             if let Some(local) = local.as_ref().filter(|_| is_local) {
                 simulator.profile = local.clone();
             }
-            let mut experiment =
-                self.workload.experiment(&workload, Target::Model(Arc::new(simulator.clone())));
+            let mut experiment = common.clone();
+            experiment.target = Target::Model(Arc::new(simulator.clone()));
             experiment.label = (!names.is_empty()).then(|| names.join(", "));
-            if experiment.baseline.is_none() && workload.needs_key_value_times() {
-                experiment.baseline = Some(bundled("concord-leveldb"));
-            }
             (experiment, simulator)
         };
         Ok(variants.into_iter().map(setup).collect())
@@ -214,8 +223,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let saved = args.save_profile.clone().map(|path| output.reserve(path)).transpose()?;
     let setups = args.setups(observer)?;
     saved.map(|file| file.write(&setups[0].1.profile.to_toml())).transpose()?;
-    let is_met = match (args.rate, &setups[..]) {
-        (None, _) => {
+    let is_met = match args.rate {
+        None => {
             let experiments: Vec<_> =
                 setups.into_iter().map(|(experiment, _)| experiment).collect();
             return sweep::conclude(
@@ -223,22 +232,19 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 output,
             );
         }
-        (Some(rate), _) if args.workers.is_empty() => {
+        Some(rate) if args.workers.is_empty() => {
             let plan = Plan::find(&setups, rate, args.duration, observer)?;
             output.write(&plan, &plan.choices[..].into())?;
             plan.best.is_some()
         }
-        (Some(rate), [(experiment, _)]) => {
-            let report = experiment.load(
+        Some(rate) => {
+            let report = setups[0].0.load(
                 rate,
                 args.duration.unwrap_or(Plan::usual_duration(rate)),
                 observer,
             )?;
             output.write(&report, &std::slice::from_ref(&report).into())?;
             report.run.met
-        }
-        (Some(_), _) => {
-            bail!(usage("with both --rate and --workers there is one run: give no lists"))
         }
     };
     ensure!(is_met, "the objectives were not met");

@@ -47,6 +47,8 @@ impl Config {
     pub const QUANTA: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
     /// The depths that make sense.
     pub const DEPTHS: RangeInclusive<usize> = 1..=64;
+    /// How many workers a server may have.
+    pub const WORKERS: RangeInclusive<usize> = 0..=255;
     /// How many schedulers a server may have.
     pub const DISPATCHERS: RangeInclusive<usize> = 1..=64;
     /// The most requests admitted between two rounds of decisions, so that a burst idles no worker.

@@ -9,8 +9,13 @@ use crate::{Nanos, TaskId};
 /// A task that runs for less than this may end before the dispatcher could give its core another, or
 /// could move one from behind it.
 pub(crate) const QUICK_TURN: Nanos = Nanos::from_micros(2);
-/// The most tasks that a core holds unless its last turn was quick. More would only wait behind slow ones.
-const SLOW_DEPTH: usize = 2;
+
+/// The most tasks that a core holds, by whether its last turn finished a task quickly.
+#[derive(Clone, Copy)]
+pub(crate) struct Depths {
+    pub(crate) slow: usize,
+    pub(crate) quick: usize,
+}
 
 /// The tasks given to one core and not yet reported back. The core runs them in order.
 ///
@@ -18,7 +23,7 @@ const SLOW_DEPTH: usize = 2;
 pub(crate) struct CoreQueue {
     len: usize,
     depth: usize,
-    max_depth: usize,
+    depths: Depths,
     /// When the first task's quantum is over. Never, if there is none or it has been told to stop.
     preemptible_at: Nanos,
     quantum: Nanos,
@@ -33,16 +38,16 @@ pub(crate) struct CoreQueue {
 
 impl CoreQueue {
     /// For `dispatcher_helps`, see [`Turn::dispatcher_helps`].
-    pub(crate) fn new(depth: usize, quantum: Nanos, dispatcher_helps: bool) -> Self {
+    pub(crate) fn new(depths: Depths, quantum: Nanos, dispatcher_helps: bool) -> Self {
         Self {
             len: 0,
-            depth: depth.min(SLOW_DEPTH),
-            max_depth: depth,
+            depth: depths.slow,
+            depths,
             preemptible_at: Nanos::MAX,
             quantum,
             running: TaskId(0),
             turn: Turn { dispatcher_helps, ..Turn::default() },
-            behind: VecDeque::with_capacity(depth),
+            behind: VecDeque::with_capacity(depths.quick),
             is_signalled: false,
             is_past_recall: false,
         }
@@ -105,13 +110,13 @@ impl CoreQueue {
         self.behind.pop_back().inspect(|_| self.len -= 1)
     }
 
-    /// Removes the running task, which left the core at `stopped`, having run for `ran`.
+    /// Removes the running task, which left the core at `stopped`.
     #[inline]
-    pub(crate) fn pop(&mut self, ran: Nanos, stopped: Nanos) -> Option<TaskId> {
+    pub(crate) fn pop(&mut self, was_quick: bool, stopped: Nanos) -> Option<TaskId> {
         let task = self.running()?;
         (self.is_signalled, self.is_past_recall, self.preemptible_at) = (false, false, Nanos::MAX);
         self.len -= 1;
-        self.depth = if ran < QUICK_TURN { self.max_depth } else { self.max_depth.min(SLOW_DEPTH) };
+        self.depth = if was_quick { self.depths.quick } else { self.depths.slow };
         if let Some(next) = self.behind.pop_front() {
             self.start(&next, stopped);
         }

@@ -1,9 +1,12 @@
 //! Matches the central queue to the cores.
 
-use crate::core_queue::{CoreQueue, QUICK_TURN};
+use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
 use crate::policy::{Policy, Turn};
 use crate::task::Task;
 use crate::{Config, CoreId, Nanos, PolicyName, TaskId};
+
+/// The most tasks that a worker holds unless they are quick. More would only wait behind slow ones.
+const SLOW_DEPTH: usize = 2;
 
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,9 +76,12 @@ impl Scheduler {
         assert!(config.workers > 0 || config.dispatcher_works, "some core must serve requests");
         let quantum = config.quantum.unwrap_or(Nanos::MAX);
         // The dispatcher has no latency to hide, so it takes one task at a time.
-        let dispatcher = CoreQueue::new(config.dispatcher_works.into(), quantum, false);
+        let own = config.dispatcher_works.into();
+        let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, quantum, false);
         let is_as_published = config.policy == PolicyName::AsPublished;
-        let worker = |_| CoreQueue::new(config.depth.get(), quantum, config.dispatcher_works);
+        let quick = config.depth.get();
+        let slow = if is_as_published { quick } else { quick.min(SLOW_DEPTH) };
+        let worker = |_| CoreQueue::new(Depths { slow, quick }, quantum, config.dispatcher_works);
         Self {
             central: config.policy.build(quantum, config.max_tasks),
             central_len: 0,
@@ -127,7 +133,9 @@ impl Scheduler {
     /// If the core has no task.
     #[inline(always)]
     pub fn handle_stop(&mut self, core: CoreId, stop: Stop, ran: Nanos, stopped: Nanos) -> TaskId {
-        let task = self.cores[core.0].pop(ran, stopped).expect("a core only reports its own tasks");
+        let was_quick = stop == Stop::Finished && ran < QUICK_TURN;
+        let task =
+            self.cores[core.0].pop(was_quick, stopped).expect("a core only reports its own tasks");
         self.quiet_until = None;
         let history = &mut self.histories[task.index()];
         (history.attained, history.last_core) = (history.attained + ran, Some(core));
@@ -161,7 +169,7 @@ impl Scheduler {
         self.fresh_len
     }
 
-    /// Whether any task has been in the central queue since before `cutoff`.
+    /// Whether any task in the central queue has been due for a turn since before `cutoff`.
     #[inline]
     pub fn has_waited_since(&self, cutoff: Nanos) -> bool {
         self.central_len > 0 && self.central.oldest().is_some_and(|oldest| oldest < cutoff)

@@ -333,6 +333,10 @@ fn a_worker_holds_more_than_two_requests_only_while_they_are_quick() {
     };
     let deepest = |work| Machine::run(config, 0, vec![job(0, work); 10]).deepest_queue;
     assert_eq!((deepest(1), deepest(3)), (4, 2));
+    let slow = |config| Machine::run(config, 0, vec![job(0, 30); 10]).deepest_queue;
+    assert_eq!(slow(Config { policy: PolicyName::AsPublished, ..config }), 4);
+    let sliced = Config { quantum: Some(time(1)), policy: PolicyName::RoundRobin, ..config };
+    assert_eq!(Machine::run(sliced, 0, vec![job(0, 30); 4]).deepest_queue, 2);
 }
 
 #[test]
@@ -346,4 +350,13 @@ fn as_published_the_dispatcher_works_only_when_every_queue_is_full() {
         (cores(PolicyName::AsPublished), cores(PolicyName::NewFirst)),
         (vec![1, 1, 0], vec![1, 0, 1])
     );
+}
+
+#[test]
+fn a_long_request_that_is_not_yet_due_does_not_look_like_overload() {
+    let mut scheduler = Scheduler::new(&config(0, PolicyName::LeastAttained));
+    scheduler.handle_arrival(TaskId(0), time(0));
+    assert!(scheduler.poll_action(time(0)).is_some());
+    scheduler.handle_stop(CoreId::DISPATCHER, Stop::Preempted, time(100), time(100));
+    assert!(!scheduler.has_waited_since(time(1_000)) && scheduler.has_waited_since(time(2_000)));
 }

@@ -11,7 +11,7 @@ use crate::network::Network;
 use crate::objective::Limit;
 use crate::replay::Replay;
 use crate::report::{self, LoadReport, Run, Setup, StallFloor};
-use crate::service_time::Calibrator;
+use crate::service_time::{Calibrator, ServiceTime};
 use crate::workload::{Protocol, check_objective};
 use crate::{
     ClientOptions, Error, Event, Objective, Observer, Rate, ServerCommand, Target, Workload,
@@ -40,6 +40,8 @@ pub struct Experiment {
     pub timeout: Nanos,
     /// Names the result in comparisons.
     pub label: Option<String>,
+    /// See [`fix_service_times`](Self::fix_service_times).
+    pub(crate) service_times: Option<Vec<Option<ServiceTime>>>,
 }
 
 impl Experiment {
@@ -60,6 +62,7 @@ impl Experiment {
             seed: Self::DEFAULT_SEED,
             timeout: Self::DEFAULT_TIMEOUT,
             label: None,
+            service_times: None,
         }
     }
 
@@ -78,6 +81,16 @@ impl Experiment {
         let stall_floor = bench.stall_floor(observer);
         let run = bench.run(rate, duration, self.seed, observer)?;
         Ok(LoadReport { setup: bench.setup(report::Kind::Load, stall_floor, Some(&run)), run })
+    }
+
+    /// Measures the service times once, for all later runs of this and of its clones. That suits a model,
+    /// whose speed does not drift.
+    pub fn fix_service_times(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
+        let Bench { mut calibrator, mut driver, .. } = Bench::new(self)?;
+        let times = calibrator.calibrate(&mut *driver, Nanos::MAX, observer)?;
+        drop(driver);
+        self.service_times = Some(times);
+        Ok(())
     }
 
     fn objectives(&self) -> &[Objective] {
@@ -175,7 +188,7 @@ impl<'a> Bench<'a> {
         seed: u64,
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error> {
-        let service_times = &self.calibrator.calibrate(&mut *self.driver, observer)?;
+        let service_times = &self.calibrator.calibrate(&mut *self.driver, duration, observer)?;
         let (workload, objectives) = (&self.experiment.workload, self.experiment.objectives());
         self.driver.loaded(
             Conditions {
@@ -227,6 +240,7 @@ impl<'a> Bench<'a> {
         let mut notes = Vec::from_iter(self.unjudged());
         if let Some((advised, facts)) = workload.advised_quantum.zip(self.driver.facts())
             && facts.quantum != Some(advised)
+            && !matches!(self.experiment.target, Target::Model(_))
         {
             let name = &workload.name;
             notes.push(format!(

@@ -6,13 +6,17 @@ use crate::driver::{Driver, Timing, median};
 use crate::replay::Replay;
 use crate::report::ServiceSource;
 use crate::workload::Protocol;
-use crate::{Error, Event, Experiment, Observer, Target, Workload};
+use crate::{Error, Event, Experiment, Observer, Workload};
 
 /// How long one unloaded run should take.
 const BUDGET: Nanos = Nanos::from_millis(40);
 /// Bounds on how often each class is sent in an unloaded run.
 pub(crate) const MIN_ROUNDS: usize = 5;
 const MAX_ROUNDS: usize = 1_001;
+/// One short run catches the core at one of its speeds. So a long run under load gets a further unloaded one
+/// for each so much of its time, up to a limit.
+const LOADED_PER_RUN: Nanos = Nanos::from_millis(600);
+const MAX_RUNS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ServiceTime {
@@ -33,8 +37,6 @@ pub(crate) struct Calibrator<'a> {
     given: Vec<Option<ServiceTime>>,
     /// The other classes, if there is a way to measure them.
     measured: Vec<usize>,
-    /// Whether one measurement is to serve for every run.
-    is_once_enough: bool,
     /// How many rounds fill the budget, once a pilot run has shown it.
     rounds: Option<usize>,
     pub(crate) baseline: Option<Replay<'a>>,
@@ -51,26 +53,22 @@ impl<'a> Calibrator<'a> {
         let given: Vec<_> = (experiment.workload.classes.iter())
             .map(|class| Some(ServiceTime { typical: class.service_time?, source: source? }))
             .collect();
+        let given = experiment.service_times.clone().unwrap_or(given);
         let can_measure = baseline.is_some() || experiment.target.reports_service_time();
         let measured =
             (0..given.len()).filter(|&class| can_measure && given[class].is_none()).collect();
-        Self {
-            given,
-            measured,
-            is_once_enough: matches!(experiment.target, Target::Model(_)),
-            rounds: None,
-            baseline,
-        }
+        Self { given, measured, rounds: None, baseline }
     }
 
     pub(crate) fn will_know(&self, class: usize) -> bool {
         self.given[class].is_some() || self.measured.contains(&class)
     }
 
-    /// One service time for each class. Without a baseline, `server` is measured itself.
+    /// One service time for each class, for a run of that `duration`. Without a baseline, `server` is measured itself.
     pub(crate) fn calibrate(
         &mut self,
         server: &mut dyn Driver,
+        duration: Nanos,
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Option<ServiceTime>>, Error> {
         if self.measured.is_empty() {
@@ -93,22 +91,17 @@ impl<'a> Calibrator<'a> {
                     .insert(((BUDGET.0 / round_ns.max(1)) as usize).clamp(MIN_ROUNDS, MAX_ROUNDS))
             }
         };
-        let timings = subject.unloaded(&self.measured.repeat(rounds), observer)?;
+        let mut timings = Vec::new();
+        for _ in 0..(duration.0 / LOADED_PER_RUN.0).clamp(1, MAX_RUNS) {
+            timings.extend(subject.unloaded(&self.measured.repeat(rounds), observer)?);
+        }
         let measured = |class| {
             Some(ServiceTime {
                 typical: median(&timings, class, |one: &Timing| one.service)?,
                 source,
             })
         };
-        let times: Vec<_> = self
-            .given
-            .iter()
-            .enumerate()
-            .map(|(class, given)| given.or_else(|| measured(class)))
-            .collect();
-        if self.is_once_enough {
-            (self.given, self.measured) = (times.clone(), Vec::new());
-        }
-        Ok(times)
+        let given = self.given.iter().enumerate();
+        Ok(given.map(|(class, given)| given.or_else(|| measured(class))).collect())
     }
 }

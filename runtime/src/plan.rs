@@ -11,7 +11,6 @@ use crate::cores::Stress;
 use crate::network::NetworkPlan;
 use crate::{Error, Options, arch, interpose, wait};
 
-const WORKERS: RangeInclusive<usize> = 0..=255;
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
@@ -71,8 +70,9 @@ impl Plan {
         let dispatchers = within("--dispatchers", options.dispatchers, Config::DISPATCHERS)?;
         let fewest_workers = if dispatcher_works { 0 } else { dispatchers };
         let default_workers =
-            usable.saturating_sub(dispatchers).clamp(fewest_workers, *WORKERS.end());
-        let workers = within("--workers", options.workers.unwrap_or(default_workers), WORKERS)?;
+            usable.saturating_sub(dispatchers).clamp(fewest_workers, *Config::WORKERS.end());
+        let workers =
+            within("--workers", options.workers.unwrap_or(default_workers), Config::WORKERS)?;
         if workers < fewest_workers {
             return Err(Error::usage(
                 "with --no-dispatcher-work and a dispatcher without workers, nothing would serve requests: raise --workers",

@@ -14,6 +14,7 @@ use crate::table::{Bucket, Entry, Table};
 #[path = "../src/embed/inbox.rs"]
 mod inbox;
 #[path = "../src/cores/link.rs"]
+#[allow(dead_code, reason = "prefetching is no part of the model")]
 mod link;
 #[path = "../src/wait/table.rs"]
 mod table;

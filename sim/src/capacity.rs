@@ -14,6 +14,11 @@ use crate::simulator::MAX_WORKERS;
 /// About how many requests a trial has, unless its duration is given; and the least time that it covers.
 const REQUESTS: f64 = 400_000.0;
 const SHORTEST_TRIAL: Nanos = Nanos::from_millis(50);
+/// How many times longer the run is that confirms a choice, and its most requests.
+const CONFIRMATION: f64 = 4.0;
+const MOST_TO_CONFIRM: f64 = 2e7;
+/// A fuller server may pass any short run, although its queue never stops growing.
+const FULLEST: f64 = 0.98;
 /// If this many times the cores that the work fills do not do, then cores are not what is lacking.
 const MOST_SPARE: f64 = 16.0;
 
@@ -29,6 +34,8 @@ pub struct Plan {
     pub choices: Vec<LoadReport>,
     /// The index of the first choice with the fewest cores, if any meets the objectives.
     pub best: Option<usize>,
+    /// The server flags for that choice.
+    pub flags: Option<String>,
 }
 
 impl Plan {
@@ -40,23 +47,27 @@ impl Plan {
         observer: &mut Observer<'_>,
     ) -> Result<Self, Error> {
         let duration = duration.unwrap_or(Self::usual_duration(rate));
+        let longer =
+            (MOST_TO_CONFIRM / rate.per_second() * 1e9).min(duration.0 as f64 * CONFIRMATION);
+        let durations = [duration, duration.max(Nanos(longer as u64))];
         let fewest = |(experiment, simulator): &(Experiment, Simulator)| {
-            let mut trial = |workers| {
+            fewest_workers(simulator, durations, &mut |workers, duration| {
                 let mut experiment = experiment.clone();
                 experiment.target =
                     Target::Model(Arc::new(Simulator { workers, ..simulator.clone() }));
                 experiment.load(rate, duration, observer)
-            };
-            fewest_workers(
-                if simulator.dispatcher_works { 0 } else { simulator.dispatchers },
-                &mut trial,
-            )
+            })
         };
         let choices = setups.iter().map(fewest).collect::<Result<Vec<_>, _>>()?;
         let best = (0..choices.len())
             .filter(|&index| choices[index].run.met)
             .min_by_key(|&index| cores(&choices[index]));
-        Ok(Self { version: VERSION, kind: Kind::Plan, rate, choices, best })
+        let flags = best.map(|best| {
+            let simulator = &setups[best].1;
+            let workers = cores(&choices[best]) as usize - simulator.dispatchers;
+            Simulator { workers, ..simulator.clone() }.flags()
+        });
+        Ok(Self { version: VERSION, kind: Kind::Plan, rate, choices, best, flags })
     }
 
     /// How long a simulated run at `rate` lasts, unless the user says.
@@ -65,26 +76,53 @@ impl Plan {
     }
 }
 
-/// Doubles, and then bisects.
+/// Doubles and bisects with `short` runs, and then adds workers until a `long` one passes.
 fn fewest_workers(
-    least: usize,
-    trial: &mut impl FnMut(usize) -> Result<LoadReport, Error>,
+    simulator: &Simulator,
+    [short, long]: [Nanos; 2],
+    trial: &mut impl FnMut(usize, Nanos) -> Result<LoadReport, Error>,
 ) -> Result<LoadReport, Error> {
-    let (mut low, mut high, mut report) = (least, least, trial(least)?);
-    let filled = report.run.offered_cores.unwrap_or_default();
+    let (least, helpers) = if simulator.dispatcher_works {
+        (0, simulator.dispatchers)
+    } else {
+        (simulator.dispatchers, 0)
+    };
+    let filled = trial(least, short)?.run.offered_cores.unwrap_or_default();
+    let least = ((filled / FULLEST).ceil() as usize).saturating_sub(helpers).max(least);
+    if least > MAX_WORKERS {
+        return Err(Error::Usage(format!(
+            "that rate fills {filled:.0} cores, and a server has at most {MAX_WORKERS} workers: \
+             plan for each server's share of it"
+        )));
+    }
     let most = ((filled.max(1.0) * MOST_SPARE) as usize).clamp(least, MAX_WORKERS);
-    while !report.run.met && high < most {
-        (low, high) = (high + 1, (2 * high + 1).max(filled as usize).min(most));
-        report = trial(high)?;
-    }
-    while report.run.met && low < high {
-        let middle = low.midpoint(high);
-        match trial(middle)? {
-            fewer if fewer.run.met => (high, report) = (middle, fewer),
-            _ => low = middle + 1,
+    let (mut low, mut high, mut report) = (least, least, trial(least, short)?);
+    while !report.run.met {
+        if high == most {
+            return Ok(report);
         }
+        (low, high) = (high + 1, (2 * high + 1).min(most));
+        report = trial(high, short)?;
     }
-    Ok(report)
+    while low < high {
+        let middle = low.midpoint(high);
+        if trial(middle, short)?.run.met { high = middle } else { low = middle + 1 }
+    }
+    let mut step = 1;
+    loop {
+        report = trial(high, long)?;
+        if report.run.met || high == most {
+            return Ok(report);
+        }
+        (high, step) = ((high + step).min(most), 2 * step);
+    }
+}
+
+fn in_words(choice: &LoadReport) -> String {
+    match cores(choice) {
+        1 => "1 core".to_owned(),
+        cores => format!("{cores} cores"),
+    }
 }
 
 fn cores(choice: &LoadReport) -> u32 {
@@ -96,21 +134,16 @@ impl fmt::Display for Plan {
         for choice in &self.choices {
             let name = choice.setup.label.as_ref().unwrap_or(&choice.setup.target);
             if choice.run.met {
-                writeln!(f, "{name}: {} cores", cores(choice))?;
+                writeln!(f, "{name}: {}", in_words(choice))?;
             } else {
-                writeln!(
-                    f,
-                    "{name}: {} cores do not do; {}",
-                    cores(choice),
-                    choice.run.conclusion()
-                )?;
+                writeln!(f, "{name}: not even {}; {}", in_words(choice), choice.run.conclusion())?;
             }
         }
-        match self.best.map(|best| &self.choices[best]) {
-            Some(best) => writeln!(
+        match self.best.map(|best| &self.choices[best]).zip(self.flags.as_ref()) {
+            Some((best, flags)) => writeln!(
                 f,
-                "\n{best}\nplan:     {} cores serve {} (simulated)",
-                cores(best),
+                "\n{best}\nplan:     {} for {}, with {flags} (simulated)",
+                in_words(best),
                 self.rate
             ),
             None => writeln!(

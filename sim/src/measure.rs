@@ -8,6 +8,8 @@ use crate::Profile;
 
 /// Each figure is the median of this many rounds.
 const ROUNDS: usize = 5;
+/// Probes and a drifting clock explain no more than this.
+const MOST_SLOWDOWN: f64 = 1.6;
 const EMPTY: (Nanos, u64) = (Nanos(1), 60_000);
 const SHORT: (Nanos, u64) = (Nanos::from_micros(2), 8_000);
 const LONG: (Nanos, u64) = (Nanos::from_micros(100), 300);
@@ -35,6 +37,14 @@ impl Profile {
         };
         let [dispatch_ns, handoff_ns] =
             [median(|one| one.dispatch_ns), median(|one| one.handoff_ns)].map(f64::round);
+        let running = stalls.core_time.saturating_sub(stalls.lengths.iter().sum());
+        let slowdown = median(|one| one.slowdown);
+        if slowdown > MOST_SLOWDOWN {
+            return Err(Error::Usage(format!(
+                "the machine is too busy to measure, as work took {slowdown:.1} times as long as it \
+                 should: stop other programs, or choose a --profile"
+            )));
+        }
         Ok(Self {
             name: machine::describe(),
             dispatch_ns,
@@ -46,9 +56,8 @@ impl Profile {
             own_request_ns: median(|one| one.own_request_ns).round(),
             preemption_ns: median(|one| one.preemption_ns).round(),
             look_ns: median(|one| one.look_ns).round().max(1.0),
-            slowdown: median(|one| one.slowdown),
-            stalls_per_second: (stalls.lengths.len() as f64 / stalls.core_time.as_secs_f64())
-                .round(),
+            slowdown,
+            stalls_per_second: (stalls.lengths.len() as f64 / running.as_secs_f64()).round(),
             stalls_us: stalls.lengths.iter().map(|length| length.as_micros() as f64).collect(),
             ..Self::ideal()
         })

@@ -36,7 +36,7 @@ pub struct Profile {
     pub look_ns: f64,
     /// A core's time for each unit of work, with its probes.
     pub slowdown: f64,
-    /// How often each core is taken away.
+    /// How often each core is taken away, for each second that it runs.
     pub stalls_per_second: f64,
     /// The lengths that stalls are drawn from.
     pub stalls_us: Vec<f64>,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use concord_dispatcher::flags::within;
+use concord_dispatcher::flags::{TimeOrOff, within};
 use concord_dispatcher::{Config, Nanos, PolicyName, Share};
 use concord_loadgen::Error;
 use concord_loadgen::machine::Stalls;
@@ -14,8 +14,8 @@ use concord_net::ServerFacts;
 use crate::Profile;
 use crate::group::Group;
 
-pub(crate) const MAX_WORKERS: usize = 1_024;
-const MAX_CONTEXTS: usize = 1 << 20;
+pub(crate) const MAX_WORKERS: usize = *Config::WORKERS.end();
+const MAX_CONTEXTS: usize = 4_096;
 
 /// Each field but the profile is the server flag of the same name. Start from [`Simulator::new`].
 #[derive(Clone, Debug)]
@@ -83,6 +83,21 @@ impl Simulator {
         check().map_err(Error::Usage)
     }
 
+    /// What makes a real server like this one.
+    pub(crate) fn flags(&self) -> String {
+        let usual = Self::new(Profile::ideal());
+        let unusual = [
+            (self.dispatchers != usual.dispatchers, format!(" --dispatchers {}", self.dispatchers)),
+            (self.policy != usual.policy, format!(" --policy {}", self.policy)),
+            (self.jbsq != usual.jbsq, format!(" --jbsq {}", self.jbsq)),
+            (self.contexts != usual.contexts, format!(" --contexts {}", self.contexts)),
+            (!self.dispatcher_works, " --no-dispatcher-work".to_owned()),
+        ];
+        let unusual: String =
+            unusual.into_iter().filter_map(|(is, flag)| is.then_some(flag)).collect();
+        format!("--workers {} --quantum {}{unusual}", self.workers, TimeOrOff(self.quantum))
+    }
+
     fn config(&self, share: Share) -> Config {
         let &Self { dispatcher_works, quantum, policy, .. } = self;
         let (workers, depth) =
@@ -116,7 +131,9 @@ impl Model for Simulator {
         let Profile { stalls_us, stalls_per_second, .. } = &self.profile;
         let lengths =
             stalls_us.iter().map(|micros| Duration::from_secs_f64(micros / 1e6)).collect();
-        let core_time = Duration::try_from_secs_f64(stalls_us.len() as f64 / stalls_per_second);
+        let seconds =
+            stalls_us.len() as f64 / stalls_per_second + stalls_us.iter().sum::<f64>() / 1e6;
+        let core_time = Duration::try_from_secs_f64(seconds);
         core_time.map(|core_time| Stalls { lengths, core_time }).unwrap_or_default()
     }
 

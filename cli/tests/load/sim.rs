@@ -41,11 +41,14 @@ fn a_rate_gets_a_plan() {
     let plan = concord(&format!("{sim} --json"), 0).json();
     assert_eq!(json!([plan["best"], plan["choices"][1]["server"]["workers"]]), json!([1, 2]));
     assert_has(&concord(&format!("{sim} --slo p50<=1ns"), 1).stdout, &["none serves 50k/s"]);
+    // Exactly five cores of work, which five cores seem to keep up with for a short while.
+    let full = "sim --workload fixed-1us --rate 5M --duration 1ms --profile ideal --quantum off";
+    assert_has(&concord(full, 0).stdout, &["6 cores for 5M/s, with --workers 5 --quantum off"]);
 }
 
 fn a_saved_profile_gives_the_same_run() {
     let folder = Folder::new();
-    let sim = "sim --workload tpcc --workers 4 --dispatchers 2 --rate 100k --duration 20ms --policy least-attained --json";
+    let sim = "sim --workload tpcc --workers 4 --dispatchers 2 --rate 100k --duration 20ms --policy least-attained --jbsq 2 --json";
     let first = folder.run(&format!("{sim} --profile paper --save-profile costs.toml"), 0).json();
     assert_eq!(
         folder.run(&format!("{sim} --profile costs.toml"), 0).json()["classes"],
@@ -58,8 +61,9 @@ fn impossible_set_ups_are_explained() {
         ("tpcc --workers 0 --no-dispatcher-work", "--workers is 0"),
         ("tpcc --workers 2 --quantum 1ns", "must be from 100ns"),
         ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
+        ("bimodal-ycsb --rate 6M --duration 1ms --profile ideal", "at most 255 workers"),
         ("tpcc --workers 2 --profile idael", "is no file"),
-        ("tpcc --workers 1,2 --rate 1k --profile ideal", "give no lists"),
+        ("tpcc --workers 1,2 --rate 1k", "give no lists"),
         ("echo.toml --workers 2 --profile ideal", "the service time of untimed is not known"),
     ] {
         assert_has(&concord(&format!("sim --workload {flags}"), 2).stderr, &[words]);

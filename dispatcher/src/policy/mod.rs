@@ -27,7 +27,7 @@ pub(crate) trait Policy: Send {
         self.oldest().is_none()
     }
 
-    /// When the task that is most overdue was queued.
+    /// Since when the task that is most overdue has been due for a turn.
     fn oldest(&self) -> Option<Nanos>;
 
     /// Some task waits for a lock, whose holder may be among the preempted.

@@ -1,7 +1,7 @@
 //! Least attained service, and shortest remaining time: the task that looks shortest goes first.
 //!
 //! A task's *rank* is the time that it has left if a hint says so, and otherwise the time that it has had.
-//! So that none starves, the order is by *deadline*: a task waits for at most a multiple of its rank.
+//! So that none starves, the order is by *deadline*: a task is due after a multiple of its rank.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -52,7 +52,7 @@ impl Policy for Ranked {
     }
 
     fn oldest(&self) -> Option<Nanos> {
-        self.queue.peek().map(|Reverse(entry)| entry.task.queued_at)
+        self.queue.peek().map(|Reverse(entry)| entry.deadline)
     }
 
     fn turn_ends(&self, turn: &Turn) -> Nanos {

@@ -148,8 +148,10 @@ fn estimate_capacity(bench: &mut Bench<'_>, observer: &mut Observer<'_>) -> Resu
     let classes: Vec<_> = (0..workload.classes.len()).collect();
     let timings = bench.driver.unloaded(&classes.repeat(MIN_ROUNDS), observer)?;
     if let Some(facts) = bench.driver.facts()
-        && let Some(mean) =
-            mean_seconds(workload, &bench.calibrator.calibrate(&mut *bench.driver, observer)?)
+        && let Some(mean) = mean_seconds(
+            workload,
+            &bench.calibrator.calibrate(&mut *bench.driver, Nanos::ZERO, observer)?,
+        )
     {
         let most = DISPATCH_RATE * f64::from(facts.dispatchers.max(1));
         return Ok(most.min(f64::from(facts.serving_cores().max(1)) / mean));

@@ -51,6 +51,7 @@ pub(super) struct Dispatcher<'a> {
     /// What the scheduler has told this very core to do.
     own_task: Option<TaskId>,
     own_turn_is_over: bool,
+    own_turn_began: Nanos,
     pacer: Pacer,
     poll_interval: Nanos,
     /// What the transport has taken out of this core's present turn.
@@ -85,6 +86,7 @@ impl<'a> Dispatcher<'a> {
             quantum: config.quantum.unwrap_or(Nanos::MAX),
             own_task: None,
             own_turn_is_over: false,
+            own_turn_began: Nanos::ZERO,
             pacer: Pacer::new(config.look_interval()),
             poll_interval: (system_call_cost(shared.clock) * CALLS_PER_POLL)
                 .clamp(POLL_INTERVAL[0], POLL_INTERVAL[1]),
@@ -117,19 +119,17 @@ impl<'a> Dispatcher<'a> {
             }
         }
         self.parked.release_due(now, |task| self.scheduler.handle_woken(task, now));
-        if self.intake.admit(&mut self.tasks, &mut self.scheduler, now) {
-            self.busy_at = now;
-        }
-        let more_soon = self.scheduler.queued_fresh() > 0;
-        while let Some(action) = self.scheduler.poll_action(now) {
-            self.carry_out(action, now);
-        }
+        let mut more_soon = self.admit_and_decide(now);
         if !self.finished.is_empty() {
             // Read again, so that no latency is timed to before its reply was in hand.
             now = clock.now();
-            while let Some((task, answer)) = self.finished.pop() {
+            for index in 0..self.finished.len() {
+                let (task, answer) = self.finished[index];
                 self.reply(task, answer, now);
             }
+            self.finished.clear();
+            // A reply frees a context, and lets its connection's next request in.
+            more_soon |= self.admit_and_decide(now);
         }
         self.intake.transport.flush(now, more_soon);
         counters.queued.set(self.scheduler.queued() as u64);
@@ -138,7 +138,20 @@ impl<'a> Dispatcher<'a> {
         self.round_ended
     }
 
-    /// The same, from a probe.
+    /// Says whether new requests were waiting.
+    #[inline(always)]
+    fn admit_and_decide(&mut self, now: Nanos) -> bool {
+        if self.intake.admit(&mut self.tasks, &mut self.scheduler, now) {
+            self.busy_at = now;
+        }
+        let has_fresh = self.scheduler.queued_fresh() > 0;
+        while let Some(action) = self.scheduler.poll_action(now) {
+            self.carry_out(action, now);
+        }
+        has_fresh
+    }
+
+    /// A round, from a probe.
     fn dispatch_within_request(&mut self, now: Nanos) -> Nanos {
         let Some((switch, thread)) = self.own_storage else {
             return self.dispatch(now, self.poll_interval);
@@ -297,6 +310,7 @@ impl Feed for Dispatcher<'_> {
 
     fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
         (self.own_turn_is_over, self.time_in_kernel) = (false, Nanos::ZERO);
+        self.own_turn_began = now;
         probe.set_countdown(self.pacer.start(now));
         probe.pace();
     }
@@ -310,7 +324,9 @@ impl Feed for Dispatcher<'_> {
         let resumed = self.dispatch_within_request(now);
         self.time_in_kernel += resumed.since(now);
         probe.set_countdown(self.pacer.start(resumed));
+        // The scheduler counts the turn from before the transport's system calls.
         self.own_turn_is_over
+            && resumed.since(self.own_turn_began + self.time_in_kernel) >= self.quantum
     }
 
     #[unsafe(link_section = ".text.concord_no_probes")]

@@ -132,3 +132,19 @@ fn a_udp_reply_comes_from_the_address_that_the_request_went_to() {
         crate::run::succeed(in_namespace().args(["bash", "-c", script]).arg(build::probed("echo")));
     assert_eq!(echoed.stdout, "hello");
 }
+
+#[test]
+fn the_dispatchers_system_calls_do_not_count_against_a_quantum() {
+    let server = test_server("--workers 0 --tcp 0");
+    let mut client = Client::tcp(server.tcp());
+    for size in (10..18).cycle().take(400) {
+        let burst: Vec<_> = (0..8).map(|id| message(id, format!("fibonacci {size}"))).collect();
+        client.write(&burst.concat());
+        let mut latest = 0;
+        for (reply, _) in burst.iter().map(|_| client.receive()) {
+            let was_overtaken = reply.id < latest;
+            assert!(!was_overtaken || reply.service.0 >= 5_000, "{reply:?}");
+            latest = latest.max(reply.id);
+        }
+    }
+}

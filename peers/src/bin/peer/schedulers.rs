@@ -1,12 +1,12 @@
 //! The ways of running requests. None spends a core on taking them in, and each spins while it has an idle
-//! core, as Concord does in a replay. So none pays for waking a core.
+//! core, as Concord does in a replay. So a core is woken only for a pool's further threads.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use concord_net::replay::Injector;
@@ -16,6 +16,8 @@ use crate::handler::Handler;
 use crate::source::{Desk, Request, Source};
 
 const THREADS_PER_CORE: usize = 32;
+/// How long a Tokio worker stays parked while blocking threads have its core.
+const PARKED: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Scheduler {
@@ -47,9 +49,12 @@ impl Scheduler {
         match self {
             Self::SingleQueue | Self::Partitioned => run_to_completion(&sources, cores),
             Self::ThreadPool => thread_pool(&sources[0], cores.len()),
-            Self::Tokio => tokio(cores.len(), cores.len(), || inline(sources[0].clone()))?,
+            Self::Tokio => tokio(cores.len(), |_| inline(sources[0].clone()))?,
             Self::TokioBlocking => {
-                tokio(cores.len(), 1, || offloading(sources[0].clone(), cores.len()))?
+                let offloaded = Arc::<AtomicUsize>::default();
+                tokio(cores.len(), |place| {
+                    offloading(sources[0].clone(), offloaded.clone(), place, cores.len())
+                })?
             }
         }
         Ok(())
@@ -95,15 +100,14 @@ fn thread_pool(source: &Source, cores: usize) {
 
 fn tokio<F: Future<Output = ()> + Send + 'static>(
     cores: usize,
-    tasks: usize,
-    task: impl Fn() -> F,
+    task: impl Fn(usize) -> F,
 ) -> Result<()> {
     // Tokio's docs advise limiting how many computations run at once.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores)
         .max_blocking_threads(cores)
         .build()?;
-    let tasks: Vec<_> = (0..tasks).map(|_| runtime.spawn(task())).collect();
+    let tasks: Vec<_> = (0..cores).map(|place| runtime.spawn(task(place))).collect();
     tasks.into_iter().try_for_each(|task| Ok(runtime.block_on(task)?))
 }
 
@@ -117,8 +121,9 @@ async fn inline(source: Arc<Source>) {
     }
 }
 
-async fn offloading(source: Arc<Source>, cores: usize) {
-    let (mut desk, offloaded) = (Desk::new(), Arc::new(AtomicUsize::new(0)));
+/// The first reader stands for the worker that waits on the sockets. The others help while they have a core.
+async fn offloading(source: Arc<Source>, offloaded: Arc<AtomicUsize>, place: usize, cores: usize) {
+    let mut desk = Desk::new();
     while !source.is_exhausted() || offloaded.load(Relaxed) > 0 {
         match source.take(&mut desk) {
             Some(Request { token, payload, .. }) if source.handler.is_long(payload) => {
@@ -132,6 +137,7 @@ async fn offloading(source: Arc<Source>, cores: usize) {
             }
             Some(request) => source.serve(request),
             // Nothing else runs on Tokio's workers, so this blocks no task.
+            None if place > 0 && place + offloaded.load(Relaxed) >= cores => thread::sleep(PARKED),
             None if offloaded.load(Relaxed) >= cores => source.sleep(),
             None => thread::yield_now(),
         }
