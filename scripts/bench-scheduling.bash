@@ -108,7 +108,7 @@ mechanisms() {
     local round
     build_baseline --package concord-peers
     for ((round = 1; round <= rounds; round++)); do
-        vary get-scan '--policy least-attained' '--policy round-robin' '--no-dispatcher-work'
+        vary get-scan '--policy round-robin' '--no-dispatcher-work'
         vary bimodal-ycsb '--policy least-attained' '--policy shortest-remaining' '--policy round-robin' '--workers 0'
         vary fixed-1us '--jbsq 2' '--jbsq 1'
     done

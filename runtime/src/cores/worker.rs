@@ -71,8 +71,9 @@ impl Feed for Worker<'_> {
 
     #[unsafe(link_section = ".text.concord_no_probes")]
     fn report(&mut self, report: Report) -> Option<Assignment> {
-        self.fetch_next_order();
+        // First, because taking an order waits for earlier stores, and a report's line is on another core.
+        let waiting = self.link.receive();
         self.link.send(report);
-        self.next()
+        waiting.or_else(|| self.next())
     }
 }
