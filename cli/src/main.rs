@@ -1,5 +1,6 @@
 //! The `concord` command. It parses arguments and prints; the libraries do the work.
 
+mod analyze;
 mod compare;
 mod compile;
 mod doctor;
@@ -49,6 +50,8 @@ enum Command {
     Load(load::Args),
     Sweep(sweep::Args),
     Sim(sim::Args),
+    #[command(subcommand)]
+    Analyze(analyze::Command),
     Compare(compare::Args),
     Merge(merge::Args),
     Doctor(doctor::Args),
@@ -81,6 +84,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Sim(args) => sim::run(args),
+        Command::Analyze(command) => analyze::run(command),
         Command::Compare(args) => compare::run(args),
         Command::Merge(args) => merge::run(args),
     }

@@ -46,8 +46,7 @@ pub(crate) struct Reserved {
 
 impl OutputArgs {
     pub(crate) fn open<'a>(&self, inputs: impl Iterator<Item = &'a Path>) -> Result<Output, Error> {
-        let taken = inputs.filter_map(|path| path.canonicalize().ok()).collect();
-        let mut output = Output { json: self.json, csv: None, page: None, taken };
+        let mut output = Output { json: self.json, ..Output::beside(inputs) };
         output.csv = self.csv.clone().map(|path| output.reserve(path)).transpose()?;
         output.page = self.report.clone().map(|path| output.reserve(path)).transpose()?;
         Ok(output)
@@ -55,6 +54,16 @@ impl OutputArgs {
 }
 
 impl Output {
+    /// One that will not overwrite `inputs`.
+    pub(crate) fn beside<'a>(inputs: impl Iterator<Item = &'a Path>) -> Self {
+        Self {
+            json: false,
+            csv: None,
+            page: None,
+            taken: inputs.filter_map(|path| path.canonicalize().ok()).collect(),
+        }
+    }
+
     pub(crate) fn reserve(&mut self, path: PathBuf) -> Result<Reserved, Error> {
         let refuse = |why: &dyn Display| usage(format!("cannot write {}: {why}", path.display()));
         if path.canonicalize().is_ok_and(|real| real.is_file() && self.taken.contains(&real)) {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use concord_analysis::Interface;
 use concord_dispatcher::flags::TimeOrOff;
 use concord_dispatcher::{Nanos, PolicyName};
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
@@ -23,9 +24,14 @@ const PLANNED_QUANTA_US: [u64; 4] = [20, 10, 5, 2];
 /// Simulate a server with any number of cores: find its highest rate, or the cores that a rate needs
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
+#[command(mut_arg("workload", |workload| workload.required(false).required_unless_present("interface")))]
 pub(crate) struct Args {
     #[command(flatten)]
     workload: WorkloadArgs,
+
+    /// Simulate the requests that `concord analyze interface` measured, in place of a workload
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "baseline"])]
+    interface: Option<PathBuf>,
 
     /// Find the fewest workers for this rate; or with --workers, simulate one run at it
     #[arg(long)]
@@ -79,7 +85,8 @@ const AFTER_HELP: &str = "\
 Examples:
   concord sim --workload bimodal-ycsb --workers 14 --quantum 5us,off
   concord sim --workload tpcc --rate 1M
-  concord sim --workload bimodal-usr --workers 14 --profile paper,shinjuku --pooled --slo 'p99.9<=50x' --report paper.html
+  concord sim --interface server.py --rate 200k
+  concord sim --workload bimodal-usr --workers 14 --profile paper,shinjuku --quantum 2us --pooled --slo 'p99.9<=50x' --report paper.html
 
 Exits with 1 if nothing that was tried meets the objectives.";
 
@@ -182,7 +189,11 @@ impl Args {
     }
 
     fn setups(&self, observer: &mut Observer<'_>) -> Result<Vec<(Experiment, Simulator)>, Error> {
-        let (workload, Variants(variants)) = (self.workload.read()?, self.variants()?);
+        let workload = match &self.interface {
+            Some(path) => self.workload.with_arrivals(Interface::read(path)?.workload()?)?,
+            None => self.workload.read()?,
+        };
+        let Variants(variants) = self.variants()?;
         let is_local = variants.iter().any(|variant| variant.is_local);
         let local = is_local
             .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
@@ -218,8 +229,11 @@ fn bundled(name: &str) -> ServerCommand {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let observer = &mut progress::observer()?;
+    let interface =
+        args.interface.iter().flat_map(|path| [path.clone(), path.with_extension("json")]);
+    let files: Vec<_> = args.profile.iter().map(PathBuf::from).chain(interface).collect();
     let mut output =
-        args.output.open(args.workload.inputs().chain(args.profile.iter().map(Path::new)))?;
+        args.output.open(args.workload.inputs().chain(files.iter().map(PathBuf::as_path)))?;
     let saved = args.save_profile.clone().map(|path| output.reserve(path)).transpose()?;
     let setups = args.setups(observer)?;
     saved.map(|file| file.write(&setups[0].1.profile.to_toml())).transpose()?;

@@ -8,8 +8,8 @@ use crate::experiment::usage;
 
 #[derive(clap::Args)]
 pub(crate) struct WorkloadArgs {
-    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
-    workload: String,
+    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0, required = true)]
+    workload: Option<String>,
 
     /// poisson, uniform, bursty[:SIZE] or a trace file [default: the workload's, or poisson]
     #[arg(long, value_name = "NAME|FILE")]
@@ -36,11 +36,14 @@ pub(crate) struct WorkloadArgs {
 impl WorkloadArgs {
     /// What may be the paths of files to read.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &Path> {
-        self.arrivals.iter().chain([&self.workload]).map(Path::new)
+        self.arrivals.iter().chain(&self.workload).map(Path::new)
     }
 
     pub(crate) fn read(&self) -> Result<Workload, Error> {
-        let workload = Workload::find(&self.workload)?;
+        self.with_arrivals(Workload::find(self.workload.as_deref().unwrap_or_default())?)
+    }
+
+    pub(crate) fn with_arrivals(&self, workload: Workload) -> Result<Workload, Error> {
         match &self.arrivals {
             Some(arrivals) => {
                 Ok(workload.with_arrivals(arrivals.parse::<Arrivals>().map_err(usage)?))
@@ -57,6 +60,6 @@ impl WorkloadArgs {
     }
 }
 
-fn workload_help() -> String {
+pub(crate) fn workload_help() -> String {
     format!("A TOML or YCSB file, a CSV trace, or one of {}", Workload::builtin_names().join(", "))
 }

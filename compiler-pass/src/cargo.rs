@@ -56,7 +56,7 @@ pub(crate) fn command(
     if option(arguments, "--target-dir").is_none()
         && let Some(ordinary) = target_directory(arguments)
     {
-        let separate = ordinary.join("concord");
+        let separate = ordinary.join(if settings.counts { "concord-count" } else { "concord" });
         if !own(arguments).any(|argument| argument == "-q" || argument == "--quiet") {
             eprintln!("     Concord builds with probes go to {}", separate.join(TARGET).display());
         }

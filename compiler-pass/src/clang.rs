@@ -34,8 +34,14 @@ pub(crate) fn command(
     before.push("-fstack-clash-protection".into());
     // `-B` as well, so that `-print-file-name=libconcord.a` finds it.
     before.push(joined("-B", kit.lib_dir()));
-    if settings.report.is_some() {
+    if settings.needs_lines() {
         before.push("-gline-tables-only".into());
+    }
+    if settings.counts {
+        // Valgrind 3.19 gives up on clang's DWARF 5.
+        before.push("-fdebug-default-version=4".into());
+        // With this, an inlined method has its class's name.
+        before.push("-fdebug-info-for-profiling".into());
     }
     let words = with_response_files(arguments);
     let link_time = LinkTime::from_env().unwrap_or_else(|| link_time(&words));

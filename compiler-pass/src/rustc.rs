@@ -60,7 +60,7 @@ fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[
         // Unoptimised ThinLTO calls no plugin, yet may link optimised crates that wait for it.
         rustc.arg("-Clto=fat");
     }
-    if settings.report.is_some() && codegen("debuginfo").is_none() {
+    if settings.needs_lines() && codegen("debuginfo").is_none() {
         rustc.arg("-Cdebuginfo=line-tables-only");
     }
 }

@@ -37,5 +37,6 @@ pub use rate::Rate;
 pub use replay::ServerCommand;
 pub use sweep::sweep;
 pub use target::Target;
+pub use text_file::read as read_text;
 pub use toml_file::read_toml;
-pub use workload::{Arrivals, Workload};
+pub use workload::{Arrivals, MeasuredClass, Workload};

@@ -45,6 +45,8 @@ pub struct Job {
     pub arrival: Nanos,
     /// Its service time, without probes or interruptions.
     pub work: Nanos,
+    /// How much of that cannot be preempted, in one piece.
+    pub stretch: Nanos,
 }
 
 /// What became of a [`Job`].
@@ -90,16 +92,14 @@ impl Driver for Simulation<'_> {
                 class,
                 arrival: arrival?,
                 work: work.expect("a model is given every service time"),
+                stretch: workload.classes[class].stretch,
             })
         };
         let times = workload.arrivals.times(rate, duration, seed, Share::WHOLE)?;
         let mut jobs =
             times.map_while(|arrival| job(arrival).map_err(|error| ended = Err(error)).ok());
-        self.model.serve(seed, &mut jobs, &mut |Finished {
-                                                    job: Job { class, arrival, work },
-                                                    at,
-                                                    preemptions,
-                                                }| {
+        self.model.serve(seed, &mut jobs, &mut |Finished { job, at, preemptions }| {
+            let Job { class, arrival, work, .. } = job;
             let reply = Some((Status::Ok, at.since(arrival)));
             meter.record(
                 &Sample { class, arrival, work: Some(work), reply, preemptions: Some(preemptions) },

@@ -43,6 +43,11 @@ impl<'a> Observer<'a> {
         Self { callback: Box::new(callback), lines_shown: HashSet::new(), interruption }
     }
 
+    /// For an observer on another thread.
+    pub fn interruption(&self) -> &'a AtomicBool {
+        self.interruption
+    }
+
     /// Passes on some news.
     pub fn announce(&mut self, event: Event<'_>) {
         (self.callback)(event);

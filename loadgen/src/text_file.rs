@@ -9,7 +9,7 @@ use crate::Error;
 const MAX_TEXT_MIB: usize = 16;
 
 /// The text of a file, without a byte-order mark and with `\n` ending every line.
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
+pub fn read(path: &Path) -> Result<String, Error> {
     let bytes = read_bytes(path, MAX_TEXT_MIB).map_err(|why| Error::in_file(path, None, why))?;
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();

@@ -10,6 +10,7 @@ mod counter;
 mod framing;
 pub mod kv;
 pub mod native;
+pub mod recording;
 pub mod replay;
 pub mod resp;
 pub mod sockets;

@@ -4,6 +4,8 @@ use std::{fmt, io};
 
 use concord_net::{Connection, Status};
 
+use crate::Fields;
+
 /// An application: the second and third of the paper's callbacks. The first, set-up, is the
 /// function passed to [`main`](crate::main) or [`serve`](crate::serve).
 pub trait Handler: Send + Sync + 'static {
@@ -18,6 +20,10 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Serves one request. A panic fails this request and no other.
     fn handle(&self, local: &mut Self::Local, request: &[u8], response: &mut Response<'_>);
+
+    /// Names the parts of a request, for `concord analyze`, which alone calls this. Without it, a latency
+    /// interface speaks of the request's length and bytes.
+    fn describe(&self, _request: &[u8], _fields: &mut Fields) {}
 }
 
 /// The reply to one request. It starts empty, and is sent when the handler returns.

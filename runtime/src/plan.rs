@@ -3,12 +3,14 @@
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use concord_dispatcher::{Config, Nanos, Share, flags};
 
 use crate::cores::Stress;
 use crate::network::NetworkPlan;
+use crate::recording::Recording;
 use crate::{Error, Options, arch, interpose, wait};
 
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
@@ -24,6 +26,8 @@ pub(crate) struct Plan {
     /// If there are several, [`groups`](Self::groups) gives the plan for each.
     pub(crate) dispatchers: usize,
     pub(crate) scheduler: Config,
+    /// Set if `concord analyze` started the server.
+    pub(crate) recording: Option<Arc<Recording>>,
     /// The CPU of each thread, the dispatcher's first.
     pub(crate) cpus: Vec<usize>,
     /// Whether some threads share a CPU.
@@ -100,6 +104,7 @@ impl Plan {
                 restless: options.stress.is_some(),
                 max_tasks,
             },
+            recording: None,
             cpus: cores.iter().copied().cycle().take(workers + dispatchers).collect(),
             crowded: workers + dispatchers > cores.len(),
             allowed_cpus: machine.allowed.clone(),

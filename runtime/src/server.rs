@@ -15,6 +15,7 @@ use crate::bell::DOORBELL;
 use crate::cores::{self, Shared};
 use crate::metrics::Metrics;
 use crate::plan::{Machine, Plan};
+use crate::recording::Recording;
 use crate::stats::Counters;
 use crate::{Error, Handler, Options, Stats, arch, log, network};
 
@@ -33,7 +34,10 @@ pub fn serve<H: Handler, E: Display>(
     options: &Options,
     setup: impl FnOnce() -> Result<H, E>,
 ) -> Result<Stats, Error> {
-    let mut plan = Plan::new(options, &Machine::detect()?)?;
+    let recording = Recording::from_env()?;
+    let undisturbed = recording.as_ref().map(|recording| recording.undisturbed(options));
+    let options = undisturbed.as_ref().unwrap_or(options);
+    let mut plan = Plan { recording, ..Plan::new(options, &Machine::detect()?)? };
     let source = Source::choose(options)?;
     // Nothing rings a bell when a scheduled request is due.
     plan.busy_poll |= matches!(source, Source::Replay(_));
@@ -58,6 +62,7 @@ pub fn serve<H: Handler, E: Display>(
     run_groups(&plans, &shared, transports, || {
         announcements.iter().for_each(|line| log::line(format_args!("{line}")))
     })?;
+    plan.recording.as_deref().map_or(Ok(()), Recording::save)?;
     let stats = Counters::total(&counters).snapshot();
     if stats.panicked + stats.stuck > 0 {
         eprintln!(

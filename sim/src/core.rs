@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use concord_dispatcher::{Nanos, TaskId};
+use concord_loadgen::model::Job;
 
 use crate::timeline::Timeline;
 
@@ -29,6 +30,22 @@ struct Turn {
     length: Nanos,
     /// How much work will be left when it ends.
     left_ns: f64,
+    stretch: Stretch,
+}
+
+/// A part of a task's work that cannot be preempted: from when this much is left, until that much is.
+#[derive(Clone, Copy)]
+pub(crate) struct Stretch {
+    from_ns: f64,
+    until_ns: f64,
+}
+
+impl Stretch {
+    /// Nothing says where in a job it lies. In the middle, no quantum hides it.
+    pub(crate) fn of(job: &Job) -> Self {
+        let (work, length) = (job.work.0 as f64, job.stretch.min(job.work).0 as f64);
+        Self { from_ns: (work + length) / 2.0, until_ns: (work - length) / 2.0 }
+    }
 }
 
 pub(crate) struct Report {
@@ -60,12 +77,27 @@ impl<'a> Core<'a> {
         }
     }
 
-    pub(crate) fn assign(&mut self, task: TaskId, is_new: bool, work_ns: f64, now: Nanos) {
+    pub(crate) fn assign(
+        &mut self,
+        task: TaskId,
+        is_new: bool,
+        work_ns: f64,
+        stretch: Stretch,
+        now: Nanos,
+    ) {
         let (ordered, length) = (
             self.timeline.own(now + self.costs.handoff),
             Nanos((work_ns * self.costs.slowdown).ceil() as u64),
         );
-        self.turns.push_back(Turn { task, is_new, ordered, begins: ordered, length, left_ns: 0.0 });
+        self.turns.push_back(Turn {
+            task,
+            is_new,
+            ordered,
+            begins: ordered,
+            length,
+            left_ns: 0.0,
+            stretch,
+        });
         self.replan();
     }
 
@@ -77,7 +109,8 @@ impl<'a> Core<'a> {
             .front_mut()
             .filter(|turn| turn.task == task)
             .expect("the scheduler knows what runs");
-        let length = noticed.since(turn.begins).max(quantum).min(turn.length);
+        let length =
+            turn.next_chance(noticed.since(turn.begins).max(quantum), self.costs).min(turn.length);
         (turn.left_ns, turn.length) =
             (turn.length.since(length).0 as f64 / self.costs.slowdown, length);
         self.replan();
@@ -88,6 +121,14 @@ impl<'a> Core<'a> {
         let now = self.timeline.own(now + self.costs.handoff);
         let ahead = self.turns[self.turns.len() - 2];
         self.turns.pop_back_if(|_| ahead.begins + ahead.length > now).is_some()
+    }
+
+    /// For the dispatcher's own core: when it can first look up from its task. Both are in its own time.
+    pub(crate) fn next_look(&self, wanted: Nanos) -> Nanos {
+        let running = self.turns.front().filter(|turn| turn.begins < wanted);
+        running.map_or(wanted, |turn| {
+            turn.begins + turn.next_chance(wanted.since(turn.begins), self.costs)
+        })
     }
 
     /// For the dispatcher's own core, whose task stands still while it dispatches.
@@ -126,6 +167,18 @@ impl<'a> Core<'a> {
 }
 
 impl Turn {
+    /// How long it has run when it can first be stopped, after `ran`.
+    fn next_chance(&self, ran: Nanos, costs: Costs) -> Nanos {
+        let Stretch { from_ns, until_ns } = self.stretch;
+        let left_ns = self.left_ns + self.length.since(ran).0 as f64 / costs.slowdown;
+        let is_within = until_ns < left_ns && left_ns < from_ns && ran < self.length;
+        if is_within {
+            ran + Nanos(((left_ns - until_ns) * costs.slowdown).ceil() as u64)
+        } else {
+            ran
+        }
+    }
+
     fn frees_core(&self, costs: Costs) -> Nanos {
         self.begins + self.length + if self.left_ns > 0.0 { costs.preemption } else { Nanos::ZERO }
     }

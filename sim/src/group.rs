@@ -7,7 +7,7 @@ use concord_dispatcher::{Action, Config, CoreId, Nanos, Scheduler, Stop, TaskId}
 use concord_loadgen::model::{Finished, Job};
 
 use crate::Profile;
-use crate::core::{Core, Costs};
+use crate::core::{Core, Costs, Stretch};
 use crate::timeline::Timeline;
 
 #[derive(Clone, Copy, Default)]
@@ -107,8 +107,9 @@ impl<'a> Group<'a> {
             start =
                 own_end.max(self.round_ended).min(self.round_ended + self.look_interval * looks);
         }
-        let timeline = &mut self.cores[0].timeline;
-        (start < Nanos::MAX).then(|| timeline.own(start)).map(|own| timeline.real(own))
+        let core = &mut self.cores[0];
+        let wanted = (start < Nanos::MAX).then(|| core.timeline.own(start))?;
+        Some(core.timeline.real(core.next_look(wanted)))
     }
 
     fn round(&mut self, start: Nanos, done: &mut dyn FnMut(Finished)) {
@@ -156,8 +157,8 @@ impl<'a> Group<'a> {
     fn carry_out(&mut self, action: Action, now: Nanos) -> Nanos {
         let (core, cost) = match action {
             Action::Assign { core, task, .. } => {
-                let Task { left_ns, preemptions, .. } = self.tasks[task.index()];
-                self.cores[core.0].assign(task, preemptions == 0, left_ns, now);
+                let Task { job, left_ns, preemptions } = self.tasks[task.index()];
+                self.cores[core.0].assign(task, preemptions == 0, left_ns, Stretch::of(&job), now);
                 (core, self.message)
             }
             Action::Preempt { core, task } => {

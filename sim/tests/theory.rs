@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use concord_dispatcher::{Nanos, PolicyName};
 use concord_loadgen::report::Run;
-use concord_loadgen::{Experiment, Observer, Target, Workload};
+use concord_loadgen::{Experiment, MeasuredClass, Observer, Target, Workload};
 use concord_sim::{Plan, Profile, Simulator};
 
 /// One queue, for workers that cost nothing to feed.
@@ -126,4 +126,30 @@ fn a_plan_has_the_fewest_workers_that_do() {
         );
     }
     assert_eq!(plan.best, Some(1));
+}
+
+#[test]
+fn a_stretch_that_cannot_be_preempted_delays_short_requests_by_its_length() {
+    let longest_wait = |workers, stretch_us| {
+        let times = [[Nanos::from_micros(1)], [Nanos::from_micros(1_000)]];
+        let class = |name, times, stretch| MeasuredClass { name, share: 0.5, times, stretch };
+        let classes = [
+            class("short", &times[0], Nanos::ZERO),
+            class("long", &times[1], Nanos::from_micros(stretch_us)),
+        ];
+        let workload =
+            Workload::of_measured("mix", &classes, vec!["p95<=50x".parse().unwrap()]).unwrap();
+        let mut simulator = Simulator::new(Profile::ideal());
+        (simulator.workers, simulator.dispatcher_works) = (workers, workers == 0);
+        let run =
+            load(&Experiment::new(workload, Target::Model(Arc::new(simulator))), 600.0, 4_000.0);
+        serde_json::to_value(run).unwrap()["classes"]["short"]["latency_us"]["p99.9"]
+            .as_f64()
+            .unwrap()
+    };
+    for workers in [0, 1] {
+        assert!(
+            longest_wait(workers, 0) < 20.0 && (250.0..330.0).contains(&longest_wait(workers, 300))
+        );
+    }
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use clap::Parser;
-use concord::{Address, Handler, Response};
+use concord::{Address, Fields, Handler, Response};
 use concord_net::resp::Resp;
 
 use crate::redis::Redis;
@@ -68,6 +68,10 @@ impl Handler for Server {
         if let Err(error) = result {
             response.fail(error);
         }
+    }
+
+    fn describe(&self, request: &[u8], fields: &mut Fields) {
+        native::describe(request, fields);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use concord::Response;
+use concord::{Fields, Response};
 use concord_net::kv::{Reply, Request};
 
 use crate::store::Store;
@@ -34,4 +34,19 @@ pub(crate) fn answer(
     };
     reply.encode(|piece| response.append(piece));
     Ok(())
+}
+
+pub(crate) fn describe(request: &[u8], fields: &mut Fields) {
+    let Ok(request) = Request::decode(request) else { return };
+    let (op, key, amount) = match request {
+        Request::Get { key } => ("GET", key, None),
+        Request::Put { key, value } => ("PUT", key, Some(("value_len", value.len()))),
+        Request::Swap { key, value } => ("SWAP", key, Some(("value_len", value.len()))),
+        Request::Delete { key } => ("DELETE", key, None),
+        Request::Scan { start, limit } => ("SCAN", start, Some(("limit", limit as usize))),
+    };
+    fields.kind("op", op).number("key_len", key.len() as u64);
+    if let Some((name, amount)) = amount {
+        fields.number(name, amount as u64);
+    }
 }

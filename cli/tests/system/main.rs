@@ -1,5 +1,6 @@
 //! The whole system, as a user runs it: real compilers, real servers, the real load generator.
 
+mod analysis;
 mod bound;
 mod build;
 mod c_library;

@@ -4,6 +4,8 @@
 
 mod record;
 mod settings;
+mod site;
 
 pub use record::{Call, FunctionRecord, RECORD_VERSION};
 pub use settings::{LinkTime, Placement, REPORT_VARIABLE, Settings};
+pub use site::{Event, Site};

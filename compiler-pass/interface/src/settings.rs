@@ -7,6 +7,7 @@ use concord_placement::Limits;
 
 const BOUND_VARIABLE: &str = "CONCORD_BOUND";
 const PLACEMENT_VARIABLE: &str = "CONCORD_PLACEMENT";
+const COUNT_VARIABLE: &str = "CONCORD_COUNT";
 /// Names the file that the plugin appends its records to.
 pub const REPORT_VARIABLE: &str = "CONCORD_REPORT";
 
@@ -17,6 +18,8 @@ pub struct Settings {
     pub limits: Limits,
     /// Where probes go.
     pub placement: Placement,
+    /// Whether to add [`Site`](crate::Site)s, for `concord analyze`.
+    pub counts: bool,
     /// Where to record what was done.
     pub report: Option<PathBuf>,
 }
@@ -51,7 +54,17 @@ impl Settings {
                 ));
             }
         };
-        Ok(Self { limits, placement, report: value(REPORT_VARIABLE).map(PathBuf::from) })
+        let counts = match value(COUNT_VARIABLE) {
+            None => false,
+            Some(text) if text == "0" || text == "1" => text == "1",
+            Some(text) => return Err(format!("{COUNT_VARIABLE} is {text:?}, but must be 0 or 1")),
+        };
+        Ok(Self { limits, placement, counts, report: value(REPORT_VARIABLE).map(PathBuf::from) })
+    }
+
+    /// Whether the pass names files and lines, which it gets from debug information.
+    pub fn needs_lines(&self) -> bool {
+        self.counts || self.report.is_some()
     }
 }
 

@@ -5,8 +5,10 @@
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/ScalarEvolution.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -27,6 +29,15 @@ struct CountedExit {
   BranchInst *branch;
   Value *repeats;
   bool has_other_exits;
+};
+
+struct Frame {
+  const void *call;
+  const char *function;
+  size_t function_size;
+  const char *file;
+  size_t file_size;
+  unsigned line;
 };
 
 struct ProbePass : PassInfoMixin<ProbePass> {
@@ -156,6 +167,38 @@ unsigned concord_max_trips(FunctionAnalysisManager *analyses, BasicBlock *header
   Function &function = *header->getParent();
   Loop *loop = analyses->getResult<LoopAnalysis>(function).getLoopFor(header);
   return analyses->getResult<ScalarEvolutionAnalysis>(function).getSmallConstantMaxTripCount(loop);
+}
+
+bool concord_has_fixed_trips(FunctionAnalysisManager *analyses, BasicBlock *header) {
+  Function &function = *header->getParent();
+  Loop *loop = analyses->getResult<LoopAnalysis>(function).getLoopFor(header);
+  return analyses->getResult<ScalarEvolutionAnalysis>(function).getSmallConstantTripCount(loop);
+}
+
+bool concord_frame(Instruction *instruction, unsigned depth, Frame *frame) {
+  const DILocation *location = instruction->getDebugLoc().get();
+  for (; location && depth; --depth)
+    location = location->getInlinedAt();
+  if (!location)
+    return false;
+  DISubprogram *source = location->getScope()->getSubprogram();
+  StringRef name = !location->getInlinedAt()          ? instruction->getFunction()->getName()
+                   : source->getLinkageName().empty() ? source->getName()
+                                                      : source->getLinkageName();
+  StringRef file = location->getFilename();
+  *frame = {location->getInlinedAt(), name.data(), name.size(), file.data(), file.size(),
+            location->getLine()};
+  return true;
+}
+
+Instruction *concord_first_real(BasicBlock *block) {
+  return &*block->getFirstNonPHIOrDbgOrAlloca();
+}
+
+void concord_insert_assembly(Instruction *before, const char *text, size_t size) {
+  IRBuilder<> builder(before);
+  auto *type = FunctionType::get(builder.getVoidTy(), false);
+  builder.CreateCall(InlineAsm::get(type, StringRef(text, size), "~{flags}", true))->setDoesNotThrow();
 }
 
 double concord_frequency(FunctionAnalysisManager *analyses, BasicBlock *block) {

@@ -11,13 +11,14 @@ use crate::ParseError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerCommand {
     words: Vec<OsString>,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 impl ServerCommand {
     /// The command that consists of `words`, or `None` if there are none.
     pub fn from_words(words: impl IntoIterator<Item = impl Into<OsString>>) -> Option<Self> {
         let words: Vec<_> = words.into_iter().map(Into::into).collect();
-        (!words.is_empty()).then_some(Self { words })
+        (!words.is_empty()).then_some(Self { words, variables: Vec::new() })
     }
 
     /// The same with further arguments, which are separated by spaces.
@@ -29,12 +30,36 @@ impl ServerCommand {
                 .cloned()
                 .chain(arguments.split_whitespace().map(Into::into))
                 .collect(),
+            ..self.clone()
         }
+    }
+
+    /// The same, run by another program, such as Valgrind.
+    pub fn under(&self, prefix: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self {
+            words: prefix.into_iter().map(Into::into).chain(self.words.iter().cloned()).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The same, with a variable in its environment.
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
+    /// The program's name, without its directory.
+    pub fn program(&self) -> String {
+        std::path::Path::new(&self.words[0])
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub(super) fn to_command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]);
+        command.args(&self.words[1..]).envs(self.variables.iter().cloned());
         command
     }
 }

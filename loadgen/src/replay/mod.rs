@@ -55,13 +55,43 @@ impl<'a> Replay<'a> {
     }
 }
 
+impl Experiment {
+    /// Has a fresh `server` answer the preload, and then `requests`, one at a time. Each is
+    /// given by its class and the seed that it is drawn with. All must succeed.
+    pub fn play_in_order(
+        &self,
+        server: &ServerCommand,
+        requests: impl Iterator<Item = (usize, u64)>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(), Error> {
+        let mut plan = Plan::unloaded(
+            &self.workload,
+            requests.map(|(class, seed)| (class, Some(seed))),
+            self.seed,
+        )?;
+        Replay::new(self, server).play(&mut plan, observer)?;
+        observer.go_on()?;
+        match plan.exchanges().find(|exchange| exchange.completed().is_none()) {
+            Some(failed) => Err(Error::Server {
+                target: server.to_string(),
+                problem: format!("did not complete {}", failed.explain(&self.workload)),
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Driver for Replay<'_> {
     fn unloaded(
         &mut self,
         classes: &[usize],
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Timing>, Error> {
-        let mut plan = Plan::unloaded(&self.experiment.workload, classes, self.experiment.seed)?;
+        let mut plan = Plan::unloaded(
+            &self.experiment.workload,
+            classes.iter().map(|&class| (class, None)),
+            self.experiment.seed,
+        )?;
         self.play(&mut plan, observer)?;
         let timing = |exchange: Exchange<'_>| {
             let (class, outcome) = exchange.origin.class.zip(exchange.outcome)?;

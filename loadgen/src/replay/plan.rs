@@ -55,16 +55,18 @@ impl Plan {
     }
 
     /// The preload, then one request of each of `classes`, all sequential.
+    /// A request may come with a seed of its own.
     pub(super) fn unloaded(
         workload: &Workload,
-        classes: &[usize],
+        classes: impl Iterator<Item = (usize, Option<u64>)>,
         seed: u64,
     ) -> Result<Self, Error> {
         let (mut generator, mut draft) =
             (Generator::new(workload, seed, Share::WHOLE), Draft::new(workload));
         generator.preload(None, |request| draft.push(None, request))?;
         draft.preloaded = draft.origins.len();
-        for &class in classes {
+        for (class, seed) in classes {
+            seed.inspect(|&seed| generator.reseed(seed));
             draft.push(None, generator.of_class(class))?;
         }
         draft.finish(Nanos::MAX)

@@ -17,6 +17,13 @@ use crate::{ParseError, Rate};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance(Option<f64>);
 
+impl Tolerance {
+    /// Whether a figure may grow by that share of itself.
+    pub fn allows(self, growth: f64) -> bool {
+        self.0.is_none_or(|most| growth <= most)
+    }
+}
+
 impl FromStr for Tolerance {
     type Err = ParseError;
 

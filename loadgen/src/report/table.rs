@@ -7,7 +7,8 @@ use comfy_table::{CellAlignment, presets};
 
 use super::{Figure, Percentiles, Run, Summary, SweepReport, Unit, Verdict};
 
-pub(super) struct Table {
+/// It displays as aligned text.
+pub struct Table {
     pub(super) header: Vec<&'static str>,
     /// The columns that are aligned to the right.
     pub(super) numeric: Range<usize>,
@@ -15,7 +16,8 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn new(
+    /// The `numeric` columns are aligned to the right.
+    pub fn new(
         header: &[&'static str],
         numeric: Range<usize>,
         rows: impl IntoIterator<Item = Vec<String>>,

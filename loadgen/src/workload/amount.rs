@@ -23,6 +23,7 @@ enum Law {
     Exponential,
     LogNormal { median: f64, sigma: f64 },
     Zipf(Zipf<f64>),
+    OneOf(Vec<u64>),
 }
 
 impl Amount {
@@ -58,6 +59,13 @@ impl Amount {
         Self { law: Law::Zipf(law), least, most, mean: sum / total }
     }
 
+    /// There must be at least one value.
+    pub(super) fn one_of(mut values: Vec<u64>) -> Self {
+        values.sort_unstable();
+        let mean = values.iter().sum::<u64>() as f64 / values.len() as f64;
+        Self { least: values[0], most: values[values.len() - 1], mean, law: Law::OneOf(values) }
+    }
+
     /// The same, cut off at `limit`.
     pub(super) fn at_most(self, limit: u64) -> Self {
         Self { most: self.most.min(limit), ..self }
@@ -73,6 +81,7 @@ impl Amount {
         let value = match self.law {
             _ if self.least == self.most => return self.least,
             Law::Uniform => return rng.random_range(self.least..=self.most),
+            Law::OneOf(ref values) => return values[rng.random_range(..values.len())],
             Law::Exponential => rng.sample::<f64, _>(Exp1) * self.mean,
             Law::LogNormal { median, sigma } => {
                 median * (sigma * rng.sample::<f64, _>(StandardNormal)).exp()
@@ -98,6 +107,7 @@ mod tests {
             (Amount::uniform(1, 100), 50.5),
             (Amount::exponential(1_000), 1_000.0),
             (Amount::lognormal(1_000, 1.0), 1_648.7),
+            (Amount::one_of(vec![9, 1, 2]), 4.0),
             (Amount::zipf(11, 13, 1.0), 11.636),
         ] {
             let drawn = (0..100_000).map(|_| amount.draw(&mut rng)).sum::<u64>() as f64 / 1e5;

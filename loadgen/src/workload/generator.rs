@@ -104,6 +104,11 @@ impl<'w> Generator<'w> {
         Ok(traced(class, &rows.row, self.rng.random()))
     }
 
+    /// Makes what is drawn next depend on `seed` alone.
+    pub(crate) fn reseed(&mut self, seed: u64) {
+        self.rng = rng(seed, self.share);
+    }
+
     #[inline]
     pub(crate) fn of_class(&mut self, index: usize) -> Request<'_> {
         let (class, workload) = (Some(index as u8), self.workload);

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{Nanos, Share};
 
 pub(crate) use self::amount::Amount;
 pub use self::arrivals::Arrivals;
@@ -56,6 +56,21 @@ pub(crate) struct Class {
     pub(crate) shape: Shape,
     /// The mean time of a request without probes or interruptions, if it is known beforehand.
     pub(crate) service_time: Option<Nanos>,
+    /// For a model: see [`MeasuredClass::stretch`].
+    pub(crate) stretch: Nanos,
+}
+
+/// A class for [`Workload::of_measured`].
+#[derive(Clone, Copy, Debug)]
+pub struct MeasuredClass<'a> {
+    /// What objectives call it.
+    pub name: &'a str,
+    /// Its share of the requests.
+    pub share: f64,
+    /// Its service times, all equally likely.
+    pub times: &'a [Nanos],
+    /// The longest part of a request that cannot be preempted.
+    pub stretch: Nanos,
 }
 
 /// How the requests of a class are made.
@@ -118,6 +133,60 @@ impl Workload {
             Protocol::Synthetic,
             vec![Class::new("fixed", 1.0, Shape::Work(Amount::fixed(work.0)))],
         )
+    }
+
+    /// Synthetic requests that take as long as some that were measured.
+    pub fn of_measured(
+        name: &str,
+        classes: &[MeasuredClass<'_>],
+        objectives: Vec<Objective>,
+    ) -> Result<Self, String> {
+        let class = |(index, measured): (usize, &MeasuredClass<'_>)| {
+            let &MeasuredClass { name, share, times, stretch } = measured;
+            check_class_name(name, index)?;
+            if times.is_empty()
+                || times.iter().any(|&time| time > MAX_WORK)
+                || !(share > 0.0 && share <= 1.0)
+            {
+                return Err(format!(
+                    "{name} needs a share of the requests, and times of at most {MAX_WORK}"
+                ));
+            }
+            let work = Amount::one_of(times.iter().map(|time| time.0.max(1)).collect());
+            Ok(Class { stretch, ..Class::new(name, share, Shape::Work(work)) })
+        };
+        let classes = classes.iter().enumerate().map(class).collect::<Result<Vec<_>, _>>()?;
+        objectives.iter().try_for_each(|objective| check_objective(objective, &classes))?;
+        if classes.is_empty() || objectives.is_empty() {
+            return Err("there must be a class and an objective".to_owned());
+        }
+        Ok(Self { objectives, ..Self::new(name.to_owned(), Protocol::Synthetic, classes) })
+    }
+
+    /// A built-in's name, or else that of the file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it is normally held to.
+    pub fn objectives(&self) -> &[Objective] {
+        &self.objectives
+    }
+
+    /// The name of each class, and its share of the requests.
+    pub fn shares(&self) -> Vec<(&str, f64)> {
+        let total: f64 = self.classes.iter().map(|class| class.weight).sum();
+        self.classes.iter().map(|class| (&class.name[..], class.weight / total)).collect()
+    }
+
+    /// How many requests set a server up for [`Experiment::play_in_order`](crate::Experiment::play_in_order).
+    pub fn preloaded(&self) -> Result<u64, Error> {
+        let mut count = 0;
+        Generator::new(self, 0, Share::WHOLE).preload(None, |_| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     /// Whether it is of operations on keys, some of which have no stated service time.
@@ -238,7 +307,7 @@ impl Class {
             Shape::Work(work) => Some(Nanos(work.mean.round() as u64)),
             _ => None,
         };
-        Self { name: name.to_owned(), weight, shape, service_time }
+        Self { name: name.to_owned(), weight, shape, service_time, stretch: Nanos::ZERO }
     }
 }
 

@@ -48,6 +48,16 @@ typedef struct concord_refusal {
     size_t request_len;
 } concord_refusal;
 
+/* A description of one request, for `concord analyze`. It keeps the first 32 fields, and 64 characters
+ * of each name and kind. */
+typedef struct concord_fields concord_fields;
+
+/* A field with one of a few values, such as an operation. Each value gets a formula of its own. */
+void concord_field_kind(concord_fields *fields, const char *name, const char *value);
+
+/* An amount, such as a size or a limit, which formulas and conditions may use. */
+void concord_field_number(concord_fields *fields, const char *name, uint64_t value);
+
 /* An application. Only `handle` is required. The callbacks run on many threads at once. */
 typedef struct concord_app {
     /* Called once, before anything else. May replace *app, which starts as `app` below. Any result
@@ -70,6 +80,9 @@ typedef struct concord_app {
     /* Whether a connection's requests run at once, so that their replies overtake each other.
      * Otherwise each starts when the one before has finished. */
     int out_of_order;
+    /* Names the parts of a request. Only `concord analyze` calls it. Without it, a latency interface
+     * speaks of the request's length and bytes. */
+    void (*describe)(void *app, const uint8_t *request, size_t len, concord_fields *fields);
 } concord_app;
 
 /* Adds bytes to the reply. A reply that would pass the limit on its size fails the request. */

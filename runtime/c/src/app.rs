@@ -1,8 +1,8 @@
 //! `concord_app`.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-use concord::{Handler, Response};
+use concord::{Fields, Handler, Response};
 
 use crate::framing::CFraming;
 use crate::response::{CResponse, Sink};
@@ -18,6 +18,7 @@ pub(crate) struct App {
     handle: Option<Handle>,
     state: *mut c_void,
     pub(crate) framing: CFraming,
+    describe: Option<unsafe extern "C-unwind" fn(*mut c_void, *const u8, usize, *mut c_void)>,
 }
 
 // SAFETY: the header says that the callbacks run on many threads, sharing `state`.
@@ -54,4 +55,43 @@ impl Handler for App {
     fn handle(&self, local: &mut *mut c_void, request: &[u8], response: &mut Response<'_>) {
         self.answer(*local, request, response);
     }
+
+    fn describe(&self, request: &[u8], fields: &mut Fields) {
+        if let Some(describe) = self.describe {
+            // SAFETY: the application supplied this callback for this purpose.
+            unsafe {
+                describe(
+                    self.state,
+                    request.as_ptr(),
+                    request.len(),
+                    std::ptr::from_mut(fields).cast(),
+                )
+            }
+        }
+    }
+}
+
+/// Null counts as empty.
+unsafe fn text(start: *const c_char) -> String {
+    if start.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller passes a C string.
+    unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_field_kind(
+    fields: &mut Fields,
+    name: *const c_char,
+    value: *const c_char,
+) {
+    // SAFETY: the caller passes two C strings.
+    unsafe { fields.kind(&text(name), &text(value)) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn concord_field_number(fields: &mut Fields, name: *const c_char, value: u64) {
+    // SAFETY: the caller passes a C string.
+    fields.number(&unsafe { text(name) }, value);
 }

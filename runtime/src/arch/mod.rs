@@ -1,7 +1,10 @@
 //! Everything that is specific to x86-64 Linux with glibc.
 
+pub(crate) mod callgrind;
+pub(crate) mod counters;
 mod float;
 pub(crate) mod foreign;
+mod loaded;
 pub(crate) mod probe;
 pub(crate) mod syscall;
 mod thread_pointer;

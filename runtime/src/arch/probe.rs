@@ -16,7 +16,6 @@
 //! so a probe works in any shared library, and links without the runtime.
 
 use std::arch::{asm, naked_asm};
-use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicUsize};
@@ -32,8 +31,9 @@ const COUNTDOWN: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, countdown);
 const PACING: u16 = 32;
 const RAISED: u16 = 0xff00 | PACING;
 
-/// The ELF note, version and all, that the pass leaves in code that uses this layout.
-const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
+/// The name and the type of the ELF note that the pass leaves in code that uses this layout.
+const NOTE_NAME: &[u8] = b"Concord\0";
+const LAYOUT_VERSION: u32 = 1;
 
 /// One thread's probe state. The dispatcher and the watchdog set `signal`; all else is written by whoever runs
 /// with this thread's storage.
@@ -126,8 +126,9 @@ pub(crate) fn disarm() -> bool {
 
 /// What a probe does when its countdown runs out.
 pub(crate) trait SlowPath {
-    /// Runs disarmed, and may switch to another stack before it returns.
-    extern "C" fn slow_path();
+    /// Runs disarmed, and may switch to another stack before it returns. `probe` is the address that it
+    /// returns to.
+    extern "C" fn slow_path(probe: usize);
 }
 
 /// What a probe that does not count for itself is taken to stand for.
@@ -152,6 +153,7 @@ extern "C" fn trampoline<T: SlowPath>() {
         "push \\register",
         ".cfi_adjust_cfa_offset 8",
         ".endr",
+        "mov rdi, [rsp + 72]",
         "call {slow_path}",
         ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax",
         "pop \\register",
@@ -170,30 +172,7 @@ extern "C" fn trampoline<T: SlowPath>() {
 
 /// Whether the executable, or any library loaded so far, was compiled with probes.
 pub(crate) fn process_has_probes() -> bool {
-    unsafe extern "C" fn has_note(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        _: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description of an object that stays mapped meanwhile.
-        let (base, segments) = unsafe {
-            let object = &*object;
-            (
-                object.dlpi_addr,
-                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
-            )
-        };
-        let mut notes = segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE);
-        notes
-            .any(|segment| {
-                let start = std::ptr::with_exposed_provenance((base + segment.p_vaddr) as usize);
-                // SAFETY: a note segment is mapped and readable.
-                let bytes: &[u8] =
-                    unsafe { std::slice::from_raw_parts(start, segment.p_memsz as usize) };
-                bytes.windows(NOTE.len()).any(|window| window == NOTE)
-            })
-            .into()
-    }
-    // SAFETY: the callback has the signature that the loader expects, and ignores its data.
-    unsafe { libc::dl_iterate_phdr(Some(has_note), std::ptr::null_mut()) != 0 }
+    let mut has_note = false;
+    super::loaded::visit_notes(NOTE_NAME, LAYOUT_VERSION, |_| has_note = true);
+    has_note
 }

@@ -22,6 +22,7 @@ use crate::arch::probe::{self, ProbeBlock, SlowPath};
 use crate::arch::{self, FloatState, ThreadPointer};
 use crate::cores::{Claim, Seat, TurnEnd};
 use crate::handler::Answer;
+use crate::recording::Gauge;
 use crate::wait::Waiter;
 
 thread_local! {
@@ -49,7 +50,7 @@ pub(crate) struct Current<'a> {
     entry: Cell<Entry>,
     /// What gets the seat back from its post.
     claim: Cell<Option<Claim<'static>>>,
-    probe: &'a ProbeBlock,
+    pub(crate) probe: &'a ProbeBlock,
     pub(crate) waiter: Waiter,
     /// Locks and guards that defer preemption. This and `deferred` are atomic because a probe
     /// interrupts code the way a signal does, without the compiler knowing.
@@ -61,7 +62,7 @@ pub(crate) struct Current<'a> {
     pub(crate) expected: Cell<Nanos>,
 }
 
-type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
+pub(crate) type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
 
 impl Current<'_> {
     /// The body of a context's coroutine. The handler keeps its probes, as `contain` hides it from inlining.
@@ -130,10 +131,8 @@ impl Current<'_> {
         self.begin_turn();
         self.leave_seat(true);
         probe::arm();
-        if let Err(failure) = failure::contain(|| handle(request, &mut response)) {
+        if !failure::answer(&mut response, |response| handle(request, response)) {
             shared.counters.panicked.fetch_add(1, Relaxed);
-            response.fail(format_args!("the handler {failure}"));
-            failure.discard();
         }
         probe::disarm();
         self.take_seat();
@@ -160,6 +159,17 @@ impl Current<'_> {
         if holds == 0 && self.deferred.load(Relaxed) > 0 {
             self.give_way();
         }
+    }
+
+    /// If a lock or a guard is held, silences the probes and gives way at the release. Says whether one is.
+    #[inline]
+    pub(crate) fn defer_if_held(&self) -> bool {
+        let is_held = self.holds.load(Relaxed) > 0;
+        if is_held {
+            self.probe.clear();
+            self.deferred.store(1, Relaxed);
+        }
+        is_held
     }
 
     /// Ends the turn now. Says whether it could.
@@ -190,12 +200,14 @@ impl Current<'_> {
     fn as_runtime(&self, action: impl FnOnce()) -> bool {
         let was_armed = probe::disarm();
         if was_armed {
+            Gauge::with(Gauge::pause);
             self.take_seat();
             action();
             if self.in_blocking_call.get() {
                 self.leave(Exit::Turn(TurnEnd::Blocking));
             } else {
                 self.leave_seat(true);
+                Gauge::with(|gauge| gauge.resume(self));
             }
             probe::arm();
         }
@@ -275,15 +287,14 @@ impl Current<'_> {
             self.take_seat();
             self.leave_seat(true);
         } else {
-            self.probe.clear();
-            self.deferred.store(1, Relaxed);
+            self.defer_if_held();
         }
     }
 }
 
 impl SlowPath for Current<'_> {
     #[unsafe(link_section = ".text.concord_no_probes")]
-    extern "C" fn slow_path() {
+    extern "C" fn slow_path(_: usize) {
         // The dispatcher's transport may make system calls on this thread's behalf.
         let errno = crate::interpose::errno();
         Current::with(|current| current.map(Current::on_probe));

@@ -6,6 +6,7 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 
+use crate::Response;
 use crate::arch::foreign::{self, Exception};
 
 /// Why application code did not return.
@@ -81,4 +82,16 @@ fn dispose_of(exception: NonNull<Exception>) -> String {
         end();
         name
     }
+}
+
+/// Runs a handler, and fails its response if it panics or throws. Says whether it returned.
+#[inline(always)]
+pub(crate) fn answer(
+    response: &mut Response<'_>,
+    mut handle: impl FnMut(&mut Response<'_>),
+) -> bool {
+    let Err(failure) = contain(|| handle(response)) else { return true };
+    response.fail(format_args!("the handler {failure}"));
+    failure.discard();
+    false
 }

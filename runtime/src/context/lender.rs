@@ -9,9 +9,11 @@ use std::thread::JoinHandle;
 use concord_dispatcher::Nanos;
 use corosensei::stack::{STACK_ALIGNMENT, Stack, StackPointer};
 
-use super::{Coroutine, Current, Entry, Loan, overflow};
+use super::{Coroutine, Current, Entry, Handle, Loan, overflow};
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{FloatState, ThreadPointer, syscall};
+use crate::plan::Plan;
+use crate::recording::Recording;
 use crate::wait::Waiter;
 use crate::{Error, Handler};
 
@@ -49,14 +51,15 @@ impl Lender {
     pub(super) fn start<H: Handler>(
         handler: Arc<H>,
         waiter: Waiter,
-        stack_bytes: usize,
+        plan: &Plan,
     ) -> Result<Self, Error> {
+        let (stack_bytes, recording) = (plan.stack_bytes, plan.recording.clone());
         let handshake = Arc::new(Handshake::default());
         let ends = EndOnDrop(handshake.clone());
         let thread = std::thread::Builder::new()
             .name("concord-context".into())
             .stack_size(stack_bytes + OVERHEAD_BYTES)
-            .spawn(move || lend(&*handler, waiter, stack_bytes, &ends.0))
+            .spawn(move || lend(&*handler, recording.as_deref(), waiter, stack_bytes, &ends.0))
             .map_err(Error::system("start a thread for each of --contexts"))?;
         while handshake.state.load(Ordering::Acquire) == STARTING {
             syscall::futex_wait(&handshake.state, STARTING, Nanos::MAX);
@@ -91,10 +94,27 @@ impl Drop for EndOnDrop {
     }
 }
 
-fn lend<H: Handler>(handler: &H, waiter: Waiter, stack_bytes: usize, handshake: &Handshake) {
+fn lend<H: Handler>(
+    handler: &H,
+    recording: Option<&Recording>,
+    waiter: Waiter,
+    stack_bytes: usize,
+    handshake: &Handshake,
+) {
     let mut local = handler.setup_worker();
     let mut handle = |request: &[u8], response: &mut crate::Response<'_>| {
         handler.handle(&mut local, request, response);
+    };
+    let handle: Handle<'_> = match recording {
+        Some(recording) => &mut move |request, response| {
+            recording.serve(
+                &mut handle,
+                &|request, fields| handler.describe(request, fields),
+                request,
+                response,
+            )
+        },
+        None => &mut handle,
     };
     block_signals();
     // As inherited, or as the set-up left it.
@@ -102,7 +122,7 @@ fn lend<H: Handler>(handler: &H, waiter: Waiter, stack_bytes: usize, handshake: 
     // SAFETY: the coroutine borrows from this frame, and is run to its end below.
     let mut coroutine = unsafe {
         Coroutine::with_stack_unchecked(LentStack::below_caller(stack_bytes), |yielder, entry| {
-            Current::serve(yielder, entry, waiter, float, &mut handle);
+            Current::serve(yielder, entry, waiter, float, handle);
         })
     };
     let loan = Loan { thread: ThreadPointer::current(), coroutine: NonNull::from(&mut coroutine) };

@@ -24,12 +24,13 @@ mod overflow;
 
 use std::sync::Arc;
 
-pub(crate) use self::current::{Current, Hold};
+pub(crate) use self::current::{Current, Handle, Hold};
 use self::lender::Lender;
 pub(crate) use self::overflow::with_signal_stack;
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, TlsSwitch};
 use crate::cores::{Seat, TurnEnd};
+use crate::plan::Plan;
 use crate::wait::Waiters;
 use crate::{Error, Handler};
 
@@ -78,7 +79,7 @@ impl Contexts {
     pub(crate) fn new<H: Handler>(
         handler: &Arc<H>,
         count: usize,
-        stack_bytes: usize,
+        plan: &Plan,
     ) -> Result<Self, Error> {
         static AT_FORK: std::sync::Once = std::sync::Once::new();
         AT_FORK.call_once(|| {
@@ -86,9 +87,8 @@ impl Contexts {
             _ = unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) }
         });
         let waiters = Waiters::reserve(count)?;
-        let start = |index| {
-            Lender::start(handler.clone(), waiters.of(ContextId(index as u16)), stack_bytes)
-        };
+        let start =
+            |index| Lender::start(handler.clone(), waiters.of(ContextId(index as u16)), plan);
         let lenders = (0..count).map(start).collect::<Result<_, _>>()?;
         Ok(Self { lenders, switch: TlsSwitch::detect(), waiters })
     }

@@ -64,7 +64,7 @@ impl Shared {
     ) -> Result<Self, Error> {
         Ok(Self {
             clock: Clock::calibrated(),
-            contexts: Contexts::new(handler, plan.contexts(), plan.stack_bytes)?,
+            contexts: Contexts::new(handler, plan.contexts(), plan)?,
             buffers: Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response)
                 .map_err(Error::system(
                     "reserve --max-request and --max-response for each of --contexts",

@@ -1,7 +1,9 @@
 //! The Rust side of `bridge/bridge.cpp`.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 
+use super::handles::text;
 use super::{Block, Function, Instruction, Module, Value, llvm};
 
 /// The compiler's cache of facts about functions.
@@ -26,6 +28,29 @@ pub(crate) struct CountedExit {
     has_other_exits: bool,
 }
 
+/// A function of the source that an instruction is in, perhaps by inlining.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Frame {
+    /// Tells this inlined call from all others.
+    pub(crate) call: usize,
+    function: *const c_char,
+    function_len: usize,
+    file: *const c_char,
+    file_len: usize,
+    pub(crate) line: u32,
+}
+
+impl Frame {
+    pub(crate) fn function(&self) -> Cow<'_, str> {
+        text(self.function, self.function_len)
+    }
+
+    pub(crate) fn file(&self) -> Cow<'_, str> {
+        text(self.file, self.file_len)
+    }
+}
+
 type LoopVisitor = extern "C" fn(&mut Vec<NaturalLoop>, Block, *const Block, usize);
 
 #[allow(improper_ctypes, reason = "C++ only passes the visitor's state back")]
@@ -40,6 +65,10 @@ unsafe extern "C" {
         visit: LoopVisitor,
     );
     fn concord_max_trips(analyses: Analyses, header: Block) -> u32;
+    fn concord_has_fixed_trips(analyses: Analyses, header: Block) -> bool;
+    fn concord_frame(instruction: Instruction, depth: u32, frame: *mut Frame) -> bool;
+    fn concord_first_real(block: Block) -> Instruction;
+    fn concord_insert_assembly(before: Instruction, text: *const u8, len: usize);
     fn concord_frequency(analyses: Analyses, block: Block) -> f64;
     fn concord_is_library_function(analyses: Analyses, caller: Function, callee: Function) -> bool;
     fn concord_is_tail_call(instruction: Instruction) -> bool;
@@ -95,6 +124,10 @@ impl Analyses {
         Some(llvm!(concord_max_trips(self, the_loop.blocks[0])).into()).filter(|&trips| trips > 0)
     }
 
+    pub(crate) fn has_fixed_trips(self, the_loop: &NaturalLoop) -> bool {
+        llvm!(concord_has_fixed_trips(self, the_loop.blocks[0]))
+    }
+
     /// If the loop has such an exit and counting is cheap, has its preheader count the turns.
     pub(crate) fn count_exit(self, the_loop: &NaturalLoop) -> Option<CountedExit> {
         let mut exit = std::mem::MaybeUninit::uninit();
@@ -128,6 +161,22 @@ impl Function {
 }
 
 impl Instruction {
+    /// The outermost comes first. There are none without debug information.
+    pub(crate) fn frames(self) -> Vec<Frame> {
+        let frame = |depth| {
+            let mut frame = std::mem::MaybeUninit::uninit();
+            llvm!(concord_frame(self, depth, frame.as_mut_ptr()).then(|| frame.assume_init()))
+        };
+        let mut frames: Vec<_> = (0..).map_while(frame).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// Adds assembly before this, which may change the flags and no other register.
+    pub(crate) fn insert_assembly(self, text: &str) {
+        llvm!(concord_insert_assembly(self, text.as_ptr(), text.len()));
+    }
+
     /// Whether this is a call that may become a jump. Nothing may be put after one.
     pub(crate) fn is_tail_call(self) -> bool {
         llvm!(concord_is_tail_call(self))
@@ -140,6 +189,11 @@ impl Instruction {
 }
 
 impl Block {
+    /// The first instruction that another may go before.
+    pub(crate) fn first_real(self) -> Instruction {
+        llvm!(concord_first_real(self))
+    }
+
     /// Adds a block to the loop with this header that runs once in `period` turns. Returns its
     /// terminator.
     pub(crate) fn gate_loop(self, preheader: Block, period: u32) -> Instruction {

@@ -42,7 +42,7 @@ fn list<T>(
     successors(present(first), move |&item| present(llvm!(next(item))))
 }
 
-fn text<'a>(start: *const c_char, len: usize) -> Cow<'a, str> {
+pub(super) fn text<'a>(start: *const c_char, len: usize) -> Cow<'a, str> {
     match len {
         0 => "".into(),
         _ => String::from_utf8_lossy(llvm!(std::slice::from_raw_parts(start.cast(), len))),
@@ -95,6 +95,13 @@ impl Module {
 impl Function {
     pub(crate) fn place(self) -> Option<String> {
         place(self.0)
+    }
+
+    /// Where it is defined: an empty file and line zero without debug information.
+    pub(crate) fn file_and_line(self) -> (String, u32) {
+        let mut len = 0;
+        let file = llvm!(LLVMGetDebugLocFilename(self.0, &mut len));
+        (text(file, len as usize).into_owned(), llvm!(LLVMGetDebugLocLine(self.0)))
     }
 
     pub(crate) fn name(&self) -> Cow<'_, str> {

@@ -8,7 +8,7 @@ mod bridge;
 mod builder;
 mod handles;
 
-pub(crate) use bridge::{Analyses, CountedExit, NaturalLoop};
+pub(crate) use bridge::{Analyses, CountedExit, Frame, NaturalLoop};
 pub(crate) use builder::Builder;
 pub(crate) use handles::{Block, Function, Instruction, Module, Value};
 pub(crate) use llvm_sys::LLVMOpcode as Opcode;

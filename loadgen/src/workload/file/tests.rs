@@ -51,6 +51,7 @@ fn every_key_is_read() {
         payload(b"\r\n\0", None),
     ];
     let class = |name: &str, weight, payloads, service_time| Class {
+        stretch: Nanos::ZERO,
         name: name.to_owned(),
         weight,
         shape: Shape::OneOf(payloads),

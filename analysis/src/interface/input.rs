@@ -1,0 +1,44 @@
+//! What an interface's conditions and formulas speak of.
+
+use concord_pass_interface::Site;
+use serde::{Deserialize, Serialize};
+
+/// Something that is known of a request.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Input {
+    /// One of the application's description.
+    Field(String),
+    /// The request's size.
+    Length,
+    /// Its byte at that offset.
+    Byte(u8),
+    /// A latency-critical variable: how often the request passes a site.
+    Count(Site),
+}
+
+/// One request's values.
+pub(crate) trait Inputs {
+    fn number(&self, input: &Input) -> Option<u64>;
+    fn kind(&self, input: &Input) -> Option<&str>;
+}
+
+/// How a cost grows with an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Growth {
+    Linear,
+    NLogN,
+    Quadratic,
+}
+
+impl Growth {
+    pub(crate) fn of(self, value: u64) -> f64 {
+        let value = value as f64;
+        match self {
+            Self::Linear => value,
+            Self::NLogN => value * value.max(1.0).log2(),
+            Self::Quadratic => value * value,
+        }
+    }
+}

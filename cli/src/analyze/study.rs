@@ -1,0 +1,76 @@
+//! The arguments that say what to measure.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use concord_analysis::{Metric, Study};
+use concord_dispatcher::Nanos;
+use concord_loadgen::{Error, Experiment, ServerCommand, Workload};
+
+use crate::experiment::{positive_time, usage};
+use crate::workload::workload_help;
+
+#[derive(clap::Args)]
+#[group(id = "study")]
+pub(super) struct StudyArgs {
+    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
+    workload: Option<String>,
+
+    /// instructions, accesses or time; only time needs no Valgrind [default: instructions]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<Metric>,
+
+    /// The most requests of each class to record; a dear class gets fewer
+    #[arg(long, value_name = "N", default_value_t = Study::DEFAULT_SAMPLES)]
+    samples: u64,
+
+    /// The most requests to send between those, to take the server through its states
+    #[arg(long, value_name = "N", default_value_t = Study::DEFAULT_REQUESTS)]
+    requests: u64,
+
+    /// The ordinary build of the server, to take costs from instead
+    #[arg(long, value_name = "COMMAND")]
+    baseline: Option<ServerCommand>,
+
+    /// Decides the requests
+    #[arg(long, value_name = "N", default_value_t = Experiment::DEFAULT_SEED)]
+    seed: u64,
+
+    /// Give up on a server that answers nothing for this long
+    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value_t = Study::DEFAULT_TIMEOUT)]
+    timeout: Nanos,
+
+    /// A server that was built with CONCORD_COUNT=1, and its arguments
+    #[arg(last = true, value_name = "SERVER")]
+    server: Vec<OsString>,
+}
+
+impl StudyArgs {
+    /// What may be the paths of files to read.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.workload.iter().map(Path::new).chain(self.server.iter().map(Path::new))
+    }
+
+    pub(super) fn study(&self, usual_metric: Metric) -> Result<Study, Error> {
+        let workload = self
+            .workload
+            .as_ref()
+            .ok_or_else(|| usage("no requests are given: add --workload NAME or FILE"))?;
+        let server = ServerCommand::from_words(&self.server)
+            .ok_or_else(|| usage("no server is given: end the command with `-- SERVER ARGS`"))?;
+        let mut study = Study::new(Workload::find(workload)?, server);
+        (study.metric, study.baseline) =
+            (self.metric.unwrap_or(usual_metric), self.baseline.clone());
+        (study.samples, study.requests, study.seed, study.timeout) =
+            (self.samples, self.requests, self.seed, self.timeout);
+        Ok(study)
+    }
+}
+
+/// As `99` or `p99`.
+pub(super) fn percentile(text: &str) -> Result<f64, &'static str> {
+    let level = text.strip_prefix('p').unwrap_or(text).parse().ok();
+    level
+        .filter(|&level| level > 0.0 && level <= 100.0)
+        .ok_or("write a number above 0 and up to 100, such as 99")
+}

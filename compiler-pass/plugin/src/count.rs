@@ -1,0 +1,131 @@
+//! The counting mode: marks every loop, function and call to another module.
+//!
+//! A mark is a no-op, and an ELF note that says where and what it is. For an analysis the runtime
+//! turns each into an increment (`runtime/src/arch/counters.rs`), so one build gives both counts and times.
+//! Marks are found before probes are placed and added after, so that neither changes the other.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use concord_pass_interface::{Event, Site};
+
+use crate::emit::DONE_MARK;
+use crate::llvm::{Analyses, Block, Frame, Function, Instruction, Module, NaturalLoop};
+
+const COUNTED_MARK: &str = "concord-counted";
+/// A loop that was inlined from these is named by its caller, whom the user knows.
+const LIBRARY_PATHS: [&str; 5] =
+    ["/rustc/", "/rust/deps/", "library/", "/usr/include/", "/usr/lib/"];
+
+pub(crate) struct Mark {
+    place: Place,
+    site: Site,
+}
+
+enum Place {
+    StartOf(Block),
+    Before(Instruction),
+}
+
+pub(crate) fn find_marks(module: Module, analyses: Analyses) -> Vec<Mark> {
+    let is_wanted = |function: &Function| {
+        function.is_emitted()
+            && !function.has_attribute("naked")
+            && !function.has_mark(COUNTED_MARK)
+            && !function.has_mark(DONE_MARK)
+    };
+    module.functions().filter(is_wanted).flat_map(|function| marks_of(function, analyses)).collect()
+}
+
+fn marks_of(function: Function, analyses: Analyses) -> Vec<Mark> {
+    function.mark(COUNTED_MARK);
+    analyses.prepare(function);
+    let (file, line) = function.file_and_line();
+    let whole = Site { event: Event::Entry, function: function.name().into_owned(), file, line };
+    let site = |event, frame: Option<Frame>| match frame {
+        Some(frame) => {
+            let (function, file) = (frame.function().into_owned(), frame.file().into_owned());
+            Site { event, function, file, line: frame.line }
+        }
+        None => Site { event, ..whole.clone() },
+    };
+
+    let entry = function.blocks().next().expect("it has a body");
+    let mut marks = vec![Mark { place: Place::StartOf(entry), site: whole.clone() }];
+    let mut parts = HashMap::new();
+    for the_loop in analyses.loops(function) {
+        let frame = frame_of_loop(&the_loop);
+        let part =
+            parts.entry(frame.map(|frame| (frame.call, frame.line))).and_modify(|part| *part += 1);
+        let part = *part.or_insert(0);
+        let event = if analyses.has_fixed_trips(&the_loop) {
+            Event::FixedTurn { part }
+        } else {
+            Event::Turn { part }
+        };
+        marks.push(Mark { place: Place::StartOf(the_loop.blocks[0]), site: site(event, frame) });
+    }
+    for call in function.instructions() {
+        if let Some(callee) =
+            call.callee().filter(|callee| !callee.is_emitted() && !callee.is_intrinsic())
+        {
+            let event = Event::Call { callee: callee.name().into_owned() };
+            marks.push(Mark {
+                place: Place::Before(call),
+                site: site(event, users_frame(&call.frames())),
+            });
+        }
+    }
+    analyses.forget(function);
+    marks
+}
+
+/// The innermost function that holds the whole loop, at the line of its jump back.
+fn frame_of_loop(the_loop: &NaturalLoop) -> Option<Frame> {
+    let blocks = the_loop.blocks.iter();
+    let latches =
+        blocks.clone().filter(|block| block.successors().any(|next| next == the_loop.blocks[0]));
+    let mut stacks = (latches.map(|latch| latch.terminator()))
+        .chain(blocks.flat_map(|block| block.instructions()))
+        .map(Instruction::frames)
+        .filter(|frames| frames.last().is_some_and(|frame| frame.line != 0));
+    let mut common = stacks.next()?;
+    for frames in stacks {
+        let depth =
+            common.iter().zip(&frames).take_while(|(one, other)| one.call == other.call).count();
+        common.truncate(depth);
+    }
+    users_frame(&common)
+}
+
+fn users_frame(frames: &[Frame]) -> Option<Frame> {
+    let is_users =
+        |frame: &&Frame| !LIBRARY_PATHS.iter().any(|path| frame.file().starts_with(path));
+    frames.iter().rfind(is_users).or(frames.last()).copied()
+}
+
+impl Mark {
+    /// The note is linked to the code, so that the linker keeps or drops them together.
+    pub(crate) fn emit(self) {
+        let mut text = serde_json::to_vec(&self.site).expect("it has only numbers and text");
+        text.resize(text.len().next_multiple_of(4), b' ');
+        let mut escaped = String::new();
+        text.iter().for_each(|byte| _ = write!(escaped, "\\{byte:03o}"));
+        let (label, size) = (".Lconcord_site${:uid}", 4 + text.len());
+        let assembly = format!(
+            r#"{label}:
+            .byte 0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0
+            .pushsection .note.concord.sites, "ao?", @note, {label}
+            .balign 4
+            .long 12, {size}, 1
+            .asciz "ConcordSite"
+            .long {label} - .
+            .ascii "{escaped}"
+            .popsection"#
+        );
+        match self.place {
+            Place::StartOf(block) => block.first_real().insert_assembly(&assembly),
+            Place::Before(call) => call.insert_assembly(&assembly),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Serving `concord analyze`: records chosen requests. Otherwise none of this is on a request's path.
+//!
+//! The requests come from a replay, one at a time, and run in an ordinary context on the dispatcher's core.
+
+mod fields;
+mod gauge;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+
+use concord_dispatcher::Nanos;
+use concord_dispatcher::flags::TimeOrOff;
+use concord_net::recording::{DIRECTORY_VARIABLE, KEPT_BYTES, Log, Mode, Order, Record};
+
+pub use self::fields::Fields;
+pub(crate) use self::gauge::Gauge;
+use crate::arch::callgrind::Request;
+use crate::arch::counters::{self, Counters};
+use crate::arch::syscall;
+use crate::clock::Clock;
+use crate::context::{Current, Handle, failure};
+use crate::{Error, Options, Response};
+
+/// At each pause, background threads get time to finish, so that every run meets the same state. They
+/// count as finished once they use under a twentieth of a nap. A run takes only so many naps.
+const NAP: Nanos = Nanos::from_millis(10);
+const MAX_NAPS: u32 = 800;
+
+const UNPOISONED: &str = "nothing panics while it holds the lock";
+
+#[derive(Debug)]
+pub(crate) struct Recording {
+    directory: PathBuf,
+    order: Order,
+    counters: Option<Counters>,
+    clock: Clock,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Debug, Default)]
+struct Progress {
+    requests: u64,
+    windows: usize,
+    naps: u32,
+    others_time: Nanos,
+    log: Log,
+}
+
+impl Recording {
+    /// The one that this process was started for, if any.
+    pub(crate) fn from_env() -> Result<Option<Arc<Self>>, Error> {
+        let Some(directory) = std::env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from) else {
+            return Ok(None);
+        };
+        let order = Order::load(&directory).map_err(Error::system("read what to record"))?;
+        let sites = counters::sites();
+        // SAFETY: this is before the application's set-up. The manual forbids busy threads before that.
+        let counters = (order.mode == Mode::Counts).then(|| unsafe { Counters::install(&sites) });
+        let counters = counters.transpose().map_err(Error::system("turn the counters on"))?;
+        let records = Vec::with_capacity(order.windows.iter().cloned().flatten().count());
+        let progress = Progress { log: Log { sites, records }, ..Progress::default() }.into();
+        Ok(Some(Arc::new(Self {
+            directory,
+            order,
+            counters,
+            clock: Clock::calibrated(),
+            progress,
+        })))
+    }
+
+    /// With these, a request runs on one thread, and nothing interrupts it.
+    pub(crate) fn undisturbed(&self, options: &Options) -> Options {
+        let allowed =
+            core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id);
+        let cores = options.cores.clone().map_or_else(|| allowed.collect(), |cores| cores.0);
+        let core = cores.into_iter().cycle().nth(self.order.core as usize);
+        let options =
+            options.clone().cores(core).workers(0).dispatchers(1).quantum(None).contexts(1);
+        Options { no_dispatcher_work: false, watchdog: TimeOrOff(None), stress: None, ..options }
+    }
+
+    pub(crate) fn save(&self) -> Result<(), Error> {
+        let log = &self.progress.lock().expect(UNPOISONED).log;
+        log.save(&self.directory).map_err(Error::system("write the recording"))
+    }
+
+    /// Answers a request with `handle`.
+    #[inline(never)]
+    pub(crate) fn serve(
+        &self,
+        handle: Handle<'_>,
+        describe: &dyn Fn(&[u8], &mut Fields),
+        request: &[u8],
+        response: &mut Response<'_>,
+    ) {
+        let Some(is_last) = self.admit() else { return handle(request, response) };
+        let gauge = Gauge::new(self.order.mode, self.counters, self.clock);
+        let mut answer = || _ = failure::answer(response, |response| handle(request, response));
+        Current::with(|current| gauge.measure(current.expect("this is a request"), &mut answer));
+        Request::Dump.send();
+        if is_last {
+            Request::StopInstrumenting.send();
+        }
+
+        let mut record = Record { time: gauge.time.get(), ..Record::default() };
+        if self.order.mode == Mode::Stretch {
+            record.stretches = gauge.longest.borrow().to_vec();
+        }
+        if let Some(counters) = self.counters {
+            let mut fields = Fields::default();
+            describe(request, &mut fields);
+            (record.counts, record.fields) = (counters.take(), fields.0);
+            (record.len, record.start) =
+                (request.len() as u64, request[..request.len().min(KEPT_BYTES)].to_vec());
+        }
+        self.progress.lock().expect(UNPOISONED).log.records.push(record);
+    }
+
+    /// Says whether the next request is in a window, and if so whether it is the last there.
+    fn admit(&self) -> Option<bool> {
+        let mut progress = self.progress.lock().expect(UNPOISONED);
+        let number = progress.requests;
+        progress.requests += 1;
+        if self.order.pauses.binary_search(&number).is_ok() {
+            let has_worked = |progress: &mut Progress| {
+                let earlier = std::mem::replace(&mut progress.others_time, time_of_other_threads());
+                progress.others_time.since(earlier).0 > NAP.0 / 20
+            };
+            while progress.naps < MAX_NAPS && has_worked(&mut progress) {
+                syscall::futex_wait(&AtomicU32::new(0), 0, NAP);
+                progress.naps += 1;
+            }
+        }
+        let window =
+            self.order.windows.get(progress.windows).filter(|window| window.contains(&number))?;
+        if number == window.start {
+            Request::StartInstrumenting.send();
+        }
+        progress.windows += usize::from(number + 1 == window.end);
+        Some(number + 1 == window.end)
+    }
+}
+
+/// Not through rustix, whose search for the vDSO crashes under Valgrind.
+fn time_of_other_threads() -> Nanos {
+    let read = |clock| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: it writes only `time`.
+        unsafe { libc::clock_gettime(clock, &mut time) };
+        Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    };
+    read(libc::CLOCK_PROCESS_CPUTIME_ID).since(read(libc::CLOCK_THREAD_CPUTIME_ID))
+}

@@ -1,0 +1,31 @@
+# The section of scripts/bench that measures latency interfaces.
+# shellcheck shell=bash disable=SC2154
+
+# A number of keys. Prints `zippydb` with that many.
+zippydb_with() {
+    printf 'version = 1\n[keys]\ncount = %d\n' "$1"
+    printf '[[class]]\nname = "%s"\nop = "%s"\nweight = %d\n' GET get 78 PUT put 13 DELETE delete 6 SCAN scan 3
+}
+
+# A label, then arguments of `concord analyze check`.
+check_interface() {
+    "$concord" analyze check "$results/leveldb.py" --tolerance off --json "${@:2}" | jq -r --arg name "$1" '
+        .errors | group_by(.metric)[] | "| \($name) | \(.[0].metric) | \(map("\(.median_error * 1000 | round / 10) (\(.p95_error * 1000 | round / 10))") | join(" | ")) |"'
+}
+
+# Also rewrites LevelDB's interface in docs/.
+interfaces() {
+    local counting=${plain%/*/*}/concord-count server started
+    CONCORD_COUNT=1 "$concord" cargo build --manifest-path "$root/Cargo.toml" --release --locked \
+        --target-dir "$counting" --package concord-leveldb
+    server=$counting/x86_64-unknown-linux-gnu/release/concord-leveldb started=$SECONDS
+    "$concord" analyze interface --workload zippydb -o "$results/leveldb.py" -- "$server" >/dev/null
+    cp "$results/leveldb.py" "$root/docs/leveldb-interface.py"
+    echo "The interface took $((SECONDS - started)) s, and has $(wc -l <"$results/leveldb.py") lines."
+    zippydb_with 150000 >"$results/larger.toml"
+    printf '| Median (p95) error, %% | Metric | GET | PUT | DELETE | SCAN |\n|---|---|---|---|---|---|\n'
+    check_interface "Other requests" --workload zippydb --seed 2 -- "$server"
+    check_interface "The same, costs of the ordinary build" --workload zippydb --seed 2 \
+        --baseline "$(printf %q "$probed/concord-leveldb")" -- "$server"
+    check_interface "Ten times the keys" --workload "$results/larger.toml" --seed 2 -- "$server"
+}
