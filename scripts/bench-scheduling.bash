@@ -106,13 +106,26 @@ vary() {
 
 mechanisms() {
     local round
-    build_baseline --package concord-peers
-    for ((round = 1; round <= rounds; round++)); do
-        vary get-scan '--policy round-robin' '--no-dispatcher-work'
-        vary bimodal-ycsb '--policy least-attained' '--policy shortest-remaining' '--policy round-robin' '--workers 0'
-        vary fixed-1us '--jbsq 2' '--jbsq 1'
+        for ((round = 1; round <= rounds; round++)); do
+        vary bimodal-ycsb '--policy round-robin' '--no-dispatcher-work' '--workers 0'
+vary fixed-1us '--jbsq 2' '--jbsq 1'
     done
     cores_table mechanisms
+}
+
+# Simulated, since most differ by less than two sweeps of a real machine do.
+policies() {
+    local workload
+    build_baseline
+    measure_costs
+    for workload in "${workloads[@]}"; do
+        [[ $workload != *-1us ]] || continue
+        choose "$workload"
+        # shellcheck disable=SC2086 # The flags are words.
+        simulate_into policies '' --workers $(($(nproc) - 1)) --profile "$results/profile.toml" $flags \
+            --policy new-first,least-attained,shortest-remaining,round-robin
+    done
+    cores_table policies
 }
 
 notification() {
