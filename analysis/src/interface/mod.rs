@@ -199,6 +199,12 @@ impl Interface {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let is_python = path.extension().is_some_and(|extension| extension == "py");
         let path = if is_python { path.with_extension("json") } else { path.to_owned() };
+        if is_python && !path.exists() {
+            let message =
+                "it is missing: the JSON that was written beside the program is what is read"
+                    .to_owned();
+            return Err(Error::File { path, line: None, message });
+        }
         let text = concord_loadgen::read_text(&path)?;
         Self::parse(&text).map_err(|message| Error::File { path, line: None, message })
     }

@@ -103,6 +103,17 @@ impl Writer {
     fn node(&mut self, node: &Node, depth: usize) {
         match node {
             Node::Branch { input, cases, otherwise } => {
+                if cases.iter().any(|case| matches!(case.test, Test::Below(_))) {
+                    let name = self.names.of(input);
+                    let is_missing = match input {
+                        Input::Byte(offset) => format!("len(request) <= {offset}"),
+                        _ => format!("{name} is nan"),
+                    };
+                    self.line(
+                        depth,
+                        format!("if {is_missing}: raise Unknown(\"it depends on {name}\")"),
+                    );
+                }
                 for case in cases {
                     let evidence =
                         case.then.as_leaf().map(|leaf| format!("  # {}", self.evidence(leaf)));
@@ -131,13 +142,9 @@ impl Writer {
         }
     }
 
-    /// It is false for an input that the request lacks.
     fn condition(&self, input: &Input, test: &Test) -> String {
         let name = self.names.of(input);
         let (name, values): (_, Vec<_>) = match (input, test) {
-            (Input::Byte(offset), Test::Below(bound)) => {
-                return format!("len(request) > {offset} and {name} < {bound}");
-            }
             (_, Test::Below(bound)) => return format!("{name} < {bound}"),
             (Input::Byte(offset), Test::Numbers(bytes)) => (
                 format!("request[{offset}:{}]", u16::from(*offset) + 1),

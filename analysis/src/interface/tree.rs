@@ -101,6 +101,9 @@ impl Node {
 
     pub(crate) fn leaf_for(&self, request: &impl Inputs) -> Option<&Leaf> {
         let Self::Branch { input, cases, otherwise } = self else { return self.as_leaf() };
+        if cases.iter().any(|case| matches!(case.test, Test::Below(_))) {
+            request.number(input)?;
+        }
         let case = cases.iter().find(|case| case.test.holds(input, request));
         case.map_or(&**otherwise, |case| &case.then).leaf_for(request)
     }

@@ -14,6 +14,8 @@ const MAX_VARIABLES: usize = 4;
 const COUNTER_LOSS: f64 = 0.2;
 const CONSTANT_LOSS: f64 = 0.1;
 const FIELD_LOSS: f64 = 0.05;
+/// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
+const SQUARE_LOSS: f64 = 1.6;
 const USED_LOSS: f64 = 0.02;
 /// Fields alone will do if they come this close, and leave a tenth of a constant's error or less.
 const FIELDS_ERROR: f64 = 0.03;
@@ -46,7 +48,8 @@ impl Column {
             None => CONSTANT_LOSS,
             Some((Input::Count(_), _)) => COUNTER_LOSS,
             Some((_, Growth::Linear)) => FIELD_LOSS,
-            Some(_) => 2.0 * FIELD_LOSS,
+            Some((_, Growth::NLogN)) => 2.0 * FIELD_LOSS,
+            Some((_, Growth::Quadratic)) => SQUARE_LOSS,
         }
     }
 
@@ -110,10 +113,11 @@ impl Fit {
             seen.insert(Vec::from_iter(column.values.iter().map(|value| value.to_bits())))
         });
         let costs: Vec<_> = samples.iter().map(|sample| sample.costs[&metric]).collect();
+        let noise = noise(metric, &costs);
         let solve = |weights: &[f64]| {
             let problem =
                 Problem::new(columns.iter().map(|column| &column.values[..]), &costs, weights);
-            let (solution, loss) = best_solution(&problem, &columns, metric, most);
+            let (solution, loss) = best_solution(&problem, &columns, noise, most);
             let terms = || solution.chosen.iter().zip(&solution.coefficients);
             let predicted = |row: usize| {
                 terms().map(|(&column, factor)| factor * columns[column].values[row]).sum()
@@ -126,13 +130,12 @@ impl Fit {
         let (mut errors, mut solution, mut loss) = solve(&vec![1.0; costs.len()]);
         let level =
             |level| percentile(errors.iter().map(|&error| (error, 1.0)), level).unwrap_or_default();
-        let limit = level(100.0 * (1.0 - OUTLIERS)).max(OUTLYING * level(50.0).max(noise(metric)));
+        let limit = level(100.0 * (1.0 - OUTLIERS)).max(OUTLYING * level(50.0).max(noise));
         if metric == Metric::Time {
             // Caches and the kernel give times a long tail. Weights like these lead to the median instead of the mean.
             for _ in 0..REWEIGHTINGS {
-                (errors, solution, _) = solve(&Vec::from_iter(
-                    errors.iter().map(|error| error.max(noise(metric)).powf(-0.5)),
-                ));
+                (errors, solution, _) =
+                    solve(&Vec::from_iter(errors.iter().map(|error| error.max(noise).powf(-0.5))));
             }
         } else if errors.iter().any(|&error| error > limit) {
             (_, solution, loss) =
@@ -236,15 +239,17 @@ pub(super) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Samp
 }
 
 /// An error below this is not worth another variable.
-fn noise(metric: Metric) -> f64 {
-    if metric == Metric::Time { 0.02 } else { 0.005 }
+fn noise(metric: Metric, costs: &[f64]) -> f64 {
+    let least = costs.iter().copied().fold(f64::MAX, f64::min);
+    // A branch or two, which matter less in a dear request.
+    if metric == Metric::Time { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
 }
 
 /// Also returns its loss. The first column is the constant, and `most` of the others may be ones that are not yet used.
 fn best_solution(
     problem: &Problem,
     columns: &[Column],
-    metric: Metric,
+    noise: f64,
     most: usize,
 ) -> (Solution, f64) {
     let is_allowed = |chosen: &[usize]| {
@@ -271,16 +276,15 @@ fn best_solution(
         let loss = loss(&best);
         (best, loss)
     };
-    let (all, noise) = (Vec::from_iter(1..columns.len()), noise(metric));
+    let all = Vec::from_iter(1..columns.len());
     let fields: Vec<_> = all
         .iter()
         .copied()
         .filter(|&column| !matches!(columns[column].term, Some((Input::Count(_), _))))
         .collect();
-    let ((constant, _), (of_fields, loss)) = (best(&[], noise), best(&fields, noise));
+    let ((constant, _), (of_fields, _)) = (best(&[], noise), best(&fields, noise));
     if of_fields.error <= FIELDS_ERROR && of_fields.error <= constant.error / 10.0 {
-        let as_if_exact = loss - (of_fields.error.max(noise) / noise).ln();
-        return (of_fields, as_if_exact);
+        return (of_fields, noise.ln() + CONSTANT_LOSS + FIELD_LOSS);
     }
     best(&all, noise)
 }

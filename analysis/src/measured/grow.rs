@@ -11,8 +11,9 @@ const MAX_KINDS: usize = 64;
 const MAX_CODES: usize = 16;
 const MAX_DEPTH: usize = 4;
 const MAX_BOUNDS: usize = 4;
-/// For each doubling of the leaves, in the units of [`Fit::loss`].
+/// In the units of [`Fit::loss`]. A byte may be a digit or a part of a key, which only seems to decide.
 const BRANCH_LOSS: f64 = 0.15;
+const BYTE_BRANCH_LOSS: f64 = 0.8;
 const UNSEEN: &str = "no such request was measured";
 
 pub(super) fn grow(samples: &[&Sample], metric: Metric, candidates: Candidates) -> Node {
@@ -112,7 +113,8 @@ impl Grower {
             return whole_loss;
         }
         let sum: f64 = parts.iter().map(|part| self.fit(part).loss * part.len() as f64).sum();
-        sum / samples.len() as f64 + BRANCH_LOSS * (parts.len() as f64).log2()
+        sum / samples.len() as f64
+            + if matches!(split.input, Input::Byte(_)) { BYTE_BRANCH_LOSS } else { BRANCH_LOSS }
     }
 
     fn splits(&self, samples: &[&Sample]) -> Vec<Split> {
@@ -121,12 +123,8 @@ impl Grower {
             if samples.iter().any(|sample| sample.number(input).is_none()) {
                 continue;
             }
-            let cases = codes(samples, input).filter(|_| matches!(input, Input::Byte(_)));
-            let bounds =
-                self.bounds(samples, input).into_iter().map(|bound| vec![Test::Below(bound)]);
-            splits.extend(
-                cases.into_iter().chain(bounds).map(|tests| Split { input: input.clone(), tests }),
-            );
+            let below = |bound| Split { input: input.clone(), tests: vec![Test::Below(bound)] };
+            splits.extend(self.bounds(samples, input).into_iter().map(below));
         }
         splits
     }

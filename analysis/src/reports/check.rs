@@ -96,11 +96,19 @@ impl Check {
         })
     }
 
-    /// Whether no request is unknown, and every class's median error in the study's metric is within `tolerance`.
-    pub fn passes(&self, tolerance: Tolerance) -> bool {
-        self.errors.iter().all(|row| {
-            row.metric != self.metric
-                || tolerance.allows(if row.unknown > 0 { f64::INFINITY } else { row.median_error })
+    /// The first class with an unknown request, or whose median error in the study's metric is beyond
+    /// `tolerance`, in words.
+    pub fn failure(&self, tolerance: Tolerance) -> Option<String> {
+        self.errors.iter().filter(|row| row.metric == self.metric).find_map(|row| {
+            let Row { metric, unknown, median_error, .. } = *row;
+            let class = printable(&row.class);
+            if unknown > 0 && !tolerance.allows(f64::INFINITY) {
+                return Some(format!("the interface does not know {unknown} requests of {class}"));
+            }
+            let error = percent(median_error);
+            (!tolerance.allows(median_error)).then(|| {
+                format!("for {class} it is off by {error} in {metric}, beyond --tolerance")
+            })
         })
     }
 }
@@ -120,7 +128,7 @@ impl fmt::Display for Check {
         if self.errors.iter().any(|row| row.unknown > 0) {
             writeln!(
                 f,
-                "note: a request is unknown if its kind was never seen, or if its variables have moved in the source"
+                "note: a request is unknown if its kind was never seen, if it lacks a field, or if its variables have moved in the source"
             )?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))

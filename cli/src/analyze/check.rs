@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::anyhow;
 use concord_analysis::{Check, Interface};
 use concord_loadgen::report::Tolerance;
 
@@ -41,9 +41,5 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let check =
         Check::run(&interface, &args.study.study(interface.metric())?, &mut progress::observer()?)?;
     print_report(&check, args.json)?;
-    ensure!(
-        check.passes(args.tolerance),
-        "the interface is off by more than --tolerance, or does not know some requests"
-    );
-    Ok(())
+    check.failure(args.tolerance).map_or(Ok(()), |failure| Err(anyhow!(failure)))
 }

@@ -51,7 +51,15 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
             path.extension().is_some_and(|extension| extension == "py"),
             usage("--output must end in .py, as the JSON goes beside it")
         );
-        files = Some((output.reserve(path.with_extension("json"))?, output.reserve(path)?));
+        let json = path.with_extension("json");
+        ensure!(
+            json.metadata().map_or(true, |file| file.len() == 0) || Interface::read(&json).is_ok(),
+            usage(format!(
+                "{} would be replaced, and is no interface: choose another --output",
+                json.display()
+            ))
+        );
+        files = Some((output.reserve(json)?, output.reserve(path)?));
     }
     let interface = match &args.from {
         Some(path) => Interface::read(path)?.at_resolution(args.resolution),

@@ -25,7 +25,10 @@ fn known_costs_are_recovered_and_hold_beyond_the_range_seen() {
             .unwrap()
             > 10.0
     );
-    assert_eq!(desk.evaluate("known", "latency('k', 1)"), None);
+    assert_eq!(
+        ["latency('k', 1)", "latency('b')"].map(|call| desk.evaluate("known", call)),
+        [None; 2]
+    );
     assert!(
         ran.stdout.contains("160 requests, n ") && ran.stdout.contains("an estimate, error "),
         "{}",
@@ -193,7 +196,10 @@ fn what_cannot_be_analysed_is_explained_and_nothing_is_lost() {
         assert!(ran.stderr.contains(cause), "{}", ran.stderr);
         assert!(desk.read("old.py") == "kept" && !desk.0.path("old.json").exists());
     }
-    fs::write(desk.0.path("mixed.toml"), "version = 1\n[[class]]\nname = 'a'\npayloads = [{ text = 'c' }, { text = 'l' }, { text = 'q' }]").unwrap();
+    desk.analyze("interface --workload good.toml -o newer.py", "./server", 2);
+    assert!(desk.read("newer.json").contains("2}"));
+    fs::write(
+        desk.0.path("mixed.toml"), "version = 1\n[[class]]\nname = 'a'\npayloads = [{ text = 'c' }, { text = 'l' }, { text = 'q' }]").unwrap();
     let ran = desk.concord("analyze interface --workload mixed.toml --samples 32 --requests 0 --metric time -- ./server", 2);
     assert!(ran.stderr.contains("too few samples"), "{}", ran.stderr);
 }
