@@ -106,9 +106,9 @@ vary() {
 
 mechanisms() {
     local round
-        for ((round = 1; round <= rounds; round++)); do
+    for ((round = 1; round <= rounds; round++)); do
         vary bimodal-ycsb '--policy round-robin' '--no-dispatcher-work' '--workers 0'
-vary fixed-1us '--jbsq 2' '--jbsq 1'
+        vary fixed-1us '--jbsq 2' '--jbsq 1'
     done
     cores_table mechanisms
 }

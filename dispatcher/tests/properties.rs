@@ -355,7 +355,7 @@ fn as_published_the_dispatcher_works_only_when_every_queue_is_full() {
 #[test]
 fn a_long_request_that_is_not_yet_due_does_not_look_like_overload() {
     let mut scheduler =
-        Scheduler::new(&Config { dispatcher_works: true, ..config(0, PolicyName::LeastAttained) });
+        Scheduler::new(&Config { max_tasks: 1, ..config(0, PolicyName::LeastAttained) });
     scheduler.handle_arrival(TaskId(0), time(0));
     assert!(scheduler.poll_action(time(0)).is_some());
     scheduler.handle_stop(CoreId::DISPATCHER, Stop::Preempted, time(100), time(100));

@@ -12,7 +12,7 @@ fn single_queue(workers: usize, quantum: Option<Nanos>) -> Simulator {
     let mut simulator = Simulator::new(Profile::ideal());
     (simulator.workers, simulator.dispatcher_works, simulator.jbsq) = (workers, false, 1);
     (simulator.quantum, simulator.policy, simulator.contexts) =
-        (quantum, PolicyName::RoundRobin, 100_000);
+        (quantum, PolicyName::RoundRobin, 4_096);
     simulator
 }
 

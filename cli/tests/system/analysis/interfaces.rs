@@ -124,12 +124,10 @@ fn a_deployment_gives_percentiles_of_its_own_requests() {
     let Some(desk) = Desk::new() else { return };
     desk.workload("skewed", &[], "l", [10; 8].into_iter().chain([1_000; 2]));
     for (percentile, turns) in [("50", 10.0), ("p95", 1_000.0)] {
-        desk.analyze(
-            &format!("interface --workload skewed.toml --percentile {percentile} -o here.py"),
-            "./server",
-            0,
-        );
-        desk.assert_near("here", "latency('l', n=1)", 102.0 * turns + 100.0, 2.0 * turns + 100.0);
+        let command = format!("interface --workload skewed.toml --percentile {percentile} --json");
+        let deployment = &json(&desk.analyze(&command, "./server", 0))["deployment"];
+        let instructions = deployment["overall"]["instructions"].as_f64().unwrap();
+        assert!((instructions - 102.0 * turns - 100.0).abs() <= 2.0 * turns + 100.0, "{deployment}");
     }
 }
 
