@@ -123,7 +123,7 @@ fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
 }
 
 /// A clang that the plugin fits.
-pub(crate) fn find() -> Result<PathBuf, Error> {
+pub fn find() -> Result<PathBuf, Error> {
     let on_path = |name: &str| {
         let path = env::var_os("PATH")?;
         env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file())

@@ -19,7 +19,8 @@ const PLUGIN: &str = "lib/concord-plugin.so";
 const HEADER: (&str, &[u8]) = ("include/concord.h", carried!("concord.h"));
 static STATIC_LIBRARY: (&str, &[u8]) = ("lib/libconcord.a", carried!("libconcord_c.a"));
 
-/// Writes the C header, both libraries, and the files for pkg-config and CMake.
+/// Writes the C headers, both libraries, the files for pkg-config and CMake, and the source of the structures
+/// for network functions.
 pub fn install_c_library(prefix: &Path) -> io::Result<()> {
     let pkg_config = include_str!("../../runtime/c/share/concord.pc")
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"));
@@ -29,6 +30,9 @@ pub fn install_c_library(prefix: &Path) -> io::Result<()> {
             HEADER,
             STATIC_LIBRARY,
             ("lib/libconcord.so.0", carried!("libconcord_c.so")),
+            ("include/concord_model.h", include_bytes!("../../analysis/c/concord_model.h")),
+            ("include/concord_nf.h", include_bytes!("../../analysis/c/concord_nf.h")),
+            ("share/concord/concord_nf.c", include_bytes!("../../analysis/c/concord_nf.c")),
             ("lib/pkgconfig/concord.pc", pkg_config.as_bytes()),
             (
                 "lib/cmake/Concord/ConcordConfig.cmake",

@@ -18,6 +18,7 @@ use std::process::Command;
 
 use concord_pass_interface::Settings;
 
+pub use crate::clang::find as find_clang;
 pub use crate::doctor::check_toolchain;
 pub use crate::error::Error;
 use crate::kit::Kit;

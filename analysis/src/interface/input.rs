@@ -15,6 +15,10 @@ pub(crate) enum Input {
     Byte(u8),
     /// A latency-critical variable: how often the request passes a site.
     Count(Site),
+    /// All that a function is given.
+    Arguments,
+    /// A Python expression in those.
+    Term(String),
 }
 
 /// One request's values.

@@ -8,34 +8,59 @@ pub(super) fn merge(tree: &Node, metric: Metric, resolution: u64) -> Node {
 
 /// The least resolution at which each coarser tree appears.
 pub(super) fn resolutions(tree: &Node, metric: Metric) -> Vec<u64> {
-    let (mut found, mut previous, mut resolution) = (Vec::new(), tree.clone(), 0);
-    loop {
-        let mut merger = Merger::new(metric, resolution);
-        let merged = merger.node(tree);
-        found.extend((merged != previous).then_some(resolution));
-        let next = merger.least_refused as u64;
-        let Some(next) = next.max(resolution).checked_add(1) else { return found };
-        (previous, resolution) = (merged, next);
-    }
+    let mut previous = tree.clone();
+    let trees = Merger::new(metric, 0).coarser(|merger| merger.node(tree));
+    trees
+        .filter_map(|(resolution, merged)| {
+            (std::mem::replace(&mut previous, merged) != previous).then_some(resolution)
+        })
+        .collect()
 }
 
-struct Merger {
-    metric: Metric,
-    resolution: f64,
+#[derive(Clone)]
+pub(super) struct Merger {
+    /// None of them may move by the resolution.
+    metrics: Vec<Metric>,
+    /// Whether formulas hold for every input, and are in whole numbers.
+    is_exact: bool,
+    resolution: u64,
     /// The least difference that was too large to merge.
     least_refused: f64,
 }
 
 impl Merger {
     fn new(metric: Metric, resolution: u64) -> Self {
-        Self { metric, resolution: resolution as f64, least_refused: f64::INFINITY }
+        Self { metrics: vec![metric], is_exact: false, resolution, least_refused: f64::INFINITY }
+    }
+
+    /// At a resolution of 1, it joins only what is the same.
+    pub(super) fn exact(resolution: u64) -> Self {
+        Self {
+            metrics: vec![Metric::Instructions, Metric::Accesses],
+            is_exact: true,
+            ..Self::new(Metric::Instructions, resolution.max(1))
+        }
+    }
+
+    /// What `merge` gives at this resolution, and at each greater one at which it decides something otherwise.
+    pub(super) fn coarser(
+        self,
+        mut merge: impl FnMut(&mut Self) -> Node,
+    ) -> impl Iterator<Item = (u64, Node)> {
+        let mut next = Some(self.resolution);
+        std::iter::from_fn(move || {
+            let mut merger = Self { resolution: next?, ..self.clone() };
+            let merged = merge(&mut merger);
+            next = (merger.least_refused as u64).max(merger.resolution).checked_add(1);
+            Some((merger.resolution, merged))
+        })
     }
 
     fn allows(&mut self, difference: f64) -> bool {
-        if difference >= self.resolution {
+        if difference >= self.resolution as f64 {
             self.least_refused = self.least_refused.min(difference);
         }
-        difference < self.resolution
+        difference < self.resolution as f64
     }
 
     fn node(&mut self, node: &Node) -> Node {
@@ -67,20 +92,24 @@ impl Merger {
 
     /// The simplest leaf that can stand for all of these, if any can. It is always made from the original
     /// leaves, so that errors do not add up.
-    fn one_leaf(&mut self, nodes: &[&Node]) -> Option<Node> {
+    pub(super) fn one_leaf(&mut self, nodes: &[&Node]) -> Option<Node> {
         if nodes.iter().flat_map(|node| node.nodes()).any(|node| matches!(node, Node::Unknown(_))) {
             return None;
         }
         let leaves: Vec<_> = nodes.iter().flat_map(|node| node.leaves()).collect();
-        let mut merged = if let [only] = leaves[..] { only.clone() } else { average(&leaves) };
-        let metric = self.metric;
+        let (metrics, is_exact) = (self.metrics.clone(), self.is_exact);
+        let settle = |merged| if is_exact { centred(merged, &leaves) } else { merged };
+        let mut merged =
+            if let [only] = leaves[..] { only.clone() } else { settle(average(&leaves, is_exact)) };
         let difference = |merged: &Leaf| {
-            leaves.iter().map(|leaf| difference(leaf, merged, metric)).fold(0.0, f64::max)
+            let bounds = metrics.iter().map(|&metric| differences(&leaves, merged, metric));
+            let most = bounds.map(|(lowest, highest)| highest.max(-lowest)).fold(0.0, f64::max);
+            if most > 0.0 { most + merged.costs[&metrics[0]].uncertainty as f64 } else { 0.0 }
         };
         let mut simplest =
             (leaves.len() == 1 || self.allows(difference(&merged))).then(|| merged.clone());
         while !merged.variables.is_empty() {
-            let fewer = (0..merged.variables.len()).map(|index| without(&merged, index));
+            let fewer = (0..merged.variables.len()).map(|index| settle(without(&merged, index)));
             merged = fewer.min_by(|one, other| difference(one).total_cmp(&difference(other)))?;
             if self.allows(difference(&merged)) {
                 simplest = Some(merged.clone());
@@ -104,8 +133,26 @@ fn position(leaf: &Leaf, wanted: &Variable) -> Option<usize> {
     leaf.variables.iter().position(|one| (&one.input, one.growth) == (&wanted.input, wanted.growth))
 }
 
-/// The most by which two formulas differ, within the ranges of the original. That has every variable of the other.
-fn difference(original: &Leaf, merged: &Leaf, metric: Metric) -> f64 {
+/// With the constants that make the greatest errors the least.
+fn centred(mut merged: Leaf, originals: &[&Leaf]) -> Leaf {
+    for metric in Vec::from_iter(merged.costs.keys().copied()) {
+        let (lowest, highest) = differences(originals, &merged, metric);
+        merged
+            .costs
+            .entry(metric)
+            .and_modify(|cost| cost.constant = (cost.constant + lowest.midpoint(highest)).round());
+    }
+    merged
+}
+
+fn differences(originals: &[&Leaf], merged: &Leaf, metric: Metric) -> (f64, f64) {
+    let each = originals.iter().map(|original| difference(original, merged, metric));
+    each.fold((f64::MAX, f64::MIN), |all, one| (all.0.min(one.0), all.1.max(one.1)))
+}
+
+/// The least and the most by which one formula exceeds another, within the ranges of the original. That has every
+/// variable of the other.
+fn difference(original: &Leaf, merged: &Leaf, metric: Metric) -> (f64, f64) {
     let (old, new) = (&original.costs[&metric], &merged.costs[&metric]);
     let (mut lowest, mut highest) = (old.constant - new.constant, old.constant - new.constant);
     for (variable, coefficient) in original.variables.iter().zip(&old.coefficients) {
@@ -115,7 +162,7 @@ fn difference(original: &Leaf, merged: &Leaf, metric: Metric) -> f64 {
             [variable.least, variable.most].map(|value| change * variable.growth.of(value));
         (lowest, highest) = (lowest + one.min(other), highest + one.max(other));
     }
-    highest.max(-lowest)
+    (lowest, highest)
 }
 
 /// The variable's mean goes into the constants.
@@ -130,7 +177,7 @@ fn without(leaf: &Leaf, index: usize) -> Leaf {
 }
 
 /// It has the variables that all of them share.
-fn average(leaves: &[&Leaf]) -> Leaf {
+fn average(leaves: &[&Leaf], is_exact: bool) -> Leaf {
     let is_shared =
         |variable: &Variable| leaves.iter().all(|leaf| position(leaf, variable).is_some());
     let reduce = |&leaf: &&Leaf| {
@@ -142,7 +189,8 @@ fn average(leaves: &[&Leaf]) -> Leaf {
     let samples: usize = leaves.iter().map(|leaf| leaf.samples).sum();
     let mean = |figure: &dyn Fn(&Leaf) -> f64| {
         let sum: f64 = leaves.iter().map(|leaf| figure(leaf) * leaf.samples as f64).sum();
-        super::rounded(sum / samples.max(1) as f64, 4)
+        let mean = sum / samples.max(1) as f64;
+        if is_exact { mean.round() } else { super::rounded(mean, 4) }
     };
     let index = |leaf: &Leaf, variable| position(leaf, variable).expect("it is shared");
     let variable = |variable| {
@@ -167,6 +215,7 @@ fn average(leaves: &[&Leaf]) -> Leaf {
             least: all.iter().map(|cost| cost.least).fold(f64::MAX, f64::min),
             most: all.iter().map(|cost| cost.most).fold(0.0, f64::max),
             error: None,
+            uncertainty: all.iter().map(|cost| cost.uncertainty).max().unwrap_or(0),
         };
         Some((*metric, cost))
     };
@@ -215,6 +264,7 @@ mod tests {
                 least: 0.0,
                 most: 0.0,
                 error: None,
+                uncertainty: 0,
             };
             let leaf = Leaf {
                 samples: 50,

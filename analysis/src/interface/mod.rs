@@ -1,5 +1,6 @@
 //! An interface, as it is stored.
 
+mod decisions;
 mod input;
 mod merge;
 mod names;
@@ -17,8 +18,10 @@ use concord_loadgen::{Error, MeasuredClass, Workload};
 use concord_pass_interface::Site;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::decisions::{Condition, Decisions};
 pub(crate) use self::input::{Growth, Input, Inputs};
-pub(crate) use self::names::{Names, describe, is_in_runtime, printable};
+pub(crate) use self::names::{Identifiers, Names, describe, full_name, is_in_runtime, printable};
+pub(crate) use self::python::{INDENT, comment, exact_body, literal};
 pub(crate) use self::tree::{Case, Cost, Leaf, Node, Test, Variable, rounded};
 use crate::VERSION;
 
@@ -37,10 +40,14 @@ pub enum Metric {
     Accesses,
     /// Nanoseconds on a core.
     Time,
+    /// Accesses that are likely to miss every cache. Only the interface of a function has them.
+    Misses,
 }
 
 impl Metric {
     pub(crate) const ALL: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Time];
+    /// Those of a function's interface.
+    pub(crate) const COUNTED: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Misses];
 
     pub(crate) fn unit(self) -> &'static str {
         if self == Self::Time { "ns" } else { self.name() }
@@ -51,6 +58,7 @@ impl Metric {
             Self::Instructions => "instructions",
             Self::Accesses => "accesses",
             Self::Time => "time",
+            Self::Misses => "misses",
         }
     }
 }
@@ -214,6 +222,11 @@ impl Interface {
             format!("this is not the JSON that `concord analyze interface` writes: {why}")
         };
         let document: serde_json::Value = serde_json::from_str(text).map_err(|why| refuse(&why))?;
+        if document["kind"] == "function_interface" {
+            return Err(
+                "this is the interface of one function, and a measured one is needed".to_owned()
+            );
+        }
         if document["kind"] != KIND {
             return Err(refuse(&format_args!("its `kind` is {}", document["kind"])));
         }
@@ -281,16 +294,24 @@ impl Interface {
 
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list: Vec<_> = self.resolutions.iter().map(u64::to_string).collect();
-        match &list[..] {
-            [] => writeln!(f, "It is the same at every resolution.")?,
-            _ => writeln!(
-                f,
-                "It changes at these resolutions, in {}: {}",
-                self.metric.unit(),
-                list.join(", ")
-            )?,
-        }
+        write_resolutions(f, &self.resolutions, self.metric)?;
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {}", printable(note)))
+    }
+}
+
+pub(crate) fn write_resolutions(
+    f: &mut fmt::Formatter<'_>,
+    resolutions: &[u64],
+    metric: Metric,
+) -> fmt::Result {
+    let list: Vec<_> = resolutions.iter().map(u64::to_string).collect();
+    match &list[..] {
+        [] => writeln!(f, "It is the same at every resolution."),
+        _ => writeln!(
+            f,
+            "It changes at these resolutions, in {}: {}",
+            metric.unit(),
+            list.join(", ")
+        ),
     }
 }

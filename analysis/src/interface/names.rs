@@ -1,5 +1,6 @@
 //! Names for inputs, from the source.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use concord_pass_interface::{Event, Site};
@@ -7,38 +8,70 @@ use heck::ToSnakeCase;
 
 use super::Input;
 
-/// Python's keywords, and the names that a program uses itself.
+/// Python's keywords, and the names that every program uses itself.
 const RESERVED: &str = "and as assert async await break class continue def del elif else except finally for from \
-    global if import in is lambda nonlocal not or pass raise return try while with yield \
-    dict latency len log2 max metric nan request";
+    global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
+    Unknown _ metric";
+/// And those of a measured interface.
+const RESERVED_FOR_REQUESTS: [&str; 7] =
+    ["dict", "latency", "len", "log2", "max", "nan", "request"];
 const MAX_NAME_BYTES: usize = 40;
 
-/// An identifier for each field and counter, no two of which are the same.
+/// Gives out Python identifiers, no two of which are the same.
+#[derive(Default)]
+pub(crate) struct Identifiers {
+    /// With the last number that was put after each.
+    taken: HashMap<String, usize>,
+}
+
+impl Identifiers {
+    /// `wanted` itself, if that is legal and free.
+    pub(crate) fn fresh(&mut self, wanted: &str) -> String {
+        let wanted = if is_legal(wanted) { wanted.to_owned() } else { identifier(wanted) };
+        let mut name = wanted.clone();
+        while is_reserved(&name) || self.taken.contains_key(&name) {
+            let number = self.taken.entry(wanted.clone()).or_insert(1);
+            *number += 1;
+            name = format!("{wanted}_{number}");
+        }
+        self.taken.insert(name.clone(), 1);
+        name
+    }
+
+    /// For a member of a structure.
+    pub(crate) fn attribute(name: &str) -> String {
+        match is_legal(name) {
+            true if is_reserved(name) && name != "metric" => format!("{name}_"),
+            true => name.to_owned(),
+            false => identifier(name),
+        }
+    }
+}
+
+fn is_reserved(name: &str) -> bool {
+    RESERVED.split_whitespace().any(|reserved| reserved == name)
+}
+
+fn is_legal(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+/// An identifier for each field and counter.
 pub(crate) struct Names(Vec<(Input, String)>);
 
 impl Names {
     pub(crate) fn new<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Self {
-        let mut names: Vec<(Input, String)> = Vec::new();
+        let (mut names, mut identifiers) = (Vec::<(Input, String)>::new(), Identifiers::default());
+        RESERVED_FOR_REQUESTS.iter().for_each(|name| drop(identifiers.fresh(name)));
         for input in inputs {
             let wanted = match input {
                 _ if names.iter().any(|(named, _)| named == input) => continue,
-                Input::Length | Input::Byte(_) => continue,
+                Input::Length | Input::Byte(_) | Input::Arguments | Input::Term(_) => continue,
                 Input::Field(name) => identifier(name),
                 Input::Count(site) => name_of_site(site),
             };
-            let is_free = |name: &String| {
-                !RESERVED
-                    .split_whitespace()
-                    .chain(names.iter().map(|(_, name)| &name[..]))
-                    .any(|taken| taken == name)
-            };
-            let numbered = (2..).map(|number| format!("{wanted}_{number}"));
-            let name = [wanted.clone()]
-                .into_iter()
-                .chain(numbered)
-                .find(is_free)
-                .expect("numbers do not run out");
-            names.push((input.clone(), name));
+            names.push((input.clone(), identifiers.fresh(&wanted)));
         }
         Self(names)
     }
@@ -52,6 +85,8 @@ impl Names {
         match input {
             Input::Length => "len(request)".to_owned(),
             Input::Byte(offset) => format!("request[{offset}]"),
+            Input::Arguments => "arguments".to_owned(),
+            Input::Term(text) => text.clone(),
             _ => self
                 .0
                 .iter()
@@ -86,14 +121,19 @@ fn name_of_site(site: &Site) -> String {
     format!("{}_{ending}", if own.contains('_') { own } else { identifier(&function) })
 }
 
-/// The last two parts of a function's name, without parameters of any kind.
-fn short_name(symbol: &str) -> String {
+/// A symbol as the source has it, without its parameters.
+pub(crate) fn full_name(symbol: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let cxx = || cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok();
-    let whole = match rustc_demangle::try_demangle(symbol) {
+    match rustc_demangle::try_demangle(symbol) {
         Ok(rust) => format!("{rust:#}"),
         Err(_) => symbol.starts_with("_Z").then(cxx).flatten().unwrap_or_else(|| symbol.to_owned()),
-    };
+    }
+}
+
+/// The last two parts of a function's name, without parameters of any kind.
+fn short_name(symbol: &str) -> String {
+    let whole = full_name(symbol);
     // Rust writes a method as `<Type as Trait>::name`.
     let owner = whole
         .strip_prefix('<')

@@ -2,7 +2,7 @@
 
 use super::{Cost, Growth, Input, Interface, Leaf, Metric, Names, Node, Test, describe, printable};
 
-const INDENT: &str = "    ";
+pub(crate) const INDENT: &str = "    ";
 
 pub(super) fn program(interface: &Interface) -> String {
     let (nodes, leaves) = (interface.tree.nodes(), interface.tree.leaves());
@@ -22,6 +22,7 @@ pub(super) fn program(interface: &Interface) -> String {
         names: Names::new(inputs.clone()),
         metrics: interface.metrics(),
         lines: preamble(interface),
+        exact: None,
     };
     let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
     let import = if has_logarithm { "from math import log2, nan" } else { "from math import nan" };
@@ -61,20 +62,37 @@ fn preamble(interface: &Interface) -> Vec<String> {
         format!("Latency interface of {server}: {form}{resolution}."),
         "Comments give the ranges seen, and the median error on requests that were held out from the fit.".to_owned(),
     ];
+    lines.into_iter().chain(stretches).map(|line| comment(&line)).collect()
+}
+
+pub(crate) fn comment(text: &str) -> String {
     // On its first two lines, Python would take `coding:` in a user's text for the file's encoding.
-    let comment = |line: String| {
-        format!(
-            "# {}",
-            printable(&line).replace("coding:", "coding :").replace("coding=", "coding =")
-        )
+    format!("# {}", printable(text).replace("coding:", "coding :").replace("coding=", "coding ="))
+}
+
+/// The statements of a function's interface. Each leaf takes one line, and calls `cost` with its formulas.
+pub(crate) fn exact_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<String> {
+    let exact = Some(Exact { cost: cost.to_owned(), counts_packets });
+    let mut writer = Writer {
+        names: Names::new([]),
+        metrics: Metric::COUNTED.to_vec(),
+        lines: Vec::new(),
+        exact,
     };
-    lines.into_iter().chain(stretches).map(comment).collect()
+    writer.node(tree, 1);
+    writer.lines
+}
+
+struct Exact {
+    cost: String,
+    counts_packets: bool,
 }
 
 struct Writer {
     names: Names,
     metrics: Vec<Metric>,
     lines: Vec<String>,
+    exact: Option<Exact>,
 }
 
 impl Writer {
@@ -102,6 +120,7 @@ impl Writer {
 
     fn node(&mut self, node: &Node, depth: usize) {
         match node {
+            _ if let Some(statement) = self.statement(node) => self.line(depth, statement),
             Node::Branch { input, cases, otherwise } => {
                 if cases.iter().any(|case| matches!(case.test, Test::Below(_))) {
                     let name = self.names.of(input);
@@ -115,6 +134,13 @@ impl Writer {
                     );
                 }
                 for case in cases {
+                    if let Some(statement) = self.statement(&case.then) {
+                        self.line(
+                            depth,
+                            format!("if {}: {statement}", self.condition(input, &case.test)),
+                        );
+                        continue;
+                    }
                     let evidence =
                         case.then.as_leaf().map(|leaf| format!("  # {}", self.evidence(leaf)));
                     self.line(
@@ -142,10 +168,36 @@ impl Writer {
         }
     }
 
+    /// For an end of a function's tree.
+    fn statement(&self, node: &Node) -> Option<String> {
+        let Exact { cost, counts_packets } = self.exact.as_ref()?;
+        match node {
+            Node::Branch { .. } => None,
+            Node::Leaf(leaf) => {
+                let formulas: Vec<_> = self
+                    .metrics
+                    .iter()
+                    .map(|metric| self.formula(leaf, &leaf.costs[metric]))
+                    .collect();
+                let Cost { least, most, .. } = leaf.costs[&self.metrics[0]];
+                let evidence = counts_packets.then(|| {
+                    format!("  # {} packets, of {least}..{most} instructions", leaf.samples)
+                });
+                Some(format!(
+                    "return {cost}({})[metric]{}",
+                    formulas.join(", "),
+                    evidence.unwrap_or_default()
+                ))
+            }
+            Node::Unknown(reason) => Some(format!("raise Unknown({})", literal(reason))),
+        }
+    }
+
     fn condition(&self, input: &Input, test: &Test) -> String {
         let name = self.names.of(input);
         let (name, values): (_, Vec<_>) = match (input, test) {
             (_, Test::Below(bound)) => return format!("{name} < {bound}"),
+            (_, Test::Holds(condition)) => return condition.clone(),
             (Input::Byte(offset), Test::Numbers(bytes)) => (
                 format!("request[{offset}:{}]", u16::from(*offset) + 1),
                 bytes.iter().map(|&byte| format!("b\"{}\"", (byte as u8).escape_ascii())).collect(),
@@ -199,6 +251,7 @@ impl Writer {
         let terms = used.map(|(variable, coefficient)| {
             let name = self.names.of(&variable.input);
             match variable.growth {
+                Growth::Linear if *coefficient == 1.0 => name,
                 Growth::Linear => format!("{coefficient}*{name}"),
                 Growth::NLogN => format!("{coefficient}*{name}*log2(max({name}, 1))"),
                 Growth::Quadratic => format!("{coefficient}*{name}**2"),
@@ -208,11 +261,11 @@ impl Writer {
         if cost.constant != 0.0 || terms.is_empty() {
             terms.insert(0, cost.constant.to_string());
         }
-        terms.join(" + ")
+        terms.join(" + ").replace(" + -", " - ")
     }
 }
 
 /// Python reads all of the escapes that this JSON has.
-fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -32,6 +32,8 @@ pub(crate) enum Test {
     Kinds(Vec<String>),
     Numbers(Vec<u64>),
     Below(u64),
+    /// A condition in Python.
+    Holds(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +65,9 @@ pub(crate) struct Cost {
     pub(crate) most: f64,
     /// The median, as a share of the true cost, over requests that were held out from the fit.
     pub(crate) error: Option<f64>,
+    /// By how much contracts may make the formula wrong.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) uncertainty: u64,
 }
 
 impl Test {
@@ -75,6 +80,7 @@ impl Test {
                 request.number(input).is_some_and(|number| numbers.contains(&number))
             }
             Self::Below(bound) => request.number(input).is_some_and(|number| number < *bound),
+            Self::Holds(_) => false,
         }
     }
 }
@@ -151,4 +157,8 @@ impl Leaf {
 /// To so many significant digits.
 pub(crate) fn rounded(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().expect("a number reads back")
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }

@@ -198,7 +198,14 @@ impl Fit {
             let coefficients = self.terms.iter().map(coefficient).collect();
             Some((
                 metric,
-                Cost { constant: fit.constant.round(), coefficients, least, most, error: None },
+                Cost {
+                    constant: fit.constant.round(),
+                    coefficients,
+                    least,
+                    most,
+                    error: None,
+                    uncertainty: 0,
+                },
             ))
         };
         Leaf {

@@ -1,28 +1,35 @@
 //! `concord analyze`
 
+mod cache;
 mod check;
 mod diff;
 mod explain;
 mod interface;
+mod leaks;
 mod study;
+mod subject;
 
 use std::process::ExitCode;
 
 /// Find what a handler's requests cost, and why
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    Interface(interface::Args),
+    Interface(Box<interface::Args>),
     Check(check::Args),
     Diff(diff::Args),
     Explain(explain::Args),
+    Cache(cache::Args),
+    Leaks(leaks::Args),
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let passed = |()| ExitCode::SUCCESS;
     match command {
-        Command::Interface(args) => interface::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Diff(args) => diff::run(args),
-        Command::Explain(args) => explain::run(args),
+        Command::Interface(args) => interface::run(*args),
+        Command::Check(args) => check::run(args).map(passed),
+        Command::Diff(args) => diff::run(args).map(passed),
+        Command::Explain(args) => explain::run(args).map(passed),
+        Command::Cache(args) => cache::run(args),
+        Command::Leaks(args) => leaks::run(args),
     }
-    .map(|()| ExitCode::SUCCESS)
 }

@@ -51,6 +51,11 @@ impl StudyArgs {
         self.workload.iter().map(Path::new).chain(self.server.iter().map(Path::new))
     }
 
+    /// What follows `--`.
+    pub(super) fn trailing(&self) -> &[OsString] {
+        &self.server
+    }
+
     pub(super) fn study(&self, usual_metric: Metric) -> Result<Study, Error> {
         let workload = self
             .workload

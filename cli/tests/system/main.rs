@@ -6,6 +6,7 @@ mod build;
 mod c_library;
 mod drop_in_c;
 mod drop_in_rust;
+mod functions;
 mod leveldb;
 mod network;
 mod preemption;

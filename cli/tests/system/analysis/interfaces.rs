@@ -127,7 +127,10 @@ fn a_deployment_gives_percentiles_of_its_own_requests() {
         let command = format!("interface --workload skewed.toml --percentile {percentile} --json");
         let deployment = &json(&desk.analyze(&command, "./server", 0))["deployment"];
         let instructions = deployment["overall"]["instructions"].as_f64().unwrap();
-        assert!((instructions - 102.0 * turns - 100.0).abs() <= 2.0 * turns + 100.0, "{deployment}");
+        assert!(
+            (instructions - 102.0 * turns - 100.0).abs() <= 2.0 * turns + 100.0,
+            "{deployment}"
+        );
     }
 }
 

@@ -1,0 +1,187 @@
+//! The latency interface of one function.
+
+mod capture;
+mod cycles;
+mod replay;
+mod tree;
+
+use std::fmt;
+use std::path::Path as FilePath;
+
+use concord_loadgen::Error;
+use serde::Serialize;
+
+pub use self::capture::Capture;
+use self::cycles::CycleModel;
+use self::tree::Builder;
+use super::Subject;
+use super::explore::{Explorer, Goal, Path, gaps};
+use super::program::Program;
+use super::text::Printer;
+use super::world::MAX_TURNS;
+use crate::VERSION;
+use crate::interface::{Metric, Node, comment, exact_body, write_resolutions};
+
+const KIND: &str = "function_interface";
+
+/// What a function costs for every input. It displays as a summary.
+#[derive(Debug, Serialize)]
+pub struct FunctionInterface {
+    version: u32,
+    kind: &'static str,
+    entry: String,
+    assumptions: Vec<String>,
+    resolution: u64,
+    /// Those at which the tree changes.
+    resolutions: Vec<u64>,
+    /// Of the instructions, at the finest resolution.
+    range: Option<[f64; 2]>,
+    /// With a capture.
+    percentile: Option<f64>,
+    paths: usize,
+    /// How many of them a native run has confirmed.
+    replayed: usize,
+    cycles: CycleModel,
+    /// Why some inputs are not covered.
+    gaps: Vec<String>,
+    warnings: Vec<String>,
+    notes: Vec<String>,
+    tree: Node,
+    python: String,
+}
+
+impl FunctionInterface {
+    pub(super) fn new(
+        program: &Program,
+        subject: &Subject,
+        resolution: u64,
+        capture: Option<&Capture>,
+    ) -> Result<Self, Error> {
+        let traffic = capture
+            .map(|capture| {
+                capture.run(program, subject).map(|traffic| (traffic, capture.percentile))
+            })
+            .transpose()?;
+        let (mut explorer, call) = Explorer::new(program, subject, Goal::Costs, &[])?;
+        let mut paths = explorer.all_paths(&call)?;
+        let mut notes = explorer.notes();
+        let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
+            notes.push(format!("no path could be checked against a native run: {why}"));
+            0
+        });
+        let dear = explorer.dear.keys().map(|(site, name)| {
+            format!(
+                "`{name}` at {} counts as one instruction, but takes tens of cycles",
+                program.place(*site)
+            )
+        });
+        let mut warnings: Vec<_> = dear.collect();
+        warnings.dedup();
+
+        let mut printer = Printer::new(&mut explorer, &call, subject.budget / 4);
+        let (mut builder, all) =
+            (Builder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
+        let (decisions, gaps) = match &traffic {
+            Some((traffic, level)) => {
+                notes.retain(|note| !note.ends_with("a contract was used"));
+                (
+                    builder.deployed(&all, 0, traffic, &Vec::from_iter(&traffic.packets), *level),
+                    gaps(builder.gaps.iter().chain(&traffic.gap)),
+                )
+            }
+            None => (
+                builder.general(&all, 0),
+                gaps(paths.iter().filter_map(Path::gap).chain(&builder.gaps)),
+            ),
+        };
+        let costs = decisions.leaves().into_iter().map(|leaf| &leaf.costs[&Metric::Instructions]);
+        let mut interface = Self {
+            version: VERSION,
+            kind: KIND,
+            entry: subject.entry.clone(),
+            assumptions: subject.assumptions.clone(),
+            resolution,
+            resolutions: decisions.resolutions(),
+            range: costs
+                .map(|cost| [cost.least, cost.most])
+                .reduce(|all, one| [all[0].min(one[0]), all[1].max(one[1])]),
+            percentile: capture.map(|capture| capture.percentile),
+            paths: paths.len(),
+            replayed,
+            cycles: CycleModel::calibrate(),
+            gaps,
+            warnings,
+            notes,
+            tree: decisions.merged(resolution),
+            python: String::new(),
+        };
+        interface.python = interface.program(&mut printer, capture);
+        Ok(interface)
+    }
+
+    fn program(&self, printer: &mut Printer<'_, '_>, capture: Option<&Capture>) -> String {
+        let form = match capture {
+            Some(capture) => format!("p{} under {}", capture.percentile, capture.path.display()),
+            None if self.assumptions.is_empty() => "every input".to_owned(),
+            None => format!("every input with {}", self.assumptions.join(" and ")),
+        };
+        let resolution = if self.resolution > 1 {
+            format!(", at a resolution of {}", self.resolution)
+        } else {
+            String::new()
+        };
+        let mut lines = vec![comment(&format!(
+            "Latency interface of {}: {form}{resolution}. Cycles are an estimate.",
+            self.entry
+        ))];
+        lines.extend(super::partial_comment(&self.gaps));
+        let (CycleModel { per_instruction, per_miss }, cost) =
+            (self.cycles, printer.fresh_name("cost"));
+        let body = exact_body(&self.tree, &cost, capture.is_some());
+        lines.extend(printer.prelude(&body));
+        lines.push(format!(
+            "def {cost}(instructions, accesses, misses): return dict(instructions=instructions, accesses=accesses, cycles=round({per_instruction}*instructions + {per_miss}*misses))"
+        ));
+        lines.extend(printer.function("latency", &["metric=\"instructions\""], &body));
+        lines.join("\n") + "\n"
+    }
+
+    /// Whether it covers every input.
+    pub fn is_complete(&self) -> bool {
+        self.gaps.is_empty()
+    }
+
+    /// A program that defines `latency`.
+    pub fn python(&self) -> &str {
+        &self.python
+    }
+
+    /// All of it, that program included.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it has only numbers and text") + "\n"
+    }
+
+    /// Whether the file has the JSON of one.
+    pub fn is_in(path: &FilePath) -> bool {
+        let text = concord_loadgen::read_text(path).unwrap_or_default();
+        serde_json::from_str::<serde_json::Value>(&text)
+            .is_ok_and(|document| document["kind"] == KIND)
+    }
+}
+
+impl fmt::Display for FunctionInterface {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Paths: {}. Confirmed by a native run: {}.", self.paths, self.replayed)?;
+        match self.range {
+            Some([least, most]) if least == most => write!(f, " Each takes {least} instructions.")?,
+            Some([least, most]) if most < MAX_TURNS as f64 => {
+                write!(f, " They take {least} to {most} instructions.")?
+            }
+            Some([least, _]) => write!(f, " They take {least} instructions or more.")?,
+            None => {}
+        }
+        writeln!(f)?;
+        write_resolutions(f, &self.resolutions, Metric::Instructions)?;
+        super::write_remarks(f, &self.gaps, &self.warnings, &self.notes)
+    }
+}

@@ -1,0 +1,183 @@
+//! Conditions, reduced towards a comparison of one input with a constant.
+
+use super::{Expr, Op, Sum, mask};
+
+impl Expr {
+    pub(in super::super) fn is_zero(self) -> Self {
+        self.equals(self.like(0))
+    }
+
+    pub(in super::super) fn equals(self, other: Self) -> Self {
+        let pointer = |of: Self| matches!(of.op, Op::Pointer(_)).then(|| of.args[0]);
+        match (self.value(), other.value(), pointer(self), pointer(other)) {
+            _ if self == other => Self::truth(true),
+            (_, Some(value), ..) => self.equals_constant(value),
+            (Some(value), ..) => other.equals_constant(value),
+            (.., Some(one), Some(other)) => !one & !other,
+            _ => {
+                let difference = Sum::of(self - other);
+                let (a, b) = (self.narrowest(), other.narrowest());
+                if difference.terms.len() < Sum::of(self).terms.len() + Sum::of(other).terms.len() {
+                    difference.build().is_zero()
+                } else if a.width == b.width {
+                    Self::plain(Op::Eq, 1, &[a, b])
+                } else {
+                    Self::plain(Op::Eq, 1, &[self, other])
+                }
+            }
+        }
+    }
+
+    fn equals_constant(self, value: u64) -> Self {
+        let constant = self.like(value);
+        match (&self.op, &self.args[..]) {
+            _ if !(self.least..=self.most).contains(&value)
+                || value.trailing_zeros() < self.zeros =>
+            {
+                Self::truth(false)
+            }
+            (Op::Const(_), _) => Self::truth(true),
+            _ if self.width == 1 => {
+                if value == 1 {
+                    self
+                } else {
+                    !self
+                }
+            }
+            (Op::Pointer(_), &[present]) if value == 0 => !present,
+            (&Op::Extend { signed }, &[of]) => {
+                let narrow = of.like(value);
+                narrow.extend(self.width, signed).equals(constant) & of.equals(narrow)
+            }
+            (Op::SwapBytes, &[of]) => of.equals(constant.swap_bytes()),
+            (Op::Concat, &[upper, lower]) if self.depth < 8 => {
+                upper.equals(upper.like(value >> lower.width)) & lower.equals(lower.like(value))
+            }
+            (Op::Xor, &[a, b]) if value == 0 || b.value().is_some() => a.equals(b ^ constant),
+            (Op::Or, &[a, b]) if value == 0 && self.depth < 8 => a.is_zero() & b.is_zero(),
+            (Op::Choose, &[condition, a, b]) if a.value().or(b.value()).is_some() => {
+                condition.choose(a.equals(constant), b.equals(constant))
+            }
+            (Op::Sum(..), _) if let Some(solved) = self.solve(value) => solved,
+            _ => Self::plain(Op::Eq, 1, &[self, constant]),
+        }
+    }
+
+    /// Whether this sum is `value`, with its constant and its coefficients moved to the other side.
+    fn solve(self, value: u64) -> Option<Self> {
+        let (sum, minus_one) = (Sum::of(self), mask(self.width));
+        let rest = self.like(value.wrapping_sub(sum.constant));
+        match sum.terms[..] {
+            [(term, _)] if term == self => None,
+            [(term, 1)] => Some(term.equals(rest)),
+            [(term, times)] if times == minus_one => Some(term.equals(-rest)),
+            [(a, 1), (b, times)] | [(b, times), (a, 1)] if times == minus_one => {
+                Some(Self::plain(Op::Eq, 1, &[a, b + rest]))
+            }
+            [(term, _)] => {
+                let exact = sum.exact()?;
+                let (rest, times) = (i128::from(value) - exact.constant, exact.terms[0].1);
+                Some(Self::truth(rest % times == 0) & term.equals(term.like((rest / times) as u64)))
+            }
+            _ => None,
+        }
+    }
+
+    pub(in super::super) fn less(self, other: Self, signed: bool) -> Self {
+        let positive = mask(self.width - 1);
+        if !signed || self.most.max(other.most) <= positive {
+            self.below(other)
+        } else if self == other {
+            Self::truth(false)
+        } else {
+            Self::plain(Op::Less { signed }, 1, &[self, other])
+        }
+    }
+
+    pub(in super::super) fn below(self, other: Self) -> Self {
+        let (a, b) = (self.narrowest(), other.narrowest());
+        match (self.value(), other.value()) {
+            _ if self.most < other.least => Self::truth(true),
+            _ if self.least >= other.most || self == other => Self::truth(false),
+            (Some(value), _) => !other.below(other.like(value + 1)),
+            (_, Some(1)) => self.is_zero(),
+            (_, Some(value)) if a != self => a.below(a.like(value)),
+            (_, Some(value))
+                if let Some(sum) = Sum::of(self).exact()
+                    && let [(term, times @ 1..)] = sum.terms[..]
+                    && term != self =>
+            {
+                term.below(
+                    term.like(
+                        (i128::from(value) - sum.constant + times - 1).div_euclid(times) as u64
+                    ),
+                )
+            }
+            (_, Some(value))
+                if let Op::Extract(low) = self.op
+                    && low + self.width == self.args[0].width =>
+            {
+                self.args[0].below(self.args[0].like(value << low))
+            }
+            _ if a != self && a.width == b.width => a.below(b),
+            _ => {
+                // What both sides can spare, such as the address of the buffer that both point into.
+                let spare = |of: Self| {
+                    Sum::of(of)
+                        .exact()
+                        .map_or(0, |sum| sum.constant.clamp(0, sum.least.into()) as u64)
+                };
+                let common = spare(self).min(spare(other)).wrapping_neg();
+                Self::plain(Op::Less { signed: false }, 1, &[self.plus(common), other.plus(common)])
+            }
+        }
+    }
+
+    /// `then` if this holds, or else `otherwise`.
+    pub(in super::super) fn choose(self, then: Self, otherwise: Self) -> Self {
+        match (self.value(), then.value(), otherwise.value()) {
+            _ if then == otherwise => then,
+            (Some(holds), ..) => {
+                if holds == 1 {
+                    then
+                } else {
+                    otherwise
+                }
+            }
+            (_, Some(1), Some(0)) => self.extend(then.width, false),
+            (_, Some(0), _) if then.width == 1 => !self & otherwise,
+            (_, Some(_), _) if then.width == 1 => self | otherwise,
+            (.., Some(0)) if then.width == 1 => self & then,
+            (.., Some(_)) if then.width == 1 => !self | then,
+            _ => Self::plain(Op::Choose, then.width, &[self, then, otherwise]),
+        }
+    }
+
+    pub(in super::super) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+        conditions.into_iter().fold(Self::truth(true), |all, one| all & one)
+    }
+
+    pub(in super::super) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
+        conditions.into_iter().fold(Self::truth(false), |any, one| any | one)
+    }
+
+    /// What it is the negation of.
+    pub(in super::super) fn negated(self) -> Option<Self> {
+        (self.width == 1 && self.op == Op::Xor && self.args[1].value().is_some())
+            .then(|| self.args[0])
+    }
+
+    /// Conditions that all hold exactly when this one does.
+    pub(in super::super) fn conjuncts(self) -> Vec<Self> {
+        match self.negated() {
+            _ if self.depth > 16 => vec![self],
+            None if self.op == Op::And => {
+                self.args.iter().flat_map(|arg| arg.conjuncts()).collect()
+            }
+            Some(any) if any.op == Op::Or => {
+                any.args.iter().flat_map(|&arg| (!arg).conjuncts()).collect()
+            }
+            _ => vec![self],
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Executes one x86 instruction on expressions.
+//!
+//! Where a path parts, its copy starts the same instruction again. So an instruction makes its decisions before it
+//! changes the state, and its accesses count only once it is done.
+
+mod address;
+mod control;
+mod decide;
+mod flags;
+mod integer;
+mod memory;
+mod state;
+mod unmodelled;
+mod vector;
+
+use iced_x86::{Instruction, OpKind, Register};
+
+pub(super) use self::flags::Flags;
+pub(super) use self::memory::Offset;
+pub(super) use self::state::*;
+use super::explore::{Explorer, Goal, Path};
+use super::expr::{Expr, Lost, Sum};
+use super::world::{Origin, STACK};
+
+/// The lowest bit and the width of a general register, beside its number.
+fn part(register: Register) -> (usize, u32, u32) {
+    let is_high_byte = (Register::AH..=Register::BH).contains(&register);
+    (
+        register.full_register().number(),
+        if is_high_byte { 8 } else { 0 },
+        8 * register.size() as u32,
+    )
+}
+
+pub(super) struct Step<'a, 'program> {
+    explorer: &'a mut Explorer<'program>,
+    state: &'a mut State,
+    /// The other sides of its decisions.
+    forks: &'a mut Vec<Path>,
+    instruction: Instruction,
+    accesses: Vec<Access>,
+    next: u64,
+}
+
+impl<'a, 'program> Step<'a, 'program> {
+    pub(super) fn run(
+        explorer: &'a mut Explorer<'program>,
+        state: &'a mut State,
+        forks: &'a mut Vec<Path>,
+    ) -> Result<(), Stop> {
+        let code = explorer.world.program.code.get(&state.ip);
+        let instruction = code.map(|code| code.instruction).unwrap_or_default();
+        let mut step = Self {
+            explorer,
+            state,
+            forks,
+            instruction,
+            accesses: Vec::new(),
+            next: instruction.next_ip(),
+        };
+        let Some(code) = code.filter(|_| !step.enters_model()) else { return step.leave_code() };
+        code.names.iter().for_each(|(name, register)| step.name(name, register));
+        let is_charged = step.state.model_depth.is_none();
+        let done = step
+            .control()
+            .or_else(|| step.integer())
+            .or_else(|| step.vector())
+            .unwrap_or_else(|| step.unmodelled());
+        if is_charged && matches!(done, Ok(()) | Err(Stop::Returned)) {
+            step.charge();
+        }
+        done.map(|()| step.state.ip = step.next)
+    }
+
+    fn name(&mut self, name: &str, register: &str) {
+        let named = Register::values().find(|one| {
+            one.is_gpr()
+                && register.trim_start_matches('%').eq_ignore_ascii_case(&format!("{one:?}"))
+        });
+        if let Some(value) = named
+            .map(|register| self.register(register).narrowest())
+            .filter(|value| value.value().is_none())
+        {
+            self.explorer.world.names.insert(value, name.to_owned());
+        }
+    }
+
+    fn charge(&mut self) {
+        let Self { state, explorer, instruction, .. } = self;
+        state.cost.fixed[0] += 1;
+        state.cost.fixed[1] += self.accesses.len() as i64;
+        for access in &self.accesses {
+            // The paper's model: an access misses if its address depends on the input, and on nothing fetched already.
+            let object = &explorer.world.objects[access.object];
+            let is_behind = matches!(object.origin, Origin::Behind(..));
+            if access.object == STACK
+                || object.is_packet
+                || access.offset.value().is_some() && !is_behind
+            {
+                continue;
+            }
+            let varying = (access.object, Sum::of(access.offset).variable_part());
+            let is_stream = Sum::of(access.offset)
+                .terms
+                .iter()
+                .any(|(term, _)| term.has_index && term.depth <= 2);
+            if !is_stream && !state.missed.contains(&varying) {
+                state.missed.push(varying);
+                state.cost.fixed[2] += 1;
+            }
+        }
+        if explorer.goal == Goal::Cache {
+            let since = state.decisions.last().map_or(0, |decision| decision.events);
+            // Accesses come after the whole run of instructions that made them.
+            match state.trace.iter_mut().skip(since).rfind(|event| !matches!(event, Event::Data(_)))
+            {
+                Some(Event::Code(run)) if run.end == instruction.ip() => {
+                    run.end = instruction.next_ip()
+                }
+                _ => state.trace.push(Event::Code(instruction.ip()..instruction.next_ip())),
+            }
+            state.trace.extend(self.accesses.iter().copied().map(Event::Data));
+        }
+    }
+
+    /// Says where, after `what`.
+    fn here(&self, what: impl std::fmt::Display) -> String {
+        self.explorer.at(self.state, what)
+    }
+
+    fn mnemonic(&self) -> String {
+        format!("{:?}", self.instruction.mnemonic()).to_lowercase()
+    }
+
+    /// A value that this instruction gives, and that is not modelled.
+    fn lost(&mut self, inputs: &[Expr], width: u32) -> Expr {
+        self.explorer.world.lost(
+            Lost::At(self.state.ip),
+            inputs.iter().any(|input| input.has_secret),
+            width,
+        )
+    }
+
+    fn register(&self, register: Register) -> Expr {
+        let (index, low, width) = part(register);
+        self.state.registers[index].extract(low, width)
+    }
+
+    fn set_register(&mut self, register: Register, value: Expr) {
+        let (index, low, width) = part(register);
+        let old = self.state.registers[index];
+        self.state.registers[index] = match (low, width) {
+            (_, 32 | 64) => value.extend(64, false),
+            (0, _) => old.extract(width, 64 - width).concat(value),
+            _ => old.extract(16, 48).concat(value.concat(old.extract(0, 8))),
+        };
+    }
+
+    /// Of an operand, in bits. An immediate has that of the first operand.
+    fn width(&self, operand: u32) -> u32 {
+        match self.instruction.op_kind(operand) {
+            OpKind::Register => 8 * self.instruction.op_register(operand).size() as u32,
+            OpKind::Memory => 8 * self.instruction.memory_size().size() as u32,
+            _ if operand == 0 => 64,
+            _ => self.width(0),
+        }
+    }
+
+    fn read(&mut self, operand: u32) -> Result<Expr, Stop> {
+        match self.instruction.op_kind(operand) {
+            OpKind::Register => Ok(self.register(self.instruction.op_register(operand))),
+            OpKind::Memory => Ok(self.load(self.address()?, self.width(operand) / 8)?[0]),
+            _ => Ok(Expr::number(self.instruction.immediate(operand), self.width(operand))),
+        }
+    }
+
+    fn write(&mut self, operand: u32, value: Expr) -> Result<(), Stop> {
+        if self.instruction.op_kind(operand) == OpKind::Memory {
+            return self.store(self.address()?, &[value]);
+        }
+        self.set_register(self.instruction.op_register(operand), value);
+        Ok(())
+    }
+}

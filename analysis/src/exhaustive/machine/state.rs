@@ -1,0 +1,261 @@
+//! One path, as far as it has come.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::super::expr::{Expr, Lost};
+use super::super::solver::Facts;
+use super::super::world::{Call, ObjectId, STACK, STACK_BYTES, World};
+use super::flags::Flags;
+use super::memory::{Contents, Offset};
+
+pub(in super::super) const RAX: usize = 0;
+pub(in super::super) const RSP: usize = 4;
+/// RDI, RSI, RDX, RCX, R8 and R9.
+pub(in super::super) const ARGUMENT_REGISTERS: [usize; 6] = [7, 6, 2, 1, 8, 9];
+/// After the general registers come the lower and the upper half of each XMM register.
+pub(in super::super) const VECTORS: usize = 16;
+/// Of the return address, which leaves room above it for arguments.
+pub(in super::super) const STACK_START: u64 = STACK_BYTES - (1 << 16) - 8;
+
+#[derive(Clone)]
+pub(in super::super) struct State {
+    pub(in super::super) ip: u64,
+    pub(in super::super) registers: [Expr; VECTORS + 32],
+    pub(in super::super) flags: Flags,
+    /// Whether a register that is not modelled may hold a secret.
+    pub(in super::super) has_hidden_secret: bool,
+    /// An entry for each object that has been touched.
+    pub(in super::super) memory: FxHashMap<ObjectId, Rc<Contents>>,
+    pub(in super::super) facts: Facts,
+    pub(in super::super) decisions: Vec<Decision>,
+    pub(in super::super) cost: Tally,
+    /// The addresses that have counted as a miss.
+    pub(super) missed: Vec<(ObjectId, Expr)>,
+    /// The calls that have not returned: where each is, and where it returns to.
+    pub(in super::super) calls: Vec<Range<u64>>,
+    /// How many calls were open when a contract's model was entered.
+    pub(super) model_depth: Option<usize>,
+    pub(in super::super) has_used_contract: bool,
+    /// By how much the contracts say that the cost may be wrong.
+    pub(in super::super) uncertainty: u64,
+    /// What contracts have named, in order.
+    pub(in super::super) unknowns: Vec<String>,
+    pub(in super::super) loops: Vec<Frame>,
+    /// Kept while a loop's turn is studied.
+    pub(in super::super) writes: Vec<Write>,
+    /// Kept for the study of caches.
+    pub(in super::super) trace: Vec<Event>,
+    pub(in super::super) steps: u64,
+}
+
+/// Where a path parted from another.
+#[derive(Clone, Copy)]
+pub(in super::super) struct Decision {
+    pub(in super::super) condition: Expr,
+    pub(in super::super) holds: bool,
+    pub(in super::super) at: u64,
+    /// How many of the path's facts, and of its events, came before it.
+    pub(in super::super) facts: usize,
+    pub(in super::super) events: usize,
+}
+
+impl Decision {
+    pub(in super::super) fn outcome(&self) -> Expr {
+        if self.holds { self.condition } else { !self.condition }
+    }
+}
+
+/// Instructions, accesses and likely misses.
+pub(in super::super) type Counts = [i64; 3];
+
+#[derive(Clone, Default)]
+pub(in super::super) struct Tally {
+    pub(in super::super) fixed: Counts,
+    /// Each adds its counts so many times.
+    pub(in super::super) terms: Vec<(Expr, Counts)>,
+}
+
+impl Tally {
+    pub(in super::super) fn add(&mut self, times: Expr, counts: Counts) {
+        let (sum, times) = match (times.value(), self.terms.iter().position(|term| term.0 == times))
+        {
+            (Some(times), _) => (&mut self.fixed, times as i64),
+            (None, Some(known)) => (&mut self.terms[known].1, 1),
+            (None, None) => return self.terms.push((times, counts)),
+        };
+        sum.iter_mut()
+            .zip(counts)
+            .for_each(|(sum, count)| *sum = sum.wrapping_add(count.wrapping_mul(times)));
+    }
+}
+
+/// A loop that the path is in.
+#[derive(Clone)]
+pub(in super::super) struct Frame {
+    pub(in super::super) head: u64,
+    /// How many calls were open at its head.
+    pub(in super::super) depth: usize,
+    pub(in super::super) mode: Mode,
+}
+
+#[derive(Clone)]
+pub(in super::super) enum Mode {
+    /// It has depended on no input so far. This is how it was entered.
+    Fresh { entry: Rc<State>, turns: u32 },
+    /// One turn after the other.
+    Unrolled,
+    /// One turn stands for them all.
+    AnyTurn,
+    /// The turn that leaves it, which is certain if that has been proved.
+    LastTurn { is_certain: bool },
+}
+
+#[derive(Clone, Copy)]
+pub(in super::super) struct Write {
+    pub(in super::super) object: ObjectId,
+    pub(in super::super) offset: Expr,
+    pub(in super::super) bytes: u64,
+    pub(in super::super) is_secret: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(in super::super) enum Event {
+    /// The instructions in this range of addresses ran, one after the other.
+    Code(Range<u64>),
+    Data(Access),
+    /// Each turn is like one of `turns`, whose condition says which.
+    Loop {
+        index: Expr,
+        count: Expr,
+        turns: Vec<(Expr, Vec<Event>)>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in super::super) struct Access {
+    pub(in super::super) object: ObjectId,
+    pub(in super::super) offset: Expr,
+    pub(in super::super) bytes: u32,
+    pub(in super::super) reads: bool,
+    pub(in super::super) writes: bool,
+    pub(in super::super) writes_zero: bool,
+    pub(in super::super) at: u64,
+}
+
+/// Why a path goes no further.
+#[derive(Clone, Debug, PartialEq)]
+pub(in super::super) enum Stop {
+    Returned,
+    /// The function never returns. This and the next two say why.
+    Crashed(String),
+    Unsupported(String),
+    /// A limit was reached.
+    Spent(String),
+    /// No input takes it.
+    Impossible,
+    /// In [`Mode::AnyTurn`], it is back at the head, or outside.
+    Turned,
+    Left,
+    /// A loop in [`Mode::Fresh`] has come to depend on an input.
+    NeedsFormula,
+    /// The loop with this head cannot have one.
+    Misfit(u64),
+}
+
+impl State {
+    pub(in super::super) fn new(world: &World<'_>, call: &Call, facts: Facts) -> Self {
+        let mut state = Self {
+            ip: world.program.entry,
+            registers: [Expr::word(0); _],
+            flags: Flags::of_logic(Expr::word(0)),
+            has_hidden_secret: false,
+            memory: FxHashMap::default(),
+            facts,
+            decisions: Vec::new(),
+            cost: Tally::default(),
+            missed: Vec::new(),
+            calls: Vec::new(),
+            model_depth: None,
+            has_used_contract: false,
+            uncertainty: 0,
+            unknowns: Vec::new(),
+            loops: Vec::new(),
+            writes: Vec::new(),
+            trace: Vec::new(),
+            steps: 0,
+        };
+        state.registers[RSP] = Expr::word(world.objects[STACK].address + STACK_START);
+        state.pass(call, |value| value);
+        state
+    }
+
+    /// Puts the arguments in place, as `evaluate` gives them.
+    pub(in super::super) fn pass(&mut self, call: &Call, evaluate: impl Fn(Expr) -> Expr) {
+        let vectors = (VECTORS..).step_by(2).zip(&call.floats);
+        for (index, &value) in ARGUMENT_REGISTERS.into_iter().zip(&call.registers).chain(vectors) {
+            self.registers[index] = evaluate(value);
+        }
+        let stack = (STACK_START + 8..)
+            .step_by(8)
+            .zip(&call.stack)
+            .map(|(offset, &value)| (STACK, offset, value));
+        for (object, offset, value) in stack.chain(call.stored.iter().copied()) {
+            self.store(object, Offset::new(Expr::word(offset)), evaluate(value));
+        }
+    }
+
+    /// The head of the innermost loop that one turn stands for.
+    pub(in super::super) fn summarised_loop(&self) -> Option<u64> {
+        self.loops.iter().rfind(|frame| matches!(frame.mode, Mode::AnyTurn)).map(|frame| frame.head)
+    }
+
+    /// The instruction, or for one of a stand-in, the call of that.
+    pub(in super::super) fn site(&self, world: &World<'_>) -> u64 {
+        let mut sites = [self.ip].into_iter().chain(self.calls.iter().rev().map(|call| call.start));
+        sites
+            .find(|&site| {
+                !world.program.is_stand_in(site) && world.program.code.contains_key(&site)
+            })
+            .unwrap_or(world.program.entry)
+    }
+
+    pub(in super::super) fn load(
+        &mut self,
+        world: &mut World<'_>,
+        object: ObjectId,
+        offset: Offset,
+        bytes: u32,
+    ) -> Expr {
+        let contents = self.memory.entry(object).or_default();
+        contents.read(offset, bytes, &mut |offset, bytes| {
+            world.first_contents(object, offset.value, bytes)
+        })
+    }
+
+    pub(in super::super) fn store(&mut self, object: ObjectId, offset: Offset, value: Expr) {
+        self.note(Write {
+            object,
+            offset: offset.value,
+            bytes: (value.width / 8).into(),
+            is_secret: value.has_secret,
+        });
+        Rc::make_mut(self.memory.entry(object).or_default()).write(offset, value);
+    }
+
+    /// For what the loop with that head writes to.
+    pub(in super::super) fn forget(&mut self, world: &mut World<'_>, head: u64, write: Write) {
+        let source = world.lost_source(Lost::InLoop(head), write.is_secret);
+        self.note(write);
+        Rc::make_mut(self.memory.entry(write.object).or_default())
+            .forget(Offset::new(write.offset).span(write.bytes), source);
+    }
+
+    fn note(&mut self, write: Write) {
+        if self.summarised_loop().is_some() {
+            self.writes.push(write);
+        }
+    }
+}

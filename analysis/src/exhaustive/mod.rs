@@ -1,0 +1,129 @@
+//! The front end that covers every input of one function.
+//!
+//! The files are compiled into a `program`, whose machine code a `machine` executes on an `expr`ession for each
+//! input in the `world`. So counts are those of the real instructions. `explore` follows each path that the `solver`
+//! finds possible, with a `summary` in place of each loop. `costs`, `cache` and `leaks` ask their questions of the
+//! paths, and `text` writes expressions as Python.
+
+mod cache;
+mod costs;
+mod explore;
+mod expr;
+mod leaks;
+mod machine;
+mod program;
+mod solver;
+mod summary;
+mod text;
+mod world;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, panic, thread};
+
+use concord_loadgen::Error;
+
+pub use self::cache::{CacheUse, Simulation};
+pub use self::costs::{Capture, FunctionInterface};
+pub use self::leaks::{Leaks, Verdict};
+use self::program::Program;
+use crate::interface::{comment, printable};
+
+/// Expressions are deep, and are walked by recursion. Only what is touched takes memory.
+const STACK_BYTES: usize = 1 << 30;
+const MAX_SHOWN_GAPS: usize = 10;
+
+/// A function to analyse. Start from [`Subject::new`], and set the fields that differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Subject {
+    /// C, C++, Rust or bitcode.
+    pub files: Vec<PathBuf>,
+    /// The function's name.
+    pub entry: String,
+    /// The compiler of all but Rust, and the linker.
+    pub clang: PathBuf,
+    /// For the compiler of the first file.
+    pub flags: Vec<OsString>,
+    /// Comparisons that every input meets.
+    pub assumptions: Vec<String>,
+    /// Each is `ARGUMENT=BYTES`.
+    pub sizes: Vec<String>,
+    /// The argument that points to an Ethernet frame.
+    pub packet: Option<String>,
+    /// For following paths. Checking and presenting them may take half as long again.
+    pub budget: Duration,
+}
+
+impl Subject {
+    /// Unless another is set.
+    pub const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
+
+    /// For every input.
+    pub fn new(files: Vec<PathBuf>, entry: String, clang: PathBuf) -> Self {
+        Self {
+            files,
+            entry,
+            clang,
+            flags: Vec::new(),
+            assumptions: Vec::new(),
+            sizes: Vec::new(),
+            packet: None,
+            budget: Self::DEFAULT_BUDGET,
+        }
+    }
+
+    /// The general case, or with a `capture` the costs of that very traffic.
+    pub fn interface(
+        &self,
+        resolution: u64,
+        capture: Option<&Capture>,
+    ) -> Result<FunctionInterface, Error> {
+        self.analyse(|program| FunctionInterface::new(program, self, resolution, capture))
+    }
+
+    /// The cache lines that it touches.
+    pub fn cache(&self, simulation: &Simulation) -> Result<CacheUse, Error> {
+        self.analyse(|program| CacheUse::find(program, self, simulation))
+    }
+
+    /// `secrets` name arguments or global variables.
+    pub fn leaks(&self, secrets: &[String]) -> Result<Leaks, Error> {
+        self.analyse(|program| Leaks::find(program, self, secrets))
+    }
+
+    fn analyse<T: Send>(
+        &self,
+        question: impl FnOnce(&Program) -> Result<T, Error> + Send,
+    ) -> Result<T, Error> {
+        thread::scope(|scope| {
+            let analysis = thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, || question(&Program::build(self)?))?;
+            analysis.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
+    }
+}
+
+fn write_remarks(
+    f: &mut fmt::Formatter<'_>,
+    gaps: &[String],
+    warnings: &[String],
+    notes: &[String],
+) -> fmt::Result {
+    let more = (gaps.len() > MAX_SHOWN_GAPS).then(|| {
+        format!("and for {} more reasons, which --json lists", gaps.len() - MAX_SHOWN_GAPS)
+    });
+    let gaps = gaps.iter().take(MAX_SHOWN_GAPS).chain(&more).map(|gap| ("partial", gap));
+    let remarks = gaps
+        .chain(warnings.iter().map(|warning| ("warning", warning)))
+        .chain(notes.iter().map(|note| ("note", note)));
+    remarks.into_iter().try_for_each(|(label, text)| writeln!(f, "{label}: {}", printable(text)))
+}
+
+/// For the head of a program.
+fn partial_comment(gaps: &[String]) -> Option<String> {
+    gaps.first()
+        .map(|gap| comment(&format!("PARTIAL: some inputs raise Unknown, most often as {gap}.")))
+}

@@ -1,0 +1,247 @@
+//! Types, signatures and variables, from DWARF or else from a line of bitcode.
+
+use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, EndianSlice, LittleEndian, UnitRef};
+use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
+
+use super::types::{BYTE, Form, Member, Sign, Type, TypeId, Types};
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Clone, Default)]
+pub(in super::super) struct Signature {
+    pub(in super::super) parameters: Vec<(String, TypeId)>,
+    pub(in super::super) result: Option<TypeId>,
+    /// Whether it is called as rustc sees fit.
+    pub(in super::super) is_rust: bool,
+}
+
+pub(in super::super) struct DebugInfo {
+    pub(in super::super) types: Types,
+    /// Both by address.
+    pub(super) signatures: FxHashMap<u64, Signature>,
+    pub(super) variables: FxHashMap<u64, (String, TypeId)>,
+}
+
+/// What an entry's children add to.
+#[derive(Clone, Copy)]
+enum Parent {
+    Type(TypeId),
+    Function(u64),
+    Other,
+}
+
+impl DebugInfo {
+    pub(super) fn read(file: &object::File<'_>) -> gimli::Result<Self> {
+        let section = |id: gimli::SectionId| {
+            file.section_by_name(id.name()).and_then(|section| section.data().ok())
+        };
+        let dwarf = gimli::Dwarf::load(|id| {
+            gimli::Result::Ok(Reader::new(section(id).unwrap_or_default(), LittleEndian))
+        })?;
+        let mut info = Self {
+            types: Types::new(),
+            signatures: FxHashMap::default(),
+            variables: FxHashMap::default(),
+        };
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next()? {
+            let unit = dwarf.unit(header)?;
+            let (mut entries, mut parents, mut is_rust) = (unit.entries(), Vec::new(), false);
+            while let Some(entry) = entries.next_dfs()? {
+                is_rust |= entry.attr_value(gimli::DW_AT_language)
+                    == Some(AttributeValue::Language(gimli::DW_LANG_Rust));
+                parents.truncate(entry.depth() as usize);
+                let entry = Entry { unit: unit.unit_ref(&dwarf), own: entry };
+                parents.push(
+                    info.add(&entry, parents.last().copied().unwrap_or(Parent::Other), is_rust)
+                        .unwrap_or(Parent::Other),
+                );
+            }
+        }
+        Ok(info)
+    }
+
+    fn add(&mut self, entry: &Entry<'_, '_>, parent: Parent, is_rust: bool) -> Option<Parent> {
+        match (entry.own.tag(), parent) {
+            (gimli::DW_TAG_subprogram, _) => {
+                let address =
+                    entry.unit.attr_address(entry.own.attr_value(gimli::DW_AT_low_pc)?).ok()??;
+                self.signatures.insert(
+                    address,
+                    Signature { parameters: Vec::new(), result: entry.ty(), is_rust },
+                );
+                return Some(Parent::Function(address));
+            }
+            (gimli::DW_TAG_formal_parameter, Parent::Function(address)) => {
+                self.signatures.get_mut(&address)?.parameters.push((entry.name(), entry.ty()?));
+            }
+            (gimli::DW_TAG_variable, _) => {
+                drop(self.variables.insert(entry.address()?, (entry.name(), entry.ty()?)))
+            }
+            (gimli::DW_TAG_variant_part, Parent::Type(id)) => {
+                *self.types.form_mut(id)? = Form::Opaque
+            }
+            (
+                gimli::DW_TAG_subrange_type | gimli::DW_TAG_member | gimli::DW_TAG_inheritance,
+                Parent::Type(id),
+            ) => match self.types.form_mut(id)? {
+                Form::Array(_, lengths) => {
+                    lengths.push(entry.number(gimli::DW_AT_count).unwrap_or(0))
+                }
+                Form::Record(members) => members.push(entry.member()?),
+                _ => {}
+            },
+            _ => {
+                let (id, form) =
+                    (entry.own.offset().to_debug_info_offset(&entry.unit.header)?.0, entry.form()?);
+                let bytes = if matches!(form, Form::Pointer(_)) {
+                    8
+                } else {
+                    entry.number(gimli::DW_AT_byte_size).unwrap_or(0)
+                };
+                self.types.insert(id, Type { name: entry.name(), bytes, form });
+                return Some(Parent::Type(id));
+            }
+        }
+        None
+    }
+
+    /// From `define i32 @f(ptr noundef %0, i64 %length)`. `None` if an argument is no number or pointer.
+    pub(super) fn signature_in(&mut self, definition: &str) -> Option<Signature> {
+        let (mut depth, mut parameters) = (0, vec![String::new()]);
+        for letter in definition.split_once('@')?.1.split_once('(')?.1.chars() {
+            depth += i32::from(letter == '(') - i32::from(letter == ')');
+            match (letter, depth) {
+                (_, ..0) => break,
+                (',', 0) => parameters.push(String::new()),
+                _ => parameters.last_mut()?.push(letter),
+            }
+        }
+        let parameter = |text: &String| {
+            let words: Vec<_> = text.split_whitespace().collect();
+            let (bytes, form) = match words[0] {
+                _ if text.contains("byval") => return None,
+                "ptr" => (8, Form::Pointer(BYTE)),
+                "float" | "double" => (8, Form::Float),
+                "i1" => (1, Form::Integer(Sign::Boolean)),
+                "i8" | "i16" | "i32" | "i64" => {
+                    let sign = if words.contains(&"signext") { Sign::Signed } else { Sign::Either };
+                    (words[0][1..].parse::<u64>().ok()? / 8, Form::Integer(sign))
+                }
+                _ => return None,
+            };
+            let name = words.last()?.strip_prefix('%').filter(|name| name.parse::<u32>().is_err());
+            Some((name.unwrap_or_default().to_owned(), self.types.invent(bytes, form)))
+        };
+        let parameters = parameters
+            .iter()
+            .filter(|text| !text.trim().is_empty())
+            .map(parameter)
+            .collect::<Option<_>>()?;
+        Some(Signature { parameters, ..Signature::default() })
+    }
+}
+
+struct Entry<'a, 'data> {
+    unit: UnitRef<'a, Reader<'data>>,
+    own: &'a DebuggingInformationEntry<Reader<'data>>,
+}
+
+impl<'data> Entry<'_, 'data> {
+    /// Its own, or that of what it is an instance or the definition of.
+    fn attribute(&self, name: DwAt) -> Option<AttributeValue<Reader<'data>>> {
+        self.own.attr_value(name).or_else(|| {
+            let origin = self
+                .own
+                .attr_value(gimli::DW_AT_abstract_origin)
+                .or(self.own.attr_value(gimli::DW_AT_specification));
+            let AttributeValue::UnitRef(origin) = origin? else { return None };
+            Entry { unit: self.unit, own: &self.unit.entry(origin).ok()? }.attribute(name)
+        })
+    }
+
+    fn number(&self, name: DwAt) -> Option<u64> {
+        self.attribute(name)?.udata_value()
+    }
+
+    fn name(&self) -> String {
+        let name =
+            self.attribute(gimli::DW_AT_name).and_then(|name| self.unit.attr_string(name).ok());
+        name.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+    }
+
+    fn ty(&self) -> Option<TypeId> {
+        match self.attribute(gimli::DW_AT_type)? {
+            AttributeValue::UnitRef(offset) => {
+                Some(offset.to_debug_info_offset(&self.unit.header)?.0)
+            }
+            AttributeValue::DebugInfoRef(offset) => Some(offset.0),
+            _ => None,
+        }
+    }
+
+    /// Of a variable that lies whole in one place.
+    fn address(&self) -> Option<u64> {
+        let mut operations = self
+            .own
+            .attr_value(gimli::DW_AT_location)?
+            .exprloc_value()?
+            .operations(self.unit.encoding());
+        match (operations.next().ok()??, operations.next().ok()?) {
+            (gimli::Operation::Address { address }, None) => Some(address),
+            (gimli::Operation::AddressIndex { index }, None) => self.unit.address(index).ok(),
+            _ => None,
+        }
+    }
+
+    /// `None` for a static one.
+    fn member(&self) -> Option<Member> {
+        let (bits, start) =
+            (self.number(gimli::DW_AT_bit_size), self.number(gimli::DW_AT_data_member_location));
+        // Before DWARF 5, bits are counted from the top of a unit of storage.
+        let from_top = || {
+            (8 * self.number(gimli::DW_AT_byte_size)?)
+                .checked_sub(self.number(gimli::DW_AT_bit_offset)? + bits?)
+        };
+        let first_bit = self
+            .number(gimli::DW_AT_data_bit_offset)
+            .or_else(|| Some(8 * start? + from_top().unwrap_or(0)))?;
+        Some(Member { name: self.name(), first_bit, bits, ty: self.ty()? })
+    }
+
+    fn form(&self) -> Option<Form> {
+        let inner = self.ty().unwrap_or(BYTE);
+        Some(match self.own.tag() {
+            gimli::DW_TAG_base_type => match self.attribute(gimli::DW_AT_encoding)? {
+                AttributeValue::Encoding(gimli::DW_ATE_float | gimli::DW_ATE_complex_float) => {
+                    Form::Float
+                }
+                AttributeValue::Encoding(gimli::DW_ATE_boolean) => Form::Integer(Sign::Boolean),
+                _ if self.name() == "char" && self.number(gimli::DW_AT_byte_size) == Some(1) => {
+                    Form::Integer(Sign::Character)
+                }
+                AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char) => {
+                    Form::Integer(Sign::Signed)
+                }
+                _ => Form::Integer(Sign::Unsigned),
+            },
+            gimli::DW_TAG_pointer_type
+            | gimli::DW_TAG_reference_type
+            | gimli::DW_TAG_rvalue_reference_type => Form::Pointer(inner),
+            gimli::DW_TAG_array_type => Form::Array(inner, Vec::new()),
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type
+                if !self.own.has_attr(gimli::DW_AT_declaration) =>
+            {
+                Form::Record(Vec::new())
+            }
+            gimli::DW_TAG_typedef
+            | gimli::DW_TAG_const_type
+            | gimli::DW_TAG_volatile_type
+            | gimli::DW_TAG_restrict_type
+            | gimli::DW_TAG_atomic_type
+            | gimli::DW_TAG_enumeration_type => Form::Alias(inner),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,239 @@
+//! What a loop's state is in each turn.
+
+use std::collections::BTreeMap;
+
+use super::super::explore::{Explorer, Goal};
+use super::super::expr::{Expr, Lost, Op, mask};
+use super::super::machine::{Flags, Frame, Mode, Offset, State, Write};
+use super::super::solver::{Answer, Facts};
+use super::super::world::{ObjectId, STACK, World, index_of};
+use super::Turn;
+
+/// A place is given up after so many wrong guesses.
+const MAX_WRONG: usize = 4;
+/// The solver is not asked about guesses that are deeper than this.
+const MAX_DEPTH: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Register(usize),
+    Cell { object: ObjectId, offset: u64, bytes: u32 },
+}
+
+impl Place {
+    fn read(self, world: &mut World<'_>, state: &mut State) -> Expr {
+        match self {
+            Self::Register(index) => state.registers[index],
+            Self::Cell { object, offset, bytes } => {
+                state.load(world, object, Offset::new(Expr::word(offset)), bytes)
+            }
+        }
+    }
+}
+
+struct Guess {
+    /// In terms of the index.
+    value: Expr,
+    wrong: Vec<Expr>,
+    is_given_up: bool,
+}
+
+pub(super) struct Guesses<'a> {
+    entry: &'a State,
+    /// A place that is not here stays the same.
+    places: BTreeMap<Place, Guess>,
+    /// For each object that is written at offsets which vary: the first and last byte, and whether with a secret.
+    spans: BTreeMap<ObjectId, (u64, u64, bool)>,
+    has_hidden_secret: bool,
+    are_flags_secret: bool,
+}
+
+fn is_cell(write: &Write) -> bool {
+    write.offset.value().is_some() && write.bytes <= 8
+}
+
+impl<'a> Guesses<'a> {
+    pub(super) fn new(entry: &'a State) -> Self {
+        let (has_hidden_secret, are_flags_secret) =
+            (entry.has_hidden_secret, entry.flags.has_secret());
+        Self {
+            entry,
+            places: BTreeMap::new(),
+            spans: BTreeMap::new(),
+            has_hidden_secret,
+            are_flags_secret,
+        }
+    }
+
+    /// At the head, after so many turns.
+    pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: Mode) -> State {
+        let (mut state, head) = (self.entry.clone(), self.entry.ip);
+        for (&object, &(first, last, is_secret)) in &self.spans {
+            state.forget(
+                world,
+                head,
+                Write {
+                    object,
+                    offset: Expr::word(first),
+                    bytes: (last - first).saturating_add(1),
+                    is_secret,
+                },
+            );
+        }
+        for (&place, guess) in &self.places {
+            let value = guess.value.substitute(index_of(head), turns);
+            match place {
+                Place::Register(index) => state.registers[index] = value,
+                Place::Cell { object, offset, .. } => {
+                    state.store(object, Offset::new(Expr::word(offset)), value)
+                }
+            }
+        }
+        state.flags = Flags::of_lost(world.lost(Lost::InLoop(head), self.are_flags_secret, 64));
+        state.has_hidden_secret = self.has_hidden_secret;
+        state.loops.push(Frame { head, depth: state.calls.len(), mode });
+        state
+    }
+
+    /// Replaces the guesses that `turns` refute. False if there is none.
+    pub(super) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &mut [Turn]) -> bool {
+        let (mut entry, index) = (self.entry.clone(), index_of(self.entry.ip));
+        let mut has_changed = false;
+        for Turn { end, .. } in &*turns {
+            has_changed |= end.has_hidden_secret > self.has_hidden_secret
+                || end.flags.has_secret() > self.are_flags_secret;
+            self.has_hidden_secret |= end.has_hidden_secret;
+            self.are_flags_secret |= end.flags.has_secret();
+        }
+        let written = turns.iter().flat_map(|turn| &turn.end.writes).filter(|write| is_cell(write));
+        let cells = written.map(|write| Place::Cell {
+            object: write.object,
+            offset: write.offset.least,
+            bytes: write.bytes as u32,
+        });
+        let mut places: Vec<_> = (0..entry.registers.len())
+            .map(Place::Register)
+            .chain(cells)
+            .chain(self.places.keys().copied())
+            .collect();
+        places.sort_unstable();
+        places.dedup();
+        for place in places {
+            let first = place.read(&mut explorer.world, &mut entry);
+            let nexts: Vec<_> = turns
+                .iter_mut()
+                .map(|turn| place.read(&mut explorer.world, &mut turn.end))
+                .collect();
+            let (value, is_given_up) = self
+                .places
+                .get(&place)
+                .map_or((first, false), |guess| (guess.value, guess.is_given_up));
+            let expected = value.substitute(index, index.plus(1));
+            let mut is_borne_out = |(turn, &next): (&Turn, &Expr)| {
+                let claim = || next.equals(expected);
+                match is_given_up {
+                    true => value.has_secret || !next.has_secret,
+                    false => {
+                        next == expected
+                            || next.depth <= MAX_DEPTH
+                                && claim().lost.is_none()
+                                && value != first
+                                && explorer.solver.proves(&turn.end.facts, claim())
+                    }
+                }
+            };
+            if turns.iter().zip(&nexts).all(&mut is_borne_out) {
+                continue;
+            }
+            has_changed = true;
+            let guess =
+                self.places.entry(place).or_insert(Guess { value, wrong: Vec::new(), is_given_up });
+            guess.wrong.push(value);
+            let may_guess = !is_given_up
+                && guess.wrong.len() <= MAX_WRONG
+                && nexts.iter().all(|&next| next == nexts[0]);
+            let better = may_guess
+                .then(|| {
+                    patterns(index, first, value, nexts[0])
+                        .into_iter()
+                        .flatten()
+                        .find(|one| !guess.wrong.contains(one))
+                })
+                .flatten();
+            guess.is_given_up = better.is_none();
+            guess.value = better.unwrap_or_else(|| {
+                let is_secret = explorer.goal == Goal::Leaks
+                    && nexts.iter().chain([&first]).any(|value| value.has_secret);
+                explorer.world.lost(Lost::InLoop(entry.ip), is_secret, first.width)
+            });
+        }
+        has_changed
+    }
+
+    /// Takes in what `turns` write at offsets that vary, if there are at most `limit` turns. False if that is nothing new.
+    pub(super) fn widen(
+        &mut self,
+        explorer: &mut Explorer<'_>,
+        turns: &[Turn],
+        limit: Expr,
+    ) -> bool {
+        let (old, index) = (self.spans.clone(), index_of(self.entry.ip));
+        let early = Expr::variable(
+            index.source().expect("it is a variable"),
+            64,
+            0,
+            limit.most.saturating_sub(1).min(index.most),
+        );
+        for Turn { end, .. } in turns {
+            for write in end.writes.iter().filter(|write| !is_cell(write)) {
+                let mut offset = Offset::new(write.offset.substitute(index, early));
+                // The stack also holds what the function has saved.
+                if write.object == STACK
+                    && let Answer::Yes(witness) =
+                        explorer.solver.find(&end.facts.conditions, index.below(limit))
+                {
+                    let conditions = [&end.facts.conditions[..], &[index.below(limit)]].concat();
+                    (offset.least, offset.most) =
+                        explorer.solver.bounds(&Facts { conditions, witness }, write.offset);
+                }
+                let (first, last) = offset.span(write.bytes).into_inner();
+                let span = self.spans.entry(write.object).or_insert((first, last, false));
+                *span = (span.0.min(first), span.1.max(last), span.2 || write.is_secret);
+            }
+        }
+        self.spans != old
+    }
+}
+
+/// What a place may hold in turn `index`, if it starts as `first`, and `value` was followed by `next`.
+fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>; 4] {
+    let steps = |width: u32| {
+        let step = next.extract(0, width) - value.extract(0, width);
+        let is_plain = step.depth <= 3
+            && !step.has_index
+            && step.lost.is_none()
+            && !step.nodes().iter().any(|node| matches!(node.op, Op::Read(_)));
+        (is_plain && first.most <= mask(width)).then(|| {
+            (first.extract(0, width) + step * index.extract(0, width)).extend(first.width, false)
+        })
+    };
+    let narrow = next.narrowest();
+    let shifts = match narrow.op {
+        Op::Extract(bits @ 1..)
+            if first.width == 64 && next == value.shift_right(value.like(bits.into()), false) =>
+        {
+            Some(first.shift_right(index.times(bits.into()), false))
+        }
+        _ => None,
+    };
+    // What one turn leaves for the next.
+    let lags = (next.lost.is_none() && next.depth <= MAX_DEPTH).then(|| {
+        let before = next.substitute(index, index.plus(u64::MAX));
+        if before.substitute(index, Expr::word(0)) == first {
+            before
+        } else {
+            index.is_zero().choose(first, before)
+        }
+    });
+    [shifts, steps(first.width), steps(narrow.width), lags]
+}

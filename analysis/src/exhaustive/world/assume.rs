@@ -1,0 +1,126 @@
+//! What the user says of the inputs: `--assume` and `--size`.
+
+use concord_loadgen::Error;
+
+use super::super::expr::{Expr, Op, Sum};
+use super::super::program::{Form, Sign};
+use super::{Call, ObjectId, Origin, World};
+
+/// The longer ones first.
+const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
+
+/// Extended to 64 bits.
+struct Operand {
+    value: Expr,
+    is_signed: bool,
+}
+
+impl World<'_> {
+    /// From `A <= B`.
+    pub(super) fn assumption(&mut self, call: &Call, text: &str) -> Result<Expr, Error> {
+        let refuse = |why: String| Error::Usage(format!("--assume '{text}': {why}"));
+        let dotted = text.replace("->", ".");
+        let (comparison, (a, b)) = (COMPARISONS
+            .into_iter()
+            .find_map(|comparison| Some((comparison, dotted.split_once(comparison)?))))
+        .ok_or_else(|| {
+            refuse(format!("write one comparison, with one of {}", COMPARISONS.join(" ")))
+        })?;
+        let (a, b) =
+            (self.operand(call, a).map_err(refuse)?, self.operand(call, b).map_err(refuse)?);
+        // As integers, whatever their types.
+        let is_negative = |of: &Operand| of.value.sign() & Expr::truth(of.is_signed);
+        let less = |a: &Operand, b: &Operand| match (a.is_signed, b.is_signed) {
+            (true, true) => a.value.less(b.value, true),
+            _ => !is_negative(b) & (is_negative(a) | a.value.below(b.value)),
+        };
+        let equal = a.value.equals(b.value) & is_negative(&a).equals(is_negative(&b));
+        Ok(match comparison {
+            "==" => equal,
+            "!=" => !equal,
+            "<" => less(&a, &b),
+            ">" => less(&b, &a),
+            "<=" => !less(&b, &a),
+            _ => !less(&a, &b),
+        })
+    }
+
+    /// From `POINTER=BYTES`.
+    pub(super) fn set_size(&mut self, call: &Call, text: &str) -> Result<(), Error> {
+        let refuse = |why: String| Error::Usage(format!("--size '{text}': {why}"));
+        let (name, size) =
+            text.split_once('=').ok_or_else(|| refuse("write ARGUMENT=BYTES".to_owned()))?;
+        let id = call
+            .argument(name.trim(), "--size")?
+            .object
+            .ok_or_else(|| refuse(format!("`{name}` is no pointer")))?;
+        let size = self.operand(call, size).map_err(refuse)?;
+        self.objects[id].size = Some(
+            (size.value.sign() & Expr::truth(size.is_signed)).choose(Expr::word(0), size.value),
+        );
+        Ok(())
+    }
+
+    fn operand(&mut self, call: &Call, text: &str) -> Result<Operand, String> {
+        let text = text.trim();
+        let argument = |name: &str| call.argument(name.trim(), "").ok();
+        let length = || argument(text.strip_prefix("len(")?.strip_suffix(')')?)?.length;
+        let (name, steps) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+        let (value, is_signed) = (number(text).map(|number| (Expr::word(number as u64), number < 0)))
+            .or_else(|| Some((length()?, false)))
+            .or_else(|| argument(text)?.number)
+            .or_else(|| self.part(argument(name).map_or_else(|| self.global(name), |argument| argument.object)?, steps))
+            .ok_or_else(|| format!("`{text}` is no number, integer argument, global variable, or integer field or element of one"))?;
+        Ok(Operand { value: value.extend(64, is_signed), is_signed })
+    }
+
+    /// `steps` are as in `.limits[2].most`.
+    fn part(&mut self, mut id: ObjectId, steps: &str) -> Option<(Expr, bool)> {
+        let types = &self.program.types;
+        let (mut ty, mut bit, mut bits) = (self.objects[id].ty, 0_u64, None);
+        let mut is_pointer = matches!(self.objects[id].origin, Origin::Pointee(_));
+        for step in steps.split(['.', '[']).skip(1) {
+            if let Form::Pointer(pointee) = types.get(ty).form
+                && !is_pointer
+            {
+                let pointer = self.first_contents(id, Expr::word(bit / 8), 8);
+                (id, ty, bit, is_pointer) =
+                    (self.object_near(Sum::of(pointer).constant)?, pointee, 0, true);
+            }
+            let index =
+                step.strip_suffix(']').and_then(number).and_then(|index| u32::try_from(index).ok());
+            (ty, bit, bits) = match (&types.get(ty).form, index.map(u64::from)) {
+                (_, Some(index)) if is_pointer => {
+                    (ty, (8 * index).checked_mul(types.bytes(ty))?, None)
+                }
+                (Form::Array(element, lengths), Some(index)) if matches!(lengths[..], [length] if index < length || length == 0) => {
+                    (*element, bit + 8 * index * types.bytes(*element), None)
+                }
+                (Form::Record(members), None) => {
+                    let member = members.iter().find(|member| member.name == step)?;
+                    (member.ty, bit + member.first_bit, member.bits)
+                }
+                _ => return None,
+            };
+            is_pointer = false;
+        }
+        let Form::Integer(sign) = types.get(ty).form else { return None };
+        let (low, bits) = (bit as u32 % 8, bits.unwrap_or(8 * types.bytes(ty)) as u32);
+        (!is_pointer && low + bits <= 64).then(|| {
+            let whole = Expr::plain(
+                Op::Read(self.source(id)),
+                (low + bits).next_multiple_of(8),
+                &[Expr::word(bit / 8)],
+            );
+            (whole.extract(low, bits), sign == Sign::Signed)
+        })
+    }
+}
+
+fn number(text: &str) -> Option<i128> {
+    let number = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |digits| i128::from_str_radix(digits, 16))
+        .ok()?;
+    (i64::MIN.into()..=u64::MAX.into()).contains(&number).then_some(number)
+}

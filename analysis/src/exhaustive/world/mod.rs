@@ -1,0 +1,282 @@
+//! All that a function can read: its arguments, and the objects in memory.
+//!
+//! Every object has an address of its own, so no two overlap. One that a pointer leads to is made when the pointer
+//! is first read.
+
+mod arguments;
+mod assume;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+pub(super) use self::arguments::{Argument, Call};
+use super::expr::{Expr, Kind, Lost, Op, Source, mask};
+use super::program::{BYTE, Form, Program, Sign, Step, TypeId};
+use crate::interface::Identifiers;
+
+pub(super) type ObjectId = usize;
+
+pub(super) const STACK: ObjectId = 0;
+pub(super) const STACK_BYTES: u64 = 1 << 20;
+/// Below 4 GB, for the pointers of 32 bits that XDP has.
+const PACKET_ADDRESS: u64 = 0x4000_0000;
+/// The stack, and then what pointers lead to, lie so far apart that no constant leads from one to the next.
+const FIRST_ADDRESS: u64 = 0x10_0000_0000;
+pub(super) const SPACING: u64 = 1 << 32;
+/// A loop's formula is shown to hold for up to this many turns.
+pub(super) const MAX_TURNS: u64 = (1 << 31) - 2;
+
+pub(super) struct World<'a> {
+    pub(super) program: &'a Program,
+    pub(super) objects: Vec<Object>,
+    by_address: BTreeMap<u64, ObjectId>,
+    /// The pointers in the first contents of objects, by the object and the offset.
+    pointers: FxHashMap<(ObjectId, Expr), Expr>,
+    /// What Python calls each variable, by the number of its source.
+    pub(super) variables: Vec<Variable>,
+    /// What contracts have asked for, by name.
+    unknowns: FxHashMap<String, Expr>,
+    /// From `CONCORD_NAME`.
+    pub(super) names: FxHashMap<Expr, String>,
+    pub(super) identifiers: Identifiers,
+    lost_count: usize,
+    /// Whether memory starts as the program's image has it, instead of as anything.
+    pub(super) is_concrete: bool,
+}
+
+pub(super) struct Object {
+    pub(super) origin: Origin,
+    pub(super) address: u64,
+    /// In bytes. Without one, it is as long as the code takes it to be.
+    pub(super) size: Option<Expr>,
+    /// It is an array of these, or one of them.
+    pub(super) ty: TypeId,
+    pub(super) is_secret: bool,
+    pub(super) is_packet: bool,
+    /// Whether anything but its first element has been read.
+    pub(super) is_array: bool,
+    pub(super) image: &'static [u8],
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Origin {
+    Stack,
+    Constant,
+    Global(String),
+    /// What an argument or a contract's result points to.
+    Pointee(String),
+    /// An argument that is a structure.
+    Value(String),
+    /// What the pointer at that offset of that object leads to.
+    Behind(ObjectId, Expr),
+}
+
+#[derive(Clone)]
+pub(super) enum Variable {
+    Number {
+        name: String,
+        sign: Sign,
+    },
+    /// Whether the pointer to that object is null.
+    IsNull(ObjectId),
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(program: &'a Program) -> Self {
+        let mut world = Self {
+            program,
+            objects: Vec::new(),
+            by_address: BTreeMap::new(),
+            pointers: FxHashMap::default(),
+            variables: Vec::new(),
+            unknowns: FxHashMap::default(),
+            names: FxHashMap::default(),
+            identifiers: Identifiers::default(),
+            lost_count: 0,
+            is_concrete: false,
+        };
+        world.add(Origin::Stack, BYTE, None);
+        world.objects[STACK].size = Some(Expr::word(STACK_BYTES));
+        world
+    }
+
+    /// After the arguments, which have the first choice of names.
+    fn add_globals(&mut self) {
+        for datum in &self.program.data {
+            let origin = if datum.is_constant {
+                Origin::Constant
+            } else {
+                Origin::Global(self.identifiers.fresh(&datum.name))
+            };
+            let id = self.add(origin, datum.ty.unwrap_or(BYTE), Some(datum.range.start));
+            let object = &mut self.objects[id];
+            (object.size, object.image) =
+                (Some(Expr::word(datum.range.end - datum.range.start)), datum.image);
+        }
+    }
+
+    fn add(&mut self, origin: Origin, ty: TypeId, address: Option<u64>) -> ObjectId {
+        let id = self.objects.len();
+        let address = address.unwrap_or(FIRST_ADDRESS + id as u64 * SPACING);
+        self.objects.push(Object {
+            origin,
+            address,
+            size: None,
+            ty,
+            is_secret: false,
+            is_packet: false,
+            is_array: false,
+            image: &[],
+        });
+        self.by_address.insert(address, id);
+        id
+    }
+
+    /// The one that `address` is in, or that it is nearest to if it is the constant part of a sum.
+    pub(super) fn object_near(&self, address: u64) -> Option<ObjectId> {
+        let reach = |id: ObjectId| match self.objects[id].origin {
+            Origin::Constant | Origin::Global(_) => 4096,
+            _ if self.objects[id].address == PACKET_ADDRESS => 1 << 24,
+            _ => SPACING / 2,
+        };
+        let below = self.by_address.range(..=address).next_back().map(|(start, &id)| {
+            let size = self.objects[id].size.and_then(Expr::value).unwrap_or(1);
+            ((address - start + 1).saturating_sub(size), id)
+        });
+        let above =
+            self.by_address.range(address..).next().map(|(start, &id)| (start - address, id));
+        above
+            .into_iter()
+            .chain(below)
+            .filter(|&(distance, id)| distance <= reach(id))
+            .min_by_key(|near| near.0)
+            .map(|near| near.1)
+    }
+
+    pub(super) fn source(&self, id: ObjectId) -> Source {
+        Source { id, kind: if self.objects[id].is_secret { Kind::Secret } else { Kind::Public } }
+    }
+
+    /// What an object holds before the function writes to it. Constants are only read at a known offset.
+    pub(super) fn first_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
+        let object = &mut self.objects[id];
+        if self.is_concrete || matches!(object.origin, Origin::Stack | Origin::Constant) {
+            return offset.value().map_or(Expr::number(0, 8 * bytes), |_| {
+                Expr::plain(Op::Table(object.image), 8 * bytes, &[offset])
+            });
+        }
+        let types = &self.program.types;
+        object.is_array |= offset.most.saturating_add(bytes.into()) > types.bytes(object.ty);
+        let field =
+            (bytes == 8).then(|| types.field(object.ty, offset, 0, &|rest| rest.least)).flatten();
+        let is_end = field.as_ref().is_some_and(
+            |field| matches!(field.steps.last(), Some(Step::Member(name)) if is_end(name)),
+        );
+        match field.filter(|field| field.bit == 0).and_then(|field| field.form) {
+            Some(Form::Pointer(_)) if is_end => self.lost(Lost::End, false, 64),
+            Some(Form::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => known,
+            Some(Form::Pointer(ty)) => {
+                let behind = self.add(Origin::Behind(id, offset), ty, None);
+                self.objects[behind].is_secret = self.objects[id].is_secret;
+                let pointer = self.pointer_to(behind);
+                *self.pointers.entry((id, offset)).or_insert(pointer)
+            }
+            _ => Expr::plain(Op::Read(self.source(id)), 8 * bytes, &[offset]),
+        }
+    }
+
+    /// The pointer that has been read there, if any.
+    pub(super) fn pointer_at(&self, id: ObjectId, offset: Expr) -> Option<Expr> {
+        self.pointers.get(&(id, offset)).copied()
+    }
+
+    fn pointer_to(&mut self, id: ObjectId) -> Expr {
+        let is_null = self.variable(Variable::IsNull(id), Kind::Public, 1, 0, 1);
+        Expr::plain(Op::Pointer(self.objects[id].address), 64, &[!is_null])
+    }
+
+    fn variable(
+        &mut self,
+        variable: Variable,
+        kind: Kind,
+        width: u32,
+        least: u64,
+        most: u64,
+    ) -> Expr {
+        self.variables.push(variable);
+        Expr::variable(Source { id: self.variables.len() - 1, kind }, width, least, most)
+    }
+
+    /// A number that a contract leaves open. Paths that give the same name mean the same one.
+    pub(super) fn unknown_number(&mut self, name: &str, least: u64, most: u64) -> Expr {
+        if self.is_concrete {
+            return Expr::word(least);
+        }
+        let key = format!("{name} {least} {most}");
+        self.unknowns.get(&key).copied().unwrap_or_else(|| {
+            let variable =
+                Variable::Number { name: self.identifiers.fresh(name), sign: Sign::Unsigned };
+            let value = self.variable(
+                variable,
+                Kind::Public,
+                (64 - most.leading_zeros()).max(1),
+                least,
+                most,
+            );
+            *self.unknowns.entry(key).or_insert(value.extend(64, false))
+        })
+    }
+
+    /// All that `unknown_number` has made.
+    pub(super) fn unknown_numbers(&self) -> impl Iterator<Item = Expr> {
+        self.unknowns.values().map(|value| value.narrowest())
+    }
+
+    /// The address of some bytes that a contract leaves open.
+    pub(super) fn unknown_memory(&mut self, name: &str) -> Expr {
+        self.unknowns.get(name).copied().unwrap_or_else(|| {
+            let origin = Origin::Pointee(self.identifiers.fresh(name));
+            let id = self.add(origin, BYTE, None);
+            *self.unknowns.entry(name.to_owned()).or_insert(Expr::word(self.objects[id].address))
+        })
+    }
+
+    /// A source that is like no other.
+    pub(super) fn lost_source(&mut self, why: Lost, is_secret: bool) -> Source {
+        self.lost_count += 1;
+        // Its number must not be an object's.
+        Source { id: usize::MAX - self.lost_count, kind: Kind::Lost { why, is_secret } }
+    }
+
+    pub(super) fn lost(&mut self, why: Lost, is_secret: bool, width: u32) -> Expr {
+        Expr::variable(self.lost_source(why, is_secret), width, 0, mask(width))
+    }
+
+    /// For a message.
+    pub(super) fn describe(&self, id: ObjectId) -> String {
+        match &self.objects[id].origin {
+            Origin::Stack => "the stack".to_owned(),
+            Origin::Constant => "the constants".to_owned(),
+            Origin::Global(name) | Origin::Pointee(name) | Origin::Value(name) => {
+                format!("`{name}`")
+            }
+            Origin::Behind(..) => format!("what {} leads to", self.describe(self.root(id))),
+        }
+    }
+
+    /// The object with a name through which this one is reached.
+    pub(super) fn root(&self, id: ObjectId) -> ObjectId {
+        if let Origin::Behind(parent, _) = self.objects[id].origin { self.root(parent) } else { id }
+    }
+}
+
+/// The number of the turn of the loop with that head.
+pub(super) fn index_of(head: u64) -> Expr {
+    Expr::variable(Source { id: head as usize, kind: Kind::Index }, 64, 0, MAX_TURNS)
+}
+
+/// Whether a pointer of that name marks the end of what another one points to, and leads to no object of its own.
+fn is_end(name: &str) -> bool {
+    name.split('_').any(|word| ["end", "finish", "limit"].contains(&word))
+}

@@ -1,0 +1,134 @@
+//! `concord analyze` on single functions, against Valgrind's counts of an ordinary build.
+
+mod cache;
+mod interfaces;
+mod language;
+mod leaks;
+mod random;
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::build::{self, Project};
+use crate::run::{Output, output, succeed};
+use crate::running::can_run;
+
+/// A project with the examples, the drivers and the library in it.
+struct Lab(Project);
+
+/// One call: its arguments in Python, and its instructions and accesses.
+struct Counted {
+    arguments: String,
+    cost: [i64; 2],
+}
+
+impl Lab {
+    fn new() -> Option<Self> {
+        ["valgrind", "z3"].iter().all(|tool| can_run(Command::new(tool).arg("--version"))).then(
+            || {
+                let project = Project::copy_of("functions");
+                for directory in ["../../examples/analysis", "../../analysis/c"] {
+                    for file in fs::read_dir(build::source(directory)).unwrap().map(Result::unwrap)
+                    {
+                        fs::copy(file.path(), project.path(file.file_name().to_str().unwrap()))
+                            .unwrap();
+                    }
+                }
+                Self(project)
+            },
+        )
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path(name), contents).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path(name)).unwrap()
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str) -> Output {
+        let mut words = line.split_whitespace();
+        succeed(self.0.command(words.next().unwrap()).args(words))
+    }
+
+    #[track_caller]
+    fn analyze(&self, words: &str, status: i32) -> Output {
+        let ran = output(self.0.command("concord").arg("analyze").args(words.split_whitespace()));
+        assert_eq!(ran.status.code(), Some(status), "{words}\n{}{}", ran.stdout, ran.stderr);
+        ran
+    }
+
+    #[track_caller]
+    fn json(&self, words: &str, status: i32) -> Value {
+        serde_json::from_str(&self.analyze(&words.replacen(' ', " --json ", 1), status).stdout)
+            .unwrap()
+    }
+
+    /// What `program` prints, beside what `out.py` defines.
+    #[track_caller]
+    fn python(&self, program: &str) -> String {
+        self.write(
+            "main.py",
+            format!("from types import SimpleNamespace as S\nfrom out import *\n{program}"),
+        );
+        self.run("python3 -B main.py").stdout.trim().to_owned()
+    }
+
+    /// Seeded calls of `entry` in `files`, which may include flags for the driver.
+    fn count(&self, files: &str, entry: &str, calls: usize) -> Vec<Counted> {
+        let build = format!(
+            "clang-22 -O2 -I. -rdynamic -DENTRY={entry} -DCALLS={calls} driver.c concord_nf.c {files}"
+        );
+        let wrapped = "map_get map_put map_erase flows_find flows_use flows_use_number flows_expire lpm_lookup";
+        let wrap =
+            String::from_iter(wrapped.split(' ').map(|name| format!(" -Wl,--wrap=concord_{name}")));
+        self.run(&format!("{build} -o real"));
+        self.run(&format!("{build} -o observed -DOBSERVE {wrap}"));
+        // Unless told, Valgrind leaves out the loads whose results are not used.
+        self.run(&format!(
+            "valgrind --tool=callgrind --cache-sim=yes --vex-iropt-level=0 --toggle-collect={entry} \
+             --toggle-collect=bpf_map_lookup_elem --dump-after={entry} --combine-dumps=yes --callgrind-out-file=counts ./real"
+        ));
+        let (counts, calls_made) = (self.read("counts"), self.0.run("observed", &[]));
+        let totals = counts.lines().filter_map(|line| line.strip_prefix("totals: "));
+        let counted = calls_made.lines().zip(totals).map(|(arguments, totals)| {
+            let events: Vec<i64> = totals.split(' ').map(|count| count.parse().unwrap()).collect();
+            Counted {
+                arguments: arguments.to_owned(),
+                cost: [events[0], events.iter().skip(1).take(2).sum()],
+            }
+        });
+        let counted = Vec::from_iter(counted);
+        assert_eq!(counted.len(), calls);
+        counted
+    }
+
+    /// The greatest errors of `out.py`, in instructions and in accesses.
+    #[track_caller]
+    fn errors(&self, counted: &[Counted]) -> [i64; 2] {
+        let line = |call: &Counted| {
+            format!(
+                "print(*(latency({}, metric=metric) for metric in ('instructions', 'accesses')))\n",
+                call.arguments
+            )
+        };
+        let predictions = self.python(&String::from_iter(counted.iter().map(line)));
+        let (mut worst, mut culprits) = ([0; 2], [String::new(), String::new()]);
+        for (call, line) in counted.iter().zip(predictions.lines()) {
+            for (metric, predicted) in line.split(' ').enumerate() {
+                let error = (predicted.parse::<i64>().unwrap() - call.cost[metric]).abs();
+                if error > worst[metric] {
+                    worst[metric] = error;
+                    culprits[metric] = format!("{line} for {:?}: {}", call.cost, call.arguments);
+                }
+            }
+        }
+        println!("{}", culprits.join("\n"));
+        assert_eq!(predictions.lines().count(), counted.len());
+        worst
+    }
+}
