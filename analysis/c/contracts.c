@@ -60,7 +60,7 @@ uint32_t concord_model_concord_flows_use(concord_flows *flows) {
     concord_charge(35 + 15 * collisions, 16 + 3 * collisions, 1 + collisions);
     if (is_found_in(flows)) return concord_charge(20, 11, 3), number_in(flows);
     if (is_full(flows)) return 0;
-    concord_charge(24, 17, 1);
+    concord_charge(26, 17, 1);
     return number_in(flows);
 }
 

@@ -13,6 +13,10 @@ const MAX_VARIABLES: usize = 4;
 /// cut the error by about a fifth. A field is cheaper, because a caller knows it.
 const COUNTER_LOSS: f64 = 0.2;
 const CONSTANT_LOSS: f64 = 0.1;
+/// No straight code costs this much, in any metric. Such a constant stands for loops that turned about as often in
+/// every sample, and would be wrong for other data, so it has to cut the error to a third.
+const GREAT_CONSTANT: f64 = 20_000.0;
+const GREAT_CONSTANT_LOSS: f64 = 1.1;
 const FIELD_LOSS: f64 = 0.05;
 /// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
 const SQUARE_LOSS: f64 = 1.6;
@@ -271,7 +275,11 @@ fn best_solution(
     };
     let best = |candidates: &[usize], noise: f64| {
         let loss = |solution: &Solution| {
+            let is_great =
+                |(&column, &factor): (&usize, &f64)| column == 0 && factor > GREAT_CONSTANT;
+            let hides_loops = solution.chosen.iter().zip(&solution.coefficients).any(is_great);
             solution.error.max(noise).ln()
+                + f64::from(hides_loops) * GREAT_CONSTANT_LOSS
                 + solution.chosen.iter().map(|&column| columns[column].loss()).sum::<f64>()
         };
         let solutions = [&[0][..], &[]]
