@@ -1,4 +1,4 @@
-# The section of scripts/bench that measures latency interfaces.
+# The sections of scripts/bench that measure `concord analyze`.
 # shellcheck shell=bash disable=SC2154
 
 # A number of keys. Prints `zippydb` with that many.
@@ -25,7 +25,29 @@ interfaces() {
     zippydb_with 150000 >"$results/larger.toml"
     printf '| Median (p95) error, %% | Metric | GET | PUT | DELETE | SCAN |\n|---|---|---|---|---|---|\n'
     check_interface "Other requests" --workload zippydb --seed 2 -- "$server"
-    check_interface "Ten times the keys" --workload "$results/larger.toml" --seed 2 -- "$server"
+    check_interface "Ten times the keys" --workload "$results/larger.toml" --seed 2 --samples 64 -- "$server"
+    # Valgrind 3.19 cannot read clang's DWARF 5.
+    strip --strip-debug -o "$results/ordinary" "$probed/concord-leveldb"
     check_interface "Other requests, costs of the ordinary build" --workload zippydb --seed 2 \
-        --baseline "$(printf %q "$probed/concord-leveldb")" -- "$server"
+        --baseline "$(printf %q "$results/ordinary")" -- "$server"
+}
+
+# The tests compare with Valgrind, and print these rows.
+functions() {
+    local example started
+    "$root/scripts/setup" z3:z3
+    printf '| Example | Paths | Resolution | Lines | Greatest error | At resolution 1 |\n|---|---|---|---|---|---|\n'
+    rows_of functions::interfaces
+    printf '\n| Table | Lines | Misses begin | Cachegrind, 10%% below; above | Misses at 2,000 keys; Cachegrind |\n|---|---|---|---|---|\n'
+    rows_of functions::cache
+    for example in router.c:route nat.c:translate bridge.c:forward firewall.c:filter words.rs:first_word_hash; do
+        started=${EPOCHREALTIME/./}
+        "$concord" analyze interface "$root/examples/analysis/${example%:*}" --entry "${example#*:}" &>/dev/null
+        echo "${example%:*} took $(((${EPOCHREALTIME/./} - started) / 1000)) ms."
+    done
+}
+
+rows_of() {
+    cargo test --manifest-path "$root/Cargo.toml" --locked --quiet --package concord-cli --test system -- \
+        --show-output "$1" | grep '^| '
 }
