@@ -27,7 +27,7 @@ const STEPS_BETWEEN_CHECKS: u64 = 256;
 const QUESTIONS_IN_BUDGET: u32 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Goal {
+pub(crate) enum Goal {
     Costs,
     Cache,
     Leaks,
@@ -35,7 +35,7 @@ pub(super) enum Goal {
     Run,
 }
 
-pub(super) struct Path {
+pub(crate) struct Path {
     pub(super) state: State,
     pub(super) stop: Option<Stop>,
 }
@@ -51,7 +51,7 @@ impl Path {
     }
 }
 
-pub(super) struct Explorer<'program> {
+pub(crate) struct Explorer<'program> {
     pub(super) world: World<'program>,
     pub(super) solver: Solver,
     pub(super) goal: Goal,
@@ -64,6 +64,10 @@ pub(super) struct Explorer<'program> {
     pub(super) modelled: BTreeSet<String>,
     stand_ins: BTreeSet<u64>,
     pub(super) findings: Findings,
+    /// Where the lowest bits of a pointer that is an input were looked at.
+    pub(super) alignment_tests: BTreeSet<u64>,
+    pub(super) has_read_secret: bool,
+    notes: Vec<String>,
     budget: Duration,
 }
 
@@ -86,6 +90,9 @@ impl<'program> Explorer<'program> {
             modelled: BTreeSet::new(),
             stand_ins: BTreeSet::new(),
             findings: Findings::default(),
+            alignment_tests: BTreeSet::new(),
+            has_read_secret: false,
+            notes: call.notes.clone(),
             budget,
         };
         Ok((explorer, call))
@@ -251,7 +258,15 @@ impl<'program> Explorer<'program> {
             list(helpers).map(|names| format!("{names}: the kernel's work is left out")),
             list(contracts).map(|names| format!("{names}: a contract was used")),
         ];
-        notes.into_iter().flatten().collect()
+        notes.into_iter().flatten().chain(self.notes.iter().cloned()).collect()
+    }
+
+    /// What was left out because objects are taken to be aligned.
+    pub(super) fn unaligned(&self) -> Vec<String> {
+        let places = BTreeSet::from_iter(
+            self.alignment_tests.iter().map(|&site| self.world.program.place(site)),
+        );
+        places.iter().map(|place| format!("a pointer's alignment is tested, and only an aligned one was followed, at {place}")).collect()
     }
 }
 

@@ -29,7 +29,7 @@ const MAX_SHOWN_BYTES: u64 = 256;
 /// What an attacker can observe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Channel {
+pub(crate) enum Channel {
     Branch,
     Address,
 }
@@ -41,7 +41,7 @@ impl fmt::Display for Channel {
 }
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(crate) struct Findings {
     /// By site.
     leaks: BTreeMap<(u64, Channel), [Inputs; 2]>,
     doubts: Vec<String>,
@@ -101,7 +101,8 @@ impl Leaks {
             .collect();
         leaks.sort_by(|one, other| (&one.place, one.channel).cmp(&(&other.place, other.channel)));
         leaks.dedup_by(|one, other| (&one.place, one.channel) == (&other.place, other.channel));
-        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&doubts));
+        let gaps =
+            gaps(paths.iter().filter_map(Path::gap).chain(&doubts).chain(&explorer.unaligned()));
         let dear = explorer.dear.iter().filter(|(_, has_secret)| **has_secret);
         let warnings = dear.map(|((site, name), _)| format!("`{name}` at {} takes a secret, and on many processors its time depends on its operands", program.place(*site)));
         Ok(Self {
@@ -117,8 +118,17 @@ impl Leaks {
             paths: paths.len(),
             leaks,
             gaps,
-            warnings: warnings.collect(),
-            notes: explorer.notes(),
+            warnings: warnings
+                .chain(
+                    (!explorer.has_read_secret)
+                        .then(|| "the secret is never read under that name".to_owned()),
+                )
+                .collect(),
+            notes: [
+                explorer.notes(),
+                vec!["different pointers are taken to lead to separate objects".to_owned()],
+            ]
+            .concat(),
         })
     }
 
@@ -182,7 +192,16 @@ impl Explorer<'_> {
             return Ok(());
         }
         let conditions = &state.facts.conditions;
-        let pair = match at_random(conditions, &state.facts.witness, value) {
+        // A length of 2^63 shows nothing that anyone can try.
+        let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
+            is_of_kind(node, Kind::Public) && node.args.is_empty() && node.width >= 32
+        });
+        let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))));
+        let small =
+            (!state.facts.witness.holds(is_small)).then(|| self.solver.find(conditions, is_small));
+        let witness =
+            if let Some(Answer::Yes(small)) = &small { small } else { &state.facts.witness };
+        let pair = match at_random(conditions, witness, value) {
             Some(pair) => pair,
             None => match self.solve(conditions, value) {
                 Answer::Yes(model) => {
@@ -365,7 +384,7 @@ fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [Inputs; 2] 
                     .into_iter()
                     .take(MAX_SHOWN_BYTES as usize);
                 Vec::from_iter(
-                    offsets.map(|&offset| format!("{} at {}", byte(offset), offset as i64)),
+                    offsets.map(|&offset| format!("[{}]={}", offset as i64, byte(offset))),
                 )
                 .join(" ")
             };

@@ -11,6 +11,8 @@ use super::{Case, Input, Leaf, Node, Test};
 
 /// Listing the resolutions merges once for each, so only so much work is spent on it.
 const MAX_LISTING_LEAVES: usize = 20_000;
+/// Greater resolutions only tell how long a loop without a bound can be.
+const MAX_LISTED: u64 = 100_000_000;
 
 /// In Python. Parts are evaluated in order, and only as far as needed.
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +97,7 @@ impl Decisions {
     pub(crate) fn resolutions(&self) -> Vec<u64> {
         let mut trees = Merger::exact(1)
             .coarser(|merger| self.join(merger).into_node())
+            .take_while(|tree| tree.0 <= MAX_LISTED)
             .take(1 + MAX_LISTING_LEAVES / self.ends().len());
         let Some((_, finest)) = trees.next() else { return Vec::new() };
         trees

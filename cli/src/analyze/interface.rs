@@ -57,6 +57,8 @@ pub(crate) struct Args {
     clock: Option<String>,
 }
 
+/// A program that is saved is not printed too if it has so many.
+const MANY_LINES: usize = 200;
 /// The flags that are not for a FILE.
 const MEASURING: [&str; 8] =
     ["from", "workload", "metric", "samples", "requests", "baseline", "seed", "timeout"];
@@ -104,7 +106,14 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         (interface.to_json(), interface.to_python(), interface.to_string(), true)
     };
     let saved = files.map_or(Ok(()), |files| files.0.write(&json).and(files.1.write(&python)));
-    let printed = print(if args.json { json } else { python });
+    let printed = match (&args.output, python.lines().count()) {
+        _ if args.json => print(json),
+        (Some(path), lines @ MANY_LINES..) => print(format!(
+            "# The program has {lines} lines: see {}, or try --assume or --resolution.\n",
+            path.display()
+        )),
+        _ => print(python),
+    };
     eprint!("{summary}");
     saved.and(printed)?;
     Ok(if is_complete { ExitCode::SUCCESS } else { PARTIAL.into() })

@@ -29,7 +29,10 @@ pub(super) struct Footprint {
 
 /// Accesses whose distances from each other are known.
 #[derive(Default)]
-struct Groups(Vec<(Option<(ObjectId, Expr)>, Vec<(u64, Access)>)>);
+struct Groups(Vec<(Key, Vec<(u64, Access)>)>);
+
+/// The object and the part of the offset that varies, or `None` for all fixed addresses.
+type Key = Option<(ObjectId, Expr)>;
 
 impl Groups {
     fn add(&mut self, world: &World<'_>, access: Access) {
@@ -48,10 +51,7 @@ impl Groups {
     }
 
     /// For each group, of the accesses that `counts`.
-    fn lines(
-        &self,
-        counts: impl Fn(&Access) -> bool,
-    ) -> impl Iterator<Item = (Option<(ObjectId, Expr)>, u64)> {
+    fn lines(&self, counts: impl Fn(&Access) -> bool) -> impl Iterator<Item = (Key, u64)> {
         self.0.iter().map(move |(key, members)| {
             let alignment =
                 key.map_or(LINE_BYTES, |(_, varying)| 1 << varying.zeros.min(LINE_BYTES.ilog2()));
@@ -127,7 +127,7 @@ impl Footprint {
                             once.push(access)
                         }
                     }
-                    let each_turn = |(key, lines): (Option<(ObjectId, Expr)>, u64)| {
+                    let each_turn = |(key, lines): (Key, u64)| {
                         let stride = key.and_then(|(_, varying)| {
                             (varying.substitute(*index, index.plus(1)) - varying).value()
                         });

@@ -67,12 +67,12 @@ impl CacheUse {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Cache, &[])?;
         simulation.check(&call)?;
         let paths = explorer.all_paths(&call)?;
-        let notes = explorer.notes();
+        let (notes, mut warnings) = (explorer.notes(), explorer.unaligned());
         let mut printer = Printer::new(&mut explorer, &call, subject.budget / 4);
         let mut reasons: Vec<_> = paths.iter().filter_map(Path::gap).cloned().collect();
         let distillate = distillate::write(&mut printer, &subject.entry, &paths, &mut reasons);
 
-        let (mut classes, mut warnings) = (Vec::<(Class, &State)>::new(), Vec::new());
+        let mut classes = Vec::<(Class, &State)>::new();
         for Path { state, .. } in paths.iter().filter(|path| path.stop == Some(Stop::Returned)) {
             let (returns, footprint) = (result(program, state), Footprint::of(&mut printer, state));
             for (site, object, bytes) in footprint::cleared_pages(state) {

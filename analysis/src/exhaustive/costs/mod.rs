@@ -75,7 +75,7 @@ impl FunctionInterface {
                 program.place(*site)
             )
         });
-        let mut warnings: Vec<_> = dear.collect();
+        let mut warnings: Vec<_> = dear.chain(explorer.unaligned()).collect();
         warnings.dedup();
 
         let mut printer = Printer::new(&mut explorer, &call, subject.budget / 4);

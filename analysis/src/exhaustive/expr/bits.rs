@@ -8,7 +8,7 @@ use super::{Expr, Op, Sum, mask};
 const SHALLOW: usize = 10;
 
 impl Expr {
-    pub(in super::super) fn extract(self, low: u32, width: u32) -> Self {
+    pub(crate) fn extract(self, low: u32, width: u32) -> Self {
         let (is_shallow, end) = (self.depth <= SHALLOW, low + width);
         match (&self.op, &self.args[..]) {
             _ if width == self.width => self,
@@ -64,15 +64,15 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn bit(self, index: u32) -> Self {
+    pub(crate) fn bit(self, index: u32) -> Self {
         self.extract(index, 1)
     }
 
-    pub(in super::super) fn sign(self) -> Self {
+    pub(crate) fn sign(self) -> Self {
         self.less(self.like(0), true)
     }
 
-    pub(in super::super) fn concat(self, lower: Self) -> Self {
+    pub(crate) fn concat(self, lower: Self) -> Self {
         let width = self.width + lower.width;
         let origin = |part: Self| {
             if let Op::Extract(low) = part.op { (part.args[0], low) } else { (part, 0) }
@@ -92,7 +92,7 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn extend(self, width: u32, signed: bool) -> Self {
+    pub(crate) fn extend(self, width: u32, signed: bool) -> Self {
         let signed = signed && self.most > mask(self.width - 1);
         match (&self.op, &self.args[..]) {
             _ if width == self.width => self,
@@ -117,11 +117,11 @@ impl Expr {
     }
 
     /// Cut or extended.
-    pub(in super::super) fn resize(self, width: u32, signed: bool) -> Self {
+    pub(crate) fn resize(self, width: u32, signed: bool) -> Self {
         if width < self.width { self.extract(0, width) } else { self.extend(width, signed) }
     }
 
-    pub(in super::super) fn swap_bytes(self) -> Self {
+    pub(crate) fn swap_bytes(self) -> Self {
         match self.op {
             _ if self.width == 8 => self,
             Op::SwapBytes => self.args[0],
@@ -129,14 +129,14 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn shift_left(self, count: Self) -> Self {
+    pub(crate) fn shift_left(self, count: Self) -> Self {
         match count.value() {
             Some(count) => self.times(if count < 64 { 1 << count } else { 0 }),
             None => Self::plain(Op::Shl, self.width, &[self, count]),
         }
     }
 
-    pub(in super::super) fn shift_right(self, count: Self, signed: bool) -> Self {
+    pub(crate) fn shift_right(self, count: Self, signed: bool) -> Self {
         match count.value().map(|count| count.min(64) as u32) {
             Some(count) if count < self.width => {
                 self.extract(count, self.width - count).extend(self.width, signed)
@@ -147,7 +147,7 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn rotate_left(self, count: Self) -> Self {
+    pub(crate) fn rotate_left(self, count: Self) -> Self {
         let count = count & self.like((self.width - 1).into());
         match count.value().map(|count| count as u32) {
             Some(0) => self,
@@ -163,7 +163,7 @@ impl Expr {
     }
 
     /// What it is the extension with zeros of, or itself.
-    pub(in super::super) fn narrowest(self) -> Self {
+    pub(crate) fn narrowest(self) -> Self {
         if self.op == (Op::Extend { signed: false }) { self.args[0] } else { self }
     }
 

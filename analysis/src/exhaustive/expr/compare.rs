@@ -3,11 +3,11 @@
 use super::{Expr, Op, Sum, mask};
 
 impl Expr {
-    pub(in super::super) fn is_zero(self) -> Self {
+    pub(crate) fn is_zero(self) -> Self {
         self.equals(self.like(0))
     }
 
-    pub(in super::super) fn equals(self, other: Self) -> Self {
+    pub(crate) fn equals(self, other: Self) -> Self {
         let pointer = |of: Self| matches!(of.op, Op::Pointer(_)).then(|| of.args[0]);
         match (self.value(), other.value(), pointer(self), pointer(other)) {
             _ if self == other => Self::truth(true),
@@ -83,7 +83,7 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn less(self, other: Self, signed: bool) -> Self {
+    pub(crate) fn less(self, other: Self, signed: bool) -> Self {
         let positive = mask(self.width - 1);
         if !signed || self.most.max(other.most) <= positive {
             self.below(other)
@@ -94,7 +94,7 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn below(self, other: Self) -> Self {
+    pub(crate) fn below(self, other: Self) -> Self {
         let (a, b) = (self.narrowest(), other.narrowest());
         match (self.value(), other.value()) {
             _ if self.most < other.least => Self::truth(true),
@@ -134,7 +134,7 @@ impl Expr {
     }
 
     /// `then` if this holds, or else `otherwise`.
-    pub(in super::super) fn choose(self, then: Self, otherwise: Self) -> Self {
+    pub(crate) fn choose(self, then: Self, otherwise: Self) -> Self {
         match (self.value(), then.value(), otherwise.value()) {
             _ if then == otherwise => then,
             (Some(holds), ..) => {
@@ -153,22 +153,22 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+    pub(crate) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
         conditions.into_iter().fold(Self::truth(true), |all, one| all & one)
     }
 
-    pub(in super::super) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
+    pub(crate) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
         conditions.into_iter().fold(Self::truth(false), |any, one| any | one)
     }
 
     /// What it is the negation of.
-    pub(in super::super) fn negated(self) -> Option<Self> {
+    pub(crate) fn negated(self) -> Option<Self> {
         (self.width == 1 && self.op == Op::Xor && self.args[1].value().is_some())
             .then(|| self.args[0])
     }
 
     /// Conditions that all hold exactly when this one does.
-    pub(in super::super) fn conjuncts(self) -> Vec<Self> {
+    pub(crate) fn conjuncts(self) -> Vec<Self> {
         match self.negated() {
             _ if self.depth > 16 => vec![self],
             None if self.op == Op::And => {

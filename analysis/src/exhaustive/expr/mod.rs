@@ -28,9 +28,9 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Expr(&'static Node);
+pub(crate) struct Expr(&'static Node);
 
-pub(super) struct Node {
+pub(crate) struct Node {
     shape: Shape,
     /// Greater than those of its arguments.
     pub(super) id: usize,
@@ -47,7 +47,7 @@ pub(super) struct Node {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub(super) op: Op,
     pub(super) width: u32,
     pub(super) args: Box<[Expr]>,
@@ -55,13 +55,13 @@ pub(super) struct Shape {
 
 /// A variable, or the first contents of an object in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Source {
+pub(crate) struct Source {
     pub(super) id: usize,
     pub(super) kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Public,
     Secret,
     /// The secret of a second run.
@@ -76,7 +76,7 @@ pub(super) enum Kind {
 
 /// Why a value is not known in terms of the inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Lost {
+pub(crate) enum Lost {
     /// The loop with this head changes it, and not by a pattern.
     InLoop(u64),
     /// The instruction at this address gave it, and its arithmetic is not modelled.
@@ -86,7 +86,7 @@ pub(super) enum Lost {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Op {
+pub(crate) enum Op {
     Const(u64),
     Variable {
         source: Source,

@@ -9,19 +9,19 @@ const MAX_TURNS: u64 = 1 << 17;
 
 /// One input. What it leaves out is the least that it can be.
 #[derive(Clone, Default)]
-pub(in super::super) struct Model {
+pub(crate) struct Model {
     /// Of variables. A solver, which does not run loops, also chooses their counts.
-    pub(in super::super) values: FxHashMap<Expr, u64>,
-    pub(in super::super) bytes: FxHashMap<(Source, u64), u8>,
+    pub(crate) values: FxHashMap<Expr, u64>,
+    pub(crate) bytes: FxHashMap<(Source, u64), u8>,
     /// Objects from their start, by number, for where `bytes` has nothing.
-    pub(in super::super) images: FxHashMap<usize, Vec<u8>>,
+    pub(crate) images: FxHashMap<usize, Vec<u8>>,
     /// Whether other bytes are noise instead of zeros, and what decides that for each object.
-    pub(in super::super) has_noise: bool,
-    pub(in super::super) seeds: FxHashMap<usize, u64>,
+    pub(crate) has_noise: bool,
+    pub(crate) seeds: FxHashMap<usize, u64>,
 }
 
 /// Alike numbers give unlike ones. This is the last step of SplitMix64.
-pub(in super::super) fn scramble(value: u64) -> u64 {
+pub(crate) fn scramble(value: u64) -> u64 {
     let mixed = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb_u64)]
         .iter()
         .fold(value, |value, &(shift, times)| (value ^ value >> shift).wrapping_mul(times));
@@ -29,21 +29,21 @@ pub(in super::super) fn scramble(value: u64) -> u64 {
 }
 
 impl Model {
-    pub(in super::super) fn value_of(&self, expr: Expr) -> u64 {
+    pub(crate) fn value_of(&self, expr: Expr) -> u64 {
         expr.value().unwrap_or_else(|| Evaluator::new(self).value_of(expr))
     }
 
-    pub(in super::super) fn holds(&self, condition: Expr) -> bool {
+    pub(crate) fn holds(&self, condition: Expr) -> bool {
         self.value_of(condition) == 1
     }
 
     /// With loops that turn as often as the rest of the input makes them.
-    pub(in super::super) fn with_true_turns(mut self) -> Self {
+    pub(crate) fn with_true_turns(mut self) -> Self {
         self.values.retain(|expr, _| matches!(expr.op, Op::Variable { .. }));
         self
     }
 
-    pub(in super::super) fn byte(&self, source: Source, offset: u64) -> u8 {
+    pub(crate) fn byte(&self, source: Source, offset: u64) -> u8 {
         let in_image = || self.images.get(&source.id)?.get(offset as usize);
         let noise = || {
             scramble(
@@ -61,7 +61,7 @@ impl Model {
 }
 
 /// Evaluates what is shared once.
-pub(in super::super) struct Evaluator<'a> {
+pub(crate) struct Evaluator<'a> {
     model: &'a Model,
     known: FxHashMap<Expr, u64>,
     /// What holds in the current turn alone.
@@ -69,11 +69,11 @@ pub(in super::super) struct Evaluator<'a> {
     indices: Vec<(Expr, u64)>,
     turns: u64,
     /// Every byte of input that was looked at.
-    pub(in super::super) touched: Vec<(Source, u64)>,
+    pub(crate) touched: Vec<(Source, u64)>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub(in super::super) fn new(model: &'a Model) -> Self {
+    pub(crate) fn new(model: &'a Model) -> Self {
         Self {
             model,
             known: FxHashMap::default(),
@@ -85,11 +85,11 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Whether a loop was cut short, which makes the values wrong.
-    pub(in super::super) fn has_given_up(&self) -> bool {
+    pub(crate) fn has_given_up(&self) -> bool {
         self.turns >= MAX_TURNS
     }
 
-    pub(in super::super) fn value_of(&mut self, expr: Expr) -> u64 {
+    pub(crate) fn value_of(&mut self, expr: Expr) -> u64 {
         let known = if expr.has_index { &self.in_turn } else { &self.known };
         if let Some(value) = expr
             .value()

@@ -9,10 +9,10 @@ const MAX_TERMS: usize = 16;
 
 /// Terms with their coefficients, and a constant.
 #[derive(Clone)]
-pub(in super::super) struct Sum {
-    pub(in super::super) terms: Vec<(Expr, u64)>,
-    pub(in super::super) constant: u64,
-    pub(in super::super) width: u32,
+pub(crate) struct Sum {
+    pub(crate) terms: Vec<(Expr, u64)>,
+    pub(crate) constant: u64,
+    pub(crate) width: u32,
 }
 
 /// A sum whose value is the same over the integers.
@@ -24,7 +24,7 @@ pub(super) struct Exact {
 }
 
 impl Sum {
-    pub(in super::super) fn of(expr: Expr) -> Self {
+    pub(crate) fn of(expr: Expr) -> Self {
         let (terms, constant) = match &expr.op {
             Op::Const(value) | Op::Pointer(value) => (Vec::new(), *value),
             Op::Sum(coefficients, constant) if coefficients.len() <= MAX_TERMS => {
@@ -35,7 +35,7 @@ impl Sum {
         Self { terms, constant, width: expr.width }
     }
 
-    pub(in super::super) fn build(mut self) -> Expr {
+    pub(crate) fn build(mut self) -> Expr {
         let all = mask(self.width);
         self.terms.sort_by_key(|(term, _)| term.id);
         self.terms.dedup_by(|later, earlier| {
@@ -56,7 +56,7 @@ impl Sum {
     }
 
     /// The sum that gives this one if it is multiplied by `divisor`, if every coefficient is a multiple.
-    pub(in super::super) fn divided(&self, divisor: u64) -> Option<Expr> {
+    pub(crate) fn divided(&self, divisor: u64) -> Option<Expr> {
         let divide = |value: u64| {
             let (value, divisor) = (i128::from(to_signed(value, self.width)), i128::from(divisor));
             (value % divisor == 0).then_some((value / divisor) as u64)
@@ -70,7 +70,7 @@ impl Sum {
     }
 
     /// Without its constant.
-    pub(in super::super) fn variable_part(&self) -> Expr {
+    pub(crate) fn variable_part(&self) -> Expr {
         Self { constant: 0, ..self.clone() }.build()
     }
 
@@ -101,18 +101,18 @@ impl Sum {
 }
 
 impl Expr {
-    pub(in super::super) fn times(self, factor: u64) -> Self {
+    pub(crate) fn times(self, factor: u64) -> Self {
         let mut sum = Sum::of(self);
         sum.constant = sum.constant.wrapping_mul(factor);
         sum.terms.iter_mut().for_each(|(_, times)| *times = times.wrapping_mul(factor));
         sum.build()
     }
 
-    pub(in super::super) fn plus(self, value: u64) -> Self {
+    pub(crate) fn plus(self, value: u64) -> Self {
         self + self.like(value)
     }
 
-    pub(in super::super) fn divide(self, divisor: Self, signed: bool) -> Self {
+    pub(crate) fn divide(self, divisor: Self, signed: bool) -> Self {
         match divisor.value() {
             Some(value) if value.is_power_of_two() && !signed => {
                 self.shift_right(self.like(value.ilog2().into()), false)
@@ -121,7 +121,7 @@ impl Expr {
         }
     }
 
-    pub(in super::super) fn remainder(self, divisor: Self, signed: bool) -> Self {
+    pub(crate) fn remainder(self, divisor: Self, signed: bool) -> Self {
         Self::plain(Op::Rem { signed }, self.width, &[self, divisor])
     }
 }

@@ -61,6 +61,7 @@ impl Step<'_, '_> {
             };
         }
         let value = self.state.load(world, object, offset, bytes);
+        self.explorer.has_read_secret |= value.has_secret;
         // Each turn would need an object of its own.
         let is_pointer_of_a_turn =
             offset.value.has_index && world.pointer_at(object, offset.value).is_some();
@@ -192,6 +193,26 @@ impl Step<'_, '_> {
         }
         let (least, most) = self.explorer.solver.bounds(&self.state.facts, offset.value);
         Offset { least, most, ..offset }
+    }
+
+    /// For an instruction that keeps only the lowest bits of its first operand.
+    pub(super) fn note_alignment_test(&mut self) {
+        let (register, world) = (self.instruction.op0_register(), &self.explorer.world);
+        let Some(whole) = register.is_gpr().then(|| self.register(register.full_register())) else {
+            return;
+        };
+        let is_input = |id: ObjectId| {
+            matches!(world.objects[id].origin, Origin::Pointee(_) | Origin::Behind(..))
+                && world.objects[id].address > u32::MAX.into()
+        };
+        let is_open = |node: Expr| {
+            matches!(node.op, Op::Sum(..) | Op::Extend { .. } | Op::Extract(0) | Op::Or | Op::Xor)
+        };
+        let has_pointer = whole.depth < 8
+            && whole.nodes_within(&is_open).iter().any(|node| matches!(node.op, Op::Pointer(_)));
+        if has_pointer || world.object_near(Sum::of(whole).constant).is_some_and(is_input) {
+            self.explorer.alignment_tests.insert(self.state.site(world));
+        }
     }
 
     fn stray(&self, address: Expr) -> Stop {

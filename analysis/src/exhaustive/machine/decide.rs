@@ -44,6 +44,9 @@ impl Step<'_, '_> {
                 self.state.facts.conditions.push(own.outcome());
                 return Ok(holds);
             }
+            Answer::Unsure if self.explorer.solver.is_out_of_time() => {
+                Err(Stop::Spent(self.here("the budget ran out")))
+            }
             Answer::Unsure => {
                 Err(Stop::Spent(self.here("the solver cannot decide a branch in time")))
             }

@@ -5,7 +5,7 @@ use iced_x86::ConditionCode;
 use super::super::expr::Expr;
 
 #[derive(Clone, Copy)]
-pub(in super::super) struct Flags {
+pub(crate) struct Flags {
     result: Expr,
     origin: Origin,
     /// If something else than the origin decides it.
@@ -28,7 +28,7 @@ impl Flags {
         Self { result: a + b, origin: Origin::Sum(a, b), carry: None }
     }
 
-    pub(in super::super) fn of_logic(result: Expr) -> Self {
+    pub(crate) fn of_logic(result: Expr) -> Self {
         Self::new(result, Expr::truth(false), Expr::truth(false))
     }
 
@@ -37,7 +37,7 @@ impl Flags {
     }
 
     /// Each flag depends on a different part of `lost`, which has 64 bits.
-    pub(in super::super) fn of_lost(lost: Expr) -> Self {
+    pub(crate) fn of_lost(lost: Expr) -> Self {
         Self::new(lost.extract(0, 32), lost.bit(32), lost.bit(33))
     }
 
@@ -45,7 +45,7 @@ impl Flags {
         Self { carry: Some(carry), ..self }
     }
 
-    pub(in super::super) fn has_secret(self) -> bool {
+    pub(crate) fn has_secret(self) -> bool {
         let inputs = match self.origin {
             Origin::Difference(a, b) | Origin::Sum(a, b) => [a, b],
             Origin::Other { overflow } => [self.result, overflow],

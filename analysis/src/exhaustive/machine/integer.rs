@@ -131,6 +131,11 @@ impl Step<'_, '_> {
 
     fn arithmetic(&mut self) -> Result<(), Stop> {
         let (a, b, mnemonic) = (self.read(0)?, self.read(1)?, self.instruction.mnemonic());
+        if matches!(mnemonic, M::And | M::Test)
+            && b.value().is_some_and(|bits| (1..64).contains(&bits))
+        {
+            self.note_alignment_test();
+        }
         let flags = match mnemonic {
             M::Add => Flags::of_sum(a, b),
             M::Sub | M::Cmp => Flags::of_difference(a, b),

@@ -8,18 +8,18 @@ use super::super::expr::{Expr, Op, Source, Sum, mask};
 
 /// A place in an object, with the bounds of its offset on the path.
 #[derive(Clone, Copy)]
-pub(in super::super) struct Offset {
-    pub(in super::super) value: Expr,
-    pub(in super::super) least: u64,
-    pub(in super::super) most: u64,
+pub(crate) struct Offset {
+    pub(crate) value: Expr,
+    pub(crate) least: u64,
+    pub(crate) most: u64,
 }
 
 impl Offset {
-    pub(in super::super) fn new(value: Expr) -> Self {
+    pub(crate) fn new(value: Expr) -> Self {
         Self { value, least: value.least, most: value.most }
     }
 
-    pub(in super::super) fn plus(self, bytes: u32) -> Self {
+    pub(crate) fn plus(self, bytes: u32) -> Self {
         let (value, bytes) = (self.value.plus(bytes.into()), u64::from(bytes));
         self.most.checked_add(bytes).map_or(Self::new(value), |most| Self {
             value,
@@ -29,7 +29,7 @@ impl Offset {
     }
 
     /// The bytes that an access of that size may touch.
-    pub(in super::super) fn span(self, bytes: u64) -> RangeInclusive<u64> {
+    pub(crate) fn span(self, bytes: u64) -> RangeInclusive<u64> {
         self.most.checked_add(bytes - 1).map_or(0..=u64::MAX, |last| self.least..=last)
     }
 }
@@ -39,7 +39,7 @@ fn overlap(one: &RangeInclusive<u64>, other: &RangeInclusive<u64>) -> bool {
 }
 
 #[derive(Clone, Default)]
-pub(in super::super) struct Contents {
+pub(crate) struct Contents {
     /// The latest writes, all at known offsets. They do not overlap.
     cells: BTreeMap<u64, Expr>,
     /// What came before them.
@@ -48,15 +48,15 @@ pub(in super::super) struct Contents {
 
 enum Change {
     Written(Offset, Expr),
-    /// These bytes are now those of that source.
-    Forgotten(RangeInclusive<u64>, Source),
+    /// These bytes are now those of that source, but for any from that offset up.
+    Forgotten(RangeInclusive<u64>, Source, Option<Expr>),
 }
 
 /// Reads what nothing has written.
-pub(in super::super) type First<'a> = dyn FnMut(Offset, u32) -> Expr + 'a;
+pub(crate) type First<'a> = dyn FnMut(Offset, u32) -> Expr + 'a;
 
 impl Contents {
-    pub(in super::super) fn write(&mut self, offset: Offset, value: Expr) {
+    pub(crate) fn write(&mut self, offset: Offset, value: Expr) {
         let bytes = u64::from(value.width / 8);
         let Some((start, end)) =
             offset.value.value().and_then(|start| Some((start, start.checked_add(bytes)?)))
@@ -76,8 +76,8 @@ impl Contents {
         self.cells.insert(start, value);
     }
 
-    pub(in super::super) fn forget(&mut self, span: RangeInclusive<u64>, source: Source) {
-        self.change(Change::Forgotten(span, source));
+    pub(crate) fn forget(&mut self, span: RangeInclusive<u64>, source: Source, end: Option<Expr>) {
+        self.change(Change::Forgotten(span, source, end));
     }
 
     fn change(&mut self, change: Change) {
@@ -91,7 +91,7 @@ impl Contents {
             .collect()
     }
 
-    pub(in super::super) fn read(&self, offset: Offset, bytes: u32, first: &mut First<'_>) -> Expr {
+    pub(crate) fn read(&self, offset: Offset, bytes: u32, first: &mut First<'_>) -> Expr {
         self.read_whole(offset, bytes, first).unwrap_or_else(|| {
             let lower = self.read(offset, bytes / 2, first);
             self.read(offset.plus(bytes / 2), bytes - bytes / 2, first).concat(lower)
@@ -101,6 +101,8 @@ impl Contents {
     /// `None` if some write may cover only a part of it, which cannot be for one byte.
     fn read_whole(&self, offset: Offset, bytes: u32, first: &mut First<'_>) -> Option<Expr> {
         let (span, width) = (offset.span(bytes.into()), 8 * bytes);
+        let is_beyond =
+            |end: Expr| (offset.value - end).value().is_some_and(|distance| distance as i64 >= 0);
         // Each with the condition under which it is what is read, the latest first.
         let mut candidates = Vec::new();
         let mut layer = Some(self);
@@ -116,7 +118,9 @@ impl Contents {
                     candidates.push(within(offset.value - at.value, bytes, *value)?);
                 }
                 // What was there before may still be, and so may be a secret.
-                Some((Change::Forgotten(lost, source), below)) if overlap(&span, lost) => {
+                Some((Change::Forgotten(lost, source, end), below))
+                    if overlap(&span, lost) && !end.is_some_and(is_beyond) =>
+                {
                     let unknown = Expr::plain(Op::Read(*source), width, &[offset.value]);
                     let before = below.read(offset, bytes, first);
                     candidates.push((

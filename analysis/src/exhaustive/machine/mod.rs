@@ -60,6 +60,7 @@ impl<'a, 'program> Step<'a, 'program> {
         };
         let Some(code) = code.filter(|_| !step.enters_model()) else { return step.leave_code() };
         code.names.iter().for_each(|(name, register)| step.name(name, register));
+        step.note_secrets();
         let is_charged = step.state.model_depth.is_none();
         let done = step
             .control()
@@ -70,6 +71,18 @@ impl<'a, 'program> Step<'a, 'program> {
             step.charge();
         }
         done.map(|()| step.state.ip = step.next)
+    }
+
+    fn note_secrets(&mut self) {
+        if self.explorer.goal == Goal::Leaks && !self.explorer.has_read_secret {
+            let operands = (0..self.instruction.op_count())
+                .map(|operand| self.instruction.op_register(operand));
+            let mut registers =
+                operands.chain([self.instruction.memory_base(), self.instruction.memory_index()]);
+            self.explorer.has_read_secret = registers.any(|register| {
+                unmodelled::indices(register).any(|index| self.state.registers[index].has_secret)
+            });
+        }
     }
 
     fn name(&mut self, name: &str, register: &str) {

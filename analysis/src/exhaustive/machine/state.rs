@@ -11,75 +11,75 @@ use super::super::world::{Call, ObjectId, STACK, STACK_BYTES, World};
 use super::flags::Flags;
 use super::memory::{Contents, Offset};
 
-pub(in super::super) const RAX: usize = 0;
-pub(in super::super) const RSP: usize = 4;
+pub(crate) const RAX: usize = 0;
+pub(crate) const RSP: usize = 4;
 /// RDI, RSI, RDX, RCX, R8 and R9.
-pub(in super::super) const ARGUMENT_REGISTERS: [usize; 6] = [7, 6, 2, 1, 8, 9];
+pub(crate) const ARGUMENT_REGISTERS: [usize; 6] = [7, 6, 2, 1, 8, 9];
 /// After the general registers come the lower and the upper half of each XMM register.
-pub(in super::super) const VECTORS: usize = 16;
+pub(crate) const VECTORS: usize = 16;
 /// Of the return address, which leaves room above it for arguments.
-pub(in super::super) const STACK_START: u64 = STACK_BYTES - (1 << 16) - 8;
+pub(crate) const STACK_START: u64 = STACK_BYTES - (1 << 16) - 8;
 
 #[derive(Clone)]
-pub(in super::super) struct State {
-    pub(in super::super) ip: u64,
-    pub(in super::super) registers: [Expr; VECTORS + 32],
-    pub(in super::super) flags: Flags,
+pub(crate) struct State {
+    pub(crate) ip: u64,
+    pub(crate) registers: [Expr; VECTORS + 32],
+    pub(crate) flags: Flags,
     /// Whether a register that is not modelled may hold a secret.
-    pub(in super::super) has_hidden_secret: bool,
+    pub(crate) has_hidden_secret: bool,
     /// An entry for each object that has been touched.
-    pub(in super::super) memory: FxHashMap<ObjectId, Rc<Contents>>,
-    pub(in super::super) facts: Facts,
-    pub(in super::super) decisions: Vec<Decision>,
-    pub(in super::super) cost: Tally,
+    pub(crate) memory: FxHashMap<ObjectId, Rc<Contents>>,
+    pub(crate) facts: Facts,
+    pub(crate) decisions: Vec<Decision>,
+    pub(crate) cost: Tally,
     /// The addresses that have counted as a miss.
     pub(super) missed: Vec<(ObjectId, Expr)>,
     /// The calls that have not returned: where each is, and where it returns to.
-    pub(in super::super) calls: Vec<Range<u64>>,
+    pub(crate) calls: Vec<Range<u64>>,
     /// How many calls were open when a contract's model was entered.
     pub(super) model_depth: Option<usize>,
-    pub(in super::super) has_used_contract: bool,
+    pub(crate) has_used_contract: bool,
     /// By how much the contracts say that the cost may be wrong.
-    pub(in super::super) uncertainty: u64,
+    pub(crate) uncertainty: u64,
     /// What contracts have named, in order.
-    pub(in super::super) unknowns: Vec<String>,
-    pub(in super::super) loops: Vec<Frame>,
+    pub(crate) unknowns: Vec<String>,
+    pub(crate) loops: Vec<Frame>,
     /// Kept while a loop's turn is studied.
-    pub(in super::super) writes: Vec<Write>,
+    pub(crate) writes: Vec<Write>,
     /// Kept for the study of caches.
-    pub(in super::super) trace: Vec<Event>,
-    pub(in super::super) steps: u64,
+    pub(crate) trace: Vec<Event>,
+    pub(crate) steps: u64,
 }
 
 /// Where a path parted from another.
 #[derive(Clone, Copy)]
-pub(in super::super) struct Decision {
-    pub(in super::super) condition: Expr,
-    pub(in super::super) holds: bool,
-    pub(in super::super) at: u64,
+pub(crate) struct Decision {
+    pub(crate) condition: Expr,
+    pub(crate) holds: bool,
+    pub(crate) at: u64,
     /// How many of the path's facts, and of its events, came before it.
-    pub(in super::super) facts: usize,
-    pub(in super::super) events: usize,
+    pub(crate) facts: usize,
+    pub(crate) events: usize,
 }
 
 impl Decision {
-    pub(in super::super) fn outcome(&self) -> Expr {
+    pub(crate) fn outcome(&self) -> Expr {
         if self.holds { self.condition } else { !self.condition }
     }
 }
 
 /// Instructions, accesses and likely misses.
-pub(in super::super) type Counts = [i64; 3];
+pub(crate) type Counts = [i64; 3];
 
 #[derive(Clone, Default)]
-pub(in super::super) struct Tally {
-    pub(in super::super) fixed: Counts,
+pub(crate) struct Tally {
+    pub(crate) fixed: Counts,
     /// Each adds its counts so many times.
-    pub(in super::super) terms: Vec<(Expr, Counts)>,
+    pub(crate) terms: Vec<(Expr, Counts)>,
 }
 
 impl Tally {
-    pub(in super::super) fn add(&mut self, times: Expr, counts: Counts) {
+    pub(crate) fn add(&mut self, times: Expr, counts: Counts) {
         let (sum, times) = match (times.value(), self.terms.iter().position(|term| term.0 == times))
         {
             (Some(times), _) => (&mut self.fixed, times as i64),
@@ -94,15 +94,15 @@ impl Tally {
 
 /// A loop that the path is in.
 #[derive(Clone)]
-pub(in super::super) struct Frame {
-    pub(in super::super) head: u64,
+pub(crate) struct Frame {
+    pub(crate) head: u64,
     /// How many calls were open at its head.
-    pub(in super::super) depth: usize,
-    pub(in super::super) mode: Mode,
+    pub(crate) depth: usize,
+    pub(crate) mode: Mode,
 }
 
 #[derive(Clone)]
-pub(in super::super) enum Mode {
+pub(crate) enum Mode {
     /// It has depended on no input so far. This is how it was entered.
     Fresh { entry: Rc<State>, turns: u32 },
     /// One turn after the other.
@@ -114,15 +114,15 @@ pub(in super::super) enum Mode {
 }
 
 #[derive(Clone, Copy)]
-pub(in super::super) struct Write {
-    pub(in super::super) object: ObjectId,
-    pub(in super::super) offset: Expr,
-    pub(in super::super) bytes: u64,
-    pub(in super::super) is_secret: bool,
+pub(crate) struct Write {
+    pub(crate) object: ObjectId,
+    pub(crate) offset: Expr,
+    pub(crate) bytes: u64,
+    pub(crate) is_secret: bool,
 }
 
 #[derive(Clone, PartialEq)]
-pub(in super::super) enum Event {
+pub(crate) enum Event {
     /// The instructions in this range of addresses ran, one after the other.
     Code(Range<u64>),
     Data(Access),
@@ -135,19 +135,19 @@ pub(in super::super) enum Event {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in super::super) struct Access {
-    pub(in super::super) object: ObjectId,
-    pub(in super::super) offset: Expr,
-    pub(in super::super) bytes: u32,
-    pub(in super::super) reads: bool,
-    pub(in super::super) writes: bool,
-    pub(in super::super) writes_zero: bool,
-    pub(in super::super) at: u64,
+pub(crate) struct Access {
+    pub(crate) object: ObjectId,
+    pub(crate) offset: Expr,
+    pub(crate) bytes: u32,
+    pub(crate) reads: bool,
+    pub(crate) writes: bool,
+    pub(crate) writes_zero: bool,
+    pub(crate) at: u64,
 }
 
 /// Why a path goes no further.
 #[derive(Clone, Debug, PartialEq)]
-pub(in super::super) enum Stop {
+pub(crate) enum Stop {
     Returned,
     /// The function never returns. This and the next two say why.
     Crashed(String),
@@ -166,7 +166,7 @@ pub(in super::super) enum Stop {
 }
 
 impl State {
-    pub(in super::super) fn new(world: &World<'_>, call: &Call, facts: Facts) -> Self {
+    pub(crate) fn new(world: &World<'_>, call: &Call, facts: Facts) -> Self {
         let mut state = Self {
             ip: world.program.entry,
             registers: [Expr::word(0); _],
@@ -193,7 +193,7 @@ impl State {
     }
 
     /// Puts the arguments in place, as `evaluate` gives them.
-    pub(in super::super) fn pass(&mut self, call: &Call, evaluate: impl Fn(Expr) -> Expr) {
+    pub(crate) fn pass(&mut self, call: &Call, evaluate: impl Fn(Expr) -> Expr) {
         let vectors = (VECTORS..).step_by(2).zip(&call.floats);
         for (index, &value) in ARGUMENT_REGISTERS.into_iter().zip(&call.registers).chain(vectors) {
             self.registers[index] = evaluate(value);
@@ -208,12 +208,12 @@ impl State {
     }
 
     /// The head of the innermost loop that one turn stands for.
-    pub(in super::super) fn summarised_loop(&self) -> Option<u64> {
+    pub(crate) fn summarised_loop(&self) -> Option<u64> {
         self.loops.iter().rfind(|frame| matches!(frame.mode, Mode::AnyTurn)).map(|frame| frame.head)
     }
 
     /// The instruction, or for one of a stand-in, the call of that.
-    pub(in super::super) fn site(&self, world: &World<'_>) -> u64 {
+    pub(crate) fn site(&self, world: &World<'_>) -> u64 {
         let mut sites = [self.ip].into_iter().chain(self.calls.iter().rev().map(|call| call.start));
         sites
             .find(|&site| {
@@ -222,7 +222,7 @@ impl State {
             .unwrap_or(world.program.entry)
     }
 
-    pub(in super::super) fn load(
+    pub(crate) fn load(
         &mut self,
         world: &mut World<'_>,
         object: ObjectId,
@@ -235,7 +235,7 @@ impl State {
         })
     }
 
-    pub(in super::super) fn store(&mut self, object: ObjectId, offset: Offset, value: Expr) {
+    pub(crate) fn store(&mut self, object: ObjectId, offset: Offset, value: Expr) {
         self.note(Write {
             object,
             offset: offset.value,
@@ -245,12 +245,21 @@ impl State {
         Rc::make_mut(self.memory.entry(object).or_default()).write(offset, value);
     }
 
-    /// For what the loop with that head writes to.
-    pub(in super::super) fn forget(&mut self, world: &mut World<'_>, head: u64, write: Write) {
+    /// For what the loop with that head writes to, which so far is below `end`.
+    pub(crate) fn forget(
+        &mut self,
+        world: &mut World<'_>,
+        head: u64,
+        write: Write,
+        end: Option<Expr>,
+    ) {
         let source = world.lost_source(Lost::InLoop(head), write.is_secret);
         self.note(write);
-        Rc::make_mut(self.memory.entry(write.object).or_default())
-            .forget(Offset::new(write.offset).span(write.bytes), source);
+        Rc::make_mut(self.memory.entry(write.object).or_default()).forget(
+            Offset::new(write.offset).span(write.bytes),
+            source,
+            end,
+        );
     }
 
     fn note(&mut self, write: Write) {

@@ -8,6 +8,10 @@ use super::{Flags, Step, Stop, VECTORS};
 /// Parts of the mnemonics of those that take tens of cycles or more.
 const DEAR: [&str; 8] = ["div", "sqrt", "rdtsc", "rdrand", "rdseed", "cpuid", "fsin", "fcos"];
 
+/// These reach beyond their operands, or change what later ones do.
+const HIDDEN_EFFECTS: [Mnemonic; 6] =
+    [Mnemonic::Bt, Mnemonic::Bts, Mnemonic::Btr, Mnemonic::Btc, Mnemonic::Xlatb, Mnemonic::Std];
+
 fn reads(access: OpAccess) -> bool {
     !matches!(access, OpAccess::Write | OpAccess::None | OpAccess::NoMemAccess)
 }
@@ -20,7 +24,7 @@ fn writes(access: OpAccess) -> bool {
 }
 
 /// Where it is among the state's registers, as far as it is there at all.
-fn indices(register: Register) -> std::ops::Range<usize> {
+pub(super) fn indices(register: Register) -> std::ops::Range<usize> {
     let number = register.full_register().number();
     match number {
         _ if register.is_gpr() => number..number + 1,
@@ -41,7 +45,9 @@ impl Step<'_, '_> {
         if instruction.flow_control() != FlowControl::Next
             || instruction.is_privileged()
             || instruction.is_vsib()
-            || instruction.mnemonic() == Mnemonic::Std
+            || instruction.is_stack_instruction()
+            || instruction.is_string_instruction()
+            || HIDDEN_EFFECTS.contains(&instruction.mnemonic())
             || in_memory.count() != memory.len()
             || !memory.is_empty() && (is_masked || bytes == 0)
         {

@@ -9,15 +9,15 @@ use super::types::{BYTE, Form, Member, Sign, Type, TypeId, Types};
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Clone, Default)]
-pub(in super::super) struct Signature {
-    pub(in super::super) parameters: Vec<(String, TypeId)>,
-    pub(in super::super) result: Option<TypeId>,
-    /// Whether it is called as rustc sees fit.
-    pub(in super::super) is_rust: bool,
+pub(crate) struct Signature {
+    pub(crate) parameters: Vec<(String, TypeId)>,
+    pub(crate) result: Option<TypeId>,
+    /// If so, it is not known how structures are passed.
+    pub(crate) is_rust: bool,
 }
 
-pub(in super::super) struct DebugInfo {
-    pub(in super::super) types: Types,
+pub(crate) struct DebugInfo {
+    pub(crate) types: Types,
     /// Both by address.
     pub(super) signatures: FxHashMap<u64, Signature>,
     pub(super) variables: FxHashMap<u64, (String, TypeId)>,
@@ -100,7 +100,12 @@ impl DebugInfo {
                 } else {
                     entry.number(gimli::DW_AT_byte_size).unwrap_or(0)
                 };
-                self.types.insert(id, Type { name: entry.name(), bytes, form });
+                let by_reference =
+                    AttributeValue::CallingConvention(gimli::DW_CC_pass_by_reference);
+                let is_passed_by_reference =
+                    entry.attribute(gimli::DW_AT_calling_convention) == Some(by_reference);
+                self.types
+                    .insert(id, Type { name: entry.name(), bytes, form, is_passed_by_reference });
                 return Some(Parent::Type(id));
             }
         }

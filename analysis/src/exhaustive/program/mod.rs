@@ -28,7 +28,7 @@ const NAMES: &str = ".concord_names";
 const MODEL_PREFIX: &str = "concord_model_";
 const MAX_LISTED: usize = 12;
 
-pub(super) struct Program {
+pub(crate) struct Program {
     pub(super) path: PathBuf,
     pub(super) entry: u64,
     pub(super) signature: Signature,
@@ -45,7 +45,7 @@ pub(super) struct Program {
     _directory: TempDir,
 }
 
-pub(super) struct Datum {
+pub(crate) struct Datum {
     pub(super) name: String,
     pub(super) range: Range<u64>,
     /// What it starts as, up to where only zeros follow.
@@ -61,7 +61,7 @@ struct Function {
 }
 
 /// What is at one address.
-pub(super) struct Code {
+pub(crate) struct Code {
     pub(super) instruction: Instruction,
     /// The loop that starts here.
     pub(super) body: Option<FxHashSet<u64>>,
@@ -82,7 +82,7 @@ impl Program {
         let mut info = DebugInfo::read(&file).map_err(|why| unreadable(&why))?;
         let functions = functions(&file);
         let entry = find(&functions, &subject.entry)?;
-        let mut signature = (info.signatures.remove(&entry.range.start))
+        let signature = (info.signatures.remove(&entry.range.start))
             .or_else(|| info.signature_in(&compile::definition(subject, &entry.symbol)?))
             .ok_or_else(|| {
                 Error::Usage(format!(
@@ -90,8 +90,6 @@ impl Program {
                     subject.entry
                 ))
             })?;
-        // Only an unmangled function of Rust's can be one for C to call.
-        signature.is_rust &= rustc_demangle::try_demangle(&entry.symbol).is_ok();
         let stand_ins = file
             .section_by_name(STAND_INS)
             .map_or(0..0, |section| section.address()..section.address() + section.size());
@@ -193,7 +191,7 @@ impl Program {
 
 /// Where in the source something is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-pub(super) struct Place {
+pub(crate) struct Place {
     /// Empty without debug information.
     file: String,
     pub(super) line: u32,

@@ -4,20 +4,22 @@ use rustc_hash::FxHashMap;
 
 use super::super::expr::{Expr, Sum, to_signed};
 
-pub(in super::super) type TypeId = usize;
+pub(crate) type TypeId = usize;
 
 /// For what has no type: an array of these.
-pub(in super::super) const BYTE: TypeId = usize::MAX;
+pub(crate) const BYTE: TypeId = usize::MAX;
 
 #[derive(Clone, Debug)]
-pub(in super::super) struct Type {
-    pub(in super::super) name: String,
-    pub(in super::super) bytes: u64,
-    pub(in super::super) form: Form,
+pub(crate) struct Type {
+    pub(crate) name: String,
+    pub(crate) bytes: u64,
+    pub(crate) form: Form,
+    /// For a class that C++ cannot copy bit by bit.
+    pub(crate) is_passed_by_reference: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in super::super) enum Form {
+pub(crate) enum Form {
     Integer(Sign),
     Float,
     Pointer(TypeId),
@@ -30,7 +32,7 @@ pub(in super::super) enum Form {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in super::super) enum Sign {
+pub(crate) enum Sign {
     Signed,
     Unsigned,
     Boolean,
@@ -41,39 +43,46 @@ pub(in super::super) enum Sign {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in super::super) struct Member {
+pub(crate) struct Member {
     /// Empty for a base class or an anonymous member.
-    pub(in super::super) name: String,
-    pub(in super::super) first_bit: u64,
+    pub(crate) name: String,
+    pub(crate) first_bit: u64,
     /// Of a bit field.
-    pub(in super::super) bits: Option<u64>,
-    pub(in super::super) ty: TypeId,
+    pub(crate) bits: Option<u64>,
+    pub(crate) ty: TypeId,
 }
 
 /// One step from an object towards a field.
 #[derive(Clone, PartialEq)]
-pub(in super::super) enum Step {
+pub(crate) enum Step {
     Index(Expr),
     Member(String),
 }
 
 /// The number or pointer that holds some bit of an object.
-pub(in super::super) struct Field {
-    pub(in super::super) steps: Vec<Step>,
+pub(crate) struct Field {
+    pub(crate) steps: Vec<Step>,
     /// Which of its bits that is.
-    pub(in super::super) bit: u32,
-    pub(in super::super) bits: u32,
+    pub(crate) bit: u32,
+    pub(crate) bits: u32,
     /// `None` for padding.
-    pub(in super::super) form: Option<Form>,
+    pub(crate) form: Option<Form>,
+    /// Whether another member of a union has that bit too.
+    pub(crate) is_shared: bool,
 }
 
-pub(in super::super) struct Types(FxHashMap<TypeId, Type>);
+pub(crate) struct Types(FxHashMap<TypeId, Type>);
 
 impl Types {
     pub(super) fn new() -> Self {
         Self(FxHashMap::from_iter([(
             BYTE,
-            Type { name: "byte".to_owned(), bytes: 1, form: Form::Integer(Sign::Unsigned) },
+            Type {
+                name: "byte".to_owned(),
+                bytes: 1,
+                form: Form::Integer(Sign::Unsigned),
+                is_passed_by_reference: false,
+            },
         )]))
     }
 
@@ -88,19 +97,19 @@ impl Types {
     /// For one that the debug information does not have.
     pub(super) fn invent(&mut self, bytes: u64, form: Form) -> TypeId {
         let id = BYTE - self.0.len();
-        self.insert(id, Type { name: String::new(), bytes, form });
+        self.insert(id, Type { name: String::new(), bytes, form, is_passed_by_reference: false });
         id
     }
 
     /// Without its aliases.
-    pub(in super::super) fn get(&self, id: TypeId) -> &Type {
+    pub(crate) fn get(&self, id: TypeId) -> &Type {
         match self.0.get(&id) {
             Some(Type { form: Form::Alias(inner), .. }) => self.get(*inner),
             known => known.unwrap_or(&self.0[&BYTE]),
         }
     }
 
-    pub(in super::super) fn bytes(&self, id: TypeId) -> u64 {
+    pub(crate) fn bytes(&self, id: TypeId) -> u64 {
         match self.get(id) {
             Type { form: Form::Array(element, lengths), .. } => {
                 lengths.iter().fold(self.bytes(*element), |all, &length| all.saturating_mul(length))
@@ -109,9 +118,14 @@ impl Types {
         }
     }
 
+    /// Whether it has no data, though C++ gives it a size.
+    pub(crate) fn is_empty(&self, id: TypeId) -> bool {
+        matches!(&self.get(id).form, Form::Record(members) if members.iter().all(|member| self.is_empty(member.ty)))
+    }
+
     /// What holds that bit of the byte at `offset`, in an array of `ty`. `sample` gives the value of an
     /// expression for some input, which tells the member where the offset's constant does not.
-    pub(in super::super) fn field(
+    pub(crate) fn field(
         &self,
         ty: TypeId,
         offset: Expr,
@@ -124,6 +138,7 @@ impl Types {
                 rest: Sum::of(offset),
                 bit: bit.into(),
                 steps: Vec::new(),
+                is_shared: false,
                 sample,
             };
             search.index(self.bytes(ty));
@@ -139,6 +154,7 @@ struct Search<'a> {
     rest: Sum,
     bit: i128,
     steps: Vec<Step>,
+    is_shared: bool,
     sample: &'a dyn Fn(Expr) -> u64,
 }
 
@@ -173,17 +189,20 @@ impl Search<'_> {
                     0 if matches!(types.get(member.ty).form, Form::Array(..)) => i128::MAX,
                     bits => (member.first_bit + bits).into(),
                 };
-                let Some(member) = members
-                    .iter()
-                    .find(|member| (member.first_bit.into()..end(member)).contains(&at))
-                else {
+                let mut holders = members.iter().filter(|member| {
+                    (member.first_bit.into()..end(member)).contains(&at)
+                        && !types.is_empty(member.ty)
+                });
+                let Some(member) = holders.next() else {
                     return self.rest.terms.is_empty().then_some(Field {
                         steps: self.steps,
                         bit: 0,
                         bits: 1,
                         form: None,
+                        is_shared: self.is_shared,
                     });
                 };
+                self.is_shared |= holders.next().is_some();
                 self.rest.constant = self.rest.constant.wrapping_sub(member.first_bit / 8);
                 self.bit -= i128::from(member.first_bit % 8);
                 self.steps
@@ -199,6 +218,7 @@ impl Search<'_> {
                     bit: at as u32,
                     bits: bits as u32,
                     form: Some(form.clone()),
+                    is_shared: self.is_shared,
                 })
             }
         }

@@ -25,18 +25,18 @@ const END: &str = "end of answer";
 
 /// What holds on a path, with an input that takes it.
 #[derive(Clone, Default)]
-pub(super) struct Facts {
+pub(crate) struct Facts {
     pub(super) conditions: Vec<Expr>,
     pub(super) witness: Model,
 }
 
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Yes(Model),
     No,
     Unsure,
 }
 
-pub(super) struct Solver {
+pub(crate) struct Solver {
     process: Option<Process>,
     /// After this, every answer is unsure.
     pub(super) deadline: Instant,

@@ -6,7 +6,7 @@ use super::super::world::{MAX_TURNS, SPACING};
 use super::Turn;
 
 /// Facts about the first so many turns are spelled out, which makes a witness with no more than that a true one.
-pub(in super::super) const EXACT_TURNS: u64 = 3;
+pub(crate) const EXACT_TURNS: u64 = 3;
 /// No value survives more shifts.
 const MAX_SHIFTS: u64 = 64;
 

@@ -6,7 +6,7 @@ use super::super::explore::{Explorer, Goal};
 use super::super::expr::{Expr, Lost, Op, mask};
 use super::super::machine::{Flags, Frame, Mode, Offset, State, Write};
 use super::super::solver::{Answer, Facts};
-use super::super::world::{ObjectId, STACK, World, index_of};
+use super::super::world::{MAX_TURNS, ObjectId, STACK, World, index_of};
 use super::Turn;
 
 /// A place is given up after so many wrong guesses.
@@ -38,12 +38,21 @@ struct Guess {
     is_given_up: bool,
 }
 
+/// What is written of an object at offsets that vary.
+#[derive(Clone, Copy, PartialEq)]
+struct Span {
+    first: u64,
+    last: u64,
+    is_secret: bool,
+    /// If the writes move up: an offset, in terms of the index, that those of earlier turns are all below.
+    end: Option<Expr>,
+}
+
 pub(super) struct Guesses<'a> {
     entry: &'a State,
     /// A place that is not here stays the same.
     places: BTreeMap<Place, Guess>,
-    /// For each object that is written at offsets which vary: the first and last byte, and whether with a secret.
-    spans: BTreeMap<ObjectId, (u64, u64, bool)>,
+    spans: BTreeMap<ObjectId, Span>,
     has_hidden_secret: bool,
     are_flags_secret: bool,
 }
@@ -68,7 +77,7 @@ impl<'a> Guesses<'a> {
     /// At the head, after so many turns.
     pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: Mode) -> State {
         let (mut state, head) = (self.entry.clone(), self.entry.ip);
-        for (&object, &(first, last, is_secret)) in &self.spans {
+        for (&object, &Span { first, last, is_secret, end }) in &self.spans {
             state.forget(
                 world,
                 head,
@@ -78,6 +87,7 @@ impl<'a> Guesses<'a> {
                     bytes: (last - first).saturating_add(1),
                     is_secret,
                 },
+                end.map(|end| end.substitute(index_of(head), turns)),
             );
         }
         for (&place, guess) in &self.places {
@@ -100,8 +110,8 @@ impl<'a> Guesses<'a> {
         let (mut entry, index) = (self.entry.clone(), index_of(self.entry.ip));
         let mut has_changed = false;
         for Turn { end, .. } in &*turns {
-            has_changed |= end.has_hidden_secret > self.has_hidden_secret
-                || end.flags.has_secret() > self.are_flags_secret;
+            has_changed |= end.has_hidden_secret && !self.has_hidden_secret
+                || end.flags.has_secret() && !self.are_flags_secret;
             self.has_hidden_secret |= end.has_hidden_secret;
             self.are_flags_secret |= end.flags.has_secret();
         }
@@ -197,8 +207,26 @@ impl<'a> Guesses<'a> {
                         explorer.solver.bounds(&Facts { conditions, witness }, write.offset);
                 }
                 let (first, last) = offset.span(write.bytes).into_inner();
-                let span = self.spans.entry(write.object).or_insert((first, last, false));
-                *span = (span.0.min(first), span.1.max(last), span.2 || write.is_secret);
+                let stride =
+                    (write.offset - write.offset.substitute(index, index.plus(u64::MAX))).value();
+                let end = stride
+                    .filter(|stride| (1..=MAX_TURNS).contains(stride))
+                    .map(|stride| write.offset.plus(write.bytes.wrapping_sub(stride)));
+                let span = self.spans.entry(write.object).or_insert(Span {
+                    first,
+                    last,
+                    is_secret: false,
+                    end,
+                });
+                let later = |(one, other): (Expr, Expr)| {
+                    Some(if (one - other).value()? as i64 >= 0 { one } else { other })
+                };
+                *span = Span {
+                    first: span.first.min(first),
+                    last: span.last.max(last),
+                    is_secret: span.is_secret || write.is_secret,
+                    end: span.end.zip(end).and_then(later),
+                };
             }
         }
         self.spans != old

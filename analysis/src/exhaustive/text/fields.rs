@@ -136,7 +136,7 @@ impl Printer<'_, '_> {
     }
 
     /// The same for a distillate, in which an object's place is looked up by a key.
-    pub(in super::super) fn key(&mut self, id: ObjectId) -> String {
+    pub(crate) fn key(&mut self, id: ObjectId) -> String {
         let Template { code, indices } = match self.world.objects[id].origin {
             Origin::Stack => Template::plain("stack".to_owned()),
             Origin::Constant => Template::plain(format!("constants {id}")),

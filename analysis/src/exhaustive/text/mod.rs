@@ -66,7 +66,7 @@ impl Text {
     }
 }
 
-pub(super) struct Printer<'a, 'program> {
+pub(crate) struct Printer<'a, 'program> {
     pub(super) world: &'a mut World<'program>,
     solver: &'a mut Solver,
     call: &'a Call,

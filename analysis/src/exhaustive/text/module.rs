@@ -128,7 +128,7 @@ impl Printer<'_, '_> {
     }
 
     /// A condition by itself, with the meaning of the names that were made up for it.
-    pub(in super::super) fn explained(&self, condition: String) -> String {
+    pub(crate) fn explained(&self, condition: String) -> String {
         let lines = [condition];
         let lazy =
             self.needed(&lines).0.into_iter().filter(|definition| definition.scope == Scope::Lazy);
@@ -138,7 +138,7 @@ impl Printer<'_, '_> {
     }
 
     /// What comes before the functions with these lines.
-    pub(in super::super) fn prelude(&self, body: &[String]) -> Vec<String> {
+    pub(crate) fn prelude(&self, body: &[String]) -> Vec<String> {
         let ((needed, used), cache) = (self.needed(body), &self.helpers.cache);
         let import =
             if cache == "cache" { "cache".to_owned() } else { format!("cache as {cache}") };
@@ -159,12 +159,7 @@ impl Printer<'_, '_> {
     }
 
     /// It takes the entry's arguments, then `options` and whatever state `body` reads by keyword.
-    pub(in super::super) fn function(
-        &self,
-        name: &str,
-        options: &[&str],
-        body: &[String],
-    ) -> Vec<String> {
+    pub(crate) fn function(&self, name: &str, options: &[&str], body: &[String]) -> Vec<String> {
         let (needed, used) = self.needed(body);
         let mut keywords: Vec<_> = options.iter().map(|&option| option.to_owned()).collect();
         keywords.extend(

@@ -91,7 +91,7 @@ impl Printer<'_, '_> {
                 let is_inside =
                     first.saturating_mul(8).saturating_add(read.width.into()) <= bits.into();
                 (is_inside && self.follows(header.is_there & distance.equals(Expr::word(first))))
-                    .then_some((rank, header, 8 * first as u32))
+                    .then(|| (rank, header, 8 * first as u32))
             })?;
         let (mut start, mut parts) = (0, Vec::new());
         for &(field, bits) in header.layout {

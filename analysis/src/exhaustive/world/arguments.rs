@@ -18,29 +18,33 @@ const PACKET_NAMES: [&str; 3] = ["packet", "pkt", "frame"];
 
 /// How the function is called.
 #[derive(Default)]
-pub(in super::super) struct Call {
-    pub(in super::super) arguments: Vec<Argument>,
-    pub(in super::super) registers: Vec<Expr>,
-    pub(in super::super) floats: Vec<Expr>,
-    pub(in super::super) stack: Vec<Expr>,
+pub(crate) struct Call {
+    pub(crate) arguments: Vec<Argument>,
+    pub(crate) registers: Vec<Expr>,
+    pub(crate) floats: Vec<Expr>,
+    pub(crate) stack: Vec<Expr>,
     /// What is in memory at the start, by object and offset.
-    pub(in super::super) stored: Vec<(ObjectId, u64, Expr)>,
-    pub(in super::super) assumptions: Vec<Expr>,
+    pub(crate) stored: Vec<(ObjectId, u64, Expr)>,
+    pub(crate) assumptions: Vec<Expr>,
+    pub(crate) notes: Vec<String>,
 }
 
-pub(in super::super) struct Argument {
+pub(crate) struct Argument {
     pub(super) in_source: String,
+    is_secret: bool,
+    /// From `--size`.
+    has_size: bool,
     /// In Python.
-    pub(in super::super) name: String,
+    pub(crate) name: String,
     /// If it is an integer, with whether that is signed.
-    pub(in super::super) number: Option<(Expr, bool)>,
-    pub(in super::super) object: Option<ObjectId>,
+    pub(crate) number: Option<(Expr, bool)>,
+    pub(crate) object: Option<ObjectId>,
     /// How many elements a slice or an XDP packet has.
-    pub(in super::super) length: Option<Expr>,
+    pub(crate) length: Option<Expr>,
 }
 
 impl Call {
-    pub(in super::super) fn argument(&self, name: &str, flag: &str) -> Result<&Argument, Error> {
+    pub(crate) fn argument(&self, name: &str, flag: &str) -> Result<&Argument, Error> {
         self.arguments
             .iter()
             .find(|argument| argument.in_source == name || argument.name == name)
@@ -67,11 +71,7 @@ impl Call {
 
 impl World<'_> {
     /// `secrets` name arguments or global variables.
-    pub(in super::super) fn call(
-        &mut self,
-        subject: &Subject,
-        secrets: &[String],
-    ) -> Result<Call, Error> {
+    pub(crate) fn call(&mut self, subject: &Subject, secrets: &[String]) -> Result<Call, Error> {
         let (mut call, program) = (Call::default(), self.program);
         if let Some(result) =
             program.signature.result.filter(|&result| self.is_returned_in_memory(result))
@@ -99,10 +99,16 @@ impl World<'_> {
                 number: None,
                 object: None,
                 length: None,
+                is_secret: false,
+                has_size: false,
             };
-            let is_secret =
+            argument.has_size = subject
+                .sizes
+                .iter()
+                .any(|size| size.split('=').next() == Some(&argument.in_source));
+            argument.is_secret =
                 secrets.contains(&argument.in_source) || secrets.contains(&argument.name);
-            self.pass(&mut call, &mut argument, *ty, is_secret).ok_or_else(|| {
+            self.pass(&mut call, &mut argument, *ty).ok_or_else(|| {
                 Error::Usage(format!("the type of `{}` cannot be passed by value here: analyse a function that takes a pointer to it", argument.in_source))
             })?;
             call.arguments.push(argument);
@@ -111,7 +117,12 @@ impl World<'_> {
         for secret in secrets {
             match (call.argument(secret, "--secret"), self.global(secret)) {
                 (Err(_), Some(id)) => self.objects[id].is_secret = true,
-                (argument, _) => drop(argument?),
+                (Err(why), None) => {
+                    return Err(Error::Usage(format!(
+                        "{why}. Nor is it a global variable: one that is constant, or static and never written, cannot be secret"
+                    )));
+                }
+                (Ok(_), _) => {}
             }
         }
         if let Some(name) = &subject.packet {
@@ -136,19 +147,66 @@ impl World<'_> {
     }
 
     fn is_returned_in_memory(&self, ty: TypeId) -> bool {
-        let (types, is_rust) = (&self.program.types, self.program.signature.is_rust);
-        types.bytes(ty) > SMALL_BYTES && (is_rust || matches!(types.get(ty).form, Form::Record(_)))
+        let types = &self.program.types;
+        match types.get(ty).form {
+            _ if self.program.signature.is_rust => types.bytes(ty) > SMALL_BYTES,
+            Form::Record(_) => types.get(ty).is_passed_by_reference || self.is_in_memory(ty),
+            _ => false,
+        }
     }
 
-    /// `None` if it is not known how.
-    fn pass(
+    /// Whether C passes that structure in memory: it is large, or has a field that is not aligned.
+    fn is_in_memory(&self, ty: TypeId) -> bool {
+        let is_astray = |offset: u64| {
+            let field = self.program.types.field(ty, Expr::word(offset), 0, &|_| 0);
+            field.is_some_and(|field| {
+                field.bit == 0
+                    && [16, 32, 64].contains(&field.bits)
+                    && !offset.is_multiple_of((field.bits / 8).into())
+            })
+        };
+        self.program.types.bytes(ty) > SMALL_BYTES
+            || (0..self.program.types.bytes(ty)).any(is_astray)
+    }
+
+    /// `None` where it would take a register for floating point, or its alignment would matter.
+    fn pass_structure(
         &mut self,
         call: &mut Call,
         argument: &mut Argument,
-        id: TypeId,
-        is_secret: bool,
+        ty: TypeId,
     ) -> Option<()> {
-        let (types, name) = (&self.program.types, argument.name.clone());
+        let (types, is_in_memory) = (&self.program.types, self.is_in_memory(ty));
+        let (bytes, form) = (types.bytes(ty), |offset| {
+            types.field(ty, Expr::word(offset), 0, &|_| 0).map(|field| field.form)
+        });
+        let is_plain = match is_in_memory {
+            true => call.stack.len().is_multiple_of(2) || !bytes.is_multiple_of(16),
+            false => {
+                (0..bytes).all(|offset| !matches!(form(offset), None | Some(Some(Form::Float))))
+                    && (0..bytes).step_by(8).all(|offset| form(offset) != Some(None))
+            }
+        };
+        (is_plain && bytes <= MAX_VALUE_BYTES).then_some(())?;
+        let id = self.add(Origin::Value(argument.name.clone()), ty, None);
+        (self.objects[id].is_secret, argument.object) = (argument.is_secret, Some(id));
+        let word = |offset: u64| {
+            self.first_contents(id, Expr::word(offset), (bytes - offset).min(8) as u32)
+                .extend(64, false)
+        };
+        let words: Vec<_> = (0..bytes).step_by(8).map(word).collect();
+        if is_in_memory {
+            call.stack.extend(words)
+        } else {
+            call.pass(&words)
+        }
+        Some(())
+    }
+
+    /// `None` if it is not known how.
+    fn pass(&mut self, call: &mut Call, argument: &mut Argument, id: TypeId) -> Option<()> {
+        let (types, name, is_secret) =
+            (&self.program.types, argument.name.clone(), argument.is_secret);
         let (ty, is_rust) = (types.get(id), self.program.signature.is_rust);
         match &ty.form {
             &Form::Integer(sign) if ty.bytes <= 8 => {
@@ -170,18 +228,23 @@ impl World<'_> {
             }
             &Form::Pointer(pointee)
                 if is_end(&argument.in_source)
+                    && !is_secret
+                    && !argument.has_size
                     && let Some(start) = call.arguments.last_mut()
-                    && let Some(id) = start.object =>
+                    && let Some(id) = start.object
+                    && matches!(self.objects[id].origin, Origin::Pointee(_))
+                    && std::ptr::eq(types.get(self.objects[id].ty), types.get(pointee)) =>
             {
-                let end = self
-                    .length(start, u32::MAX.into())
-                    .times(types.bytes(pointee))
-                    .plus(self.objects[id].address);
-                self.objects[id].is_array = true;
-                call.pass(&[end]);
+                let size = self.length(start, u32::MAX.into()).times(types.bytes(pointee));
+                (self.objects[id].is_array, self.objects[id].size) = (true, Some(size));
+                call.notes.push(format!(
+                    "`{name}` is taken for the end of `{}`. If it is not, give it a --size",
+                    start.name
+                ));
+                call.pass(&[size.plus(self.objects[id].address)]);
             }
             &Form::Pointer(pointee) => {
-                let id = self.pointee(argument, pointee, None, is_secret);
+                let id = self.pointee(argument, pointee, None);
                 call.pass(&[self.pointer_to(id)]);
             }
             Form::Record(members)
@@ -189,46 +252,29 @@ impl World<'_> {
                     && data.name == "data_ptr" =>
             {
                 let Form::Pointer(element) = types.get(data.ty).form else { return None };
-                let id = self.pointee(argument, element, None, is_secret);
+                let id = self.pointee(argument, element, None);
                 let length = self.length(argument, u32::MAX.into());
                 self.objects[id].is_array = true;
                 call.pass(&[Expr::word(self.objects[id].address)]);
                 call.pass(&[length]);
             }
-            Form::Record(_) if !is_rust && ty.bytes <= MAX_VALUE_BYTES => {
-                let is_float = |offset| {
-                    types
-                        .field(id, Expr::word(offset), 0, &|_| 0)
-                        .is_some_and(|field| field.form == Some(Form::Float))
-                };
-                if ty.bytes <= SMALL_BYTES && (0..ty.bytes).any(is_float) {
-                    return None;
-                }
-                let id = self.add(Origin::Value(name), id, None);
-                (self.objects[id].is_secret, argument.object) = (is_secret, Some(id));
-                let word = |offset: u64| {
-                    self.first_contents(id, Expr::word(offset), (ty.bytes - offset).min(8) as u32)
-                        .extend(64, false)
-                };
-                let words: Vec<_> = (0..ty.bytes).step_by(8).map(word).collect();
-                if ty.bytes <= SMALL_BYTES { call.pass(&words) } else { call.stack.extend(words) }
+            Form::Record(_) if is_rust => return None,
+            Form::Record(_) if ty.is_passed_by_reference => {
+                let id = self.pointee(argument, id, None);
+                call.pass(&[Expr::word(self.objects[id].address)]);
             }
+            Form::Record(_) if types.is_empty(id) => {}
+            Form::Record(_) => self.pass_structure(call, argument, id)?,
             _ => return None,
         }
         Some(())
     }
 
-    fn pointee(
-        &mut self,
-        argument: &mut Argument,
-        ty: TypeId,
-        address: Option<u64>,
-        is_secret: bool,
-    ) -> ObjectId {
+    fn pointee(&mut self, argument: &mut Argument, ty: TypeId, address: Option<u64>) -> ObjectId {
         let id = self.add(Origin::Pointee(argument.name.clone()), ty, address);
         let is_bytes = self.program.types.get(ty).bytes == 1;
         self.objects[id].is_packet = is_bytes && PACKET_NAMES.contains(&&argument.name[..]);
-        (self.objects[id].is_secret, argument.object) = (is_secret, Some(id));
+        (self.objects[id].is_secret, argument.object) = (argument.is_secret, Some(id));
         id
     }
 
@@ -240,7 +286,7 @@ impl World<'_> {
 
     /// In Python, the argument is the packet itself.
     fn pass_xdp(&mut self, call: &mut Call, argument: &mut Argument, context: TypeId) {
-        let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS), false);
+        let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS));
         self.objects[packet].is_packet = true;
         let (start, length) =
             (Expr::number(PACKET_ADDRESS, 32), self.length(argument, MAX_PACKET_BYTES));

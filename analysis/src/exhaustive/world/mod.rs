@@ -27,7 +27,7 @@ pub(super) const SPACING: u64 = 1 << 32;
 /// A loop's formula is shown to hold for up to this many turns.
 pub(super) const MAX_TURNS: u64 = (1 << 31) - 2;
 
-pub(super) struct World<'a> {
+pub(crate) struct World<'a> {
     pub(super) program: &'a Program,
     pub(super) objects: Vec<Object>,
     by_address: BTreeMap<u64, ObjectId>,
@@ -45,7 +45,7 @@ pub(super) struct World<'a> {
     pub(super) is_concrete: bool,
 }
 
-pub(super) struct Object {
+pub(crate) struct Object {
     pub(super) origin: Origin,
     pub(super) address: u64,
     /// In bytes. Without one, it is as long as the code takes it to be.
@@ -60,7 +60,7 @@ pub(super) struct Object {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     Stack,
     Constant,
     Global(String),
@@ -73,7 +73,7 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone)]
-pub(super) enum Variable {
+pub(crate) enum Variable {
     Number {
         name: String,
         sign: Sign,
@@ -173,7 +173,12 @@ impl<'a> World<'a> {
         let is_end = field.as_ref().is_some_and(
             |field| matches!(field.steps.last(), Some(Step::Member(name)) if is_end(name)),
         );
-        match field.filter(|field| field.bit == 0).and_then(|field| field.form) {
+        // A pointer is public, but what shares a union with it is not.
+        let is_secret = object.is_secret;
+        match field
+            .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
+            .and_then(|field| field.form)
+        {
             Some(Form::Pointer(_)) if is_end => self.lost(Lost::End, false, 64),
             Some(Form::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => known,
             Some(Form::Pointer(ty)) => {
@@ -278,5 +283,7 @@ pub(super) fn index_of(head: u64) -> Expr {
 
 /// Whether a pointer of that name marks the end of what another one points to, and leads to no object of its own.
 fn is_end(name: &str) -> bool {
-    name.split('_').any(|word| ["end", "finish", "limit"].contains(&word))
+    name.split('_')
+        .rfind(|word| !word.is_empty())
+        .is_some_and(|word| ["end", "finish"].contains(&word))
 }

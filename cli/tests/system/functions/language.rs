@@ -138,3 +138,19 @@ fn bad_input_is_named() {
         assert!(ran.status.code() == Some(2) && ran.stderr.contains(problem), "{}", ran.stderr);
     }
 }
+
+#[test]
+fn loops_of_many_shapes_are_exact() {
+    let Some(lab) = Lab::new() else { return };
+    let bodies = [
+        "for (uint8_t *at = packet; at < packet + len && *at; at++) if (*at >= 'a' && *at <= 'z') *at -= 32;",
+        "for (int row = 0; row < packet[70] % 8; row++) for (int column = 0; column < row; column++) sink = column;",
+        "for (unsigned left = port; left; left >>= 1) sink = 1;",
+        "int at = packet[12] == 0x86 ? 18 : 14; if (packet[at] >> 4 == 4 && packet[at + 4 * (packet[at] & 15) + 3] % 10 == 3) sink = 1;",
+    ];
+    for body in bodies {
+        lab.write("f.c", format!("#include <stdint.h>\nvolatile int sink; int f(uint8_t *packet, uint64_t len, uint16_t port) {{ {body} return 0; }}"));
+        lab.analyze("interface f.c --entry f --budget 600s -o out.py", 0);
+        assert_eq!(lab.errors(&lab.count("f.c", "f", 200)), [0, 0], "{}", lab.read("out.py"));
+    }
+}

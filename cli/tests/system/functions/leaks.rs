@@ -61,3 +61,36 @@ fn a_secret_is_followed_through_loops_memory_and_libraries() {
         lab.analyze("leaks f.c --entry f --secret key", status);
     }
 }
+
+#[test]
+fn a_secret_is_found_however_it_is_passed() {
+    let Some(lab) = Lab::new() else { return };
+    let cases = [
+        ("struct Tag {}; int f(Tag, unsigned key) { return table[key & 255]; }", 1),
+        (
+            "struct [[gnu::packed]] P { char a; int b; }; int f(P p, unsigned key) { return table[key & 255] + p.b; }",
+            1,
+        ),
+        (
+            "struct D { int a; ~D(); }; D f(const D &d, unsigned key) { return {table[key & 255]}; }",
+            1,
+        ),
+        ("union U { char *p; long v; }; int f(U key) { return table[key.v & 255]; }", 1),
+        ("int f(const char *start, const char *key) { return table[key[0] & 255]; }", 1),
+        ("int f(const std::string &key) { return key[0] ^ key[1]; }", 0),
+        ("int f(const std::string &key) { return table[key[0] & 255]; }", 1),
+        ("int f(const char *key) { return (long)key % 8 ? table[key[0] & 255] : 0; }", 3),
+        (
+            "int f(long key) { asm volatile(\"bt %0, (%1)\" :: \"r\"(key), \"r\"(table)); return 0; }",
+            3,
+        ),
+    ];
+    for (source, status) in cases {
+        lab.write("f.cc", format!("#include <string>\nint table[256]; {source}"));
+        lab.analyze("leaks f.cc --entry f --secret key", status);
+    }
+    lab.write("f.c", "char table[256]; int f(const char *start, const char *end) { return table[end[0] & 255]; }");
+    lab.analyze("leaks f.c --entry f --secret end", 1);
+    lab.write("f.rs", "pub struct P(u8, u8); #[unsafe(no_mangle)] pub fn f(p: P, key: u8) -> u8 { p.0 ^ p.1 ^ key }");
+    assert!(lab.analyze("leaks f.rs --entry f --secret key", 2).stderr.contains("by value"));
+}

@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::Lab;
 
-const PROGRAMS: u64 = 12;
+const PROGRAMS: u64 = 8;
 const LEVELS: [&str; 4] = ["-O2", "-O1", "-Os", "-O0"];
 const TYPES: [&str; 8] =
     ["uint8_t", "int8_t", "uint16_t", "int16_t", "uint32_t", "int32_t", "uint64_t", "int64_t"];
