@@ -229,7 +229,19 @@ impl State {
         offset: Offset,
         bytes: u32,
     ) -> Expr {
-        let contents = self.memory.entry(object).or_default();
+        self.memory.entry(object).or_default();
+        self.peek(world, object, offset, bytes)
+    }
+
+    /// The same, but the object does not count as touched.
+    pub(crate) fn peek(
+        &self,
+        world: &mut World<'_>,
+        object: ObjectId,
+        offset: Offset,
+        bytes: u32,
+    ) -> Expr {
+        let contents = self.memory.get(&object).cloned().unwrap_or_default();
         contents.read(offset, bytes, &mut |offset, bytes| {
             world.first_contents(object, offset.value, bytes)
         })

@@ -21,11 +21,11 @@ enum Place {
 }
 
 impl Place {
-    fn read(self, world: &mut World<'_>, state: &mut State) -> Expr {
+    fn read(self, world: &mut World<'_>, state: &State) -> Expr {
         match self {
             Self::Register(index) => state.registers[index],
             Self::Cell { object, offset, bytes } => {
-                state.load(world, object, Offset::new(Expr::word(offset)), bytes)
+                state.peek(world, object, Offset::new(Expr::word(offset)), bytes)
             }
         }
     }
@@ -106,10 +106,9 @@ impl<'a> Guesses<'a> {
     }
 
     /// Replaces the guesses that `turns` refute. False if there is none.
-    pub(super) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &mut [Turn]) -> bool {
-        let (mut entry, index) = (self.entry.clone(), index_of(self.entry.ip));
+    pub(super) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn]) -> bool {
         let mut has_changed = false;
-        for Turn { end, .. } in &*turns {
+        for Turn { end, .. } in turns {
             has_changed |= end.has_hidden_secret && !self.has_hidden_secret
                 || end.flags.has_secret() && !self.are_flags_secret;
             self.has_hidden_secret |= end.has_hidden_secret;
@@ -121,63 +120,74 @@ impl<'a> Guesses<'a> {
             offset: write.offset.least,
             bytes: write.bytes as u32,
         });
-        let mut places: Vec<_> = (0..entry.registers.len())
+        let mut places: Vec<_> = (0..self.entry.registers.len())
             .map(Place::Register)
             .chain(cells)
             .chain(self.places.keys().copied())
             .collect();
         places.sort_unstable();
         places.dedup();
-        for place in places {
-            let first = place.read(&mut explorer.world, &mut entry);
-            let nexts: Vec<_> = turns
-                .iter_mut()
-                .map(|turn| place.read(&mut explorer.world, &mut turn.end))
-                .collect();
-            let (value, is_given_up) = self
-                .places
-                .get(&place)
-                .map_or((first, false), |guess| (guess.value, guess.is_given_up));
-            let expected = value.substitute(index, index.plus(1));
-            let mut is_borne_out = |(turn, &next): (&Turn, &Expr)| {
-                let claim = || next.equals(expected);
-                match is_given_up {
-                    true => value.has_secret || !next.has_secret,
-                    false => {
-                        next == expected
-                            || next.depth <= MAX_DEPTH
-                                && claim().lost.is_none()
-                                && value != first
-                                && explorer.solver.proves(&turn.end.facts, claim())
-                    }
+        // While a counter is taken to stay the same, the element that it picks looks like a place of its own.
+        let is_local =
+            |place: &Place| matches!(place, Place::Register(_) | Place::Cell { object: STACK, .. });
+        let (local, others): (Vec<_>, Vec<_>) = places.into_iter().partition(is_local);
+        let weaken = |guesses: &mut Self,
+                      places: Vec<Place>,
+                      explorer: &mut Explorer<'_>,
+                      turns: &[Turn]| {
+            places.into_iter().filter(|&place| guesses.weaken_place(explorer, turns, place)).count()
+                > 0
+        };
+        weaken(self, local, explorer, turns) || has_changed || weaken(self, others, explorer, turns)
+    }
+
+    fn weaken_place(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn], place: Place) -> bool {
+        let index = index_of(self.entry.ip);
+        let first = place.read(&mut explorer.world, self.entry);
+        let nexts: Vec<_> =
+            turns.iter().map(|turn| place.read(&mut explorer.world, &turn.end)).collect();
+        let (value, is_given_up) = self
+            .places
+            .get(&place)
+            .map_or((first, false), |guess| (guess.value, guess.is_given_up));
+        let expected = value.substitute(index, index.plus(1));
+        let mut is_borne_out = |(turn, &next): (&Turn, &Expr)| {
+            let claim = || next.equals(expected);
+            match is_given_up {
+                true => value.has_secret || !next.has_secret,
+                false => {
+                    next == expected
+                        || next.depth <= MAX_DEPTH
+                            && claim().lost.is_none()
+                            && value != first
+                            && explorer.solver.proves(&turn.end.facts, claim())
                 }
-            };
-            if turns.iter().zip(&nexts).all(&mut is_borne_out) {
-                continue;
             }
-            has_changed = true;
-            let guess =
-                self.places.entry(place).or_insert(Guess { value, wrong: Vec::new(), is_given_up });
-            guess.wrong.push(value);
-            let may_guess = !is_given_up
-                && guess.wrong.len() <= MAX_WRONG
-                && nexts.iter().all(|&next| next == nexts[0]);
-            let better = may_guess
-                .then(|| {
-                    patterns(index, first, value, nexts[0])
-                        .into_iter()
-                        .flatten()
-                        .find(|one| !guess.wrong.contains(one))
-                })
-                .flatten();
-            guess.is_given_up = better.is_none();
-            guess.value = better.unwrap_or_else(|| {
-                let is_secret = explorer.goal == Goal::Leaks
-                    && nexts.iter().chain([&first]).any(|value| value.has_secret);
-                explorer.world.lost(Lost::InLoop(entry.ip), is_secret, first.width)
-            });
+        };
+        if turns.iter().zip(&nexts).all(&mut is_borne_out) {
+            return false;
         }
-        has_changed
+        let guess =
+            self.places.entry(place).or_insert(Guess { value, wrong: Vec::new(), is_given_up });
+        guess.wrong.push(value);
+        let may_guess = !is_given_up
+            && guess.wrong.len() <= MAX_WRONG
+            && nexts.iter().all(|&next| next == nexts[0]);
+        let better = may_guess
+            .then(|| {
+                patterns(index, first, value, nexts[0])
+                    .into_iter()
+                    .flatten()
+                    .find(|one| !guess.wrong.contains(one))
+            })
+            .flatten();
+        guess.is_given_up = better.is_none();
+        guess.value = better.unwrap_or_else(|| {
+            let is_secret = explorer.goal == Goal::Leaks
+                && nexts.iter().chain([&first]).any(|value| value.has_secret);
+            explorer.world.lost(Lost::InLoop(self.entry.ip), is_secret, first.width)
+        });
+        true
     }
 
     /// Takes in what `turns` write at offsets that vary, if there are at most `limit` turns. False if that is nothing new.
@@ -237,7 +247,8 @@ impl<'a> Guesses<'a> {
 fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>; 4] {
     let steps = |width: u32| {
         let step = next.extract(0, width) - value.extract(0, width);
-        let is_plain = step.depth <= 3
+        let is_plain = !matches!(next.op, Op::Pointer(_))
+            && step.depth <= 3
             && !step.has_index
             && step.lost.is_none()
             && !step.nodes().iter().any(|node| matches!(node.op, Op::Read(_)));

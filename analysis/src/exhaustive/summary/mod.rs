@@ -16,7 +16,7 @@ use super::machine::{Event, Frame, Mode, State, Stop, Tally};
 use super::solver::Answer;
 use super::world::index_of;
 
-const MAX_PASSES: usize = 12;
+const MAX_PASSES: usize = 16;
 const MAX_TURN_PATHS: usize = 256;
 
 /// One way from a loop's head back to it.
@@ -51,7 +51,7 @@ impl Explorer<'_> {
         let mut guesses = Guesses::new(entry);
         for _ in 0..MAX_PASSES {
             let mut turns = self.turns(entry, &guesses)?;
-            if guesses.weaken(self, &mut turns) {
+            if guesses.weaken(self, &turns) {
                 continue;
             }
             let count = Count::of(&mut self.solver, &entry.facts.conditions, index, &mut turns)
