@@ -114,13 +114,11 @@ fn the_executor_agrees_with_native_execution() {
         let interface =
             lab.json(&format!("interface f.c --entry f --budget {budget} -o out.py -- {flags}"), 0);
         assert_ne!(interface["replayed"], 0);
-        lab.run(&format!("clang-22 {flags} -S f.c"));
-        let [instructions, accesses] = lab.errors(&lab.count("f.s", "f", 200));
+        lab.run(&format!("clang-22 {flags} -c f.c"));
+        let [instructions, accesses] = lab.errors(&lab.count("f.o", "f", 200));
         // Valgrind tests a bit of a register by way of the stack.
-        assert!(
-            instructions == 0 && (accesses == 0 || lab.read("f.s").contains("\tbt")),
-            "{}",
-            lab.read("out.py")
-        );
+        let tests_bits =
+            || lab.run(&format!("clang-22 {flags} -S -o - f.c")).stdout.contains("\tbt");
+        assert!(instructions == 0 && (accesses == 0 || tests_bits()), "{}", lab.read("out.py"));
     }
 }
