@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-/// Install concord.h, libconcord and their pkg-config and CMake files
+/// Install the C headers, libconcord, its pkg-config and CMake files, and concord_nf.c
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:

@@ -13,10 +13,10 @@ const MAX_VARIABLES: usize = 4;
 /// cut the error by about a fifth. A field is cheaper, because a caller knows it.
 const COUNTER_LOSS: f64 = 0.2;
 const CONSTANT_LOSS: f64 = 0.1;
-/// No straight code costs this much, in any metric. Such a constant stands for loops that turned about as often in
-/// every sample, and would be wrong for other data, so it has to cut the error to a third.
-const GREAT_CONSTANT: f64 = 20_000.0;
-const GREAT_CONSTANT_LOSS: f64 = 1.1;
+/// No straight code costs this much, in any metric. Such a constant, or such a factor of a counter, stands for loops
+/// that kept in step with it in these samples, and need not on other data. So it has to cut the error to a third.
+const GREAT_COST: f64 = 20_000.0;
+const GREAT_COST_LOSS: f64 = 1.1;
 const FIELD_LOSS: f64 = 0.05;
 /// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
 const SQUARE_LOSS: f64 = 1.6;
@@ -275,11 +275,13 @@ fn best_solution(
     };
     let best = |candidates: &[usize], noise: f64| {
         let loss = |solution: &Solution| {
-            let is_great =
-                |(&column, &factor): (&usize, &f64)| column == 0 && factor > GREAT_CONSTANT;
+            let is_great = |(&column, &factor): (&usize, &f64)| {
+                factor > GREAT_COST
+                    && matches!(columns[column].term, None | Some((Input::Count(_), _)))
+            };
             let hides_loops = solution.chosen.iter().zip(&solution.coefficients).any(is_great);
             solution.error.max(noise).ln()
-                + f64::from(hides_loops) * GREAT_CONSTANT_LOSS
+                + f64::from(hides_loops) * GREAT_COST_LOSS
                 + solution.chosen.iter().map(|&column| columns[column].loss()).sum::<f64>()
         };
         let solutions = [&[0][..], &[]]
@@ -332,4 +334,41 @@ fn counter_columns(samples: &[&Sample]) -> Vec<Column> {
         .into_iter()
         .map(|(site, values)| Column { term: term(site), values, is_used: false })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use concord_pass_interface::Site;
+
+    use super::*;
+
+    #[test]
+    fn a_great_constant_gives_way_to_the_loop_that_it_stands_for() {
+        let counter = |name: &str, values: Vec<f64>| {
+            let site = Site {
+                event: Event::Entry,
+                function: name.to_owned(),
+                file: String::new(),
+                line: 0,
+            };
+            Column { term: Some((Input::Count(site), Growth::Linear)), values, is_used: false }
+        };
+        let (steady, varying): (Vec<_>, Vec<_>) =
+            (0..40).map(|row| (f64::from(15_000 + row % 3), f64::from(500 * row))).unzip();
+        let costs: Vec<_> = steady
+            .iter()
+            .zip(&varying)
+            .map(|(steady, varying)| 60.0 * steady + 100.0 * varying)
+            .collect();
+        let columns = [
+            Column { term: None, values: vec![1.0; 40], is_used: false },
+            counter("steady", steady),
+            counter("varying", varying),
+        ];
+        let problem =
+            Problem::new(columns.iter().map(|column| &column.values[..]), &costs, &[1.0; 40]);
+        let mut chosen = best_solution(&problem, &columns, 0.003, MAX_VARIABLES).0.chosen;
+        chosen.sort_unstable();
+        assert_eq!(chosen, [1, 2]);
+    }
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use concord_dispatcher::Nanos;
@@ -20,15 +20,26 @@ pub(crate) struct Output {
 }
 
 /// Servers spin on every core, and builds use them all too, so each would slow the other manyfold.
-fn take_the_machine() -> MutexGuard<'static, ()> {
-    static MACHINE: Mutex<()> = Mutex::new(());
-    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+static MACHINE: RwLock<()> = RwLock::new(());
+
+fn take_the_machine() -> RwLockWriteGuard<'static, ()> {
+    MACHINE.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For a command that needs one core, and so may run beside others like it.
+pub(crate) fn output_beside_others(command: &mut Command) -> Output {
+    let _machine = MACHINE.read().unwrap_or_else(PoisonError::into_inner);
+    wait_for(command, BUILD_LIMIT)
 }
 
 fn output_within(command: &mut Command, limit: Duration) -> Output {
+    let _machine = take_the_machine();
+    wait_for(command, limit)
+}
+
+fn wait_for(command: &mut Command, limit: Duration) -> Output {
     let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
     command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
-    let _machine = take_the_machine();
     let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let start = Instant::now();
     let status = loop {

@@ -71,7 +71,7 @@ fn a_rust_function_is_exact() {
 fn the_structures_work_and_keep_their_contracts() {
     let Some(lab) = Lab::new() else { return };
     lab.run("clang-22 -O2 -Wall -Wextra -Werror -I. structures_test.c concord_nf.c -o tested");
-    lab.0.run("tested", &[]);
+    lab.run("./tested");
     lab.analyze("interface structures.c --entry operate -o out.py", 0);
     let counted = lab.count("structures.c", "operate", 3 * CALLS);
     for seen in [

@@ -12,7 +12,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::build::{self, Project};
-use crate::run::{Output, output, succeed};
+use crate::run::{Output, output_beside_others};
 use crate::running::can_run;
 
 /// A project with the examples, the drivers and the library in it.
@@ -52,12 +52,16 @@ impl Lab {
     #[track_caller]
     fn run(&self, line: &str) -> Output {
         let mut words = line.split_whitespace();
-        succeed(self.0.command(words.next().unwrap()).args(words))
+        let ran = output_beside_others(self.0.command(words.next().unwrap()).args(words));
+        assert!(ran.status.success(), "{line}\n{}{}", ran.stdout, ran.stderr);
+        ran
     }
 
     #[track_caller]
     fn analyze(&self, words: &str, status: i32) -> Output {
-        let ran = output(self.0.command("concord").arg("analyze").args(words.split_whitespace()));
+        let ran = output_beside_others(
+            self.0.command("concord").arg("analyze").args(words.split_whitespace()),
+        );
         assert_eq!(ran.status.code(), Some(status), "{words}\n{}{}", ran.stdout, ran.stderr);
         ran
     }
@@ -93,7 +97,7 @@ impl Lab {
             "valgrind --tool=callgrind --cache-sim=yes --vex-iropt-level=0 --toggle-collect={entry} \
              --toggle-collect=bpf_map_lookup_elem --dump-after={entry} --combine-dumps=yes --callgrind-out-file=counts ./real"
         ));
-        let (counts, calls_made) = (self.read("counts"), self.0.run("observed", &[]));
+        let (counts, calls_made) = (self.read("counts"), self.run("./observed").stdout);
         let totals = counts.lines().filter_map(|line| line.strip_prefix("totals: "));
         let counted = calls_made.lines().zip(totals).map(|(arguments, totals)| {
             let events: Vec<i64> = totals.split(' ').map(|count| count.parse().unwrap()).collect();
