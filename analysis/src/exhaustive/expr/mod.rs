@@ -359,7 +359,7 @@ mod tests {
 
     /// A simplified expression, and the value that plain arithmetic gives.
     fn random(rng: &mut Xoshiro256PlusPlus, model: &Model, width: u32, depth: u32) -> (Expr, u64) {
-        let other = *[1, 4, 8, 16, 32, 64].choose(rng).unwrap();
+        let other: u32 = *[1, 4, 8, 16, 32, 64].choose(rng).unwrap();
         let (choice, signed) = (
             if depth == 0 { rng.random_range(0..3) } else { rng.random_range(0..18) },
             rng.random(),
