@@ -25,7 +25,7 @@ interfaces() {
     zippydb_with 150000 >"$results/larger.toml"
     printf '| Median (p95) error, %% | Metric | GET | PUT | DELETE | SCAN |\n|---|---|---|---|---|---|\n'
     check_interface "Other requests" --workload zippydb --seed 2 -- "$server"
-    check_interface "Ten times the keys" --workload "$results/larger.toml" --seed 2 --samples 64 -- "$server"
+    check_interface "Ten times the keys" --workload "$results/larger.toml" --seed 2 --samples 32 -- "$server"
     # Valgrind 3.19 cannot read clang's DWARF 5.
     strip --strip-debug -o "$results/ordinary" "$probed/concord-leveldb"
     check_interface "Other requests, costs of the ordinary build" --workload zippydb --seed 2 \
