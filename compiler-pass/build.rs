@@ -16,6 +16,8 @@ const SOURCES: &[&str] = &[
     "compiler-pass/placement/src",
     "compiler-pass/plugin",
     "dispatcher/src",
+    "fast-path",
+    "net/dpdk-sys",
     "net/src",
     "runtime/c",
     "runtime/src",
@@ -57,6 +59,8 @@ fn build(workspace: &Path, out: &Path) -> PathBuf {
     cargo
         .args(["--package=concord-plugin", "--package=concord-c", "--target-dir"])
         .arg(&target_dir);
+    cargo.args(cfg!(feature = "dpdk").then_some("--features=concord-c/dpdk"));
+    cargo.args(cfg!(feature = "xdp").then_some("--features=concord-c/xdp"));
     // Whatever the outer build is for (clippy, coverage, probes) is not meant for these.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_dir).env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env_remove("RUSTC_WRAPPER").env_remove("RUSTC_WORKSPACE_WRAPPER");

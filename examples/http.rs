@@ -1,5 +1,8 @@
 //! HTTP/1.1 as a framing. `GET /` is short, `GET /primes/N` is long, and `POST /echo` has a body.
 //!
+//! A filter on the fast path turns some requests away before they are queued. `PUT /blocked/PATH` adds a path
+//! to it, and `DELETE /blocked/PATH` takes that back.
+//!
 //! ```sh
 //! http --tcp 8080 &
 //! curl localhost:8080/primes/5000000 & wrk --latency http://localhost:8080/
@@ -8,6 +11,7 @@
 use std::io::{self, Write};
 
 use clap::Parser;
+use concord::fast_path::{self, FastPath, Key, Map, Rule, Verdict};
 use concord::{Frame, Framing, Handler, Progress, Reason, Refusal, Response};
 use httparse::{EMPTY_HEADER, Request, Status};
 
@@ -15,7 +19,28 @@ const MAX_HEADERS: usize = 64;
 /// It is parsed again whenever more of it arrives, so it must be short.
 const MAX_HEAD: usize = 8 << 10;
 
+const MAX_BLOCKED: usize = 1_000;
+const FORBIDDEN: &[u8] = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n";
+const NOT_IMPLEMENTED: &[u8] = b"HTTP/1.1 501 Not Implemented\r\nContent-Length: 0\r\n\r\n";
+
 struct Http;
+
+struct Site {
+    blocked: Map,
+}
+
+impl Site {
+    /// Also sets the filter's rules.
+    fn new(filter: &FastPath) -> Result<Self, fast_path::Error> {
+        let blocked = filter.map(MAX_BLOCKED)?;
+        let path = Key::Until { offset: 4, delimiter: b' ' };
+        filter.set("blocked", Rule::look_up(&blocked, path, Verdict::Pass).when(0, b"GET "))?;
+        filter
+            .set("no-trace", Rule::always(Verdict::Answer(NOT_IMPLEMENTED)).when(0, b"TRACE "))?;
+        filter.set("no-tunnels", Rule::always(Verdict::Reset).when(0, b"CONNECT "))?;
+        Ok(Self { blocked })
+    }
+}
 
 impl Framing for Http {
     fn frame(&self, input: &[u8], _: &mut Progress) -> Frame {
@@ -43,7 +68,7 @@ impl Framing for Http {
     }
 }
 
-impl Handler for Http {
+impl Handler for Site {
     type Local = ();
 
     fn setup_worker(&self) {}
@@ -68,6 +93,18 @@ impl Handler for Http {
                 answer("200 OK", format!("{}\n", primes_below(limit)).as_bytes())
             }
             ("POST", "/echo", _) => answer("200 OK", &bytes[head..]),
+            ("PUT", ..) if let Some(path) = path.strip_prefix("/blocked") => {
+                match self.blocked.insert(path.as_bytes(), Verdict::Answer(FORBIDDEN)) {
+                    Ok(()) => answer("200 OK", b"blocked\n"),
+                    Err(error) => answer("400 Bad Request", format!("{error}\n").as_bytes()),
+                }
+            }
+            ("DELETE", ..)
+                if let Some(path) = path.strip_prefix("/blocked")
+                    && self.blocked.remove(path.as_bytes()) =>
+            {
+                answer("200 OK", b"allowed\n")
+            }
             _ => answer("404 Not Found", b"try /, /primes/1000000, or POST /echo\n"),
         }
     }
@@ -105,8 +142,9 @@ fn primes_below(limit: u32) -> usize {
 }
 
 fn main() -> std::process::ExitCode {
-    let options = concord::Options::parse().tcp_framing(Http);
-    match concord::serve(&options, || Ok::<_, io::Error>(Http)) {
+    let filter = FastPath::new();
+    let options = concord::Options::parse().tcp_framing(Http).fast_path(&filter);
+    match concord::serve(&options, || Site::new(&filter)) {
         Ok(_) => std::process::ExitCode::SUCCESS,
         Err(error) => error.report(),
     }

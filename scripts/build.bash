@@ -6,15 +6,20 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# The argument, if any, lists cargo features: dpdk, xdp or both.
+# shellcheck disable=SC2120
 build() {
-    local manifest=(--manifest-path "$root/Cargo.toml" --release --locked)
+    local features=${1:-} needs=()
+    local manifest=(--manifest-path "$root/Cargo.toml" --release --locked --features "$features")
     local servers=(--package concord-synthetic --package concord-leveldb)
     local target=${CARGO_TARGET_DIR:-$root/target}
     concord=$target/release/concord
     probed=$target/concord/x86_64-unknown-linux-gnu/release
     plain=$target/plain/release
 
-    "$root/scripts/setup"
+    [[ $features != *dpdk* ]] || needs+=(pkg-config:pkg-config /usr/include/dpdk:libdpdk-dev)
+    [[ $features != *xdp* ]] || needs+=(/usr/include/bpf:libbpf-dev)
+    "$root/scripts/setup" "${needs[@]}"
     cargo build "${manifest[@]}" --target-dir "$target" --package concord-cli
     "$concord" cargo build "${manifest[@]}" --target-dir "$target/concord" "${servers[@]}"
 }

@@ -1,10 +1,11 @@
 //! The arguments that `load` and `sweep` share.
 
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 
 use concord_dispatcher::Nanos;
 use concord_dispatcher::flags::CoreList;
-use concord_loadgen::{ClientOptions, Error, Experiment, ServerCommand, Target};
+use concord_loadgen::{ClientOptions, Dpdk, Error, Experiment, ServerCommand, Target};
 
 use crate::workload::WorkloadArgs;
 
@@ -56,6 +57,14 @@ pub(crate) struct ExperimentArgs {
     /// Let a key that was written be missing, as it may be from a cache
     #[arg(long, help_heading = NETWORK)]
     allow_misses: bool,
+
+    /// Send to udp:// through DPDK, from this IPv4 address
+    #[arg(long, value_name = "IP", help_heading = NETWORK)]
+    dpdk: Option<Ipv4Addr>,
+
+    /// DPDK's own arguments, such as '--no-huge --no-pci --vdev net_memif0'
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, requires = "dpdk", help_heading = NETWORK)]
+    eal: Option<String>,
 }
 
 impl ExperimentArgs {
@@ -67,7 +76,7 @@ impl ExperimentArgs {
             (self.connections, self.threads, self.pipeline);
         client.cores = self.cores.clone().unwrap_or_default().0;
         (client.separate_classes, client.allow_misses) = (self.separate_classes, self.allow_misses);
-        if client != ClientOptions::default()
+        if (client != ClientOptions::default() || self.dpdk.is_some())
             && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
         {
             return Err(usage(
@@ -76,6 +85,8 @@ impl ExperimentArgs {
             ));
         }
         let workload = self.workload.read()?;
+        let eal = self.eal.as_deref().unwrap_or_default();
+        client.dpdk = self.dpdk.map(|address| Dpdk::start(address, eal)).transpose()?;
         let experiment = |(label, target)| {
             let mut experiment = self.workload.experiment(&workload, target);
             (experiment.label, experiment.client, experiment.timeout) =

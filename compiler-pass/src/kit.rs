@@ -17,7 +17,22 @@ macro_rules! carried {
 const PLUGIN: &str = "lib/concord-plugin.so";
 
 const HEADER: (&str, &[u8]) = ("include/concord.h", carried!("concord.h"));
-static STATIC_LIBRARY: (&str, &[u8]) = ("lib/libconcord.a", carried!("libconcord_c.a"));
+static STATIC_LIBRARY: &[u8] = carried!("libconcord_c.a");
+
+/// An archive cannot say what it needs. So with DPDK, `libconcord.a` is a linker script, as glibc's `libm.a` is.
+fn write_static_library(root: &Path) -> io::Result<()> {
+    if !cfg!(feature = "dpdk") {
+        return write_all(root, &[("lib/libconcord.a", STATIC_LIBRARY)]);
+    }
+    let needs = include_str!("../../net/dpdk-sys/libraries").split_whitespace();
+    let script = needs
+        .fold("INPUT(libconcord-dpdk.a".to_owned(), |script, name| script + " -l" + name)
+        + ")\n";
+    write_all(
+        root,
+        &[("lib/libconcord-dpdk.a", STATIC_LIBRARY), ("lib/libconcord.a", script.as_bytes())],
+    )
+}
 
 /// Writes the C headers, both libraries, the files for pkg-config and CMake, and the source of the structures
 /// for network functions.
@@ -28,7 +43,6 @@ pub fn install_c_library(prefix: &Path) -> io::Result<()> {
         prefix,
         &[
             HEADER,
-            STATIC_LIBRARY,
             ("lib/libconcord.so.0", carried!("libconcord_c.so")),
             ("include/concord_model.h", include_bytes!("../../analysis/c/concord_model.h")),
             ("include/concord_nf.h", include_bytes!("../../analysis/c/concord_nf.h")),
@@ -40,6 +54,7 @@ pub fn install_c_library(prefix: &Path) -> io::Result<()> {
             ),
         ],
     )?;
+    write_static_library(prefix)?;
     let link = prefix.join("lib/libconcord.so");
     let _ = fs::remove_file(&link);
     symlink("libconcord.so.0", link)
@@ -131,10 +146,8 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     // Parallel builds all get here at once. Each fills its own directory, and one rename wins.
     let staging = tempfile::tempdir_in(cache)?;
     // No shared library, since programs linked to it would break when the cache is cleared.
-    write_all(
-        staging.path(),
-        &[HEADER, STATIC_LIBRARY, (PLUGIN, carried!("libconcord_plugin.so"))],
-    )?;
+    write_all(staging.path(), &[HEADER, (PLUGIN, carried!("libconcord_plugin.so"))])?;
+    write_static_library(staging.path())?;
     fs::create_dir(staging.path().join("bin"))?;
     for (_, alias) in Driver::ALIASES {
         symlink(&executable, staging.path().join("bin").join(alias))?;

@@ -30,7 +30,7 @@ mod workload;
 
 pub use error::{Error, ParseError};
 pub use experiment::Experiment;
-pub use network::{ClientOptions, Endpoint};
+pub use network::{ClientOptions, Dpdk, Endpoint};
 pub use objective::Objective;
 pub use observer::{Event, Observer};
 pub use rate::Rate;

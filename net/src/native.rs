@@ -117,6 +117,12 @@ impl RequestHeader {
 }
 
 impl ReplyHeader {
+    /// For an answer from the fast path, which takes no time.
+    #[inline]
+    pub(crate) fn of_answer(id: u64, answer: &[u8]) -> Self {
+        Self { id, len: answer.len() as u32, ..Self::default() }
+    }
+
     /// The header as it is sent.
     #[inline]
     pub fn encode(self) -> [u8; REPLY_HEADER] {

@@ -7,6 +7,9 @@ use concord_dispatcher::Nanos;
 /// The message for a request past the limit on its size.
 pub const TOO_LARGE: &str = "the request is larger than --max-request";
 
+/// The message for a request that is reset, and has no connection.
+pub(crate) const RESET: &str = "a fast-path rule refused the request";
+
 /// A source of requests and sink of replies.
 ///
 /// The dispatcher calls these between scheduling decisions, while a suspended request may be inside
@@ -38,6 +41,11 @@ pub trait Transport: Send {
 
     /// Whether it has made a system call since this was last asked, so that `now` is out of date.
     fn has_used_kernel(&mut self) -> bool {
+        false
+    }
+
+    /// Whether the fast path has dealt with a request since this was last asked, so that the server is not idle.
+    fn has_served(&mut self) -> bool {
         false
     }
 

@@ -34,10 +34,34 @@ mod plan;
 mod preemption;
 mod recording;
 mod server;
+mod source;
 mod stats;
 mod sync;
 mod thread;
+mod unmap;
 mod wait;
+
+pub mod fast_path {
+    //! Small handlers that answer, drop, pass on or reset a request before it is queued. They run on the
+    //! dispatcher, and with `--xdp` in the kernel too.
+    //!
+    //! ```
+    //! use concord::fast_path::{FastPath, Key, Rule, Verdict};
+    //!
+    //! let fast_path = FastPath::new();
+    //! let cache = fast_path.map(1_000)?;
+    //! fast_path.set("ping", Rule::always(Verdict::Answer(b"PONG")).when(0, b"PING"))?;
+    //! fast_path.set("get", Rule::look_up(&cache, Key::Rest { offset: 4 }, Verdict::Pass).when(0, b"GET "))?;
+    //! let options = concord::Options::default().fast_path(&fast_path);
+    //!
+    //! // At any time, such as from the handler:
+    //! cache.insert(b"greeting", Verdict::Answer(b"hello"))?;
+    //! assert_eq!(cache.hits(b"greeting"), Some(0));
+    //! # Ok::<(), concord::fast_path::Error>(())
+    //! ```
+
+    pub use concord_fast_path::{Call, Error, FastPath, Hits, Key, Map, Rule, Verdict};
+}
 
 pub use concord_net::{Connection, Frame, Framing, Progress, Reason, Refusal};
 pub use embed::{Job, JobError, QueueFull, Runtime};

@@ -8,7 +8,8 @@ use concord_dispatcher::flags::{CoreList, TimeOrOff};
 use concord_dispatcher::{Config, Nanos, PolicyName};
 
 use crate::cores::Stress;
-use crate::network::{NetworkOptions, SharedFraming};
+use crate::fast_path::FastPath;
+use crate::network::{BYPASS, NetworkOptions, SharedFraming};
 use crate::{Address, Framing};
 
 /// How a server schedules, and its limits.
@@ -89,6 +90,13 @@ pub struct Options {
 
     #[command(flatten)]
     pub(crate) network: NetworkOptions,
+
+    /// Return what requests give to munmap later and in batches, holding up to this much, such as 64MiB
+    #[arg(long, value_name = "SIZE", help_heading = BYPASS)]
+    pub(crate) lazy_unmap: Option<ByteSize>,
+
+    #[arg(skip)]
+    pub(crate) fast_path: Option<FastPath>,
 }
 
 /// Each method sets the flag of the same name. Values are checked when the server starts.
@@ -129,7 +137,7 @@ impl Options {
     }
 }
 
-/// The application's own protocols.
+/// The application's own protocols, and its fast path.
 impl Options {
     /// Makes `--tcp` speak `framing` in place of the native protocol.
     pub fn tcp_framing(mut self, framing: impl Framing) -> Self {
@@ -142,6 +150,11 @@ impl Options {
     pub fn listen(mut self, address: Address, framing: impl Framing) -> Self {
         self.network.further.push((address, SharedFraming(Arc::new(framing))));
         self
+    }
+
+    /// Has each request meet the rules of `fast_path`, as they are then, before it is queued.
+    pub fn fast_path(self, fast_path: &FastPath) -> Self {
+        Self { fast_path: Some(fast_path.clone()), ..self }
     }
 }
 

@@ -11,7 +11,7 @@ use concord_dispatcher::{Config, Nanos, Share, flags};
 use crate::cores::Stress;
 use crate::network::NetworkPlan;
 use crate::recording::Recording;
-use crate::{Error, Options, arch, interpose, wait};
+use crate::{Error, Options, arch, interpose, unmap, wait};
 
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
@@ -19,6 +19,7 @@ const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
 /// In plain bytes: printing a `ByteSize` would make every C server link the maths library.
 const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
 const MESSAGE: RangeInclusive<u64> = 128..=1 << 30;
+const HELD_MEMORY: RangeInclusive<u64> = 4 << 10..=1 << 36;
 
 /// A set-up that can run.
 #[derive(Clone, Debug)]
@@ -43,6 +44,9 @@ pub(crate) struct Plan {
     pub(crate) stack_bytes: usize,
     pub(crate) max_request: usize,
     pub(crate) max_response: usize,
+    pub(crate) lazy_unmap: Option<usize>,
+    /// Whether any of the application's code runs on the dispatcher.
+    pub(crate) has_callbacks: bool,
     /// `None` unless requests come from sockets.
     pub(crate) network: Option<NetworkPlan>,
 }
@@ -92,6 +96,9 @@ impl Plan {
             |flag, size: ByteSize, range| within(flag, size.0, range).map(|size| size as usize);
         let max_request = bytes("--max-request", options.max_request, MESSAGE)?;
         let max_response = bytes("--max-response", options.max_response, MESSAGE)?;
+        if !options.network.xdp.is_empty() && options.fast_path.is_none() {
+            return Err(Error::usage("--xdp is for a fast path, and this server has set none"));
+        }
         let network = || NetworkPlan::new(&options.network, max_tasks, max_request, max_response);
         Ok(Self {
             dispatchers,
@@ -126,6 +133,11 @@ impl Plan {
             stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
             max_request,
             max_response,
+            lazy_unmap: options
+                .lazy_unmap
+                .map(|size| bytes("--lazy-unmap", size, HELD_MEMORY))
+                .transpose()?,
+            has_callbacks: options.network.has_framing() || options.fast_path.is_some(),
             network: options.network.has_listeners().then(network).transpose()?,
         })
     }
@@ -169,6 +181,18 @@ impl Plan {
                  share them and latency will be poor: lower --workers",
                 self.dispatchers, self.scheduler.workers
             );
+        }
+    }
+
+    /// Before the application maps anything, so that its mappings are seen.
+    pub(crate) fn start_lazy_unmapping(&self) -> Result<(), Error> {
+        match self.lazy_unmap {
+            // Holding memory is safe only if every call that could map over it is seen.
+            Some(_) if !interpose::sees_mappings() => Err(Error::usage(
+                "--lazy-unmap needs libconcord's `mmap` and `munmap`, and another library's come first in this process",
+            )),
+            Some(limit) => unmap::start(limit).map_err(Error::system("start a thread")),
+            None => Ok(()),
         }
     }
 
@@ -261,6 +285,10 @@ mod tests {
             ("--tcp 99999", "write a port, or an address"),
             ("--tcp 0 --max-pipeline 0", "--max-pipeline is 0"),
             ("--udp 0 --max-buffered 2MiB", "must be from 4194304"),
+            ("--udp 0 --xdp lo", "this server has set none"),
+            ("--udp 0 --xdp nothing0", "no such interface"),
+            ("--eal=--no-huge", "--dpdk"),
+            ("--lazy-unmap 1", "--lazy-unmap is 1, but must be from 4096"),
             ("--stack-size 100", "--stack-size is 100, but must be from 65536"),
         ] {
             let error = plan(flags).unwrap_err();

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use concord_net::replay::Injector;
-use concord_net::sockets::{Listener, Sockets};
 use concord_net::{ServerFacts, Transport};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -16,8 +14,9 @@ use crate::cores::{self, Shared};
 use crate::metrics::Metrics;
 use crate::plan::{Machine, Plan};
 use crate::recording::Recording;
+use crate::source::{Opened, Source};
 use crate::stats::Counters;
-use crate::{Error, Handler, Options, Stats, arch, log, network};
+use crate::{Error, Handler, Options, Stats, arch, log};
 
 /// A whole server's `main`: reads [`Options`] from the command line, calls [`serve`], and prints
 /// any error.
@@ -38,19 +37,23 @@ pub fn serve<H: Handler, E: Display>(
     let undisturbed = recording.as_ref().map(|recording| recording.undisturbed(options));
     let options = undisturbed.as_ref().unwrap_or(options);
     let mut plan = Plan { recording, ..Plan::new(options, &Machine::detect()?)? };
-    let source = Source::choose(options)?;
-    // Nothing rings a bell when a scheduled request is due.
-    plan.busy_poll |= matches!(source, Source::Replay(_));
+    let source = Source::choose(options, &plan)?;
+    // Nothing rings a bell when a scheduled request is due, or when DPDK has one.
+    plan.busy_poll |= matches!(source, Source::Replay(_)) || options.network.dpdk.is_some();
     let metrics = options.network.metrics.map(Metrics::bind).transpose()?;
     plan.warn();
+    plan.start_lazy_unmapping()?;
     let draining = drain_on_signals().map_err(Error::system("handle signals"))?;
     let (handler, plans) = (Arc::new(setup().map_err(Error::setup)?), plan.groups());
     let shared = plans.iter().map(|plan| Shared::new(plan, &handler, draining.clone()));
     let shared = shared.collect::<Result<Vec<_>, _>>()?;
     let counters: Vec<_> = shared.iter().map(|shared| shared.counters.clone()).collect();
-    let (mut transports, mut announcements) = source.into_transports(&plans, &counters)?;
+    let Opened { mut transports, mut announcements, xdp: _xdp } =
+        source.open(options, &plans, &counters)?;
     announcements.extend(metrics.as_ref().map(|metrics| metrics.announcement.clone()));
-    let _metrics = metrics.map(|metrics| metrics.serve(counters.clone())).transpose()?;
+    let _metrics = metrics
+        .map(|metrics| metrics.serve(counters.clone(), options.fast_path.clone()))
+        .transpose()?;
     let facts = ServerFacts {
         dispatchers: plan.dispatchers as u32,
         workers: plan.scheduler.workers as u32,
@@ -77,7 +80,7 @@ pub fn serve<H: Handler, E: Display>(
 fn run_groups(
     plans: &[Plan],
     shared: &[Shared],
-    transports: Transports,
+    transports: Vec<Box<dyn Transport>>,
     on_start: impl Fn() + Sync,
 ) -> Result<(), Error> {
     let starting = AtomicUsize::new(plans.len());
@@ -102,68 +105,6 @@ fn run_groups(
         run(first)?;
         others.into_iter().try_for_each(|other| other.join().expect("a watchdog does not panic"))
     })
-}
-
-/// One for each dispatcher.
-type Transports = Vec<Box<dyn Transport>>;
-
-/// Where requests come from. It is settled before the application's set-up, which may be slow.
-enum Source {
-    Replay(Injector),
-    Network(Vec<(Listener, String)>),
-}
-
-impl Source {
-    fn choose(options: &Options) -> Result<Self, Error> {
-        match (Injector::from_env().map_err(Error::usage)?, options.network.has_listeners()) {
-            (Some(injector), false) => Ok(Self::Replay(injector)),
-            (None, true) => network::bind(&options.network).map(Self::Network),
-            (Some(_), true) => {
-                Err(Error::usage("a replay uses no network: start the server without an address"))
-            }
-            (None, false) => Err(Error::usage(
-                "this server has no source of requests: give it an address, such as `--tcp 9000`, or \
-                 start it with `concord load --workload W --rate R -- SERVER`",
-            )),
-        }
-    }
-
-    /// Also returns the lines to log once the server is ready.
-    fn into_transports(
-        self,
-        plans: &[Plan],
-        counters: &[Arc<Counters>],
-    ) -> Result<(Transports, Vec<String>), Error> {
-        let (listeners, announcements): (Vec<_>, _) = match self {
-            Self::Replay(injector) => {
-                let injectors = injector.split(plans.len()).map_err(Error::usage)?;
-                return Ok((
-                    injectors.into_iter().map(|one| Box::new(one) as _).collect(),
-                    Vec::new(),
-                ));
-            }
-            Self::Network(bound) => bound.into_iter().unzip(),
-        };
-        let open = || {
-            let mut shared = listeners
-                .into_iter()
-                .map(|listener| listener.share(plans.len()))
-                .collect::<Result<Vec<_>, _>>()?;
-            let open =
-                |(plan, counters): (&Plan, &Arc<Counters>)| {
-                    let limits = plan.network.as_ref().expect("listeners come with limits").limits;
-                    let own = shared.iter_mut().filter_map(Vec::pop).collect();
-                    Ok(Box::new(Sockets::new(
-                        own,
-                        limits,
-                        DOORBELL.waker()?,
-                        counters.sockets.clone(),
-                    )?) as _)
-                };
-            plans.iter().zip(counters).map(open).collect::<std::io::Result<_>>()
-        };
-        Ok((open().map_err(Error::system("set up the sockets"))?, announcements))
-    }
 }
 
 fn drain_on_signals() -> std::io::Result<Arc<AtomicBool>> {

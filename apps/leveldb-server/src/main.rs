@@ -9,11 +9,12 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use clap::Parser;
+use concord::fast_path::FastPath;
 use concord::{Address, Fields, Handler, Response};
 use concord_net::resp::Resp;
 
 use crate::redis::Redis;
-use crate::store::Store;
+use crate::store::{HotKeys, Store};
 
 /// Serves LevelDB to Redis clients, and over Concord's native protocol.
 ///
@@ -36,6 +37,10 @@ struct Arguments {
     /// Memory for values that Redis's GET has read lately, or 0 for none
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = cache_size)]
     cache: usize,
+
+    /// Answer GETs of up to this many of the most read keys on the fast path, without queueing them
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1 << 20))]
+    hot_keys: u32,
 
     #[command(flatten)]
     runtime: concord::Options,
@@ -76,11 +81,19 @@ impl Handler for Server {
 }
 
 fn main() -> ExitCode {
-    let Arguments { resp, data, sync, cache, runtime } = Arguments::parse();
+    let Arguments { resp, data, sync, cache, hot_keys, mut runtime } = Arguments::parse();
     let cache_bytes = if resp.is_empty() { 0 } else { cache };
+    let mut hot = None;
+    if hot_keys > 0 {
+        let fast_path = FastPath::new();
+        hot = Some(
+            HotKeys::new(&fast_path, hot_keys as usize).expect("the flag is within the limits"),
+        );
+        runtime = runtime.fast_path(&fast_path);
+    }
     let options = resp.into_iter().fold(runtime, |options, address| options.listen(address, Resp));
     let setup = || {
-        Store::open(data.as_deref(), sync, cache_bytes)
+        Store::open(data.as_deref(), sync, cache_bytes, hot)
             .map(|store| Server { store, redis: Redis::new() })
     };
     match concord::serve(&options, setup) {

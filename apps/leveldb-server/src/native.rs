@@ -15,7 +15,7 @@ pub(crate) fn answer(
     let value;
     let reply = match Request::decode(request)? {
         Request::Get { key } => {
-            value = store.db().get(key)?;
+            value = store.get(key)?;
             value.as_deref().map_or(Reply::Missing, Reply::Value)
         }
         Request::Put { key, value } => store.write(&[(key, Some(value))]).map(|()| Reply::Done)?,

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::run::succeed;
+use crate::running::can_run;
 
 pub(crate) fn concord() -> Command {
     let mut concord = Command::new(env!("CARGO_BIN_EXE_concord"));
@@ -34,11 +35,21 @@ pub(crate) fn probed(name: &str) -> PathBuf {
         ];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
+        cargo.args(can_build_features().then_some("--features=concord-runtime/dpdk,concord-runtime/xdp"));
         let output = succeed(cargo.arg("--target-dir").arg(scratch("probed")));
         assert!(!output.stderr.contains("warning"), "{}", output.stderr);
         scratch("probed/x86_64-unknown-linux-gnu/release")
     });
     DIRECTORY.join(name)
+}
+
+/// The same, if it has the features `dpdk` and `xdp`.
+pub(crate) fn with_features(name: &str) -> Option<PathBuf> {
+    can_build_features().then(|| probed(name))
+}
+
+fn can_build_features() -> bool {
+    can_run(Command::new("pkg-config").args(["--exists", "libdpdk", "libbpf"]))
 }
 
 /// The Rust test server, as plain `cargo build` makes it.

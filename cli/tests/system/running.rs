@@ -21,15 +21,20 @@ pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) 
     }
 }
 
-/// If not, says that the test is skipped. CI must have them all.
+/// If not, the test is skipped.
 pub(crate) fn can_run(command: &mut Command) -> bool {
     let can = command.output().is_ok_and(|output| output.status.success());
     if !can {
-        assert!(std::env::var_os("CONCORD_TEST_EVERYTHING").is_none(), "{command:?} failed");
-        // The test harness would hide what `eprintln!` prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED a test, because {command:?} failed");
+        skip(&format!("{command:?} failed"));
     }
     can
+}
+
+/// Says that a test is skipped. CI must run them all.
+pub(crate) fn skip(reason: &str) {
+    assert!(std::env::var_os("CONCORD_TEST_EVERYTHING").is_none(), "{reason}");
+    // The test harness would hide what `eprintln!` prints.
+    let _ = writeln!(std::io::stderr(), "SKIPPED a test, because {reason}");
 }
 
 pub(crate) fn connect(address: SocketAddr) -> BufReader<TcpStream> {

@@ -10,7 +10,8 @@ use rustix::io::Errno;
 
 use super::connect::REFUSED;
 use super::flights::{Flight, Flights};
-use super::links::{Clock, Fault, Links, MAX_REPLY_MIB, Received};
+use super::links::{Clock, Fault, MAX_REPLY_MIB, Received};
+use super::wire::Wire;
 use super::{Endpoint, Scheme, redis};
 use crate::Error;
 use crate::check::Referee;
@@ -20,7 +21,7 @@ use crate::workload::{Access, Operation, Request};
 pub(super) struct Client<'a> {
     endpoint: &'a Endpoint,
     referee: &'a Referee<'a>,
-    pub(super) links: Links,
+    pub(super) wire: Wire<'a>,
     pub(super) flights: Flights,
     pub(super) clock: Clock,
     pub(super) answered: u64,
@@ -41,13 +42,13 @@ impl<'a> Client<'a> {
     pub(super) fn new(
         endpoint: &'a Endpoint,
         referee: &'a Referee<'a>,
-        links: Links,
+        wire: Wire<'a>,
         capacity: usize,
     ) -> Self {
         Self {
             endpoint,
             referee,
-            links,
+            wire,
             flights: Flights::new(capacity, endpoint.scheme == Scheme::Udp),
             clock: Clock(Instant::now()),
             answered: 0,
@@ -57,7 +58,7 @@ impl<'a> Client<'a> {
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.flights.has_room() && self.links.has_room()
+        self.flights.has_room() && self.wire.has_room()
     }
 
     /// Returns the request's id, and any request that was given up for it. Its lateness counts from `due`.
@@ -72,7 +73,7 @@ impl<'a> Client<'a> {
         let ticket = self.referee.issue(operation, &mut self.value);
         let (id, expired) =
             self.flights.insert(|id| Flight { id, class, operation, ticket, arrival });
-        self.links.queue(id, class.map_or(0, usize::from), due, |output| {
+        self.wire.queue(id, class.map_or(0, usize::from), due, |output| {
             if self.endpoint.scheme == Scheme::Redis {
                 return redis::encode(request, workload, &self.value, output);
             }
@@ -85,17 +86,17 @@ impl<'a> Client<'a> {
         (id, expired)
     }
 
-    /// See [`Links::flush`].
+    /// See [`Links::flush`](super::links::Links::flush).
     #[inline]
     pub(super) fn flush(&mut self, offered: impl FnMut(Nanos)) -> Result<(), Error> {
-        self.links.flush(self.clock, offered).map_err(|fault| self.explain(fault))
+        self.wire.flush(self.clock, offered).map_err(|fault| self.explain(fault))
     }
 
     /// Takes the replies that have arrived, without waiting.
     #[inline]
     pub(super) fn receive(&mut self, mut landed: impl FnMut(Landing<'_>)) -> Result<(), Error> {
-        let Self { endpoint, referee, links, flights, answered, .. } = self;
-        let result = links.receive(self.clock, |reply| {
+        let Self { endpoint, referee, wire, flights, answered, .. } = self;
+        let result = wire.receive(self.clock, |reply| {
             match flights.remove(reply.id) {
                 Some(flight) => {
                     landed(land(endpoint, referee, flight, &reply).map_err(Fault::Explained)?)

@@ -7,8 +7,7 @@ use concord_dispatcher::Nanos;
 use concord_net::Status;
 
 use super::client::Client;
-use super::links::Links;
-use super::{Network, Scheme, connect};
+use super::{Network, Scheme};
 use crate::driver::Timing;
 use crate::observer::TICK;
 use crate::workload::{Operation, Request};
@@ -33,8 +32,7 @@ pub(super) struct Caller<'a, 'o> {
     next_tick: Nanos,
     /// About how many requests there will be.
     total: u64,
-    /// Of the requests that have a class.
-    pub(super) timings: Vec<Timing>,
+    timings: Vec<Timing>,
 }
 
 struct Call {
@@ -51,13 +49,9 @@ impl<'a, 'o> Caller<'a, 'o> {
         observer: &'a mut Observer<'o>,
         total: u64,
     ) -> Result<Self, Error> {
-        let sockets = connect::open(
-            network.endpoint,
-            CONNECTIONS.min(network.client.connections),
-            network.experiment.timeout,
-        )?;
-        let links = Links::new(network.endpoint.scheme, sockets, network.client.pipeline, 1)?;
-        let client = Client::new(network.endpoint, &network.referee, links, FLIGHTS);
+        let sockets = network.open_sockets(CONNECTIONS.min(network.client.connections))?;
+        let client =
+            Client::new(network.endpoint, &network.referee, network.wire(sockets, 1)?, FLIGHTS);
         Ok(Self {
             network,
             observer,
@@ -82,18 +76,22 @@ impl<'a, 'o> Caller<'a, 'o> {
                 return Ok(());
             }
         }
-        self.finish()
+        self.wait()
     }
 
-    /// Waits until every request has been served.
-    pub(super) fn finish(&mut self) -> Result<(), Error> {
+    /// Waits until every request has been served, and returns the timings of those that have a class.
+    pub(super) fn finish(mut self) -> Result<Vec<Timing>, Error> {
+        self.wait().map(|()| self.timings)
+    }
+
+    fn wait(&mut self) -> Result<(), Error> {
         let (timeout, mut last_served, mut refusal) =
             (self.network.experiment.timeout, self.client.clock.now(), None);
         self.window_bytes = 0;
         while !self.window.is_empty() {
             self.observer.go_on()?;
             self.send()?;
-            self.client.links.wait(TICK.min(timeout.into()));
+            self.client.wire.wait(TICK.min(timeout.into()));
             let waiting = self.window.len();
             if let Some(reason) = self.receive()? {
                 refusal = Some(reason);

@@ -1,6 +1,6 @@
 //! Load over UDP and TCP, in Concord's native protocol or in Redis's.
 //!
-//! Each thread has its own share of the arrivals, and its own `Client`: `links` for the sockets, and
+//! Each thread has its own share of the arrivals, and its own `Client`: a `wire` of sockets or DPDK, and
 //! `flights` for the unanswered requests. `open_loop` drives it by the clock, and `closed_loop` by the
 //! replies. Threads share only the `Referee`.
 
@@ -8,6 +8,7 @@ mod client;
 mod closed_loop;
 mod connect;
 mod datagrams;
+mod dpdk;
 mod endpoint;
 mod flights;
 mod links;
@@ -16,6 +17,7 @@ mod options;
 mod patience;
 mod redis;
 mod self_check;
+mod wire;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,9 +30,9 @@ use concord_dispatcher::{Nanos, Share};
 
 use self::client::Client;
 use self::closed_loop::Caller;
+pub use self::dpdk::Dpdk;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::Scheme;
-use self::links::Links;
 use self::open_loop::{Outcome, Sender, Signals};
 pub use self::options::ClientOptions;
 use crate::check::Referee;
@@ -108,13 +110,10 @@ impl<'a> Network<'a> {
         conditions: Conditions<'r>,
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Outcome<'r>>, Error> {
-        let report::Client { connections, threads, pipeline, separate_classes, .. } = self.client;
+        let report::Client { connections, threads, separate_classes, .. } = self.client;
         let lanes = if separate_classes { conditions.workload.classes.len() } else { 1 };
         let mut shares: Vec<Vec<OwnedFd>> = (0..threads).map(|_| Vec::new()).collect();
-        for (index, socket) in connect::open(self.endpoint, connections, self.experiment.timeout)?
-            .into_iter()
-            .enumerate()
-        {
+        for (index, socket) in self.open_sockets(connections)?.into_iter().enumerate() {
             shares[index % threads].push(socket);
         }
         let signals = &Signals {
@@ -125,10 +124,9 @@ impl<'a> Network<'a> {
         let (ready, start) = (&Barrier::new(threads), &OnceLock::new());
         let run = move |index, core: Option<usize>, sockets| {
             core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            let links =
-                Links::new(self.endpoint.scheme, sockets, pipeline, lanes).map_err(Error::from);
-            let client =
-                links.map(|links| Client::new(self.endpoint, &self.referee, links, FLIGHTS));
+            let client = self
+                .wire(sockets, lanes)
+                .map(|wire| Client::new(self.endpoint, &self.referee, wire, FLIGHTS));
             let sender = client.and_then(|client| {
                 Sender::new(self, client, conditions, Share { index, count: threads })
             });
@@ -173,7 +171,7 @@ impl Driver for Network<'_> {
         let mut generator = Generator::new(workload, *seed, Share::WHOLE);
         let mut caller = Caller::new(self, observer, classes.len() as u64)?;
         classes.iter().try_for_each(|&class| caller.call(generator.of_class(class)))?;
-        let timings = caller.timings;
+        let timings = caller.finish()?;
         self.is_preloaded &= !workload.uses(Verb::Delete);
         Ok(timings)
     }

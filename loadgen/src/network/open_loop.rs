@@ -192,7 +192,7 @@ impl<'a> Sender<'a> {
             .flights
             .iter()
             .for_each(|flight| meter.record(&unanswered(flight), String::new));
-        effort.dropped_replies = self.client.links.dropped_replies();
+        effort.dropped_replies = self.client.wire.dropped_replies();
         let last = interrupted_at.map_or(Nanos::MAX, |at| at.since(REPORT_INTERVAL));
         while let Some(arrival) =
             self.next.filter(|&arrival| arrival < last && !signals.has_failed.load(Relaxed))

@@ -1,6 +1,6 @@
 //! How a client is laid out.
 
-use super::Scheme;
+use super::{Dpdk, Scheme, dpdk};
 use crate::measure::every_core;
 use crate::{Error, report};
 
@@ -26,6 +26,8 @@ pub struct ClientOptions {
     pub separate_classes: bool,
     /// Whether a key that was written may be found missing, as in a cache.
     pub allow_misses: bool,
+    /// What carries UDP in place of sockets. A connection is then a port that requests come from.
+    pub dpdk: Option<Dpdk>,
 }
 
 impl ClientOptions {
@@ -45,6 +47,15 @@ impl ClientOptions {
             "--pipeline is at least 1".to_owned()
         } else if self.pipeline.is_some() && scheme == Scheme::Udp {
             "--pipeline is not for UDP, where a reply may never come".to_owned()
+        } else if self.dpdk.is_some() && scheme != Scheme::Udp {
+            "--dpdk is for udp:// only".to_owned()
+        } else if self.dpdk.is_some()
+            && (threads > 1 || connections > dpdk::MAX_CONNECTIONS || self.separate_classes)
+        {
+            format!(
+                "--dpdk has one thread and one queue, for all classes, and at most {} --connections",
+                dpdk::MAX_CONNECTIONS
+            )
         } else if let Some(core) = self.cores.iter().find(|&&core| !allowed.contains(&Some(core))) {
             format!("--cores names core {core}, which this process may not use")
         } else {
@@ -54,6 +65,7 @@ impl ClientOptions {
                 cores: self.cores.clone(),
                 pipeline: self.pipeline,
                 separate_classes: self.separate_classes,
+                dpdk: self.dpdk.is_some(),
             });
         };
         Err(Error::Usage(problem))

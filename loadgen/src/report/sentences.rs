@@ -232,6 +232,7 @@ impl Display for Client {
         if !self.cores.is_empty() {
             write!(f, " pinned to {:?}", self.cores)?;
         }
+        f.write_str(if self.dpdk { " through DPDK" } else { "" })?;
         f.write_str(if self.separate_classes { ", separate for each class" } else { "" })?;
         self.pipeline.map_or(Ok(()), |depth| write!(f, ", at most {depth} unanswered on each"))
     }

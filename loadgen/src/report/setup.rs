@@ -92,6 +92,9 @@ pub struct Client {
     pub pipeline: Option<usize>,
     /// Whether each class had connections of its own.
     pub separate_classes: bool,
+    /// Whether it sent through DPDK.
+    #[serde(default)]
+    pub dpdk: bool,
 }
 
 /// How often the machine took a core away from a thread that was only reading the clock.

@@ -11,10 +11,12 @@
 mod injector;
 mod layout;
 mod schedule;
+mod screened;
 
 pub use injector::Injector;
 pub use layout::MAX_SCHEDULE_BYTES;
 pub use schedule::{Outcome, Schedule, ScheduleBuilder};
+pub use screened::Screened;
 
 /// The environment variable that holds the number of the schedule's file descriptor.
 const FD_VARIABLE: &str = "CONCORD_REPLAY_FD";

@@ -25,26 +25,31 @@ pub struct Counters {
     pub invalid: Counter,
     /// Datagrams that got no answer, or whose answer could not be sent.
     pub dropped: Counter,
+    /// Frames from DPDK that were [`Malformed`](crate::dpdk::Discard::Malformed).
+    pub malformed_frames: Counter,
+    /// Frames from DPDK for another address, port or protocol.
+    pub foreign_frames: Counter,
+    /// Those of `dropped` for which DPDK had no buffer.
+    pub bufferless_frames: Counter,
 }
 
 impl Counters {
     /// Always in the same order.
-    pub fn all(&self) -> [&Counter; 10] {
-        let Self {
-            accepted,
-            open,
-            refused,
-            timed_out,
-            evicted,
-            buffered,
-            overloaded,
-            too_large,
-            invalid,
-            dropped,
-        } = self;
+    pub fn all(&self) -> [&Counter; 13] {
         [
-            accepted, open, refused, timed_out, evicted, buffered, overloaded, too_large, invalid,
-            dropped,
+            &self.accepted,
+            &self.open,
+            &self.refused,
+            &self.timed_out,
+            &self.evicted,
+            &self.buffered,
+            &self.overloaded,
+            &self.too_large,
+            &self.invalid,
+            &self.dropped,
+            &self.malformed_frames,
+            &self.foreign_frames,
+            &self.bufferless_frames,
         ]
     }
 

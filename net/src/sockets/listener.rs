@@ -19,7 +19,7 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 /// A bound socket.
 pub struct Listener {
     pub(super) socket: OwnedFd,
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
     pub(super) kind: Kind,
 }
 

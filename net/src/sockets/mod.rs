@@ -1,4 +1,4 @@
-//! The transport for a real network: UDP and TCP, on ordinary non-blocking sockets and epoll.
+//! The transport for a real network: UDP and TCP on ordinary non-blocking sockets and epoll, and UDP through DPDK.
 
 mod counters;
 mod limits;
@@ -14,6 +14,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
+use concord_fast_path::Screen;
 use slab::Slab;
 
 pub use self::counters::Counters;
@@ -25,7 +26,7 @@ pub use self::protocol::Protocol;
 use self::tcp::Tcp;
 use self::udp::{Datagram, Udp};
 use crate::native::{self, ReplyHeader};
-use crate::{Incoming, Reply, ServerFacts, Token, Transport};
+use crate::{Incoming, Reply, ServerFacts, Token, Transport, dpdk};
 
 /// How often timeouts are checked.
 const TICK: Nanos = Nanos::from_millis(20);
@@ -60,6 +61,9 @@ pub struct Sockets {
     poller: Poller,
     tcp: Tcp,
     udp: Udp,
+    /// Without any, there is nothing to ask the kernel.
+    has_sockets: bool,
+    screen: Option<Screen>,
     pending: Slab<Pending>,
     /// How many requests can be pending.
     contexts: usize,
@@ -83,16 +87,21 @@ impl Sockets {
         let poller = Poller::new()?;
         poller.watch(waker, Source::Waker)?;
         let (mut tcp, mut udp) = (Tcp::new(limits, counters.clone())?, Udp::new(limits, counters)?);
-        for Listener { socket, kind, .. } in listeners {
+        let has_sockets = !listeners.is_empty();
+        for Listener { socket, kind, address } in listeners {
             match kind {
-                Kind::Udp => udp.listen(socket, &poller)?,
-                Kind::Tcp(protocol, number) => tcp.listen(socket, protocol, number, &poller)?,
+                Kind::Udp => udp.listen(socket, address.port(), &poller)?,
+                Kind::Tcp(protocol, number) => {
+                    tcp.listen(socket, address.port(), protocol, number, &poller)?
+                }
             }
         }
         Ok(Self {
             poller,
             tcp,
             udp,
+            has_sockets,
+            screen: None,
             pending: Slab::with_capacity(limits.contexts),
             contexts: limits.contexts,
             polled_at: Nanos::ZERO,
@@ -102,10 +111,20 @@ impl Sockets {
         })
     }
 
+    /// Serves UDP at `port` of `host` too. Nothing wakes a sleeper for that.
+    pub fn listen_with_dpdk(&mut self, host: dpdk::Host, port: u16) {
+        self.udp.listen_with_dpdk(host, port);
+    }
+
+    /// Has every request meet the fast path's rules before it waits for the dispatcher.
+    pub fn set_screen(&mut self, screen: Screen) {
+        self.screen = Some(screen);
+    }
+
     /// Whichever of the two has waited longer.
     #[inline]
     fn head(&mut self, now: Nanos) -> Option<Head> {
-        match (self.tcp.head(now), self.udp.waiting_since()) {
+        match (self.tcp.head(&mut self.screen, now), self.udp.waiting_since()) {
             (Some(tcp), udp) if udp.is_none_or(|udp| tcp.waiting_since <= udp) => {
                 Some(Head::Tcp(tcp))
             }
@@ -131,7 +150,12 @@ impl Transport for Sockets {
     fn open(&mut self, _: &ServerFacts) {}
 
     fn poll(&mut self, now: Nanos, interval: Nanos) {
-        if now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now)) {
+        if !self.is_draining {
+            self.has_used_kernel |= self.udp.read_dpdk(&mut self.screen, now);
+        }
+        if !self.has_sockets
+            || now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now))
+        {
             return;
         }
         (self.polled_at, self.has_used_kernel) = (now, true);
@@ -144,7 +168,7 @@ impl Transport for Sockets {
             }
         }
         if !self.is_draining {
-            self.udp.read(now);
+            self.udp.read_sockets(&mut self.screen, now);
         }
         self.tcp.accept(&self.poller, now);
         if now.since(self.ticked_at) >= TICK {
@@ -212,6 +236,10 @@ impl Transport for Sockets {
         std::mem::take(&mut self.has_used_kernel) | std::mem::take(&mut self.tcp.has_used_kernel)
     }
 
+    fn has_served(&mut self) -> bool {
+        self.screen.as_mut().is_some_and(Screen::has_intervened)
+    }
+
     fn sleep(&mut self, now: Nanos, timeout: Nanos) -> bool {
         let longest = match self.head(now) {
             _ if self.tcp.has_chores() || self.udp.has_output() => Nanos::ZERO,
@@ -228,7 +256,7 @@ impl Transport for Sockets {
     }
 
     fn drain(&mut self, now: Nanos) {
-        self.udp.read_all(now);
+        self.udp.read_all(&mut self.screen, now);
         self.tcp.drain(now);
         self.is_draining = true;
     }

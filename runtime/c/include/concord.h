@@ -58,6 +58,9 @@ void concord_field_kind(concord_fields *fields, const char *name, const char *va
 /* An amount, such as a size or a limit, which formulas and conditions may use. */
 void concord_field_number(concord_fields *fields, const char *name, uint64_t value);
 
+/* Rules that deal with a request before it is queued: see "The fast path" below. */
+typedef struct concord_fast_path concord_fast_path;
+
 /* An application. Only `handle` is required. The callbacks run on many threads at once. */
 typedef struct concord_app {
     /* Called once, before anything else. May replace *app, which starts as `app` below. Any result
@@ -83,6 +86,8 @@ typedef struct concord_app {
     /* Names the parts of a request. Only `concord analyze` calls it. Without it, a latency interface
      * speaks of the request's length and bytes. */
     void (*describe)(void *app, const uint8_t *request, size_t len, concord_fields *fields);
+    /* For concord_main only. */
+    concord_fast_path *fast_path;
 } concord_app;
 
 /* Adds bytes to the reply. A reply that would pass the limit on its size fails the request. */
@@ -121,6 +126,86 @@ void concord_hint_service_time(uint64_t nanoseconds);
 /* Calls work(argument), which may block its thread, without holding up a core. Thread-locals and
  * errno stay the request's. Locks, condition variables and sleeps do not need this. */
 void concord_blocking(void (*work)(void *), void *argument);
+
+/* The fast path. Any thread or request may change it while the server runs, and a change holds for each
+ * request that arrives after its call has returned. A result of null or -1 is explained by
+ * concord_last_error. A fast path and its maps last as long as the process. */
+
+typedef struct concord_map concord_map;
+typedef struct concord_call concord_call;
+
+typedef enum concord_verdict_kind {
+    CONCORD_PASS = 0,   /* queue the request for the handler */
+    CONCORD_ANSWER = 1, /* reply with the answer */
+    CONCORD_DROP = 2,   /* do not reply */
+    CONCORD_RESET = 3,  /* reset its TCP connection, or else reject it */
+} concord_verdict_kind;
+
+#define CONCORD_MAX_ANSWER 16384
+
+typedef struct concord_verdict {
+    concord_verdict_kind kind;
+    const void *answer;
+    size_t answer_len;
+} concord_verdict;
+
+typedef struct concord_rule {
+    /* It is for the requests that come to `port`, or to any if that is 0, and that have `pattern`, of at
+     * most 32 bytes, at `offset`. */
+    uint16_t port, offset;
+    const void *pattern;
+    size_t pattern_len;
+    /* They get this verdict, unless `map` has one for their key. */
+    concord_verdict verdict;
+    concord_map *map;
+    /* A key starts at key_offset. It has key_len bytes, or ends before key_delimiter, or with both 0 it is
+     * the rest of the request. For a zero byte as the delimiter, write 0x100. */
+    uint16_t key_offset, key_len;
+    int key_delimiter;
+    /* Or else this decides, always on the dispatcher, under the terms of `frame`. It must not change the
+     * fast path. Its answer may be in the request, in `call`, or in memory that does not change. */
+    concord_verdict (*function)(void *user, const uint8_t *request, size_t len, concord_call *call);
+    void *user;
+} concord_rule;
+
+typedef struct concord_hits {
+    uint64_t answered, dropped, passed, reset;
+    uint64_t in_kernel; /* those of the first two that never left it */
+} concord_hits;
+
+concord_fast_path *concord_fast_path_new(void);
+
+int concord_rule_set_sized(concord_fast_path *path, const char *name, const concord_rule *rule, size_t size);
+int concord_rule_hits_sized(concord_fast_path *path, const char *name, concord_hits *hits, size_t size);
+
+/* Copies the rule to the end of the list, or to the place of the one with this name, which is then no
+ * longer running. A request is decided by the first rule that is for it. Returns 0 or -1. */
+static inline int concord_rule_set(concord_fast_path *path, const char *name, const concord_rule *rule) {
+    return concord_rule_set_sized(path, name, rule, sizeof *rule);
+}
+
+/* These two return whether there was such a rule. */
+int concord_rule_remove(concord_fast_path *path, const char *name);
+static inline int concord_rule_hits(concord_fast_path *path, const char *name, concord_hits *hits) {
+    return concord_rule_hits_sized(path, name, hits, sizeof *hits);
+}
+
+concord_map *concord_map_new(concord_fast_path *path, size_t capacity);
+
+/* Copies the key and the verdict. A full map takes no new key. Returns 0 or -1. */
+int concord_map_insert(concord_map *map, const void *key, size_t len, concord_verdict verdict);
+
+/* Returns whether the key was there. */
+int concord_map_remove(concord_map *map, const void *key, size_t len);
+
+/* How often the key has been found since it was inserted, or -1 if it is not there. */
+int64_t concord_map_hits(concord_map *map, const void *key, size_t len);
+
+/* For a rule's function: whether the map has the key, and then its verdict; and CONCORD_MAX_ANSWER
+ * bytes to write an answer in. */
+int concord_call_look_up(concord_call *call, concord_map *map, const void *key, size_t len,
+                         concord_verdict *verdict);
+uint8_t *concord_call_room(concord_call *call);
 
 /* A whole server */
 
@@ -178,7 +263,7 @@ static inline concord_runtime *concord_start(const concord_app *app, const conco
     return concord_start_sized(app, sizeof *app, config, sizeof *config);
 }
 
-/* Why this thread's last concord_start failed. Valid until its next one. */
+/* Why this thread's last failed call of Concord's failed. Valid until the next one that does. */
 const char *concord_last_error(void);
 
 /* Copies the request and queues it, from any thread, without waiting. `done` is called exactly once

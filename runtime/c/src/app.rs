@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use concord::{Fields, Handler, Response};
+use concord::fast_path::FastPath;
+use concord::{Fields, Handler, Options, Response};
 
 use crate::framing::CFraming;
 use crate::response::{CResponse, Sink};
@@ -19,6 +20,7 @@ pub(crate) struct App {
     state: *mut c_void,
     pub(crate) framing: CFraming,
     describe: Option<unsafe extern "C-unwind" fn(*mut c_void, *const u8, usize, *mut c_void)>,
+    fast_path: Option<&'static FastPath>,
 }
 
 // SAFETY: the header says that the callbacks run on many threads, sharing `state`.
@@ -34,6 +36,10 @@ impl App {
             0 => Ok(self),
             status => Err(format!("concord_app.setup returned {status}")),
         }
+    }
+
+    pub(crate) fn with_fast_path(&self, options: Options) -> Options {
+        self.fast_path.into_iter().fold(options, Options::fast_path)
     }
 
     /// Returns, or unwinds, only once the response is finished.

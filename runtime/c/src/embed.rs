@@ -1,14 +1,14 @@
 //! `concord_start` and what goes with it.
 
-use std::cell::{OnceCell, RefCell};
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::cell::OnceCell;
+use std::ffi::{CStr, c_char, c_void};
 
 use clap::Parser;
 use concord::{Handler, Options, Runtime};
 
 use crate::app::App;
-use crate::read_sized;
 use crate::response::Sink;
+use crate::{last_error, read_sized, write_sized};
 
 const DEFAULT_MESSAGE_LIMIT: usize = 1 << 20;
 
@@ -45,7 +45,6 @@ struct CRuntime {
 }
 
 thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
     /// What `setup_worker` gave this context, which belongs to one runtime.
     static LOCAL: OnceCell<*mut c_void> = const { OnceCell::new() };
 }
@@ -98,7 +97,8 @@ unsafe extern "C" fn concord_start_sized(
     let limit = |bytes| if bytes == 0 { DEFAULT_MESSAGE_LIMIT } else { bytes };
     // SAFETY: as above.
     let started = unsafe { config.options() }.and_then(|options| {
-        let runtime = Runtime::start(&options).map_err(|error| error.to_string())?;
+        let runtime =
+            Runtime::start(&app.with_fast_path(options)).map_err(|error| error.to_string())?;
         Ok(CRuntime {
             runtime,
             app: app.set_up()?,
@@ -106,15 +106,7 @@ unsafe extern "C" fn concord_start_sized(
             max_response: limit(config.max_response),
         })
     });
-    started
-        .map(Box::new)
-        .map_err(|message| LAST_ERROR.set(CString::new(message).unwrap_or_default()))
-        .ok()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn concord_last_error() -> *const c_char {
-    LAST_ERROR.with_borrow(|message| message.as_ptr())
+    last_error::note(started).map(Box::new)
 }
 
 /// One request's reply. Dropping it calls the completion, so that an exception does too.
@@ -188,16 +180,13 @@ unsafe extern "C" fn concord_submit(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn concord_get_stats_sized(
     runtime: &CRuntime,
-    destination: *mut u8,
+    destination: *mut [u64; 4],
     size: usize,
 ) {
     let stats = runtime.runtime.stats();
     let fields = [stats.completed + stats.failed, stats.panicked, stats.stuck, stats.preemptions];
     // SAFETY: the caller passes `size` writable bytes.
-    unsafe {
-        destination.write_bytes(0, size);
-        destination.copy_from(fields.as_ptr().cast(), size.min(size_of_val(&fields)));
-    }
+    unsafe { write_sized(destination, size, fields) }
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,9 @@
 
 mod app;
 mod embed;
+mod fast_path;
 mod framing;
+mod last_error;
 mod response;
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
@@ -27,6 +29,15 @@ unsafe fn read_sized<T>(source: *const T, size: usize) -> T {
     }
 }
 
+/// Writes a struct that its caller may know in another form. Fields that this version lacks are zero.
+unsafe fn write_sized<T>(destination: *mut T, size: usize, value: T) {
+    // SAFETY: the caller passes `size` writable bytes.
+    unsafe {
+        destination.cast::<u8>().write_bytes(0, size);
+        destination.cast::<u8>().copy_from((&raw const value).cast(), size.min(size_of::<T>()));
+    }
+}
+
 /// C passes null for no bytes.
 unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
     // SAFETY: the caller passes `len` readable bytes.
@@ -45,7 +56,7 @@ unsafe extern "C" fn concord_main_sized(
         let argument = |index| OsStr::from_bytes(CStr::from_ptr(*argv.add(index)).to_bytes());
         (read_sized(app, size), (0..argc as usize).map(argument).collect::<Vec<_>>())
     };
-    let mut options = Options::parse_from(arguments);
+    let mut options = app.with_fast_path(Options::parse_from(arguments));
     if app.framing.is_given() {
         options = options.tcp_framing(app.framing);
     }

@@ -56,9 +56,9 @@ pub(super) struct Dispatcher<'a> {
     poll_interval: Nanos,
     /// What the transport has taken out of this core's present turn.
     time_in_kernel: Nanos,
-    /// An application's framing must not run with the thread-locals of a request that it interrupts,
-    /// so it gets those of the thread that serves this core.
-    has_framing: bool,
+    /// An application's framing and rules must not run with the thread-locals of a request that they
+    /// interrupt, so they get those of the thread that serves this core.
+    has_callbacks: bool,
     own_storage: Option<(TlsSwitch, ThreadPointer)>,
     round_ended: Nanos,
     busy_at: Nanos,
@@ -91,7 +91,7 @@ impl<'a> Dispatcher<'a> {
             poll_interval: (system_call_cost(shared.clock) * CALLS_PER_POLL)
                 .clamp(POLL_INTERVAL[0], POLL_INTERVAL[1]),
             time_in_kernel: Nanos::ZERO,
-            has_framing: plan.network.as_ref().is_some_and(|network| network.has_framing),
+            has_callbacks: plan.has_callbacks,
             own_storage: None,
             round_ended: Nanos::MAX,
             busy_at: Nanos::ZERO,
@@ -132,6 +132,9 @@ impl<'a> Dispatcher<'a> {
             more_soon |= self.admit_and_decide(now);
         }
         self.intake.transport.flush(now, more_soon);
+        if self.has_callbacks && self.intake.transport.has_served() {
+            self.busy_at = now;
+        }
         counters.queued.set(self.scheduler.queued() as u64);
         counters.in_progress.set(self.tasks.in_use() as u64);
         self.round_ended = if self.intake.transport.has_used_kernel() { clock.now() } else { now };
@@ -298,7 +301,7 @@ fn system_call_cost(clock: Clock) -> Nanos {
 impl Feed for Dispatcher<'_> {
     fn adopt(&mut self, thread: ThreadPointer) {
         self.busy_at = self.shared.clock.now();
-        self.own_storage = self.has_framing.then(|| (TlsSwitch::detect(), thread));
+        self.own_storage = self.has_callbacks.then(|| (TlsSwitch::detect(), thread));
     }
 
     #[inline(always)]

@@ -47,8 +47,11 @@ impl Runtime {
     pub fn start(options: &Options) -> Result<Self, Error> {
         if options.network.is_used() {
             return Err(Error::usage(
-                "an embedded runtime has no sockets: drop --udp, --tcp and --metrics",
+                "an embedded runtime has no sockets: drop --udp, --tcp, --dpdk and --metrics",
             ));
+        }
+        if options.fast_path.is_some() {
+            return Err(Error::usage("an embedded runtime has no requests for a fast path to see"));
         }
         if options.dispatchers != 1 {
             return Err(Error::usage(
@@ -59,6 +62,7 @@ impl Runtime {
         let plan =
             Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };
         plan.warn();
+        plan.start_lazy_unmapping()?;
         let queue = Arc::new(Queue::new(plan.queue));
         let shared =
             Arc::new(Shared::new(&plan, &Arc::new(Runner(queue.clone())), Arc::default())?);

@@ -4,9 +4,9 @@
 use std::ffi::{c_int, c_long};
 use std::sync::atomic::{AtomicU32, Ordering, fence};
 
-use crate::arch;
 use crate::context::Current;
 use crate::wait::{self, Deadline};
+use crate::{arch, unmap};
 
 /// Declared variadic in C. On x86-64 integer arguments are passed the same way either way.
 #[unsafe(no_mangle)]
@@ -22,17 +22,15 @@ unsafe extern "C" fn syscall(
 ) -> c_long {
     let arguments = [a, b, c, d, e, f];
     // SAFETY: the caller keeps the system call's contract.
-    let result = unsafe {
+    super::from_kernel(unsafe {
         match number {
             libc::SYS_futex => futex(arguments),
+            libc::SYS_mmap | libc::SYS_munmap | libc::SYS_mremap | libc::SYS_shmat => {
+                unmap::system_call(number, arguments)
+            }
             _ => arch::syscall::raw(number, arguments),
         }
-    };
-    if (-4095..0).contains(&result) {
-        super::set_errno(-result as c_int);
-        return -1;
-    }
-    result as c_long
+    })
 }
 
 unsafe fn futex(arguments: [usize; 6]) -> isize {

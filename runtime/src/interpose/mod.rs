@@ -1,4 +1,4 @@
-//! Replacements for the glibc functions that lock or wait.
+//! Replacements for the glibc functions that lock, wait or map memory.
 //!
 //! The linker prefers these to glibc's, for the executable and for every library it loads. On an
 //! ordinary thread each calls glibc's. In a request, a lock defers preemption while it is held, and
@@ -12,6 +12,7 @@ mod condvar;
 mod futex;
 mod glibc;
 mod lock;
+mod memory;
 mod mutex;
 mod once;
 mod rwlock;
@@ -21,7 +22,7 @@ mod sleep;
 mod small_locks;
 mod threads;
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int, c_long, c_void};
 
 pub(crate) use self::threads::choose_vfork;
 use crate::context::Current;
@@ -59,6 +60,34 @@ pub(crate) fn is_in_effect() -> bool {
         );
         libc::dlsym(libc::RTLD_DEFAULT, name) != libc::dlsym(glibc, name)
     }
+}
+
+/// Whether every library's calls that map memory reach the replacements, and no others'.
+pub(crate) fn sees_mappings() -> bool {
+    let owner = |address: *const c_void| {
+        // SAFETY: it is a C struct of pointers, which `dladdr` fills in, for any address.
+        unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address, &mut found);
+            found.dli_fbase
+        }
+    };
+    // SAFETY: the name is a C string.
+    let is_ours = |name: &CStr| {
+        owner(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+            == owner(sees_mappings as _)
+    };
+    [c"mmap", c"mmap64", c"munmap", c"mremap"].into_iter().all(is_ours)
+}
+
+/// A system call's result, as glibc gives it.
+#[inline]
+fn from_kernel(result: isize) -> c_long {
+    if (-4095..0).contains(&result) {
+        set_errno(-result as c_int);
+        return -1;
+    }
+    result as c_long
 }
 
 /// The convention of returning -1 and setting `errno`.

@@ -14,6 +14,7 @@ use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 
 use crate::bell::Bell;
 use crate::clock::Clock;
+use crate::fast_path::FastPath;
 use crate::stats::Counters;
 use crate::{Address, Error, network};
 
@@ -48,14 +49,19 @@ impl Metrics {
         Ok(Self { listener, announcement: line + "/metrics" })
     }
 
-    pub(crate) fn serve(self, counters: Vec<Arc<Counters>>) -> Result<Serving, Error> {
+    pub(crate) fn serve(
+        self,
+        counters: Vec<Arc<Counters>>,
+        fast_path: Option<FastPath>,
+    ) -> Result<Serving, Error> {
         let start = || {
             let stop = Arc::new((AtomicBool::new(false), Bell::new()));
             let sockets =
                 Sockets::new(vec![self.listener], LIMITS, stop.1.waker()?, Arc::default())?;
             let its_stop = stop.clone();
             let thread = std::thread::Builder::new().name("concord-metrics".into());
-            let thread = thread.spawn(move || answer_scrapes(sockets, &counters, &its_stop))?;
+            let page = move || text::render(&Counters::total(&counters), fast_path.as_ref());
+            let thread = thread.spawn(move || answer_scrapes(sockets, &page, &its_stop))?;
             io::Result::Ok(Serving { stop, thread: Some(thread) })
         };
         start().map_err(Error::system("serve metrics"))
@@ -72,7 +78,7 @@ impl Drop for Serving {
 
 fn answer_scrapes(
     mut sockets: Sockets,
-    counters: &[Arc<Counters>],
+    page: &dyn Fn() -> String,
     (is_stopped, bell): &(AtomicBool, Bell),
 ) {
     let (clock, mut room) = (Clock::calibrated(), vec![0; LIMITS.max_request]);
@@ -80,7 +86,7 @@ fn answer_scrapes(
         let now = clock.now();
         sockets.poll(now, Nanos::ZERO);
         if let Some(incoming) = sockets.receive(now, &mut room) {
-            let (token, response) = (incoming.token, respond(&room[..incoming.len], counters));
+            let (token, response) = (incoming.token, respond(&room[..incoming.len], page));
             sockets.reply(
                 token,
                 &Reply { body: response.as_bytes(), is_last: true, ..Reply::default() },
@@ -97,12 +103,10 @@ fn answer_scrapes(
     }
 }
 
-fn respond(request: &[u8], counters: &[Arc<Counters>]) -> String {
+fn respond(request: &[u8], page: &dyn Fn() -> String) -> String {
     let mut words = request.split(|byte| b" ?".contains(byte));
     match (words.next(), words.next()) {
-        (Some(b"GET"), Some(b"/metrics" | b"/")) => {
-            http("200 OK", &text::render(&Counters::total(counters)))
-        }
+        (Some(b"GET"), Some(b"/metrics" | b"/")) => http("200 OK", &page()),
         _ => http("404 Not Found", "only GET /metrics is served here\n"),
     }
 }

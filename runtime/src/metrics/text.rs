@@ -5,15 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use concord_dispatcher::Nanos;
 
+use crate::fast_path::FastPath;
 use crate::histogram::Histogram;
 use crate::stats::Counters;
+use crate::unmap;
 
 /// Buckets end at powers of two nanoseconds: from 128 ns to 17 s.
 const BUCKET_BITS: std::ops::RangeInclusive<u32> = 7..=34;
 
-pub(super) fn render(counters: &Counters) -> String {
+pub(super) fn render(counters: &Counters, fast_path: Option<&FastPath>) -> String {
     let mut page = Page(String::new());
-    page.write_all(counters).expect("a string takes any text");
+    let written = page
+        .write_all(counters)
+        .and_then(|()| fast_path.map_or(Ok(()), |rules| page.write_rules(rules)));
+    written.expect("a string takes any text");
     page.0
 }
 
@@ -37,6 +42,15 @@ impl Page {
             ("timeout", sockets.timed_out.get()),
             ("memory", sockets.evicted.get()),
         ])?;
+        self.labelled("frames_dropped_total", "Frames that were dropped between DPDK and the server", "reason", &[
+            ("malformed", sockets.malformed_frames.get()),
+            ("foreign", sockets.foreign_frames.get()),
+            ("no_buffer", sockets.bufferless_frames.get()),
+        ])?;
+        self.labelled("unmaps_total", "Requests' calls of munmap under --lazy-unmap", "way", &[
+            ("lazy", unmap::COUNTERS.lazy.load(Relaxed)),
+            ("direct", unmap::COUNTERS.direct.load(Relaxed)),
+        ])?;
         for (name, help, value) in [
             ("panics_total", "Failed requests that ended in a panic or an exception", counters.panicked.load(Relaxed)),
             ("preemptions_total", "Times that a request was preempted", counters.preemptions.get()),
@@ -47,6 +61,7 @@ impl Page {
             ("requests_in_progress", "Requests that hold a context", counters.in_progress.get()),
             ("connections", "Open connections", sockets.open.get()),
             ("buffered_bytes", "Memory in connections' buffers", sockets.buffered.get()),
+            ("unmap_held_bytes", "Memory that waits to be unmapped", unmap::held_bytes() as u64),
         ] {
             self.head(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help)?;
             writeln!(self.0, "concord_{name} {value}")?;
@@ -55,6 +70,38 @@ impl Page {
         self.histogram("service_seconds", "A request's time on cores", &counters.service)?;
         self.histogram("preemption_lateness_seconds", "From signalling a worker until it has left the request", &counters.lateness)?;
         self.histogram("stall_seconds", "Gaps of over 50 microseconds in dispatching", &counters.stalls)
+    }
+
+    /// A rule's name has no character that would need escaping.
+    fn write_rules(&mut self, fast_path: &FastPath) -> fmt::Result {
+        let names = fast_path.names();
+        let rules: Vec<_> =
+            names.iter().filter_map(|name| Some((&**name, fast_path.hits(name)?))).collect();
+        self.head(
+            "fast_path_requests_total",
+            "counter",
+            "Requests that a fast-path rule has decided",
+        )?;
+        for (rule, hits) in &rules {
+            for (verdict, count) in [
+                ("answer", hits.answered),
+                ("drop", hits.dropped),
+                ("pass", hits.passed),
+                ("reset", hits.reset),
+            ] {
+                writeln!(
+                    self.0,
+                    "concord_fast_path_requests_total{{rule=\"{rule}\",verdict=\"{verdict}\"}} {count}"
+                )?;
+            }
+        }
+        let in_kernel: Vec<_> = rules.iter().map(|&(rule, hits)| (rule, hits.in_kernel)).collect();
+        self.labelled(
+            "fast_path_kernel_total",
+            "Those of them that never left the kernel",
+            "rule",
+            &in_kernel,
+        )
     }
 
     fn head(&mut self, name: &str, kind: &str, help: &str) -> fmt::Result {

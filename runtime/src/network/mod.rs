@@ -1,17 +1,18 @@
 //! From the network flags to open sockets.
 
 mod options;
+mod ports;
 
-use std::io;
 use std::ops::RangeInclusive;
 
 use concord_dispatcher::flags::TimeOrOff;
 use concord_dispatcher::{Nanos, Share};
-use concord_net::sockets::{Limits, Listener, Protocol};
+use concord_net::sockets::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::options::Address;
-pub(crate) use self::options::{NetworkOptions, SharedFraming};
+pub(crate) use self::options::{BYPASS, NetworkOptions, SharedFraming};
+pub(crate) use self::ports::{Ports, listen};
 use crate::Error;
 use crate::plan::within;
 
@@ -33,8 +34,6 @@ const TIMES: RangeInclusive<Nanos> = Nanos::from_micros(1)..=Nanos::from_millis(
 pub(crate) struct NetworkPlan {
     pub(crate) limits: Limits,
     pub(crate) max_queue_delay: Nanos,
-    /// Whether the application's code runs on the dispatcher.
-    pub(crate) has_framing: bool,
 }
 
 impl NetworkPlan {
@@ -62,11 +61,7 @@ impl NetworkPlan {
             client_timeout: time("--client-timeout", options.client_timeout)?,
             idle_timeout: time("--idle-timeout", options.idle_timeout)?,
         };
-        Ok(Self {
-            limits,
-            max_queue_delay: time("--max-queue-delay", options.max_queue_delay)?,
-            has_framing: options.tcp_framing.is_some() || !options.further.is_empty(),
-        })
+        Ok(Self { limits, max_queue_delay: time("--max-queue-delay", options.max_queue_delay)? })
     }
 }
 
@@ -89,39 +84,4 @@ fn allow_connections(asked: Option<usize>) -> Result<usize, Error> {
         );
     }
     Ok(wanted.min(fitting))
-}
-
-/// Returns each listener with a line that announces it.
-pub(crate) fn bind(options: &NetworkOptions) -> Result<Vec<(Listener, String)>, Error> {
-    let framed = |framing: &SharedFraming| Protocol::Framed(framing.0.clone());
-    let protocol = options.tcp_framing.as_ref().map_or(Protocol::Native, framed);
-    let udp = options.udp.iter().map(|&address| listen("udp", address, Listener::udp));
-    let tcp = options.tcp.iter().map(|&address| (address, protocol.clone(), 0));
-    let further = options
-        .further
-        .iter()
-        .zip(1..)
-        .map(|((address, framing), number)| (*address, framed(framing), number));
-    let tcp = tcp.chain(further).map(|(address, protocol, number)| {
-        listen("tcp", address, |address| Listener::tcp(address, protocol, number))
-    });
-    udp.chain(tcp).collect()
-}
-
-pub(crate) fn listen(
-    scheme: &str,
-    Address(address): Address,
-    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Listener>,
-) -> Result<(Listener, String), Error> {
-    let listener = bind(address).map_err(|error| {
-        let advice = match error.kind() {
-            io::ErrorKind::AddrInUse => ": stop what is using the port, or choose another",
-            io::ErrorKind::AddrNotAvailable => ": this machine has no such address",
-            io::ErrorKind::PermissionDenied => ": ports below 1024 need privileges",
-            _ => "",
-        };
-        Error::listen(format_args!("{scheme}://{address}: {error}{advice}"))
-    })?;
-    let line = format!("listening on {scheme}://{}", listener.address());
-    Ok((listener, line))
 }

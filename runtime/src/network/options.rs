@@ -1,5 +1,6 @@
 //! The flags for serving a network.
 
+use std::ffi::CString;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -7,7 +8,9 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use concord_dispatcher::flags::TimeOrOff;
-use concord_net::Framing;
+use concord_net::{Framing, dpdk};
+
+pub(crate) const BYPASS: &str = "Around the kernel";
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "Network")]
@@ -52,6 +55,22 @@ pub(crate) struct NetworkOptions {
     #[arg(long, value_name = "TIME|off", default_value = "off")]
     pub(super) idle_timeout: TimeOrOff,
 
+    /// Serve UDP through DPDK, at this IPv4 address and port. It never sleeps
+    #[arg(long, value_name = "IP:PORT", help_heading = BYPASS)]
+    pub(crate) dpdk: Option<SocketAddr>,
+
+    /// DPDK's own arguments, such as '--no-huge --no-pci --vdev net_memif0,role=server'
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, requires = "dpdk", help_heading = BYPASS)]
+    pub(super) eal: Option<String>,
+
+    /// Packet buffers for each dispatcher, of 2 KiB each
+    #[arg(long, value_name = "N", default_value_t = dpdk::Config::DEFAULT_BUFFERS, requires = "dpdk", help_heading = BYPASS)]
+    pub(super) dpdk_buffers: u32,
+
+    /// Run the server's fast path in the kernel too, for --udp on this interface. May be repeated
+    #[arg(long, value_name = "INTERFACE", value_parser = interface, requires = "udp", help_heading = BYPASS)]
+    pub(crate) xdp: Vec<String>,
+
     #[arg(skip)]
     pub(crate) tcp_framing: Option<SharedFraming>,
 
@@ -61,12 +80,28 @@ pub(crate) struct NetworkOptions {
 
 impl NetworkOptions {
     pub(crate) fn has_listeners(&self) -> bool {
-        !(self.udp.is_empty() && self.tcp.is_empty() && self.further.is_empty())
+        !(self.udp.is_empty()
+            && self.tcp.is_empty()
+            && self.further.is_empty()
+            && self.dpdk.is_none())
+    }
+
+    pub(crate) fn has_framing(&self) -> bool {
+        self.tcp_framing.is_some() || !self.further.is_empty()
     }
 
     pub(crate) fn is_used(&self) -> bool {
         self.has_listeners() || self.metrics.is_some()
     }
+}
+
+fn interface(name: &str) -> Result<String, &'static str> {
+    // SAFETY: it is a C string.
+    let exists = |name: CString| unsafe { libc::if_nametoindex(name.as_ptr()) != 0 };
+    CString::new(name)
+        .is_ok_and(exists)
+        .then(|| name.into())
+        .ok_or("there is no such interface: see `ip link`")
 }
 
 #[derive(Clone)]

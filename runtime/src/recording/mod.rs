@@ -77,7 +77,13 @@ impl Recording {
         let core = cores.into_iter().cycle().nth(self.order.core as usize);
         let options =
             options.clone().cores(core).workers(0).dispatchers(1).quantum(None).contexts(1);
-        Options { no_dispatcher_work: false, watchdog: TimeOrOff(None), stress: None, ..options }
+        Options {
+            no_dispatcher_work: false,
+            watchdog: TimeOrOff(None),
+            stress: None,
+            fast_path: None,
+            ..options
+        }
     }
 
     pub(crate) fn save(&self) -> Result<(), Error> {

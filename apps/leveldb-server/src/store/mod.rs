@@ -3,15 +3,17 @@
 mod cache;
 mod commit;
 mod directory;
+mod hot_keys;
 mod locks;
 
 use std::path::{Path, PathBuf};
 
-use concord_leveldb_binding::{Db, DbError};
+use concord_leveldb_binding::{Db, DbError, Value};
 use tempfile::TempDir;
 
 use self::cache::Cache;
 use self::commit::Committer;
+pub(crate) use self::hot_keys::HotKeys;
 use self::locks::KeyLocks;
 
 /// A key, and its new value or `None` to remove it.
@@ -33,15 +35,21 @@ pub(crate) struct Store {
     db: Db,
     committer: Committer,
     locks: KeyLocks,
-    /// A key leaves it before it is written, and enters it only while no write holds its lock. So it
-    /// never differs from `db`.
+    /// A key leaves these two before it is written, and enters them only while no write holds its lock. So
+    /// they never differ from `db`.
     cache: Option<Cache>,
+    hot_keys: Option<HotKeys>,
     /// After `db`, so that it is removed once the database is closed.
     _temporary: Option<TempDir>,
 }
 
 impl Store {
-    pub(crate) fn open(data: Option<&Path>, sync: bool, cache_bytes: usize) -> Result<Self, Error> {
+    pub(crate) fn open(
+        data: Option<&Path>,
+        sync: bool,
+        cache_bytes: usize,
+        hot_keys: Option<HotKeys>,
+    ) -> Result<Self, Error> {
         let (db, temporary) = match data {
             Some(directory) => (directory::open(directory)?, None),
             None => {
@@ -54,6 +62,7 @@ impl Store {
             committer: Committer::new(sync),
             locks: KeyLocks::new(),
             cache: Cache::new(cache_bytes).map_err(Error::Cache)?,
+            hot_keys,
             _temporary: temporary,
         })
     }
@@ -64,25 +73,49 @@ impl Store {
         &self.db
     }
 
-    /// Shows `read` the value of `key`, from the cache if it is there.
+    /// The value of `key`, for a read that the fast path could have answered.
+    #[inline]
+    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Value>, Error> {
+        self.get_and_fill(key, None, self.hot_keys_to_fill())
+    }
+
+    /// The same, but shows it to `read`, from the cache if it is there.
     #[inline]
     pub(crate) fn read_cached<T>(
         &self,
         key: &[u8],
         mut read: impl FnMut(Option<&[u8]>) -> T,
     ) -> Result<T, Error> {
-        if let Some(result) =
-            self.cache.as_ref().and_then(|cache| cache.read(key, |value| read(Some(value))))
+        let (cache, hot_keys) = (self.cache.as_ref(), self.hot_keys_to_fill());
+        if hot_keys.is_none()
+            && let Some(result) = cache.and_then(|cache| cache.read(key, |value| read(Some(value))))
         {
             return Ok(result);
         }
-        let filling =
-            self.cache.as_ref().and_then(|cache| Some((cache, self.locks.try_exclusive(key)?)));
+        Ok(read(self.get_and_fill(key, cache, hot_keys)?.as_deref()))
+    }
+
+    #[inline]
+    fn hot_keys_to_fill(&self) -> Option<&HotKeys> {
+        self.hot_keys.as_ref().filter(|hot_keys| hot_keys.wants_offer())
+    }
+
+    #[inline]
+    fn get_and_fill(
+        &self,
+        key: &[u8],
+        cache: Option<&Cache>,
+        hot_keys: Option<&HotKeys>,
+    ) -> Result<Option<Value>, Error> {
+        let guard = (cache.is_some() || hot_keys.is_some())
+            .then(|| self.locks.try_exclusive(key))
+            .flatten();
         let value = self.db.get(key)?;
-        if let (Some((cache, _guard)), Some(value)) = (filling, &value) {
-            cache.insert(key, value);
+        if let (Some(_guard), Some(value)) = (guard, &value) {
+            cache.inspect(|cache| cache.insert(key, value));
+            hot_keys.inspect(|hot_keys| hot_keys.offer(key, value));
         }
-        Ok(read(value.as_deref()))
+        Ok(value)
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -108,6 +141,9 @@ impl Store {
     fn commit(&self, changes: &[Change<'_>]) -> Result<(), Error> {
         if let Some(cache) = &self.cache {
             changes.iter().for_each(|&(key, _)| cache.remove(key));
+        }
+        if let Some(hot_keys) = &self.hot_keys {
+            changes.iter().for_each(|&(key, _)| hot_keys.remove(key));
         }
         self.committer.commit(&self.db, changes)
     }

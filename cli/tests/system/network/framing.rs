@@ -10,7 +10,7 @@ fn lines_server(order: &str, flags: &str) -> Running {
 }
 
 /// Sends `input` and no more, and returns all that comes back.
-fn exchange(server: &Running, input: &str) -> String {
+pub(super) fn exchange(server: &Running, input: &str) -> String {
     let mut stream = connect(server.tcp());
     stream.get_mut().write_all(input.as_bytes()).unwrap();
     stream.get_ref().shutdown(std::net::Shutdown::Write).unwrap();

@@ -1,5 +1,6 @@
 //! Servers on loopback sockets.
 
+mod bypass;
 mod framing;
 mod limits;
 mod native;

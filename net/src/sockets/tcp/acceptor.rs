@@ -12,6 +12,7 @@ use crate::{Reason, Refusal};
 pub(super) struct Door {
     /// `None` once the server drains.
     pub(super) socket: Option<OwnedFd>,
+    pub(super) port: u16,
     pub(super) protocol: Protocol,
     pub(super) is_in_order: bool,
     pub(super) number: u32,

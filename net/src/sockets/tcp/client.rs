@@ -42,6 +42,8 @@ pub(super) struct Client {
     pub(super) is_dirty: bool,
     /// Requests since it last went to the back of the queue.
     pub(super) streak: u32,
+    /// Whether the fast path has let the first request in `input` through.
+    pub(super) has_passed_screen: bool,
     /// Since when the kernel has been known to hold input.
     readable_since: Option<Nanos>,
     /// How much of that input is still there, if it has been asked.
@@ -83,6 +85,7 @@ impl Client {
             is_ready: false,
             is_dirty: false,
             streak: 0,
+            has_passed_screen: false,
             readable_since: None,
             backlog: 0,
             unread_budget: u64::MAX,
@@ -187,7 +190,7 @@ impl Client {
     #[inline]
     pub(super) fn consume(&mut self, len: usize) {
         self.input.consume(len);
-        self.partial_since = None;
+        (self.partial_since, self.has_passed_screen) = (None, false);
     }
 
     /// Sends once.
@@ -254,6 +257,15 @@ impl Client {
             let _ = rustix::net::shutdown(socket, Shutdown::Write);
             (self.phase, self.active_at) = (Phase::Lingering, now);
         }
+    }
+
+    /// Closes it so that its client sees a reset.
+    pub(super) fn reset(&mut self) {
+        if let Some(socket) = &self.socket {
+            let _ =
+                rustix::net::sockopt::set_socket_linger(socket, Some(std::time::Duration::ZERO));
+        }
+        self.close();
     }
 
     pub(super) fn close(&mut self) {

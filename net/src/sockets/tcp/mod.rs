@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
+use concord_fast_path::{Screen, Verdict};
 use rustix::event::epoll::EventFlags;
 
 use self::acceptor::{Accepted, Door, Reserve};
@@ -20,7 +21,7 @@ use self::input::Next;
 use super::poller::{Poller, Source};
 use super::protocol::{OVERLOADED, Protocol, RefusalBuffer};
 use super::{Counters, Limits};
-use crate::native::ReplyHeader;
+use crate::native::{self, ReplyHeader};
 use crate::{Connection, Reason, Refusal, Reply, Status, TOO_LARGE};
 
 /// The most that is read, and so framed, at once.
@@ -77,6 +78,7 @@ impl Tcp {
     pub(super) fn listen(
         &mut self,
         socket: OwnedFd,
+        port: u16,
         protocol: Protocol,
         number: u32,
         poller: &Poller,
@@ -85,6 +87,7 @@ impl Tcp {
         let is_in_order = protocol.is_in_order();
         self.doors.push(Door {
             socket: Some(socket),
+            port,
             protocol,
             is_in_order,
             number,
@@ -150,10 +153,10 @@ impl Tcp {
 
     /// Works towards the next request. `None` need not mean that there is none.
     #[inline]
-    pub(super) fn head(&mut self, now: Nanos) -> Option<Head> {
+    pub(super) fn head(&mut self, screen: &mut Option<Screen>, now: Nanos) -> Option<Head> {
         for _ in 0..STEPS_AT_ONCE {
             let index = *self.clients.ready.front()?;
-            if let Some(len) = self.step(index, now) {
+            if let Some(len) = self.step(index, screen, now) {
                 return Some(Head { index, len, waiting_since: self.clients[index].waiting_since });
             }
             self.end_step(index, now);
@@ -163,7 +166,7 @@ impl Tcp {
 
     /// Gives the length of the client's next request, or else does one thing to get there.
     #[inline]
-    fn step(&mut self, index: usize, now: Nanos) -> Option<usize> {
+    fn step(&mut self, index: usize, screen: &mut Option<Screen>, now: Nanos) -> Option<usize> {
         let client = &mut self.clients[index];
         let door = &self.doors[client.door];
         if !client.wants_turn(door.is_in_order, &self.limits) {
@@ -173,10 +176,14 @@ impl Tcp {
             .input
             .next(&door.protocol, door.protocol.header_len() + self.limits.max_request)
         {
-            Next::Request(len) if client.in_progress < self.limits.max_pipeline => {
-                return Some(len);
+            Next::Request(len) => {
+                if screen.as_mut().is_none_or(|screen| self.passes(index, len, screen, now)) {
+                    if self.clients[index].in_progress < self.limits.max_pipeline {
+                        return Some(len);
+                    }
+                    self.refuse(index, Reason::Overloaded, TOO_MANY, Some(len), now);
+                }
             }
-            Next::Request(len) => self.refuse(index, Reason::Overloaded, TOO_MANY, Some(len), now),
             Next::TooLarge(len) => self.refuse(index, Reason::TooLarge, TOO_LARGE, len, now),
             Next::Invalid(message) => self.refuse(index, Reason::Invalid, message, None, now),
             Next::Skip(len) => client.consume(len),
@@ -186,6 +193,43 @@ impl Tcp {
             Next::Nothing => self.read(index, now),
         }
         None
+    }
+
+    /// Says whether the client's first request is for the handler. If not, it has been dealt with.
+    fn passes(&mut self, index: usize, len: usize, screen: &mut Screen, now: Nanos) -> bool {
+        let client = &mut self.clients[index];
+        if std::mem::replace(&mut client.has_passed_screen, true) {
+            return true;
+        }
+        let door = &self.doors[client.door];
+        let (header, payload) = client.input.bytes()[..len].split_at(door.protocol.header_len());
+        let id = native::id_of(header);
+        let answer = match screen.judge(Some(door.port), payload) {
+            Verdict::Answer(answer) => Some(answer),
+            Verdict::Drop => None,
+            Verdict::Reset => {
+                client.reset();
+                return false;
+            }
+            _ => return true,
+        };
+        client.consume(len);
+        client.active_at = now;
+        if door.is_in_order {
+            client.restart_waits(now);
+        }
+        if let Some(answer) = answer {
+            if let Protocol::Native = door.protocol {
+                self.clients.write(
+                    index,
+                    &ReplyHeader::of_answer(id, answer).encode(),
+                    &self.doors,
+                    now,
+                );
+            }
+            self.clients.write(index, answer, &self.doors, now);
+        }
+        false
     }
 
     /// Keeps the first client at the front, moves it to the back, or takes it out of the queue.

@@ -5,15 +5,19 @@ use std::{io, mem, ptr};
 
 use bytemuck::Zeroable;
 
-pub(super) const DATAGRAMS: usize = 16;
+use crate::dpdk::{self, Station};
+
+const DATAGRAMS: usize = dpdk::BURST;
+/// A socket's batch is smaller, since each datagram there keeps the dispatcher for microseconds.
+pub(super) const PER_SYSTEM_CALL: usize = 16;
 /// More than any datagram, and not a power of two, so that their starts fall in different cache sets.
 const STRIDE: usize = (64 << 10) + 128;
 
-/// Where a datagram came from and went to, in the kernel's forms.
+/// Where a datagram came from and went to, in its device's forms.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub(in crate::sockets) struct Peer {
-    /// A `sockaddr_in` or a `sockaddr_in6`.
+    /// A `sockaddr_in`, a `sockaddr_in6` or a [`Station`].
     address: [u32; 7],
     address_len: u32,
     /// A `cmsghdr` with an `in_pktinfo` or an `in6_pktinfo`, or nothing.
@@ -47,6 +51,18 @@ pub(in crate::sockets) fn report_local_addresses(
 }
 
 impl Peer {
+    #[inline]
+    pub(super) fn of(station: Station) -> Self {
+        let mut peer = Self::zeroed();
+        peer.address[..3].copy_from_slice(&bytemuck::cast::<_, [u32; 3]>(station));
+        peer
+    }
+
+    #[inline]
+    pub(super) fn station(&self) -> Station {
+        bytemuck::cast([self.address[0], self.address[1], self.address[2]])
+    }
+
     /// The reply may have to leave by another interface than the request came in by.
     fn forget_interface(&mut self) {
         const DATA: usize = size_of::<libc::cmsghdr>();
@@ -67,8 +83,8 @@ pub(super) struct Batch {
     lens: [usize; DATAGRAMS],
     len: usize,
     /// Only meaningful during a system call. They are here to keep them off a request's stack.
-    parts: [libc::iovec; DATAGRAMS],
-    headers: [libc::mmsghdr; DATAGRAMS],
+    parts: [libc::iovec; PER_SYSTEM_CALL],
+    headers: [libc::mmsghdr; PER_SYSTEM_CALL],
 }
 
 impl Batch {
@@ -90,8 +106,9 @@ impl Batch {
         self.len
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.len == DATAGRAMS
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &Peer)> {
@@ -99,26 +116,26 @@ impl Batch {
             .map(|index| (&self.bytes[index * STRIDE..][..self.lens[index]], &self.peers[index]))
     }
 
+    #[inline]
     pub(super) fn push(&mut self, peer: &Peer, header: &[u8], body: &[u8]) {
         let room = &mut self.bytes[self.len * STRIDE..][..STRIDE];
         room[..header.len()].copy_from_slice(header);
         room[header.len()..][..body.len()].copy_from_slice(body);
         (self.peers[self.len], self.lens[self.len]) = (*peer, header.len() + body.len());
-        self.peers[self.len].forget_interface();
         self.len += 1;
     }
 
-    /// Replaces the contents with what has arrived.
-    pub(super) fn receive(&mut self, socket: &OwnedFd) {
+    /// Replaces the contents with what has arrived. Says whether there may be more.
+    pub(super) fn receive(&mut self, socket: &OwnedFd) -> bool {
         self.lens.fill(STRIDE);
-        for peer in &mut self.peers {
+        for peer in &mut self.peers[..PER_SYSTEM_CALL] {
             (peer.address_len, peer.local_len) =
                 (size_of_val(&peer.address) as u32, size_of_val(&peer.local));
         }
-        let headers = self.describe(DATAGRAMS);
+        let headers = self.describe(PER_SYSTEM_CALL);
         // SAFETY: that many headers have just been pointed at buffers of the sizes that they state.
         let count = unsafe {
-            libc::recvmmsg(socket.as_raw_fd(), headers, DATAGRAMS as u32, 0, ptr::null_mut())
+            libc::recvmmsg(socket.as_raw_fd(), headers, PER_SYSTEM_CALL as u32, 0, ptr::null_mut())
         };
         self.len = count.max(0) as usize;
         for (index, header) in self.headers[..self.len].iter().enumerate() {
@@ -126,11 +143,14 @@ impl Batch {
             self.peers[index].address_len = header.msg_hdr.msg_namelen;
             self.peers[index].local_len = header.msg_hdr.msg_controllen;
         }
+        self.len == PER_SYSTEM_CALL
     }
 
     /// Sends and removes the contents. Returns how many datagrams the kernel would not take.
     pub(super) fn send(&mut self, socket: &OwnedFd) -> u64 {
         let count = mem::take(&mut self.len);
+        assert!(count <= PER_SYSTEM_CALL);
+        self.peers[..count].iter_mut().for_each(Peer::forget_interface);
         let (headers, mut done, mut failed) = (self.describe(count), 0, 0);
         while done < count {
             // SAFETY: as in `receive`, and the rest of the headers are within the array.

@@ -2,6 +2,7 @@
 //! the server could have refused aloud.
 
 mod batch;
+mod device;
 mod outbox;
 
 use std::collections::VecDeque;
@@ -10,9 +11,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
+use concord_fast_path::{Screen, Verdict};
 
 use self::batch::Batch;
 pub(super) use self::batch::report_local_addresses;
+use self::device::{Device, Link};
 use self::outbox::Outbox;
 pub(super) use self::outbox::Route;
 use super::poller::{Poller, Source};
@@ -20,10 +23,14 @@ use super::pool::{self, Pool, PoolVec};
 use super::protocol::OVERLOADED;
 use super::{Counters, Limits};
 use crate::native::{DecodeError, REQUEST_HEADER, ReplyHeader, RequestHeader};
-use crate::{Reason, Refusal, TOO_LARGE};
+use crate::transport::RESET;
+use crate::{Reason, Refusal, TOO_LARGE, dpdk};
 
 const MAX_WAITING: usize = 8192;
 const MAX_WAITING_BYTES: usize = 16 << 20;
+
+/// While requests are waiting anyway, frames are cheaper in bursts.
+const DPDK_BACKLOG_INTERVAL: Nanos = Nanos::from_micros(4);
 
 const QUEUE_FULL: &str = "overloaded: the server's queue of datagrams is full";
 const WRONG_LENGTH: &str = "the datagram's size is not what its header says";
@@ -36,8 +43,9 @@ pub(super) struct Datagram {
 }
 
 pub(super) struct Udp {
-    sockets: Vec<OwnedFd>,
-    is_readable: Vec<bool>,
+    devices: Vec<Device>,
+    /// Which of them is DPDK's, and when it was last read.
+    dpdk: Option<(usize, Nanos)>,
     inbound: Box<Batch>,
     waiting: VecDeque<Datagram>,
 
@@ -50,8 +58,8 @@ pub(super) struct Udp {
 impl Udp {
     pub(super) fn new(limits: Limits, counters: Arc<Counters>) -> io::Result<Self> {
         Ok(Self {
-            sockets: Vec::new(),
-            is_readable: Vec::new(),
+            devices: Vec::new(),
+            dpdk: None,
             inbound: Batch::new()?,
             waiting: VecDeque::with_capacity(MAX_WAITING),
 
@@ -62,67 +70,95 @@ impl Udp {
         })
     }
 
-    pub(super) fn listen(&mut self, socket: OwnedFd, poller: &Poller) -> io::Result<()> {
-        poller.watch(&socket, Source::Udp(self.sockets.len()))?;
-        self.sockets.push(socket);
-        self.is_readable.push(false);
+    pub(super) fn listen(&mut self, socket: OwnedFd, port: u16, poller: &Poller) -> io::Result<()> {
+        poller.watch(&socket, Source::Udp(self.devices.len()))?;
+        self.devices.push(Device { link: Link::Socket { socket, is_readable: false }, port });
         Ok(())
     }
 
-    pub(super) fn handle_event(&mut self, socket: usize) {
-        self.is_readable[socket] = true;
+    pub(super) fn listen_with_dpdk(&mut self, host: dpdk::Host, port: u16) {
+        self.dpdk = Some((self.devices.len(), Nanos::ZERO));
+        self.devices.push(Device { link: Link::Dpdk(host.into()), port });
+    }
+
+    pub(super) fn handle_event(&mut self, device: usize) {
+        if let Link::Socket { is_readable, .. } = &mut self.devices[device].link {
+            *is_readable = true;
+        }
     }
 
     /// Takes one batch from each socket that has any.
     #[inline]
-    pub(super) fn read(&mut self, now: Nanos) {
-        for socket in 0..self.sockets.len() {
-            if self.is_readable[socket] {
-                self.read_batch(socket, now);
+    pub(super) fn read_sockets(&mut self, screen: &mut Option<Screen>, now: Nanos) {
+        for device in 0..self.devices.len() {
+            if self.devices[device].is_readable() {
+                self.read_batch(device, screen, now);
             }
         }
     }
 
-    /// Takes all that has arrived, or as much as could wait.
-    pub(super) fn read_all(&mut self, now: Nanos) {
-        self.is_readable.fill(true);
-        (0..MAX_WAITING / batch::DATAGRAMS).for_each(|_| self.read(now));
+    /// Takes one burst from DPDK, if that is due. Says whether there was any datagram.
+    #[inline]
+    pub(super) fn read_dpdk(&mut self, screen: &mut Option<Screen>, now: Nanos) -> bool {
+        let Some((device, read_at)) = self.dpdk else { return false };
+        if !self.waiting.is_empty() && now.since(read_at) < DPDK_BACKLOG_INTERVAL {
+            return false;
+        }
+        self.dpdk = Some((device, now));
+        self.read_batch(device, screen, now)
     }
 
-    fn read_batch(&mut self, socket: usize, now: Nanos) {
-        self.inbound.receive(&self.sockets[socket]);
-        self.is_readable[socket] = self.inbound.is_full();
-        for (bytes, &peer) in self.inbound.iter() {
-            let route = Route { socket, peer };
-            let (reason, message) = match RequestHeader::decode(bytes) {
-                // An answer to this might be answered in turn, without end.
-                Ok(None) | Err(DecodeError::Foreign) => {
+    /// Takes all that has arrived, or as much as could wait.
+    pub(super) fn read_all(&mut self, screen: &mut Option<Screen>, now: Nanos) {
+        for device in 0..self.devices.len() {
+            let batches = MAX_WAITING / self.devices[device].max_batch();
+            (0..batches).all(|_| self.read_batch(device, screen, now));
+        }
+    }
+
+    /// Says whether there was any datagram.
+    fn read_batch(&mut self, device: usize, screen: &mut Option<Screen>, now: Nanos) -> bool {
+        let Self { devices, inbound, waiting, outbox, pool, .. } = self;
+        devices[device].receive(inbound, &self.counters);
+        let port = Some(devices[device].port);
+        for (bytes, &peer) in inbound.iter() {
+            let route = Route { device, peer };
+            let refusal =
+                |reason, message: &'static str| Refusal::new(reason, message.as_bytes(), bytes);
+            let (id, payload) = match decode(bytes, self.max_request) {
+                Ok(request) => request,
+                Err(Some((reason, message))) => {
+                    outbox.refuse(devices, &route, &refusal(reason, message), now);
+                    continue;
+                }
+                Err(None) => {
                     self.counters.dropped.increment();
                     continue;
                 }
-                Err(error) => (Reason::Invalid, error.as_str()),
-                Ok(Some(header)) if REQUEST_HEADER + header.len as usize != bytes.len() => {
-                    (Reason::Invalid, WRONG_LENGTH)
-                }
-                Ok(Some(header)) if header.len as usize > self.max_request => {
-                    (Reason::TooLarge, TOO_LARGE)
-                }
-                Ok(Some(_)) => match self.pool.with_capacity(bytes.len()) {
-                    Ok(mut copy) if self.waiting.len() < MAX_WAITING => {
-                        pool::append(&mut copy, bytes);
-                        self.waiting.push_back(Datagram { bytes: copy, route, arrived: now });
-                        continue;
-                    }
-                    _ => (Reason::Overloaded, QUEUE_FULL),
-                },
             };
-            self.outbox.refuse(
-                &self.sockets,
-                &route,
-                &Refusal::new(reason, message.as_bytes(), bytes),
-                now,
-            );
+            match screen.as_mut().map(|screen| screen.judge(port, payload)) {
+                Some(Verdict::Answer(answer)) => {
+                    outbox.push(devices, &route, ReplyHeader::of_answer(id, answer), answer, now)
+                }
+                Some(Verdict::Drop) => {}
+                Some(Verdict::Reset) => {
+                    _ = outbox.push_refusal(devices, &route, &refusal(Reason::Invalid, RESET), now)
+                }
+                _ => match pool.with_capacity(bytes.len()) {
+                    Ok(mut copy) if waiting.len() < MAX_WAITING => {
+                        pool::append(&mut copy, bytes);
+                        waiting.push_back(Datagram { bytes: copy, route, arrived: now });
+                    }
+                    _ => outbox.refuse(
+                        devices,
+                        &route,
+                        &refusal(Reason::Overloaded, QUEUE_FULL),
+                        now,
+                    ),
+                },
+            }
         }
+        inbound.len() > 0
     }
 
     /// When the first request arrived.
@@ -133,7 +169,7 @@ impl Udp {
 
     /// Whether the kernel may have more.
     pub(super) fn has_unread(&self) -> bool {
-        self.is_readable.contains(&true)
+        self.devices.iter().any(Device::is_readable)
     }
 
     pub(super) fn has_output(&self) -> bool {
@@ -148,18 +184,38 @@ impl Udp {
     pub(super) fn shed(&mut self, now: Nanos) {
         if let Some(Datagram { bytes, route, .. }) = self.waiting.pop_front() {
             let refusal = Refusal::new(Reason::Overloaded, OVERLOADED.as_bytes(), &bytes);
-            self.outbox.refuse(&self.sockets, &route, &refusal, now);
+            self.outbox.refuse(&mut self.devices, &route, &refusal, now);
         }
     }
 
     #[inline]
     pub(super) fn reply(&mut self, route: &Route, header: ReplyHeader, body: &[u8], now: Nanos) {
-        self.outbox.push(&self.sockets, route, header, body, now);
+        self.outbox.push(&mut self.devices, route, header, body, now);
     }
 
     /// Says whether it sent anything.
     #[inline]
     pub(super) fn flush(&mut self, now: Nanos, more_soon: bool) -> bool {
-        self.outbox.flush(&self.sockets, now, more_soon)
+        self.outbox.flush(&mut self.devices, now, more_soon)
+    }
+}
+
+/// A request's id and payload, or else what to refuse it with, if anything.
+#[inline]
+fn decode(
+    bytes: &[u8],
+    max_request: usize,
+) -> Result<(u64, &[u8]), Option<(Reason, &'static str)>> {
+    match RequestHeader::decode(bytes) {
+        // An answer to this might be answered in turn, without end.
+        Ok(None) | Err(DecodeError::Foreign) => Err(None),
+        Err(error) => Err(Some((Reason::Invalid, error.as_str()))),
+        Ok(Some(header)) if REQUEST_HEADER + header.len as usize != bytes.len() => {
+            Err(Some((Reason::Invalid, WRONG_LENGTH)))
+        }
+        Ok(Some(header)) if header.len as usize > max_request => {
+            Err(Some((Reason::TooLarge, TOO_LARGE)))
+        }
+        Ok(Some(header)) => Ok((header.id, &bytes[REQUEST_HEADER..])),
     }
 }

@@ -1,6 +1,5 @@
 //! Replies over UDP, until they are sent.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{io, mem};
@@ -8,7 +7,8 @@ use std::{io, mem};
 use concord_dispatcher::Nanos;
 
 use super::batch::{Batch, Peer};
-use crate::native::{MAX_DATAGRAM, REPLY_HEADER, ReplyHeader};
+use super::device::Device;
+use crate::native::{REPLY_HEADER, ReplyHeader};
 use crate::sockets::{Counters, protocol};
 use crate::{Refusal, Status};
 
@@ -28,14 +28,14 @@ const TOO_LARGE: &str = "the response does not fit in a datagram: use TCP";
 /// Where a reply goes.
 #[derive(Clone, Copy)]
 pub(in crate::sockets) struct Route {
-    pub(super) socket: usize,
+    pub(super) device: usize,
     pub(super) peer: Peer,
 }
 
 pub(super) struct Outbox {
     batch: Box<Batch>,
-    /// The socket that the whole batch is for, and when its first reply came.
-    socket: usize,
+    /// The device that the whole batch is for, and when its first reply came.
+    device: usize,
     since: Nanos,
     /// How many of the batch are refusals.
     refusals: u64,
@@ -48,7 +48,7 @@ impl Outbox {
     pub(super) fn new(counters: Arc<Counters>) -> io::Result<Self> {
         Ok(Self {
             batch: Batch::new()?,
-            socket: 0,
+            device: 0,
             since: Nanos::ZERO,
             refusals: 0,
             refusals_paid_at: Nanos::ZERO,
@@ -62,61 +62,75 @@ impl Outbox {
 
     pub(super) fn push(
         &mut self,
-        sockets: &[OwnedFd],
+        devices: &mut [Device],
         route: &Route,
         header: ReplyHeader,
         body: &[u8],
         now: Nanos,
     ) {
-        if REPLY_HEADER + body.len() > MAX_DATAGRAM {
+        if REPLY_HEADER + body.len() > devices[route.device].max_datagram() {
             let header =
                 ReplyHeader { status: Status::Failed, len: TOO_LARGE.len() as u32, ..header };
-            return self.push(sockets, route, header, TOO_LARGE.as_bytes(), now);
+            return self.push(devices, route, header, TOO_LARGE.as_bytes(), now);
         }
-        if self.batch.is_full() || self.socket != route.socket {
-            self.flush(sockets, now, false);
+        if self.batch.len() == devices[self.device].max_batch() || self.device != route.device {
+            self.flush(devices, now, false);
         }
         if self.is_empty() {
-            (self.socket, self.since) = (route.socket, now);
+            (self.device, self.since) = (route.device, now);
         }
         self.batch.push(&route.peer, &header.encode(), body);
     }
 
     pub(super) fn refuse(
         &mut self,
-        sockets: &[OwnedFd],
+        devices: &mut [Device],
         route: &Route,
         refusal: &Refusal<'_>,
         now: Nanos,
     ) {
-        if self.refusals_paid_at.since(now) > REFUSAL_CREDIT {
-            return self.counters.dropped.increment();
+        if self.push_refusal(devices, route, refusal, now) {
+            self.counters.count(refusal.reason);
         }
-        self.counters.count(refusal.reason);
+    }
+
+    /// The same, for a refusal that is counted elsewhere. Says whether there was time for it.
+    pub(super) fn push_refusal(
+        &mut self,
+        devices: &mut [Device],
+        route: &Route,
+        refusal: &Refusal<'_>,
+        now: Nanos,
+    ) -> bool {
+        if self.refusals_paid_at.since(now) > REFUSAL_CREDIT {
+            self.counters.dropped.increment();
+            return false;
+        }
         self.push(
-            sockets,
+            devices,
             route,
             protocol::native_header(refusal),
             refusal.message.as_bytes(),
             now,
         );
         self.refusals += 1;
+        true
     }
 
     /// Says whether it sent anything.
     #[inline]
-    pub(super) fn flush(&mut self, sockets: &[OwnedFd], now: Nanos, more_soon: bool) -> bool {
+    pub(super) fn flush(&mut self, devices: &mut [Device], now: Nanos, more_soon: bool) -> bool {
         let is_due = !self.is_empty() && (!more_soon || now.since(self.since) >= MAX_HOLD);
         if is_due {
-            self.send(sockets, now);
+            self.send(devices, now);
         }
         is_due
     }
 
-    fn send(&mut self, sockets: &[OwnedFd], now: Nanos) {
+    fn send(&mut self, devices: &mut [Device], now: Nanos) {
         let (replies, refusals) = (self.batch.len() as u64, mem::take(&mut self.refusals));
         let start = (refusals > 0).then(Instant::now);
-        self.counters.dropped.add(self.batch.send(&sockets[self.socket]));
+        devices[self.device].send(&mut self.batch, &self.counters);
         if let Some(start) = start {
             let each = Nanos(Nanos::from(start.elapsed()).0 / replies).min(MAX_REFUSAL_COST);
             self.refusals_paid_at =

@@ -6,6 +6,7 @@ mod framing;
 mod gate;
 mod leveldb;
 mod locks;
+mod rules;
 mod stuck;
 mod thread_state;
 
@@ -34,7 +35,7 @@ impl Handler for Scenarios {
             "panic" => panic!("number {number}"),
             "allocator" => allocator::churn(number).to_string(),
             "leveldb" => self.store.check_against_model(number).to_string(),
-            _ => [thread_state::run, locks::run, stuck::run, gate::run, framing::run]
+            _ => [thread_state::run, locks::run, stuck::run, gate::run, framing::run, rules::run]
                 .iter()
                 .find_map(|run| run(scenario, number))
                 .expect("there is such a scenario")
@@ -72,6 +73,10 @@ fn main() -> ExitCode {
     let mut options: concord::Options = clap::Parser::parse();
     if let Ok(order) = std::env::var("FRAME_LINES") {
         options = options.tcp_framing(framing::Lines { is_in_order: order == "in-order" });
+    }
+    if std::env::var_os("FAST_PATH").is_some() {
+        rules::set_all();
+        options = options.fast_path(&rules::FAST_PATH);
     }
     concord::serve(&options, || Ok::<_, String>(Scenarios::default()))
         .map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)

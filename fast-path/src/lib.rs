@@ -1,0 +1,34 @@
+//! Small handlers that deal with a request before it is queued, after XPS (Kumar, *Taming Latency in
+//! Data Center Applications*, 2019).
+//!
+//! The application changes a [`FastPath`] and its [`Map`]s. Each dispatcher reads them through a
+//! [`Screen`], which never waits for a writer. The kernel may hold a copy too, and leaves to the
+//! dispatcher whatever it cannot be sure of, so a request has the same fate in both places.
+//!
+//! This crate's Rust API is internal, but for what `concord-runtime` re-exports.
+
+mod error;
+mod hits;
+mod map;
+mod registry;
+mod rule;
+mod screen;
+mod tables;
+#[cfg_attr(not(feature = "xdp"), path = "xdp/absent.rs")]
+pub mod xdp;
+
+pub use error::Error;
+pub use hits::Hits;
+pub use map::Map;
+pub use registry::FastPath;
+pub use rule::{Call, Key, Rule, Verdict};
+pub use screen::Screen;
+
+const MAX_RULES: usize = 32;
+const MAX_MAPS: usize = 32;
+/// The capacities of all maps together.
+const MAX_ENTRIES: usize = 1 << 20;
+const MAX_NAME: usize = 64;
+const MAX_PATTERN: usize = 32;
+const MAX_KEY: usize = 1 << 10;
+const MAX_ANSWER: usize = 16 << 10;

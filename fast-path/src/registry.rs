@@ -1,0 +1,136 @@
+//! The application's side of the fast path.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use left_right::{ReadGuard, ReadHandle, WriteHandle};
+
+use crate::error::Cause;
+use crate::map::MapId;
+use crate::rule::Action;
+use crate::tables::{Change, Named, Tables};
+use crate::xdp::Kernel;
+use crate::{Error, Hits, MAX_ENTRIES, MAX_MAPS, MAX_NAME, MAX_RULES, Map, Rule};
+
+/// Named [`Rule`]s, and the [`Map`]s that they use. Clones share them.
+///
+/// Any thread or request may change them while the server runs. A change holds for every request that
+/// arrives after its call has returned, on the dispatcher and in the kernel.
+#[derive(Clone)]
+pub struct FastPath(Arc<Mutex<Writer>>);
+
+pub(crate) struct Writer {
+    tables: WriteHandle<Tables, Change>,
+    pub(crate) kernel: Option<Kernel>,
+    total_capacity: usize,
+}
+
+impl FastPath {
+    /// Without rules, so that every request passes.
+    pub fn new() -> Self {
+        let (tables, _) = left_right::new_from_empty(Tables::new());
+        Self(Arc::new(Mutex::new(Writer { tables, kernel: None, total_capacity: 0 })))
+    }
+
+    /// Adds `rule` after the others, or puts it in the place of the one that has this name. A request is
+    /// decided by the first rule that is for it. A rule that is replaced is not running when this returns.
+    ///
+    /// There can be 32 rules. A name is 1 to 64 letters, digits, `-` or `_`.
+    pub fn set(&self, name: &str, rule: Rule) -> Result<(), Error> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if !(1..=MAX_NAME).contains(&name.len()) || !name.bytes().all(is_allowed) {
+            return Err(Cause::Name(name.chars().take(2 * MAX_NAME).collect()).into());
+        }
+        rule.check()?;
+        let mut writer = self.lock();
+        if matches!(rule.action, Action::LookUp { map, .. } if map.owner != writer.tables().owner) {
+            return Err(Cause::ForeignMap.into());
+        }
+        let mut rules = writer.tables().rules.clone();
+        if let Some(named) = rules.iter_mut().find(|named| named.name == name) {
+            named.rule = rule;
+        } else {
+            let is_free = |&slot: &usize| rules.iter().all(|named| named.slot != slot);
+            let slot = (0..MAX_RULES).find(is_free).ok_or(Cause::TooManyRules)?;
+            rules.push(Named { name: name.into(), slot, rule, tally: Arc::default() });
+        }
+        writer.replace_rules(rules);
+        Ok(())
+    }
+
+    /// Removes a rule with its [`hits`](Self::hits), and says whether there was one.
+    pub fn remove(&self, name: &str) -> bool {
+        let mut writer = self.lock();
+        let mut rules = writer.tables().rules.clone();
+        let was_there = rules.extract_if(.., |named| named.name == name).count() > 0;
+        writer.replace_rules(rules);
+        was_there
+    }
+
+    /// Makes an empty map, which lasts as long as the fast path. There can be 32, with capacities of
+    /// 1,048,576 in all.
+    pub fn map(&self, capacity: usize) -> Result<Map, Error> {
+        let mut writer = self.lock();
+        let id = MapId { owner: writer.tables().owner, index: writer.tables().maps.len() };
+        if id.index == MAX_MAPS || capacity > MAX_ENTRIES - writer.total_capacity {
+            return Err(Cause::TooManyMaps.into());
+        }
+        writer.total_capacity += capacity;
+        writer.apply(Change::NewMap);
+        Ok(Map { fast_path: self.clone(), id, capacity })
+    }
+
+    /// The names of the rules, in the order in which they are tried.
+    pub fn names(&self) -> Vec<String> {
+        self.lock().tables().rules.iter().map(|named| named.name.clone()).collect()
+    }
+
+    /// What the rules of this name have done, if there is one now.
+    pub fn hits(&self, name: &str) -> Option<Hits> {
+        let writer = self.lock();
+        let tables = writer.tables();
+        let named = tables.rule(name)?;
+        let in_kernel = writer.kernel.as_ref().map(|kernel| kernel.rule_hits(named.slot));
+        Some(named.tally.total_with(in_kernel.unwrap_or_default()))
+    }
+
+    /// A panic with the lock held can come only from dropping a rule's function, when the change is made.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Writer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Writer {
+    pub(crate) fn tables(&self) -> ReadGuard<'_, Tables> {
+        self.tables.enter().expect("this is the writer")
+    }
+
+    pub(crate) fn reader(&self) -> ReadHandle<Tables> {
+        ReadHandle::clone(&self.tables)
+    }
+
+    /// The kernel decides nothing meanwhile, so that the change is made in both places at one instant.
+    pub(crate) fn apply(&mut self, change: Change) {
+        let pause = self.kernel.as_mut().map(|kernel| kernel.pause_and_apply(&change));
+        self.tables.append(change).publish();
+        drop(pause);
+    }
+
+    fn replace_rules(&mut self, rules: Vec<Named>) {
+        self.apply(Change::Rules(rules));
+        // Waits for the readers of the old ones.
+        self.tables.publish();
+    }
+}
+
+impl Default for FastPath {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for FastPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FastPath").field(&self.names()).finish()
+    }
+}

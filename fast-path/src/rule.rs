@@ -1,0 +1,209 @@
+//! Which requests a handler is for, and what it does with them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::check_len;
+use crate::map::MapId;
+use crate::tables::Tables;
+use crate::{Error, MAX_ANSWER, MAX_PATTERN, Map};
+
+/// What becomes of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict<'a> {
+    /// It gets this response, of at most 16 KiB, as if the handler had written it.
+    Answer(&'a [u8]),
+    /// It gets no response.
+    Drop,
+    /// It is queued for the handler.
+    Pass,
+    /// Its TCP connection is reset. Without a connection, it is rejected.
+    Reset,
+}
+
+/// A [`Verdict`] that owns its answer.
+#[derive(Clone, Debug)]
+pub(crate) enum Stored {
+    Answer(Box<[u8]>),
+    Other(Verdict<'static>),
+}
+
+impl Stored {
+    pub(crate) fn new(verdict: Verdict<'_>) -> Self {
+        match verdict {
+            Verdict::Answer(answer) => Self::Answer(answer.into()),
+            Verdict::Drop => Self::Other(Verdict::Drop),
+            Verdict::Pass => Self::Other(Verdict::Pass),
+            Verdict::Reset => Self::Other(Verdict::Reset),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Verdict<'_> {
+        match self {
+            Self::Answer(answer) => Verdict::Answer(answer),
+            Self::Other(verdict) => *verdict,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Self::Answer(answer) = self else { return Ok(()) };
+        check_len("an answer", answer.len(), MAX_ANSWER)
+    }
+}
+
+/// Which bytes of a request are looked up in a [`Map`]. A request that lacks them is a miss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields' names say it all")]
+pub enum Key {
+    /// From `offset` to the end.
+    Rest { offset: u16 },
+    /// `len` bytes from `offset`.
+    Fixed { offset: u16, len: u16 },
+    /// From `offset` up to the next `delimiter`, and without it.
+    Until { offset: u16, delimiter: u8 },
+}
+
+impl Key {
+    #[inline]
+    fn of(self, request: &[u8]) -> Option<&[u8]> {
+        match self {
+            Self::Rest { offset } => request.get(offset.into()..),
+            Self::Fixed { offset, len } => request.get(offset.into()..)?.get(..len.into()),
+            Self::Until { offset, delimiter } => {
+                let rest = request.get(offset.into()..)?;
+                let mut searched = rest.iter().take(crate::MAX_KEY + 1);
+                Some(&rest[..searched.position(|&byte| byte == delimiter)?])
+            }
+        }
+    }
+}
+
+/// What the function of a [`Rule::call`] is given. Its answer may borrow from any of it.
+#[non_exhaustive]
+pub struct Call<'a> {
+    /// What the handler would get.
+    pub request: &'a [u8],
+    /// 16 KiB to write an answer in.
+    pub room: &'a mut [u8],
+    tables: &'a Tables,
+}
+
+impl<'a> Call<'a> {
+    /// The verdict for `key`, which counts as a hit of it. A map of another fast path has none.
+    #[inline]
+    pub fn look_up(&self, map: &Map, key: &[u8]) -> Option<Verdict<'a>> {
+        self.tables.look_up(map.id, key)
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("request", &self.request).finish_non_exhaustive()
+    }
+}
+
+type Function = dyn for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Always(Stored),
+    LookUp { map: MapId, key: Key, otherwise: Stored },
+    Call(Arc<Function>),
+}
+
+/// A fast-path handler. It is for every request, unless [`on_port`](Self::on_port) or
+/// [`when`](Self::when) narrows that.
+#[derive(Clone)]
+pub struct Rule {
+    pub(crate) port: Option<u16>,
+    pub(crate) offset: u16,
+    pub(crate) pattern: Box<[u8]>,
+    pub(crate) action: Action,
+}
+
+impl Rule {
+    fn new(action: Action) -> Self {
+        Self { port: None, offset: 0, pattern: Box::default(), action }
+    }
+
+    /// Gives each request the same verdict.
+    pub fn always(verdict: Verdict<'_>) -> Self {
+        Self::new(Action::Always(Stored::new(verdict)))
+    }
+
+    /// Gives each request the verdict that `map` has for its `key`, or else `otherwise`.
+    pub fn look_up(map: &Map, key: Key, otherwise: Verdict<'_>) -> Self {
+        Self::new(Action::LookUp { map: map.id, key, otherwise: Stored::new(otherwise) })
+    }
+
+    /// Has `function` decide, always on the dispatcher. All new requests wait meanwhile, and the one that it
+    /// interrupts may hold any lock. So it must be quick, and must not block, lock, allocate, or change
+    /// the fast path. A panic, or an answer of over 16 KiB, counts as [`Verdict::Reset`].
+    pub fn call(
+        function: impl for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(Action::Call(Arc::new(function)))
+    }
+
+    /// Only for requests that come to this port of the server. Those of a replay come to none.
+    #[must_use]
+    pub fn on_port(self, port: u16) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// Only for requests that have `pattern`, of at most 32 bytes, at `offset`. Offsets count in what the
+    /// handler would get. A rule has one pattern, so this replaces any other.
+    #[must_use]
+    pub fn when(self, offset: u16, pattern: &[u8]) -> Self {
+        Self { offset, pattern: pattern.into(), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_len("a rule's pattern", self.pattern.len(), MAX_PATTERN)?;
+        match &self.action {
+            Action::Always(verdict) | Action::LookUp { otherwise: verdict, .. } => verdict.check(),
+            Action::Call(_) => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_for(&self, port: Option<u16>, request: &[u8]) -> bool {
+        self.port.is_none_or(|own| Some(own) == port)
+            && request.get(self.offset.into()..).is_some_and(|rest| rest.starts_with(&self.pattern))
+    }
+
+    #[inline]
+    pub(crate) fn decide<'a>(
+        &'a self,
+        tables: &'a Tables,
+        request: &'a [u8],
+        room: &'a mut [u8],
+    ) -> Verdict<'a> {
+        match &self.action {
+            Action::Always(verdict) => verdict.get(),
+            Action::LookUp { map, key, otherwise } => {
+                key.of(request).and_then(|key| tables.look_up(*map, key)).unwrap_or(otherwise.get())
+            }
+            Action::Call(function) => {
+                let call = Call { request, room, tables };
+                let call = std::panic::AssertUnwindSafe(move || function(call));
+                // The payload is leaked, since dropping it might panic too.
+                match std::panic::catch_unwind(call).map_err(std::mem::forget) {
+                    Ok(Verdict::Answer(answer)) if answer.len() > MAX_ANSWER => Verdict::Reset,
+                    verdict => verdict.unwrap_or(Verdict::Reset),
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rule = f.debug_struct("Rule");
+        rule.field("port", &self.port).field("offset", &self.offset);
+        rule.field("pattern", &self.pattern).finish_non_exhaustive()
+    }
+}

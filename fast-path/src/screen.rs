@@ -1,0 +1,58 @@
+//! A dispatcher's view of the fast path.
+
+use left_right::ReadHandle;
+
+use crate::tables::Tables;
+use crate::{FastPath, MAX_ANSWER, Verdict};
+
+/// Runs the rules for one transport. Once made, it neither allocates nor waits.
+pub struct Screen {
+    tables: ReadHandle<Tables>,
+    room: Box<[u8]>,
+    /// A copy of the latest answer, so that no writer waits while it is sent.
+    answer: Box<[u8]>,
+    has_intervened: bool,
+    /// The tables last only as long as their writer.
+    _fast_path: FastPath,
+}
+
+impl Screen {
+    /// For the rules of `fast_path`, as they change.
+    pub fn new(fast_path: &FastPath) -> Self {
+        Self {
+            tables: fast_path.lock().reader(),
+            room: vec![0; MAX_ANSWER].into(),
+            answer: vec![0; MAX_ANSWER].into(),
+            has_intervened: false,
+            _fast_path: fast_path.clone(),
+        }
+    }
+
+    /// The verdict of the first rule that is for `request`. It is counted, so ask only once.
+    #[inline]
+    pub fn judge(&mut self, port: Option<u16>, request: &[u8]) -> Verdict<'_> {
+        let tables = self.tables.enter().expect("the writer is alive");
+        let Some(named) = tables.rules.iter().find(|named| named.rule.is_for(port, request)) else {
+            return Verdict::Pass;
+        };
+        let verdict = named.rule.decide(&tables, request, &mut self.room);
+        named.tally.count(verdict);
+        self.has_intervened |= verdict != Verdict::Pass;
+        match verdict {
+            Verdict::Answer(answer) => {
+                let copy = &mut self.answer[..answer.len()];
+                copy.copy_from_slice(answer);
+                Verdict::Answer(copy)
+            }
+            Verdict::Drop => Verdict::Drop,
+            Verdict::Pass => Verdict::Pass,
+            Verdict::Reset => Verdict::Reset,
+        }
+    }
+
+    /// Whether it has kept any request from the handler since this was last asked.
+    #[inline]
+    pub fn has_intervened(&mut self) -> bool {
+        std::mem::take(&mut self.has_intervened)
+    }
+}

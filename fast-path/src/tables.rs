@@ -1,0 +1,87 @@
+//! The rules and the maps. There are two copies: dispatchers read one while a change is made to the other,
+//! and then the two swap places.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+
+use crate::hits::Tally;
+use crate::map::MapId;
+use crate::rule::Stored;
+use crate::{MAX_KEY, Rule, Verdict};
+
+#[derive(Clone)]
+pub(crate) struct Tables {
+    /// Tells this fast path's maps from others'.
+    pub(crate) owner: u64,
+    /// In the order in which they are tried.
+    pub(crate) rules: Vec<Named>,
+    pub(crate) maps: Vec<HashMap<Arc<[u8]>, Arc<Entry>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Named {
+    pub(crate) name: String,
+    /// A number below `MAX_RULES`, which stays with the name.
+    pub(crate) slot: usize,
+    pub(crate) rule: Rule,
+    pub(crate) tally: Arc<Tally>,
+}
+
+pub(crate) struct Entry {
+    pub(crate) verdict: Stored,
+    pub(crate) hits: AtomicU64,
+}
+
+#[derive(Clone)]
+pub(crate) enum Change {
+    Rules(Vec<Named>),
+    NewMap,
+    /// `None` removes the key.
+    Entry {
+        map: usize,
+        key: Arc<[u8]>,
+        entry: Option<Arc<Entry>>,
+    },
+}
+
+impl Tables {
+    pub(crate) fn new() -> Self {
+        static OWNERS: AtomicU64 = AtomicU64::new(0);
+        Self { owner: OWNERS.fetch_add(1, Relaxed), rules: Vec::new(), maps: Vec::new() }
+    }
+
+    pub(crate) fn rule(&self, name: &str) -> Option<&Named> {
+        self.rules.iter().find(|named| named.name == name)
+    }
+
+    #[inline]
+    pub(crate) fn look_up(&self, map: MapId, key: &[u8]) -> Option<Verdict<'_>> {
+        let map =
+            self.maps.get(map.index).filter(|_| map.owner == self.owner && key.len() <= MAX_KEY)?;
+        let entry = map.get(key)?;
+        entry.hits.fetch_add(1, Relaxed);
+        Some(entry.verdict.get())
+    }
+}
+
+impl left_right::Absorb<Change> for Tables {
+    fn absorb_first(&mut self, change: &mut Change, other: &Self) {
+        self.absorb_second(change.clone(), other);
+    }
+
+    fn absorb_second(&mut self, change: Change, _: &Self) {
+        match change {
+            Change::Rules(rules) => self.rules = rules,
+            Change::NewMap => self.maps.push(HashMap::default()),
+            Change::Entry { map, key, entry: Some(entry) } => _ = self.maps[map].insert(key, entry),
+            Change::Entry { map, key, entry: None } => _ = self.maps[map].remove(&key),
+        }
+    }
+
+    fn sync_with(&mut self, first: &Self) {
+        self.clone_from(first);
+    }
+}

@@ -1,0 +1,91 @@
+//! The rules in the kernel. `program.c` interprets them, from maps that [`Kernel`] keeps up to date.
+
+mod interface;
+mod kernel;
+mod layout;
+
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+
+use aya::programs::Xdp;
+use aya::{Ebpf, EbpfLoader};
+
+use self::interface::Interface;
+pub(crate) use self::kernel::Kernel;
+use self::layout::MAX_ENDPOINTS;
+use crate::FastPath;
+
+static PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/program.o"));
+
+/// The program, on its interfaces. It leaves them when this is dropped, or the process ends in any way.
+pub struct Attachment {
+    fast_path: FastPath,
+    program: Option<Ebpf>,
+}
+
+/// Runs the rules on what comes through `interfaces` for the UDP sockets at `addresses`, for requests of up
+/// to `max_request` bytes. The error says why they cannot run there.
+pub fn attach(
+    fast_path: &FastPath,
+    interfaces: &[String],
+    addresses: &[SocketAddr],
+    max_request: usize,
+) -> Result<Attachment, String> {
+    let interfaces =
+        interfaces.iter().map(|name| Interface::find(name)).collect::<Result<Vec<_>, _>>()?;
+    let mut endpoints = Vec::new();
+    for interface in &interfaces {
+        endpoints.extend(interface.endpoints(addresses)?);
+    }
+    if endpoints.len() > MAX_ENDPOINTS {
+        return Err(format!(
+            "it can serve {MAX_ENDPOINTS} addresses, and there are {}",
+            endpoints.len()
+        ));
+    }
+    let mut writer = fast_path.lock();
+    if writer.kernel.is_some() {
+        return Err("another server already runs this fast path in the kernel".into());
+    }
+    let start = || -> Result<_, Box<dyn Error>> {
+        let mut program = EbpfLoader::new().btf(None).load(PROGRAM)?;
+        let xdp: &mut Xdp =
+            program.program_mut("screen").expect("it is in the object").try_into()?;
+        xdp.load()?;
+        // Until it has its maps' contents, the program passes everything on.
+        for interface in &interfaces {
+            xdp.attach_to_if_index(interface.index, interface.mode)?;
+        }
+        Ok((Kernel::new(&mut program, &endpoints, max_request, &writer.tables())?, program))
+    };
+    let (kernel, program) = start().map_err(|error| explain(&*error))?;
+    writer.kernel = Some(kernel);
+    Ok(Attachment { fast_path: fast_path.clone(), program: Some(program) })
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        drop(self.program.take());
+        let mut writer = self.fast_path.lock();
+        let kernel = writer.kernel.take().expect("it was attached");
+        for named in &writer.tables().rules {
+            named.tally.absorb(kernel.rule_hits(named.slot));
+        }
+    }
+}
+
+fn explain(error: &(dyn Error + 'static)) -> String {
+    let causes = || std::iter::successors(Some(error), |&error| error.source());
+    match causes().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error()) {
+        Some(libc::EPERM) => "it needs root, or CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON".into(),
+        Some(libc::EBUSY | libc::EEXIST) => "the interface already has an XDP program".into(),
+        _ => {
+            let causes: Vec<_> = causes().map(ToString::to_string).collect();
+            format!(
+                "the kernel, which must be Linux 5.18 or later, refused it: {}",
+                causes.join(": ")
+            )
+        }
+    }
+}

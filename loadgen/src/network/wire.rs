@@ -1,0 +1,100 @@
+//! Sockets and DPDK, behind one face. [`Links`] documents the methods.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use concord_dispatcher::Nanos;
+
+use super::dpdk::Frames;
+use super::links::{Clock, Fault, Links, Received};
+use super::{Network, connect};
+use crate::Error;
+
+pub(super) enum Wire<'a> {
+    Sockets(Links),
+    Dpdk(Frames<'a>),
+}
+
+impl<'a> Network<'a> {
+    /// DPDK needs none.
+    pub(super) fn open_sockets(&self, count: usize) -> Result<Vec<OwnedFd>, Error> {
+        let count = if self.client.dpdk { 0 } else { count };
+        connect::open(self.endpoint, count, self.experiment.timeout)
+    }
+
+    /// For one thread, with its share of the sockets.
+    pub(super) fn wire(&self, sockets: Vec<OwnedFd>, lanes: usize) -> Result<Wire<'a>, Error> {
+        Ok(match &self.experiment.client.dpdk {
+            Some(dpdk) => Wire::Dpdk(Frames::open(
+                dpdk,
+                self.endpoint,
+                self.client.connections,
+                self.experiment.timeout,
+            )?),
+            None => Wire::Sockets(Links::new(
+                self.endpoint.scheme,
+                sockets,
+                self.client.pipeline,
+                lanes,
+            )?),
+        })
+    }
+}
+
+impl Wire<'_> {
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        match self {
+            Self::Sockets(links) => links.has_room(),
+            Self::Dpdk(frames) => frames.has_room(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn queue(
+        &mut self,
+        id: u64,
+        class: usize,
+        due: Option<Nanos>,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        match self {
+            Self::Sockets(links) => links.queue(id, class, due, encode),
+            Self::Dpdk(frames) => frames.queue(due, encode),
+        }
+    }
+
+    #[inline]
+    pub(super) fn flush(&mut self, clock: Clock, offered: impl FnMut(Nanos)) -> Result<(), Fault> {
+        match self {
+            Self::Sockets(links) => links.flush(clock, offered),
+            Self::Dpdk(frames) => frames.flush(clock, offered),
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        clock: Clock,
+        visit: impl FnMut(Received<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        match self {
+            Self::Sockets(links) => links.receive(clock, visit),
+            Self::Dpdk(frames) => frames.receive(clock, visit),
+        }
+    }
+
+    pub(super) fn wait(&self, limit: Duration) {
+        match self {
+            Self::Sockets(links) => links.wait(limit),
+            Self::Dpdk(frames) => frames.wait(),
+        }
+    }
+
+    pub(super) fn dropped_replies(&self) -> u64 {
+        match self {
+            Self::Sockets(links) => links.dropped_replies(),
+            Self::Dpdk(frames) => frames.dropped_replies(),
+        }
+    }
+}

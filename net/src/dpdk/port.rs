@@ -1,0 +1,164 @@
+//! Starting DPDK and its device, and stopping them.
+
+use std::ffi::{CStr, CString, c_int};
+use std::{io, ptr};
+
+use concord_dpdk_sys as sys;
+
+use super::{Config, Error};
+
+const MAX_DESCRIPTORS: u32 = 2_048;
+
+/// DPDK's Environment Abstraction Layer, which is running.
+struct Eal;
+
+pub(super) struct Port {
+    pub(super) id: u16,
+    pub(super) driver: String,
+    pub(super) mac: [u8; 6],
+    /// One for each pair of queues.
+    pub(super) pools: Vec<*mut sys::Pool>,
+    _eal: Eal,
+}
+
+// SAFETY: DPDK's pools are for any thread, and so are its control functions, which only `drop` races with.
+unsafe impl Send for Port {}
+// SAFETY: as above.
+unsafe impl Sync for Port {}
+
+impl Eal {
+    fn start(arguments: &str) -> Result<Self, Error> {
+        let unreadable =
+            |why: &dyn std::fmt::Display| Error::Usage(format!("cannot read --eal: {why}"));
+        let words = shell_words::split(arguments).map_err(|why| unreadable(&why))?;
+        let words = std::iter::once("concord".into()).chain(words).map(CString::new);
+        let words = words.collect::<Result<Vec<_>, _>>().map_err(|why| unreadable(&why))?;
+        let count = words.len() as c_int;
+        let start = move || {
+            // DPDK keeps pointers into them.
+            let pointers: Vec<_> =
+                words.into_iter().map(CString::into_raw).chain([ptr::null_mut()]).collect();
+            // SAFETY: they are that many C strings, which are never freed.
+            let taken = unsafe { sys::rte_eal_init(count, pointers.leak().as_mut_ptr()) };
+            if taken < 0 { Err(sys::concord_dpdk_errno()) } else { Ok(taken) }
+        };
+        // It pins the thread that starts it to one core, and threads inherit that.
+        match std::thread::spawn(start).join().expect("it does not panic") {
+            Ok(taken) if taken == count - 1 => Ok(Self),
+            Ok(_) => Err(Error::Usage("--eal has a word that is no option of DPDK's".into())),
+            Err(libc::EINVAL) => {
+                Err(Error::Usage("DPDK refused the arguments in --eal, as it says above".into()))
+            }
+            Err(libc::EALREADY) => Err(Error::Usage("DPDK starts only once in a process".into())),
+            Err(number) => Err(Error::Failed(format!(
+                "DPDK did not start, as it says above ({}). Without huge pages and a card, --eal needs `--no-huge --no-pci`",
+                io::Error::from_raw_os_error(number)
+            ))),
+        }
+    }
+}
+
+impl Drop for Eal {
+    fn drop(&mut self) {
+        // SAFETY: whatever uses DPDK owns this.
+        unsafe { sys::rte_eal_cleanup() };
+    }
+}
+
+impl Port {
+    pub(super) fn start(config: &Config, queues: usize) -> Result<Self, Error> {
+        let eal = Eal::start(&config.eal)?;
+        let mut port = Self {
+            id: only_port(&eal)?,
+            driver: String::new(),
+            mac: [0; _],
+            pools: Vec::new(),
+            _eal: eal,
+        };
+        let (mut driver, mut max_queues, mut mac) = (ptr::null(), 0, [0; 3]);
+        // SAFETY: the port exists, the pointers are to what each call fills in, and the name is a C string.
+        unsafe {
+            check("look at", sys::concord_dpdk_describe(port.id, &mut driver, &mut max_queues))?;
+            check("look at", sys::rte_eth_macaddr_get(port.id, &mut mac))?;
+            (port.driver, port.mac) =
+                (CStr::from_ptr(driver).to_string_lossy().into(), bytemuck::cast(mac));
+        }
+        if queues > max_queues.into() {
+            return Err(Error::Usage(format!(
+                "each of {queues} dispatchers needs a pair of queues, and this {} port has {max_queues}",
+                port.driver
+            )));
+        }
+        port.pools = (0..queues)
+            .map(|queue| port.make_pool(queue, config.buffers))
+            .collect::<Result<_, _>>()?;
+        // A card keeps a buffer for each, in both directions.
+        let descriptors = MAX_DESCRIPTORS.min(1 << (config.buffers / 3).ilog2()) as u16;
+        // SAFETY: there are that many pools.
+        check("start", unsafe {
+            sys::concord_dpdk_start(port.id, queues as u16, port.pools.as_ptr(), descriptors)
+        })?;
+        Ok(port)
+    }
+
+    /// It has no caches, which only DPDK's own threads could use.
+    fn make_pool(&self, queue: usize, buffers: u32) -> Result<*mut sys::Pool, Error> {
+        let name = CString::new(format!("concord{queue}")).expect("it has no zero");
+        // SAFETY: the port exists, and the name is a C string.
+        let pool = unsafe {
+            sys::rte_pktmbuf_pool_create(
+                name.as_ptr(),
+                buffers,
+                0,
+                0,
+                sys::BUFFER_BYTES,
+                sys::rte_eth_dev_socket_id(self.id),
+            )
+        };
+        if pool.is_null() {
+            return Err(Error::Failed(format!(
+                "cannot make a pool of {buffers} buffers for each queue ({}): give DPDK more memory, as with `-m 512` in --eal",
+                io::Error::from_raw_os_error(sys::concord_dpdk_errno())
+            )));
+        }
+        Ok(pool)
+    }
+
+    pub(super) fn missed(&self) -> u64 {
+        // SAFETY: the port exists.
+        unsafe { sys::concord_dpdk_missed(self.id) }
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        // SAFETY: each user of a queue has kept this alive.
+        unsafe {
+            sys::rte_eth_dev_stop(self.id);
+            sys::rte_eth_dev_close(self.id);
+        }
+    }
+}
+
+fn only_port(_: &Eal) -> Result<u16, Error> {
+    // SAFETY: DPDK is running.
+    match unsafe { (sys::rte_eth_dev_count_avail(), sys::rte_eth_find_next(0)) } {
+        (1, id) => Ok(id),
+        (0, _) => Err(Error::Failed(
+            "DPDK found no port: name one in --eal, as with `--vdev net_af_packet0,iface=NAME`. If you did, DPDK says \
+             above what is wrong with it"
+                .into(),
+        )),
+        (count, _) => Err(Error::Usage(format!("DPDK found {count} ports: choose one in --eal, with `-a` or `--no-pci`"))),
+    }
+}
+
+fn check(action: &str, result: c_int) -> Result<(), Error> {
+    if result >= 0 {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "cannot {action} DPDK's port: {}",
+        io::Error::from_raw_os_error(-result)
+    )))
+}

@@ -1,0 +1,112 @@
+//! Bursts of frames, in and out of one pair of queues.
+
+use std::ptr;
+use std::sync::Arc;
+
+use concord_dpdk_sys as sys;
+
+use super::port::Port;
+use super::{BURST, Unsent};
+
+pub(super) struct Inbound {
+    port: Arc<Port>,
+    queue: u16,
+    /// Only meaningful during a call. They are here to keep them off a request's stack.
+    buffers: [*mut sys::Buffer; BURST],
+    frames: [sys::Bytes; BURST],
+}
+
+pub(super) struct Outbound {
+    port: Arc<Port>,
+    queue: u16,
+    /// The first `len` are frames to send, which this owns.
+    buffers: [*mut sys::Buffer; BURST],
+    len: usize,
+}
+
+// SAFETY: a queue is for any one thread at a time, and its buffers are for any thread.
+unsafe impl Send for Inbound {}
+// SAFETY: as above.
+unsafe impl Send for Outbound {}
+
+impl Inbound {
+    /// # Safety
+    /// The port must have that queue, and nothing else may receive from it.
+    pub(super) unsafe fn new(port: &Arc<Port>, queue: u16) -> Self {
+        let frames = [sys::Bytes { start: ptr::null(), len: 0 }; _];
+        Self { port: port.clone(), queue, buffers: [ptr::null_mut(); _], frames }
+    }
+
+    /// Returns how many frames `visit` was shown.
+    #[inline]
+    pub(super) fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
+        let (buffers, frames) = (self.buffers.as_mut_ptr(), self.frames.as_mut_ptr());
+        // SAFETY: the queue is this one's alone, and both arrays have that much room.
+        let count = unsafe {
+            sys::concord_dpdk_receive(self.port.id, self.queue, buffers, frames, BURST as u16)
+        };
+        if count > 0 {
+            for frame in &self.frames[..count.into()] {
+                // SAFETY: the bytes are in a buffer that has not been freed.
+                visit(unsafe { std::slice::from_raw_parts(frame.start, frame.len) });
+            }
+            // SAFETY: the device has handed over that many.
+            unsafe { sys::rte_pktmbuf_free_bulk(buffers, count.into()) };
+        }
+        count.into()
+    }
+}
+
+impl Outbound {
+    /// # Safety
+    /// The port must have that queue, and nothing else may send to it.
+    pub(super) unsafe fn new(port: &Arc<Port>, queue: u16) -> Self {
+        Self { port: port.clone(), queue, buffers: [ptr::null_mut(); _], len: 0 }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, head: &[u8], rest: &[u8]) -> Result<(), Unsent> {
+        if self.len == BURST && self.flush() == BURST {
+            return Err(Unsent::Busy);
+        }
+        let len = u16::try_from(head.len() + rest.len()).map_err(|_| Unsent::NoBuffer)?;
+        let pool = self.port.pools[usize::from(self.queue)];
+        // SAFETY: the pool lasts as long as the port.
+        let start = unsafe { sys::concord_dpdk_allocate(pool, len, &mut self.buffers[self.len]) };
+        if start.is_null() {
+            return Err(Unsent::NoBuffer);
+        }
+        // SAFETY: the new buffer has room for both.
+        unsafe {
+            start.copy_from_nonoverlapping(head.as_ptr(), head.len());
+            start.add(head.len()).copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Returns how many frames are left.
+    #[inline]
+    pub(super) fn flush(&mut self) -> usize {
+        if self.len > 0 {
+            let buffers = self.buffers.as_mut_ptr();
+            // SAFETY: the queue is this one's alone, and so are that many buffers. Those that are sent are forgotten.
+            let sent = usize::from(unsafe {
+                sys::concord_dpdk_send(self.port.id, self.queue, buffers, self.len as u16)
+            });
+            self.buffers.copy_within(sent..self.len, 0);
+            self.len -= sent;
+        }
+        self.len
+    }
+
+    /// Returns how many frames there were.
+    #[inline]
+    pub(super) fn discard(&mut self) -> usize {
+        if self.len > 0 {
+            // SAFETY: that many buffers are this one's, and are forgotten.
+            unsafe { sys::rte_pktmbuf_free_bulk(self.buffers.as_mut_ptr(), self.len as u32) };
+        }
+        std::mem::take(&mut self.len)
+    }
+}

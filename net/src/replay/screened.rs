@@ -1,0 +1,54 @@
+//! A replay for a server with a fast path.
+
+use std::time::Instant;
+
+use concord_dispatcher::Nanos;
+use concord_fast_path::{Screen, Verdict};
+
+use super::Injector;
+use crate::transport::RESET;
+use crate::{Incoming, Reply, ServerFacts, Status, Token, Transport};
+
+/// Every request of a replay has an outcome.
+const DROPPED: &str = "a fast-path rule dropped the request";
+
+/// An [`Injector`] whose requests meet the rules first.
+pub struct Screened(pub Injector, pub Screen);
+
+impl Transport for Screened {
+    fn open(&mut self, facts: &ServerFacts) {
+        self.0.open(facts);
+    }
+
+    fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
+        let Self(injector, screen) = self;
+        let incoming = injector.receive(now, room)?;
+        let Some(request) = room.get(..incoming.len) else { return Some(incoming) };
+        let start = Instant::now();
+        let (status, body) = match screen.judge(None, request) {
+            Verdict::Answer(answer) => (Status::Ok, answer),
+            Verdict::Drop => (Status::Rejected, DROPPED.as_bytes()),
+            Verdict::Reset => (Status::Rejected, RESET.as_bytes()),
+            _ => return Some(incoming),
+        };
+        let service = start.elapsed().into();
+        injector.reply(
+            incoming.token,
+            &Reply { status, body, service, ..Reply::default() },
+            now + service,
+        );
+        None
+    }
+
+    fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos) {
+        self.0.reply(token, reply, now);
+    }
+
+    fn drain(&mut self, now: Nanos) {
+        self.0.drain(now);
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.0.is_exhausted()
+    }
+}

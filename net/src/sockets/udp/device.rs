@@ -1,0 +1,77 @@
+//! Where datagrams come from and go: a socket, or a queue of DPDK's.
+
+use std::os::fd::OwnedFd;
+
+use super::batch::{Batch, PER_SYSTEM_CALL, Peer};
+use crate::dpdk::{self, Discard, Unsent};
+use crate::native;
+use crate::sockets::Counters;
+
+pub(super) struct Device {
+    pub(super) link: Link,
+    pub(super) port: u16,
+}
+
+pub(super) enum Link {
+    Socket {
+        socket: OwnedFd,
+        is_readable: bool,
+    },
+    /// No event says that it has something.
+    Dpdk(Box<dpdk::Host>),
+}
+
+impl Device {
+    /// Whether it is a socket that may have something.
+    #[inline]
+    pub(super) fn is_readable(&self) -> bool {
+        matches!(self.link, Link::Socket { is_readable: true, .. })
+    }
+
+    #[inline]
+    pub(super) fn max_datagram(&self) -> usize {
+        if let Link::Dpdk(_) = self.link { dpdk::MAX_DATAGRAM } else { native::MAX_DATAGRAM }
+    }
+
+    /// The most datagrams in a batch that it sends.
+    #[inline]
+    pub(super) fn max_batch(&self) -> usize {
+        if let Link::Dpdk(_) = self.link { dpdk::BURST } else { PER_SYSTEM_CALL }
+    }
+
+    /// Replaces the contents of `batch` with what has arrived.
+    #[inline]
+    pub(super) fn receive(&mut self, batch: &mut Batch, counters: &Counters) {
+        match &mut self.link {
+            Link::Socket { socket, is_readable } => *is_readable = batch.receive(socket),
+            Link::Dpdk(host) => {
+                batch.clear();
+                host.receive(|arrival| match arrival {
+                    Ok(datagram) if datagram.port == self.port => {
+                        batch.push(&Peer::of(datagram.from), &[], datagram.payload)
+                    }
+                    Ok(_) | Err(Discard::Foreign) => counters.foreign_frames.increment(),
+                    Err(Discard::Malformed) => counters.malformed_frames.increment(),
+                });
+            }
+        }
+    }
+
+    /// Sends and removes the contents of `batch`. What cannot be sent at once is dropped.
+    pub(super) fn send(&mut self, batch: &mut Batch, counters: &Counters) {
+        match &mut self.link {
+            Link::Socket { socket, .. } => counters.dropped.add(batch.send(socket)),
+            Link::Dpdk(host) => {
+                for (bytes, peer) in batch.iter() {
+                    if let Err(why) = host.push(self.port, &peer.station(), bytes) {
+                        counters.bufferless_frames.add((why == Unsent::NoBuffer).into());
+                        counters.dropped.increment();
+                    }
+                }
+                batch.clear();
+                host.flush();
+                counters.dropped.add(host.discard_unsent() as u64);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Lazy unmapping: what a request gives to `munmap` stays mapped until a thread of its own returns it, in a
+//! batch. The idea is LATR's (Kumar et al., ASPLOS 2018), which does it in the kernel.
+//!
+//! The kernel cannot hand out an address that is still mapped. The danger is the reverse: that something else comes
+//! to be in a range that is yet to be unmapped. So only a whole mapping that was seen being made is held, which has no
+//! holes, and every call that names an address first settles what is held there.
+
+mod table;
+
+use std::ffi::{c_int, c_long};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use concord_dispatcher::Nanos;
+
+use self::table::{Pages, Table};
+use crate::arch::syscall;
+use crate::bell::Bell;
+use crate::context::Current;
+
+/// How long a batch gathers.
+const PERIOD: Duration = Duration::from_millis(2);
+/// After this many empty batches, the thread sleeps until a request wakes it.
+const IDLE_PERIODS: u32 = 50;
+
+/// The most bytes to hold. Zero means that all of this is off.
+static LIMIT: AtomicUsize = AtomicUsize::new(0);
+static TABLE: Table = Table::new();
+static BELL: Bell = Bell::new();
+
+pub(crate) static COUNTERS: Counters =
+    Counters { lazy: AtomicU64::new(0), direct: AtomicU64::new(0) };
+
+/// Requests' calls of `munmap`, while lazy unmapping is on.
+pub(crate) struct Counters {
+    pub(crate) lazy: AtomicU64,
+    pub(crate) direct: AtomicU64,
+}
+
+pub(crate) fn held_bytes() -> usize {
+    TABLE.held_bytes()
+}
+
+/// Turns it on for the rest of the process's life, or changes the limit.
+pub(crate) fn start(limit: usize) -> std::io::Result<()> {
+    /// The child has no thread to return memory, and keeps what was held.
+    extern "C" fn stop_in_child() {
+        LIMIT.store(0, Relaxed);
+    }
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+    if LIMIT.load(Relaxed) == 0 {
+        std::thread::Builder::new().name("concord-unmap".into()).spawn(return_batches)?;
+        // SAFETY: the function only stores to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(stop_in_child)) };
+    }
+    LIMIT.store(limit, SeqCst);
+    Ok(())
+}
+
+fn return_batches() {
+    let mut batch = Vec::with_capacity(table::SLOTS);
+    loop {
+        BELL.sleep(|| if held_bytes() == 0 { Nanos::MAX } else { Nanos::ZERO });
+        let mut idle_periods = 0;
+        while idle_periods < IDLE_PERIODS {
+            std::thread::sleep(PERIOD);
+            idle_periods = if held_bytes() == 0 { idle_periods + 1 } else { 0 };
+            TABLE.unmap_released(&mut batch, unmap_now);
+        }
+    }
+}
+
+fn unmap_now(pages: Pages) -> bool {
+    // SAFETY: the table gives only what the application has unmapped, as far as it knows.
+    unsafe { syscall::raw(libc::SYS_munmap, [pages.address(), pages.bytes(), 0, 0, 0, 0]) == 0 }
+}
+
+/// Makes `mmap`, `munmap`, `mremap` or `shmat`, and returns what [`syscall::raw`] would.
+///
+/// # Safety
+/// Whatever that system call requires.
+#[inline]
+pub(crate) unsafe fn system_call(number: c_long, arguments: [usize; 6]) -> isize {
+    // SAFETY: passed on to the caller.
+    let kernel = || unsafe { syscall::raw(number, arguments) };
+    match LIMIT.load(Relaxed) {
+        0 => kernel(),
+        limit => intercept(number, arguments, limit, kernel),
+    }
+}
+
+fn intercept(
+    number: c_long,
+    arguments: [usize; 6],
+    limit: usize,
+    kernel: impl Fn() -> isize,
+) -> isize {
+    // Others may be waiting for a range that this has claimed.
+    let _guard = crate::no_preempt();
+    let settle = |address, bytes| TABLE.settle(Pages::covering(address, bytes), unmap_now);
+    let with_room = || match kernel() {
+        error if error == -libc::ENOMEM as isize => {
+            TABLE.settle_released(unmap_now);
+            kernel()
+        }
+        result => result,
+    };
+    match (number, arguments) {
+        (libc::SYS_munmap, [address, bytes, ..]) => {
+            if Current::with(|current| current.is_some()) {
+                let is_held =
+                    Pages::exactly(address, bytes).is_some_and(|pages| TABLE.release(pages, limit));
+                if is_held { &COUNTERS.lazy } else { &COUNTERS.direct }.fetch_add(1, Relaxed);
+                if is_held {
+                    BELL.ring(1);
+                    return 0;
+                }
+            }
+            settle(address, bytes);
+            kernel()
+        }
+        (libc::SYS_mmap, [wish, bytes, _, flags, ..]) => {
+            if wish != 0 {
+                settle(wish, bytes);
+            }
+            let result = with_room();
+            if let Some(pages) =
+                usize::try_from(result).ok().and_then(|address| Pages::exactly(address, bytes))
+            {
+                TABLE.note_mapped(pages, is_only_memory(flags as c_int) && bytes <= limit);
+            }
+            result
+        }
+        (libc::SYS_mremap, [address, bytes, new_bytes, flags, target, _]) => {
+            settle(address, bytes.max(new_bytes));
+            if flags as c_int & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0 {
+                settle(target, new_bytes);
+            }
+            with_room()
+        }
+        (libc::SYS_shmat, [_, wish, ..]) if wish != 0 => {
+            // The segment's size is not at hand.
+            settle(wish, usize::MAX);
+            kernel()
+        }
+        _ => kernel(),
+    }
+}
+
+/// Whether keeping such a mapping for a moment holds up nothing: no file, no other process, no locked or huge pages.
+fn is_only_memory(flags: c_int) -> bool {
+    const HARMLESS: c_int =
+        libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE | libc::MAP_POPULATE;
+    flags & !HARMLESS == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS
+}
