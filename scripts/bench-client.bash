@@ -6,9 +6,7 @@ client() {
     "$root/scripts/setup" /usr/bin/time:time
     build_baseline --package concord-peers
     local server_core client_core server udp tcp
-    read -r server_core client_core _ < <(taskset -cp $$ | sed 's/.*: //' | jq -Rr \
-        '[split(",")[] | split("-") | map(tonumber) | range(.[0]; .[-1] + 1)] | join(" ")')
-    : "${client_core:?this section needs two cores}"
+    choose_cores
     serve "$probed/concord-synthetic" --tcp 0 --udp 0 --quantum off --busy-poll --max-queue-delay off \
         --max-pipeline 100000
     printf 'version = 1\n[[class]]\nname = "all"\nservice_time = "10ns"\n' >"$results/empty.toml"
@@ -26,6 +24,13 @@ client() {
     serve "$plain/exact-queue"
     client_queue "\`exact-queue\`" "$udp"
     kill "$server"
+}
+
+# Sets `server_core` and `client_core`.
+choose_cores() {
+    read -r server_core client_core _ < <(taskset -cp $$ | sed 's/.*: //' | jq -Rr \
+        '[split(",")[] | split("-") | map(tonumber) | range(.[0]; .[-1] + 1)] | join(" ")')
+    : "${client_core:?this section needs two cores}"
 }
 
 # Starts a server, and sets `server`, `udp` and `tcp`.

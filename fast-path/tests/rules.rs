@@ -59,7 +59,8 @@ fn each_limit_is_named() {
     let rules = FastPath::new();
     let (map, drop) = (rules.map(1).unwrap(), || Rule::always(Verdict::Drop));
     map.insert(b"a", Verdict::Drop).and_then(|()| map.insert(b"a", Verdict::Reset)).unwrap();
-    let foreign = Rule::look_up(&FastPath::new().map(1).unwrap(), Key::Rest { offset: 0 }, Verdict::Pass);
+    let foreign =
+        Rule::look_up(&FastPath::new().map(1).unwrap(), Key::Rest { offset: 0 }, Verdict::Pass);
     for (result, words) in [
         (map.insert(b"b", Verdict::Drop), "full, with 1"),
         (map.insert(&[0; 1025], Verdict::Drop), "a key has at most 1024"),
@@ -80,7 +81,8 @@ fn a_reader_sees_every_change_that_has_returned() {
     const CHANGES: u32 = 5_000;
     let (rules, returned) = (FastPath::new(), AtomicU32::new(0));
     let (map, mut screen) = (rules.map(1).unwrap(), Screen::new(&rules));
-    let set = |number: u32| map.insert(b"", Verdict::Answer(&number.to_ne_bytes().repeat(64))).unwrap();
+    let set =
+        |number: u32| map.insert(b"", Verdict::Answer(&number.to_ne_bytes().repeat(64))).unwrap();
     set(0);
     rules.set("only", Rule::look_up(&map, Key::Rest { offset: 0 }, Verdict::Drop)).unwrap();
     std::thread::scope(|scope| {
@@ -91,8 +93,13 @@ fn a_reader_sees_every_change_that_has_returned() {
             }
         });
         while let least @ ..CHANGES = returned.load(SeqCst) {
-            let Verdict::Answer(answer) = screen.judge(None, b"") else { panic!("the key is always there") };
-            assert!(u32::from_ne_bytes(*answer.first_chunk().unwrap()) >= least && answer[4..] == answer[..252]);
+            let Verdict::Answer(answer) = screen.judge(None, b"") else {
+                panic!("the key is always there")
+            };
+            assert!(
+                u32::from_ne_bytes(*answer.first_chunk().unwrap()) >= least
+                    && answer[4..] == answer[..252]
+            );
             std::thread::yield_now();
         }
     });

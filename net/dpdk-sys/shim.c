@@ -10,6 +10,18 @@ struct bytes {
     size_t len;
 };
 
+/* A pool hands out the buffers that were freed longest ago, and so misses the processor's caches, unless its caller
+ * is one of DPDK's logical cores. Ours change, but only one at a time uses a queue and its pool. So for the length
+ * of a call, that one goes by the queue's number. */
+#define AS_CORE(queue, call)                             \
+    ({                                                   \
+        unsigned own_core = RTE_PER_LCORE(_lcore_id);    \
+        RTE_PER_LCORE(_lcore_id) = (queue);              \
+        __auto_type result = (call);                     \
+        RTE_PER_LCORE(_lcore_id) = own_core;             \
+        result;                                          \
+    })
+
 int concord_dpdk_errno(void) { return rte_errno; }
 
 int concord_dpdk_describe(uint16_t port, const char **driver, uint16_t *max_queues) {
@@ -18,6 +30,7 @@ int concord_dpdk_describe(uint16_t port, const char **driver, uint16_t *max_queu
     if (error) return error;
     *driver = info.driver_name;
     *max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues);
+    *max_queues = RTE_MIN(*max_queues, RTE_MAX_LCORE);
     return 0;
 }
 
@@ -51,7 +64,7 @@ uint64_t concord_dpdk_missed(uint16_t port) {
 
 uint16_t concord_dpdk_receive(uint16_t port, uint16_t queue, struct rte_mbuf **buffers, struct bytes *frames,
                               uint16_t room) {
-    uint16_t count = rte_eth_rx_burst(port, queue, buffers, room);
+    uint16_t count = AS_CORE(queue, rte_eth_rx_burst(port, queue, buffers, room));
     for (uint16_t index = 0; index < count; index++) {
         frames[index] = (struct bytes){rte_pktmbuf_mtod(buffers[index], uint8_t *), buffers[index]->data_len};
         rte_prefetch0(frames[index].start);
@@ -59,13 +72,17 @@ uint16_t concord_dpdk_receive(uint16_t port, uint16_t queue, struct rte_mbuf **b
     return count;
 }
 
-uint8_t *concord_dpdk_allocate(struct rte_mempool *pool, uint16_t len, struct rte_mbuf **buffer) {
-    if (!(*buffer = rte_pktmbuf_alloc(pool))) return NULL;
+uint8_t *concord_dpdk_allocate(uint16_t queue, struct rte_mempool *pool, uint16_t len, struct rte_mbuf **buffer) {
+    if (!(*buffer = AS_CORE(queue, rte_pktmbuf_alloc(pool)))) return NULL;
     uint8_t *start = (uint8_t *)rte_pktmbuf_append(*buffer, len);
     if (!start) rte_pktmbuf_free(*buffer);
     return start;
 }
 
 uint16_t concord_dpdk_send(uint16_t port, uint16_t queue, struct rte_mbuf **buffers, uint16_t count) {
-    return rte_eth_tx_burst(port, queue, buffers, count);
+    return AS_CORE(queue, rte_eth_tx_burst(port, queue, buffers, count));
+}
+
+void concord_dpdk_free(uint16_t queue, struct rte_mbuf **buffers, uint16_t count) {
+    AS_CORE(queue, (rte_pktmbuf_free_bulk(buffers, count), 0));
 }

@@ -1,7 +1,5 @@
 //! A process can start DPDK only once, so this has one to itself.
 
-
-
 use concord_net::dpdk::{self, Config, Station, Unsent};
 
 /// What is sent on a ring comes back, and holds its buffer until then.

@@ -35,7 +35,9 @@ pub(crate) fn probed(name: &str) -> PathBuf {
         ];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
-        cargo.args(can_build_features().then_some("--features=concord-runtime/dpdk,concord-runtime/xdp"));
+        cargo.args(
+            can_build_features().then_some("--features=concord-runtime/dpdk,concord-runtime/xdp"),
+        );
         let output = succeed(cargo.arg("--target-dir").arg(scratch("probed")));
         assert!(!output.stderr.contains("warning"), "{}", output.stderr);
         scratch("probed/x86_64-unknown-linux-gnu/release")

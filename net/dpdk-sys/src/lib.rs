@@ -42,7 +42,6 @@ unsafe extern "C" {
         buffer_bytes: u16,
         socket: c_int,
     ) -> *mut Pool;
-    pub fn rte_pktmbuf_free_bulk(buffers: *mut *mut Buffer, count: c_uint);
 
     /// This thread's `rte_errno`.
     pub safe fn concord_dpdk_errno() -> c_int;
@@ -70,7 +69,14 @@ unsafe extern "C" {
         room: u16,
     ) -> u16;
     /// Takes a buffer for a frame of `len` bytes, and returns their start, or null if there is none.
-    pub fn concord_dpdk_allocate(pool: *mut Pool, len: u16, buffer: *mut *mut Buffer) -> *mut u8;
+    pub fn concord_dpdk_allocate(
+        queue: u16,
+        pool: *mut Pool,
+        len: u16,
+        buffer: *mut *mut Buffer,
+    ) -> *mut u8;
+    /// Gives buffers back to the queue's pool.
+    pub fn concord_dpdk_free(queue: u16, buffers: *mut *mut Buffer, count: u16);
     /// `rte_eth_tx_burst`.
     pub fn concord_dpdk_send(port: u16, queue: u16, buffers: *mut *mut Buffer, count: u16) -> u16;
 }

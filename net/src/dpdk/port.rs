@@ -8,6 +8,7 @@ use concord_dpdk_sys as sys;
 use super::{Config, Error};
 
 const MAX_DESCRIPTORS: u32 = 2_048;
+const MAX_CACHED: u32 = 256;
 
 /// DPDK's Environment Abstraction Layer, which is running.
 struct Eal;
@@ -101,7 +102,6 @@ impl Port {
         Ok(port)
     }
 
-    /// It has no caches, which only DPDK's own threads could use.
     fn make_pool(&self, queue: usize, buffers: u32) -> Result<*mut sys::Pool, Error> {
         let name = CString::new(format!("concord{queue}")).expect("it has no zero");
         // SAFETY: the port exists, and the name is a C string.
@@ -109,7 +109,7 @@ impl Port {
             sys::rte_pktmbuf_pool_create(
                 name.as_ptr(),
                 buffers,
-                0,
+                MAX_CACHED.min(buffers / 4),
                 0,
                 sys::BUFFER_BYTES,
                 sys::rte_eth_dev_socket_id(self.id),

@@ -51,7 +51,7 @@ impl Inbound {
                 visit(unsafe { std::slice::from_raw_parts(frame.start, frame.len) });
             }
             // SAFETY: the device has handed over that many.
-            unsafe { sys::rte_pktmbuf_free_bulk(buffers, count.into()) };
+            unsafe { sys::concord_dpdk_free(self.queue, buffers, count) };
         }
         count.into()
     }
@@ -72,7 +72,9 @@ impl Outbound {
         let len = u16::try_from(head.len() + rest.len()).map_err(|_| Unsent::NoBuffer)?;
         let pool = self.port.pools[usize::from(self.queue)];
         // SAFETY: the pool lasts as long as the port.
-        let start = unsafe { sys::concord_dpdk_allocate(pool, len, &mut self.buffers[self.len]) };
+        let start = unsafe {
+            sys::concord_dpdk_allocate(self.queue, pool, len, &mut self.buffers[self.len])
+        };
         if start.is_null() {
             return Err(Unsent::NoBuffer);
         }
@@ -105,7 +107,9 @@ impl Outbound {
     pub(super) fn discard(&mut self) -> usize {
         if self.len > 0 {
             // SAFETY: that many buffers are this one's, and are forgotten.
-            unsafe { sys::rte_pktmbuf_free_bulk(self.buffers.as_mut_ptr(), self.len as u32) };
+            unsafe {
+                sys::concord_dpdk_free(self.queue, self.buffers.as_mut_ptr(), self.len as u16)
+            };
         }
         std::mem::take(&mut self.len)
     }

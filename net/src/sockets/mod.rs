@@ -207,7 +207,7 @@ impl Transport for Sockets {
             }),
             Head::Udp(_) => {
                 let Datagram { bytes, route, arrived } = self.udp.receive()?;
-                start(&bytes, native::REQUEST_HEADER, Route::Udp(route), arrived)
+                start(bytes, native::REQUEST_HEADER, Route::Udp(*route), arrived)
             }
         })
     }

@@ -261,6 +261,10 @@ impl<'a> Dispatcher<'a> {
             if !self.is_idle() {
                 self.busy_at = now;
             }
+            // A worker's time is the cheaper to spend, since nothing but its own next request waits for it.
+            if self.links.is_empty() && self.is_idle() {
+                crate::unmap::use_idle_core();
+            }
             self.shared.relax();
             now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
         }

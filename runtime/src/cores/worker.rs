@@ -48,6 +48,7 @@ impl Feed for Worker<'_> {
             if !self.shared.phase.follow() {
                 return None;
             }
+            crate::unmap::use_idle_core();
             self.shared.relax();
         }
     }

@@ -1,5 +1,5 @@
-//! Lazy unmapping: what a request gives to `munmap` stays mapped until a thread of its own returns it, in a
-//! batch. The idea is LATR's (Kumar et al., ASPLOS 2018), which does it in the kernel.
+//! Lazy unmapping: what a request gives to `munmap` stays mapped until an idle core, or else a thread of
+//! its own, returns it in a batch. The idea is LATR's (Kumar et al., ASPLOS 2018), which does it in the kernel.
 //!
 //! The kernel cannot hand out an address that is still mapped. The danger is the reverse: that something else comes
 //! to be in a range that is yet to be unmapped. So only a whole mapping that was seen being made is held, which has no
@@ -15,18 +15,23 @@ use std::time::Duration;
 
 use concord_dispatcher::Nanos;
 
-use self::table::{Pages, Table};
+use self::table::{Claim, Pages, Table};
 use crate::arch::syscall;
 use crate::bell::Bell;
 use crate::context::Current;
 
-/// How long a batch gathers.
-const PERIOD: Duration = Duration::from_millis(2);
-/// After this many empty batches, the thread sleeps until a request wakes it.
-const IDLE_PERIODS: u32 = 50;
+/// An idle core takes this much at once, so that a request that comes meanwhile waits only tens of microseconds.
+const SMALL_BATCH_BYTES: usize = 256 << 10;
+const SMALL_BATCH_MAPPINGS: usize = 16;
+/// How often the thread takes whatever they have left.
+const PERIOD: Duration = Duration::from_millis(10);
+/// After this many empty batches, it sleeps until a request wakes it.
+const IDLE_PERIODS: u32 = 10;
 
 /// The most bytes to hold. Zero means that all of this is off.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
+/// About how much waits for an idle core, with small mappings counted at their share of a batch.
+static GATHERED: AtomicUsize = AtomicUsize::new(0);
 static TABLE: Table = Table::new();
 static BELL: Bell = Bell::new();
 
@@ -61,15 +66,33 @@ pub(crate) fn start(limit: usize) -> std::io::Result<()> {
 }
 
 fn return_batches() {
-    let mut batch = Vec::with_capacity(table::SLOTS);
+    let mut room = vec![Claim::default(); table::SLOTS];
     loop {
         BELL.sleep(|| if held_bytes() == 0 { Nanos::MAX } else { Nanos::ZERO });
         let mut idle_periods = 0;
         while idle_periods < IDLE_PERIODS {
             std::thread::sleep(PERIOD);
             idle_periods = if held_bytes() == 0 { idle_periods + 1 } else { 0 };
-            TABLE.unmap_released(&mut batch, unmap_now);
+            GATHERED.store(0, Relaxed);
+            TABLE.unmap_released(&mut room, usize::MAX, unmap_now);
         }
+    }
+}
+
+/// For a core that has nothing to do: returns a small batch, if one has gathered.
+#[inline]
+pub(crate) fn use_idle_core() {
+    #[cold]
+    fn return_small_batch() {
+        TABLE.unmap_released(
+            &mut [Claim::default(); SMALL_BATCH_MAPPINGS],
+            SMALL_BATCH_BYTES,
+            unmap_now,
+        );
+    }
+    if GATHERED.fetch_update(Relaxed, Relaxed, |bytes| bytes.checked_sub(SMALL_BATCH_BYTES)).is_ok()
+    {
+        return_small_batch();
     }
 }
 
@@ -110,14 +133,8 @@ fn intercept(
     };
     match (number, arguments) {
         (libc::SYS_munmap, [address, bytes, ..]) => {
-            if Current::with(|current| current.is_some()) {
-                let is_held =
-                    Pages::exactly(address, bytes).is_some_and(|pages| TABLE.release(pages, limit));
-                if is_held { &COUNTERS.lazy } else { &COUNTERS.direct }.fetch_add(1, Relaxed);
-                if is_held {
-                    BELL.ring(1);
-                    return 0;
-                }
+            if Current::with(|current| current.is_some()) && hold(address, bytes, limit) {
+                return 0;
             }
             settle(address, bytes);
             kernel()
@@ -148,6 +165,20 @@ fn intercept(
         }
         _ => kernel(),
     }
+}
+
+/// Says whether a request's `munmap` has been put off.
+fn hold(address: usize, bytes: usize, limit: usize) -> bool {
+    if !Pages::exactly(address, bytes).is_some_and(|pages| TABLE.release(pages, limit)) {
+        COUNTERS.direct.fetch_add(1, Relaxed);
+        return false;
+    }
+    COUNTERS.lazy.fetch_add(1, Relaxed);
+    if bytes <= SMALL_BATCH_BYTES {
+        GATHERED.fetch_add(bytes.max(SMALL_BATCH_BYTES / SMALL_BATCH_MAPPINGS), Relaxed);
+    }
+    BELL.ring(1);
+    true
 }
 
 /// Whether keeping such a mapping for a moment holds up nothing: no file, no other process, no locked or huge pages.

@@ -22,7 +22,7 @@ const RELEASED: u64 = 2;
 const CLAIMED: u64 = 3;
 
 /// A range of page numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Pages {
     first: usize,
     end: usize,
@@ -66,6 +66,9 @@ impl Pages {
         (Self { first, end: first + range % (1 << COUNT_BITS) }, word % (1 << STATE_BITS))
     }
 }
+
+/// A claimed range, and its slot.
+pub(super) type Claim = (Pages, usize);
 
 #[repr(C, align(64))]
 pub(super) struct Table {
@@ -145,21 +148,28 @@ impl Table {
         }
     }
 
-    /// Gives `unmap` all that is released, with neighbours joined. What it fails on is tried again next time.
+    /// Gives `unmap` what is released, with neighbours joined: as much as fits in `room`, and in `max_bytes`. What it
+    /// fails on is tried again next time.
     pub(super) fn unmap_released(
         &self,
-        batch: &mut Vec<(Pages, usize)>,
+        room: &mut [Claim],
+        mut max_bytes: usize,
         unmap: impl Fn(Pages) -> bool,
     ) {
-        if self.held_bytes() == 0 {
-            return;
-        }
-        batch.clear();
-        batch.extend(self.slots.iter().zip(0..).filter_map(|(slot, index)| {
-            let (pages, state) = Pages::with_state(slot.load(Relaxed));
-            (state == RELEASED && change(slot, pages.in_state(RELEASED), pages.in_state(CLAIMED)))
-                .then_some((pages, index))
-        }));
+        let claims = self.slots.iter().enumerate().filter_map(|(index, slot)| {
+            let word = slot.load(Relaxed);
+            let (pages, state) = Pages::with_state(word);
+            let is_claimed = state == RELEASED
+                && pages.bytes() <= max_bytes
+                && change(slot, word, pages.in_state(CLAIMED));
+            is_claimed.then(|| {
+                max_bytes -= pages.bytes();
+                (pages, index)
+            })
+        });
+        // The room is looked at first, so that nothing is claimed without a place in it.
+        let count = room.iter_mut().zip(claims).map(|(place, claim)| *place = claim).count();
+        let batch = &mut room[..count];
         batch.sort_unstable();
         for run in batch.chunk_by(|(lower, _), (upper, _)| lower.end == upper.first) {
             let is_done = unmap(Pages { first: run[0].0.first, end: run[run.len() - 1].0.end });
@@ -210,13 +220,27 @@ mod tests {
         let mappings = [pages(14, 20), pages(30, 31), pages(10, 14), pages(20, 30)];
         let table = with_mappings(&mappings);
         assert!(mappings[..3].iter().all(|&mapping| table.release(mapping, NO_LIMIT)));
-        table.unmap_released(&mut Vec::new(), |_| false);
+        table.unmap_released(&mut [Claim::default(); 9], NO_LIMIT, |_| false);
         assert_eq!(table.held_bytes(), 11 << PAGE_BITS);
         assert_eq!(
-            unmapped_by(|unmap| table.unmap_released(&mut Vec::new(), unmap)),
+            unmapped_by(|unmap| table.unmap_released(&mut [Claim::default(); 9], NO_LIMIT, unmap)),
             [pages(10, 20), pages(30, 31)]
         );
         assert_eq!(table.held_bytes(), 0);
+    }
+
+    #[test]
+    fn a_batch_takes_no_more_than_it_may() {
+        let mappings = [pages(10, 11), pages(20, 21), pages(30, 31), pages(40, 50)];
+        let table = with_mappings(&mappings);
+        assert!(mappings.iter().all(|&mapping| table.release(mapping, NO_LIMIT)));
+        for expected in [2, 1, 0] {
+            let batch = unmapped_by(|unmap| {
+                table.unmap_released(&mut [Claim::default(); 2], 9 << PAGE_BITS, unmap)
+            });
+            assert_eq!(batch.len(), expected);
+        }
+        assert_eq!(table.held_bytes(), 10 << PAGE_BITS);
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! Several datagrams in one system call.
 
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{io, mem, ptr};
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
 use crate::dpdk::{self, Station};
 
@@ -14,7 +15,7 @@ pub(super) const PER_SYSTEM_CALL: usize = 16;
 const STRIDE: usize = (64 << 10) + 128;
 
 /// Where a datagram came from and went to, in its device's forms.
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(in crate::sockets) struct Peer {
     /// A `sockaddr_in`, a `sockaddr_in6` or a [`Station`].
@@ -80,7 +81,8 @@ pub(super) struct Batch {
     /// Pages take memory only once they have been used.
     bytes: memmap2::MmapMut,
     peers: [Peer; DATAGRAMS],
-    lens: [usize; DATAGRAMS],
+    /// Those that are pushed lie side by side, and so share pages and cache lines.
+    places: [Range<usize>; DATAGRAMS],
     len: usize,
     /// Only meaningful during a system call. They are here to keep them off a request's stack.
     parts: [libc::iovec; PER_SYSTEM_CALL],
@@ -95,7 +97,7 @@ impl Batch {
         Ok(Box::new(Self {
             bytes,
             peers: Zeroable::zeroed(),
-            lens: [0; _],
+            places: Default::default(),
             len: 0,
             parts,
             headers,
@@ -112,23 +114,24 @@ impl Batch {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &Peer)> {
-        (0..self.len)
-            .map(|index| (&self.bytes[index * STRIDE..][..self.lens[index]], &self.peers[index]))
+        self.places[..self.len].iter().map(|place| &self.bytes[place.clone()]).zip(&self.peers)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, peer: &Peer, header: &[u8], body: &[u8]) {
-        let room = &mut self.bytes[self.len * STRIDE..][..STRIDE];
-        room[..header.len()].copy_from_slice(header);
-        room[header.len()..][..body.len()].copy_from_slice(body);
-        (self.peers[self.len], self.lens[self.len]) = (*peer, header.len() + body.len());
+        let start = self.places[..self.len].last().map_or(0, |last| last.end.next_multiple_of(16));
+        let place = start..start + header.len() + body.len();
+        let (its_header, its_body) = self.bytes[place.clone()].split_at_mut(header.len());
+        its_header.copy_from_slice(header);
+        its_body.copy_from_slice(body);
+        (self.peers[self.len], self.places[self.len]) = (*peer, place);
         self.len += 1;
     }
 
     /// Replaces the contents with what has arrived. Says whether there may be more.
     pub(super) fn receive(&mut self, socket: &OwnedFd) -> bool {
-        self.lens.fill(STRIDE);
-        for peer in &mut self.peers[..PER_SYSTEM_CALL] {
+        for (index, peer) in self.peers[..PER_SYSTEM_CALL].iter_mut().enumerate() {
+            self.places[index] = index * STRIDE..(index + 1) * STRIDE;
             (peer.address_len, peer.local_len) =
                 (size_of_val(&peer.address) as u32, size_of_val(&peer.local));
         }
@@ -139,7 +142,7 @@ impl Batch {
         };
         self.len = count.max(0) as usize;
         for (index, header) in self.headers[..self.len].iter().enumerate() {
-            self.lens[index] = header.msg_len as usize;
+            self.places[index].end = self.places[index].start + header.msg_len as usize;
             self.peers[index].address_len = header.msg_hdr.msg_namelen;
             self.peers[index].local_len = header.msg_hdr.msg_controllen;
         }
@@ -164,11 +167,14 @@ impl Batch {
     }
 
     fn describe(&mut self, count: usize) -> *mut libc::mmsghdr {
-        let buffers = self.bytes.chunks_mut(STRIDE).zip(self.lens).zip(&mut self.peers);
-        for (((buffer, len), peer), (part, header)) in
-            buffers.zip(self.parts.iter_mut().zip(&mut self.headers)).take(count)
+        let (bytes, datagrams) = (self.bytes.as_mut_ptr(), self.places.iter().zip(&mut self.peers));
+        for ((place, peer), (part, header)) in
+            datagrams.zip(self.parts.iter_mut().zip(&mut self.headers)).take(count)
         {
-            *part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
+            *part = libc::iovec {
+                iov_base: bytes.wrapping_add(place.start).cast(),
+                iov_len: place.len(),
+            };
             header.msg_hdr = libc::msghdr {
                 msg_name: peer.address.as_mut_ptr().cast(),
                 msg_namelen: peer.address_len,

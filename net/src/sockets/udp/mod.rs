@@ -1,11 +1,11 @@
 //! Requests over UDP. They are read as soon as they come, since the kernel would drop silently what
 //! the server could have refused aloud.
 
+mod backlog;
 mod batch;
 mod device;
 mod outbox;
 
-use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -13,44 +13,35 @@ use std::sync::Arc;
 use concord_dispatcher::Nanos;
 use concord_fast_path::{Screen, Verdict};
 
+use self::backlog::Backlog;
+pub(super) use self::backlog::Datagram;
 use self::batch::Batch;
 pub(super) use self::batch::report_local_addresses;
 use self::device::{Device, Link};
 use self::outbox::Outbox;
 pub(super) use self::outbox::Route;
 use super::poller::{Poller, Source};
-use super::pool::{self, Pool, PoolVec};
 use super::protocol::OVERLOADED;
 use super::{Counters, Limits};
 use crate::native::{DecodeError, REQUEST_HEADER, ReplyHeader, RequestHeader};
 use crate::transport::RESET;
 use crate::{Reason, Refusal, TOO_LARGE, dpdk};
 
-const MAX_WAITING: usize = 8192;
-const MAX_WAITING_BYTES: usize = 16 << 20;
-
-/// While requests are waiting anyway, frames are cheaper in bursts.
+/// While requests are waiting anyway, DPDK is read this long after the last time, and so much later for each datagram
+/// that it then had. So a flood stays in the device, and leaves time to serve.
 const DPDK_BACKLOG_INTERVAL: Nanos = Nanos::from_micros(4);
+const DPDK_INTERVAL_PER_DATAGRAM: Nanos = Nanos::from_micros(2);
 
 const QUEUE_FULL: &str = "overloaded: the server's queue of datagrams is full";
 const WRONG_LENGTH: &str = "the datagram's size is not what its header says";
 
-/// A request, with its header.
-pub(super) struct Datagram {
-    pub(super) bytes: PoolVec<u8>,
-    pub(super) route: Route,
-    pub(super) arrived: Nanos,
-}
-
 pub(super) struct Udp {
     devices: Vec<Device>,
-    /// Which of them is DPDK's, and when it was last read.
+    /// Which of them is DPDK's, and when it is to be read even if requests are waiting.
     dpdk: Option<(usize, Nanos)>,
     inbound: Box<Batch>,
-    waiting: VecDeque<Datagram>,
-
+    waiting: Backlog,
     outbox: Outbox,
-    pool: Pool,
     max_request: usize,
     counters: Arc<Counters>,
 }
@@ -61,10 +52,8 @@ impl Udp {
             devices: Vec::new(),
             dpdk: None,
             inbound: Batch::new()?,
-            waiting: VecDeque::with_capacity(MAX_WAITING),
-
+            waiting: Backlog::new()?,
             outbox: Outbox::new(counters.clone())?,
-            pool: Pool::new(MAX_WAITING_BYTES)?,
             max_request: limits.max_request,
             counters,
         })
@@ -100,25 +89,27 @@ impl Udp {
     /// Takes one burst from DPDK, if that is due. Says whether there was any datagram.
     #[inline]
     pub(super) fn read_dpdk(&mut self, screen: &mut Option<Screen>, now: Nanos) -> bool {
-        let Some((device, read_at)) = self.dpdk else { return false };
-        if !self.waiting.is_empty() && now.since(read_at) < DPDK_BACKLOG_INTERVAL {
+        let Some((device, _)) = self.dpdk.filter(|&(_, due)| self.waiting.is_empty() || now >= due)
+        else {
             return false;
-        }
-        self.dpdk = Some((device, now));
-        self.read_batch(device, screen, now)
+        };
+        let count = self.read_batch(device, screen, now);
+        self.dpdk =
+            Some((device, now + DPDK_BACKLOG_INTERVAL + DPDK_INTERVAL_PER_DATAGRAM * count as u64));
+        count > 0
     }
 
     /// Takes all that has arrived, or as much as could wait.
     pub(super) fn read_all(&mut self, screen: &mut Option<Screen>, now: Nanos) {
         for device in 0..self.devices.len() {
-            let batches = MAX_WAITING / self.devices[device].max_batch();
-            (0..batches).all(|_| self.read_batch(device, screen, now));
+            let batches = backlog::MAX_DATAGRAMS / self.devices[device].max_batch();
+            (0..batches).all(|_| self.read_batch(device, screen, now) > 0);
         }
     }
 
-    /// Says whether there was any datagram.
-    fn read_batch(&mut self, device: usize, screen: &mut Option<Screen>, now: Nanos) -> bool {
-        let Self { devices, inbound, waiting, outbox, pool, .. } = self;
+    /// Returns how many datagrams there were.
+    fn read_batch(&mut self, device: usize, screen: &mut Option<Screen>, now: Nanos) -> usize {
+        let Self { devices, inbound, waiting, outbox, .. } = self;
         devices[device].receive(inbound, &self.counters);
         let port = Some(devices[device].port);
         for (bytes, &peer) in inbound.iter() {
@@ -144,27 +135,17 @@ impl Udp {
                 Some(Verdict::Reset) => {
                     _ = outbox.push_refusal(devices, &route, &refusal(Reason::Invalid, RESET), now)
                 }
-                _ => match pool.with_capacity(bytes.len()) {
-                    Ok(mut copy) if waiting.len() < MAX_WAITING => {
-                        pool::append(&mut copy, bytes);
-                        waiting.push_back(Datagram { bytes: copy, route, arrived: now });
-                    }
-                    _ => outbox.refuse(
-                        devices,
-                        &route,
-                        &refusal(Reason::Overloaded, QUEUE_FULL),
-                        now,
-                    ),
-                },
+                _ if waiting.push(Datagram { bytes, route: &route, arrived: now }) => {}
+                _ => outbox.refuse(devices, &route, &refusal(Reason::Overloaded, QUEUE_FULL), now),
             }
         }
-        inbound.len() > 0
+        inbound.len()
     }
 
     /// When the first request arrived.
     #[inline]
     pub(super) fn waiting_since(&self) -> Option<Nanos> {
-        self.waiting.front().map(|datagram| datagram.arrived)
+        self.waiting.since()
     }
 
     /// Whether the kernel may have more.
@@ -177,14 +158,14 @@ impl Udp {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self) -> Option<Datagram> {
-        self.waiting.pop_front()
+    pub(super) fn receive(&mut self) -> Option<Datagram<'_>> {
+        self.waiting.pop()
     }
 
     pub(super) fn shed(&mut self, now: Nanos) {
-        if let Some(Datagram { bytes, route, .. }) = self.waiting.pop_front() {
-            let refusal = Refusal::new(Reason::Overloaded, OVERLOADED.as_bytes(), &bytes);
-            self.outbox.refuse(&mut self.devices, &route, &refusal, now);
+        if let Some(Datagram { bytes, route, .. }) = self.waiting.pop() {
+            let refusal = Refusal::new(Reason::Overloaded, OVERLOADED.as_bytes(), bytes);
+            self.outbox.refuse(&mut self.devices, route, &refusal, now);
         }
     }
 

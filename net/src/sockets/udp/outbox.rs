@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, mem};
 
+use bytemuck::{Pod, Zeroable};
 use concord_dispatcher::Nanos;
 
 use super::batch::{Batch, Peer};
@@ -26,7 +27,8 @@ const MAX_REFUSAL_COST: Nanos = Nanos::from_micros(50);
 const TOO_LARGE: &str = "the response does not fit in a datagram: use TCP";
 
 /// Where a reply goes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(in crate::sockets) struct Route {
     pub(super) device: usize,
     pub(super) peer: Peer,
@@ -60,6 +62,7 @@ impl Outbox {
         self.batch.len() == 0
     }
 
+    #[inline]
     pub(super) fn push(
         &mut self,
         devices: &mut [Device],

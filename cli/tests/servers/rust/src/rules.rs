@@ -15,8 +15,15 @@ pub(crate) fn set_all() {
         ("drop", Rule::always(Verdict::Drop).when(2, b"-drop")),
         ("reset", Rule::always(Verdict::Reset).when(0, b"reset")),
         ("rest", Rule::look_up(&MAP, Key::Rest { offset: 5 }, unknown).when(0, b"rest ")),
-        ("fixed", Rule::look_up(&MAP, Key::Fixed { offset: 6, len: 3 }, unknown).when(0, b"fixed ")),
-        ("until", Rule::look_up(&MAP, Key::Until { offset: 6, delimiter: b';' }, unknown).when(0, b"until ")),
+        (
+            "fixed",
+            Rule::look_up(&MAP, Key::Fixed { offset: 6, len: 3 }, unknown).when(0, b"fixed "),
+        ),
+        (
+            "until",
+            Rule::look_up(&MAP, Key::Until { offset: 6, delimiter: b';' }, unknown)
+                .when(0, b"until "),
+        ),
         ("upper", Rule::call(upper).when(0, b"upper ")),
         ("fill", Rule::look_up(&MAP, Key::Rest { offset: 0 }, Verdict::Pass).when(0, b"fill ")),
     ] {
@@ -39,7 +46,10 @@ fn upper(call: Call<'_>) -> Verdict<'_> {
 pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
     let text = number.to_string();
     match scenario {
-        "replace-ping" => FAST_PATH.set("ping", Rule::always(Verdict::Answer(text.as_bytes())).when(0, b"ping")).ok().map(|()| number),
+        "replace-ping" => FAST_PATH
+            .set("ping", Rule::always(Verdict::Answer(text.as_bytes())).when(0, b"ping"))
+            .ok()
+            .map(|()| number),
         "remove-port" => Some(FAST_PATH.remove("port").into()),
         "key-hits" => MAP.hits(text.as_bytes()),
         _ => None,

@@ -9,7 +9,10 @@ use crate::run::{Output, output};
 const NO_HARDWARE: &str = "--no-huge --no-pci --no-shconf --no-telemetry -m 256";
 
 fn start(mut command: Command, device: &str, flags: &str) -> Running {
-    Running::start(command.args(["--dpdk", SERVER, "--eal", &format!("{NO_HARDWARE} --vdev {device}")]), flags)
+    Running::start(
+        command.args(["--dpdk", SERVER, "--eal", &format!("{NO_HARDWARE} --vdev {device}")]),
+        flags,
+    )
 }
 
 fn load(device: &str, arguments: &[&str]) -> Output {
@@ -21,13 +24,18 @@ fn load(device: &str, arguments: &[&str]) -> Output {
 #[test]
 fn an_ordinary_socket_gets_right_answers_through_each_kind_of_port() {
     let Some(program) = build::with_features("concord-test-server") else { return };
-    for (device, offload) in [("net_af_packet0,iface=server", "on"), ("net_af_packet0,iface=server", "off"), ("net_af_xdp0,iface=server", "off")] {
+    for (device, offload) in [
+        ("net_af_packet0,iface=server", "on"),
+        ("net_af_packet0,iface=server", "off"),
+        ("net_af_xdp0,iface=server", "off"),
+    ] {
         namespace::run(|| {
             let mut client = namespace::across_a_link(1, || {
                 tool("ethtool", &format!("--offload client rx off tx {offload}"));
                 namespace::client(SERVER)
             });
-            let server = start(with_rules(&program), device, "--tcp 0 --workers 0 --dpdk-buffers 16383");
+            let server =
+                start(with_rules(&program), device, "--tcp 0 --workers 0 --dpdk-buffers 16383");
             client.meet_the_rules(MAX_DATAGRAM - REPLY_HEADER);
             client.send(1, "fibonacci 36");
             client.expect_service();
@@ -48,11 +56,17 @@ fn each_dispatcher_has_a_queue_and_what_is_no_request_is_counted() {
         let (mut clients, mut stray) = namespace::across_a_link(2, || {
             ([SERVER; 32].map(namespace::client), namespace::client("10.0.0.1:9001"))
         });
-        let server = start(Command::new(&program), "net_af_packet0,iface=server,qpairs=2", "--dispatchers 2");
+        let server = start(
+            Command::new(&program),
+            "net_af_packet0,iface=server,qpairs=2",
+            "--dispatchers 2",
+        );
         clients.iter_mut().for_each(Client::expect_service);
         let foreign = server.metric("frames_dropped_total{reason=\"foreign\"}");
         stray.send(1, "fill 1");
-        running::eventually("a foreign frame", || (server.metric("frames_dropped_total{reason=\"foreign\"}") > foreign).then_some(()));
+        running::eventually("a foreign frame", || {
+            (server.metric("frames_dropped_total{reason=\"foreign\"}") > foreign).then_some(())
+        });
         server.stop();
 
         let server = start(Command::new(&program), "net_af_packet0,iface=server", "");
@@ -67,18 +81,29 @@ fn each_dispatcher_has_a_queue_and_what_is_no_request_is_counted() {
 fn the_load_generator_checks_a_server_over_memif_and_another_can_follow_it() {
     let Some(program) = build::with_features("concord-leveldb") else { return };
     namespace::run(|| {
-        let server = start(Command::new(&program), "net_memif0,role=server,rsize=12", "--workers 0 --hot-keys 100");
+        let server = start(
+            Command::new(&program),
+            "net_memif0,role=server,rsize=12",
+            "--workers 0 --hot-keys 100",
+        );
         for _ in 0..3 {
-            let output = load("net_memif0,rsize=12", &["udp://10.0.0.1:9000", "--workload=zippydb", "--rate=500"]);
+            let output = load(
+                "net_memif0,rsize=12",
+                &["udp://10.0.0.1:9000", "--workload=zippydb", "--rate=500"],
+            );
             if output.stderr.contains("lacks it") {
                 return running::skip("`concord` was built without concord-loadgen/dpdk");
             }
             assert!(output.status.success(), "{}\n{}", output.stderr, server.log());
             let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
-            assert!(report["client"]["dpdk"] == true && report["completed"].as_u64() > Some(50), "{report}");
+            assert!(
+                report["client"]["dpdk"] == true && report["completed"].as_u64() > Some(50),
+                "{report}"
+            );
             assert_eq!(report["completed"], report["sent"]);
         }
-        let absent = load("net_memif0", &["udp://10.0.0.3:9000", "--workload=zippydb", "--timeout=200ms"]);
+        let absent =
+            load("net_memif0", &["udp://10.0.0.3:9000", "--workload=zippydb", "--timeout=200ms"]);
         assert!(absent.stderr.contains("did not answer ARP"), "{}", absent.stderr);
         server.stop();
     });
@@ -99,7 +124,12 @@ fn what_keeps_dpdk_from_starting_is_named() {
     ] {
         let mut command = Command::new("timeout");
         command.arg(PATIENCE.as_secs().to_string()).arg(&program);
-        let output = output(command.args(["--dpdk", address, "--eal", &format!("{NO_HARDWARE} {eal}")]));
-        assert!(output.status.code() == Some(status) && output.stderr.contains(words), "{eal}: {}", output.stderr);
+        let output =
+            output(command.args(["--dpdk", address, "--eal", &format!("{NO_HARDWARE} {eal}")]));
+        assert!(
+            output.status.code() == Some(status) && output.stderr.contains(words),
+            "{eal}: {}",
+            output.stderr
+        );
     }
 }

@@ -38,7 +38,10 @@ fn write(client: &mut Client, key: usize, register: &Register) {
     let version = register.sent.fetch_add(1, SeqCst) + 1;
     let (name, value) = (key.to_string(), &value(key, version));
     let key = name.as_bytes();
-    call(client, if version % 2 == 0 { Request::Put { key, value } } else { Request::Swap { key, value } });
+    call(
+        client,
+        if version % 2 == 0 { Request::Put { key, value } } else { Request::Swap { key, value } },
+    );
     register.known.fetch_max(version, SeqCst);
 }
 
@@ -47,21 +50,29 @@ fn read(key: usize, register: &Register, get: &mut dyn FnMut(&str) -> Vec<u8>) {
     let found = get(&key.to_string());
     let version = str::from_utf8(&found[2..10]).unwrap().parse().unwrap();
     assert_eq!(found, value(key, version));
-    assert!((least..=register.sent.load(SeqCst)).contains(&version), "read {version} after {least}");
+    assert!(
+        (least..=register.sent.load(SeqCst)).contains(&version),
+        "read {version} after {least}"
+    );
     register.known.fetch_max(version, SeqCst);
 }
 
 fn native_reader(mut client: Client) -> Box<dyn FnMut(&str) -> Vec<u8> + Send> {
-    Box::new(move |key| match Reply::decode(&call(&mut client, Request::Get { key: key.as_bytes() })) {
-        Ok(Reply::Value(value)) => value.into(),
-        reply => panic!("{reply:?}"),
+    Box::new(move |key| {
+        match Reply::decode(&call(&mut client, Request::Get { key: key.as_bytes() })) {
+            Ok(Reply::Value(value)) => value.into(),
+            reply => panic!("{reply:?}"),
+        }
     })
 }
 
 fn redis_reader(address: SocketAddr) -> Box<dyn FnMut(&str) -> Vec<u8> + Send> {
     let mut stream = running::connect(address);
     Box::new(move |key| {
-        stream.get_mut().write_all(format!("*2\r\n$3\r\nGET\r\n$1\r\n{key}\r\n").as_bytes()).unwrap();
+        stream
+            .get_mut()
+            .write_all(format!("*2\r\n$3\r\nGET\r\n$1\r\n{key}\r\n").as_bytes())
+            .unwrap();
         stream.by_ref().lines().nth(1).unwrap().unwrap().into()
     })
 }
@@ -72,12 +83,20 @@ fn check(server: &Running, hits: &[&str]) {
     let udp = || Client::udp(server.addresses("udp")[0]);
     let mut writers = [Client::tcp(server.tcp()), udp()];
     registers.iter().enumerate().for_each(|(key, register)| write(&mut writers[0], key, register));
-    let readers = [native_reader(udp()), native_reader(Client::tcp(server.tcp())), redis_reader(server.addresses("tcp")[1])];
+    let readers = [
+        native_reader(udp()),
+        native_reader(Client::tcp(server.tcp())),
+        redis_reader(server.addresses("tcp")[1]),
+    ];
     std::thread::scope(|scope| {
         let keys = || registers.iter().enumerate().cycle().take_while(|_| !is_over.load(SeqCst));
         let mut threads = Vec::new();
         for mut get in readers {
-            threads.push(scope.spawn(move || keys().for_each(|(key, register)| read(key, register, &mut get))));
+            threads.push(
+                scope.spawn(move || {
+                    keys().for_each(|(key, register)| read(key, register, &mut get))
+                }),
+            );
         }
         for (index, mut client) in writers.into_iter().enumerate() {
             let mut get = native_reader(udp());
@@ -93,7 +112,10 @@ fn check(server: &Running, hits: &[&str]) {
                 && hits.iter().all(|metric| server.metric(metric) >= LEAST_HITS)
         };
         let start = std::time::Instant::now();
-        while !is_enough() && start.elapsed() < PATIENCE && !threads.iter().any(|thread| thread.is_finished()) {
+        while !is_enough()
+            && start.elapsed() < PATIENCE
+            && !threads.iter().any(|thread| thread.is_finished())
+        {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         is_over.store(true, SeqCst);
@@ -104,8 +126,12 @@ fn check(server: &Running, hits: &[&str]) {
 #[test]
 fn no_read_from_the_dispatcher_is_stale() {
     for flags in ["", "--stress 1", "--dispatchers 2"] {
-        let server = Running::start(&mut Command::new(build::probed("concord-leveldb")), &format!("{FLAGS} {flags}"));
-        let answered = ["get", "redis-get"].map(|rule| format!("fast_path_requests_total{{rule=\"{rule}\",verdict=\"answer\"}}"));
+        let server = Running::start(
+            &mut Command::new(build::probed("concord-leveldb")),
+            &format!("{FLAGS} {flags}"),
+        );
+        let answered = ["get", "redis-get"]
+            .map(|rule| format!("fast_path_requests_total{{rule=\"{rule}\",verdict=\"answer\"}}"));
         check(&server, &answered.each_ref().map(|metric| &**metric));
     }
 }
@@ -115,7 +141,8 @@ fn no_read_from_the_kernel_is_stale() {
     let Some(program) = build::with_features("concord-leveldb") else { return };
     namespace::run(|| {
         for flags in ["", "--stress 1"] {
-            let server = Running::start(&mut Command::new(&program), &format!("{FLAGS} --xdp lo {flags}"));
+            let server =
+                Running::start(&mut Command::new(&program), &format!("{FLAGS} --xdp lo {flags}"));
             check(&server, &["fast_path_kernel_total{rule=\"get\"}"]);
         }
     });

@@ -54,7 +54,11 @@ impl Client {
             let answer: String = answer;
             if answer.len() <= room {
                 self.send(1, "no-drop");
-                assert_eq!(self.call(&request).escape_ascii().to_string(), answer.as_bytes().escape_ascii().to_string(), "{request}");
+                assert_eq!(
+                    self.call(&request).escape_ascii().to_string(),
+                    answer.as_bytes().escape_ascii().to_string(),
+                    "{request}"
+                );
             }
         }
     }

@@ -25,7 +25,8 @@ fn within_new<T: Send>(action: impl FnOnce() -> T + Send) -> T {
         ip("link set lo up");
         action()
     };
-    std::thread::scope(|scope| scope.spawn(enter_and_act).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    std::thread::scope(|scope| scope.spawn(enter_and_act).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 pub(super) fn ip(arguments: &str) -> String {

@@ -45,7 +45,10 @@ fn answers_keep_their_place_on_a_connection_in_order() {
     let mut command = with_rules(&build::probed("concord-test-server"));
     let server = Running::start(command.env("FRAME_LINES", "in-order"), "--tcp 0");
     let input = "nap 20\nping\nno-drop\nfill 1\n".to_owned() + &"ping\n".repeat(1_000);
-    assert_eq!(framing::exchange(&server, &input), "20\npong\nx\n".to_owned() + &"pong\n".repeat(1_000));
+    assert_eq!(
+        framing::exchange(&server, &input),
+        "20\npong\nx\n".to_owned() + &"pong\n".repeat(1_000)
+    );
 }
 
 #[test]
@@ -53,15 +56,28 @@ fn a_c_server_has_a_fast_path_in_a_replay() {
     let requests = ["get a;", "twice a", "twice b", "-drop", "get b;", "get a;", "-drop"];
     let replies = run::serve(&build::server("servers/rules.c"), "--contexts 1", &requests).replies;
     let texts: Vec<_> = replies.iter().map(|reply| &*reply.text).collect();
-    let (reset, dropped) = ("a fast-path rule refused the request", "a fast-path rule dropped the request");
+    let (reset, dropped) =
+        ("a fast-path rule refused the request", "a fast-path rule dropped the request");
     assert_eq!(texts, ["one", "oneone", reset, dropped, "1 1 2 1 1", "1 2 -1 0 0", "1 2 -1 0 0"]);
 }
 
 #[test]
 fn the_http_example_filters_requests() {
     let server = Running::start(&mut Command::new(build::probed("http")), "--tcp 0");
-    let requests = ["GET /", "PUT /blocked/", "GET /", "GET /primes/9", "TRACE /", "DELETE /blocked/", "GET /"];
-    let responses = framing::exchange(&server, &requests.map(|request| format!("{request} HTTP/1.1\r\n\r\n")).concat());
-    let statuses: Vec<_> = responses.split("HTTP/1.1 ").skip(1).map(|response| &response[..3]).collect();
+    let requests = [
+        "GET /",
+        "PUT /blocked/",
+        "GET /",
+        "GET /primes/9",
+        "TRACE /",
+        "DELETE /blocked/",
+        "GET /",
+    ];
+    let responses = framing::exchange(
+        &server,
+        &requests.map(|request| format!("{request} HTTP/1.1\r\n\r\n")).concat(),
+    );
+    let statuses: Vec<_> =
+        responses.split("HTTP/1.1 ").skip(1).map(|response| &response[..3]).collect();
     assert_eq!(statuses, ["200", "200", "403", "200", "501", "200", "200"]);
 }

@@ -25,12 +25,18 @@ fn an_ordinary_socket_gets_the_same_answers_from_the_kernel() {
         });
         tool("ethtool", "--offload server rx off tx off");
         ip("address add 10.0.0.1/24 dev server");
-        let server = Running::start(&mut with_rules(&program), "--udp 0.0.0.0:9000 --udp 10.0.0.1:9001 --xdp server");
+        let server = Running::start(
+            &mut with_rules(&program),
+            "--udp 0.0.0.0:9000 --udp 10.0.0.1:9001 --xdp server",
+        );
         assert!(server.log().contains("XDP is on for server"), "{}", server.log());
 
         stray.send(1, "ping");
         client.meet_the_rules(usize::MAX);
-        assert_eq!(["ping", "drop", "fixed", "upper", "fill"].map(|rule| in_kernel(&server, rule)), [2.0, 17.0, 2.0, 0.0, 0.0]);
+        assert_eq!(
+            ["ping", "drop", "fixed", "upper", "fill"].map(|rule| in_kernel(&server, rule)),
+            [2.0, 17.0, 2.0, 0.0, 0.0]
+        );
         assert_eq!(server.metric(ANSWERED_PINGS), 2.0);
         assert_eq!(client.call("key-hits 101"), b"2");
         client.send(2, "reset");
@@ -54,12 +60,24 @@ fn it_says_why_it_is_off_and_leaves_when_the_server_is_killed() {
     namespace::run(|| {
         let serves_with_warning = |command: &mut Command, flags, warning| {
             let server = Running::start(command.env("FAST_PATH", "1"), flags);
-            assert!(server.log().contains("warning: XDP is off") && server.log().contains(warning), "{}", server.log());
+            assert!(
+                server.log().contains("warning: XDP is off") && server.log().contains(warning),
+                "{}",
+                server.log()
+            );
             assert_eq!(Client::udp(server.addresses("udp")[0]).call("ping"), b"pong\n");
         };
         let flags = "--udp 0 --xdp lo";
-        serves_with_warning(Command::new("setpriv").arg("--bounding-set=-all").arg(&program), flags, "it needs root");
-        serves_with_warning(&mut Command::new(&program), "--udp [::1]:0 --xdp lo", "no --udp address is among");
+        serves_with_warning(
+            Command::new("setpriv").arg("--bounding-set=-all").arg(&program),
+            flags,
+            "it needs root",
+        );
+        serves_with_warning(
+            &mut Command::new(&program),
+            "--udp [::1]:0 --xdp lo",
+            "no --udp address is among",
+        );
 
         let mut first = Running::start(&mut with_rules(&program), flags);
         serves_with_warning(&mut Command::new(&program), flags, "already has an XDP program");

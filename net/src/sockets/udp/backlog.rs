@@ -1,0 +1,139 @@
+//! The datagrams that wait for the dispatcher, one after the other in a ring of bytes.
+
+use std::io;
+
+use bytemuck::{Pod, Zeroable};
+use concord_dispatcher::Nanos;
+use memmap2::{MmapMut, MmapOptions};
+
+use super::outbox::Route;
+
+pub(super) const MAX_DATAGRAMS: usize = 8192;
+const MAX_BYTES: usize = 16 << 20;
+
+/// What precedes a datagram's bytes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Label {
+    arrived: u64,
+    len: usize,
+    route: Route,
+}
+
+/// A request, with its header.
+pub(in crate::sockets) struct Datagram<'a> {
+    pub(in crate::sockets) bytes: &'a [u8],
+    pub(in crate::sockets) route: &'a Route,
+    pub(in crate::sockets) arrived: Nanos,
+}
+
+pub(super) struct Backlog {
+    /// Pages take memory only once they have been used.
+    ring: MmapMut,
+    /// Where the first datagram starts, and where the next will.
+    front: usize,
+    back: usize,
+    /// If the later ones have gone back to the start of the ring: where the earlier ones end.
+    turn: Option<usize>,
+    len: usize,
+}
+
+fn footprint(len: usize) -> usize {
+    size_of::<Label>() + len.next_multiple_of(align_of::<Label>())
+}
+
+impl Backlog {
+    pub(super) fn new() -> io::Result<Self> {
+        let ring = MmapOptions::new().len(MAX_BYTES).no_reserve_swap().map_anon()?;
+        Ok(Self { ring, front: 0, back: 0, turn: None, len: 0 })
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// When the first arrived.
+    #[inline]
+    pub(super) fn since(&self) -> Option<Nanos> {
+        (!self.is_empty()).then(|| Nanos(self.label_at(self.front).arrived))
+    }
+
+    /// Says whether there was room.
+    #[inline]
+    pub(super) fn push(&mut self, Datagram { bytes, route, arrived }: Datagram<'_>) -> bool {
+        if self.is_empty() {
+            // The start is the part that is in the processor's cache.
+            (self.front, self.back) = (0, 0);
+        }
+        let size = footprint(bytes.len());
+        if self.turn.is_none() && self.back + size > self.ring.len() && size <= self.front {
+            (self.turn, self.back) = (Some(self.back), 0);
+        }
+        let end = if self.turn.is_some() { self.front } else { self.ring.len() };
+        if self.back + size > end || self.len == MAX_DATAGRAMS {
+            return false;
+        }
+        let (label, room) = self.ring[self.back..].split_at_mut(size_of::<Label>());
+        *bytemuck::from_bytes_mut(label) =
+            Label { arrived: arrived.0, len: bytes.len(), route: *route };
+        room[..bytes.len()].copy_from_slice(bytes);
+        (self.back, self.len) = (self.back + size, self.len + 1);
+        true
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Datagram<'_>> {
+        self.len = self.len.checked_sub(1)?;
+        let start = self.front;
+        self.front += footprint(self.label_at(start).len);
+        if self.turn == Some(self.front) {
+            (self.front, self.turn) = (0, None);
+        }
+        let Label { arrived, len, route } = self.label_at(start);
+        Some(Datagram {
+            bytes: &self.ring[start + size_of::<Label>()..][..*len],
+            route,
+            arrived: Nanos(*arrived),
+        })
+    }
+
+    #[inline]
+    fn label_at(&self, start: usize) -> &Label {
+        bytemuck::from_bytes(&self.ring[start..][..size_of::<Label>()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn it_is_a_queue_that_refuses_only_when_nearly_full() {
+        let (mut backlog, mut model, mut refusals) = (Backlog::new().unwrap(), VecDeque::new(), 0);
+        let (route, mut random) = (&Route::zeroed(), 1_u64);
+        for step in 0..20_000 {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let is_filling = step / 2_000 % 2 == 0;
+            if (random >> 62 > 0) == is_filling {
+                let bytes = vec![step as u8; usize::from((random >> 32) as u16)];
+                if backlog.push(Datagram { bytes: &bytes, route, arrived: Nanos(step) }) {
+                    model.push_back((Nanos(step), bytes));
+                } else {
+                    refusals += 1;
+                    let held: usize = model.iter().map(|(_, bytes)| footprint(bytes.len())).sum();
+                    assert!(held > MAX_BYTES - 2 * footprint(1 << 16));
+                }
+            } else {
+                assert_eq!(backlog.since(), model.front().map(|&(arrived, _)| arrived));
+                assert_eq!(
+                    backlog.pop().map(|first| (first.arrived, first.bytes.to_vec())),
+                    model.pop_front()
+                );
+            }
+        }
+        assert!(refusals > 100);
+    }
+}
