@@ -9,7 +9,7 @@ use concord_loadgen::Error;
 use rustc_hash::FxHashSet;
 
 use super::Subject;
-use super::expr::{Expr, MAX_NODES, node_count};
+use super::expr::{Expr, MAX_NODES, Model, node_count};
 use super::leaks::Findings;
 use super::machine::{Frame, Mode, State, Step, Stop};
 use super::program::Program;
@@ -80,6 +80,7 @@ impl<'program> Explorer<'program> {
     ) -> Result<(Self, Call), Error> {
         let mut world = World::new(program);
         let (call, budget) = (world.call(subject, secrets)?, subject.budget);
+        world.is_concrete = goal == Goal::Run;
         let explorer = Self {
             world,
             solver: Solver::start(Instant::now() + budget, budget / QUESTIONS_IN_BUDGET)?,
@@ -98,18 +99,20 @@ impl<'program> Explorer<'program> {
         Ok((explorer, call))
     }
 
+    /// An input that meets every `--assume`.
+    pub(super) fn meet_assumptions(&mut self, call: &Call) -> Result<Model, Error> {
+        match self.solver.find(&[], Expr::all(call.assumptions.iter().copied())) {
+            Answer::Yes(witness) => Ok(witness),
+            Answer::No => Err(Error::Usage("no input meets every --assume".to_owned())),
+            Answer::Unsure => Err(Error::Usage("--budget is too short even for --assume".to_owned())),
+        }
+    }
+
     /// They cover every input. Afterwards the solver has some more time, for presenting them.
     pub(super) fn all_paths(&mut self, call: &Call) -> Result<Vec<Path>, Error> {
         let mut facts = Facts { conditions: call.assumptions.clone(), ..Facts::default() };
         if !facts.conditions.is_empty() {
-            facts.witness = match self.solver.find(&[], Expr::all(facts.conditions.iter().copied()))
-            {
-                Answer::Yes(witness) => witness,
-                Answer::No => return Err(Error::Usage("no input meets every --assume".to_owned())),
-                Answer::Unsure => {
-                    return Err(Error::Usage("--budget is too short even for --assume".to_owned()));
-                }
-            };
+            facts.witness = self.meet_assumptions(call)?;
         }
         let paths = loop {
             let mut state = State::new(&self.world, call, facts.clone());
@@ -248,7 +251,7 @@ impl<'program> Explorer<'program> {
             .filter_map(|&address| self.world.program.name_at(address))
             .collect();
         let (helpers, contracts) =
-            self.modelled.iter().cloned().partition(|name| name.starts_with("bpf_"));
+            self.modelled.iter().cloned().partition(|name| is_kernel_helper(name));
         let notes = [
             list(stand_ins).map(|names| {
                 format!(
@@ -259,6 +262,10 @@ impl<'program> Explorer<'program> {
             list(contracts).map(|names| format!("{names}: a contract was used")),
         ];
         notes.into_iter().flatten().chain(self.notes.iter().cloned()).collect()
+    }
+
+    pub(super) fn forget_contracts(&mut self) {
+        self.modelled.retain(|name| is_kernel_helper(name));
     }
 
     /// What was left out because objects are taken to be aligned.
@@ -294,4 +301,8 @@ pub(super) fn part<'a>(paths: &[&'a Path], from: usize) -> Option<Parting<'a>> {
         (!holding.is_empty() && !others.is_empty())
             .then_some(Parting { depth, sides: [holding, others] })
     })
+}
+
+fn is_kernel_helper(name: &str) -> bool {
+    name.starts_with("bpf_")
 }

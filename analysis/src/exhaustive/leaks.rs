@@ -364,7 +364,7 @@ fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [Inputs; 2] 
             &world.variables[variable.source()?.id],
             model.value_of(variable),
         ) {
-            (Variable::Number { name, sign: Sign::Signed | Sign::Character }, value) => {
+            (Variable::Number { name, sign }, value) if sign.is_signed() => {
                 Some((name.clone(), to_signed(value, variable.width).to_string()))
             }
             (Variable::Number { name, .. }, value) => Some((name.clone(), value.to_string())),

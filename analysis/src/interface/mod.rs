@@ -25,6 +25,7 @@ pub(crate) use self::python::{INDENT, comment, exact_body, literal};
 pub(crate) use self::tree::{Case, Cost, Leaf, Node, Test, Variable, rounded};
 use crate::VERSION;
 
+pub(crate) const FUNCTION_KIND: &str = "function_interface";
 const KIND: &str = "interface";
 /// No class has more samples.
 const MAX_TIMES: usize = 100_000;
@@ -222,7 +223,7 @@ impl Interface {
             format!("this is not the JSON that `concord analyze interface` writes: {why}")
         };
         let document: serde_json::Value = serde_json::from_str(text).map_err(|why| refuse(&why))?;
-        if document["kind"] == "function_interface" {
+        if document["kind"] == FUNCTION_KIND {
             return Err(
                 "this is the interface of one function, and a measured one is needed".to_owned()
             );

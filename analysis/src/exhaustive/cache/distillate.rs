@@ -103,7 +103,7 @@ impl Writer<'_, '_, '_> {
                 self.paths(&parting.sides[0], parting.depth + 1, events, depth + 1);
                 self.paths(&parting.sides[1], parting.depth + 1, events, depth);
             }
-            (None, Some(Stop::Crashed(why) | Stop::Unsupported(why) | Stop::Spent(why))) => {
+            (None, Some(stop)) if let Some(why) = stop.reason() => {
                 self.line(depth, format!("raise Unknown({})", literal(why)))
             }
             (None, _) if depth > 1 => self.line(depth, "return".to_owned()),

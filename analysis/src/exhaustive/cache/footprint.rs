@@ -175,25 +175,25 @@ pub(super) fn cleared_pages(state: &State) -> Vec<(u64, ObjectId, u64)> {
         events: &[Event],
         times: u64,
         cleared: &mut BTreeMap<(u64, ObjectId), u64>,
-        seen: &mut Vec<Access>,
+        last: &mut Option<Access>,
     ) {
         for event in events {
             match event {
-                Event::Data(access) if access.writes_zero && seen.last() != Some(access) => {
+                Event::Data(access) if access.writes_zero && *last != Some(*access) => {
                     let times = if access.offset.has_index { times } else { 1 };
                     *cleared.entry((access.at, access.object)).or_default() +=
                         times.saturating_mul(access.bytes.into());
-                    seen.push(*access);
+                    *last = Some(*access);
                 }
                 Event::Loop { count, turns, .. } if let [(_, only)] = &turns[..] => {
-                    add(only, times.saturating_mul(count.least), cleared, seen)
+                    add(only, times.saturating_mul(count.least), cleared, last)
                 }
                 _ => {}
             }
         }
     }
     let mut cleared = BTreeMap::new();
-    add(&state.trace, 1, &mut cleared, &mut Vec::new());
+    add(&state.trace, 1, &mut cleared, &mut None);
     cleared
         .into_iter()
         .filter(|&(_, bytes)| bytes >= PAGE_BYTES)

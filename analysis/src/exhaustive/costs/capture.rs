@@ -15,7 +15,7 @@ use super::super::explore::{Explorer, Goal};
 use super::super::expr::{Expr, Model};
 use super::super::machine::{Counts, Offset, State, Stop};
 use super::super::program::Program;
-use super::super::solver::{Answer, Facts};
+use super::super::solver::Facts;
 use super::super::world::{Call, ObjectId, STACK};
 
 const MAX_PACKETS: usize = 100_000;
@@ -62,7 +62,6 @@ impl Capture {
             message,
         })?;
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Run, &[])?;
-        explorer.world.is_concrete = true;
         let (object, length) = packet_argument(&explorer, &call)?;
         let number = |name| {
             call.argument(name, "--clock")?
@@ -70,11 +69,7 @@ impl Capture {
                 .ok_or_else(|| Error::Usage(format!("--clock: `{name}` is no integer")))
         };
         let clock = self.clock.as_deref().map(number).transpose()?.map(|number| number.0);
-        let Answer::Yes(assumed) =
-            explorer.solver.find(&[], Expr::all(call.assumptions.iter().copied()))
-        else {
-            return Err(Error::Usage("no input meets every --assume".to_owned()));
-        };
+        let assumed = explorer.meet_assumptions(&call)?;
 
         let mut state = State::new(&explorer.world, &Call::default(), Facts::default());
         if let Some(setup) = &self.setup {
@@ -123,8 +118,7 @@ impl Capture {
 fn finish(explorer: &mut Explorer<'_>, state: &mut State) -> Result<(), String> {
     match explorer.run(state, &mut Vec::new(), 1) {
         Stop::Returned => Ok(()),
-        Stop::Crashed(why) | Stop::Unsupported(why) | Stop::Spent(why) => Err(why),
-        stop => unreachable!("{stop:?} is for loops with formulas"),
+        stop => Err(stop.reason().expect("the others are for loops with formulas").to_owned()),
     }
 }
 

@@ -20,9 +20,7 @@ use super::program::Program;
 use super::text::Printer;
 use super::world::MAX_TURNS;
 use crate::VERSION;
-use crate::interface::{Metric, Node, comment, exact_body, write_resolutions};
-
-const KIND: &str = "function_interface";
+use crate::interface::{FUNCTION_KIND, Metric, Node, comment, exact_body, write_resolutions};
 
 /// What a function costs for every input. It displays as a summary.
 #[derive(Debug, Serialize)]
@@ -64,6 +62,10 @@ impl FunctionInterface {
             .transpose()?;
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Costs, &[])?;
         let mut paths = explorer.all_paths(&call)?;
+        if traffic.is_some() {
+            // The capture has run the real code in their place.
+            explorer.forget_contracts();
+        }
         let mut notes = explorer.notes();
         let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
             notes.push(format!("no path could be checked against a native run: {why}"));
@@ -83,7 +85,6 @@ impl FunctionInterface {
             (Builder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
         let (decisions, gaps) = match &traffic {
             Some((traffic, level)) => {
-                notes.retain(|note| !note.ends_with("a contract was used"));
                 (
                     builder.deployed(&all, 0, traffic, &Vec::from_iter(&traffic.packets), *level),
                     gaps(builder.gaps.iter().chain(&traffic.gap)),
@@ -97,7 +98,7 @@ impl FunctionInterface {
         let costs = decisions.leaves().into_iter().map(|leaf| &leaf.costs[&Metric::Instructions]);
         let mut interface = Self {
             version: VERSION,
-            kind: KIND,
+            kind: FUNCTION_KIND,
             entry: subject.entry.clone(),
             assumptions: subject.assumptions.clone(),
             resolution,

@@ -97,8 +97,8 @@ impl Builder<'_, '_, '_> {
     }
 
     fn ending(&mut self, path: &Path) -> Node {
-        if let Some(Stop::Crashed(why) | Stop::Unsupported(why) | Stop::Spent(why)) = &path.stop {
-            return Node::Unknown(why.clone());
+        if let Some(why) = path.stop.as_ref().and_then(Stop::reason) {
+            return Node::Unknown(why.to_owned());
         }
         self.printer.enter(&path.state, path.state.facts.conditions.len());
         let leaf = self.leaf(&path.state);

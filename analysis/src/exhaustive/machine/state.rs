@@ -165,6 +165,16 @@ pub(crate) enum Stop {
     Misfit(u64),
 }
 
+impl Stop {
+    /// Why the path has no result, if that is for the user to know.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Crashed(why) | Self::Unsupported(why) | Self::Spent(why) => Some(why),
+            _ => None,
+        }
+    }
+}
+
 impl State {
     pub(crate) fn new(world: &World<'_>, call: &Call, facts: Facts) -> Self {
         let mut state = Self {

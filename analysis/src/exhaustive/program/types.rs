@@ -42,6 +42,12 @@ pub(crate) enum Sign {
     Either,
 }
 
+impl Sign {
+    pub(crate) fn is_signed(self) -> bool {
+        matches!(self, Self::Signed | Self::Character)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Member {
     /// Empty for a base class or an anonymous member.

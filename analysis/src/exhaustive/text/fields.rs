@@ -4,6 +4,7 @@ use super::super::expr::{Expr, Kind, Op, Source};
 use super::super::program::{Field, Form, Sign, Step};
 use super::super::world::{MAX_TURNS, ObjectId, Origin, Variable};
 use super::{Level, Printer};
+use crate::interface::literal;
 
 /// Python with a `{}` for each of some indices.
 #[derive(Clone, PartialEq)]
@@ -81,7 +82,7 @@ impl Printer<'_, '_> {
                 Template::plain(format!("({name} % 2**{})", expr.width)).of(expr, false)
             }
             Variable::Number { name, sign } => {
-                Template::plain(name).of(expr, matches!(sign, Sign::Signed | Sign::Character))
+                Template::plain(name).of(expr, sign.is_signed())
             }
             Variable::IsNull(id) => {
                 let path = self.path(id);
@@ -144,7 +145,7 @@ impl Printer<'_, '_> {
         };
         let indices =
             indices.into_iter().map(|index| format!(", {}", self.index(index).at(Level::Or)));
-        serde_json::Value::from(code).to_string() + &String::from_iter(indices)
+        literal(&code) + &String::from_iter(indices)
     }
 
     fn field(&self, id: ObjectId, offset: Expr, bit: u32) -> Option<Field> {

@@ -213,7 +213,7 @@ impl World<'_> {
                 let width = if sign == Sign::Boolean { 1 } else { 8 * ty.bytes as u32 };
                 let (kind, is_signed) = (
                     if is_secret { Kind::Secret } else { Kind::Public },
-                    matches!(sign, Sign::Signed | Sign::Character),
+                    sign.is_signed(),
                 );
                 let value =
                     self.variable(Variable::Number { name, sign }, kind, width, 0, mask(width));
