@@ -4,19 +4,25 @@
 # NAME, WORKLOAD, then further flags. Notes the highest rate of the running server, and stops it.
 note_capacity() {
     "${client_side[@]}" taskset -c "$client_core" "$concord" sweep "$udp" --workload "$results/$2.toml" \
-        --slo 'p95<=10ms' --seed "$round" --json "${@:3}" | jq '.max_rate / 1000 | round' >>"$results/rate-$1"
+        --slo 'p95<=10ms' --seed "$round" --json "${@:3}" >"$results/sweep"
+    jq '.max_rate / 1000 | round' "$results/sweep" >>"$results/rate-$1"
+    jq '[.points[].completed_rate] | max / 1000 | round' "$results/sweep" >>"$results/peak-$1"
     kill "$server"
     wait "$server"
 }
 
 # A title, then the names of the cases.
 capacity_table() {
-    local name
-    echo "| $1 | Thousand a second | Times the first, round by round |"
-    echo "|---|---|---|"
+    local name figure
+    echo "| $1, thousand a second | Sustained | Times the first | Peak | Times the first |"
+    echo "|---|---|---|---|---|"
     for name in "${@:2}"; do
-        echo "| $name | $(summarise <"$results/rate-$name") | $(paste -d/ "$results/rate-"{"$name","$2"} |
-            jq -R 'split("/") | map(tonumber) | .[0] / .[1] * 100 | round / 100' | summarise) |"
+        printf '| %s |' "$name"
+        for figure in rate peak; do
+            printf ' %s | %s |' "$(summarise <"$results/$figure-$name")" "$(paste -d/ "$results/$figure-"{"$name","$2"} |
+                jq -R 'split("/") | map(tonumber) | .[0] / .[1] * 10 | round / 10' | summarise)"
+        done
+        echo
     done
     echo
 }
@@ -24,7 +30,7 @@ capacity_table() {
 dpdk() {
     local server_core client_core server udp tcp round client_side=()
     local eal="--no-huge --no-pci --no-shconf --no-telemetry --log-level 4 -m 256"
-    local memif="net_memif0,socket=concord-bench-$$,rsize=13,bsize=256"
+    local memif="net_memif0,socket=concord-bench-$$,rsize=12,bsize=128"
     choose_cores
     printf 'version = 1\n[[class]]\nname = "all"\nservice_time = "10ns"\n' >"$results/empty.toml"
     for ((round = 1; round <= rounds; round++)); do

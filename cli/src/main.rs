@@ -3,7 +3,10 @@
 mod analyze;
 mod compare;
 mod compile;
+mod completions;
 mod doctor;
+#[cfg(test)]
+mod examples;
 mod experiment;
 mod install;
 mod load;
@@ -17,7 +20,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use concord_compiler::Driver;
 
 /// The exit status for bad usage or input, as clap's is. A failed check or run is 1.
@@ -40,11 +43,16 @@ Example:
 #[derive(Subcommand)]
 enum Command {
     /// Run clang on C, adding probes (also installed as concord-cc)
+    #[command(after_help = "Example:\n  concord cc -O2 server.c -lconcord -o server")]
     Cc(compile::Args),
     /// Run clang on C++, adding probes (also installed as concord-c++)
-    #[command(name = "c++")]
+    #[command(
+        name = "c++",
+        after_help = "Example:\n  concord c++ -O2 server.cpp -lconcord -o server"
+    )]
     Cxx(compile::Args),
     /// Run cargo, adding probes to Rust and to the C and C++ that it builds
+    #[command(after_help = "Example:\n  concord cargo build --release")]
     Cargo(compile::Args),
     Probes(probes::Args),
     Load(load::Args),
@@ -56,6 +64,7 @@ enum Command {
     Merge(merge::Args),
     Doctor(doctor::Args),
     InstallCLibrary(install::Args),
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -80,6 +89,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Cargo(args) => compile::run(Driver::Cargo, args),
         Command::Probes(args) => probes::run(args),
         Command::InstallCLibrary(args) => install::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(args),
         Command::Sweep(args) => sweep::run(args),

@@ -73,3 +73,7 @@ pub use preemption::{NoPreempt, NoPreemptGuard, blocking, hint_service_time, no_
 pub use recording::Fields;
 pub use server::{main, serve};
 pub use stats::Stats;
+
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../docs/embedding.md"), include_str!("../../docs/fast-path.md"))]
+struct Manual;

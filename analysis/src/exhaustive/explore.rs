@@ -104,7 +104,9 @@ impl<'program> Explorer<'program> {
         match self.solver.find(&[], Expr::all(call.assumptions.iter().copied())) {
             Answer::Yes(witness) => Ok(witness),
             Answer::No => Err(Error::Usage("no input meets every --assume".to_owned())),
-            Answer::Unsure => Err(Error::Usage("--budget is too short even for --assume".to_owned())),
+            Answer::Unsure => {
+                Err(Error::Usage("--budget is too short even for --assume".to_owned()))
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use super::Subject;
 use super::explore::{Explorer, Goal, Path, gaps};
 use super::expr::{Evaluator, Expr, Kind, Lost, Model, Op, Source, mask, to_signed};
 use super::machine::{State, Stop};
-use super::program::{Place, Program, Sign};
+use super::program::{Place, Program};
 use super::solver::Answer;
 use super::summary::EXACT_TURNS;
 use super::world::{Variable, World};

@@ -17,10 +17,8 @@ use crate::redis::Redis;
 use crate::store::{HotKeys, Store};
 
 /// Serves LevelDB to Redis clients, and over Concord's native protocol.
-///
-/// Example: concord-leveldb --resp 6379 --data ./db
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "Example:\n  concord-leveldb --resp 6379 --data ./db")]
 struct Arguments {
     /// Speak Redis's protocol at PORT on loopback, or at HOST:PORT. May be repeated
     #[arg(long, value_name = "ADDR")]

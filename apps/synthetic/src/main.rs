@@ -3,10 +3,22 @@
 //! The work is a number of steps, never a wait for the clock: time spent preempted would count as
 //! progress, and probes would look free.
 
+use std::convert::Infallible;
 use std::process::ExitCode;
 
 use concord::{Handler, Response};
 use concord_net::synthetic::{FIRST_STATE, Pace, Request, advance};
+
+/// Does as much work as each request asks for.
+#[derive(clap::Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  concord load --workload bimodal-ycsb --rate 15k -- concord-synthetic"
+)]
+struct Arguments {
+    #[command(flatten)]
+    runtime: concord::Options,
+}
 
 struct Synthetic(Pace);
 
@@ -32,5 +44,7 @@ impl Handler for Synthetic {
 }
 
 fn main() -> ExitCode {
-    concord::main(|| Synthetic(Pace::measure(advance_without_probes)))
+    let Arguments { runtime } = clap::Parser::parse();
+    let setup = || Ok::<_, Infallible>(Synthetic(Pace::measure(advance_without_probes)));
+    concord::serve(&runtime, setup).map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)
 }

@@ -13,6 +13,9 @@ use std::process::ExitCode;
 
 /// Find what a handler's requests cost, and why
 #[derive(clap::Subcommand)]
+#[command(
+    after_help = "Example:\n  concord analyze interface --workload zippydb -- ./concord-leveldb"
+)]
 pub(crate) enum Command {
     Interface(Box<interface::Args>),
     Check(check::Args),

@@ -1,13 +1,12 @@
 //! Open-loop load, from the load generator.
 
 use std::fmt::Write;
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use concord_dispatcher::Nanos;
 use concord_loadgen::report::Run;
 use concord_loadgen::{Experiment, Observer, Target, Workload};
-
-use crate::server::Server;
 
 /// Each class is its name, its weight, and the Redis commands that it draws from.
 pub(crate) fn commands(classes: &[(&str, f64, &[String])]) -> Result<Workload> {
@@ -32,15 +31,13 @@ pub(crate) struct Load(Experiment);
 impl Load {
     pub(crate) fn new(
         scheme: &str,
-        server: &Server,
+        address: SocketAddr,
         workload: Workload,
         connections: usize,
         seed: u64,
     ) -> Result<Self> {
-        let mut experiment = Experiment::new(
-            workload,
-            Target::Network(format!("{scheme}://{}", server.address).parse()?),
-        );
+        let mut experiment =
+            Experiment::new(workload, Target::Network(format!("{scheme}://{address}").parse()?));
         (experiment.client.connections, experiment.seed) = (Some(connections), seed);
         Ok(Self(experiment))
     }

@@ -5,6 +5,7 @@ mod load;
 mod overload;
 mod redis;
 mod server;
+mod soak;
 
 use std::path::PathBuf;
 
@@ -23,6 +24,9 @@ struct Arguments {
     disk: PathBuf,
     #[arg(long, default_value_t = 5)]
     rounds: usize,
+    /// In place of any section, try to wear LevelDB out for this many minutes
+    #[arg(long)]
+    soak: Option<u64>,
     /// What to measure [default: all]
     sections: Vec<Section>,
 }
@@ -37,8 +41,11 @@ enum Section {
 }
 
 fn main() -> Result<()> {
-    let Arguments { servers, disk, rounds, sections } = Arguments::parse();
+    let Arguments { servers, disk, rounds, soak, sections } = Arguments::parse();
     let bench = Bench::new(servers, disk, rounds).context("cannot set up")?;
+    if let Some(minutes) = soak {
+        return soak::run(&bench, minutes);
+    }
     for section in if sections.is_empty() { Section::value_variants() } else { &sections } {
         match section {
             Section::Tail => redis::tail(&bench),

@@ -31,7 +31,7 @@ pub(crate) fn goodput(bench: &Bench) -> Result<()> {
     table(bench, ("Load", titles), &cases, |&(line, scheme, workload), round| {
         let server = bench.concord(line, None)?;
         let server = if scheme == "redis" { redis::loaded(server)? } else { server };
-        let load = Load::new(scheme, &server, workload.clone(), 16, round)?;
+        let load = Load::new(scheme, server.address(), workload.clone(), 16, round)?;
         let offer = |rate, duration| {
             let run = load.run(rate, duration)?;
             let timely: u64 =

@@ -46,7 +46,7 @@ fn call(stream: &mut TcpStream, command: &str) -> Result<()> {
 }
 
 pub(crate) fn loaded(server: Server) -> Result<Server> {
-    let (keys, mut stream) = (keys().collect::<Vec<_>>(), TcpStream::connect(server.address)?);
+    let (keys, mut stream) = (keys().collect::<Vec<_>>(), TcpStream::connect(server.address())?);
     for keys in keys.chunks(1_000) {
         let pairs: Vec<_> = keys.iter().flat_map(|key| [key, VALUE]).collect();
         call(&mut stream, &format!("MSET {}", pairs.join(" ")))?;
@@ -74,12 +74,12 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
         let server = start(bench, line)?;
         if line.is_none() {
             let (mut stream, before) =
-                (TcpStream::connect(server.address)?, server.processor_seconds()?);
+                (TcpStream::connect(server.address())?, server.processor_seconds()?);
             (0..1_000).try_for_each(|_| call(&mut stream, &scans[0]))?;
             scan_rate = 0.5 * 1_000.0 / (server.processor_seconds()? - before);
         }
         let workload = load::commands(&[("GET", 20_000.0, &gets), ("KEYS", scan_rate, &scans)])?;
-        let run = Load::new("redis", &server, workload, CONNECTIONS, round)?
+        let run = Load::new("redis", server.address(), workload, CONNECTIONS, round)?
             .with_separate_classes()
             .run(20_000.0 + scan_rate, RUN)?;
         let [p50, p95, p99, p999] = load::percentiles(&run, "GET")?;
@@ -96,7 +96,7 @@ pub(crate) fn throughput(bench: &Bench) -> Result<()> {
         let rate = |depth: usize, requests: usize| {
             let flags = format!(
                 "--csv -t get -c 50 -r {KEYS} -P {depth} -n {requests} -h 127.0.0.1 -p {}",
-                server.address.port()
+                server.address().port()
             );
             let report = String::from_utf8(
                 Command::new("redis-benchmark").args(flags.split(' ')).output()?.stdout,
@@ -123,7 +123,7 @@ pub(crate) fn sync(bench: &Bench) -> Result<()> {
     table(bench, ("Load and flags", titles), &cases, |&(rate, line), round| {
         let data = tempfile::tempdir_in(&bench.disk)?;
         let server = loaded(bench.concord(line, Some(data.path()))?)?;
-        let run = Load::new("redis", &server, workload.clone(), CONNECTIONS, round)?
+        let run = Load::new("redis", server.address(), workload.clone(), CONNECTIONS, round)?
             .with_separate_classes()
             .run(rate, RUN)?;
         let ([p50, p95, p99, p999], set) =
@@ -145,7 +145,7 @@ pub(crate) fn idle(bench: &Bench) -> Result<()> {
         };
         let alone = measure()?;
         let connect = |get: &String| {
-            let mut stream = TcpStream::connect(server.address)?;
+            let mut stream = TcpStream::connect(server.address())?;
             // So that ten thousand ports are not left waiting afterwards.
             rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;
             call(&mut stream, get).map(|()| stream)

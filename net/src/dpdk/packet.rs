@@ -166,7 +166,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_datagram_is_read_whole_or_not_at_all(payload in vec(any::<u8>(), 0..100), place: prop::sample::Index, bit in 0..8) {
+        fn a_datagram_is_read_whole_or_not_at_all(payload in vec(any::<u8>(), 0..100), place: prop::sample::Index, bit in 0..8_u8) {
             let (whole, expected) = (frame(&CLIENT, &payload), Datagram { from: CLIENT, port: 9000, payload: &payload });
             let padded = [&whole[..], &[7; 18]].concat();
             prop_assert_eq!(read(&padded, &OWN), Ok(Packet::Udp(expected)));

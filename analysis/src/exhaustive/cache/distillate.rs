@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::super::explore::{Path, part};
 use super::super::expr::Expr;
-use super::super::machine::{Access, Event, Stop};
+use super::super::machine::{Access, Event};
 use super::super::text::Printer;
 use super::super::world::{ObjectId, Origin};
 use crate::interface::{INDENT, comment, literal};

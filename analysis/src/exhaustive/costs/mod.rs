@@ -84,12 +84,10 @@ impl FunctionInterface {
         let (mut builder, all) =
             (Builder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
         let (decisions, gaps) = match &traffic {
-            Some((traffic, level)) => {
-                (
-                    builder.deployed(&all, 0, traffic, &Vec::from_iter(&traffic.packets), *level),
-                    gaps(builder.gaps.iter().chain(&traffic.gap)),
-                )
-            }
+            Some((traffic, level)) => (
+                builder.deployed(&all, 0, traffic, &Vec::from_iter(&traffic.packets), *level),
+                gaps(builder.gaps.iter().chain(&traffic.gap)),
+            ),
             None => (
                 builder.general(&all, 0),
                 gaps(paths.iter().filter_map(Path::gap).chain(&builder.gaps)),
@@ -166,7 +164,7 @@ impl FunctionInterface {
     pub fn is_in(path: &FilePath) -> bool {
         let text = concord_loadgen::read_text(path).unwrap_or_default();
         serde_json::from_str::<serde_json::Value>(&text)
-            .is_ok_and(|document| document["kind"] == KIND)
+            .is_ok_and(|document| document["kind"] == FUNCTION_KIND)
     }
 }
 

@@ -81,9 +81,7 @@ impl Printer<'_, '_> {
             Variable::Number { name, sign: Sign::Either } => {
                 Template::plain(format!("({name} % 2**{})", expr.width)).of(expr, false)
             }
-            Variable::Number { name, sign } => {
-                Template::plain(name).of(expr, sign.is_signed())
-            }
+            Variable::Number { name, sign } => Template::plain(name).of(expr, sign.is_signed()),
             Variable::IsNull(id) => {
                 let path = self.path(id);
                 Template { code: path.code + " is None", ..path }.of(expr, false)

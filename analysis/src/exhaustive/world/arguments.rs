@@ -211,10 +211,8 @@ impl World<'_> {
         match &ty.form {
             &Form::Integer(sign) if ty.bytes <= 8 => {
                 let width = if sign == Sign::Boolean { 1 } else { 8 * ty.bytes as u32 };
-                let (kind, is_signed) = (
-                    if is_secret { Kind::Secret } else { Kind::Public },
-                    sign.is_signed(),
-                );
+                let (kind, is_signed) =
+                    (if is_secret { Kind::Secret } else { Kind::Public }, sign.is_signed());
                 let value =
                     self.variable(Variable::Number { name, sign }, kind, width, 0, mask(width));
                 argument.number = Some((value, is_signed));

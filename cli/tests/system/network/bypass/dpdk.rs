@@ -2,8 +2,8 @@
 
 use concord_net::dpdk::MAX_DATAGRAM;
 
-use super::namespace::{self, SERVER, tool};
 use super::*;
+use crate::namespace::tool;
 use crate::run::{Output, output};
 
 const NO_HARDWARE: &str = "--no-huge --no-pci --no-shconf --no-telemetry -m 256";
@@ -32,7 +32,7 @@ fn an_ordinary_socket_gets_right_answers_through_each_kind_of_port() {
         namespace::run(|| {
             let mut client = namespace::across_a_link(1, || {
                 tool("ethtool", &format!("--offload client rx off tx {offload}"));
-                namespace::client(SERVER)
+                far_client(SERVER)
             });
             let server =
                 start(with_rules(&program), device, "--tcp 0 --workers 0 --dpdk-buffers 16383");
@@ -54,7 +54,7 @@ fn each_dispatcher_has_a_queue_and_what_is_no_request_is_counted() {
     let Some(program) = build::with_features("concord-test-server") else { return };
     namespace::run(|| {
         let (mut clients, mut stray) = namespace::across_a_link(2, || {
-            ([SERVER; 32].map(namespace::client), namespace::client("10.0.0.1:9001"))
+            ([SERVER; 32].map(far_client), far_client("10.0.0.1:9001"))
         });
         let server = start(
             Command::new(&program),

@@ -2,7 +2,6 @@
 
 mod dpdk;
 mod history;
-mod namespace;
 mod rules;
 mod unmapping;
 mod xdp;
@@ -10,7 +9,9 @@ mod xdp;
 use std::path::Path;
 
 use super::*;
+use crate::namespace;
 
+const SERVER: &str = "10.0.0.1:9000";
 const ANSWERED_PINGS: &str = "fast_path_requests_total{rule=\"ping\",verdict=\"answer\"}";
 
 /// The test server, with the rules of `servers/rust/src/rules.rs`.
@@ -18,6 +19,13 @@ fn with_rules(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env("FAST_PATH", "1");
     command
+}
+
+/// An ordinary socket on the far side of a link, for `address`.
+fn far_client(address: &str) -> Client {
+    let socket = UdpSocket::bind("10.0.0.2:0").unwrap();
+    socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
+    Client::Udp(socket)
 }
 
 impl Client {

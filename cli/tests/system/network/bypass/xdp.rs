@@ -2,8 +2,8 @@
 
 use rustix::process::Signal;
 
-use super::namespace::{self, SERVER, ip, tool};
 use super::*;
+use crate::namespace::{ip, tool};
 
 fn in_kernel(server: &Running, rule: &str) -> f64 {
     server.metric(&format!("fast_path_kernel_total{{rule=\"{rule}\"}}"))
@@ -21,7 +21,7 @@ fn an_ordinary_socket_gets_the_same_answers_from_the_kernel() {
             // So that the client's kernel both makes and verifies checksums.
             tool("ethtool", "--offload client rx off tx off");
             ip("route add default via 10.0.0.1");
-            [SERVER, "10.0.0.1:9001", "10.9.9.9:9000"].map(namespace::client)
+            [SERVER, "10.0.0.1:9001", "10.9.9.9:9000"].map(far_client)
         });
         tool("ethtool", "--offload server rx off tx off");
         ip("address add 10.0.0.1/24 dev server");

@@ -1,18 +1,14 @@
 //! Networks of a test's own.
 
-use std::net::UdpSocket;
 use std::process::Command;
 
 use rustix::thread::UnshareFlags;
 
-use super::Client;
-use crate::running::{PATIENCE, can_run};
-
-pub(super) const SERVER: &str = "10.0.0.1:9000";
+use crate::running::can_run;
 
 /// Runs `test` on a thread in a new network namespace, which its children inherit, if the user may make one.
 /// Nothing can be downloaded there, so build first.
-pub(super) fn run(test: impl FnOnce() + Send) {
+pub(crate) fn run(test: impl FnOnce() + Send) {
     if can_run(Command::new("unshare").args(["--net", "ip", "link", "set", "lo", "up"])) {
         within_new(test);
     }
@@ -29,11 +25,11 @@ fn within_new<T: Send>(action: impl FnOnce() -> T + Send) -> T {
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-pub(super) fn ip(arguments: &str) -> String {
+pub(crate) fn ip(arguments: &str) -> String {
     tool("ip", arguments)
 }
 
-pub(super) fn tool(name: &str, arguments: &str) -> String {
+pub(crate) fn tool(name: &str, arguments: &str) -> String {
     let output = Command::new(name).args(arguments.split(' ')).output().unwrap();
     assert!(output.status.success(), "{name} {arguments}: {}", output.stderr.escape_ascii());
     String::from_utf8(output.stdout).unwrap()
@@ -41,7 +37,7 @@ pub(super) fn tool(name: &str, arguments: &str) -> String {
 
 /// Gives this namespace the interface `server`, without an address. Its peer `client`, at 10.0.0.2, is in another,
 /// where `action` runs. That lasts as long as any socket that is made there.
-pub(super) fn across_a_link<T: Send>(queues: usize, action: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn across_a_link<T: Send>(queues: usize, action: impl FnOnce() -> T + Send) -> T {
     let here = rustix::thread::gettid().as_raw_nonzero();
     let result = within_new(|| {
         let queues = format!("numrxqueues {queues} numtxqueues {queues}");
@@ -52,11 +48,4 @@ pub(super) fn across_a_link<T: Send>(queues: usize, action: impl FnOnce() -> T +
     });
     ip("link set server up");
     result
-}
-
-/// An ordinary socket, for `address`.
-pub(super) fn client(address: &str) -> Client {
-    let socket = UdpSocket::bind("10.0.0.2:0").unwrap();
-    socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
-    Client::Udp(socket)
 }
