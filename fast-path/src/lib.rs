@@ -7,6 +7,7 @@
 //!
 //! This crate's Rust API is internal, but for what `concord-runtime` re-exports.
 
+mod entries;
 mod error;
 mod hits;
 mod map;
@@ -22,7 +23,7 @@ pub use hits::Hits;
 pub use map::Map;
 pub use registry::FastPath;
 pub use rule::{Call, Key, Rule, Verdict};
-pub use screen::Screen;
+pub use screen::{Origin, Screen};
 
 const MAX_RULES: usize = 32;
 const MAX_MAPS: usize = 32;

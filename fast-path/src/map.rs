@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::entries::Entry;
 use crate::error::{Cause, check_len};
 use crate::rule::Stored;
-use crate::tables::{Change, Entry};
+use crate::tables::Change;
 use crate::{Error, FastPath, MAX_KEY, Verdict};
 
 /// A [`Verdict`] for each of some keys, made by [`FastPath::map`]. Clones share them.
@@ -31,7 +32,7 @@ impl Map {
         let (map, mut writer) = (self.id.index, self.fast_path.lock());
         let has_room = {
             let entries = &writer.tables().maps[map];
-            entries.len() < self.capacity || entries.contains_key(key)
+            entries.len() < self.capacity || entries.get(key).is_some()
         };
         if !has_room {
             return Err(Cause::Full(self.capacity).into());
@@ -43,8 +44,11 @@ impl Map {
     /// Says whether the key was there. No request that arrives after this has returned finds it.
     pub fn remove(&self, key: &[u8]) -> bool {
         let (map, mut writer) = (self.id.index, self.fast_path.lock());
-        let stored = writer.tables().maps[map].get_key_value(key).map(|(key, _)| key.clone());
-        stored.map(|key| writer.apply(Change::Entry { map, key, entry: None })).is_some()
+        let was_there = writer.tables().maps[map].get(key).is_some();
+        if was_there {
+            writer.apply(Change::Entry { map, key: key.into(), entry: None });
+        }
+        was_there
     }
 
     /// How often the key has been found since it was inserted, if it is there.

@@ -7,7 +7,7 @@ use left_right::{ReadGuard, ReadHandle, WriteHandle};
 
 use crate::error::Cause;
 use crate::map::MapId;
-use crate::rule::Action;
+use crate::rule::{self, Action};
 use crate::tables::{Change, Named, Tables};
 use crate::xdp::Kernel;
 use crate::{Error, Hits, MAX_ENTRIES, MAX_MAPS, MAX_NAME, MAX_RULES, Map, Rule};
@@ -76,7 +76,7 @@ impl FastPath {
             return Err(Cause::TooManyMaps.into());
         }
         writer.total_capacity += capacity;
-        writer.apply(Change::NewMap);
+        writer.apply(Change::NewMap(capacity));
         Ok(Map { fast_path: self.clone(), id, capacity })
     }
 
@@ -96,6 +96,11 @@ impl FastPath {
 
     /// A panic with the lock held can come only from dropping a rule's function, when the change is made.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Writer> {
+        // A writer may have it, and be waiting for that very rule to end.
+        assert!(
+            !rule::is_calling(),
+            "a rule's function may use the fast path only through its call"
+        );
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,12 +1,13 @@
 //! Which requests a handler is for, and what it does with them.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
 use crate::error::check_len;
 use crate::map::MapId;
 use crate::tables::Tables;
-use crate::{Error, MAX_ANSWER, MAX_PATTERN, Map};
+use crate::{Error, MAX_ANSWER, MAX_PATTERN, Map, Origin};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +87,8 @@ impl Key {
 pub struct Call<'a> {
     /// What the handler would get.
     pub request: &'a [u8],
+    /// As for [`Rule::on_listener`].
+    pub listener: usize,
     /// 16 KiB to write an answer in.
     pub room: &'a mut [u8],
     tables: &'a Tables,
@@ -105,6 +108,13 @@ impl fmt::Debug for Call<'_> {
     }
 }
 
+thread_local!(static IS_CALLING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is in a rule's function.
+pub(crate) fn is_calling() -> bool {
+    IS_CALLING.get()
+}
+
 type Function = dyn for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync;
 
 #[derive(Clone)]
@@ -114,11 +124,12 @@ pub(crate) enum Action {
     Call(Arc<Function>),
 }
 
-/// A fast-path handler. It is for every request, unless [`on_port`](Self::on_port) or
-/// [`when`](Self::when) narrows that.
+/// A fast-path handler. It is for every request, unless [`on_port`](Self::on_port),
+/// [`on_listener`](Self::on_listener) or [`when`](Self::when) narrows that.
 #[derive(Clone)]
 pub struct Rule {
     pub(crate) port: Option<u16>,
+    pub(crate) listener: Option<usize>,
     pub(crate) offset: u16,
     pub(crate) pattern: Box<[u8]>,
     pub(crate) action: Action,
@@ -126,7 +137,7 @@ pub struct Rule {
 
 impl Rule {
     fn new(action: Action) -> Self {
-        Self { port: None, offset: 0, pattern: Box::default(), action }
+        Self { port: None, listener: None, offset: 0, pattern: Box::default(), action }
     }
 
     /// Gives each request the same verdict.
@@ -140,8 +151,9 @@ impl Rule {
     }
 
     /// Has `function` decide, always on the dispatcher. All new requests wait meanwhile, and the one that it
-    /// interrupts may hold any lock. So it must be quick, and must not block, lock, allocate, or change
-    /// the fast path. A panic, or an answer of over 16 KiB, counts as [`Verdict::Reset`].
+    /// interrupts may hold any lock. So it must be quick, and must not block, lock or allocate. It reads maps
+    /// with [`Call::look_up`], and any other use of the fast path panics. A panic, or an answer of over 16 KiB, counts
+    /// as [`Verdict::Reset`].
     pub fn call(
         function: impl for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync + 'static,
     ) -> Self {
@@ -152,6 +164,13 @@ impl Rule {
     #[must_use]
     pub fn on_port(self, port: u16) -> Self {
         Self { port: Some(port), ..self }
+    }
+
+    /// Only for requests that come through the listener with this number, as `Connection::listener` counts. Zero
+    /// stands for all but those of `Options::listen`.
+    #[must_use]
+    pub fn on_listener(self, listener: usize) -> Self {
+        Self { listener: Some(listener), ..self }
     }
 
     /// Only for requests that have `pattern`, of at most 32 bytes, at `offset`. Offsets count in what the
@@ -170,8 +189,9 @@ impl Rule {
     }
 
     #[inline]
-    pub(crate) fn is_for(&self, port: Option<u16>, request: &[u8]) -> bool {
+    pub(crate) fn is_for(&self, Origin { port, listener }: Origin, request: &[u8]) -> bool {
         self.port.is_none_or(|own| Some(own) == port)
+            && self.listener.is_none_or(|own| own == listener)
             && request.get(self.offset.into()..).is_some_and(|rest| rest.starts_with(&self.pattern))
     }
 
@@ -179,6 +199,7 @@ impl Rule {
     pub(crate) fn decide<'a>(
         &'a self,
         tables: &'a Tables,
+        listener: usize,
         request: &'a [u8],
         room: &'a mut [u8],
     ) -> Verdict<'a> {
@@ -188,10 +209,13 @@ impl Rule {
                 key.of(request).and_then(|key| tables.look_up(*map, key)).unwrap_or(otherwise.get())
             }
             Action::Call(function) => {
-                let call = Call { request, room, tables };
+                let call = Call { request, listener, room, tables };
                 let call = std::panic::AssertUnwindSafe(move || function(call));
+                IS_CALLING.set(true);
                 // The payload is leaked, since dropping it might panic too.
-                match std::panic::catch_unwind(call).map_err(std::mem::forget) {
+                let verdict = std::panic::catch_unwind(call).map_err(std::mem::forget);
+                IS_CALLING.set(false);
+                match verdict {
                     Ok(Verdict::Answer(answer)) if answer.len() > MAX_ANSWER => Verdict::Reset,
                     verdict => verdict.unwrap_or(Verdict::Reset),
                 }

@@ -5,6 +5,15 @@ use left_right::ReadHandle;
 use crate::tables::Tables;
 use crate::{FastPath, MAX_ANSWER, Verdict};
 
+/// Where a request came in. The default is that of a replay.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    /// The server's port.
+    pub port: Option<u16>,
+    /// See [`Rule::on_listener`](crate::Rule::on_listener).
+    pub listener: usize,
+}
+
 /// Runs the rules for one transport. Once made, it neither allocates nor waits.
 pub struct Screen {
     tables: ReadHandle<Tables>,
@@ -30,12 +39,13 @@ impl Screen {
 
     /// The verdict of the first rule that is for `request`. It is counted, so ask only once.
     #[inline]
-    pub fn judge(&mut self, port: Option<u16>, request: &[u8]) -> Verdict<'_> {
+    pub fn judge(&mut self, origin: Origin, request: &[u8]) -> Verdict<'_> {
         let tables = self.tables.enter().expect("the writer is alive");
-        let Some(named) = tables.rules.iter().find(|named| named.rule.is_for(port, request)) else {
+        let Some(named) = tables.rules.iter().find(|named| named.rule.is_for(origin, request))
+        else {
             return Verdict::Pass;
         };
-        let verdict = named.rule.decide(&tables, request, &mut self.room);
+        let verdict = named.rule.decide(&tables, origin.listener, request, &mut self.room);
         named.tally.count(verdict);
         self.has_intervened |= verdict != Verdict::Pass;
         match verdict {

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashMap;
-
+use crate::entries::{Entries, Entry};
 use crate::hits::Tally;
 use crate::map::MapId;
-use crate::rule::Stored;
 use crate::{MAX_KEY, Rule, Verdict};
 
 #[derive(Clone)]
@@ -18,7 +16,7 @@ pub(crate) struct Tables {
     pub(crate) owner: u64,
     /// In the order in which they are tried.
     pub(crate) rules: Vec<Named>,
-    pub(crate) maps: Vec<HashMap<Arc<[u8]>, Arc<Entry>>>,
+    pub(crate) maps: Vec<Entries>,
 }
 
 #[derive(Clone)]
@@ -30,15 +28,11 @@ pub(crate) struct Named {
     pub(crate) tally: Arc<Tally>,
 }
 
-pub(crate) struct Entry {
-    pub(crate) verdict: Stored,
-    pub(crate) hits: AtomicU64,
-}
-
 #[derive(Clone)]
 pub(crate) enum Change {
     Rules(Vec<Named>),
-    NewMap,
+    /// With its capacity.
+    NewMap(usize),
     /// `None` removes the key.
     Entry {
         map: usize,
@@ -75,9 +69,8 @@ impl left_right::Absorb<Change> for Tables {
     fn absorb_second(&mut self, change: Change, _: &Self) {
         match change {
             Change::Rules(rules) => self.rules = rules,
-            Change::NewMap => self.maps.push(HashMap::default()),
-            Change::Entry { map, key, entry: Some(entry) } => _ = self.maps[map].insert(key, entry),
-            Change::Entry { map, key, entry: None } => _ = self.maps[map].remove(&key),
+            Change::NewMap(capacity) => self.maps.push(Entries::new(capacity)),
+            Change::Entry { map, key, entry } => self.maps[map].set(key, entry),
         }
     }
 

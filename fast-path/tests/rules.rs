@@ -3,24 +3,28 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use concord_fast_path::{FastPath, Key, Rule, Screen, Verdict};
+use concord_fast_path::{FastPath, Key, Origin, Rule, Screen, Verdict};
+
+fn port(port: u16) -> Origin {
+    Origin { port: Some(port), listener: 0 }
+}
 
 #[test]
 fn the_first_rule_that_is_for_a_request_decides() {
     let rules = FastPath::new();
     let mut screen = Screen::new(&rules);
-    assert_eq!(screen.judge(Some(1), b"any"), Verdict::Pass);
+    assert_eq!(screen.judge(port(1), b"any"), Verdict::Pass);
     rules.set("allowed", Rule::always(Verdict::Pass).when(1, b"ok")).unwrap();
     rules.set("port", Rule::always(Verdict::Reset).on_port(2)).unwrap();
     rules.set("rest", Rule::always(Verdict::Drop)).unwrap();
-    assert_eq!(screen.judge(Some(2), b"-ok"), Verdict::Pass);
+    assert_eq!(screen.judge(port(2), b"-ok"), Verdict::Pass);
     assert!(!screen.has_intervened());
-    assert_eq!(screen.judge(Some(2), b"-o"), Verdict::Reset);
-    assert_eq!(screen.judge(None, b""), Verdict::Drop);
+    assert_eq!(screen.judge(port(2), b"-o"), Verdict::Reset);
+    assert_eq!(screen.judge(Origin::default(), b""), Verdict::Drop);
     assert!(screen.has_intervened());
 
     rules.set("port", Rule::always(Verdict::Answer(b"new")).on_port(2)).unwrap();
-    assert_eq!(screen.judge(Some(2), b""), Verdict::Answer(b"new"));
+    assert_eq!(screen.judge(port(2), b""), Verdict::Answer(b"new"));
     let hits = rules.hits("port").unwrap();
     assert_eq!((hits.answered, hits.reset, hits.passed), (1, 1, 0));
     assert!(rules.remove("port") && !rules.remove("port"));
@@ -38,8 +42,12 @@ fn a_request_without_its_key_is_a_miss() {
         (Key::Until { offset: 1, delimiter: b' ' }, "-ab c", ["-ab", "-abc "]),
     ] {
         rules.set("only", Rule::look_up(&map, key, Verdict::Reset)).unwrap();
-        assert_eq!(screen.judge(None, hit.as_bytes()), Verdict::Drop);
-        assert!(misses.iter().all(|miss| screen.judge(None, miss.as_bytes()) == Verdict::Reset));
+        assert_eq!(screen.judge(Origin::default(), hit.as_bytes()), Verdict::Drop);
+        assert!(
+            misses
+                .iter()
+                .all(|miss| screen.judge(Origin::default(), miss.as_bytes()) == Verdict::Reset)
+        );
     }
     assert_eq!(map.hits(b"ab"), Some(3));
 }
@@ -49,9 +57,17 @@ fn a_function_that_panics_or_answers_too_much_resets() {
     let rules = FastPath::new();
     let mut screen = Screen::new(&rules);
     rules.set("echo", Rule::call(|call| Verdict::Answer(&call.request[1..]))).unwrap();
-    assert_eq!(screen.judge(None, b""), Verdict::Reset);
-    assert_eq!(screen.judge(None, &[0; 16_386]), Verdict::Reset);
-    assert_eq!(screen.judge(None, b"-on"), Verdict::Answer(b"on"));
+    assert_eq!(screen.judge(Origin::default(), b""), Verdict::Reset);
+    assert_eq!(screen.judge(Origin::default(), &[0; 16_386]), Verdict::Reset);
+    assert_eq!(screen.judge(Origin::default(), b"-on"), Verdict::Answer(b"on"));
+
+    // That would hang if a writer were waiting for it.
+    let map = rules.map(1).unwrap();
+    rules
+        .set("echo", Rule::call(move |_| map.hits(b"").map_or(Verdict::Pass, |_| Verdict::Drop)))
+        .unwrap();
+    assert_eq!(screen.judge(Origin::default(), b""), Verdict::Reset);
+    assert!(rules.remove("echo"));
 }
 
 #[test]
@@ -93,7 +109,7 @@ fn a_reader_sees_every_change_that_has_returned() {
             }
         });
         while let least @ ..CHANGES = returned.load(SeqCst) {
-            let Verdict::Answer(answer) = screen.judge(None, b"") else {
+            let Verdict::Answer(answer) = screen.judge(Origin::default(), b"") else {
                 panic!("the key is always there")
             };
             assert!(

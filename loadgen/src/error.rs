@@ -46,7 +46,14 @@ pub enum Error {
     Schedule(#[from] replay::Error),
     /// The system refused something that a run takes.
     #[error("cannot make the run: {0}")]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+/// Not as its source, which would be printed a second time.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
 }
 
 impl Error {

@@ -1,6 +1,8 @@
 /* What DPDK has only as inline functions, or in structs that change between its releases. src/lib.rs
  * documents each function. */
 
+#include <stdbool.h>
+
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
@@ -55,6 +57,11 @@ int concord_dpdk_start(uint16_t port, uint16_t queues, struct rte_mempool *const
         if (!error) error = rte_eth_tx_queue_setup(port, queue, outward, socket, NULL);
     }
     return error ? error : rte_eth_dev_start(port);
+}
+
+bool concord_dpdk_is_up(uint16_t port) {
+    struct rte_eth_link link;
+    return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
 uint64_t concord_dpdk_missed(uint16_t port) {

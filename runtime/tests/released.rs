@@ -142,6 +142,8 @@ const _: fn() = || {
     let _: fn(&Map, Key, Verdict<'_>) -> Rule = Rule::look_up;
     let _: fn(fn(Call<'_>) -> Verdict<'_>) -> Rule = Rule::call;
     let _: (fn(Rule, u16) -> Rule, fn(Rule, u16, &[u8]) -> Rule) = (Rule::on_port, Rule::when);
+    let _: (fn(Rule, usize) -> Rule, fn(Call<'_>) -> usize) =
+        (Rule::on_listener, |call| call.listener);
     let _: fn(Call<'_>) -> (&[u8], &mut [u8]) = |call| (call.request, call.room);
     let _: fn(&Call<'static>, &Map, &[u8]) -> Option<Verdict<'static>> = Call::look_up;
     let _ = [Verdict::Answer(b""), Verdict::Drop, Verdict::Pass, Verdict::Reset];

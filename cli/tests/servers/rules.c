@@ -38,5 +38,6 @@ int main(int argc, char **argv) {
     assert(!concord_map_insert(map, "a", 1, (concord_verdict){CONCORD_ANSWER, "one", 3}));
     assert(concord_map_insert(map, "b", 1, (concord_verdict){CONCORD_DROP}) && strstr(concord_last_error(), "full"));
     assert(concord_rule_set(path, "odd", &(concord_rule){.verdict = {9}}) && strstr(concord_last_error(), "kind"));
+    assert(concord_rule_set(path, "odd", &(concord_rule){.pattern = "a"}) && strstr(concord_last_error(), "pattern_len"));
     return concord_main(&(concord_app){.handle = handle, .fast_path = path}, argc, argv);
 }

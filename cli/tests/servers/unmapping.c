@@ -62,6 +62,8 @@ static void at_once(void) {
     assert(ftruncate(file, SIZE) == 0);
     char *mappings[] = {map(NULL, SIZE, MAP_PRIVATE, file), map(NULL, SIZE, MAP_SHARED | MAP_ANONYMOUS, -1)};
     for (int index = 0; index < 2; index++) assert(munmap(mappings[index], SIZE) == 0 && !is_mapped(mappings[index]));
+    char *locked = map(NULL, PAGE, PRIVATE, -1);
+    assert(mlock(locked, PAGE) == 0 && munmap(locked, PAGE) == 0 && !is_mapped(locked));
     char *large = map(NULL, 1 << 24, PRIVATE, -1);
     assert(munmap(large, 1 << 24) == 0 && !is_mapped(large));
     assert(munmap(large + 1, PAGE) == -1 && errno == EINVAL);

@@ -14,6 +14,7 @@ use bytemuck::Zeroable;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::layout::{Config, Endpoint, Entry, Key, Rule};
+use super::links;
 use crate::hits::KernelHits;
 use crate::rule::Action;
 use crate::tables::{Change, Named, Tables};
@@ -29,6 +30,8 @@ pub(crate) struct Kernel {
     earlier_counts: [Option<KernelHits>; MAX_RULES],
     /// The copy has missed a change, so the generation stays odd.
     is_broken: bool,
+    /// A forked child shares the maps, and must leave them alone.
+    lineage: usize,
 }
 
 /// Lets the program act again when it is dropped.
@@ -57,11 +60,12 @@ impl Kernel {
             counts: take("counts").try_into()?,
             earlier_counts: [None; _],
             is_broken: false,
+            lineage: links::lineage(),
         };
         kernel.config.endpoints[..endpoints.len()].copy_from_slice(endpoints);
         kernel.generation().fetch_or(1, SeqCst);
         for (map, entries) in tables.maps.iter().enumerate() {
-            for (key, entry) in entries {
+            for (key, entry) in entries.iter() {
                 kernel.set_entry(map, key, Some(entry.verdict.get()))?;
             }
         }
@@ -70,12 +74,15 @@ impl Kernel {
         Ok(kernel)
     }
 
-    pub(crate) fn pause_and_apply(&mut self, change: &Change) -> Pause<'_> {
+    pub(crate) fn pause_and_apply(&mut self, change: &Change) -> Option<Pause<'_>> {
+        if self.lineage != links::lineage() {
+            return None;
+        }
         self.generation().fetch_or(1, SeqCst);
         let result = match change {
             _ if self.is_broken => Ok(()),
             Change::Rules(rules) => self.set_rules(rules),
-            Change::NewMap => Ok(()),
+            Change::NewMap(_) => Ok(()),
             Change::Entry { map, key, entry } => {
                 self.set_entry(*map, key, entry.as_ref().map(|entry| entry.verdict.get()))
             }
@@ -84,7 +91,7 @@ impl Kernel {
             self.is_broken = true;
             eprintln!("warning: XDP is off from now on, since {}", super::explain(&error));
         }
-        Pause(self)
+        Some(Pause(self))
     }
 
     pub(crate) fn rule_hits(&self, slot: usize) -> KernelHits {

@@ -58,7 +58,11 @@ pub(super) struct Rule {
 impl Rule {
     pub(super) fn new(Named { slot, rule, .. }: &Named) -> Self {
         let mut own = Self {
-            pattern_end: u32::from(rule.offset) + rule.pattern.len() as u32,
+            pattern_end: match rule.listener {
+                // No datagram is that long, or comes through such a listener.
+                Some(1..) => u32::MAX,
+                _ => u32::from(rule.offset) + rule.pattern.len() as u32,
+            },
             offset: rule.offset,
             port: rule.port.unwrap_or(0).to_be_bytes(),
             has_port: rule.port.is_some().into(),

@@ -3,13 +3,15 @@
 mod interface;
 mod kernel;
 mod layout;
+mod links;
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 
-use aya::programs::Xdp;
-use aya::{Ebpf, EbpfLoader};
+use aya::EbpfLoader;
+use aya::programs::{Xdp, XdpMode};
 
 use self::interface::Interface;
 pub(crate) use self::kernel::Kernel;
@@ -21,7 +23,6 @@ static PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/p
 /// The program, on its interfaces. It leaves them when this is dropped, or the process ends in any way.
 pub struct Attachment {
     fast_path: FastPath,
-    program: Option<Ebpf>,
 }
 
 /// Runs the rules on what comes through `interfaces` for the UDP sockets at `addresses`, for requests of up
@@ -32,8 +33,10 @@ pub fn attach(
     addresses: &[SocketAddr],
     max_request: usize,
 ) -> Result<Attachment, String> {
-    let interfaces =
-        interfaces.iter().map(|name| Interface::find(name)).collect::<Result<Vec<_>, _>>()?;
+    let interfaces = BTreeSet::from_iter(interfaces)
+        .into_iter()
+        .map(|name| Interface::find(name))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut endpoints = Vec::new();
     for interface in &interfaces {
         endpoints.extend(interface.endpoints(addresses)?);
@@ -54,20 +57,26 @@ pub fn attach(
             program.program_mut("screen").expect("it is in the object").try_into()?;
         xdp.load()?;
         // Until it has its maps' contents, the program passes everything on.
-        for interface in &interfaces {
-            xdp.attach_to_if_index(interface.index, interface.mode)?;
+        let mut links = Vec::new();
+        for &Interface { index, mode, .. } in &interfaces {
+            // A driver may refuse for reasons of its own, such as a large MTU.
+            let id = xdp
+                .attach_to_if_index(index, mode)
+                .or_else(|_| xdp.attach_to_if_index(index, XdpMode::Skb))?;
+            links.push(xdp.take_link(id)?.try_into()?);
         }
-        Ok((Kernel::new(&mut program, &endpoints, max_request, &writer.tables())?, program))
+        Ok((Kernel::new(&mut program, &endpoints, max_request, &writer.tables())?, links))
     };
-    let (kernel, program) = start().map_err(|error| explain(&*error))?;
+    let (kernel, links) = start().map_err(|error| explain(&*error))?;
+    links::keep(writer.tables().owner, links);
     writer.kernel = Some(kernel);
-    Ok(Attachment { fast_path: fast_path.clone(), program: Some(program) })
+    Ok(Attachment { fast_path: fast_path.clone() })
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        drop(self.program.take());
         let mut writer = self.fast_path.lock();
+        links::close(writer.tables().owner);
         let kernel = writer.kernel.take().expect("it was attached");
         for named in &writer.tables().rules {
             named.tally.absorb(kernel.rule_hits(named.slot));

@@ -4,7 +4,7 @@
 #![cfg(feature = "link")]
 #![allow(missing_docs, reason = "DPDK documents its own functions")]
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 /// `RTE_MBUF_DEFAULT_BUF_SIZE`.
 pub const BUFFER_BYTES: u16 = 2048 + 128;
@@ -25,9 +25,13 @@ pub struct Bytes {
     pub len: usize,
 }
 
+pub type Alarm = unsafe extern "C" fn(*mut c_void);
+
 unsafe extern "C" {
     pub fn rte_eal_init(argc: c_int, argv: *mut *mut c_char) -> c_int;
     pub fn rte_eal_cleanup() -> c_int;
+    pub fn rte_eal_alarm_set(micros: u64, function: Alarm, argument: *mut c_void) -> c_int;
+    pub fn rte_eal_alarm_cancel(function: Alarm, argument: *mut c_void) -> c_int;
     pub fn rte_eth_dev_count_avail() -> u16;
     pub fn rte_eth_find_next(port: u16) -> u16;
     pub fn rte_eth_dev_socket_id(port: u16) -> c_int;
@@ -58,6 +62,8 @@ unsafe extern "C" {
         pools: *const *mut Pool,
         descriptors: u16,
     ) -> c_int;
+    /// Whether its link is up.
+    pub fn concord_dpdk_is_up(port: u16) -> bool;
     /// How many frames the device has dropped because they were not taken in time.
     pub fn concord_dpdk_missed(port: u16) -> u64;
     /// `rte_eth_rx_burst`, which also says where each buffer's bytes are.

@@ -11,7 +11,7 @@ use super::{Config, Datagram, Discard, Error, Station, Unsent};
 
 const ARP_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Sends and receives datagrams, and answers ARP. Those two neither allocate nor wait.
+/// Sends and receives datagrams, and answers ARP. None of that allocates.
 pub struct Host {
     identity: Identity,
     inbound: Inbound,

@@ -3,6 +3,8 @@
 //! `port` starts the device, `queue` moves frames, `packet` reads and writes them, and a [`Host`] puts
 //! the three together. Without the `dpdk` feature there is no `Host`, and [`open`] says so.
 
+#[cfg(feature = "dpdk")]
+mod gate;
 #[cfg_attr(not(feature = "dpdk"), path = "absent.rs")]
 mod host;
 #[cfg(feature = "dpdk")]

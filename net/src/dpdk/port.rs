@@ -1,14 +1,18 @@
 //! Starting DPDK and its device, and stopping them.
 
 use std::ffi::{CStr, CString, c_int};
+use std::sync::Arc;
+use std::time::Duration;
 use std::{io, ptr};
 
 use concord_dpdk_sys as sys;
 
+use super::gate::Gate;
 use super::{Config, Error};
 
 const MAX_DESCRIPTORS: u32 = 2_048;
 const MAX_CACHED: u32 = 256;
+const MEMIF: &str = "net_memif";
 
 /// DPDK's Environment Abstraction Layer, which is running.
 struct Eal;
@@ -19,6 +23,7 @@ pub(super) struct Port {
     pub(super) mac: [u8; 6],
     /// One for each pair of queues.
     pub(super) pools: Vec<*mut sys::Pool>,
+    gate: Option<Arc<Gate>>,
     _eal: Eal,
 }
 
@@ -74,6 +79,7 @@ impl Port {
             driver: String::new(),
             mac: [0; _],
             pools: Vec::new(),
+            gate: None,
             _eal: eal,
         };
         let (mut driver, mut max_queues, mut mac) = (ptr::null(), 0, [0; 3]);
@@ -84,22 +90,41 @@ impl Port {
             (port.driver, port.mac) =
                 (CStr::from_ptr(driver).to_string_lossy().into(), bytemuck::cast(mac));
         }
-        if queues > max_queues.into() {
-            return Err(Error::Usage(format!(
-                "each of {queues} dispatchers needs a pair of queues, and this {} port has {max_queues}",
-                port.driver
-            )));
-        }
+        check_queues(&port.driver, queues, max_queues.into())?;
         port.pools = (0..queues)
             .map(|queue| port.make_pool(queue, config.buffers))
             .collect::<Result<_, _>>()?;
         // A card keeps a buffer for each, in both directions.
         let descriptors = MAX_DESCRIPTORS.min(1 << (config.buffers / 3).ilog2()) as u16;
         // SAFETY: there are that many pools.
-        check("start", unsafe {
+        let result = unsafe {
             sys::concord_dpdk_start(port.id, queues as u16, port.pools.as_ptr(), descriptors)
-        })?;
+        };
+        match (check("start", result), port.driver == MEMIF) {
+            (Ok(()), is_memif) => port.gate = is_memif.then(|| Gate::install(port.id)),
+            // Its error number means nothing.
+            (Err(_), true) => {
+                return Err(Error::Failed(
+                    "cannot start memif: one side needs `role=server`, and must be listening first"
+                        .into(),
+                ));
+            }
+            (Err(error), false) => {
+                return Err(Error::Failed(format!(
+                    "{error}. Some drivers need more --dpdk-buffers"
+                )));
+            }
+        }
         Ok(port)
+    }
+
+    /// Runs a burst, unless the driver is busy for longer than `patience`.
+    #[inline]
+    pub(super) fn burst(&self, patience: Duration, burst: impl FnOnce() -> u16) -> usize {
+        match &self.gate {
+            Some(gate) => gate.pass(patience).map_or(0, |_passage| burst()).into(),
+            None => burst().into(),
+        }
     }
 
     fn make_pool(&self, queue: usize, buffers: u32) -> Result<*mut sys::Pool, Error> {
@@ -133,11 +158,31 @@ impl Port {
 impl Drop for Port {
     fn drop(&mut self) {
         // SAFETY: each user of a queue has kept this alive.
-        unsafe {
+        let close = || unsafe {
             sys::rte_eth_dev_stop(self.id);
             sys::rte_eth_dev_close(self.id);
+        };
+        match &self.gate {
+            Some(gate) => gate.retire(close),
+            None => close(),
         }
     }
+}
+
+fn check_queues(driver: &str, queues: usize, available: usize) -> Result<(), Error> {
+    let problem = match driver {
+        // A queue that its peer lacks would read the first one's ring.
+        MEMIF if queues > 1 => "memif serves one dispatcher only".to_owned(),
+        // The kernel deals out packets to all that it has.
+        "net_af_packet" if queues != available => format!(
+            "af_packet needs a pair of queues for each dispatcher, and no more: give it `qpairs={queues}`"
+        ),
+        _ if queues > available => format!(
+            "each of {queues} dispatchers needs a pair of queues, and this {driver} port has {available}"
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::Usage(problem))
 }
 
 fn only_port(_: &Eal) -> Result<u16, Error> {

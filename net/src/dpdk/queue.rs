@@ -2,11 +2,15 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use concord_dpdk_sys as sys;
 
 use super::port::Port;
 use super::{BURST, Unsent};
+
+/// What is not sent may be dropped, so it is worth waiting out a stall of the driver's thread.
+const SEND_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Inbound {
     port: Arc<Port>,
@@ -42,18 +46,19 @@ impl Inbound {
     pub(super) fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         let (buffers, frames) = (self.buffers.as_mut_ptr(), self.frames.as_mut_ptr());
         // SAFETY: the queue is this one's alone, and both arrays have that much room.
-        let count = unsafe {
+        let receive = || unsafe {
             sys::concord_dpdk_receive(self.port.id, self.queue, buffers, frames, BURST as u16)
         };
+        let count = self.port.burst(Duration::ZERO, receive);
         if count > 0 {
-            for frame in &self.frames[..count.into()] {
+            for frame in &self.frames[..count] {
                 // SAFETY: the bytes are in a buffer that has not been freed.
                 visit(unsafe { std::slice::from_raw_parts(frame.start, frame.len) });
             }
             // SAFETY: the device has handed over that many.
-            unsafe { sys::concord_dpdk_free(self.queue, buffers, count) };
+            unsafe { sys::concord_dpdk_free(self.queue, buffers, count as u16) };
         }
-        count.into()
+        count
     }
 }
 
@@ -93,9 +98,10 @@ impl Outbound {
         if self.len > 0 {
             let buffers = self.buffers.as_mut_ptr();
             // SAFETY: the queue is this one's alone, and so are that many buffers. Those that are sent are forgotten.
-            let sent = usize::from(unsafe {
+            let send = || unsafe {
                 sys::concord_dpdk_send(self.port.id, self.queue, buffers, self.len as u16)
-            });
+            };
+            let sent = self.port.burst(SEND_PATIENCE, send);
             self.buffers.copy_within(sent..self.len, 0);
             self.len -= sent;
         }

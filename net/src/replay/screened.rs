@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use concord_dispatcher::Nanos;
-use concord_fast_path::{Screen, Verdict};
+use concord_fast_path::{Origin, Screen, Verdict};
 
 use super::Injector;
 use crate::transport::RESET;
@@ -25,7 +25,7 @@ impl Transport for Screened {
         let incoming = injector.receive(now, room)?;
         let Some(request) = room.get(..incoming.len) else { return Some(incoming) };
         let start = Instant::now();
-        let (status, body) = match screen.judge(None, request) {
+        let (status, body) = match screen.judge(Origin::default(), request) {
             Verdict::Answer(answer) => (Status::Ok, answer),
             Verdict::Drop => (Status::Rejected, DROPPED.as_bytes()),
             Verdict::Reset => (Status::Rejected, RESET.as_bytes()),

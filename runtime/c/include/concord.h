@@ -162,8 +162,9 @@ typedef struct concord_rule {
      * the rest of the request. For a zero byte as the delimiter, write 0x100. */
     uint16_t key_offset, key_len;
     int key_delimiter;
-    /* Or else this decides, always on the dispatcher, under the terms of `frame`. It must not change the
-     * fast path. Its answer may be in the request, in `call`, or in memory that does not change. */
+    /* Or else this decides, always on the dispatcher, under the terms of `frame`. Of the fast path it may use
+     * only the concord_call functions: any other ends the process. Its answer may be in the request, in
+     * `call`, or in memory that does not change. */
     concord_verdict (*function)(void *user, const uint8_t *request, size_t len, concord_call *call);
     void *user;
 } concord_rule;

@@ -65,6 +65,9 @@ impl CRule {
         // SAFETY: passed on to the caller.
         let (verdict, pattern) =
             unsafe { (self.verdict.read()?, bytes(self.pattern, self.pattern_len)) };
+        if !self.pattern.is_null() && pattern.is_empty() {
+            return Err("a rule with a pattern needs its pattern_len");
+        }
         let rule = match (self.function, self.map) {
             (Some(_), Some(_)) => return Err("a rule has a function or a map, not both"),
             (Some(function), None) => calling(function, self.user.expose_provenance()),

@@ -25,9 +25,12 @@ unsafe extern "C" fn syscall(
     super::from_kernel(unsafe {
         match number {
             libc::SYS_futex => futex(arguments),
-            libc::SYS_mmap | libc::SYS_munmap | libc::SYS_mremap | libc::SYS_shmat => {
-                unmap::system_call(number, arguments)
-            }
+            libc::SYS_mmap
+            | libc::SYS_munmap
+            | libc::SYS_mremap
+            | libc::SYS_shmat
+            | libc::SYS_mlock
+            | libc::SYS_mlock2 => unmap::system_call(number, arguments),
             _ => arch::syscall::raw(number, arguments),
         }
     })

@@ -34,13 +34,17 @@ fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void
 
 macro_rules! originals {
     ($version:literal: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+        pub(super) mod $name {
+            /// Null until the function has been looked up.
+            pub(in crate::interpose) static CACHE: super::AtomicPtr<super::c_void> = super::AtomicPtr::new(std::ptr::null_mut());
+        }
+
         #[inline]
         pub(super) unsafe fn $name($($argument: $type),*) $(-> $result)? {
-            static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
             // Cancelling a thread unwinds it from inside these.
             type Function = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
             extern "C" fn find() -> *mut c_void {
-                resolve(&CACHE, concat!(stringify!($name), "\0"), $version)
+                resolve(&$name::CACHE, concat!(stringify!($name), "\0"), $version)
             }
             // At start-up if it can be: later, `dlsym` could wait for the loader's lock, clear the
             // caller's `dlerror`, or be called from a signal handler.
@@ -86,6 +90,9 @@ originals! { c"":
     fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
     fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
+    fn mmap(wish: *mut c_void, len: usize, protection: c_int, flags: c_int, file: c_int, offset: libc::off_t) -> *mut c_void;
+    fn munmap(start: *mut c_void, len: usize) -> c_int;
+    fn mremap(start: *mut c_void, len: usize, new_len: usize, flags: c_int, target: *mut c_void) -> *mut c_void;
     fn pthread_cond_clockwait(cond: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, clock: clockid_t, time: *const timespec) -> c_int;
 }
 

@@ -44,6 +44,11 @@ pub(crate) struct Counters {
     pub(crate) direct: AtomicU64,
 }
 
+#[inline]
+pub(crate) fn is_on() -> bool {
+    LIMIT.load(Relaxed) != 0
+}
+
 pub(crate) fn held_bytes() -> usize {
     TABLE.held_bytes()
 }
@@ -101,7 +106,7 @@ fn unmap_now(pages: Pages) -> bool {
     unsafe { syscall::raw(libc::SYS_munmap, [pages.address(), pages.bytes(), 0, 0, 0, 0]) == 0 }
 }
 
-/// Makes `mmap`, `munmap`, `mremap` or `shmat`, and returns what [`syscall::raw`] would.
+/// Makes `mmap`, `munmap`, `mremap`, `shmat`, `mlock` or `mlock2`, and returns what [`syscall::raw`] would.
 ///
 /// # Safety
 /// Whatever that system call requires.
@@ -125,7 +130,8 @@ fn intercept(
     let _guard = crate::no_preempt();
     let settle = |address, bytes| TABLE.settle(Pages::covering(address, bytes), unmap_now);
     let with_room = || match kernel() {
-        error if error == -libc::ENOMEM as isize => {
+        // The second is for locked memory, as under `mlockall`.
+        error if [libc::ENOMEM, libc::EAGAIN].map(|number| -number as isize).contains(&error) => {
             TABLE.settle_released(unmap_now);
             kernel()
         }
@@ -156,6 +162,10 @@ fn intercept(
             if flags as c_int & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0 {
                 settle(target, new_bytes);
             }
+            with_room()
+        }
+        (libc::SYS_mlock | libc::SYS_mlock2, [address, bytes, ..]) => {
+            settle(address, bytes);
             with_room()
         }
         (libc::SYS_shmat, [_, wish, ..]) if wish != 0 => {

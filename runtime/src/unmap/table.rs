@@ -1,6 +1,7 @@
 //! The mappings that may be unmapped lazily, and those that are waiting for it.
 //!
-//! Allocators and signal handlers map memory, so there is no lock. A slot is one word, which goes from free to
+//! Allocators and signal handlers map memory, so there is no lock on the whole, and a call waits only for ranges that
+//! are being unmapped and are in its way. A slot is one word, which goes from free to
 //! *mapped*, *released* and *claimed*, and back to free. Only whoever has claimed it changes a claimed slot.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

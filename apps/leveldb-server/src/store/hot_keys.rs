@@ -26,7 +26,6 @@ pub(crate) struct HotKeys {
     is_full: AtomicBool,
 }
 
-#[derive(Default)]
 struct Members {
     /// The keys in the map, each with its hits as of the last time that the hand passed it.
     keys: IndexMap<Box<[u8]>, u64, foldhash::fast::RandomState>,
@@ -39,14 +38,25 @@ impl HotKeys {
         let map = fast_path.map(capacity)?;
         fast_path.set(
             "get",
-            Rule::look_up(&map, Key::Rest { offset: 0 }, Verdict::Pass).when(0, b"G"),
+            Rule::look_up(&map, Key::Rest { offset: 0 }, Verdict::Pass)
+                .on_listener(0)
+                .when(0, b"G"),
         )?;
         let its_map = map.clone();
         fast_path.set(
             "redis-get",
             Rule::call(move |call| answer_redis(&its_map, call)).when(0, b"*2\r\n$3\r\n"),
         )?;
-        Ok(Self { map, capacity, members: Mutex::default(), is_full: false.into() })
+        Ok(Self {
+            map,
+            capacity,
+            members: Members {
+                keys: IndexMap::with_capacity_and_hasher(capacity, Default::default()),
+                hand: 0,
+            }
+            .into(),
+            is_full: false.into(),
+        })
     }
 
     /// Whether a read that has missed is to [`offer`](Self::offer) its value.
@@ -115,7 +125,8 @@ fn append(buffer: &mut [u8], len: &mut usize, piece: &[u8]) {
 fn answer_redis<'a>(map: &Map, call: Call<'a>) -> Verdict<'a> {
     let Ok(command) = Command::new(call.request) else { return Verdict::Pass };
     let mut words = command.words();
-    let is_get = words.next().is_some_and(|name| name.eq_ignore_ascii_case(b"get"));
+    let is_get =
+        call.listener > 0 && words.next().is_some_and(|name| name.eq_ignore_ascii_case(b"get"));
     let key = words.next().filter(|key| is_get && key.len() <= MAX_KEY);
     let found = key.and_then(|key| with_request(key, |request| call.look_up(map, request)));
     let Some(Verdict::Answer(reply)) = found else { return Verdict::Pass };

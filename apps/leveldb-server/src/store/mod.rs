@@ -7,6 +7,7 @@ mod hot_keys;
 mod locks;
 
 use std::path::{Path, PathBuf};
+use std::sync::RwLockWriteGuard;
 
 use concord_leveldb_binding::{Db, DbError, Value};
 use tempfile::TempDir;
@@ -76,7 +77,12 @@ impl Store {
     /// The value of `key`, for a read that the fast path could have answered.
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Value>, Error> {
-        self.get_and_fill(key, None, self.hot_keys_to_fill())
+        let filling = self.admit_to_hot_keys(key);
+        let value = self.db.get(key)?;
+        if let (Some((hot_keys, _guard)), Some(value)) = (filling, &value) {
+            hot_keys.offer(key, value);
+        }
+        Ok(value)
     }
 
     /// The same, but shows it to `read`, from the cache if it is there.
@@ -86,36 +92,28 @@ impl Store {
         key: &[u8],
         mut read: impl FnMut(Option<&[u8]>) -> T,
     ) -> Result<T, Error> {
-        let (cache, hot_keys) = (self.cache.as_ref(), self.hot_keys_to_fill());
-        if hot_keys.is_none()
-            && let Some(result) = cache.and_then(|cache| cache.read(key, |value| read(Some(value))))
-        {
+        let (hot_keys, guard) = self.admit_to_hot_keys(key).unzip();
+        let mut found = |value: &[u8]| {
+            hot_keys.inspect(|hot_keys| hot_keys.offer(key, value));
+            read(Some(value))
+        };
+        if let Some(result) = self.cache.as_ref().and_then(|cache| cache.read(key, &mut found)) {
             return Ok(result);
         }
-        Ok(read(self.get_and_fill(key, cache, hot_keys)?.as_deref()))
-    }
-
-    #[inline]
-    fn hot_keys_to_fill(&self) -> Option<&HotKeys> {
-        self.hot_keys.as_ref().filter(|hot_keys| hot_keys.wants_offer())
-    }
-
-    #[inline]
-    fn get_and_fill(
-        &self,
-        key: &[u8],
-        cache: Option<&Cache>,
-        hot_keys: Option<&HotKeys>,
-    ) -> Result<Option<Value>, Error> {
-        let guard = (cache.is_some() || hot_keys.is_some())
-            .then(|| self.locks.try_exclusive(key))
-            .flatten();
-        let value = self.db.get(key)?;
-        if let (Some(_guard), Some(value)) = (guard, &value) {
-            cache.inspect(|cache| cache.insert(key, value));
-            hot_keys.inspect(|hot_keys| hot_keys.offer(key, value));
+        let guard =
+            guard.or_else(|| self.cache.as_ref().and_then(|_| self.locks.try_exclusive(key)));
+        let Some(value) = self.db.get(key)? else { return Ok(read(None)) };
+        if let (Some(cache), Some(_)) = (&self.cache, &guard) {
+            cache.insert(key, &value);
         }
-        Ok(value)
+        Ok(found(&value))
+    }
+
+    /// If the read of `key` is to offer them its value: the hot keys, and the lock that allows that.
+    #[inline]
+    fn admit_to_hot_keys(&self, key: &[u8]) -> Option<(&HotKeys, RwLockWriteGuard<'_, ()>)> {
+        let hot_keys = self.hot_keys.as_ref().filter(|hot_keys| hot_keys.wants_offer())?;
+        Some((hot_keys, self.locks.try_exclusive(key)?))
     }
 
     pub(crate) fn is_synced(&self) -> bool {

@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
-use concord_fast_path::{Screen, Verdict};
+use concord_fast_path::{Origin, Screen, Verdict};
 use rustix::event::epoll::EventFlags;
 
 use self::acceptor::{Accepted, Door, Reserve};
@@ -204,7 +204,8 @@ impl Tcp {
         let door = &self.doors[client.door];
         let (header, payload) = client.input.bytes()[..len].split_at(door.protocol.header_len());
         let id = native::id_of(header);
-        let answer = match screen.judge(Some(door.port), payload) {
+        let origin = Origin { port: Some(door.port), listener: door.number as usize };
+        let answer = match screen.judge(origin, payload) {
             Verdict::Answer(answer) => Some(answer),
             Verdict::Drop => None,
             Verdict::Reset => {

@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
-use concord_fast_path::{Screen, Verdict};
+use concord_fast_path::{Origin, Screen, Verdict};
 
 use self::backlog::Backlog;
 pub(super) use self::backlog::Datagram;
@@ -111,7 +111,7 @@ impl Udp {
     fn read_batch(&mut self, device: usize, screen: &mut Option<Screen>, now: Nanos) -> usize {
         let Self { devices, inbound, waiting, outbox, .. } = self;
         devices[device].receive(inbound, &self.counters);
-        let port = Some(devices[device].port);
+        let origin = Origin { port: Some(devices[device].port), listener: 0 };
         for (bytes, &peer) in inbound.iter() {
             let route = Route { device, peer };
             let refusal =
@@ -127,7 +127,7 @@ impl Udp {
                     continue;
                 }
             };
-            match screen.as_mut().map(|screen| screen.judge(port, payload)) {
+            match screen.as_mut().map(|screen| screen.judge(origin, payload)) {
                 Some(Verdict::Answer(answer)) => {
                     outbox.push(devices, &route, ReplyHeader::of_answer(id, answer), answer, now)
                 }

@@ -51,7 +51,20 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
             .ok()
             .map(|()| number),
         "remove-port" => Some(FAST_PATH.remove("port").into()),
+        "linger" => Some(fork_until_input_ends()),
         "key-hits" => MAP.hits(text.as_bytes()),
         _ => None,
+    }
+}
+
+fn fork_until_input_ends() -> u64 {
+    // SAFETY: the child makes only system calls, with a buffer of its own.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
+        }
+        child as u64
     }
 }

@@ -8,11 +8,13 @@ use crate::run::{Output, output};
 
 const NO_HARDWARE: &str = "--no-huge --no-pci --no-shconf --no-telemetry -m 256";
 
-fn start(mut command: Command, device: &str, flags: &str) -> Running {
-    Running::start(
-        command.args(["--dpdk", SERVER, "--eal", &format!("{NO_HARDWARE} --vdev {device}")]),
-        flags,
-    )
+fn through(mut command: Command, device: &str) -> Command {
+    command.args(["--dpdk", SERVER, "--eal", &format!("{NO_HARDWARE} --vdev {device}")]);
+    command
+}
+
+fn start(command: Command, device: &str, flags: &str) -> Running {
+    Running::start(&mut through(command, device), flags)
 }
 
 fn load(device: &str, arguments: &[&str]) -> Output {
@@ -68,6 +70,19 @@ fn each_dispatcher_has_a_queue_and_what_is_no_request_is_counted() {
             (server.metric("frames_dropped_total{reason=\"foreign\"}") > foreign).then_some(())
         });
         server.stop();
+        for (device, dispatchers, words) in [
+            ("net_af_packet0,iface=server,qpairs=2", "1", "`qpairs=1`"),
+            ("net_memif0,role=server", "2", "one dispatcher only"),
+        ] {
+            let mut refused = Running::spawn(
+                through(Command::new(&program), device).args(["--dispatchers", dispatchers]),
+            );
+            assert!(
+                refused.wait().code() == Some(2) && refused.log().contains(words),
+                "{}",
+                refused.log()
+            );
+        }
 
         let server = start(Command::new(&program), "net_af_packet0,iface=server", "");
         // The client's kernel cuts it into two fragments.
@@ -116,6 +131,7 @@ fn what_keeps_dpdk_from_starting_is_named() {
         (SERVER, "", 1, "DPDK found no port"),
         (SERVER, "--vdev net_null0 --vdev net_null1", 2, "DPDK found 2 ports"),
         (SERVER, "--vdev net_null0 -m 8", 1, "give DPDK more memory"),
+        (SERVER, "--vdev net_memif0,socket=concord-test-absent", 1, "must be listening first"),
         (SERVER, "--nonsense", 2, "DPDK refused the arguments"),
         (SERVER, "stray", 2, "no option of DPDK's"),
         (SERVER, "'", 2, "cannot read --eal"),

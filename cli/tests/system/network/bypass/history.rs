@@ -147,3 +147,17 @@ fn no_read_from_the_kernel_is_stale() {
         }
     });
 }
+
+#[test]
+fn a_hot_key_is_not_answered_in_the_other_protocol() {
+    let server = Running::start(&mut Command::new(build::probed("concord-leveldb")), FLAGS);
+    let mut native = Client::tcp(server.tcp());
+    call(&mut native, Request::Put { key: b"\n", value: b"value" });
+    assert_eq!(call(&mut native, Request::Get { key: b"\n" }), b"Vvalue");
+    native.send(1, "*2\r\n$3\r\nGET\r\n$1\r\n\n\r\n");
+    native.expect(1, Status::Failed, "cannot start with");
+    let mut redis = running::connect(server.addresses("tcp")[1]);
+    redis.get_mut().write_all(b"G\x01\0\0\0\nQUIT\r\n").unwrap();
+    redis.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(!running::rest(&mut redis).contains("value"));
+}

@@ -79,12 +79,17 @@ fn it_says_why_it_is_off_and_leaves_when_the_server_is_killed() {
             "no --udp address is among",
         );
 
-        let mut first = Running::start(&mut with_rules(&program), flags);
+        let (input, leash) = std::io::pipe().unwrap();
+        let mut first =
+            Running::start(with_rules(&program).stdin(input), "--udp 0 --xdp lo --xdp lo");
         serves_with_warning(&mut Command::new(&program), flags, "already has an XDP program");
         Client::udp(first.addresses("udp")[0]).meet_the_rules(usize::MAX);
         assert_eq!(in_kernel(&first, "ping"), 2.0);
+        // Its child has copies of its descriptors.
+        Client::udp(first.addresses("udp")[0]).call("linger 0");
         first.signal(Signal::KILL);
         first.wait();
         running::eventually("the program to leave", || (!is_attached("lo")).then_some(()));
+        drop(leash);
     });
 }
