@@ -35,7 +35,7 @@ pub(crate) fn with_response_files(arguments: &[OsString]) -> Vec<String> {
         let file = word
             .strip_prefix('@')
             .filter(|file| nesting < MAX_NESTING && std::path::Path::new(file).is_file());
-        match file.and_then(|file| shlex::split(&std::fs::read_to_string(file).ok()?)) {
+        match file.and_then(|file| shell_words::split(&std::fs::read_to_string(file).ok()?).ok()) {
             Some(inner) => inner.iter().for_each(|word| expand(word, nesting + 1, words)),
             None => words.push(word.to_owned()),
         }

@@ -2,6 +2,8 @@
 //!
 //! Each driver prepares a [`Command`] for the real tool. The `concord` executable is all of them,
 //! told apart by the name that it is called by.
+//!
+//! This crate's Rust API is internal.
 
 mod arguments;
 mod cargo;

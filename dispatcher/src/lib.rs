@@ -3,6 +3,8 @@
 //! There are no threads, clocks or I/O here. Events go in through `Scheduler::handle_*`, decisions
 //! come out of [`Scheduler::poll_action`], and the time is always a parameter. Nothing allocates
 //! after [`Scheduler::new`].
+//!
+//! This crate's Rust API is internal.
 
 #![forbid(unsafe_code)]
 

@@ -6,6 +6,8 @@
 //! One run goes through the modules in this order: `workload` makes requests, a `driver` (`replay`,
 //! `network` or `model`) has a server answer them, `check` verifies the replies, `measure` turns the timings into
 //! figures, and [`report`] presents them.
+//!
+//! This crate's Rust API is internal.
 
 mod check;
 mod driver;

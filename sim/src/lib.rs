@@ -3,6 +3,8 @@
 //! Every decision is made by the real [`Scheduler`](concord_dispatcher::Scheduler). The simulator adds what
 //! carrying one out costs, from a [`Profile`]. A [`Simulator`] is a target for the load generator, so it
 //! has the same workloads, sweeps and reports as a server.
+//!
+//! This crate's Rust API is internal.
 
 mod capacity;
 mod core;

@@ -5,13 +5,14 @@ mod client;
 mod clients;
 mod input;
 mod output;
+mod screening;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_dispatcher::Nanos;
-use concord_fast_path::{Origin, Screen, Verdict};
+use concord_fast_path::Screen;
 use rustix::event::epoll::EventFlags;
 
 use self::acceptor::{Accepted, Door, Reserve};
@@ -21,7 +22,7 @@ use self::input::Next;
 use super::poller::{Poller, Source};
 use super::protocol::{OVERLOADED, Protocol, RefusalBuffer};
 use super::{Counters, Limits};
-use crate::native::{self, ReplyHeader};
+use crate::native::ReplyHeader;
 use crate::{Connection, Reason, Refusal, Reply, Status, TOO_LARGE};
 
 /// The most that is read, and so framed, at once.
@@ -193,44 +194,6 @@ impl Tcp {
             Next::Nothing => self.read(index, now),
         }
         None
-    }
-
-    /// Says whether the client's first request is for the handler. If not, it has been dealt with.
-    fn passes(&mut self, index: usize, len: usize, screen: &mut Screen, now: Nanos) -> bool {
-        let client = &mut self.clients[index];
-        if std::mem::replace(&mut client.has_passed_screen, true) {
-            return true;
-        }
-        let door = &self.doors[client.door];
-        let (header, payload) = client.input.bytes()[..len].split_at(door.protocol.header_len());
-        let id = native::id_of(header);
-        let origin = Origin { port: Some(door.port), listener: door.number as usize };
-        let answer = match screen.judge(origin, payload) {
-            Verdict::Answer(answer) => Some(answer),
-            Verdict::Drop => None,
-            Verdict::Reset => {
-                client.reset();
-                return false;
-            }
-            _ => return true,
-        };
-        client.consume(len);
-        client.active_at = now;
-        if door.is_in_order {
-            client.restart_waits(now);
-        }
-        if let Some(answer) = answer {
-            if let Protocol::Native = door.protocol {
-                self.clients.write(
-                    index,
-                    &ReplyHeader::of_answer(id, answer).encode(),
-                    &self.doors,
-                    now,
-                );
-            }
-            self.clients.write(index, answer, &self.doors, now);
-        }
-        false
     }
 
     /// Keeps the first client at the front, moves it to the back, or takes it out of the queue.
