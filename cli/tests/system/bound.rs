@@ -1,7 +1,7 @@
 //! The bound on work between probes, checked on the machine code.
 
 use crate::build::Project;
-use crate::run::succeed;
+use crate::run::succeed_beside_others as succeed;
 
 const BOUND: u64 = 512;
 

@@ -27,12 +27,7 @@ pub(crate) fn source(name: &str) -> PathBuf {
 /// One of the workspace's servers, as `concord cargo build --release` makes it.
 pub(crate) fn probed(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let packages = [
-            "-pconcord-leveldb",
-            "-pconcord-synthetic",
-            "-pconcord-test-server",
-            "-pconcord-examples",
-        ];
+        let packages = ["-pconcord-leveldb", "-pconcord-synthetic", "-pconcord-test-server"];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
         cargo.args(
@@ -54,11 +49,15 @@ fn can_build_features() -> bool {
     can_run(Command::new("pkg-config").args(["--exists", "libdpdk", "libbpf"]))
 }
 
-/// The Rust test server, as plain `cargo build` makes it.
-pub(crate) fn plain_test_server() -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    succeed(cargo.args(["build", "-pconcord-test-server", "--target-dir"]).arg(scratch("plain")));
-    scratch("plain/debug/concord-test-server")
+/// The Rust test server or an example, as plain `cargo build` makes it, which is far quicker.
+pub(crate) fn plain(name: &str) -> PathBuf {
+    static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "-pconcord-test-server", "-pconcord-examples", "--target-dir"]);
+        succeed(cargo.arg(scratch("plain")));
+        scratch("plain/debug")
+    });
+    DIRECTORY.join(name)
 }
 
 /// Compiles and links one C or C++ file with the matching driver.

@@ -10,7 +10,7 @@ use crate::run::{attempt, serve, succeed};
 
 #[test]
 fn the_examples_work_in_all_three_languages() {
-    for echo in [build::probed("echo"), build::server("../../examples/echo.c")] {
+    for echo in [build::plain("echo"), build::server("../../examples/echo.c")] {
         assert_eq!(serve(&echo, "", &["hello"]).replies[0].text, "hello");
     }
     let counter = build::server("../../examples/count_words.cpp");

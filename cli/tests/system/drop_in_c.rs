@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::build::{self, Project};
-use crate::run::{output, succeed};
+use crate::run::{output, succeed_beside_others as succeed};
 
 const PROBED: &str = "849637 849637 probed\n";
 

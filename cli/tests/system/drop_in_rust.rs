@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::build::Project;
-use crate::run::{output, succeed};
+use crate::run::{output, succeed_beside_others as succeed};
 
 fn cargo(project: &Project, arguments: &str) -> Command {
     let mut cargo = project.command("concord");

@@ -23,7 +23,7 @@ fn desk() -> Project {
     for name in ["concord-leveldb", "concord-synthetic"] {
         symlink(build::probed(name), project.path("bin").join(name)).unwrap();
     }
-    symlink(build::probed("echo"), project.path("server")).unwrap();
+    symlink(build::plain("echo"), project.path("server")).unwrap();
     symlink(build::source("../../examples"), project.path("examples")).unwrap();
     project
 }

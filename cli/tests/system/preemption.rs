@@ -65,5 +65,5 @@ fn rust_with_probes() {
 
 #[test]
 fn rust_without_probes() {
-    is_not_preempted(&build::plain_test_server());
+    is_not_preempted(&build::plain("concord-test-server"));
 }

@@ -98,7 +98,8 @@ fn saved_workloads_run_and_give_json_of_the_saved_shape() {
         "-lconcord",
         "-obin/server",
     ]));
-    for name in ["concord-leveldb", "concord-synthetic", "echo"] {
+    std::os::unix::fs::symlink(build::plain("echo"), project.path("bin/echo")).unwrap();
+    for name in ["concord-leveldb", "concord-synthetic"] {
         std::os::unix::fs::symlink(build::probed(name), project.path("bin").join(name)).unwrap();
     }
     let server = Running::start(&mut Command::new(build::probed("concord-leveldb")), "--tcp 0");
@@ -116,11 +117,11 @@ fn saved_workloads_run_and_give_json_of_the_saved_shape() {
             assert_eq!(old[key], new[key], "{saved}: {key}");
         }
         if ["merge", "interface"].map(Value::from).contains(&old["kind"]) {
-            assert_eq!(
-                (&old["latency_us"], &old["tree"]),
-                (&new["latency_us"], &new["tree"]),
-                "{saved}"
-            );
+            let figures = |document: &Value| {
+                [&document["latency_us"], &document["tree"]]
+                    .map(|part| part.to_string().replace(".0,", ",").replace(".0}", "}"))
+            };
+            assert_eq!(figures(&old), figures(&new), "{saved}");
         }
     }
 }

@@ -65,7 +65,14 @@ pub(crate) fn output(command: &mut Command) -> Output {
 }
 
 pub(crate) fn succeed(command: &mut Command) -> Output {
-    let output = output(command);
+    successful(output(command), command)
+}
+
+pub(crate) fn succeed_beside_others(command: &mut Command) -> Output {
+    successful(output_beside_others(command), command)
+}
+
+fn successful(output: Output, command: &Command) -> Output {
     assert!(
         output.status.success(),
         "{command:?}: {}\n{}{}",

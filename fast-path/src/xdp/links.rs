@@ -25,9 +25,10 @@ pub(super) fn lineage() -> usize {
 
 pub(super) fn keep(owner: u64, links: Vec<FdLink>) {
     static WATCH_FORKS: Once = Once::new();
-    // SAFETY: the function neither waits nor allocates.
-    WATCH_FORKS
-        .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) });
+    WATCH_FORKS.call_once(|| {
+        // SAFETY: the function neither waits nor allocates.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+    });
     LINKS
         .lock()
         .unwrap_or_else(PoisonError::into_inner)

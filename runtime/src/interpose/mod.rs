@@ -73,10 +73,8 @@ pub(crate) fn sees_mappings() -> bool {
         }
     };
     // SAFETY: the name is a C string.
-    let is_ours = |name: &CStr| {
-        owner(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
-            == owner(sees_mappings as _)
-    };
+    let first = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    let is_ours = |name| owner(first(name)) == owner(sees_mappings as _);
     [c"mmap", c"mmap64", c"munmap", c"mremap"].into_iter().all(is_ours)
 }
 

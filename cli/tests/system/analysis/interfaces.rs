@@ -221,7 +221,7 @@ fn rust_and_cxx_are_named_from_their_source() {
         "version = 1\n[[class]]\nname = 'a'\nservice_time = { uniform = ['1us', '50us'] }",
     )
     .unwrap();
-    let ran = desk.analyze("explain --workload work.toml", "./rust", 0);
+    let ran = desk.analyze("explain --workload work.toml --metric time", "./rust", 0);
     assert!(
         ran.stdout.contains("a loop in synthetic::advance, src/synthetic.rs:"),
         "{}",

@@ -54,7 +54,7 @@ fn a_c_framing_frames_skips_refuses_and_closes() {
 #[test]
 fn curl_and_wrk_drive_the_http_example() {
     let server =
-        Running::start(&mut Command::new(build::probed("http")), "--tcp 0 --max-request 1000");
+        Running::start(&mut Command::new(build::plain("http")), "--tcp 0 --max-request 1000");
     let url = |path: &str| format!("http://{}{path}", server.tcp());
     assert!(
         exchange(&server, "POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")

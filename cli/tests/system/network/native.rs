@@ -31,7 +31,7 @@ fn a_short_request_overtakes_a_long_one_on_every_transport_and_each_reply_has_it
 #[test]
 fn every_pipelined_request_is_echoed_once_whatever_its_size_and_however_it_is_cut() {
     for flags in ["--workers 0", "--workers 1", "--workers 3 --stress every --contexts 3"] {
-        let server = Running::start(Command::new(build::probed("echo")).arg("--tcp=0"), flags);
+        let server = Running::start(Command::new(build::plain("echo")).arg("--tcp=0"), flags);
         let check = |seed| {
             let mut rng = StdRng::seed_from_u64(seed);
             let mut payload = |id| {
@@ -129,7 +129,7 @@ fn a_udp_reply_comes_from_the_address_that_the_request_went_to() {
         timeout 20 head -c 37 <&3 | tail -c 5
         kill "$COPROC_PID""#;
     let echoed =
-        crate::run::succeed(in_namespace().args(["bash", "-c", script]).arg(build::probed("echo")));
+        crate::run::succeed(in_namespace().args(["bash", "-c", script]).arg(build::plain("echo")));
     assert_eq!(echoed.stdout, "hello");
 }
 

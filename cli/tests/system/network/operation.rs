@@ -68,7 +68,7 @@ fn a_port_in_use_is_named() {
     let first = test_server("--tcp 0 --udp 0");
     let (tcp, udp) = (first.tcp(), first.addresses("udp")[0]);
     for (flag, address) in [("--tcp", tcp), ("--udp", udp), ("--metrics", tcp)] {
-        let refused = output(Command::new(build::probed("echo")).args([
+        let refused = output(Command::new(build::plain("echo")).args([
             "--tcp=0",
             flag,
             &address.to_string(),

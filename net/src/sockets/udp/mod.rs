@@ -181,12 +181,11 @@ impl Udp {
     }
 }
 
+type Objection = (Reason, &'static str);
+
 /// A request's id and payload, or else what to refuse it with, if anything.
 #[inline]
-fn decode(
-    bytes: &[u8],
-    max_request: usize,
-) -> Result<(u64, &[u8]), Option<(Reason, &'static str)>> {
+fn decode(bytes: &[u8], max_request: usize) -> Result<(u64, &[u8]), Option<Objection>> {
     match RequestHeader::decode(bytes) {
         // An answer to this might be answered in turn, without end.
         Ok(None) | Err(DecodeError::Foreign) => Err(None),

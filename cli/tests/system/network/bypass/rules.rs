@@ -63,7 +63,7 @@ fn a_c_server_has_a_fast_path_in_a_replay() {
 
 #[test]
 fn the_http_example_filters_requests() {
-    let server = Running::start(&mut Command::new(build::probed("http")), "--tcp 0");
+    let server = Running::start(&mut Command::new(build::plain("http")), "--tcp 0");
     let requests = [
         "GET /",
         "PUT /blocked/",
