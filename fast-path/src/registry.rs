@@ -116,9 +116,8 @@ impl Writer {
 
     /// The kernel decides nothing meanwhile, so that the change is made in both places at one instant.
     pub(crate) fn apply(&mut self, change: Change) {
-        let pause = self.kernel.as_mut().map(|kernel| kernel.pause_and_apply(&change));
+        let _pause = self.kernel.as_mut().map(|kernel| kernel.pause_and_apply(&change));
         self.tables.append(change).publish();
-        drop(pause);
     }
 
     fn replace_rules(&mut self, rules: Vec<Named>) {

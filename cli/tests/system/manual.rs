@@ -120,7 +120,7 @@ fn every_link_leads_somewhere() {
             let anchor = |line: &str| {
                 line.to_lowercase()
                     .replace(' ', "-")
-                    .replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+                    .replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
             };
             let has_heading = |text: String| {
                 text.lines().any(|line| {

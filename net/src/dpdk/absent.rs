@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 
 use super::{Config, Datagram, Discard, Error, Station, Unsent};
 
-pub enum Host {}
+pub struct Host(std::convert::Infallible);
 
 pub fn open(_: &Config, _: usize) -> Result<Vec<Host>, Error> {
     Err(Error::Usage("--dpdk needs a build with the `dpdk` feature, and this one lacks it".into()))
@@ -14,30 +14,30 @@ pub fn open(_: &Config, _: usize) -> Result<Vec<Host>, Error> {
 
 impl Host {
     pub fn describe(&self) -> String {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn receive(&mut self, _: impl FnMut(Result<Datagram<'_>, Discard>)) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn push(&mut self, _: u16, _: &Station, _: &[u8]) -> Result<(), Unsent> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn flush(&mut self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn discard_unsent(&mut self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn resolve(&mut self, _: Ipv4Addr, _: std::time::Duration) -> Option<[u8; 6]> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn missed(&self) -> u64 {
-        match *self {}
+        match self.0 {}
     }
 }

@@ -16,6 +16,8 @@ const FLAGS: &str = "--hot-keys 3 --tcp 0 --udp 0 --resp 0";
 const LEAST_VERSIONS: u32 = 400;
 const LEAST_HITS: f64 = 2_000.0;
 
+type Reader = Box<dyn FnMut(&str) -> Vec<u8> + Send>;
+
 #[derive(Default)]
 struct Register {
     sent: AtomicU32,
@@ -40,7 +42,11 @@ fn write(client: &mut Client, key: usize, register: &Register) {
     let key = name.as_bytes();
     call(
         client,
-        if version % 2 == 0 { Request::Put { key, value } } else { Request::Swap { key, value } },
+        if version.is_multiple_of(2) {
+            Request::Put { key, value }
+        } else {
+            Request::Swap { key, value }
+        },
     );
     register.known.fetch_max(version, SeqCst);
 }
@@ -57,7 +63,7 @@ fn read(key: usize, register: &Register, get: &mut dyn FnMut(&str) -> Vec<u8>) {
     register.known.fetch_max(version, SeqCst);
 }
 
-fn native_reader(mut client: Client) -> Box<dyn FnMut(&str) -> Vec<u8> + Send> {
+fn native_reader(mut client: Client) -> Reader {
     Box::new(move |key| {
         match Reply::decode(&call(&mut client, Request::Get { key: key.as_bytes() })) {
             Ok(Reply::Value(value)) => value.into(),
@@ -66,7 +72,7 @@ fn native_reader(mut client: Client) -> Box<dyn FnMut(&str) -> Vec<u8> + Send> {
     })
 }
 
-fn redis_reader(address: SocketAddr) -> Box<dyn FnMut(&str) -> Vec<u8> + Send> {
+fn redis_reader(address: SocketAddr) -> Reader {
     let mut stream = running::connect(address);
     Box::new(move |key| {
         stream
