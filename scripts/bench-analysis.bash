@@ -15,12 +15,12 @@ check_interface() {
 
 # Also rewrites LevelDB's interface in docs/.
 interfaces() {
-    local counting=${plain%/*/*}/concord-count server started
-    CONCORD_COUNT=1 "$concord" cargo build --manifest-path "$root/Cargo.toml" --release --locked \
+    local counting=$target/concord-count server started
+    CONCORD_COUNT=1 "$concord" cargo build --release --locked \
         --target-dir "$counting" --package concord-leveldb
     server=$counting/x86_64-unknown-linux-gnu/release/concord-leveldb started=$SECONDS
     "$concord" analyze interface --workload zippydb -o "$results/leveldb.py" -- "$server" >/dev/null
-    cp "$results/leveldb.py" "$root/docs/leveldb-interface.py"
+    cp "$results/leveldb.py" docs/leveldb-interface.py
     echo "The interface took $((SECONDS - started)) s, and has $(wc -l <"$results/leveldb.py") lines."
     zippydb_with 150000 >"$results/larger.toml"
     printf '| Median (p95) error, %% | Metric | GET | PUT | DELETE | SCAN |\n|---|---|---|---|---|---|\n'
@@ -35,19 +35,19 @@ interfaces() {
 # The tests compare with Valgrind, and print these rows.
 functions() {
     local example started
-    "$root/scripts/setup" z3:z3
+    scripts/setup z3:z3
     printf '| Example | Paths | Resolution | Lines | Greatest error | At resolution 1 |\n|---|---|---|---|---|---|\n'
     rows_of functions::interfaces
     printf '\n| Table | Lines | Misses begin | Cachegrind, 10%% below; above | Misses at 2,000 keys; Cachegrind |\n|---|---|---|---|---|\n'
     rows_of functions::cache
     for example in router.c:route nat.c:translate bridge.c:forward firewall.c:filter words.rs:first_word_hash; do
         started=${EPOCHREALTIME/./}
-        "$concord" analyze interface "$root/examples/analysis/${example%:*}" --entry "${example#*:}" &>/dev/null
+        "$concord" analyze interface "examples/analysis/${example%:*}" --entry "${example#*:}" &>/dev/null
         echo "${example%:*} took $(((${EPOCHREALTIME/./} - started) / 1000)) ms."
     done
 }
 
 rows_of() {
-    cargo test --manifest-path "$root/Cargo.toml" --locked --quiet --package concord-cli --test system -- \
+    cargo test --locked --quiet --package concord-cli --test system -- \
         --show-output "$1" | grep '^| '
 }

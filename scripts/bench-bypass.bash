@@ -65,7 +65,7 @@ xdp() {
         echo "Skipped the section xdp, which needs root." >&2
         return
     fi
-    "$root/scripts/setup" ip:iproute2 ethtool:ethtool
+    scripts/setup ip:iproute2 ethtool:ethtool
     local server_core client_core server udp tcp round namespace inside server_side client_side index flags
     local names=("Socket" "Socket, \`--hot-keys\`" "XDP") setups=("" "--hot-keys 1000" "--hot-keys 1000 --xdp server")
     choose_cores
@@ -88,7 +88,7 @@ xdp() {
 
 unmapping() {
     local rate round way flags
-    "$concord" cc -O2 "$root/runtime/benches/unmapping.c" -lconcord -o "$results/unmapping"
+    "$concord" cc -O2 runtime/benches/unmapping.c -lconcord -o "$results/unmapping"
     printf 'version = 1\n[[class]]\nname = "all"\npayloads = [{ text = "x" }]\n' >"$results/unmapping.toml"
     echo "| Requests that map 64 KiB | In \`munmap\`, µs | Latency, p50 | p95 | p99 |"
     echo "|---|---|---|---|---|"

@@ -3,7 +3,7 @@
 # shellcheck shell=bash disable=SC2154
 
 client() {
-    "$root/scripts/setup" /usr/bin/time:time
+    scripts/setup /usr/bin/time:time
     build_baseline --package concord-peers
     local server_core client_core server udp tcp
     choose_cores

@@ -68,9 +68,9 @@ measure_costs() {
 
 # Sweeps take turns, so that a slow minute of the machine does not fall on one server alone.
 scheduling() {
-    local published=${plain%/*/*}/published round workload server paper peer target targets
+    local published=$target/published round workload server paper peer rival targets
     build_baseline --package concord-peers
-    CONCORD_PLACEMENT=paper "$concord" cargo build --manifest-path "$root/Cargo.toml" --release --locked \
+    CONCORD_PLACEMENT=paper "$concord" cargo build --release --locked \
         --target-dir "$published" --package concord-synthetic --package concord-leveldb
     for ((round = 1; round <= rounds; round++)); do
         measure_costs
@@ -80,11 +80,11 @@ scheduling() {
             printf -v paper %q "$published/x86_64-unknown-linux-gnu/release/concord-$application"
             printf -v peer '%q %s' "$plain/peer" "$application"
             targets=()
-            for target in "Concord=$server $flags" "Concord, \`--quantum off\`=$server --quantum off" \
+            for rival in "Concord=$server $flags" "Concord, \`--quantum off\`=$server --quantum off" \
                 "Concord as published=$paper $flags --policy as-published --jbsq 2" \
                 "Run to completion, one queue=$peer single-queue" "Run to completion, a queue a core=$peer partitioned" \
                 "Thread pool=$peer thread-pool" "Tokio=$peer tokio" "Tokio with \`spawn_blocking\`=$peer tokio-blocking"; do
-                ! is_wanted "${target%%=*}" || targets+=("$target")
+                ! is_wanted "${rival%%=*}" || targets+=("$rival")
             done
             sweep_into peers "${targets[@]}"
             # shellcheck disable=SC2086 # The flags are words.
@@ -146,7 +146,7 @@ costs() {
 }
 
 micro() {
-    cargo bench --manifest-path "$root/Cargo.toml" --locked --quiet --package concord-dispatcher \
+    cargo bench --locked --quiet --package concord-dispatcher \
         --package concord-runtime --bench decision --bench turns -- --warm-up-time 0.5 --measurement-time 2
 }
 

@@ -12,7 +12,8 @@ use std::process::{Command, Stdio};
 use concord_pass_interface::{LinkTime, REPORT_VARIABLE, Settings};
 
 use crate::arguments::{option, own};
-use crate::{Driver, Error, Kit, TARGET, rustc};
+use crate::version::{TOOLCHAIN_VARIABLE, substitute_rustc};
+use crate::{Driver, Error, Kit, RUST_TOOLCHAIN, TARGET, rustc};
 
 pub(crate) fn command(
     kit: &Kit,
@@ -29,6 +30,17 @@ pub(crate) fn command(
     let config = cargo_config2::Config::load().map_err(unreadable)?;
     let mut cargo = Command::new("cargo");
     cargo.args(arguments).env("CARGO_BUILD_TARGET", TARGET);
+    let note = |text: std::fmt::Arguments<'_>| {
+        if !own(arguments).any(|argument| argument == "-q" || argument == "--quiet") {
+            eprintln!("     Concord {text}");
+        }
+    };
+    let names_toolchain =
+        arguments.first().is_some_and(|first| first.as_encoded_bytes().starts_with(b"+"));
+    if !names_toolchain && substitute_rustc().is_some() {
+        note(format_args!("uses Rust {RUST_TOOLCHAIN}, whose LLVM its plugin needs"));
+        cargo.env(TOOLCHAIN_VARIABLE, RUST_TOOLCHAIN);
+    }
     cargo.env("RUSTC_WRAPPER", kit.program(Driver::RustcWrapper));
     // Cargo would otherwise remember the wrapper's answer to `-vV`, which depends on the settings.
     cargo.env("CARGO_CACHE_RUSTC_INFO", "0");
@@ -57,9 +69,7 @@ pub(crate) fn command(
         && let Some(ordinary) = target_directory(arguments)
     {
         let separate = ordinary.join(if settings.counts { "concord-count" } else { "concord" });
-        if !own(arguments).any(|argument| argument == "-q" || argument == "--quiet") {
-            eprintln!("     Concord builds with probes go to {}", separate.join(TARGET).display());
-        }
+        note(format_args!("builds with probes go to {}", separate.join(TARGET).display()));
         cargo.env("CARGO_TARGET_DIR", separate);
     }
     Ok(cargo)

@@ -18,8 +18,14 @@ pub fn check_toolchain() -> Vec<(&'static str, Result<String, Error>)> {
         build(Driver::C, flags, "loop.c", C_LOOP).map(|()| format!("clang {version}"))
     };
     let rustc = || {
-        let Rustc { release, llvm } = Rustc::ask("rustc".as_ref())?;
-        build(Driver::RustcWrapper, &["rustc", "--target", TARGET], "loop.rs", RUST_LOOP)?;
+        let rustc = version::substitute_rustc().unwrap_or("rustc".into());
+        let Rustc { release, llvm } = Rustc::ask(rustc.as_os_str())?;
+        build(
+            Driver::RustcWrapper,
+            &[&rustc.to_string_lossy(), "--target", TARGET],
+            "loop.rs",
+            RUST_LOOP,
+        )?;
         Ok(format!("rustc {release}, LLVM {llvm}"))
     };
     vec![

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::LLVM_MAJOR;
+use crate::{LLVM_MAJOR, RUST_TOOLCHAIN};
 
 /// Why a driver cannot run its tool. The message says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -26,8 +26,7 @@ pub enum Error {
     WrongClang { program: String, version: String },
     #[error(
         "rustc {release} has LLVM {llvm}, but Concord's plugin needs LLVM {LLVM_MAJOR}: run \
-         `rustup toolchain install {rust}`, then `concord cargo +{rust} ...`",
-        rust = env!("CARGO_PKG_RUST_VERSION")
+         `rustup toolchain install {RUST_TOOLCHAIN}`, which Concord then uses unless you name another"
     )]
     WrongRustc { release: String, llvm: String },
     #[error("cannot run {program}: {error}")]

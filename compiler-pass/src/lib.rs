@@ -29,6 +29,8 @@ pub use crate::report::Report;
 
 /// The major version of LLVM that the plugin is built for.
 const LLVM_MAJOR: u32 = 22;
+/// Rustup's name for a toolchain that has it.
+const RUST_TOOLCHAIN: &str = env!("CARGO_PKG_RUST_VERSION");
 
 /// The one target that probes work on.
 const TARGET: &str = "x86_64-unknown-linux-gnu";

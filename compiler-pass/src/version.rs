@@ -1,17 +1,19 @@
 //! Asks a compiler which LLVM it has. The plugin works only with the one that it was built for.
 
+use std::env;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Error, LLVM_MAJOR};
+use crate::{Error, LLVM_MAJOR, RUST_TOOLCHAIN};
 
-fn answer(program: &OsStr, question: &str) -> Result<String, Error> {
-    let refusal = |error| Error::Run { program: program.display().to_string(), error };
-    let output = Command::new(program)
-        .arg(question)
-        .env_remove(crate::clang::CLANG_VARIABLE)
-        .output()
-        .map_err(refusal)?;
+/// How rustup is told which toolchain to run.
+pub(crate) const TOOLCHAIN_VARIABLE: &str = "RUSTUP_TOOLCHAIN";
+
+fn answer(question: &mut Command) -> Result<String, Error> {
+    let program = question.get_program().display().to_string();
+    let refusal = |error| Error::Run { program: program.clone(), error };
+    let output = question.env_remove(crate::clang::CLANG_VARIABLE).output().map_err(refusal)?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         false => Err(refusal(std::io::Error::other(
@@ -26,7 +28,7 @@ fn is_ours(version: &str) -> bool {
 
 /// The version of `clang`, if the plugin fits it.
 pub(crate) fn of_clang(clang: &OsStr) -> Result<String, Error> {
-    let version = answer(clang, "-dumpversion")?.trim().to_owned();
+    let version = answer(Command::new(clang).arg("-dumpversion"))?.trim().to_owned();
     if is_ours(&version) {
         Ok(version)
     } else {
@@ -42,7 +44,7 @@ pub(crate) struct Rustc {
 
 impl Rustc {
     pub(crate) fn ask(rustc: &OsStr) -> Result<Self, Error> {
-        let answer = answer(rustc, "-vV")?;
+        let answer = answer(Command::new(rustc).arg("-vV"))?;
         let field = |name| {
             answer.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("unknown").to_owned()
         };
@@ -58,4 +60,16 @@ impl Rustc {
     pub(crate) fn is_stable(&self) -> bool {
         !self.release.ends_with("-nightly") && !self.release.ends_with("-dev")
     }
+}
+
+/// The compiler of [`RUST_TOOLCHAIN`], if that is installed, and the user has not named a toolchain, and the one
+/// that rustup would run has another LLVM.
+pub(crate) fn substitute_rustc() -> Option<PathBuf> {
+    let is_wrong = || matches!(Rustc::ask("rustc".as_ref()), Err(Error::WrongRustc { .. }));
+    if env::var_os(TOOLCHAIN_VARIABLE).is_some() || !is_wrong() {
+        return None;
+    }
+    let mut rustup = Command::new("rustup");
+    rustup.args(["which", "--toolchain", RUST_TOOLCHAIN, "rustc"]).env("RUSTUP_AUTO_INSTALL", "0");
+    answer(&mut rustup).ok().map(|path| path.trim_end().into())
 }

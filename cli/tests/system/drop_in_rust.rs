@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::build::Project;
+use crate::build::{Project, source};
 use crate::run::{output, succeed_beside_others as succeed};
 
 fn cargo(project: &Project, arguments: &str) -> Command {
@@ -110,10 +110,32 @@ fn a_wrong_rustc_or_target_is_named_with_its_remedy() {
         "rustc -vV | sed 's/^release.*/release: 1.99.0/; s/^LLVM.*/LLVM version: 23.1.0/'",
     );
     let refused = output(cargo(&project, "build").env("RUSTC", newer));
-    let message = "rustc 1.99.0 has LLVM 23.1.0, but Concord's plugin needs LLVM 22: run `rustup toolchain install 1.95`";
+    let message = "rustc 1.99.0 has LLVM 23.1.0, but Concord's plugin needs LLVM 22: run `rustup toolchain install 1.95.0`";
     assert!(!refused.status.success() && refused.stderr.contains(message), "{}", refused.stderr);
 
     let refused = output(&mut cargo(&project, "build --target wasm32-wasip1"));
     assert_eq!(refused.status.code(), Some(2));
     assert!(refused.stderr.contains("use plain cargo for wasm32-wasip1"), "{}", refused.stderr);
+}
+
+#[test]
+fn a_default_toolchain_with_another_llvm_gives_way_to_ours_unless_it_is_named() {
+    let project = Project::empty();
+    script(&project, "bin/rustc", "printf 'release: 1.99.0\\nLLVM version: 23.1.0\\n'");
+    script(&project, "bin/cargo", r#"printf %s "$RUSTUP_TOOLCHAIN""#);
+    let chosen = |first: &str, named: Option<&str>| {
+        let mut cargo = project.command("concord");
+        cargo.args(["cargo", first]).env_remove("RUSTUP_TOOLCHAIN");
+        succeed(cargo.envs(named.map(|name| ("RUSTUP_TOOLCHAIN", name)))).stdout
+    };
+    script(&project, "bin/rustup", "echo /installed/rustc");
+    assert_eq!(
+        [chosen("build", None), chosen("+stable", None), chosen("build", Some("beta"))],
+        ["1.95.0", "", "beta"]
+    );
+    script(&project, "bin/rustup", "exit 1");
+    assert_eq!(chosen("build", None), "");
+
+    let pinned = fs::read_to_string(source("../../rust-toolchain.toml")).unwrap();
+    assert!(pinned.contains(concat!("channel = \"", env!("CARGO_PKG_RUST_VERSION"), "\"")));
 }
