@@ -131,6 +131,16 @@ impl Options {
         Self { stack_size: ByteSize(bytes as u64), ..self }
     }
 
+    /// The size past which requests are rejected.
+    pub fn max_request(self, bytes: usize) -> Self {
+        Self { max_request: ByteSize(bytes as u64), ..self }
+    }
+
+    /// The size past which a response fails its request.
+    pub fn max_response(self, bytes: usize) -> Self {
+        Self { max_response: ByteSize(bytes as u64), ..self }
+    }
+
     /// For a [`Runtime`](crate::Runtime): how many jobs may be waiting to start.
     pub fn queue(self, jobs: usize) -> Self {
         Self { queue: jobs, ..self }

@@ -101,11 +101,13 @@ const _: fn() = || {
     ];
     let _: fn(Reason, &'static [u8], &'static [u8]) -> Refusal<'static> = Refusal::new;
 
-    let _: [fn(Options, usize) -> Options; 5] = [
+    let _: [fn(Options, usize) -> Options; 7] = [
         Options::workers,
         Options::dispatchers,
         Options::contexts,
         Options::stack_size,
+        Options::max_request,
+        Options::max_response,
         Options::queue,
     ];
     let _: fn(Options, Vec<usize>) -> Options = Options::cores;

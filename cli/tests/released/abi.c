@@ -22,8 +22,9 @@ FIELD(concord_app, 24, app, void *);
 FIELD(concord_app, 32, frame, concord_frame (*)(bytes, size_t, size_t *, size_t *));
 FIELD(concord_app, 40, refuse, size_t (*)(const concord_refusal *, char *, size_t));
 FIELD(concord_app, 48, out_of_order, int);
-FIELD(concord_app, 56, describe, void (*)(void *, bytes, size_t, concord_fields *));
-FIELD(concord_app, 64, fast_path, concord_fast_path *);
+FIELD(concord_app, 56, may_shed, int (*)(bytes, size_t));
+FIELD(concord_app, 64, describe, void (*)(void *, bytes, size_t, concord_fields *));
+FIELD(concord_app, 72, fast_path, concord_fast_path *);
 
 FIELD(concord_refusal, 0, reason, concord_reason);
 FIELD(concord_refusal, 8, message, text);

@@ -1,12 +1,16 @@
 //! The installed C library, the examples, and what debuggers see.
 
 use std::fs;
+use std::io::Write;
+use std::net::Shutdown;
 use std::path::Path;
+use std::process::Command;
 
 use concord_net::Status;
 
 use crate::build::{self, Project};
 use crate::run::{attempt, serve, succeed};
+use crate::running::{Running, connect, rest};
 
 #[test]
 fn the_examples_work_in_all_three_languages() {
@@ -103,4 +107,21 @@ fn gdb_shows_a_handlers_stack() {
             output.stderr
         );
     }
+}
+
+#[test]
+fn a_c_framing_exempts_requests_from_shedding() {
+    let mut command = Command::new(build::server("servers/shedding.c"));
+    let server = Running::start(&mut command, "--tcp 0 --contexts 1 --max-queue-delay 1ms");
+    let replies_to = |request: &str| -> String {
+        let send = |_| {
+            let stream = connect(server.tcp());
+            stream.get_ref().write_all(request.as_bytes()).unwrap();
+            stream.get_ref().shutdown(Shutdown::Write).unwrap();
+            stream
+        };
+        (0..30).map(send).collect::<Vec<_>>().iter_mut().map(rest).collect()
+    };
+    assert_eq!(replies_to("k"), "k".repeat(30));
+    assert!(replies_to("s").contains('!'));
 }

@@ -13,6 +13,7 @@ pub(crate) struct CFraming {
     frame: Option<CFrame>,
     refuse: Option<unsafe extern "C" fn(&CRefusal, *mut u8, usize) -> usize>,
     out_of_order: c_int,
+    may_shed: Option<unsafe extern "C" fn(*const u8, usize) -> c_int>,
 }
 
 /// `concord_refusal`.
@@ -68,5 +69,11 @@ impl Framing for CFraming {
 
     fn is_in_order(&self) -> bool {
         self.out_of_order == 0
+    }
+
+    fn may_shed(&self, request: &[u8]) -> bool {
+        // SAFETY: the application supplied this callback for this purpose.
+        self.may_shed
+            .is_none_or(|may_shed| unsafe { may_shed(request.as_ptr(), request.len()) } != 0)
     }
 }

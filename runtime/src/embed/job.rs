@@ -37,7 +37,6 @@ impl<T: Send + 'static> Job<T> {
             let outcome = outcome.map(|()| value.expect("it returned")).map_err(JobError::failed);
             // Waking takes the executor's locks, for which its own threads would have to wait.
             let guard = crate::no_preempt();
-
             let unwanted = sender.send(outcome);
             drop((guard, unwanted));
             has_succeeded
