@@ -17,8 +17,9 @@ use rand::{RngExt, SeedableRng};
 use crate::load::Load;
 use crate::server::{Bench, Server};
 
+/// The cache is small, so that it wraps around: the default one would still be filling at the end.
 const SERVER: &str =
-    "concord-leveldb --workers 1 --hot-keys 1000 --udp 0 --tcp 0 --resp 0 --metrics 0";
+    "concord-leveldb --workers 1 --cache 1MiB --hot-keys 1000 --udp 0 --tcp 0 --resp 0 --metrics 0";
 /// The order in which it announces them.
 const UDP: usize = 0;
 const TCP: usize = 1;
@@ -31,6 +32,8 @@ const PHASES: [(&str, &str, usize, f64, u64); 4] = [
     ("UDP", "udp", UDP, 1_000.0, 15),
     ("TCP, overloaded", "tcp", TCP, 60_000.0, 10),
 ];
+/// How much the peak of memory may grow from the middle third of the soak to the last.
+const MAX_GROWTH: f64 = 1.05;
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) fn run(bench: &Bench, minutes: u64) -> Result<()> {
@@ -78,14 +81,22 @@ fn load(server: &Server, minutes: u64) -> Result<()> {
             let figures = [counts.sent, counts.completed, counts.rejected, counts.lost];
             total.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += figure);
         }
-        memory.push(format!("{:.0}", server.megabytes("RssAnon")?));
+        memory.push(server.megabytes("RssAnon")?);
+        eprintln!("Round {}: {:.1} MB", memory.len(), memory[memory.len() - 1]);
     }
     println!("| Load | Sent | Completed | Refused as overloaded | Lost |\n|---|---|---|---|---|");
     for ((name, ..), [sent, completed, rejected, lost]) in PHASES.iter().zip(totals) {
         println!("| {name} | {sent} | {completed} | {rejected} | {lost} |");
     }
-    println!("\nAnonymous memory after each round, MB: {}", memory.join(" "));
+    println!("\nAnonymous memory after each round, MB: {memory:.1?}");
     ensure!(totals.iter().all(|&[.., lost]| lost == 0), "requests were lost");
+    let peak = |third: usize| {
+        memory[memory.len() * third / 3..memory.len() * (third + 1) / 3]
+            .iter()
+            .copied()
+            .fold(0.0, f64::max)
+    };
+    ensure!(memory.len() < 3 || peak(2) <= peak(1) * MAX_GROWTH, "memory is still growing");
     Ok(())
 }
 
