@@ -11,7 +11,7 @@ use concord_dispatcher::{Config, Nanos, Share, flags};
 use crate::cores::Stress;
 use crate::network::NetworkPlan;
 use crate::recording::Recording;
-use crate::{Error, Options, arch, interpose, unmap, wait};
+use crate::{Error, Options, arch, interpose, thread, unmap, wait};
 
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
@@ -60,11 +60,10 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub(crate) fn detect() -> Result<Self, Error> {
-        let allowed = core_affinity::get_core_ids()
-            .ok_or_else(std::io::Error::last_os_error)
-            .map_err(Error::system("read the CPU affinity mask"))?;
+        let allowed =
+            thread::allowed_cpus().map_err(Error::system("read the CPU affinity mask"))?;
         let usable = std::thread::available_parallelism().map_or(allowed.len(), NonZeroUsize::get);
-        Ok(Self { allowed: allowed.iter().map(|core| core.id).collect(), usable })
+        Ok(Self { allowed, usable })
     }
 }
 

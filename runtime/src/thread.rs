@@ -1,10 +1,11 @@
-//! Looking at and moving kernel threads. Nothing here allocates.
+//! Looking at and moving kernel threads. Only `allowed_cpus` allocates.
 
 use std::fmt;
-use std::io::{Cursor, Read, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use concord_dispatcher::Nanos;
+use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
 
 use crate::arch::syscall;
 
@@ -15,18 +16,20 @@ pub(crate) type ThreadId = libc::pid_t;
 pub(crate) const SELF: ThreadId = 0;
 
 pub(crate) fn id() -> ThreadId {
-    // SAFETY: `gettid` has no preconditions.
-    unsafe { libc::gettid() }
+    gettid().as_raw_pid()
+}
+
+/// The CPUs that the calling thread may run on.
+pub(crate) fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let set = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
 /// Lets a thread run on these CPUs only. Says whether it could.
 pub(crate) fn confine(thread: ThreadId, cpus: &[usize]) -> bool {
-    // SAFETY: all zeroes is an empty set, and every CPU came from such a set.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
-        libc::sched_setaffinity(thread, size_of_val(&set), &set) == 0
-    }
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(Pid::from_raw(thread), &set).is_ok()
 }
 
 /// Lets another thread have this CPU.

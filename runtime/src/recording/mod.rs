@@ -71,9 +71,8 @@ impl Recording {
 
     /// With these, a request runs on one thread, and nothing interrupts it.
     pub(crate) fn undisturbed(&self, options: &Options) -> Options {
-        let allowed =
-            core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id);
-        let cores = options.cores.clone().map_or_else(|| allowed.collect(), |cores| cores.0);
+        let allowed = || crate::thread::allowed_cpus().unwrap_or_default();
+        let cores = options.cores.clone().map_or_else(allowed, |cores| cores.0);
         let core = cores.into_iter().cycle().nth(self.order.core as usize);
         let options =
             options.clone().cores(core).workers(0).dispatchers(1).quantum(None).contexts(1);
