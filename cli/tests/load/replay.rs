@@ -199,7 +199,8 @@ fn sweep_fails_when_no_rate_passes() {
 fn sweep_confirms_the_rate_that_it_finds() {
     let report =
         concord("sweep --workload echo.toml --slo p95<=10ms --json -- ./mock echo", 0).json();
-    let last = report["points"].as_array().unwrap().last().unwrap();
+    let points = report["points"].as_array().unwrap();
+    let last = points.iter().rfind(|point| point["met"] == true).unwrap();
     assert_eq!(
         json!([last["phase"], last["duration_s"], last["met"]]),
         json!(["confirm", 5.0, true])

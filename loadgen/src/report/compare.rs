@@ -256,7 +256,7 @@ fn write_conclusions(f: &mut Formatter<'_>, results: &[&Labelled]) -> fmt::Resul
             "  {}",
             setup.server.as_ref().map_or(setup.target.clone(), ToString::to_string)
         )?;
-        if let Some(run) = report.runs().last() {
+        if let Some(run) = report.main_run() {
             writeln!(f, "  {}", run.overall.counts)?;
             let warnings = [
                 (run.interrupted, "it was interrupted"),

@@ -45,7 +45,7 @@ fn workload(name: &str, results: &[&Labelled]) -> Markup {
             (plots(&against_load))
         }
         h2 { "Percentiles" }
-        p { "Of each sweep's last run, which is at its highest rate if it found one; and of each single run." }
+        p { "Of each sweep at its highest rate, or in its last run if it found none; and of each single run." }
         (plots(&percentiles(results)))
         @for result in results { (details(result)) }
     }
@@ -64,7 +64,7 @@ fn details(result: &Labelled) -> Markup {
         h2 { (result.label) }
         (remarks(&heading))
         @if let Some((_, sweep)) = result.sweep() { (table(&sweep.table())) }
-        @if let Some(run) = result.report.runs().last() {
+        @if let Some(run) = result.report.main_run() {
             (remarks(&run.overview()))
             @for one in run.tables() { (table(&one)) }
             (remarks(&run.checks()))
@@ -156,7 +156,7 @@ fn against_load(results: &[&Labelled]) -> Vec<Plot> {
 fn percentiles(results: &[&Labelled]) -> Vec<Plot> {
     let runs: Vec<_> = results
         .iter()
-        .filter_map(|result| Some((&result.label, *result.report.runs().last()?)))
+        .filter_map(|result| Some((&result.label, result.report.main_run()?)))
         .collect();
     let points = |class: &ClassResult| {
         let steps = ((class.summary.samples as f64).log10() * STEPS_PER_NINE).ceil() as u32;

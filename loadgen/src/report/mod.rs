@@ -49,21 +49,20 @@ pub struct SweepReport {
     /// What was measured.
     #[serde(flatten)]
     pub setup: Setup,
-    /// Whether it was stopped before it had found a rate.
+    /// Whether it was stopped before the search was over.
     pub interrupted: bool,
     /// The confirmed rate, or zero if there is none.
     pub max_rate: Rate,
     /// `max_rate` times the mean service time, if that is known.
     pub useful_cores: Option<f64>,
-    /// Every run, in order. If a rate was found, the last one confirmed it.
+    /// Every run, in order.
     pub points: Vec<Point>,
 }
 
 impl SweepReport {
     /// The run that confirmed `max_rate`.
     pub fn confirmation(&self) -> Option<&Run> {
-        let last = self.points.last()?;
-        (last.phase == Phase::Confirm && last.run.met).then_some(&last.run)
+        Point::confirmed(&self.points)
     }
 }
 
@@ -96,6 +95,19 @@ pub struct Point {
     pub run: Run,
 }
 
+impl Point {
+    /// The highest rate's confirmation. After one has passed, only higher rates are tried.
+    pub(crate) fn confirmed(points: &[Self]) -> Option<&Run> {
+        let passed = points.iter().rfind(|point| point.phase == Phase::Confirm && point.run.met);
+        passed.map(|point| &point.run)
+    }
+
+    /// The run that stands for a sweep: the confirmed one, or else the last.
+    pub(crate) fn main_run(points: &[Self]) -> Option<&Run> {
+        Self::confirmed(points).or(points.last().map(|point| &point.run))
+    }
+}
+
 /// The purpose of a run within a sweep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -106,7 +118,7 @@ pub enum Phase {
     Repeat,
     /// A lower rate, which decides nothing but shows how latency grows.
     Curve,
-    /// A long run at the rate that the search found, or just below it.
+    /// A long run at the rate that the search found, or below it.
     Confirm,
 }
 

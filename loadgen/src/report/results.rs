@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Kind, LoadReport, Run, Setup, SweepReport, Sweeps, VERSION};
+use super::{Kind, LoadReport, Point, Run, Setup, SweepReport, Sweeps, VERSION};
 use crate::{Error, text_file};
 
 /// Reports to be compared, or written as CSV or as a web page.
@@ -104,7 +104,14 @@ impl Report {
         }
     }
 
-    /// The last is the one that stands for the report.
+    /// The one that stands for the report.
+    pub(super) fn main_run(&self) -> Option<&Run> {
+        match self {
+            Self::Load(load) => Some(&load.run),
+            Self::Sweep(sweep) => Point::main_run(&sweep.points),
+        }
+    }
+
     pub(super) fn runs(&self) -> Vec<&Run> {
         match self {
             Self::Load(load) => vec![&load.run],

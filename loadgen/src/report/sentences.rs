@@ -131,6 +131,9 @@ impl SweepReport {
     pub(super) fn conclusion(&self) -> String {
         let passed = self.points.iter().filter(|point| point.run.met).map(|point| point.run.rate);
         match (self.confirmation(), self.useful_cores, passed.max_by(|a, b| a.0.total_cmp(&b.0))) {
+            (Some(_), ..) if self.interrupted => {
+                format!("interrupted: {} was confirmed, and a higher rate might be", self.max_rate)
+            }
             (Some(run), Some(cores), _) => {
                 let label = if run.service_source == Some(ServiceSource::Instrumented) {
                     " (instrumented)"

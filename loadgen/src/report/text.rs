@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::sentences::Remark;
-use super::{LoadReport, Run, SweepReport, Sweeps, table};
+use super::{LoadReport, Point, Run, SweepReport, Sweeps, table};
 
 const TOPIC_WIDTH: usize = 10;
 
@@ -19,9 +19,9 @@ impl Display for LoadReport {
 impl Display for SweepReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write_remarks(f, self.setup.heading())?;
-        if let Some(last) = self.points.last() {
+        if let Some(run) = Point::main_run(&self.points) {
             writeln!(f, "\n{}", self.table())?;
-            write_run(f, &last.run)?;
+            write_run(f, run)?;
         }
         write_remarks(f, self.setup.caveats())?;
         write_remarks(f, [("result", self.conclusion() + self.setup.caveat())])

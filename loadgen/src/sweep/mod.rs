@@ -4,7 +4,7 @@ mod search;
 
 use concord_dispatcher::Nanos;
 
-use self::search::{Bracket, Grade, Step};
+use self::search::{Bracket, Grade};
 use crate::driver::median;
 use crate::experiment::Bench;
 use crate::rate::seconds;
@@ -33,7 +33,7 @@ pub fn sweep(
     }
     let begin = |bench| Sweep::begin(bench, duration, observer);
     let mut sweeps = benches.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
-    'rounds: while sweeps.iter().any(|sweep| matches!(sweep.next_step(), Step::Try(..))) {
+    'rounds: while sweeps.iter().any(|sweep| sweep.next_trial().is_some()) {
         for sweep in &mut sweeps {
             match sweep.advance(observer) {
                 Err(Error::Interrupted) => break 'rounds,
@@ -78,13 +78,13 @@ impl<'a> Sweep<'a> {
         Ok(Self { bench, duration, bracket, stall_floor, points: Vec::new() })
     }
 
-    fn next_step(&self) -> Step {
-        search::next_step(self.bracket, self.points.iter().map(|point| grade(&point.run)))
+    fn next_trial(&self) -> Option<(Rate, Phase)> {
+        search::next_trial(self.bracket, self.points.iter().map(|point| grade(&point.run)))
     }
 
     /// Measures the next point, if there is one.
     fn advance(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
-        let Step::Try(rate, phase) = self.next_step() else { return Ok(()) };
+        let Some((rate, phase)) = self.next_trial() else { return Ok(()) };
         let duration = if phase == Phase::Confirm {
             self.bench.driver.confirmation(self.duration)
         } else {
@@ -103,15 +103,24 @@ impl<'a> Sweep<'a> {
         // A sweep is long enough for other work to have started on the machine meanwhile.
         let floors = [self.bench.stall_floor(observer), self.stall_floor.clone()];
         let worse = floors.into_iter().max_by(|a, b| a.delayed_share.total_cmp(&b.delayed_share));
-        let runs = || self.points.iter().map(|point| &point.run);
-        let mut setup =
-            self.bench.setup(Kind::Sweep, worse.expect("there are two"), runs().next_back());
-        let (found, interrupted) = match self.next_step() {
-            Step::Found(found) => (found, false),
-            Step::Try(..) => (None, true),
-        };
+        let (confirmed, main_run) = (Point::confirmed(&self.points), Point::main_run(&self.points));
+        let mut setup = self.bench.setup(Kind::Sweep, worse.expect("there are two"), main_run);
+        setup.notes.extend(self.notes(confirmed.map(|run| run.rate)));
+        SweepReport {
+            setup,
+            interrupted: self.next_trial().is_some(),
+            max_rate: confirmed.map_or(Rate(0.0), |run| run.rate),
+            useful_cores: main_run
+                .and_then(|run| run.offered_cores)
+                .map(|cores| confirmed.map_or(0.0, |_| cores)),
+            points: self.points,
+        }
+    }
+
+    fn notes(&self, found: Option<Rate>) -> Vec<String> {
+        let (runs, mut notes) = (|| self.points.iter().map(|point| &point.run), Vec::new());
         if found == Some(self.bracket.highest) {
-            setup.notes.push(
+            notes.push(
                 "the server may manage more: the load generator can offer no higher rate"
                     .to_owned(),
             );
@@ -120,24 +129,15 @@ impl<'a> Sweep<'a> {
         let is_limiting =
             |run: &&Run| run.client_check.as_ref().is_some_and(|client| client.was_bottleneck);
         if let Some(run) = failed.min_by(|a, b| a.rate.0.total_cmp(&b.rate.0)).filter(is_limiting) {
-            setup.notes.push(format!(
+            notes.push(format!(
                 "the server may manage more: at {}, the client was the bottleneck",
                 run.rate
             ));
         }
         if let Some(failure) = runs().find_map(|run| run.first_failure.as_ref()) {
-            setup.notes.push(format!("some requests failed, the first being {failure}"));
+            notes.push(format!("some requests failed, the first being {failure}"));
         }
-        SweepReport {
-            setup,
-            interrupted,
-            max_rate: found.unwrap_or(Rate(0.0)),
-            useful_cores: runs()
-                .next_back()
-                .and_then(|run| run.offered_cores)
-                .map(|cores| found.map_or(0.0, |_| cores)),
-            points: self.points,
-        }
+        notes
     }
 }
 

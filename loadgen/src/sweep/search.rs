@@ -7,6 +7,10 @@ use crate::report::Phase;
 const RESOLUTION: f64 = 1.02;
 /// How much lower the next rate is after a failed confirmation. It doubles each time.
 const FIRST_STEP_DOWN: f64 = 0.03;
+/// A long step down overshoots, so confirmations bisect back up: to within this factor, but only so often,
+/// since each is long.
+const CONFIRMED_RESOLUTION: f64 = 1.04;
+const MAX_STEPS_UP: usize = 2;
 /// The shares of the found rate that are measured too, since a search spends its runs near the knee.
 const CURVE: [f64; 3] = [0.15, 0.45, 0.8];
 
@@ -28,17 +32,14 @@ pub(super) struct Bracket {
     pub(super) highest: Rate,
 }
 
-pub(super) enum Step {
-    Try(Rate, Phase),
-    Found(Option<Rate>),
-}
-
-/// What comes after trials that had these `grades`.
-pub(super) fn next_step(bracket: Bracket, grades: impl IntoIterator<Item = Grade>) -> Step {
+/// What comes after trials that had these `grades`, unless the search is over. It is run afresh each time, and
+/// stops at the first trial that has no grade yet.
+pub(super) fn next_trial(
+    bracket: Bracket,
+    grades: impl IntoIterator<Item = Grade>,
+) -> Option<(Rate, Phase)> {
     let mut grades = grades.into_iter();
-    let search =
-        highest_passing(bracket, |rate, phase| grades.next().ok_or(Step::Try(rate, phase)));
-    search.map_or_else(|step| step, Step::Found)
+    highest_passing(bracket, |rate, phase| grades.next().ok_or((rate, phase))).err()
 }
 
 /// The highest rate in `bracket` that `trial` passes in [`Phase::Confirm`], if any does.
@@ -46,21 +47,38 @@ fn highest_passing<E>(
     bracket: Bracket,
     mut trial: impl FnMut(Rate, Phase) -> Result<Grade, E>,
 ) -> Result<Option<Rate>, E> {
-    let Some(mut rate) = bisect(bracket, &mut trial)? else { return Ok(None) };
+    let Some(rate) = bisect(bracket, &mut trial)? else { return Ok(None) };
     for lower in
         CURVE.map(|share| share * rate).into_iter().filter(|&lower| lower >= bracket.lowest.0)
     {
         trial(Rate(lower), Phase::Curve)?;
     }
-    let mut step = FIRST_STEP_DOWN;
-    while trial(Rate(rate), Phase::Confirm)? != Grade::Pass {
-        if rate <= bracket.lowest.0 {
+    let holds = |rate| Ok(trial(Rate(rate), Phase::Confirm)? == Grade::Pass);
+    Ok(confirm(rate, bracket.lowest.0, holds)?.map(Rate))
+}
+
+/// The highest rate up to `rate` that `holds`. One that has failed gets no second chance, nor does any above it.
+fn confirm<E>(
+    mut rate: f64,
+    lowest: f64,
+    mut holds: impl FnMut(f64) -> Result<bool, E>,
+) -> Result<Option<f64>, E> {
+    let (mut step, mut failed) = (FIRST_STEP_DOWN, rate);
+    while !holds(rate)? {
+        if rate <= lowest {
             return Ok(None);
         }
-        rate = (rate * (1.0 - step)).max(bracket.lowest.0);
+        (failed, rate) = (rate, (rate * (1.0 - step)).max(lowest));
         step = (2.0 * step).min(0.5);
     }
-    Ok(Some(Rate(rate)))
+    for _ in 0..MAX_STEPS_UP {
+        if failed <= rate * CONFIRMED_RESOLUTION {
+            break;
+        }
+        let middle = f64::sqrt(rate * failed);
+        if holds(middle)? { rate = middle } else { failed = middle }
+    }
+    Ok(Some(rate))
 }
 
 fn bisect<E>(
@@ -90,6 +108,8 @@ fn bisect<E>(
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -100,16 +120,12 @@ mod tests {
 
     /// The result, and every trial made.
     fn search(mut grade: impl FnMut(f64, Phase) -> Grade) -> (Option<f64>, Vec<(f64, Phase)>) {
-        let (mut trials, mut grades) = (Vec::new(), Vec::new());
-        loop {
-            match next_step(BRACKET, grades.iter().copied()) {
-                Step::Try(rate, phase) => {
-                    trials.push((rate.0, phase));
-                    grades.push(grade(rate.0, phase));
-                }
-                Step::Found(found) => return (found.map(Rate::per_second), trials),
-            }
-        }
+        let mut trials = Vec::new();
+        let Ok(found) = highest_passing::<Infallible>(BRACKET, |rate, phase| {
+            trials.push((rate.0, phase));
+            Ok(grade(rate.0, phase))
+        });
+        (found.map(Rate::per_second), trials)
     }
 
     fn up_to(knee: f64, rate: f64) -> Grade {
@@ -127,11 +143,18 @@ mod tests {
     }
 
     #[test]
-    fn a_rate_that_holds_only_briefly_is_stepped_down() {
-        let (found, trials) =
-            search(|rate, phase| up_to(if phase == Phase::Confirm { 740.0 } else { 800.0 }, rate));
-        assert!((700.0..=740.0).contains(&found.unwrap()), "{trials:?}");
-        assert_eq!(trials.last(), Some(&(found.unwrap(), Phase::Confirm)));
+    fn a_rate_that_holds_only_briefly_is_stepped_down_and_then_back_up() {
+        for (lasting, most_confirmations) in [(780.0, 2), (760.0, 4), (710.0, 6), (655.0, 6)] {
+            let (found, trials) = search(|rate, phase| {
+                up_to(if phase == Phase::Confirm { lasting } else { 800.0 }, rate)
+            });
+            assert!(
+                (lasting / CONFIRMED_RESOLUTION..=lasting).contains(&found.unwrap()),
+                "{trials:?}"
+            );
+            let confirmations = trials.iter().filter(|(_, phase)| *phase == Phase::Confirm);
+            assert!(confirmations.count() <= most_confirmations, "{trials:?}");
+        }
     }
 
     #[test]
@@ -161,15 +184,19 @@ mod tests {
         ) {
             let mut grades =
                 grades.into_iter().map(|n| [Grade::Pass, Grade::NarrowFail, Grade::Fail][n]);
-            let mut last = Grade::Fail;
-            let (found, trials) = search(|_, _| {
-                last = grades.next().expect("a search ends");
-                last
+            let (mut held, mut failed) = (None, f64::INFINITY);
+            let (found, trials) = search(|rate, phase| {
+                let grade = grades.next().expect("a search ends");
+                match (phase, grade) {
+                    (Phase::Confirm, Grade::Pass) => held = Some(rate),
+                    (Phase::Confirm, _) => failed = failed.min(rate),
+                    _ => {}
+                }
+                grade
             });
             prop_assert!(trials.iter().all(|(rate, _)| (10.0..=9_000.0).contains(rate)));
-            let confirmed =
-                trials.last().filter(|(_, phase)| *phase == Phase::Confirm && last == Grade::Pass);
-            prop_assert_eq!(found, confirmed.map(|&(rate, _)| rate));
+            prop_assert_eq!(found, held);
+            prop_assert!(found.is_none_or(|rate| rate < failed));
         }
     }
 }
