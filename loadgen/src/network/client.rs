@@ -10,8 +10,8 @@ use rustix::io::Errno;
 
 use super::connect::REFUSED;
 use super::flights::{Flight, Flights};
-use super::links::{Clock, Fault, MAX_REPLY_MIB, Received};
-use super::wire::Wire;
+use super::links::MAX_REPLY_MIB;
+use super::wire::{Clock, Fault, Received, Wire};
 use super::{Endpoint, Scheme, redis};
 use crate::Error;
 use crate::check::Referee;

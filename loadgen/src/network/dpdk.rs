@@ -7,10 +7,9 @@ use std::{fmt, thread};
 
 use concord_dispatcher::Nanos;
 use concord_net::dpdk::{self, Config, Host, MAX_DATAGRAM, Station};
-use concord_net::native::{REPLY_HEADER, ReplyHeader};
 
 use super::Endpoint;
-use super::links::{Clock, Fault, Received};
+use super::wire::{Clock, Fault, Received};
 use crate::Error;
 
 /// The ports that requests come from.
@@ -165,8 +164,11 @@ impl<'a> Frames<'a> {
                     && self.ports.contains(&datagram.port)
                     && result.is_ok()
                 {
-                    result = reply(datagram.payload, *at.get_or_insert_with(|| clock.now()))
-                        .and_then(&mut visit);
+                    result = Received::of_datagram(
+                        datagram.payload,
+                        *at.get_or_insert_with(|| clock.now()),
+                    )
+                    .and_then(&mut visit);
                 }
             });
             if result.is_err() || frames < dpdk::BURST {
@@ -183,18 +185,5 @@ impl<'a> Frames<'a> {
 
     pub(super) fn dropped_replies(&self) -> u64 {
         self.shared.host.missed().saturating_sub(self.missed_before)
-    }
-}
-
-#[inline]
-fn reply(datagram: &[u8], at: Nanos) -> Result<Received<'_>, Fault> {
-    match ReplyHeader::decode(datagram) {
-        Ok(Some(header)) if REPLY_HEADER + header.len as usize == datagram.len() => Ok(Received {
-            id: header.id,
-            header: Some(header),
-            body: &datagram[REPLY_HEADER..],
-            at,
-        }),
-        _ => Err(Fault::Foreign(datagram.to_vec())),
     }
 }

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use concord_dispatcher::Nanos;
-use concord_net::native::{REPLY_HEADER, ReplyHeader};
 use concord_net::resp::ReplyCutter;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
@@ -15,7 +14,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::Scheme;
 use super::datagrams::{self, Datagrams};
-use crate::Error;
+use super::wire::{Clock, Fault, Received};
 
 /// A connection with this much that the kernel has not taken gets no further request.
 const MAX_UNSENT_BYTES: usize = 64 << 10;
@@ -24,37 +23,6 @@ const READ_BYTES: usize = 256 << 10;
 /// Up to this many sockets are quicker to read in vain than to ask epoll about.
 const POLLED_DIRECTLY: usize = 2;
 const EVENTS_AT_ONCE: usize = 64;
-
-/// Time since a run began.
-#[derive(Clone, Copy)]
-pub(super) struct Clock(pub(super) Instant);
-
-impl Clock {
-    #[inline]
-    pub(super) fn now(self) -> Nanos {
-        self.0.elapsed().into()
-    }
-}
-
-/// Why a run cannot go on.
-pub(super) enum Fault {
-    Io(io::Error),
-    Closed,
-    /// These bytes start no reply to any request.
-    Foreign(Vec<u8>),
-    TooLarge,
-    Explained(Error),
-}
-
-/// One whole reply.
-pub(super) struct Received<'a> {
-    /// Its request's, or zero if it has none.
-    pub(super) id: u64,
-    /// Redis's protocol has none.
-    pub(super) header: Option<ReplyHeader>,
-    pub(super) body: &'a [u8],
-    pub(super) at: Nanos,
-}
 
 struct Link {
     socket: OwnedFd,
@@ -74,6 +42,7 @@ struct Queued {
 /// The replies that one socket waits for.
 #[derive(Default)]
 struct Replies {
+    /// Over UDP it never falls: a datagram may be a repeat, so no reply shows that none is to come.
     count: usize,
     /// Their ids, where the protocol has none.
     order: VecDeque<u64>,
@@ -256,12 +225,8 @@ impl Links {
         let (scheme, Link { socket, input, replies, .. }) = (self.scheme, &mut self.links[index]);
         if scheme == Scheme::Udp {
             let (datagrams, at) = (unless_blocked(self.datagrams.receive(socket))?, clock.now());
-            return datagrams.into_iter().flatten().try_for_each(|datagram| {
-                match replies.cut(scheme, datagram, at)? {
-                    Some((reply, [])) => visit(reply),
-                    _ => Err(Fault::Foreign(datagram.to_vec())),
-                }
-            });
+            let mut datagrams = datagrams.into_iter().flatten();
+            return datagrams.try_for_each(|datagram| visit(Received::of_datagram(datagram, at)?));
         }
         // A socket has memory of its own only for a reply that comes in pieces.
         let is_continued = !input.is_empty();
@@ -318,22 +283,16 @@ impl Replies {
         bytes: &'a [u8],
         at: Nanos,
     ) -> Result<Option<(Received<'a>, &'a [u8])>, Fault> {
-        let foreign = || Fault::Foreign(bytes.to_vec());
-        let (id, header, body, rest) = if scheme == Scheme::Redis {
-            let Some(len) = self.cutter.cut(bytes).map_err(|_| foreign())? else { return Ok(None) };
-            (self.order.pop_front().unwrap_or(0), None, &bytes[..len], &bytes[len..])
+        let cut = if scheme == Scheme::Redis {
+            self.cutter.cut(bytes).map_err(|_| Fault::Foreign(bytes.to_vec()))?.map(|len| {
+                let (id, (body, rest)) = (self.order.pop_front().unwrap_or(0), bytes.split_at(len));
+                (Received { id, header: None, body, at }, rest)
+            })
         } else {
-            let Some(header) = ReplyHeader::decode(bytes).map_err(|_| foreign())? else {
-                return Ok(None);
-            };
-            let Some((body, rest)) = bytes[REPLY_HEADER..].split_at_checked(header.len as usize)
-            else {
-                return Ok(None);
-            };
-            (header.id, Some(header), body, rest)
+            Received::cut(bytes, at)?
         };
-        self.count = self.count.saturating_sub(1);
-        Ok(Some((Received { id, header, body, at }, rest)))
+        self.count = self.count.saturating_sub(cut.is_some().into());
+        Ok(cut)
     }
 }
 
@@ -349,5 +308,35 @@ fn unless_blocked<T>(result: Result<T, impl Into<io::Error>>) -> Result<Option<T
             Err(Fault::Closed)
         }
         Err(why) => Err(Fault::Io(why)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+    use std::time::Instant;
+
+    use concord_net::native::ReplyHeader;
+
+    use super::*;
+
+    #[test]
+    fn a_repeated_datagram_does_not_leave_the_next_reply_unread() {
+        let [client, server] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        server.connect(client.local_addr().unwrap()).unwrap();
+        client.set_nonblocking(true).unwrap();
+        let mut links = Links::new(Scheme::Udp, vec![client.into()], None, 1).unwrap();
+        (1..=2).for_each(|id| links.queue(id, 0, None, |_| {}));
+        let mut read = Vec::new();
+        for id in [1, 1, 2] {
+            server.send(&ReplyHeader { id, ..ReplyHeader::default() }.encode()).unwrap();
+            links.wait(Duration::from_secs(10));
+            let note = |reply: Received<'_>| {
+                read.push(reply.id);
+                Ok(())
+            };
+            assert!(links.receive(Clock(Instant::now()), note).is_ok());
+        }
+        assert_eq!(read, [1, 1, 2]);
     }
 }

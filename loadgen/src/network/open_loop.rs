@@ -8,9 +8,9 @@ use concord_dispatcher::{Nanos, Share};
 
 use super::client::Client;
 use super::flights::Flight;
-use super::links::Clock;
 use super::patience::{Advice, Patience};
 use super::self_check::{Effort, processor_time};
+use super::wire::Clock;
 use super::{Network, Scheme};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};

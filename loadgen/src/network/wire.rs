@@ -1,14 +1,68 @@
 //! Sockets and DPDK, behind one face. [`Links`] documents the methods.
 
+use std::io;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use concord_dispatcher::Nanos;
+use concord_net::native::{REPLY_HEADER, ReplyHeader};
 
 use super::dpdk::Frames;
-use super::links::{Clock, Fault, Links, Received};
+use super::links::Links;
 use super::{Network, connect};
 use crate::Error;
+
+/// Time since a run began.
+#[derive(Clone, Copy)]
+pub(super) struct Clock(pub(super) Instant);
+
+impl Clock {
+    #[inline]
+    pub(super) fn now(self) -> Nanos {
+        self.0.elapsed().into()
+    }
+}
+
+/// Why a run cannot go on.
+pub(super) enum Fault {
+    Io(io::Error),
+    Closed,
+    /// These bytes start no reply to any request.
+    Foreign(Vec<u8>),
+    TooLarge,
+    Explained(Error),
+}
+
+/// One whole reply.
+pub(super) struct Received<'a> {
+    /// Its request's, or zero if it has none.
+    pub(super) id: u64,
+    /// Redis's protocol has none.
+    pub(super) header: Option<ReplyHeader>,
+    pub(super) body: &'a [u8],
+    pub(super) at: Nanos,
+}
+
+impl<'a> Received<'a> {
+    /// The native reply that `bytes` start with and what follows it, if it is whole.
+    #[inline]
+    pub(super) fn cut(bytes: &'a [u8], at: Nanos) -> Result<Option<(Self, &'a [u8])>, Fault> {
+        let header = ReplyHeader::decode(bytes).map_err(|_| Fault::Foreign(bytes.to_vec()))?;
+        Ok(header.and_then(|header| {
+            let (body, rest) = bytes[REPLY_HEADER..].split_at_checked(header.len as usize)?;
+            Some((Self { id: header.id, header: Some(header), body, at }, rest))
+        }))
+    }
+
+    /// A datagram holds one reply, and nothing else.
+    #[inline]
+    pub(super) fn of_datagram(datagram: &'a [u8], at: Nanos) -> Result<Self, Fault> {
+        match Self::cut(datagram, at)? {
+            Some((reply, [])) => Ok(reply),
+            _ => Err(Fault::Foreign(datagram.to_vec())),
+        }
+    }
+}
 
 pub(super) enum Wire<'a> {
     Sockets(Links),
