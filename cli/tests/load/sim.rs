@@ -10,6 +10,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         lists_are_swept_and_labelled_as_simulated,
         a_rate_gets_a_plan,
         a_saved_profile_gives_the_same_run,
+        a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
         impossible_set_ups_are_explained
     ]
 }
@@ -54,6 +55,20 @@ fn a_saved_profile_gives_the_same_run() {
         folder.run(&format!("{sim} --profile costs.toml"), 0).json()["classes"],
         first["classes"]
     );
+}
+
+fn a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate() {
+    let folder = Folder::new();
+    let times = (0..100).map(|row| row * 10).chain([1_000; 900]).map(|time| format!("{time}\n"));
+    folder.write("late.csv", &format!("time_ms\n{}", times.collect::<String>()));
+    let notes = |duration| {
+        let sim =
+            "sim --workload fixed-1us --arrivals late.csv --workers 1 --profile ideal --rate 1k";
+        folder.run(&format!("{sim} --slo p50<=1s --duration {duration} --json"), 0).json()["notes"]
+            .to_string()
+    };
+    assert_has(&notes("500ms"), &["really arrived at 102/s, not 1k/s"]);
+    assert_eq!(notes("1s"), "[]");
 }
 
 fn impossible_set_ups_are_explained() {

@@ -5,8 +5,8 @@ mod search;
 use concord_dispatcher::Nanos;
 
 use self::search::{Bracket, Grade};
+use crate::bench::Bench;
 use crate::driver::median;
-use crate::experiment::Bench;
 use crate::rate::seconds;
 use crate::report::{Kind, Phase, Point, Run, StallFloor, SweepReport, Unit, Verdict};
 use crate::service_time::{MIN_ROUNDS, mean_seconds};
