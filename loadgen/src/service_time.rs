@@ -44,7 +44,7 @@ pub(crate) struct Calibrator<'a> {
 
 impl<'a> Calibrator<'a> {
     pub(crate) fn new(experiment: &'a Experiment) -> Self {
-        let baseline = experiment.baseline.as_ref().map(|command| Replay::new(experiment, command));
+        let baseline = Replay::of_baseline(experiment);
         let source = match (&experiment.workload.protocol, &baseline) {
             (Protocol::Synthetic, _) => Some(ServiceSource::Work),
             (_, Some(_)) => None,

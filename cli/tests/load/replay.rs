@@ -121,6 +121,7 @@ fn a_faulty_server_is_named_with_its_fault() {
             &*format!("wrong reply to request {victim} (fixed"),
         ),
         ("echo.toml -- ./mock echo corrupt", "but got"),
+        ("echo.toml --baseline ./mock+echo+fail -- ./mock echo", "echo fail` did not complete"),
         ("get-scan -- ./mock echo", "is this the right server"),
         ("get-scan -- ./mock kv fail", &format!("did not complete request {victim} (preload)")),
         (

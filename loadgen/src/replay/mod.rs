@@ -8,7 +8,7 @@ mod plan;
 mod process;
 
 use concord_dispatcher::Nanos;
-use concord_net::ServerFacts;
+use concord_net::{ServerFacts, Status};
 
 pub use self::burst::Burst;
 pub use self::command::ServerCommand;
@@ -24,13 +24,30 @@ use crate::{Error, Experiment, Rate, check};
 pub(crate) struct Replay<'a> {
     experiment: &'a Experiment,
     command: &'a ServerCommand,
+    /// No run under load would show a baseline's failures, and the time that one takes is no service time.
+    is_baseline: bool,
     /// From the latest run.
     facts: Option<ServerFacts>,
 }
 
 impl<'a> Replay<'a> {
     pub(crate) fn new(experiment: &'a Experiment, command: &'a ServerCommand) -> Self {
-        Self { experiment, command, facts: None }
+        Self { experiment, command, is_baseline: false, facts: None }
+    }
+
+    pub(crate) fn of_baseline(experiment: &'a Experiment) -> Option<Self> {
+        Some(Self { is_baseline: true, ..Self::new(experiment, experiment.baseline.as_ref()?) })
+    }
+
+    /// Fails on the first of `exchanges` that was not completed.
+    fn insist<'e>(&self, mut exchanges: impl Iterator<Item = Exchange<'e>>) -> Result<(), Error> {
+        match exchanges.find(|exchange| exchange.completed().is_none()) {
+            Some(first) => Err(Error::Server {
+                target: self.command.to_string(),
+                problem: format!("did not complete {}", first.explain(&self.experiment.workload)),
+            }),
+            None => Ok(()),
+        }
     }
 
     /// Insists on a whole preload and on right replies. Says when it was interrupted, if it was.
@@ -45,11 +62,7 @@ impl<'a> Replay<'a> {
             Ok(()) => None,
             Err(interrupted) => Some(plan.cut_short().ok_or(interrupted)?),
         };
-        let mut preload = plan.exchanges().take_while(|exchange| exchange.origin.class.is_none());
-        if let Some(unfinished) = preload.find(|exchange| exchange.completed().is_none()) {
-            let problem = format!("did not complete {}", unfinished.explain(workload));
-            return Err(Error::Server { target: self.command.to_string(), problem });
-        }
+        self.insist(plan.exchanges().take_while(|exchange| exchange.origin.class.is_none()))?;
         check::replay(workload, plan.exchanges())?;
         Ok(interrupted_at)
     }
@@ -69,15 +82,10 @@ impl Experiment {
             requests.map(|(class, seed)| (class, Some(seed))),
             self.seed,
         )?;
-        Replay::new(self, server).play(&mut plan, observer)?;
+        let mut replay = Replay::new(self, server);
+        replay.play(&mut plan, observer)?;
         observer.go_on()?;
-        match plan.exchanges().find(|exchange| exchange.completed().is_none()) {
-            Some(failed) => Err(Error::Server {
-                target: server.to_string(),
-                problem: format!("did not complete {}", failed.explain(&self.workload)),
-            }),
-            None => Ok(()),
-        }
+        replay.insist(plan.exchanges())
     }
 }
 
@@ -93,6 +101,12 @@ impl Driver for Replay<'_> {
             self.experiment.seed,
         )?;
         self.play(&mut plan, observer)?;
+        if self.is_baseline {
+            let has_failed = |exchange: &Exchange<'_>| {
+                exchange.outcome.is_some_and(|outcome| outcome.status == Status::Failed)
+            };
+            self.insist(plan.exchanges().filter(has_failed))?;
+        }
         let timing = |exchange: Exchange<'_>| {
             let (class, outcome) = exchange.origin.class.zip(exchange.outcome)?;
             Some(Timing {
