@@ -10,6 +10,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         compare_makes_one_table_for_each_workload,
         compare_fails_only_beyond_noise,
         labelled_sweeps_take_turns_and_can_be_compared,
+        sweeps_are_judged_only_against_the_same_objectives,
         logs_merge_into_the_percentiles_of_all_samples,
         users_text_stays_text,
         files_are_checked_first_and_kept_until_there_is_a_result,
@@ -119,6 +120,20 @@ fn labelled_sweeps_take_turns_and_can_be_compared() {
         &folder.run("compare both.json", 1).stdout,
         &["slow against fast", "the highest rate fell"],
     );
+}
+
+fn sweeps_are_judged_only_against_the_same_objectives() {
+    let folder = Folder::new();
+    let sim = "sim --workload exp-1us --workers 1 --profile ideal --duration 2ms --json";
+    save(&folder, "loose", &format!("{sim} --slo p95<=50us"));
+    save(&folder, "tight", &format!("{sim} --slo p95<=4us"));
+    assert_has(
+        &folder.run("compare loose tight", 2).stdout,
+        &["tight was not judged", "a sweep for exponential:p95<=4us"],
+    );
+    // Many targets with many classes make a result larger than any file that people write.
+    folder.write("large", &(folder.read("loose") + &" ".repeat(17 << 20)));
+    assert_has(&folder.run("compare loose large", 0).stdout, &["no regression"]);
 }
 
 fn logs_merge_into_the_percentiles_of_all_samples() {

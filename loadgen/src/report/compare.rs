@@ -1,11 +1,12 @@
 //! Results side by side, and whether later ones are worse than the first.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::results::{Labelled, group};
+use super::results::{Labelled, Report, group};
 use super::table::{self, Table, objective_cell, percentile_cells};
 use super::{
     Figure, Interval, Kind, LoadReport, Percentiles, Results, ServiceSource, SweepReport, Unit,
@@ -102,13 +103,23 @@ impl Results {
 /// What two results must have in common to be judged against each other.
 fn conditions(result: &Labelled) -> String {
     let setup = result.report.setup();
-    let load =
-        result.load().map_or("a sweep".to_owned(), |(_, load)| format!("at {}", load.run.rate));
+    let load = match &result.report {
+        Report::Load(load) => format!("at {}", load.run.rate),
+        Report::Sweep(sweep) => format!("a sweep for {}", objectives(sweep)),
+    };
     let client = setup.client.as_ref().map_or(String::new(), |client| format!(", {client}"));
     format!(
         "of {}, {load}, with {} arrivals, by {}{client}",
         setup.workload, setup.arrivals, setup.mode
     )
+}
+
+/// Of all its points, since a rare class may be missing from some.
+fn objectives(sweep: &SweepReport) -> String {
+    let verdicts = sweep.points.iter().flat_map(|point| &point.run.objectives);
+    let distinct: BTreeSet<_> =
+        verdicts.map(|verdict| format!("{}:{}", verdict.class, verdict.objective)).collect();
+    if distinct.is_empty() { "no objective".to_owned() } else { Vec::from_iter(distinct).join(" ") }
 }
 
 /// For each figure that was judged: what happened to it, if it got worse.
@@ -120,7 +131,7 @@ fn highest_rate(reference: &[&Labelled], candidate: &[&Labelled], factor: f64) -
             .iter()
             .filter_map(|result| result.sweep())
             .filter(|(_, sweep)| !sweep.interrupted);
-        finished.map(|(_, sweep): (_, &SweepReport)| sweep.max_rate.0).collect()
+        finished.map(|(_, sweep)| sweep.max_rate.0).collect()
     };
     let (before, after) = (
         rates(reference).into_iter().reduce(f64::min),

@@ -9,6 +9,9 @@ use serde::de::DeserializeOwned;
 use super::{Kind, LoadReport, Point, Run, Setup, SweepReport, Sweeps, VERSION};
 use crate::{Error, text_file};
 
+/// Room for sweeps of the most targets and classes, each with a histogram at every point.
+const MAX_FILE_MIB: usize = 512;
+
 /// Reports to be compared, or written as CSV or as a web page.
 #[derive(Clone, Debug)]
 pub struct Results(pub(super) Vec<Labelled>);
@@ -135,7 +138,9 @@ fn read_reports(path: &Path) -> Result<Vec<Report>, Error> {
         kind: Kind,
     }
 
-    let (text, sweep) = (text_file::read(path)?, |sweep: SweepReport| Report::Sweep(sweep.into()));
+    let (text, sweep) = (text_file::read_at_most(path, MAX_FILE_MIB)?, |sweep: SweepReport| {
+        Report::Sweep(sweep.into())
+    });
     let problem = match parse(path, &text)? {
         Envelope { version: VERSION, kind: Kind::Load } => {
             return Ok(vec![Report::Load(parse(path, &text)?)]);

@@ -1,5 +1,6 @@
 //! The user's own requests, and the replies that they expect.
 
+use std::fs::File;
 use std::ops::Range;
 
 use toml::Spanned;
@@ -56,7 +57,8 @@ impl Reader<'_> {
             }
             (None, None, Some(file)) => {
                 let path = self.path.with_file_name("").join(file);
-                text_file::read_bytes(&path, MAX_PAYLOAD_MIB)
+                File::open(&path)
+                    .and_then(|file| text_file::bounded(file, MAX_PAYLOAD_MIB))
                     .map_err(|why| format!("cannot use {}: {why}", path.display()))
             }
             _ => Err("give exactly one of `text`, `hex` and `file`".to_owned()),

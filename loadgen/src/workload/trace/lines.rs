@@ -1,12 +1,10 @@
 //! The lines of a CSV file, as spreadsheets save them, cut into cells.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-
 use crate::Error;
+use crate::text_file::{self, Decoded, NOT_UTF8};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// Small, because a run waits for each read.
@@ -17,7 +15,7 @@ const COMPRESSED: [&[u8]; 2] = [b"\x28\xb5\x2f\xfd", b"\x1f\x8b"];
 
 pub(super) struct Lines {
     path: PathBuf,
-    source: BufReader<DecodeReaderBytes<File, Vec<u8>>>,
+    source: BufReader<Decoded>,
     number: usize,
     follows_return: bool,
     line: Vec<u8>,
@@ -36,11 +34,7 @@ impl Lines {
                     "a trace must be a regular file, as it is read more than once",
                 ));
             }
-            let decoded = DecodeReaderBytesBuilder::new()
-                .utf8_passthru(true)
-                .strip_bom(true)
-                .build(File::open(path)?);
-            let mut source = BufReader::with_capacity(READ_BYTES, decoded);
+            let mut source = BufReader::with_capacity(READ_BYTES, text_file::open(path)?);
             source.fill_buf()?;
             Ok(source)
         };
@@ -127,9 +121,7 @@ impl Lines {
     }
 
     pub(super) fn text(&self, index: usize) -> Result<&str, String> {
-        str::from_utf8(self.cell(index))
-            .map(str::trim)
-            .map_err(|_| "this is not UTF-8: save the file as UTF-8".to_owned())
+        str::from_utf8(self.cell(index)).map(str::trim).map_err(|_| NOT_UTF8.to_owned())
     }
 
     /// A row may start with `#` too: a spreadsheet's errors do, and some keys.
