@@ -20,7 +20,7 @@ pub(crate) struct Amount {
 #[derive(Clone, Debug, PartialEq)]
 enum Law {
     Uniform,
-    Exponential,
+    Exponential { mean: f64 },
     LogNormal { median: f64, sigma: f64 },
     Zipf(Zipf<f64>),
     OneOf(Vec<u64>),
@@ -38,7 +38,12 @@ impl Amount {
 
     pub(super) fn exponential(mean: u64) -> Self {
         let mean = mean as f64;
-        Self { law: Law::Exponential, least: 1, most: (mean * EXPONENTIAL_MEANS) as u64, mean }
+        Self {
+            law: Law::Exponential { mean },
+            least: 1,
+            most: (mean * EXPONENTIAL_MEANS) as u64,
+            mean,
+        }
     }
 
     /// `sigma` is the standard deviation of the natural logarithm.
@@ -66,9 +71,18 @@ impl Amount {
         Self { least: values[0], most: values[values.len() - 1], mean, law: Law::OneOf(values) }
     }
 
-    /// The same, cut off at `limit`.
+    /// The same with its tail cut off at `limit`, which lowers its mean.
     pub(super) fn at_most(self, limit: u64) -> Self {
-        Self { most: self.most.min(limit), ..self }
+        let most = limit as f64;
+        let mean = match self.law {
+            _ if self.most <= limit => return self,
+            Law::Exponential { mean } => mean * (1.0 - (-most / mean).exp()),
+            Law::LogNormal { median, sigma } => {
+                normal_mean(|deviation| most.min(median * (sigma * deviation).exp()))
+            }
+            Law::Uniform | Law::Zipf(_) | Law::OneOf(_) => self.mean,
+        };
+        Self { most: limit, mean, ..self }
     }
 
     /// Stands for values that were seen, not drawn.
@@ -82,7 +96,7 @@ impl Amount {
             _ if self.least == self.most => return self.least,
             Law::Uniform => return rng.random_range(self.least..=self.most),
             Law::OneOf(ref values) => return values[rng.random_range(..values.len())],
-            Law::Exponential => rng.sample::<f64, _>(Exp1) * self.mean,
+            Law::Exponential { mean } => rng.sample::<f64, _>(Exp1) * mean,
             Law::LogNormal { median, sigma } => {
                 median * (sigma * rng.sample::<f64, _>(StandardNormal)).exp()
             }
@@ -90,6 +104,15 @@ impl Amount {
         };
         (value.round() as u64).clamp(self.least, self.most)
     }
+}
+
+/// The mean of a bounded function of a standard normal variable, by summing over 8 deviations each way.
+fn normal_mean(function: impl Fn(f64) -> f64) -> f64 {
+    let deviations = (-800..=800).map(|hundredths| f64::from(hundredths) / 100.0);
+    let weight = |deviation: f64| (-deviation * deviation / 2.0).exp();
+    let sum: f64 =
+        deviations.clone().map(|deviation| weight(deviation) * function(deviation)).sum();
+    sum / deviations.map(weight).sum::<f64>()
 }
 
 #[cfg(test)]
@@ -107,6 +130,8 @@ mod tests {
             (Amount::uniform(1, 100), 50.5),
             (Amount::exponential(1_000), 1_000.0),
             (Amount::lognormal(1_000, 1.0), 1_648.7),
+            (Amount::exponential(1_000).at_most(2_000), 864.7),
+            (Amount::lognormal(1_000, 1.0).at_most(1_000), 761.6),
             (Amount::one_of(vec![9, 1, 2]), 4.0),
             (Amount::zipf(11, 13, 1.0), 11.636),
         ] {

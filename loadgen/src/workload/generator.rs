@@ -59,7 +59,12 @@ impl<'w> Generator<'w> {
             (Protocol::KeyValue(_), Some(trace)) => {
                 let rows = match pace {
                     Some((rate, duration)) => {
-                        self.workload.arrivals.times(rate, duration, 0, Share::WHOLE)?.count()
+                        let times =
+                            self.workload.arrivals.times(rate, duration, 0, Share::WHOLE)?;
+                        // Later laps find no further key.
+                        times
+                            .take(trace.rows as usize)
+                            .try_fold(0, |rows, time| time.map(|_| rows + 1))?
                     }
                     None => 0,
                 };

@@ -24,6 +24,7 @@ pub(crate) use self::generator::Generator;
 pub(crate) use self::keys::{KeySpace, Popularity};
 pub(crate) use self::request::{Access, Operation, Request, Verb};
 use self::trace::Trace;
+use crate::report::ALL_CLASSES;
 use crate::{Error, Objective, Rate, spelling, text_file};
 
 /// What a workload is held to unless it says otherwise.
@@ -320,7 +321,9 @@ fn check_class_name(name: &str, earlier: usize) -> Result<(), String> {
     if earlier == MAX_CLASSES {
         return Err(format!("a workload has at most {MAX_CLASSES} classes"));
     }
-    if name.is_empty() || name.contains(|c: char| c.is_control() || "<≤".contains(c)) {
+    if ["", ALL_CLASSES].contains(&name)
+        || name.contains(|c: char| c.is_control() || "<≤".contains(c))
+    {
         return Err(format!("{name:?} cannot name a class in an objective: choose a word"));
     }
     Ok(())

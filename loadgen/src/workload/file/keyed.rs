@@ -9,7 +9,7 @@ use super::{Reader, schema};
 use crate::Error;
 use crate::workload::keys::{DEFAULT_SKEW, MAX_KEYS, Spelling};
 use crate::workload::{
-    Amount, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape, Verb,
+    Amount, Class, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape, Verb,
 };
 
 const DEFAULT_COUNT: u64 = 10_000;
@@ -20,6 +20,10 @@ pub(super) struct Keys {
     pub(super) space: KeySpace,
     skew: f64,
     popularity: Popularity,
+}
+
+pub(super) fn is_skewed(class: &Class) -> bool {
+    matches!(class.shape, Shape::Keyed { popularity, .. } if popularity != Popularity::Uniform)
 }
 
 impl Reader<'_> {
@@ -55,6 +59,11 @@ impl Reader<'_> {
         let verb = Verb::named(op.get_ref().trim()).map_err(|why| self.error(op.span(), why))?;
         self.forbid(&class.value_size, !verb.writes_value(), "only a write has a `value_size`")?;
         self.forbid(&class.length, verb != Verb::Scan, "only a scan has a `length`")?;
+        self.forbid(
+            &class.distribution,
+            verb == Verb::Insert || verb == Verb::Scan && class.length.is_none(),
+            "an insert, or a scan without a `length`, draws no key from a `distribution`",
+        )?;
         let amount = match (verb, self.amount(&class.length, Unit::Length)?) {
             (Verb::Scan, None) => return Ok(Shape::ScanAll),
             (_, Some(length)) => length,

@@ -46,7 +46,8 @@ impl Reader<'_> {
             first.payloads.is_none(),
             "`preload` is for classes that have `payloads`",
         )?;
-        let keys = self.keys(&file.keys.map(Spanned::into_inner).unwrap_or_default())?;
+        let key_table = file.keys.map(Spanned::into_inner).unwrap_or_default();
+        let keys = self.keys(&key_table)?;
         let preload = self.add_payloads(&file.preload, None)?.len();
         let mut classes = Vec::new();
         for class in &file.class {
@@ -58,6 +59,11 @@ impl Reader<'_> {
             }
             classes.push(self.class(class, &classes, &keys)?);
         }
+        self.forbid(
+            &key_table.skew,
+            !classes.iter().any(keyed::is_skewed),
+            "`skew` is for keys whose `distribution` is zipf or latest, and no class draws such keys",
+        )?;
         let protocol = match (&first.op, &first.payloads) {
             (Some(_), _) => Protocol::KeyValue(keys.space),
             (_, Some(_)) => {

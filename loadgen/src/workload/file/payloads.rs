@@ -51,8 +51,10 @@ impl Reader<'_> {
         let bytes = match (text, hex, file) {
             (Some(text), None, None) => Ok(text.clone().into_bytes()),
             (None, Some(digits), None) => {
-                let digits = digits.split_whitespace().map(|word| word.trim_start_matches("0x"));
-                hex::decode(digits.collect::<String>())
+                // Word by word, or `0x1 0x2` would be one byte.
+                let words = digits.split_whitespace().map(|word| word.trim_start_matches("0x"));
+                (words.map(hex::decode).collect::<Result<Vec<_>, _>>())
+                    .map(|words| words.concat())
                     .map_err(|why| format!("`hex` takes two hexadecimal digits a byte ({why})"))
             }
             (None, None, Some(file)) => {

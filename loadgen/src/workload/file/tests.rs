@@ -92,6 +92,8 @@ fn each_mistake_is_reported_at_its_line() {
         ("\"2us\"", "\"0us\"", 8, "above zero"),
         ("{ text = \"pong\" }", "{ txet = \"pong\" }", 9, "did you mean `text`?"),
         ("00 ff", "00 f", 11, "two hexadecimal digits"),
+        ("00 ff", "0x1 0x2", 11, "two hexadecimal digits"),
+        ("\"upload\"", "\"(all)\"", 14, "cannot name a class"),
         ("\"upload\"", "\"ping\"", 14, "already a class `ping`"),
         ("\"upload\"", "\"\"", 14, "cannot name a class"),
         ("name = \"upload\"", "", 13, "missing key `name`"),
@@ -186,4 +188,10 @@ fn mistakes_in_distributions_are_named() {
     ] {
         assert_refused(STORE.replace(right, wrong), line, words);
     }
+}
+
+#[test]
+fn a_key_that_would_have_no_effect_is_refused() {
+    assert_refused(STORE.replace("distribution =", "# "), 7, "`skew` is for keys");
+    assert_refused(STORE.replace("length = 20", "distribution = 'zipf'"), 21, "draws no key");
 }

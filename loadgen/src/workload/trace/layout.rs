@@ -55,7 +55,7 @@ pub(in crate::workload) fn is_likely(path: &Path) -> bool {
     let Ok(mut lines) = Lines::open(path) else { return false };
     for _ in 0..MAX_PREAMBLE_LINES {
         match lines.advance() {
-            Ok(true) if lines.is_blank_or_comment() || lines.cell(0).starts_with(b"!") => {}
+            Ok(true) if lines.len() == 0 || matches!(lines.cell(0), [b'#' | b'!', ..]) => {}
             Ok(true) if lines.cell(0).starts_with(b"sep=") => return true,
             Ok(true) if lines.cell(0).contains(&b'=') => return false,
             Ok(true) => {

@@ -31,7 +31,7 @@ const KEY_MEMORY: usize = 1 << 18;
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Trace {
     pub(super) path: PathBuf,
-    rows: u64,
+    pub(super) rows: u64,
     start: Nanos,
     /// From the first row to when it would come again. Zero if there are no times.
     pub(super) span: Nanos,

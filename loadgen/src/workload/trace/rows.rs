@@ -12,6 +12,9 @@ use crate::workload::{
     DEFAULT_VALUE_BYTES, MAX_KEY_BYTES, MAX_SCAN_LENGTH, MAX_VALUE_BYTES, MAX_WORK, Verb,
 };
 
+/// Centuries from now, and within what `Nanos` holds.
+const MAX_TIMESTAMP_S: u64 = 10_000_000_000;
+
 /// Memcached's operations, with the class and the verb that stand for each.
 const TWITTER_OPERATIONS: [(&[&str], &str, Verb); 3] = [
     (&["get", "gets"], "GET", Verb::Get),
@@ -134,7 +137,7 @@ fn read_twitter(lines: &Lines, row: &mut Row) -> Result<(), String> {
             lines.len()
         ));
     };
-    row.time = time(lines, Column { index: 0, unit: Some(SECOND) }, "timestamp")?;
+    row.time = SECOND * number(lines, 0, "timestamp in seconds", MAX_TIMESTAMP_S)?;
     for index in 1..=1 + extra {
         row.key.extend((index > 1).then_some(lines.delimiter));
         row.key.extend_from_slice(lines.cell(index));
@@ -175,6 +178,11 @@ fn time(lines: &Lines, column: Column, name: &str) -> Result<Nanos, String> {
     // Where commas do not separate cells, they are decimal ones.
     if lines.delimiter == b';' && text.contains(',') {
         text = text.replace(',', ".").into();
+    }
+    // As a float, a time since 1970 is only good to a quarter of a microsecond.
+    let exact = text.parse::<u64>().ok().zip(column.unit);
+    if let Some(nanos) = exact.and_then(|(count, unit)| count.checked_mul(unit.0)) {
+        return Ok(Nanos(nanos));
     }
     match (text.parse::<f64>(), column.unit) {
         _ if text.is_empty() => Err(format!("this row has no `{name}`")),

@@ -71,6 +71,32 @@ fn only_keys_that_are_found_before_they_are_written_are_loaded() {
 }
 
 #[test]
+fn times_since_1970_keep_their_nanoseconds() {
+    let trace = "time_ns,service_time\n1700000000000000001,1us\n1700000000000000101,1us\n";
+    assert_eq!(played(trace, 1.0, Share::WHOLE)[1], "100ns work 1us");
+}
+
+#[test]
+fn a_comment_with_commas_makes_no_trace_of_a_ycsb_file() {
+    let is_traced = with_trace("#reads, mostly\nrecordcount=5\n", |workload| workload.is_traced());
+    assert_eq!(is_traced, Ok(false));
+}
+
+#[test]
+fn preloading_ends_however_long_the_run_and_if_the_trace_is_emptied() {
+    let preload = |workload: &Workload| {
+        Generator::new(workload, 1, Share::WHOLE).preload(Some((Rate(1e6), Nanos::MAX)), |_| Ok(()))
+    };
+    let empty_it = |workload: Workload| {
+        preload(&workload).unwrap();
+        std::fs::write(&workload.trace.as_ref().unwrap().path, "time,op,key\n").unwrap();
+        preload(&workload).unwrap_err().to_string()
+    };
+    let error = with_trace("time,op,key\n1ms,get,a\n2ms,get,b\n", empty_it).unwrap();
+    assert!(error.contains(CHANGED), "{error}");
+}
+
+#[test]
 fn files_as_people_save_them_read_the_same() {
     let utf16 =
         "\u{feff}".encode_utf16().chain(WORK.encode_utf16()).flat_map(u16::to_le_bytes).collect();
@@ -102,6 +128,7 @@ fn mistakes_are_named_with_their_line() {
         ("op,key\n".to_owned(), ":1: the trace has no rows"),
         (WORK.replace("1.5ms", "#VALUE!"), ":3: in `time`"),
         (TWITTER.replacen("7", "n/a", 1), ":1: a trace starts with a header"),
+        (TWITTER.replace("7,c", "7.5,c"), ":2: the timestamp in seconds is a whole number"),
         (KEYS.replace("put", "putt"), ":4: there is no operation `putt`: did you mean `put`?"),
         (KEYS.replace(",5", ","), ":6: a scan needs a `length`"),
         (TWITTER.replace("1,delete,0", "1"), ":3: this row has 5 cells"),
