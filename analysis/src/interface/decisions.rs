@@ -95,16 +95,11 @@ impl Decisions {
 
     /// The least resolution at which each coarser tree appears, or for a large tree the first of those.
     pub(crate) fn resolutions(&self) -> Vec<u64> {
-        let mut trees = Merger::exact(1)
-            .coarser(|merger| self.join(merger).into_node())
-            .take_while(|tree| tree.0 <= MAX_LISTED)
-            .take(1 + MAX_LISTING_LEAVES / self.ends().len());
-        let Some((_, finest)) = trees.next() else { return Vec::new() };
-        trees
-            .scan(finest, |previous, (resolution, tree)| {
-                Some((std::mem::replace(previous, tree) != *previous).then_some(resolution))
+        Merger::exact(1)
+            .coarser(1 + MAX_LISTING_LEAVES / self.ends().len(), |merger| {
+                self.join(merger).into_node()
             })
-            .flatten()
+            .take_while(|&resolution| resolution <= MAX_LISTED)
             .collect()
     }
 

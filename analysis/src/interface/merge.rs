@@ -8,13 +8,7 @@ pub(super) fn merge(tree: &Node, metric: Metric, resolution: u64) -> Node {
 
 /// The least resolution at which each coarser tree appears.
 pub(super) fn resolutions(tree: &Node, metric: Metric) -> Vec<u64> {
-    let mut previous = tree.clone();
-    let trees = Merger::new(metric, 0).coarser(|merger| merger.node(tree));
-    trees
-        .filter_map(|(resolution, merged)| {
-            (std::mem::replace(&mut previous, merged) != previous).then_some(resolution)
-        })
-        .collect()
+    Merger::new(metric, 0).coarser(usize::MAX, |merger| merger.node(tree)).collect()
 }
 
 #[derive(Clone)]
@@ -42,17 +36,24 @@ impl Merger {
         }
     }
 
-    /// What `merge` gives at this resolution, and at each greater one at which it decides something otherwise.
+    /// The greater resolutions at which `merge` gives another tree, as far as `most_merges` can show them.
     pub(super) fn coarser(
         self,
+        most_merges: usize,
         mut merge: impl FnMut(&mut Self) -> Node,
-    ) -> impl Iterator<Item = (u64, Node)> {
-        let mut next = Some(self.resolution);
-        std::iter::from_fn(move || {
+    ) -> impl Iterator<Item = u64> {
+        let (mut next, mut previous) = (Some(self.resolution), None);
+        // Nothing changes before the least difference that was refused is allowed.
+        let trees = std::iter::from_fn(move || {
             let mut merger = Self { resolution: next?, ..self.clone() };
-            let merged = merge(&mut merger);
+            let tree = merge(&mut merger);
             next = (merger.least_refused as u64).max(merger.resolution).checked_add(1);
-            Some((merger.resolution, merged))
+            Some((merger.resolution, tree))
+        });
+        trees.take(most_merges).filter_map(move |(resolution, tree)| {
+            let has_changed = previous.as_ref().is_some_and(|previous| *previous != tree);
+            previous = Some(tree);
+            has_changed.then_some(resolution)
         })
     }
 
