@@ -1,19 +1,22 @@
 //! Follows every path of a function.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use concord_loadgen::Error;
 use rustc_hash::FxHashSet;
 
 use super::Subject;
+use super::caveats::Caveats;
 use super::expr::{Expr, MAX_NODES, Model, node_count};
 use super::leaks::Findings;
 use super::machine::{Frame, Mode, State, Step, Stop};
+use super::path::Path;
 use super::program::Program;
 use super::solver::{Answer, Facts, Solver};
+use super::text::Printer;
 use super::world::{Call, World};
 
 const MAX_PATHS: usize = 5_000;
@@ -25,6 +28,8 @@ const MAX_DEPTH: usize = 100_000;
 const STEPS_BETWEEN_CHECKS: u64 = 256;
 /// So that one hard question does not take the whole budget.
 const QUESTIONS_IN_BUDGET: u32 = 6;
+/// Checking the paths and writing them each get such a share of the budget, on top of it.
+const STAGES_IN_BUDGET: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {
@@ -35,39 +40,14 @@ pub(crate) enum Goal {
     Run,
 }
 
-pub(crate) struct Path {
-    pub(super) state: State,
-    pub(super) stop: Option<Stop>,
-}
-
-impl Path {
-    /// Why it was not followed to its end.
-    pub(super) fn gap(&self) -> Option<&String> {
-        if let Some(Stop::Unsupported(why) | Stop::Spent(why)) = &self.stop {
-            Some(why)
-        } else {
-            None
-        }
-    }
-}
-
 pub(crate) struct Explorer<'program> {
     pub(super) world: World<'program>,
     pub(super) solver: Solver,
     pub(super) goal: Goal,
-    pub(super) has_floats: bool,
+    pub(super) caveats: Caveats<'program>,
+    pub(super) findings: Findings,
     /// The heads of the loops that fit no formula.
     unrolled: FxHashSet<u64>,
-    /// Dear instructions by site and mnemonic, with whether a secret goes into them.
-    pub(super) dear: BTreeMap<(u64, String), bool>,
-    /// The functions for which a contract or a stand-in was used.
-    pub(super) modelled: BTreeSet<String>,
-    stand_ins: BTreeSet<u64>,
-    pub(super) findings: Findings,
-    /// Where the lowest bits of a pointer that is an input were looked at.
-    pub(super) alignment_tests: BTreeSet<u64>,
-    pub(super) has_read_secret: bool,
-    notes: Vec<String>,
     budget: Duration,
 }
 
@@ -83,17 +63,11 @@ impl<'program> Explorer<'program> {
         world.is_concrete = goal == Goal::Run;
         let explorer = Self {
             world,
-            solver: Solver::start(Instant::now() + budget, budget / QUESTIONS_IN_BUDGET)?,
+            solver: Solver::start(budget, budget / QUESTIONS_IN_BUDGET)?,
             goal,
-            has_floats: !call.floats.is_empty(),
-            unrolled: FxHashSet::default(),
-            dear: BTreeMap::new(),
-            modelled: BTreeSet::new(),
-            stand_ins: BTreeSet::new(),
+            caveats: Caveats::new(program, call.notes.clone()),
             findings: Findings::default(),
-            alignment_tests: BTreeSet::new(),
-            has_read_secret: false,
-            notes: call.notes.clone(),
+            unrolled: FxHashSet::default(),
             budget,
         };
         Ok((explorer, call))
@@ -110,22 +84,31 @@ impl<'program> Explorer<'program> {
         }
     }
 
-    /// They cover every input. Afterwards the solver has some more time, for presenting them.
+    /// They cover every input.
     pub(super) fn all_paths(&mut self, call: &Call) -> Result<Vec<Path>, Error> {
         let mut facts = Facts { conditions: call.assumptions.clone(), ..Facts::default() };
         if !facts.conditions.is_empty() {
             facts.witness = self.meet_assumptions(call)?;
         }
-        let paths = loop {
+        loop {
             let mut state = State::new(&self.world, call, facts.clone());
             let stop = self.track_loops(&mut state).err();
             match self.explore(Path { state, stop }, MAX_PATHS) {
-                Ok(paths) => break paths,
+                Ok(paths) => return Ok(paths),
                 Err(head) => assert!(self.unrolled.insert(head), "an unrolled loop loses nothing"),
             }
-        };
-        self.solver.deadline = Instant::now() + self.budget / 4;
-        Ok(paths)
+        }
+    }
+
+    /// Gives the solver time for one more stage, however long following the paths took.
+    pub(super) fn start_stage(&mut self) {
+        self.solver.allow(self.budget / STAGES_IN_BUDGET);
+    }
+
+    /// Starts the stage in which paths are written.
+    pub(super) fn printer<'a>(&'a mut self, call: &'a Call) -> Printer<'a, 'program> {
+        self.start_stage();
+        Printer::new(&mut self.world, &mut self.solver, call)
     }
 
     /// Each path runs to its end, and then the oldest of those that parted from it. The error is the head of a
@@ -188,9 +171,7 @@ impl<'program> Explorer<'program> {
     /// For each new instruction.
     fn track_loops(&mut self, state: &mut State) -> Result<(), Stop> {
         let (program, ip, depth) = (self.world.program, state.ip, state.calls.len());
-        if program.is_stand_in(ip) {
-            self.stand_ins.insert(ip);
-        }
+        self.caveats.note_instruction(ip);
         if self.goal == Goal::Run {
             return Ok(());
         }
@@ -241,70 +222,4 @@ impl<'program> Explorer<'program> {
     pub(super) fn at(&self, state: &State, what: impl Display) -> String {
         format!("{what} at {}", self.world.program.place(state.site(&self.world)))
     }
-
-    /// What makes the counts differ from those of a real build.
-    pub(super) fn notes(&self) -> Vec<String> {
-        let list = |names: BTreeSet<String>| {
-            Some(Vec::from_iter(names).join(", ")).filter(|list| !list.is_empty())
-        };
-        let stand_ins = self
-            .stand_ins
-            .iter()
-            .filter_map(|&address| self.world.program.name_at(address))
-            .collect();
-        let (helpers, contracts) =
-            self.modelled.iter().cloned().partition(|name| is_kernel_helper(name));
-        let notes = [
-            list(stand_ins).map(|names| {
-                format!(
-                    "{names}: a stand-in was analysed, and the C library's own code will differ"
-                )
-            }),
-            list(helpers).map(|names| format!("{names}: the kernel's work is left out")),
-            list(contracts).map(|names| format!("{names}: a contract was used")),
-        ];
-        notes.into_iter().flatten().chain(self.notes.iter().cloned()).collect()
-    }
-
-    pub(super) fn forget_contracts(&mut self) {
-        self.modelled.retain(|name| is_kernel_helper(name));
-    }
-
-    /// What was left out because objects are taken to be aligned.
-    pub(super) fn unaligned(&self) -> Vec<String> {
-        let places = BTreeSet::from_iter(
-            self.alignment_tests.iter().map(|&site| self.world.program.place(site)),
-        );
-        places.iter().map(|place| format!("a pointer's alignment is tested, and only an aligned one was followed, at {place}")).collect()
-    }
-}
-
-/// Each reason once, the commonest first.
-pub(super) fn gaps<'a>(reasons: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    let mut counts = BTreeMap::<_, usize>::new();
-    reasons.into_iter().for_each(|reason| *counts.entry(reason).or_default() += 1);
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    counts.into_iter().map(|(reason, _)| reason.clone()).collect()
-}
-
-/// Paths that have made their first `depth` decisions alike, divided by the next one that they differ in.
-pub(super) struct Parting<'a> {
-    pub(super) depth: usize,
-    /// Those for which its condition holds, and the others.
-    pub(super) sides: [Vec<&'a Path>; 2],
-}
-
-/// `None` for one path. A decision whose other side turned out impossible is passed over.
-pub(super) fn part<'a>(paths: &[&'a Path], from: usize) -> Option<Parting<'a>> {
-    (from..paths[0].state.decisions.len()).find_map(|depth| {
-        let (holding, others): (Vec<_>, Vec<_>) =
-            paths.iter().partition(|path| path.state.decisions[depth].holds);
-        (!holding.is_empty() && !others.is_empty())
-            .then_some(Parting { depth, sides: [holding, others] })
-    })
-}
-
-fn is_kernel_helper(name: &str) -> bool {
-    name.starts_with("bpf_")
 }

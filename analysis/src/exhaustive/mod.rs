@@ -1,16 +1,18 @@
 //! The front end that covers every input of one function.
 //!
 //! The files are compiled into a `program`, whose machine code a `machine` executes on an `expr`ession for each
-//! input in the `world`. So counts are those of the real instructions. `explore` follows each path that the `solver`
+//! input in the `world`. So counts are those of the real instructions. `explore` follows each `path` that the `solver`
 //! finds possible, with a `summary` in place of each loop. `costs`, `cache` and `leaks` ask their questions of the
-//! paths, and `text` writes expressions as Python.
+//! paths, `text` writes expressions as Python, and `caveats` says what the answers leave out.
 
 mod cache;
+mod caveats;
 mod costs;
 mod explore;
 mod expr;
 mod leaks;
 mod machine;
+mod path;
 mod program;
 mod solver;
 mod summary;
@@ -20,7 +22,7 @@ mod world;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, panic, thread};
+use std::{panic, thread};
 
 use concord_loadgen::Error;
 
@@ -28,11 +30,9 @@ pub use self::cache::{CacheUse, Simulation};
 pub use self::costs::{Capture, FunctionInterface};
 pub use self::leaks::{Leaks, Verdict};
 use self::program::Program;
-use crate::interface::{comment, printable};
 
 /// Expressions are deep, and are walked by recursion. Only what is touched takes memory.
 const STACK_BYTES: usize = 1 << 30;
-const MAX_SHOWN_GAPS: usize = 10;
 
 /// A function to analyse. Start from [`Subject::new`], and set the fields that differ.
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ pub struct Subject {
     pub sizes: Vec<String>,
     /// The argument that points to an Ethernet frame.
     pub packet: Option<String>,
-    /// For following paths. Checking and presenting them may take half as long again.
+    /// For following paths. Checking and writing them may take half as long again.
     pub budget: Duration,
 }
 
@@ -104,26 +104,4 @@ impl Subject {
             analysis.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         })
     }
-}
-
-fn write_remarks(
-    f: &mut fmt::Formatter<'_>,
-    gaps: &[String],
-    warnings: &[String],
-    notes: &[String],
-) -> fmt::Result {
-    let more = (gaps.len() > MAX_SHOWN_GAPS).then(|| {
-        format!("and for {} more reasons, which --json lists", gaps.len() - MAX_SHOWN_GAPS)
-    });
-    let gaps = gaps.iter().take(MAX_SHOWN_GAPS).chain(&more).map(|gap| ("partial", gap));
-    let remarks = gaps
-        .chain(warnings.iter().map(|warning| ("warning", warning)))
-        .chain(notes.iter().map(|note| ("note", note)));
-    remarks.into_iter().try_for_each(|(label, text)| writeln!(f, "{label}: {}", printable(text)))
-}
-
-/// For the head of a program.
-fn partial_comment(gaps: &[String]) -> Option<String> {
-    gaps.first()
-        .map(|gap| comment(&format!("PARTIAL: some inputs raise Unknown, most often as {gap}.")))
 }

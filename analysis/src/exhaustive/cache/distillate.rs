@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::super::explore::{Path, part};
+use super::super::caveats::{self, partial_comment};
 use super::super::expr::Expr;
 use super::super::machine::{Access, Event};
+use super::super::path::{Path, part};
 use super::super::text::Printer;
 use super::super::world::{ObjectId, Origin};
 use crate::interface::{INDENT, comment, literal};
@@ -49,7 +50,7 @@ pub(super) fn write(
     let mut lines = vec![comment(&format!(
         "Distillates of {entry}. `data` yields (\"r\", \"w\" or \"rmw\", address, bytes), and `code` (address, bytes)."
     ))];
-    lines.extend(super::super::partial_comment(&super::super::explore::gaps(&*gaps)));
+    lines.extend(partial_comment(&caveats::gaps(&*gaps)));
     lines.extend(printer.prelude(&[&data[..], &code].concat()));
     lines.push(format!("{range} = range"));
     lines.push(format!(

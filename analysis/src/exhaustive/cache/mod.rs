@@ -17,9 +17,11 @@ use self::footprint::Footprint;
 use self::simulation::Forecast;
 pub use self::simulation::Simulation;
 use super::Subject;
-use super::explore::{Explorer, Goal, Path, gaps};
+use super::caveats::{gaps, write_remarks};
+use super::explore::{Explorer, Goal};
 use super::expr::to_signed;
 use super::machine::{Decision, RAX, State, Stop};
+use super::path::Path;
 use super::program::{Form, Program, Sign};
 use super::text::Printer;
 use crate::VERSION;
@@ -67,8 +69,8 @@ impl CacheUse {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Cache, &[])?;
         simulation.check(&call)?;
         let paths = explorer.all_paths(&call)?;
-        let (notes, mut warnings) = (explorer.notes(), explorer.unaligned());
-        let mut printer = Printer::new(&mut explorer, &call, subject.budget / 4);
+        let (notes, mut warnings) = (explorer.caveats.notes(), explorer.caveats.unaligned());
+        let mut printer = explorer.printer(&call);
         let mut reasons: Vec<_> = paths.iter().filter_map(Path::gap).cloned().collect();
         let distillate = distillate::write(&mut printer, &subject.entry, &paths, &mut reasons);
 
@@ -195,6 +197,6 @@ impl fmt::Display for CacheUse {
         if self.classes.len() > MAX_SHOWN_CLASSES {
             writeln!(f, "\n--json has {} more classes.", self.classes.len() - MAX_SHOWN_CLASSES)?;
         }
-        super::write_remarks(f, &self.gaps, &self.warnings, &self.notes)
+        write_remarks(f, &self.gaps, &self.warnings, &self.notes)
     }
 }

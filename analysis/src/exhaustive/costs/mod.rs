@@ -15,7 +15,9 @@ pub use self::capture::Capture;
 use self::cycles::CycleModel;
 use self::tree::Builder;
 use super::Subject;
-use super::explore::{Explorer, Goal, Path, gaps};
+use super::caveats::{gaps, partial_comment, write_remarks};
+use super::explore::{Explorer, Goal};
+use super::path::Path;
 use super::program::Program;
 use super::text::Printer;
 use super::world::MAX_TURNS;
@@ -63,24 +65,20 @@ impl FunctionInterface {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Costs, &[])?;
         let mut paths = explorer.all_paths(&call)?;
         if traffic.is_some() {
-            // The capture has run the real code in their place.
-            explorer.forget_contracts();
+            explorer.caveats.forget_contracts();
         }
-        let mut notes = explorer.notes();
+        let mut notes = explorer.caveats.notes();
         let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
             notes.push(format!("no path could be checked against a native run: {why}"));
             0
         });
-        let dear = explorer.dear.keys().map(|(site, name)| {
-            format!(
-                "`{name}` at {} counts as one instruction, but takes tens of cycles",
-                program.place(*site)
-            )
+        let dear = explorer.caveats.dear().map(|(instruction, _)| {
+            format!("{instruction} counts as one instruction, but takes tens of cycles")
         });
-        let mut warnings: Vec<_> = dear.chain(explorer.unaligned()).collect();
+        let mut warnings: Vec<_> = dear.chain(explorer.caveats.unaligned()).collect();
         warnings.dedup();
 
-        let mut printer = Printer::new(&mut explorer, &call, subject.budget / 4);
+        let mut printer = explorer.printer(&call);
         let (mut builder, all) =
             (Builder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
         let (decisions, gaps) = match &traffic {
@@ -133,7 +131,7 @@ impl FunctionInterface {
             "Latency interface of {}: {form}{resolution}. Cycles are an estimate.",
             self.entry
         ))];
-        lines.extend(super::partial_comment(&self.gaps));
+        lines.extend(partial_comment(&self.gaps));
         let (CycleModel { per_instruction, per_miss }, cost) =
             (self.cycles, printer.fresh_name("cost"));
         let body = exact_body(&self.tree, &cost, capture.is_some());
@@ -181,6 +179,6 @@ impl fmt::Display for FunctionInterface {
         }
         writeln!(f)?;
         write_resolutions(f, &self.resolutions, Metric::Instructions)?;
-        super::write_remarks(f, &self.gaps, &self.warnings, &self.notes)
+        write_remarks(f, &self.gaps, &self.warnings, &self.notes)
     }
 }

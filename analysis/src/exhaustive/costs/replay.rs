@@ -13,9 +13,10 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::super::explore::{Explorer, Path};
+use super::super::explore::Explorer;
 use super::super::expr::{Evaluator, Expr, Model, Op, mask};
 use super::super::machine::{RAX, STACK_START, State, Stop};
+use super::super::path::Path;
 use super::super::program::{Form, Sign};
 use super::super::solver::Answer;
 use super::super::summary::EXACT_TURNS;
@@ -50,6 +51,7 @@ pub(super) fn confirm(
     let mut core = CpuSet::new();
     core.set(sched_getcpu()?)?;
     sched_setaffinity(Pid::from_raw(0), &core)?;
+    explorer.start_stage();
     let (mut confirmed, mut steps) = (0, 0);
     for path in paths
         .iter_mut()

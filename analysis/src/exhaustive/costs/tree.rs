@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::super::explore::{Parting, Path, part};
 use super::super::expr::{Expr, Kind, Op, Sum, to_signed};
 use super::super::machine::{Counts, State, Stop, Tally};
+use super::super::path::{Parting, Path, part};
 use super::super::text::Printer;
 use super::capture::{Packet, Traffic};
 use crate::interface::{Cost, Decisions, Growth, Input, Leaf, Metric, Node, Variable};

@@ -81,6 +81,8 @@ pub(crate) enum Lost {
     InLoop(u64),
     /// The instruction at this address gave it, and its arithmetic is not modelled.
     At(u64),
+    /// It is an argument in floating point.
+    Float,
     /// It is a pointer in memory that marks the end of what another points to.
     End,
 }

@@ -12,7 +12,9 @@ use serde::Serialize;
 
 use self::inputs::Inputs;
 use super::Subject;
-use super::explore::{Explorer, Goal, Path, gaps};
+use super::caveats::{gaps, write_remarks};
+use super::explore::{Explorer, Goal};
+use super::path::Path;
 use super::program::{Place, Program};
 use crate::VERSION;
 
@@ -35,6 +37,7 @@ pub(crate) struct Findings {
     /// By site.
     leaks: BTreeMap<(u64, Channel), [Inputs; 2]>,
     doubts: Vec<String>,
+    pub(super) has_read_secret: bool,
 }
 
 /// Whether a function's timing can depend on its secrets. It displays as a report.
@@ -81,17 +84,22 @@ impl Leaks {
     ) -> Result<Self, Error> {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Leaks, secrets)?;
         let paths = explorer.all_paths(&call)?;
-        let Findings { leaks, doubts } = std::mem::take(&mut explorer.findings);
+        let Findings { leaks, doubts, has_read_secret } = explorer.findings;
         let mut leaks: Vec<_> = leaks
             .into_iter()
             .map(|((site, channel), inputs)| Leak { channel, place: program.place(site), inputs })
             .collect();
         leaks.sort_by(|one, other| (&one.place, one.channel).cmp(&(&other.place, other.channel)));
         leaks.dedup_by(|one, other| (&one.place, one.channel) == (&other.place, other.channel));
-        let gaps =
-            gaps(paths.iter().filter_map(Path::gap).chain(&doubts).chain(&explorer.unaligned()));
-        let dear = explorer.dear.iter().filter(|(_, has_secret)| **has_secret);
-        let warnings = dear.map(|((site, name), _)| format!("`{name}` at {} takes a secret, and on many processors its time depends on its operands", program.place(*site)));
+        let unaligned = explorer.caveats.unaligned();
+        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&doubts).chain(&unaligned));
+        let dear = explorer.caveats.dear().filter(|&(_, has_secret)| has_secret).map(|(instruction, _)| {
+            format!("{instruction} takes a secret, and on many processors its time depends on its operands")
+        });
+        let unread =
+            (!has_read_secret).then(|| "the secret is never read under that name".to_owned());
+        let mut notes = explorer.caveats.notes();
+        notes.push("different pointers are taken to lead to separate objects".to_owned());
         Ok(Self {
             version: VERSION,
             kind: "leaks",
@@ -105,17 +113,8 @@ impl Leaks {
             paths: paths.len(),
             leaks,
             gaps,
-            warnings: warnings
-                .chain(
-                    (!explorer.has_read_secret)
-                        .then(|| "the secret is never read under that name".to_owned()),
-                )
-                .collect(),
-            notes: [
-                explorer.notes(),
-                vec!["different pointers are taken to lead to separate objects".to_owned()],
-            ]
-            .concat(),
+            warnings: dear.chain(unread).collect(),
+            notes,
         })
     }
 
@@ -157,6 +156,6 @@ impl fmt::Display for Leaks {
                 writeln!(f, "There may be more, as some paths were not followed to their ends.")?
             }
         }
-        super::write_remarks(f, &self.gaps, &self.warnings, &self.notes)
+        write_remarks(f, &self.gaps, &self.warnings, &self.notes)
     }
 }

@@ -1,6 +1,6 @@
 //! Looks for two runs that differ in their secrets alone, and in what can be observed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -60,7 +60,7 @@ impl Explorer<'_> {
             None if differ(conditions, value, &pair) => {
                 let read = [&conditions[..], &[value]].concat();
                 self.findings.leaks.insert(key, describe(&self.world, &read, &pair));
-                self.solver.deadline = self.solver.deadline.min(Instant::now() + AFTER_THE_FIRST);
+                self.solver.hurry(AFTER_THE_FIRST);
             }
             _ => {
                 let doubt = self.at(

@@ -61,7 +61,7 @@ impl Step<'_, '_> {
             };
         }
         let value = self.state.load(world, object, offset, bytes);
-        self.explorer.has_read_secret |= value.has_secret;
+        self.explorer.findings.has_read_secret |= value.has_secret;
         // Each turn would need an object of its own.
         let is_pointer_of_a_turn =
             offset.value.has_index && world.pointer_at(object, offset.value).is_some();
@@ -211,7 +211,7 @@ impl Step<'_, '_> {
         let has_pointer = whole.depth < 8
             && whole.nodes_within(&is_open).iter().any(|node| matches!(node.op, Op::Pointer(_)));
         if has_pointer || world.object_near(Sum::of(whole).constant).is_some_and(is_input) {
-            self.explorer.alignment_tests.insert(self.state.site(world));
+            self.explorer.caveats.note_alignment_test(self.state.site(world));
         }
     }
 

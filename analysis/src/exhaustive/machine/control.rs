@@ -110,7 +110,7 @@ impl Step<'_, '_> {
         if let Some(&model) =
             program.models.get(&address).filter(|_| self.explorer.goal != Goal::Leaks)
         {
-            self.explorer.modelled.insert(name);
+            self.explorer.caveats.note_model(name);
             self.state.model_depth.get_or_insert(self.state.calls.len());
             (self.state.ip, self.state.has_used_contract) = (model, true);
             return Ok(());

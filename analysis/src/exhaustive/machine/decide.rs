@@ -1,8 +1,9 @@
 //! Which way a path goes when that depends on the input.
 
-use super::super::explore::{Goal, Path};
+use super::super::explore::Goal;
 use super::super::expr::{Expr, Lost, Op};
 use super::super::leaks::Channel;
+use super::super::path::Path;
 use super::super::solver::Answer;
 use super::{Decision, Mode, Step, Stop};
 
@@ -86,9 +87,7 @@ impl Step<'_, '_> {
         let cause = match lost {
             Lost::InLoop(head) => return Stop::Misfit(head),
             Lost::End => "a pointer to the end of an array".to_owned(),
-            Lost::At(address) if address == program.entry && self.explorer.has_floats => {
-                "floating point".to_owned()
-            }
+            Lost::Float => "floating point".to_owned(),
             Lost::At(address) => {
                 format!("`{:?}`", program.code[&address].instruction.mnemonic()).to_lowercase()
             }

@@ -18,8 +18,9 @@ use iced_x86::{Instruction, OpKind, Register};
 pub(super) use self::flags::Flags;
 pub(super) use self::memory::Offset;
 pub(super) use self::state::*;
-use super::explore::{Explorer, Goal, Path};
+use super::explore::{Explorer, Goal};
 use super::expr::{Expr, Lost, Sum};
+use super::path::Path;
 use super::world::{Origin, STACK};
 
 /// The lowest bit and the width of a general register, beside its number.
@@ -74,12 +75,12 @@ impl<'a, 'program> Step<'a, 'program> {
     }
 
     fn note_secrets(&mut self) {
-        if self.explorer.goal == Goal::Leaks && !self.explorer.has_read_secret {
+        if self.explorer.goal == Goal::Leaks && !self.explorer.findings.has_read_secret {
             let operands = (0..self.instruction.op_count())
                 .map(|operand| self.instruction.op_register(operand));
             let mut registers =
                 operands.chain([self.instruction.memory_base(), self.instruction.memory_index()]);
-            self.explorer.has_read_secret = registers.any(|register| {
+            self.explorer.findings.has_read_secret = registers.any(|register| {
                 unmodelled::indices(register).any(|index| self.state.registers[index].has_secret)
             });
         }

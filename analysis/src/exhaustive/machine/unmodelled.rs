@@ -110,9 +110,9 @@ impl Step<'_, '_> {
     /// For an instruction whose count says little of its time.
     pub(super) fn note_dear(&mut self, inputs: &[Expr]) {
         if self.state.model_depth.is_none() {
-            let key = (self.state.site(&self.explorer.world), self.mnemonic());
-            *self.explorer.dear.entry(key).or_default() |=
-                inputs.iter().any(|input| input.has_secret);
+            let (site, mnemonic) = (self.state.site(&self.explorer.world), self.mnemonic());
+            let has_secret = inputs.iter().any(|input| input.has_secret);
+            self.explorer.caveats.note_dear(site, mnemonic, has_secret);
         }
     }
 }

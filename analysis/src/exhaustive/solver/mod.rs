@@ -39,7 +39,7 @@ pub(crate) enum Answer {
 pub(crate) struct Solver {
     process: Option<Process>,
     /// After this, every answer is unsure.
-    pub(super) deadline: Instant,
+    deadline: Instant,
     /// The most for one question.
     patience: Duration,
 }
@@ -55,15 +55,28 @@ struct Process {
 }
 
 impl Solver {
-    pub(super) fn start(deadline: Instant, patience: Duration) -> Result<Self, Error> {
+    /// `time` is for all questions together.
+    pub(super) fn start(time: Duration, patience: Duration) -> Result<Self, Error> {
         let refuse = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot run the solver z3: {why}. Install it (Debian: z3)"))
         };
         let mut process = Process::start().map_err(|why| refuse(&why))?;
         match process.ask("(check-sat)".to_owned(), Duration::from_secs(10)).as_deref() {
-            Some("sat") => Ok(Self { process: Some(process), deadline, patience }),
+            Some("sat") => {
+                Ok(Self { process: Some(process), deadline: Instant::now() + time, patience })
+            }
             _ => Err(refuse(&"it does not answer")),
         }
+    }
+
+    /// From now on it has `time`, whatever it had left.
+    pub(super) fn allow(&mut self, time: Duration) {
+        self.deadline = Instant::now() + time;
+    }
+
+    /// From now on it has no more than `time`.
+    pub(super) fn hurry(&mut self, time: Duration) {
+        self.deadline = self.deadline.min(Instant::now() + time);
     }
 
     pub(super) fn is_out_of_time(&self) -> bool {

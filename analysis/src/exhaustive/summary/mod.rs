@@ -10,9 +10,10 @@ mod guess;
 use self::count::Count;
 pub(super) use self::count::EXACT_TURNS;
 use self::guess::Guesses;
-use super::explore::{Explorer, Goal, Path};
+use super::explore::{Explorer, Goal};
 use super::expr::{Expr, Op};
 use super::machine::{Event, Frame, Mode, State, Stop, Tally};
+use super::path::Path;
 use super::solver::Answer;
 use super::world::index_of;
 

@@ -7,12 +7,9 @@ mod module;
 mod operators;
 mod packet;
 
-use std::time::{Duration, Instant};
-
 use rustc_hash::FxHashMap;
 
 use self::module::{Definitions, Helpers};
-use super::explore::Explorer;
 use super::expr::{Expr, Op, to_signed};
 use super::machine::State;
 use super::solver::{Facts, Solver};
@@ -85,14 +82,12 @@ pub(crate) struct Printer<'a, 'program> {
 }
 
 impl<'a, 'program> Printer<'a, 'program> {
-    /// After `time`, texts are still right, but less simple.
+    /// Once the solver is out of time, texts are still right, but less simple.
     pub(super) fn new(
-        explorer: &'a mut Explorer<'program>,
+        world: &'a mut World<'program>,
+        solver: &'a mut Solver,
         call: &'a Call,
-        time: Duration,
     ) -> Self {
-        let Explorer { world, solver, .. } = explorer;
-        solver.deadline = Instant::now() + time;
         Self {
             helpers: Helpers::new(&mut world.identifiers),
             world,

@@ -219,7 +219,7 @@ impl World<'_> {
                 call.pass(&[value.extend(width.max(32), is_signed).extend(64, false)]);
             }
             Form::Float if ty.bytes <= 8 && call.floats.len() < FLOAT_REGISTERS => {
-                call.floats.push(self.lost(Lost::At(self.program.entry), is_secret, 64));
+                call.floats.push(self.lost(Lost::Float, is_secret, 64));
             }
             &Form::Pointer(pointee) if types.get(pointee).name == "xdp_md" => {
                 self.pass_xdp(call, argument, pointee)

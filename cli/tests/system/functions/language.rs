@@ -119,6 +119,7 @@ fn bad_input_is_named() {
         ("interface secrets.c --entry equal --workload zippydb", "cannot be used with"),
         ("interface secrets.c --entry equal --assume size<3", "`size` is no number"),
         ("interface secrets.c --entry equal --assume len<0", "no input meets"),
+        ("interface secrets.c --entry equal --assume len<9 --budget 1us", "--budget is too short"),
         ("leaks secrets.c --entry equal --secret key", "It takes (secret, guess, len)"),
         ("cache tables.c --entry fetch --cache 1000", "multiple of 512"),
         ("cache tables.c --entry fetch -o tables.c", "already reads"),
