@@ -21,7 +21,7 @@ pub(super) use self::state::*;
 use super::explore::{Explorer, Goal};
 use super::expr::{Expr, Lost, Sum};
 use super::path::Path;
-use super::world::{Origin, STACK};
+use super::world::{ObjectId, Origin, STACK};
 
 /// The lowest bit and the width of a general register, beside its number.
 fn part(register: Register) -> (usize, u32, u32) {
@@ -60,7 +60,7 @@ impl<'a, 'program> Step<'a, 'program> {
             next: instruction.next_ip(),
         };
         let Some(code) = code.filter(|_| !step.enters_model()) else { return step.leave_code() };
-        code.names.iter().for_each(|(name, register)| step.name(name, register));
+        code.names.iter().for_each(|(name, register)| step.name(name, *register));
         step.note_secrets();
         let is_charged = step.state.model_depth.is_none();
         let done = step
@@ -86,55 +86,52 @@ impl<'a, 'program> Step<'a, 'program> {
         }
     }
 
-    fn name(&mut self, name: &str, register: &str) {
-        let named = Register::values().find(|one| {
-            one.is_gpr()
-                && register.trim_start_matches('%').eq_ignore_ascii_case(&format!("{one:?}"))
-        });
-        if let Some(value) = named
-            .map(|register| self.register(register).narrowest())
-            .filter(|value| value.value().is_none())
-        {
+    fn name(&mut self, name: &str, register: Register) {
+        let value = self.register(register).narrowest();
+        if value.value().is_none() {
             self.explorer.world.names.insert(value, name.to_owned());
         }
     }
 
     fn charge(&mut self) {
-        let Self { state, explorer, instruction, .. } = self;
-        state.cost.fixed[0] += 1;
-        state.cost.fixed[1] += self.accesses.len() as i64;
+        self.state.cost.fixed[0] += 1;
+        self.state.cost.fixed[1] += self.accesses.len() as i64;
         for access in &self.accesses {
-            // The paper's model: an access misses if its address depends on the input, and on nothing fetched already.
-            let object = &explorer.world.objects[access.object];
-            let is_behind = matches!(object.origin, Origin::Behind(..));
-            if access.object == STACK
-                || object.is_packet
-                || access.offset.value().is_some() && !is_behind
+            if let Some(place) = self.may_miss(access)
+                && !self.state.missed.contains(&place)
             {
-                continue;
-            }
-            let varying = (access.object, Sum::of(access.offset).variable_part());
-            let is_stream = Sum::of(access.offset)
-                .terms
-                .iter()
-                .any(|(term, _)| term.has_index && term.depth <= 2);
-            if !is_stream && !state.missed.contains(&varying) {
-                state.missed.push(varying);
-                state.cost.fixed[2] += 1;
+                self.state.missed.push(place);
+                self.state.cost.fixed[2] += 1;
             }
         }
-        if explorer.goal == Goal::Cache {
-            let since = state.decisions.last().map_or(0, |decision| decision.events);
-            // Accesses come after the whole run of instructions that made them.
-            match state.trace.iter_mut().skip(since).rfind(|event| !matches!(event, Event::Data(_)))
-            {
-                Some(Event::Code(run)) if run.end == instruction.ip() => {
-                    run.end = instruction.next_ip()
-                }
-                _ => state.trace.push(Event::Code(instruction.ip()..instruction.next_ip())),
-            }
-            state.trace.extend(self.accesses.iter().copied().map(Event::Data));
+        if self.explorer.goal == Goal::Cache {
+            self.trace();
         }
+    }
+
+    /// The paper's model: an access misses if its address depends on the input, and on nothing fetched already. This
+    /// gives the object and the part of the offset that varies.
+    fn may_miss(&self, access: &Access) -> Option<(ObjectId, Expr)> {
+        let object = &self.explorer.world.objects[access.object];
+        let is_fixed =
+            access.offset.value().is_some() && !matches!(object.origin, Origin::Behind(..));
+        if access.object == STACK || object.is_packet || is_fixed {
+            return None;
+        }
+        let offset = Sum::of(access.offset);
+        let is_stream = offset.terms.iter().any(|(term, _)| term.has_index && term.depth <= 2);
+        (!is_stream).then(|| (access.object, offset.variable_part()))
+    }
+
+    /// Accesses come after the whole run of instructions that made them.
+    fn trace(&mut self) {
+        let (state, own) = (&mut *self.state, self.instruction.ip()..self.instruction.next_ip());
+        let since = state.decisions.last().map_or(0, |decision| decision.events);
+        match state.trace.iter_mut().skip(since).rfind(|event| !matches!(event, Event::Data(_))) {
+            Some(Event::Code(run)) if run.end == own.start => run.end = own.end,
+            _ => state.trace.push(Event::Code(own)),
+        }
+        state.trace.extend(self.accesses.iter().copied().map(Event::Data));
     }
 
     /// Says where, after `what`.

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use concord_loadgen::Error;
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::TempDir;
@@ -65,8 +65,8 @@ pub(crate) struct Code {
     pub(super) instruction: Instruction,
     /// The loop that starts here.
     pub(super) body: Option<FxHashSet<u64>>,
-    /// What the source calls the values of registers, which are given as in assembly.
-    pub(super) names: Vec<(String, String)>,
+    /// What the source calls the values of registers.
+    pub(super) names: Vec<(String, Register)>,
 }
 
 impl Program {
@@ -345,10 +345,18 @@ fn decode(file: &object::File<'_>, functions: &[Function]) -> FxHashMap<u64, Cod
     while let Some((address, rest)) = records.split_first_chunk()
         && let [name, register, rest] = rest.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..]
     {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        code.entry(u64::from_le_bytes(*address))
-            .and_modify(|code| code.names.push((text(name), text(register))));
+        if let Some(code) = code.get_mut(&u64::from_le_bytes(*address))
+            && let Some(register) = general_register(&String::from_utf8_lossy(register))
+        {
+            code.names.push((String::from_utf8_lossy(name).into_owned(), register));
+        }
         records = rest;
     }
     code
+}
+
+/// From its name in assembly.
+fn general_register(name: &str) -> Option<Register> {
+    let name = name.trim_start_matches('%');
+    Register::values().find(|one| one.is_gpr() && name.eq_ignore_ascii_case(&format!("{one:?}")))
 }

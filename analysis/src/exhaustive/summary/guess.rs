@@ -131,14 +131,23 @@ impl<'a> Guesses<'a> {
         let is_local =
             |place: &Place| matches!(place, Place::Register(_) | Place::Cell { object: STACK, .. });
         let (local, others): (Vec<_>, Vec<_>) = places.into_iter().partition(is_local);
-        let weaken = |guesses: &mut Self,
-                      places: Vec<Place>,
-                      explorer: &mut Explorer<'_>,
-                      turns: &[Turn]| {
-            places.into_iter().filter(|&place| guesses.weaken_place(explorer, turns, place)).count()
-                > 0
-        };
-        weaken(self, local, explorer, turns) || has_changed || weaken(self, others, explorer, turns)
+        self.weaken_places(explorer, turns, &local)
+            || has_changed
+            || self.weaken_places(explorer, turns, &others)
+    }
+
+    /// Every one that needs it. False if none does.
+    fn weaken_places(
+        &mut self,
+        explorer: &mut Explorer<'_>,
+        turns: &[Turn],
+        places: &[Place],
+    ) -> bool {
+        let mut has_changed = false;
+        for &place in places {
+            has_changed |= self.weaken_place(explorer, turns, place);
+        }
+        has_changed
     }
 
     fn weaken_place(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn], place: Place) -> bool {
