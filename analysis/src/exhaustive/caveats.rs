@@ -51,11 +51,6 @@ impl<'program> Caveats<'program> {
         self.alignment_tests.insert(site);
     }
 
-    /// For when the real code has run in their place.
-    pub(super) fn forget_contracts(&mut self) {
-        self.modelled.retain(|name| is_kernel_helper(name));
-    }
-
     /// Each dear instruction with its place, and whether a secret goes into it.
     pub(super) fn dear(&self) -> impl Iterator<Item = (String, bool)> {
         self.dear.iter().map(|((site, mnemonic), &has_secret)| {
@@ -77,7 +72,7 @@ impl<'program> Caveats<'program> {
         };
         let stand_ins = self.stand_ins.iter().filter_map(|&address| self.program.name_at(address));
         let (helpers, contracts) =
-            self.modelled.iter().cloned().partition(|name| is_kernel_helper(name));
+            self.modelled.iter().cloned().partition(|name| name.starts_with("bpf_"));
         let notes = [
             note(
                 stand_ins.collect(),
@@ -88,10 +83,6 @@ impl<'program> Caveats<'program> {
         ];
         notes.into_iter().flatten().chain(self.on_arguments.iter().cloned()).collect()
     }
-}
-
-fn is_kernel_helper(name: &str) -> bool {
-    name.starts_with("bpf_")
 }
 
 /// Each reason once, the commonest first.

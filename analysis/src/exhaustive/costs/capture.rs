@@ -1,14 +1,8 @@
 //! Runs the packets of a capture through the real code, in order, and counts what each costs.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use concord_loadgen::Error;
-use pcap_file::DataLink;
-use pcap_file::pcap::PcapReader;
-use pcap_file::pcapng::{Block, PcapNgReader};
 
 use super::super::Subject;
 use super::super::explore::{Explorer, Goal};
@@ -17,9 +11,9 @@ use super::super::machine::{Counts, Offset, State, Stop};
 use super::super::program::Program;
 use super::super::solver::Facts;
 use super::super::world::{Call, ObjectId, STACK};
+use super::pcap::{self, Frame};
 
 const MAX_PACKETS: usize = 100_000;
-const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
 /// Traffic to make an interface for. Start from [`Capture::new`], and set the fields that differ.
 #[derive(Clone, Debug)]
@@ -47,6 +41,9 @@ pub(super) struct Traffic {
     pub(super) object: ObjectId,
     /// Why some were not run.
     pub(super) gap: Option<String>,
+    pub(super) warning: Option<String>,
+    /// The contracts and stand-ins that did run.
+    pub(super) notes: Vec<String>,
 }
 
 impl Capture {
@@ -56,11 +53,17 @@ impl Capture {
     }
 
     pub(super) fn run(&self, program: &Program, subject: &Subject) -> Result<Traffic, Error> {
-        let frames = frames(&self.path).map_err(|message| Error::File {
-            path: self.path.clone(),
-            line: None,
-            message,
-        })?;
+        let mut frames = pcap::read(&self.path, MAX_PACKETS + 1)
+            .map_err(|message| Error::File { path: self.path.clone(), line: None, message })?;
+        let mut gap = (frames.len() > MAX_PACKETS)
+            .then(|| format!("only the capture's first {MAX_PACKETS} packets were run"));
+        frames.truncate(MAX_PACKETS);
+        let warning = match frames.iter().filter(|frame| frame.is_cut()).count() {
+            0 => None,
+            cut => Some(format!(
+                "the capture cut {cut} of its frames short, and they count as that short"
+            )),
+        };
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Run, &[])?;
         let (object, length) = packet_argument(&explorer, &call)?;
         let number = |name| {
@@ -69,7 +72,9 @@ impl Capture {
                 .ok_or_else(|| Error::Usage(format!("--clock: `{name}` is no integer")))
         };
         let clock = self.clock.as_deref().map(number).transpose()?.map(|number| number.0);
-        let assumed = explorer.meet_assumptions(&call)?;
+        let mut assumed = explorer.meet_assumptions(&call)?;
+        // An assumption about the packet chooses among the frames, and must not change them.
+        assumed.bytes.retain(|(source, _), _| source.id != object);
 
         let mut state = State::new(&explorer.world, &Call::default(), Facts::default());
         if let Some(setup) = &self.setup {
@@ -77,8 +82,8 @@ impl Capture {
             finish(&mut explorer, &mut state)
                 .map_err(|why| Error::Usage(format!("--setup {setup} does not return: {why}")))?;
         }
-        let mut traffic = Traffic { packets: Vec::new(), object, gap: None };
-        for (number, (time, frame)) in (1..).zip(frames) {
+        let mut packets = Vec::new();
+        for (number, Frame { time, bytes: frame, .. }) in (1..).zip(frames) {
             let mut input = assumed.clone();
             let known = length
                 .map(|length| (length, frame.len() as u64))
@@ -99,19 +104,13 @@ impl Capture {
             }
             explorer.world.objects[object].size =
                 Some(Expr::word(input.images[&object].len() as u64));
-            traffic.gap = match finish(&mut explorer, &mut state) {
-                _ if number > MAX_PACKETS => {
-                    Some(format!("only the capture's first {MAX_PACKETS} packets were run"))
-                }
-                Err(why) => Some(format!("the capture was run up to packet {number}, where {why}")),
-                Ok(()) => None,
-            };
-            if traffic.gap.is_some() {
+            if let Err(why) = finish(&mut explorer, &mut state) {
+                gap = Some(format!("the capture was run up to packet {number}, where {why}"));
                 break;
             }
-            traffic.packets.push(Packet { input, cost: state.cost.fixed });
+            packets.push(Packet { input, cost: state.cost.fixed });
         }
-        Ok(traffic)
+        Ok(Traffic { packets, object, gap, warning, notes: explorer.caveats.notes() })
     }
 }
 
@@ -139,47 +138,4 @@ fn packet_argument(
         size.nodes().into_iter().find(|node| node.args.is_empty() && node.source().is_some())
     });
     Ok((object, length.or(sized).or_else(|| Some(arguments.next()?.number?.0))))
-}
-
-/// At most one more than the limit.
-fn frames(path: &Path) -> Result<Vec<(Duration, Vec<u8>)>, String> {
-    let refuse =
-        |why: &dyn std::fmt::Display| format!("this is no whole pcap or pcapng file: {why}");
-    let require_ethernet = |link| {
-        if link == DataLink::ETHERNET {
-            Ok(())
-        } else {
-            Err(format!("its frames are {link:?}, not Ethernet"))
-        }
-    };
-    let mut file =
-        BufReader::new(File::open(path).map_err(|why| format!("cannot read it: {why}"))?);
-    let mut frames = Vec::new();
-    if file.fill_buf().map_err(|why| format!("cannot read it: {why}"))?.starts_with(&PCAPNG_MAGIC) {
-        let mut reader = PcapNgReader::new(file).map_err(|why| refuse(&why))?;
-        while frames.len() <= MAX_PACKETS
-            && let Some(block) = reader.next_block()
-        {
-            match block.map_err(|why| refuse(&why))?.0 {
-                Block::InterfaceDescription(interface) => require_ethernet(interface.linktype)?,
-                Block::EnhancedPacket(packet) => {
-                    frames.push((packet.timestamp, packet.data.into_owned()))
-                }
-                Block::SimplePacket(packet) => {
-                    frames.push((Duration::ZERO, packet.data.into_owned()))
-                }
-                _ => {}
-            }
-        }
-    } else {
-        let mut reader = PcapReader::new(file).map_err(|why| refuse(&why))?;
-        require_ethernet(reader.header().datalink)?;
-        while frames.len() <= MAX_PACKETS
-            && let Some(packet) = reader.next_packet()
-        {
-            let packet = packet.map_err(|why| refuse(&why))?;
-            frames.push((packet.timestamp(), packet.into_data().into_owned()));
-        }
-    }
-    if frames.is_empty() { Err("it has no packets".to_owned()) } else { Ok(frames) }
 }

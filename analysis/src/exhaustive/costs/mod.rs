@@ -2,6 +2,7 @@
 
 mod capture;
 mod cycles;
+mod pcap;
 mod replay;
 mod tree;
 
@@ -64,10 +65,10 @@ impl FunctionInterface {
             .transpose()?;
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Costs, &[])?;
         let mut paths = explorer.all_paths(&call)?;
-        if traffic.is_some() {
-            explorer.caveats.forget_contracts();
-        }
-        let mut notes = explorer.caveats.notes();
+        let mut notes = match &traffic {
+            Some((traffic, _)) => traffic.notes.clone(),
+            None => explorer.caveats.notes(),
+        };
         let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
             notes.push(format!("no path could be checked against a native run: {why}"));
             0
@@ -77,6 +78,7 @@ impl FunctionInterface {
         });
         let mut warnings: Vec<_> = dear.chain(explorer.caveats.unaligned()).collect();
         warnings.dedup();
+        warnings.extend(traffic.iter().filter_map(|(traffic, _)| traffic.warning.clone()));
 
         let mut printer = explorer.printer(&call);
         let (mut builder, all) =

@@ -113,14 +113,43 @@ fn frame(ttl: u8, last: u8) -> Vec<u8> {
     frame
 }
 
+/// A capture of frames that had `len` bytes on the wire.
+fn pcap(frames: impl IntoIterator<Item = Vec<u8>>, len: u32) -> Vec<u8> {
+    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let mut capture = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65535, 1]);
+    for frame in frames {
+        capture.extend([words(&[1, 0, frame.len() as u32, len]), frame].concat());
+    }
+    capture
+}
+
+#[test]
+fn an_assumption_chooses_among_a_captures_frames() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write("traffic.pcap", pcap([frame(64, 3), frame(9, 3), frame(1, 3)], 60));
+    let ran = lab
+        .analyze("interface router.c --entry route --pcap traffic.pcap --assume packet[22]>1", 0);
+    assert!(ran.stdout.contains("# 2 packets"), "{}", ran.stdout);
+    assert!(!ran.stderr.contains("contract") && !ran.stderr.contains("short"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_capture_says_when_its_frames_are_cut_or_a_contract_runs() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write("traffic.pcap", pcap([frame(64, 3)], 1500));
+    lab.write("f.c", "int absent(void); int f(char *packet, int len) { return absent() + len; }");
+    lab.write("model.c", "int concord_model_absent(void) { return 1; }");
+    let said = lab.analyze("interface f.c model.c --entry f --pcap traffic.pcap", 0).stderr;
+    assert!(
+        said.contains("cut 1 of its frames short") && said.contains("absent: a contract was used"),
+        "{said}"
+    );
+}
+
 #[test]
 fn a_capture_gives_the_costs_of_its_own_packets_on_the_real_tables() {
     let Some(lab) = Lab::new() else { return };
-    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
-    let mut capture = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65535, 1]);
-    for frame in [frame(64, 200), frame(64, 3), frame(1, 3)] {
-        capture.extend([words(&[1, 0, 60, 60]), frame].concat());
-    }
+    let capture = pcap([frame(64, 200), frame(64, 3), frame(1, 3)], 60);
     lab.write("traffic.pcap", &capture);
     let call = |ttl, more| format!("latency(bytes({:?}), 60{more})", frame(ttl, 3));
     let program = |more| format!("print({}, {})", call(64, more), call(1, ""));
