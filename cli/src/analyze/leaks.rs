@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use concord_analysis::Verdict;
 
 use super::subject::{PARTIAL, SubjectArgs};
+use crate::experiment::usage;
 use crate::output::print_report;
 
 /// Find the branches and addresses of a function that depend on a secret
@@ -35,11 +36,16 @@ Example:
 Exits with 0 if there is no leak on any path, 1 if there is one, and 3 if that is undecided.";
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let leaks = args.subject.subject(&args.flags)?.leaks(&args.secret)?;
-    print_report(&leaks, args.json)?;
-    Ok(match leaks.verdict() {
+    // Exit status 1 would say that a leak was found.
+    Ok(match report(&args).map_err(|why| usage(format!("{why:#}")))? {
         Verdict::Clear => ExitCode::SUCCESS,
         Verdict::Leak => ExitCode::FAILURE,
         Verdict::Undecided => PARTIAL.into(),
     })
+}
+
+fn report(args: &Args) -> anyhow::Result<Verdict> {
+    let leaks = args.subject.subject(&args.flags)?.leaks(&args.secret)?;
+    print_report(&leaks, args.json)?;
+    Ok(leaks.verdict())
 }

@@ -59,8 +59,7 @@ impl SubjectArgs {
             .entry
             .clone()
             .ok_or_else(|| usage("no function is given: add --entry FUNCTION"))?;
-        // Exit status 1 would say that a leak was found.
-        let clang = concord_compiler::find_clang().map_err(|why| usage(why.to_string()))?;
+        let clang = concord_compiler::find_clang().map_err(usage)?;
         let mut subject = Subject::new(self.files.clone(), entry, clang);
         (subject.flags, subject.assumptions, subject.sizes) =
             (flags.to_vec(), self.assume.clone(), self.size.clone());

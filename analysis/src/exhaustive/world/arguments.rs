@@ -115,15 +115,14 @@ impl World<'_> {
         }
         self.add_globals();
         for secret in secrets {
-            match (call.argument(secret, "--secret"), self.global(secret)) {
-                (Err(_), Some(id)) => self.objects[id].is_secret = true,
-                (Err(why), None) => {
-                    return Err(Error::Usage(format!(
-                        "{why}. Nor is it a global variable: one that is constant, or static and never written, cannot be secret"
-                    )));
-                }
-                (Ok(_), _) => {}
+            let Err(why) = call.argument(secret, "--secret") else { continue };
+            let globals = self.globals(secret);
+            if globals.is_empty() {
+                return Err(Error::Usage(format!(
+                    "{why}. Nor is it a global variable: one that is constant, or static and never written, cannot be secret"
+                )));
             }
+            globals.into_iter().for_each(|id| self.objects[id].is_secret = true);
         }
         if let Some(name) = &subject.packet {
             let id = call
@@ -140,10 +139,18 @@ impl World<'_> {
         Ok(call)
     }
 
-    pub(super) fn global(&self, name: &str) -> Option<ObjectId> {
-        self.objects
+    /// The variable with that name in Python, and then all that have it in the source, as static ones may.
+    pub(super) fn globals(&self, name: &str) -> Vec<ObjectId> {
+        let in_python = self
+            .objects
             .iter()
-            .position(|object| matches!(&object.origin, Origin::Global(own) if own == name))
+            .position(|object| matches!(&object.origin, Origin::Global(own) if own == name));
+        let in_source =
+            self.program.data.iter().filter(|datum| !datum.is_constant && datum.name == name);
+        in_python
+            .into_iter()
+            .chain(in_source.map(|datum| self.by_address[&datum.range.start]))
+            .collect()
     }
 
     fn is_returned_in_memory(&self, ty: TypeId) -> bool {
@@ -246,7 +253,8 @@ impl World<'_> {
                 call.pass(&[self.pointer_to(id)]);
             }
             Form::Record(members)
-                if let [data, _] = &members[..]
+                if is_rust
+                    && let [data, _] = &members[..]
                     && data.name == "data_ptr" =>
             {
                 let Form::Pointer(element) = types.get(data.ty).form else { return None };

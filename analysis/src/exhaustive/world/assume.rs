@@ -66,10 +66,14 @@ impl World<'_> {
         let argument = |name: &str| call.argument(name.trim(), "").ok();
         let length = || argument(text.strip_prefix("len(")?.strip_suffix(')')?)?.length;
         let (name, steps) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+        let object = match argument(name) {
+            Some(argument) => argument.object,
+            None => self.globals(name).first().copied(),
+        };
         let (value, is_signed) = (number(text).map(|number| (Expr::word(number as u64), number < 0)))
             .or_else(|| Some((length()?, false)))
             .or_else(|| argument(text)?.number)
-            .or_else(|| self.part(argument(name).map_or_else(|| self.global(name), |argument| argument.object)?, steps))
+            .or_else(|| self.part(object?, steps))
             .ok_or_else(|| format!("`{text}` is no number, integer argument, global variable, or integer field or element of one"))?;
         Ok(Operand { value: value.extend(64, is_signed), is_signed })
     }

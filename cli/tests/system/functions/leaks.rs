@@ -1,6 +1,7 @@
 //! Timing that depends on a secret.
 
 use super::Lab;
+use crate::run::output_beside_others;
 
 #[test]
 fn leaks_have_a_line_and_two_inputs_and_their_constant_time_forms_are_clear() {
@@ -76,6 +77,7 @@ fn a_secret_is_found_however_it_is_passed() {
             1,
         ),
         ("union U { char *p; long v; }; int f(U key) { return table[key.v & 255]; }", 1),
+        ("struct S { char *data_ptr; long v; }; int f(S key) { return table[key.v & 255]; }", 1),
         ("int f(const char *start, const char *key) { return table[key[0] & 255]; }", 1),
         ("int f(const std::string &key) { return key[0] ^ key[1]; }", 0),
         ("int f(const std::string &key) { return table[key[0] & 255]; }", 1),
@@ -93,4 +95,29 @@ fn a_secret_is_found_however_it_is_passed() {
     lab.analyze("leaks f.c --entry f --secret end", 1);
     lab.write("f.rs", "pub struct P(u8, u8); #[unsafe(no_mangle)] pub fn f(p: P, key: u8) -> u8 { p.0 ^ p.1 ^ key }");
     assert!(lab.analyze("leaks f.rs --entry f --secret key", 2).stderr.contains("by value"));
+}
+
+#[test]
+fn every_global_of_that_name_is_secret() {
+    let Some(lab) = Lab::new() else { return };
+    for (name, one, other) in [("key", "a", "b"), ("key", "b", "a"), ("pass", "a", "b")] {
+        let globals =
+            format!("namespace a {{ int {name}; }} namespace b {{ int {name}; }} int table[256];");
+        lab.write(
+            "f.cc",
+            format!("{globals} int f() {{ return {one}::{name} + table[{other}::{name} & 255]; }}"),
+        );
+        lab.analyze(&format!("leaks f.cc --entry f --secret {name}"), 1);
+    }
+}
+
+#[test]
+fn a_failure_does_not_pass_for_a_leak() {
+    let Some(lab) = Lab::new() else { return };
+    let mut concord = lab.0.command("concord");
+    concord.env("TMPDIR", lab.0.path("absent"));
+    let ran = output_beside_others(
+        concord.args("analyze leaks secrets.c --entry equal --secret secret".split(' ')),
+    );
+    assert_eq!(ran.status.code(), Some(2), "{}", ran.stderr);
 }
