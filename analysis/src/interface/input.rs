@@ -21,6 +21,13 @@ pub(crate) enum Input {
     Term(String),
 }
 
+impl Input {
+    /// Whether Python gets it from the request's bytes.
+    pub(super) fn is_of_bytes(&self) -> bool {
+        matches!(self, Self::Length | Self::Byte(_))
+    }
+}
+
 /// One request's values.
 pub(crate) trait Inputs {
     fn number(&self, input: &Input) -> Option<u64>;

@@ -13,8 +13,9 @@ const RESERVED: &str = "and as assert async await break class continue def del e
     global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
     Unknown _ metric";
 /// And those of a measured interface.
-const RESERVED_FOR_REQUESTS: [&str; 7] =
-    ["dict", "latency", "len", "log2", "max", "nan", "request"];
+const RESERVED_FOR_REQUESTS: [&str; 5] = ["dict", "latency", "log2", "max", "nan"];
+/// And those of one that takes bytes. Any other may well have a field called `len`.
+const RESERVED_FOR_BYTES: [&str; 2] = ["len", "request"];
 const MAX_NAME_BYTES: usize = 40;
 
 /// Gives out Python identifiers, no two of which are the same.
@@ -63,7 +64,11 @@ pub(crate) struct Names(Vec<(Input, String)>);
 impl Names {
     pub(crate) fn new<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Self {
         let (mut names, mut identifiers) = (Vec::<(Input, String)>::new(), Identifiers::default());
-        RESERVED_FOR_REQUESTS.iter().for_each(|name| drop(identifiers.fresh(name)));
+        let inputs = Vec::from_iter(inputs);
+        let takes_bytes = inputs.iter().any(|input| input.is_of_bytes());
+        let reserved =
+            RESERVED_FOR_REQUESTS.iter().chain(RESERVED_FOR_BYTES.iter().filter(|_| takes_bytes));
+        reserved.for_each(|name| drop(identifiers.fresh(name)));
         for input in inputs {
             let wanted = match input {
                 _ if names.iter().any(|(named, _)| named == input) => continue,
@@ -186,6 +191,13 @@ pub(crate) fn printable(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_field_keeps_the_name_len_unless_the_program_needs_it() {
+        let len = Input::Field("len".into());
+        assert_eq!(Names::new([&len]).of(&len), "len");
+        assert_eq!(Names::new([&len, &Input::Length]).of(&len), "len_2");
+    }
 
     #[test]
     fn names_are_short_distinct_and_legal() {

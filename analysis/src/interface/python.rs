@@ -27,7 +27,7 @@ pub(super) fn program(interface: &Interface) -> String {
     let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
     let import = if has_logarithm { "from math import log2, nan" } else { "from math import nan" };
     writer.lines.extend([import, "class Unknown(LookupError): ...", ""].map(str::to_owned));
-    writer.signature(inputs.iter().any(|input| matches!(input, Input::Length | Input::Byte(_))));
+    writer.signature(inputs.iter().any(|input| input.is_of_bytes()));
     writer.node(&interface.tree, 1);
     writer.lines.join("\n") + "\n"
 }
