@@ -44,6 +44,10 @@ impl Error {
         Self::about("syntax error, or unsupported option", option)
     }
 
+    pub(super) fn subcommand(name: &[u8]) -> Self {
+        Self::about("unknown subcommand or wrong number of arguments for", name)
+    }
+
     pub(super) fn arity(command: &str) -> Self {
         Self::new(format!("wrong number of arguments for '{command}' command"))
     }

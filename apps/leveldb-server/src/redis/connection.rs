@@ -1,12 +1,10 @@
-//! The commands about the connection and the server, which clients send as they connect.
+//! The commands about the connection itself.
 
-use concord_net::resp::{self, Pattern};
+use concord_net::resp;
 
+use super::REDIS_VERSION;
 use super::call::{Call, Error, Outcome, integer, is};
-use super::scans;
 
-/// The Redis whose behaviour this follows. Clients choose features by it.
-const REDIS_VERSION: &str = "7.0.0";
 const MAX_NAME: usize = 1024;
 
 pub(super) fn ping(call: &mut Call<'_, '_>) -> Outcome {
@@ -43,15 +41,15 @@ pub(super) fn begin_transaction(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 pub(super) fn end_transaction(call: &mut Call<'_, '_>) -> Outcome {
-    let sessions = &call.redis.sessions;
-    Err(Error::new(
-        match sessions
-            .change(call.connection, |session| std::mem::take(&mut session.expects_transaction))
-        {
-            true => "transactions are not supported, and nothing since MULTI was written",
-            false => "transactions are not supported, and there was no MULTI",
-        },
-    ))
+    let had_begun = call
+        .redis
+        .sessions
+        .change(call.connection, |session| std::mem::take(&mut session.expects_transaction));
+    Err(Error::new(if had_begun {
+        "transactions are not supported, and nothing since MULTI was written"
+    } else {
+        "transactions are not supported, and there was no MULTI"
+    }))
 }
 
 pub(super) fn hello(call: &mut Call<'_, '_>) -> Outcome {
@@ -80,16 +78,16 @@ pub(super) fn hello(call: &mut Call<'_, '_>) -> Outcome {
     let numbers = [("proto", if is_resp3 { 3 } else { 2 }), ("id", call.connection.id() as i64)];
     let mut reply = call.reply();
     reply.map(7, is_resp3);
-    ["server", "redis", "version", REDIS_VERSION]
-        .iter()
-        .for_each(|word| reply.bulk(word.as_bytes()));
+    for word in ["server", "redis", "version", REDIS_VERSION] {
+        reply.bulk(word.as_bytes());
+    }
     for (name, number) in numbers {
         reply.bulk(name.as_bytes());
         reply.integer(number);
     }
-    ["mode", "standalone", "role", "master", "modules"]
-        .iter()
-        .for_each(|word| reply.bulk(word.as_bytes()));
+    for word in ["mode", "standalone", "role", "master", "modules"] {
+        reply.bulk(word.as_bytes());
+    }
     reply.array(0);
     Ok(())
 }
@@ -113,12 +111,7 @@ pub(super) fn client(call: &mut Call<'_, '_>) -> Outcome {
             sessions.change(connection, |session| name.clone_into(&mut session.name));
             call.reply_ok()?;
         }
-        _ => {
-            return Err(Error::about(
-                "unknown subcommand or wrong number of arguments for",
-                subcommand,
-            ));
-        }
+        _ => return Err(Error::subcommand(subcommand)),
     }
     Ok(())
 }
@@ -131,71 +124,4 @@ fn checked_name(name: &[u8]) -> Result<&[u8], Error> {
     } else {
         Ok(name)
     }
-}
-
-/// Gives only the settings that have a true counterpart here.
-pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
-    let subcommand = call.argument()?;
-    if !is(subcommand, "get") || call.arguments.len() == 0 {
-        return Err(Error::about(
-            "unknown subcommand or wrong number of arguments for",
-            subcommand,
-        ));
-    }
-    let fsync = if call.store.is_synced() { "always" } else { "no" };
-    let mut settings =
-        vec![("appendfsync", fsync), ("appendonly", "yes"), ("databases", "1"), ("save", "")];
-    settings.retain(|(name, _)| {
-        call.arguments
-            .clone()
-            .any(|pattern| Pattern::new(&pattern.to_ascii_lowercase()).matches(name.as_bytes()))
-    });
-    let is_resp3 = call.is_resp3();
-    let mut reply = call.reply();
-    reply.map(settings.len(), is_resp3);
-    settings
-        .iter()
-        .flat_map(|&(name, value)| [name, value])
-        .for_each(|word| reply.bulk(word.as_bytes()));
-    Ok(())
-}
-
-pub(super) fn info(call: &mut Call<'_, '_>) -> Outcome {
-    const GROUPS: [&str; 3] = ["default", "all", "everything"];
-    let server = format!(
-        "redis_version:{REDIS_VERSION}\r\nserver_name:concord-leveldb\r\nconcord_version:{}\r\n\
-         redis_mode:standalone\r\nprocess_id:{}\r\nuptime_in_seconds:{}\r\n",
-        env!("CARGO_PKG_VERSION"),
-        std::process::id(),
-        call.redis.started.elapsed().as_secs()
-    );
-    let mut sections = vec![
-        ("Server", server),
-        ("Persistence", "loading:0\r\n".into()),
-        ("Replication", "role:master\r\nconnected_slaves:0\r\n".into()),
-        ("Cluster", "cluster_enabled:0\r\n".into()),
-        ("Keyspace", String::new()),
-    ];
-    let names = |word, title| is(word, title) || GROUPS.iter().any(|group| is(word, group));
-    let mut asked = call.arguments.clone();
-    if let Some(unknown) = asked.find(|word| !sections.iter().any(|(title, _)| names(word, title)))
-    {
-        return Err(Error::about("unsupported INFO section", unknown));
-    }
-    // Counting keys reads the whole database, which a client that only says hello has not asked for.
-    let is_asked = |title: &'static str| match call.arguments.len() {
-        0 => title != "Keyspace",
-        _ => call.arguments.clone().any(|word| names(word, title)),
-    };
-    sections.retain(|&(title, _)| is_asked(title));
-    if let Some(("Keyspace", text)) = sections.last_mut()
-        && let keys @ 1.. = scans::count_keys(call)?
-    {
-        *text = format!("db0:keys={keys},expires=0,avg_ttl=0\r\n");
-    }
-    let texts: Vec<_> =
-        sections.iter().map(|(title, text)| format!("# {title}\r\n{text}")).collect();
-    let is_resp3 = call.is_resp3();
-    call.reply().text(&texts.join("\r\n"), is_resp3);
-    Ok(())
 }

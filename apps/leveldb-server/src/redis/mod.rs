@@ -4,6 +4,7 @@ mod call;
 mod connection;
 mod cursors;
 mod scans;
+mod server;
 mod sessions;
 mod strings;
 
@@ -16,6 +17,9 @@ use self::call::{Call, Error, Outcome};
 use self::cursors::Cursors;
 use self::sessions::Sessions;
 use crate::store::{self, Store};
+
+/// The Redis whose behaviour this follows. Clients choose features by it.
+const REDIS_VERSION: &str = "7.0.0";
 
 const ANY: usize = usize::MAX;
 
@@ -40,10 +44,10 @@ const COMMANDS: &[Entry] = &[
     ("dbsize", 0, 0, scans::dbsize),
     ("ping", 0, 1, connection::ping),
     ("echo", 1, 1, connection::ping),
-    ("info", 0, ANY, connection::info),
+    ("info", 0, ANY, server::info),
     ("hello", 0, ANY, connection::hello),
     ("client", 1, ANY, connection::client),
-    ("config", 1, ANY, connection::config),
+    ("config", 1, ANY, server::config),
     ("select", 1, 1, connection::select),
     ("quit", 0, ANY, connection::quit),
     ("multi", 0, 0, connection::begin_transaction),
