@@ -25,7 +25,8 @@ pub trait Framing: Send + Sync + 'static {
     }
 
     /// Whether `request`, which has waited past `--max-queue-delay`, may be refused for that. If not, it
-    /// goes on waiting. This is for requests that later ones rely on, or that clients never send again.
+    /// goes on waiting, and so do the TCP requests behind it. This is for requests that later ones rely on,
+    /// or that clients never send again.
     fn may_shed(&self, _request: &[u8]) -> bool {
         true
     }

@@ -54,7 +54,7 @@ pub trait Transport: Send {
         false
     }
 
-    /// Stops taking new requests. Those that have arrived may still be received.
+    /// Stops taking new requests. Those that have arrived may still be received, for a limited time.
     fn drain(&mut self, now: Nanos);
 
     /// Whether no request will ever be received again, and no reply is left to send.
@@ -132,7 +132,7 @@ pub enum Status {
 
 impl Status {
     /// The status that is stored or sent as `code`.
-    pub fn from_code(code: u8) -> Option<Self> {
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
         [Self::Ok, Self::Failed, Self::Rejected, Self::Overloaded]
             .into_iter()
             .find(|&status| status as u8 == code)

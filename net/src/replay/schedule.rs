@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::Ordering;
 
 use bytemuck::Zeroable;
 use concord_dispatcher::Nanos;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::layout::{self, Header, Planned, Region, Span};
 use super::{Error, FD_VARIABLE, MAX_SCHEDULE_BYTES};
@@ -75,13 +76,9 @@ impl ScheduleBuilder {
     /// Moves the requests to shared memory. A server that is still behind `cutoff` after the
     /// clock starts finishes what it has begun and leaves the rest unanswered.
     pub fn finish(self, cutoff: Nanos) -> Result<Schedule, Error> {
-        // SAFETY: the name is a C string.
-        let fd = unsafe { libc::memfd_create(c"concord-replay".as_ptr(), libc::MFD_CLOEXEC) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error().into());
-        }
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        let file = unsafe { File::from_raw_fd(fd) };
+        let file = File::from(
+            memfd_create(c"concord-replay", MemfdFlags::CLOEXEC).map_err(io::Error::from)?,
+        );
         let mut region = Region::create(&file, Header { cutoff_ns: cutoff.0, ..self.header })?;
         region.planned_mut().copy_from_slice(&self.planned);
         region.payloads_mut().copy_from_slice(&self.payloads);

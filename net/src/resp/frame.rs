@@ -30,11 +30,9 @@ impl Framing for Resp {
     /// Only walks over keys are shed. They cause overload, and refusing them undoes nothing. Clients take
     /// any other error as final, and a refused write or MULTI would change what later commands do.
     fn may_shed(&self, request: &[u8]) -> bool {
-        let name = request.split(|byte| b" \r\n".contains(byte)).nth(if request[0] == b'*' {
-            4
-        } else {
-            0
-        });
+        // An array's first line and its name's length each end in two separators.
+        let place = if request[0] == b'*' { 4 } else { 0 };
+        let name = request.split(|byte| b" \r\n".contains(byte)).nth(place);
         let is = |walk: &&str| name.is_some_and(|name| name.eq_ignore_ascii_case(walk.as_bytes()));
         ["keys", "scan", "range", "dbsize"].iter().any(is)
     }
@@ -46,10 +44,12 @@ impl Framing for Resp {
             _ => refusal.message,
         };
         let mut result = Ok(());
-        Writer::new(|bytes| {
-            result = std::mem::replace(&mut result, Ok(())).and_then(|()| response.write_all(bytes))
-        })
-        .error("ERR", message);
+        let write = |bytes: &[u8]| {
+            if result.is_ok() {
+                result = response.write_all(bytes);
+            }
+        };
+        Writer::new(write).error("ERR", message);
         result
     }
 }

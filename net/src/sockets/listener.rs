@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use super::{Protocol, udp};
 
 /// The kernel lowers these two to its own limits, `somaxconn` and `rmem_max` or `wmem_max`.
-const BACKLOG: i32 = 8192;
+pub(super) const BACKLOG: i32 = 8192;
 const UDP_BUFFER: usize = 4 << 20;
 
 /// How long a connection is silent before the kernel checks that its client is still there.

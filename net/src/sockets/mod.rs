@@ -36,6 +36,19 @@ const POLLS_PER_WAIT: u64 = 16;
 const BACKLOG_POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(20), Nanos::from_micros(250)];
 /// How often a sleeping server looks at requests that it has no room for, in order to shed them.
 const BACKLOG_SLEEP: Nanos = Nanos::from_millis(1);
+/// How long a drain goes on starting requests. Without a limit, one client with a long pipeline, or that reads
+/// slowly, could keep the server for hours.
+const MAX_DRAIN: Nanos = Nanos::from_millis(10_000);
+
+/// How far the server is on its way out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Serving,
+    /// The requests that had arrived are started, until this time.
+    Draining(Nanos),
+    /// Only replies are left.
+    Finishing,
+}
 
 /// A request in progress.
 struct Pending {
@@ -47,13 +60,6 @@ struct Pending {
 enum Route {
     Tcp(usize),
     Udp(udp::Route),
-}
-
-/// The next request.
-#[derive(Clone, Copy)]
-enum Head {
-    Tcp(tcp::Head),
-    Udp(Nanos),
 }
 
 /// All of a server's sockets.
@@ -69,7 +75,7 @@ pub struct Sockets {
     contexts: usize,
     polled_at: Nanos,
     ticked_at: Nanos,
-    is_draining: bool,
+    stage: Stage,
     has_used_kernel: bool,
 }
 
@@ -106,7 +112,7 @@ impl Sockets {
             contexts: limits.contexts,
             polled_at: Nanos::ZERO,
             ticked_at: Nanos::ZERO,
-            is_draining: false,
+            stage: Stage::Serving,
             has_used_kernel: false,
         })
     }
@@ -121,15 +127,9 @@ impl Sockets {
         self.screen = Some(screen);
     }
 
-    /// Whichever of the two has waited longer.
     #[inline]
-    fn head(&mut self, now: Nanos) -> Option<Head> {
-        match (self.tcp.head(&mut self.screen, now), self.udp.waiting_since()) {
-            (Some(tcp), udp) if udp.is_none_or(|udp| tcp.waiting_since <= udp) => {
-                Some(Head::Tcp(tcp))
-            }
-            (_, udp) => udp.map(Head::Udp),
-        }
+    fn is_draining(&self) -> bool {
+        self.stage != Stage::Serving
     }
 
     fn backlog_poll_interval(&self, now: Nanos) -> Nanos {
@@ -150,8 +150,14 @@ impl Transport for Sockets {
     fn open(&mut self, _: &ServerFacts) {}
 
     fn poll(&mut self, now: Nanos, interval: Nanos) {
-        if !self.is_draining {
-            self.has_used_kernel |= self.udp.read_dpdk(&mut self.screen, now);
+        match self.stage {
+            Stage::Serving => self.has_used_kernel |= self.udp.read_dpdk(&mut self.screen, now),
+            Stage::Draining(until) if now >= until => {
+                self.stage = Stage::Finishing;
+                self.tcp.finish(now);
+                self.udp.finish(now);
+            }
+            Stage::Draining(_) | Stage::Finishing => {}
         }
         if !self.has_sockets
             || now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now))
@@ -167,45 +173,46 @@ impl Transport for Sockets {
                 Source::Waker => {}
             }
         }
-        if !self.is_draining {
+        if !self.is_draining() {
             self.udp.read_sockets(&mut self.screen, now);
         }
         self.tcp.accept(&self.poller, now);
         if now.since(self.ticked_at) >= TICK {
             self.ticked_at = now;
-            self.tcp.tick(self.is_draining, now);
+            self.tcp.tick(self.is_draining(), now);
         }
     }
 
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
-        let waits = [self.tcp.waiting_since(), self.udp.waiting_since()];
-        if !waits.into_iter().flatten().any(|since| since < cutoff) {
-            return false;
+        let is_late = |since| since < cutoff;
+        // UDP is first, since a framing may keep a late request at the front of TCP's queue.
+        if self.udp.waiting_since().is_some_and(is_late) {
+            self.udp.shed(now);
+            return true;
         }
-        match self.head(now) {
-            Some(Head::Tcp(head)) if head.waiting_since < cutoff => self.tcp.shed(head, now),
-            Some(Head::Udp(since)) if since < cutoff => {
-                self.udp.shed(now);
-                true
-            }
-            _ => false,
-        }
+        self.tcp.waiting_since().is_some_and(is_late)
+            && self
+                .tcp
+                .head(&mut self.screen, now)
+                .is_some_and(|head| is_late(head.waiting_since) && self.tcp.shed(head, now))
     }
 
+    /// Takes from TCP or UDP, whichever has waited longer.
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
-        let head = self.head(now)?;
         let mut start = |request: &[u8], header_len, route, arrived| {
             let (header, payload) = request.split_at(header_len);
             let index = self.pending.insert(Pending { route, id: native::id_of(header), arrived });
             Incoming::copy(Token(index as u64), payload, room, arrived)
         };
-        Some(match head {
-            Head::Tcp(head) => self.tcp.receive(head, now, |request, header_len, connection| {
-                let route = Route::Tcp(head.index);
-                let incoming = start(request, header_len, route, head.waiting_since);
-                Incoming { connection: Some(connection), ..incoming }
-            }),
-            Head::Udp(_) => {
+        Some(match (self.tcp.head(&mut self.screen, now), self.udp.waiting_since()) {
+            (Some(head), udp) if udp.is_none_or(|udp| head.waiting_since <= udp) => {
+                self.tcp.receive(head, now, |request, header_len, connection| {
+                    let route = Route::Tcp(head.index);
+                    let incoming = start(request, header_len, route, head.waiting_since);
+                    Incoming { connection: Some(connection), ..incoming }
+                })
+            }
+            _ => {
                 let Datagram { bytes, route, arrived } = self.udp.receive()?;
                 start(bytes, native::REQUEST_HEADER, Route::Udp(*route), arrived)
             }
@@ -241,15 +248,21 @@ impl Transport for Sockets {
     }
 
     fn sleep(&mut self, now: Nanos, timeout: Nanos) -> bool {
-        let longest = match self.head(now) {
-            _ if self.tcp.has_chores() || self.udp.has_output() => Nanos::ZERO,
-            _ if self.udp.has_unread() && !self.is_draining => Nanos::ZERO,
-            Some(_) if self.pending.len() == self.contexts => BACKLOG_SLEEP,
-            _ if self.has_backlog() || self.is_exhausted() && self.pending.is_empty() => {
-                Nanos::ZERO
-            }
-            _ if self.tcp.needs_ticks() => TICK,
-            _ => Nanos::MAX,
+        let has_request =
+            self.tcp.head(&mut self.screen, now).is_some() || self.udp.waiting_since().is_some();
+        let has_chores = self.tcp.has_chores()
+            || self.udp.has_output()
+            || self.udp.has_unread() && !self.is_draining();
+        let longest = if has_chores {
+            Nanos::ZERO
+        } else if has_request && self.pending.len() == self.contexts {
+            BACKLOG_SLEEP
+        } else if self.has_backlog() || self.is_exhausted() && self.pending.is_empty() {
+            Nanos::ZERO
+        } else if self.tcp.needs_ticks() {
+            TICK
+        } else {
+            Nanos::MAX
         };
         self.poller.sleep(timeout.min(longest));
         true
@@ -257,11 +270,14 @@ impl Transport for Sockets {
 
     fn drain(&mut self, now: Nanos) {
         self.udp.read_all(&mut self.screen, now);
-        self.tcp.drain(now);
-        self.is_draining = true;
+        self.tcp.drain(&self.poller, now);
+        self.stage = Stage::Draining(now + MAX_DRAIN);
     }
 
     fn is_exhausted(&self) -> bool {
-        self.is_draining && !self.tcp.has_clients() && !self.has_backlog() && !self.udp.has_output()
+        self.is_draining()
+            && !self.tcp.has_clients()
+            && !self.has_backlog()
+            && !self.udp.has_output()
     }
 }

@@ -9,9 +9,10 @@ use rustix::net::{SendFlags, SocketFlags};
 use crate::sockets::protocol::{Protocol, RefusalBuffer};
 use crate::{Reason, Refusal};
 
+/// A listening socket.
 pub(super) struct Door {
     /// `None` once the server drains.
-    pub(super) socket: Option<OwnedFd>,
+    socket: Option<OwnedFd>,
     pub(super) port: u16,
     pub(super) protocol: Protocol,
     pub(super) is_in_order: bool,
@@ -45,6 +46,18 @@ impl Reserve {
 }
 
 impl Door {
+    pub(super) fn new(socket: OwnedFd, port: u16, protocol: Protocol, number: u32) -> Self {
+        Self {
+            socket: Some(socket),
+            port,
+            is_in_order: protocol.is_in_order(),
+            protocol,
+            number,
+            may_have_clients: false,
+            has_failed: false,
+        }
+    }
+
     pub(super) fn accept(
         &mut self,
         has_room: bool,

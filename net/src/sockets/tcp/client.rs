@@ -56,7 +56,7 @@ pub(super) struct Client {
     unacknowledged: u64,
     /// Since when the first request in `input` has waited for the server.
     pub(super) waiting_since: Nanos,
-    /// Since when the rest of a request has been missing.
+    /// Since when the rest of a request has been missing, less the time that the server left it unread.
     partial_since: Option<Nanos>,
     /// Whether `input` has been looked at since it last changed, and held no request.
     is_starved: bool,
@@ -160,6 +160,8 @@ impl Client {
                     // What is there now is no older than now, as far as anyone can tell.
                     (self.backlog, self.readable_since) = (self.unread(), Some(now));
                 }
+                self.partial_since =
+                    self.partial_since.map(|start| now.min(start + now.since(since)));
                 self.is_starved = false;
                 return Some((len, since));
             }
@@ -284,15 +286,20 @@ impl Client {
             }
         }
         let is_quiet_for = |time| self.in_progress == 0 && now.since(self.active_at) > time;
-        let is_late = |since| now.since(since) > limits.client_timeout;
+        // Input that the server has not looked at may complete the request.
+        let is_stalled = |start| {
+            self.is_starved
+                && self.readable_since.unwrap_or(now).since(start) > limits.client_timeout
+        };
         match self.phase {
             Phase::Closed => false,
             Phase::Lingering => is_quiet_for(PARTING),
             _ if self.output.len() > 0 => {
-                is_late(self.unsent_since) || is_draining && is_quiet_for(PARTING)
+                now.since(self.unsent_since) > limits.client_timeout
+                    || is_draining && is_quiet_for(PARTING)
             }
             _ => {
-                self.partial_since.is_some_and(is_late)
+                self.partial_since.is_some_and(is_stalled)
                     || !self.is_ready && is_quiet_for(limits.idle_timeout)
             }
         }

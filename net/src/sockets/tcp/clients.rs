@@ -56,10 +56,6 @@ impl Clients {
         self.table.len() < self.limits.max_connections
     }
 
-    pub(super) fn indices(&self) -> std::ops::Range<usize> {
-        0..self.high_water
-    }
-
     pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Client> {
         self.table.get_mut(index)
     }
@@ -109,6 +105,21 @@ impl Clients {
                 self.table.remove(index);
                 self.counters.buffered.set(self.pool.in_use() as u64);
                 self.counters.open.set(self.table.len() as u64);
+            }
+        }
+    }
+
+    /// Makes a change to every client, and settles each.
+    pub(super) fn change_all(
+        &mut self,
+        change: fn(&mut Client, Nanos),
+        doors: &[Door],
+        now: Nanos,
+    ) {
+        for index in 0..self.high_water {
+            if let Some(client) = self.table.get_mut(index) {
+                change(client, now);
+                self.settle(index, doors, now);
             }
         }
     }

@@ -16,9 +16,10 @@ use concord_fast_path::Screen;
 use rustix::event::epoll::EventFlags;
 
 use self::acceptor::{Accepted, Door, Reserve};
-use self::client::Phase;
+use self::client::{Client, Phase};
 use self::clients::Clients;
 use self::input::Next;
+use super::listener::BACKLOG;
 use super::poller::{Poller, Source};
 use super::protocol::{OVERLOADED, Protocol, RefusalBuffer};
 use super::{Counters, Limits};
@@ -53,7 +54,6 @@ pub(super) struct Tcp {
     doors: Vec<Door>,
     reserve: Reserve,
     clients: Clients,
-
     read_buffer: Box<[u8]>,
     refusal_buffer: Box<RefusalBuffer>,
     limits: Limits,
@@ -67,7 +67,6 @@ impl Tcp {
             doors: Vec::new(),
             reserve: Reserve::new(),
             clients: Clients::new(limits, counters.clone())?,
-
             read_buffer: vec![0; READ_BYTES].into(),
             refusal_buffer: Box::new([0; _]),
             limits,
@@ -85,16 +84,7 @@ impl Tcp {
         poller: &Poller,
     ) -> io::Result<()> {
         poller.watch(&socket, Source::Listener(self.doors.len()))?;
-        let is_in_order = protocol.is_in_order();
-        self.doors.push(Door {
-            socket: Some(socket),
-            port,
-            protocol,
-            is_in_order,
-            number,
-            may_have_clients: false,
-            has_failed: false,
-        });
+        self.doors.push(Door::new(socket, port, protocol, number));
         Ok(())
     }
 
@@ -113,18 +103,22 @@ impl Tcp {
     /// Takes at most one client from each listener.
     #[inline]
     pub(super) fn accept(&mut self, poller: &Poller, now: Nanos) {
-        for (index, door) in
-            self.doors.iter_mut().enumerate().filter(|(_, door)| door.may_have_clients)
-        {
-            match door.accept(self.clients.has_room(), &mut self.reserve, &mut self.refusal_buffer)
-            {
-                Accepted::Client(socket) => {
-                    self.clients.add(socket, (index, door.number), poller, now)
-                }
-                Accepted::Refused => self.counters.count(Reason::TooManyConnections),
-                Accepted::Nobody => {}
+        for door in 0..self.doors.len() {
+            if self.doors[door].may_have_clients {
+                self.accept_one(door, poller, now);
             }
         }
+    }
+
+    /// Says whether a client was waiting.
+    fn accept_one(&mut self, index: usize, poller: &Poller, now: Nanos) -> bool {
+        let door = &mut self.doors[index];
+        match door.accept(self.clients.has_room(), &mut self.reserve, &mut self.refusal_buffer) {
+            Accepted::Client(socket) => self.clients.add(socket, (index, door.number), poller, now),
+            Accepted::Refused => self.counters.count(Reason::TooManyConnections),
+            Accepted::Nobody => return false,
+        }
+        true
     }
 
     pub(super) fn tick(&mut self, is_draining: bool, now: Nanos) {
@@ -344,13 +338,18 @@ impl Tcp {
         client.output.len() >= WORTH_SENDING || now.since(client.unsent_since) >= hold
     }
 
-    pub(super) fn drain(&mut self, now: Nanos) {
-        self.doors.iter_mut().for_each(Door::close);
-        for index in self.clients.indices() {
-            if let Some(client) = self.clients.get_mut(index) {
-                client.drain(now);
-                self.clients.settle(index, &self.doors, now);
-            }
+    /// Closes the listeners, and limits each client to the requests that have arrived.
+    pub(super) fn drain(&mut self, poller: &Poller, now: Nanos) {
+        for door in 0..self.doors.len() {
+            // Closing resets the connections that wait to be accepted, whatever they have sent.
+            (0..BACKLOG).all(|_| self.accept_one(door, poller, now));
+            self.doors[door].close();
         }
+        self.clients.change_all(Client::drain, &self.doors, now);
+    }
+
+    /// Starts no further request. Replies are still sent.
+    pub(super) fn finish(&mut self, now: Nanos) {
+        self.clients.change_all(Client::finish, &self.doors, now);
     }
 }

@@ -33,6 +33,7 @@ const DPDK_BACKLOG_INTERVAL: Nanos = Nanos::from_micros(4);
 const DPDK_INTERVAL_PER_DATAGRAM: Nanos = Nanos::from_micros(2);
 
 const QUEUE_FULL: &str = "overloaded: the server's queue of datagrams is full";
+const STOPPING: &str = "overloaded: the server is stopping";
 const WRONG_LENGTH: &str = "the datagram's size is not what its header says";
 
 pub(super) struct Udp {
@@ -163,8 +164,19 @@ impl Udp {
     }
 
     pub(super) fn shed(&mut self, now: Nanos) {
+        self.refuse_first(OVERLOADED, now);
+    }
+
+    /// Refuses every request that is waiting.
+    pub(super) fn finish(&mut self, now: Nanos) {
+        while !self.waiting.is_empty() {
+            self.refuse_first(STOPPING, now);
+        }
+    }
+
+    fn refuse_first(&mut self, message: &str, now: Nanos) {
         if let Some(Datagram { bytes, route, .. }) = self.waiting.pop() {
-            let refusal = Refusal::new(Reason::Overloaded, OVERLOADED.as_bytes(), bytes);
+            let refusal = Refusal::new(Reason::Overloaded, message.as_bytes(), bytes);
             self.outbox.refuse(&mut self.devices, route, &refusal, now);
         }
     }
