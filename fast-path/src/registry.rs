@@ -42,29 +42,31 @@ impl FastPath {
             return Err(Cause::Name(name.chars().take(2 * MAX_NAME).collect()).into());
         }
         rule.check()?;
-        let mut writer = self.lock();
+        let writer = self.lock();
         if matches!(rule.action, Action::LookUp { map, .. } if map.owner != writer.tables().owner) {
             return Err(Cause::ForeignMap.into());
         }
         let mut rules = writer.tables().rules.clone();
-        if let Some(named) = rules.iter_mut().find(|named| named.name == name) {
-            named.rule = rule;
+        let replaced = if let Some(named) = rules.iter_mut().find(|named| named.name == name) {
+            Some(std::mem::replace(&mut named.rule, rule))
         } else {
             let is_free = |&slot: &usize| rules.iter().all(|named| named.slot != slot);
             let slot = (0..MAX_RULES).find(is_free).ok_or(Cause::TooManyRules)?;
             rules.push(Named { name: name.into(), slot, rule, tally: Arc::default() });
-        }
-        writer.replace_rules(rules);
+            None
+        };
+        replace_rules(writer, rules, replaced);
         Ok(())
     }
 
     /// Removes a rule with its [`hits`](Self::hits), and says whether there was one.
     pub fn remove(&self, name: &str) -> bool {
-        let mut writer = self.lock();
+        let writer = self.lock();
         let mut rules = writer.tables().rules.clone();
-        let was_there = rules.extract_if(.., |named| named.name == name).count() > 0;
-        writer.replace_rules(rules);
-        was_there
+        let Some(index) = rules.iter().position(|named| named.name == name) else { return false };
+        let removed = rules.remove(index).rule;
+        replace_rules(writer, rules, Some(removed));
+        true
     }
 
     /// Makes an empty map, which lasts as long as the fast path. There can be 32, with capacities of
@@ -94,7 +96,7 @@ impl FastPath {
         Some(named.tally.total_with(in_kernel.unwrap_or_default()))
     }
 
-    /// A panic with the lock held can come only from dropping a rule's function, when the change is made.
+    /// None of the application's code runs while it is held.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Writer> {
         // A writer may have it, and be waiting for that very rule to end.
         assert!(
@@ -119,12 +121,16 @@ impl Writer {
         let _pause = self.kernel.as_mut().map(|kernel| kernel.pause_and_apply(&change));
         self.tables.append(change).publish();
     }
+}
 
-    fn replace_rules(&mut self, rules: Vec<Named>) {
-        self.apply(Change::Rules(rules));
-        // Waits for the readers of the old ones.
-        self.tables.publish();
-    }
+/// `outgoing` keeps a rule's function alive until the lock is free. Dropping what that has captured may use the
+/// fast path, or panic, which inside `publish` would poison the tables for good.
+fn replace_rules(mut writer: MutexGuard<'_, Writer>, rules: Vec<Named>, outgoing: Option<Rule>) {
+    writer.apply(Change::Rules(rules));
+    // Waits for the readers of the old ones.
+    writer.tables.publish();
+    drop(writer);
+    drop(outgoing);
 }
 
 impl Default for FastPath {

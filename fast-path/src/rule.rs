@@ -154,6 +154,8 @@ impl Rule {
     /// interrupts may hold any lock. So it must be quick, and must not block, lock or allocate. It reads maps
     /// with [`Call::look_up`], and any other use of the fast path panics. A panic, or an answer of over 16 KiB, counts
     /// as [`Verdict::Reset`].
+    ///
+    /// A function that holds a [`Map`] keeps that map's fast path alive until the rule is removed or replaced.
     pub fn call(
         function: impl for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync + 'static,
     ) -> Self {
@@ -227,7 +229,9 @@ impl Rule {
 impl fmt::Debug for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rule = f.debug_struct("Rule");
-        rule.field("port", &self.port).field("offset", &self.offset);
+        rule.field("port", &self.port)
+            .field("listener", &self.listener)
+            .field("offset", &self.offset);
         rule.field("pattern", &self.pattern).finish_non_exhaustive()
     }
 }

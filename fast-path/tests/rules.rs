@@ -1,5 +1,6 @@
 //! The rules as a dispatcher sees them. `cli/tests/system` has them in a server and in the kernel.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -68,6 +69,31 @@ fn a_function_that_panics_or_answers_too_much_resets() {
         .unwrap();
     assert_eq!(screen.judge(Origin::default(), b""), Verdict::Reset);
     assert!(rules.remove("echo"));
+}
+
+#[test]
+fn dropping_a_function_may_use_the_fast_path_or_panic() {
+    struct OnDrop(FastPath, fn(&FastPath));
+
+    impl Drop for OnDrop {
+        fn drop(&mut self) {
+            (self.1)(&self.0);
+        }
+    }
+
+    let rules = FastPath::new();
+    let holding = |action: fn(&FastPath)| {
+        let held = OnDrop(rules.clone(), action);
+        Rule::call(move |_| {
+            let _whole = &held;
+            Verdict::Pass
+        })
+    };
+    rules.set("only", holding(|rules| assert_eq!(rules.names(), ["only"]))).unwrap();
+    rules.set("only", holding(|_| panic!("as it is dropped"))).unwrap();
+    assert!(catch_unwind(AssertUnwindSafe(|| rules.remove("only"))).is_err());
+    rules.set("next", Rule::always(Verdict::Drop)).unwrap();
+    assert_eq!(rules.names(), ["next"]);
 }
 
 #[test]
