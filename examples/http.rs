@@ -79,9 +79,7 @@ impl Handler for Site {
         let Ok(Status::Complete(head)) = request.parse(bytes) else {
             return response.fail("this server speaks HTTP, over --tcp only");
         };
-        if request.version == Some(0)
-            || values(&request, "connection").any(|value| value.eq_ignore_ascii_case(b"close"))
-        {
+        if request.version == Some(0) || values(&request, "connection").any(has_close) {
             response.close_connection();
         }
         let (method, path) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
@@ -118,6 +116,12 @@ fn values<'a>(request: &'a Request<'_, '_>, name: &'a str) -> impl Iterator<Item
         .map(|header| header.value)
 }
 
+fn has_close(options: &[u8]) -> bool {
+    options
+        .split(|&byte| byte == b',')
+        .any(|option| option.trim_ascii().eq_ignore_ascii_case(b"close"))
+}
+
 fn body_len(request: &Request<'_, '_>) -> Option<usize> {
     let mut lengths = values(request, "content-length");
     let length = lengths.next().unwrap_or(b"0");
@@ -148,4 +152,9 @@ fn main() -> std::process::ExitCode {
         Ok(_) => std::process::ExitCode::SUCCESS,
         Err(error) => error.report(),
     }
+}
+
+#[test]
+fn close_may_be_one_of_several_options() {
+    assert!(has_close(b"close") && has_close(b"TE, Close") && !has_close(b"keep-alive"));
 }
