@@ -65,7 +65,7 @@ pub(crate) struct Args {
     #[arg(long, help_heading = SERVER)]
     no_dispatcher_work: bool,
 
-    /// How many requests a dispatcher has in progress at once [default: 500]
+    /// How many requests a dispatcher has in progress at once [default: 500, or as many as fit]
     #[arg(long, value_name = "N", help_heading = SERVER)]
     contexts: Option<usize>,
 
@@ -182,7 +182,8 @@ impl Args {
         }
         for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;
-            simulator.contexts = self.contexts.unwrap_or(simulator.contexts);
+            simulator.contexts =
+                self.contexts.unwrap_or(simulator.contexts.min(simulator.most_contexts()));
             simulator.check()?;
         }
         Ok(variants)

@@ -53,8 +53,7 @@ impl Plan {
         let fewest = |(experiment, simulator): &(Experiment, Simulator)| {
             fewest_workers(simulator, durations, &mut |workers, duration| {
                 let mut experiment = experiment.clone();
-                experiment.target =
-                    Target::Model(Arc::new(Simulator { workers, ..simulator.clone() }));
+                experiment.target = Target::Model(Arc::new(simulator.with_workers(workers)));
                 experiment.load(rate, duration, observer)
             })
         };
@@ -65,7 +64,7 @@ impl Plan {
         let flags = best.map(|best| {
             let simulator = &setups[best].1;
             let workers = cores(&choices[best]) as usize - simulator.dispatchers;
-            Simulator { workers, ..simulator.clone() }.flags()
+            simulator.with_workers(workers).flags()
         });
         Ok(Self { version: VERSION, kind: Kind::Plan, rate, choices, best, flags })
     }

@@ -15,7 +15,8 @@ use crate::Profile;
 use crate::group::Group;
 
 pub(crate) const MAX_WORKERS: usize = *Config::WORKERS.end();
-const MAX_CONTEXTS: usize = 4_096;
+/// What a server's process has in all. Each core takes one.
+const PROCESS_CONTEXTS: usize = 4_096;
 
 /// Each field but the profile is the server flag of the same name. Start from [`Simulator::new`].
 #[derive(Clone, Debug)]
@@ -76,11 +77,23 @@ impl Simulator {
             within("--dispatchers", self.dispatchers, Config::DISPATCHERS)?;
             within("--workers", self.workers, fewest_workers..=MAX_WORKERS)?;
             within("--jbsq", self.jbsq, Config::DEPTHS)?;
-            within("--contexts", self.contexts, 1..=MAX_CONTEXTS)?;
+            within("--contexts", self.contexts, 1..=self.most_contexts())?;
             self.quantum
                 .map_or(Ok(()), |quantum| within("--quantum", quantum, Config::QUANTA).map(drop))
         };
         check().map_err(Error::Usage)
+    }
+
+    /// The highest `--contexts` with which a real server of this many cores starts.
+    pub fn most_contexts(&self) -> usize {
+        let cores = self.workers.saturating_add(self.dispatchers);
+        PROCESS_CONTEXTS.saturating_sub(cores) / self.dispatchers.max(1)
+    }
+
+    /// The same with that many workers, and fewer contexts if they leave no room for its own.
+    pub(crate) fn with_workers(&self, workers: usize) -> Self {
+        let resized = Self { workers, ..self.clone() };
+        Self { contexts: self.contexts.min(resized.most_contexts()), ..resized }
     }
 
     /// What makes a real server like this one.

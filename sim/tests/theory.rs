@@ -12,7 +12,7 @@ fn single_queue(workers: usize, quantum: Option<Nanos>) -> Simulator {
     let mut simulator = Simulator::new(Profile::ideal());
     (simulator.workers, simulator.dispatcher_works, simulator.jbsq) = (workers, false, 1);
     (simulator.quantum, simulator.policy, simulator.contexts) =
-        (quantum, PolicyName::RoundRobin, 4_096);
+        (quantum, PolicyName::RoundRobin, 4_000);
     simulator
 }
 
@@ -58,7 +58,7 @@ fn several_workers_are_m_m_k() {
 #[test]
 fn each_of_several_dispatchers_is_m_m_1() {
     let mut simulator = single_queue(4, None);
-    simulator.dispatchers = 4;
+    (simulator.dispatchers, simulator.contexts) = (4, 1_000);
     assert_near(run("exp-1us", &simulator, 2e6, 4e5).overall.mean_us.unwrap().0, 2.0);
 }
 

@@ -9,6 +9,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         lists_are_swept_and_labelled_as_simulated,
         a_rate_gets_a_plan,
+        a_plan_has_no_more_contexts_than_a_server_can,
         a_saved_profile_gives_the_same_run,
         a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
         impossible_set_ups_are_explained
@@ -47,6 +48,14 @@ fn a_rate_gets_a_plan() {
     assert_has(&concord(full, 0).stdout, &["6 cores for 5M/s, with --workers 5 --quantum off"]);
 }
 
+fn a_plan_has_no_more_contexts_than_a_server_can() {
+    let sim = "sim --workload fixed-1us --rate 1M --duration 5ms --profile ideal --quantum off";
+    assert_eq!(
+        concord(&format!("{sim} --dispatchers 16 --json"), 0).json()["flags"],
+        "--workers 0 --quantum off --dispatchers 16 --contexts 254"
+    );
+}
+
 fn a_saved_profile_gives_the_same_run() {
     let folder = Folder::new();
     let sim = "sim --workload tpcc --workers 4 --dispatchers 2 --rate 100k --duration 20ms --policy least-attained --jbsq 2 --json";
@@ -74,6 +83,7 @@ fn a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate() {
 fn impossible_set_ups_are_explained() {
     for (flags, words) in [
         ("tpcc --workers 0 --no-dispatcher-work", "--workers is 0"),
+        ("tpcc --workers 16 --dispatchers 16 --contexts 500", "must be from 1 to 254"),
         ("tpcc --workers 2 --quantum 1ns", "must be from 100ns"),
         ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
         ("bimodal-ycsb --rate 6M --duration 1ms --profile ideal", "at most 255 workers"),
