@@ -86,7 +86,8 @@ fn fewest_workers(
     } else {
         (simulator.dispatchers, 0)
     };
-    let filled = trial(least, short)?.run.offered_cores.unwrap_or_default();
+    let offered = trial(least, short)?.run.offered_cores.unwrap_or_default();
+    let filled = offered * simulator.profile.slowdown;
     let least = ((filled / FULLEST).ceil() as usize).saturating_sub(helpers).max(least);
     if least > MAX_WORKERS {
         return Err(Error::Usage(format!(

@@ -9,6 +9,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         lists_are_swept_and_labelled_as_simulated,
         a_rate_gets_a_plan,
+        a_plan_for_faster_cores_has_fewer,
         a_plan_has_no_more_contexts_than_a_server_can,
         a_saved_profile_gives_the_same_run,
         a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
@@ -46,6 +47,13 @@ fn a_rate_gets_a_plan() {
     // Exactly five cores of work, which five cores seem to keep up with for a short while.
     let full = "sim --workload fixed-1us --rate 5M --duration 1ms --profile ideal --quantum off";
     assert_has(&concord(full, 0).stdout, &["6 cores for 5M/s, with --workers 5 --quantum off"]);
+}
+
+fn a_plan_for_faster_cores_has_fewer() {
+    let folder = Folder::new();
+    folder.write("fast.toml", "version = 1\nslowdown = 0.5");
+    let sim = "sim --workload fixed-1us --rate 5M --duration 2ms --profile fast.toml --quantum off";
+    assert_has(&folder.run(sim, 0).stdout, &["3 cores for 5M/s"]);
 }
 
 fn a_plan_has_no_more_contexts_than_a_server_can() {
