@@ -32,12 +32,10 @@ impl Profile {
         }
         let median = |figure: fn(&Self) -> f64| {
             let mut figures: Vec<_> = rounds.iter().map(figure).collect();
-            (figures.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1.max(0.0) * 1e3).round()
-                / 1e3
+            to_thousandths(figures.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1.max(0.0))
         };
         let [dispatch_ns, handoff_ns] =
             [median(|one| one.dispatch_ns), median(|one| one.handoff_ns)].map(f64::round);
-        let running = stalls.core_time.saturating_sub(stalls.lengths.iter().sum());
         let slowdown = median(|one| one.slowdown);
         if slowdown > MOST_SLOWDOWN {
             return Err(Error::Usage(format!(
@@ -57,11 +55,20 @@ impl Profile {
             preemption_ns: median(|one| one.preemption_ns).round(),
             look_ns: median(|one| one.look_ns).round().max(1.0),
             slowdown,
-            stalls_per_second: (stalls.lengths.len() as f64 / running.as_secs_f64()).round(),
+            stalls_per_second: per_running_second(&stalls),
             stalls_us: stalls.lengths.iter().map(|length| length.as_micros() as f64).collect(),
             ..Self::ideal()
         })
     }
+}
+
+fn to_thousandths(figure: f64) -> f64 {
+    (figure * 1e3).round() / 1e3
+}
+
+fn per_running_second(stalls: &Stalls) -> f64 {
+    let running = stalls.core_time.saturating_sub(stalls.lengths.iter().sum());
+    to_thousandths(stalls.lengths.len() as f64 / running.as_secs_f64())
 }
 
 fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profile, Error> {
@@ -95,4 +102,18 @@ fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profi
         look_ns: (looking.interval_ns / plain.interval_ns - 1.0) * interval.0 as f64,
         ..Profile::ideal()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_rare_stalls_of_a_large_quiet_machine_are_kept() {
+        let lengths = vec![Duration::from_millis(1); 16];
+        let stalls = Stalls { lengths, core_time: Duration::from_secs(64) };
+        assert_eq!(per_running_second(&stalls), 0.25);
+    }
 }

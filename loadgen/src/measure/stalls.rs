@@ -17,7 +17,7 @@ pub(crate) fn every_core() -> Vec<Option<usize>> {
 /// The times for which cores were taken away.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stalls {
-    /// Of those over 50 µs.
+    /// Only those of 50 µs or more are measured, or count towards the floor.
     pub lengths: Vec<Duration>,
     /// How long cores were watched for, in all.
     pub core_time: Duration,
@@ -64,6 +64,7 @@ fn spin() -> Vec<Duration> {
 }
 
 fn summarise(stalls: &[Duration], core_time: Duration) -> StallFloor {
+    let stalls: Vec<_> = stalls.iter().copied().filter(|&stall| stall >= THRESHOLD).collect();
     // An arrival waits longer than the threshold unless it comes near the end of a stall.
     let exposed: Duration = stalls.iter().map(|&stall| stall.saturating_sub(THRESHOLD)).sum();
     let delayed_share = exposed.div_duration_f64(core_time);
@@ -89,5 +90,11 @@ mod tests {
         assert_eq!(floor.delayed_share, 0.02);
         assert_eq!(floor.spoils, ["p99", "p99.9", "max"]);
         assert!(summarise(&[], SPIN).spoils.is_empty());
+    }
+
+    #[test]
+    fn a_models_stalls_below_the_threshold_are_not_counted() {
+        let floor = summarise(&[10, 60].map(Duration::from_micros), Duration::from_secs(1));
+        assert_eq!(floor.stalls_per_second, 1.0);
     }
 }
