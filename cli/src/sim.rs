@@ -49,15 +49,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_delimiter = ',', help_heading = SERVER)]
     dispatchers: Vec<usize>,
 
-    /// [default: 5us; for a plan, off,20us,10us,5us,2us]
+    /// How long a request runs before others may displace it [default: 5us; for a plan, off,20us,10us,5us,2us]
     #[arg(long, value_name = "TIME|off", value_delimiter = ',', help_heading = SERVER)]
     quantum: Vec<TimeOrOff>,
 
+    /// Who runs next: new-first, least-attained, shortest-remaining, round-robin or as-published
     /// [default: new-first]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SERVER)]
     policy: Vec<PolicyName>,
 
-    /// [default: 4]
+    /// The most requests that a worker holds, counting the one it runs [default: 4]
     #[arg(long, value_name = "K", value_delimiter = ',', help_heading = SERVER)]
     jbsq: Vec<usize>,
 
@@ -195,10 +196,6 @@ impl Args {
             None => self.workload.read()?,
         };
         let Variants(variants) = self.variants()?;
-        let is_local = variants.iter().any(|variant| variant.is_local);
-        let local = is_local
-            .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
-            .transpose()?;
         let mut common = self
             .workload
             .experiment(&workload, Target::Model(Arc::new(variants[0].simulator.clone())));
@@ -206,6 +203,10 @@ impl Args {
             common.baseline = Some(bundled("concord-leveldb"));
         }
         common.fix_service_times(observer)?;
+        let is_local = variants.iter().any(|variant| variant.is_local);
+        let local = is_local
+            .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
+            .transpose()?;
         let setup = |Variant { names, mut simulator, is_local }| {
             if let Some(local) = local.as_ref().filter(|_| is_local) {
                 simulator.profile = local.clone();

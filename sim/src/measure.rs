@@ -1,5 +1,7 @@
 //! Measuring a [`Profile`], by saturating the real runtime in set-ups that each show one cost.
 
+use std::io;
+
 use concord_dispatcher::{Config, Nanos};
 use concord_loadgen::machine::{self, Burst, Stalls};
 use concord_loadgen::{Error, Event, Observer, ServerCommand};
@@ -38,10 +40,10 @@ impl Profile {
             [median(|one| one.dispatch_ns), median(|one| one.handoff_ns)].map(f64::round);
         let slowdown = median(|one| one.slowdown);
         if slowdown > MOST_SLOWDOWN {
-            return Err(Error::Usage(format!(
+            return Err(Error::Io(io::Error::other(format!(
                 "the machine is too busy to measure, as work took {slowdown:.1} times as long as it \
                  should: stop other programs, or choose a --profile"
-            )));
+            ))));
         }
         Ok(Self {
             name: machine::describe(),

@@ -96,6 +96,7 @@ fn impossible_set_ups_are_explained() {
         ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
         ("bimodal-ycsb --rate 6M --duration 1ms --profile ideal", "at most 255 workers"),
         ("tpcc --workers 2 --profile idael", "is no file"),
+        ("tpcc --workers 2 --slo pay:p50<=1ms", "names no class"),
         ("tpcc --workers 1,2 --rate 1k", "give no lists"),
         ("echo.toml --workers 2 --profile ideal", "the service time of untimed is not known"),
     ] {
