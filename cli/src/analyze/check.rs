@@ -13,6 +13,7 @@ use crate::progress;
 /// Measure how well a saved interface predicts another workload
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
+#[command(mut_arg("metric", |arg| arg.help(METRIC)))]
 pub(crate) struct Args {
     /// What `concord analyze interface` wrote
     #[arg(value_name = "FILE")]
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     study: StudyArgs,
 }
+
+const METRIC: &str =
+    "instructions, accesses or time; only time needs no Valgrind [default: that of the interface]";
 
 const AFTER_HELP: &str = "\
 Example:
