@@ -175,7 +175,14 @@ fn number(lines: &Lines, index: usize, name: &str, most: u64) -> Result<u64, Str
 
 fn time(lines: &Lines, column: Column, name: &str) -> Result<Nanos, String> {
     let mut text = std::borrow::Cow::from(lines.text(column.index)?);
-    // Where commas do not separate cells, they are decimal ones.
+    // Spreadsheets that separate cells with semicolons write decimal commas, and points between thousands.
+    if lines.delimiter == b';' && may_be_thousands(&text) {
+        return Err(format!(
+            "in `{name}`, `{text}` is ambiguous between semicolons: write `{}` or `{}`",
+            text.replace('.', ""),
+            text.replace('.', ",")
+        ));
+    }
     if lines.delimiter == b';' && text.contains(',') {
         text = text.replace(',', ".").into();
     }
@@ -189,10 +196,23 @@ fn time(lines: &Lines, column: Column, name: &str) -> Result<Nanos, String> {
         (Ok(number), Some(unit)) if (0.0..1e19).contains(&(number * unit.0 as f64)) => {
             Ok(Nanos((number * unit.0 as f64).round() as u64))
         }
+        _ if text.contains(',') => Err(format!(
+            "in `{name}`, `{text}` has a comma: use a decimal point, and nothing between thousands"
+        )),
         (Ok(0.0), None) => Ok(Nanos::ZERO),
         (Ok(0.0..), None) => {
             Err(format!("`{text}` has no unit: write `{text}us`, or name the column `{name}_us`"))
         }
         _ => text.parse().map_err(|why| format!("in `{name}`, {why}")),
     }
+}
+
+/// Whether it is like `1.200`.
+fn may_be_thousands(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(high, low)| {
+        (1..=3).contains(&high.len())
+            && !high.starts_with('0')
+            && low.len() == 3
+            && high.bytes().chain(low.bytes()).all(|byte| byte.is_ascii_digit())
+    })
 }

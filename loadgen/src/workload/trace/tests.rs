@@ -125,6 +125,8 @@ fn mistakes_are_named_with_their_line() {
         (WORK.replace("time,class,service_time\n", ""), ":1: a trace starts with a header"),
         (format!("# version 2\n{WORK}"), ":1: this release reads version 1, not 2"),
         ("time,class\n1ms,a".to_owned(), ":1: a workload's trace has either"),
+        ("class;service_time_us\na;1.250".to_owned(), "write `1250` or `1,250`"),
+        ("class,service_time_us\na,\"1,250\"".to_owned(), "`1,250` has a comma"),
         ("op,key\n".to_owned(), ":1: the trace has no rows"),
         (WORK.replace("1.5ms", "#VALUE!"), ":3: in `time`"),
         (TWITTER.replacen("7", "n/a", 1), ":1: a trace starts with a header"),
