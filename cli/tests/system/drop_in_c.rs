@@ -126,6 +126,20 @@ fn an_innermost_loop_keeps_its_probe_in_line_however_rare_it_looks() {
 }
 
 #[test]
+fn a_function_that_must_keep_every_register_gets_no_probes() {
+    for (attribute, has_probes) in
+        [("used", true), ("no_caller_saved_registers", false), ("interrupt", false)]
+    {
+        let code = assembly_of(&format!(
+            r#"volatile int go;
+            __attribute__(({attribute}, target("general-regs-only")))
+            void f(void *frame) {{ while (go); }}"#
+        ));
+        assert_eq!(code.contains("concord.v1."), has_probes, "{code}");
+    }
+}
+
+#[test]
 fn objects_share_one_copy_of_each_shared_probe() {
     let project = Project::empty();
     fs::write(project.path("a.c"), "void f(volatile int *go) { while (*go); }").unwrap();

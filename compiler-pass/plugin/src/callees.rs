@@ -31,8 +31,11 @@ pub(crate) struct Callees {
 
 impl Callees {
     pub(crate) fn new(module: Module, analyses: Analyses, limits: Limits) -> Self {
+        // These are compiled without vector registers, so they would not save them around a probe.
+        let keepers = module.functions().filter(|function| function.keeps_all_registers());
         // In a static executable, resolvers run before there is a thread pointer.
-        let mut exempt: HashSet<_> = callees_first(module.ifunc_resolvers()).into_iter().collect();
+        let roots = module.ifunc_resolvers().chain(keepers);
+        let mut exempt: HashSet<_> = callees_first(roots).into_iter().collect();
         let opts_out = |function: &Function| {
             function.is_in_section(OPT_OUT_SECTION) || function.has_attribute("naked")
         };

@@ -6,7 +6,7 @@ use std::iter::successors;
 
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMCallConv, LLVMLinkage, LLVMTypeKind};
 
 use super::{Opcode, llvm};
 
@@ -135,6 +135,12 @@ impl Function {
             llvm!(LLVMGetLinkage(self.0)),
             LLVMLinkage::LLVMLinkOnceODRLinkage | LLVMLinkage::LLVMWeakODRLinkage
         )
+    }
+
+    /// Whether it must leave every register as it was, even those that it was not compiled to use.
+    pub(crate) fn keeps_all_registers(self) -> bool {
+        self.has_mark("no_caller_saved_registers")
+            || llvm!(LLVMGetFunctionCallConv(self.0)) == LLVMCallConv::LLVMX86INTRCallConv as u32
     }
 
     pub(crate) fn is_intrinsic(self) -> bool {
