@@ -49,13 +49,16 @@ fn compare_fails_only_beyond_noise() {
         ("slow", "--seed 1", "synthetic"),
         ("slow-once", "--label fast", "synthetic"),
     ] {
-        save(
-            &folder,
-            file,
-            &format!(
-                "load --rate 400 --duration 10s --workload fixed-1us --json {flags} -- ./mock {mock}"
-            ),
+        let load = format!(
+            "load --rate 400 --duration 10s --workload fixed-1us --json {flags} -- ./mock {mock}"
         );
+        let mut report = folder.run(&load, 0).json();
+        // The mock's latencies are made up, but the stalls are this machine's.
+        report["stall_floor"]["spoils"] = serde_json::json!([]);
+        folder.write(file, &report.to_string());
+        report["stall_floor"]["spoils"] = serde_json::json!(["p50", "p95", "p99", "p99.9"]);
+        report["stall_floor"]["longest_us"] = 1_000.into();
+        folder.write(&format!("{file}-stalled"), &report.to_string());
     }
     assert_has(
         &folder.run("compare fast slow", 1).stdout,
@@ -67,7 +70,13 @@ fn compare_fails_only_beyond_noise() {
             .unwrap()
             .is_empty()
     );
-    for fine in ["fast again", "slow fast", "fast slow --tolerance 50%", "fast slow-once slow"] {
+    for fine in [
+        "fast again",
+        "slow fast",
+        "fast slow --tolerance 50%",
+        "fast slow-once slow",
+        "fast slow-stalled",
+    ] {
         assert_has(
             &folder.run(&format!("compare {fine}"), 0).stdout,
             &["no regression beyond noise"],
