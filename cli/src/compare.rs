@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use concord_loadgen::report::{Results, Tolerance};
 
-use crate::experiment::usage;
+use crate::arguments::usage;
 use crate::output::OutputArgs;
 
 /// Show saved results side by side, and fail if later ones are worse than the first

@@ -7,6 +7,7 @@ use concord_dispatcher::Nanos;
 use concord_dispatcher::flags::CoreList;
 use concord_loadgen::{ClientOptions, Dpdk, Error, Experiment, ServerCommand, Target};
 
+use crate::arguments::{positive_time, usage};
 use crate::workload::WorkloadArgs;
 
 pub(crate) const MAX_TARGETS: usize = 16;
@@ -147,14 +148,4 @@ fn target(text: &str) -> Result<(Option<String>, Target), Error> {
         }
     };
     Ok((label, target.map_err(usage)?))
-}
-
-pub(crate) fn usage(message: impl ToString) -> Error {
-    Error::Usage(message.to_string())
-}
-
-pub(crate) fn positive_time(text: &str) -> anyhow::Result<Nanos> {
-    let time = text.parse()?;
-    anyhow::ensure!(time > Nanos::ZERO, "the time must be above zero");
-    Ok(time)
 }

@@ -7,7 +7,8 @@ use anyhow::bail;
 use concord_dispatcher::Nanos;
 use concord_loadgen::Rate;
 
-use crate::experiment::{ExperimentArgs, positive_time, usage};
+use crate::arguments::{positive_time, usage};
+use crate::experiment::ExperimentArgs;
 use crate::output::{OUTPUT, OutputArgs};
 use crate::{INTERRUPTED, progress};
 

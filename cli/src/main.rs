@@ -1,6 +1,7 @@
 //! The `concord` command. It parses arguments and prints; the libraries do the work.
 
 mod analyze;
+mod arguments;
 mod compare;
 mod compile;
 mod completions;

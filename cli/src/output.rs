@@ -10,7 +10,7 @@ use concord_loadgen::Error;
 use concord_loadgen::report::Results;
 use serde::Serialize;
 
-use crate::experiment::usage;
+use crate::arguments::usage;
 
 pub(crate) const OUTPUT: &str = "Output";
 

@@ -11,7 +11,8 @@ use concord_dispatcher::{Nanos, PolicyName};
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
 use concord_sim::{Plan, Profile, Simulator};
 
-use crate::experiment::{MAX_TARGETS, positive_time, usage};
+use crate::arguments::{positive_time, usage};
+use crate::experiment::MAX_TARGETS;
 use crate::output::{OUTPUT, OutputArgs};
 use crate::workload::WorkloadArgs;
 use crate::{progress, sweep};

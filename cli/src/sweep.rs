@@ -6,7 +6,8 @@ use anyhow::ensure;
 use concord_dispatcher::Nanos;
 use concord_loadgen::report::{SweepReport, Sweeps};
 
-use crate::experiment::{ExperimentArgs, positive_time};
+use crate::arguments::positive_time;
+use crate::experiment::ExperimentArgs;
 use crate::output::{Output, OutputArgs};
 use crate::{INTERRUPTED, progress};
 

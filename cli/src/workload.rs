@@ -4,7 +4,7 @@ use std::path::Path;
 
 use concord_loadgen::{Arrivals, Error, Experiment, Objective, ServerCommand, Target, Workload};
 
-use crate::experiment::usage;
+use crate::arguments::usage;
 
 #[derive(clap::Args)]
 pub(crate) struct WorkloadArgs {

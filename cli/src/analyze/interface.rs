@@ -8,7 +8,7 @@ use concord_analysis::{Capture, FunctionInterface, Interface, Metric};
 
 use super::study::{StudyArgs, percentile};
 use super::subject::{FUNCTION, PARTIAL, SubjectArgs};
-use crate::experiment::usage;
+use crate::arguments::usage;
 use crate::output::{Output, print};
 use crate::progress;
 

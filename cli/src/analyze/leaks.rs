@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use concord_analysis::Verdict;
 
 use super::subject::{PARTIAL, SubjectArgs};
-use crate::experiment::usage;
+use crate::arguments::usage;
 use crate::output::print_report;
 
 /// Find the branches and addresses of a function that depend on a secret

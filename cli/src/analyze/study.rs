@@ -7,7 +7,7 @@ use concord_analysis::{Metric, Study};
 use concord_dispatcher::Nanos;
 use concord_loadgen::{Error, Experiment, ServerCommand, Workload};
 
-use crate::experiment::{positive_time, usage};
+use crate::arguments::{positive_time, usage};
 use crate::workload::workload_help;
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use concord_analysis::Subject;
 use concord_dispatcher::Nanos;
 
-use crate::experiment::{positive_time, usage};
+use crate::arguments::{positive_time, usage};
 
 pub(super) const FUNCTION: &str = "One function, for every input";
 
