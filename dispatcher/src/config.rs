@@ -51,8 +51,19 @@ impl Config {
     pub const WORKERS: RangeInclusive<usize> = 0..=255;
     /// How many schedulers a server may have.
     pub const DISPATCHERS: RangeInclusive<usize> = 1..=64;
+    /// The contexts that a process has: one for each task, and one for each core.
+    pub const CONTEXTS: usize = 4_096;
+    /// Each scheduler takes its contexts in blocks of this many.
+    pub const CONTEXT_BLOCK: usize = 64;
     /// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
     pub const ADMISSION_BATCH: usize = 16;
+
+    /// The highest `max_tasks` that each of a server's schedulers can have, if they have these workers between them.
+    pub fn most_tasks(dispatchers: usize, workers: usize) -> usize {
+        let groups = dispatchers.max(1);
+        let each = Self::CONTEXTS / Self::CONTEXT_BLOCK / groups * Self::CONTEXT_BLOCK;
+        each.saturating_sub(workers.div_ceil(groups)).saturating_sub(1)
+    }
 
     /// How often the dispatcher looks up from a request of its own.
     ///

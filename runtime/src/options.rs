@@ -60,9 +60,9 @@ pub struct Options {
     #[arg(long, value_name = "every|SEED")]
     pub(crate) stress: Option<Stress>,
 
-    /// How many requests may be in progress at once; later ones wait their turn
-    #[arg(long, value_name = "N", default_value_t = Config::DEFAULT.max_tasks, help_heading = "Limits")]
-    pub(crate) contexts: usize,
+    /// How many requests may be in progress at once; later ones wait their turn [default: 500, or as many as fit]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub(crate) contexts: Option<usize>,
 
     /// How many stuck requests the watchdog can work around at once
     #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
@@ -123,7 +123,7 @@ impl Options {
 
     /// How many requests may be in progress at once.
     pub fn contexts(self, contexts: usize) -> Self {
-        Self { contexts, ..self }
+        Self { contexts: Some(contexts), ..self }
     }
 
     /// The stack that each request has.

@@ -89,8 +89,9 @@ impl Plan {
             NonZeroUsize::new(within("--jbsq", options.jbsq, Config::DEPTHS)?).expect("at least 1");
         let quantum =
             options.quantum.0.map(|time| within("--quantum", time, Config::QUANTA)).transpose()?;
-        let max_tasks =
-            within("--contexts", options.contexts, 1..=wait::MAX_WAITERS - workers - 1)?;
+        let most_tasks = Config::most_tasks(dispatchers, workers);
+        let contexts = options.contexts.unwrap_or(Config::DEFAULT.max_tasks.min(most_tasks));
+        let max_tasks = within("--contexts", contexts, 1..=most_tasks)?;
         let bytes =
             |flag, size: ByteSize, range| within(flag, size.0, range).map(|size| size as usize);
         let max_request = bytes("--max-request", options.max_request, MESSAGE)?;
@@ -258,6 +259,17 @@ mod tests {
     }
 
     #[test]
+    fn the_default_contexts_fit_however_many_groups_there_are() {
+        for dispatchers in Config::DISPATCHERS {
+            let groups =
+                plan(&format!("--dispatchers {dispatchers} --workers 255")).unwrap().groups();
+            let blocks =
+                groups.iter().map(|group| group.contexts().div_ceil(Config::CONTEXT_BLOCK));
+            assert!(blocks.sum::<usize>() * Config::CONTEXT_BLOCK <= wait::MAX_WAITERS);
+        }
+    }
+
+    #[test]
     fn too_few_cores_are_shared() {
         for (flags, cpus) in [
             ("--cores 2,3 --workers 2", &[2, 3, 2][..]),
@@ -281,6 +293,7 @@ mod tests {
             ("--policy lifo", "choose from new-first, least-attained"),
             ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
             ("--contexts 0", "--contexts is 0"),
+            ("--dispatchers 9 --contexts 500", "must be from 1 to 447"),
             ("--tcp 99999", "write a port, or an address"),
             ("--tcp 0 --max-pipeline 0", "--max-pipeline is 0"),
             ("--udp 0 --max-buffered 2MiB", "must be from 4194304"),

@@ -15,9 +15,6 @@ use crate::Profile;
 use crate::group::Group;
 
 pub(crate) const MAX_WORKERS: usize = *Config::WORKERS.end();
-/// What a server's process has in all. Each group takes them in blocks, with one more for each of its cores.
-const PROCESS_CONTEXTS: usize = 4_096;
-const CONTEXT_BLOCK: usize = 64;
 
 /// Each field but the profile is the server flag of the same name. Start from [`Simulator::new`].
 #[derive(Clone, Debug)]
@@ -87,9 +84,7 @@ impl Simulator {
 
     /// The highest `--contexts` that fits every group of a real server with this many cores.
     pub fn most_contexts(&self) -> usize {
-        let groups = self.dispatchers.max(1);
-        let each = PROCESS_CONTEXTS / CONTEXT_BLOCK / groups * CONTEXT_BLOCK;
-        each.saturating_sub(self.workers.div_ceil(groups)).saturating_sub(1)
+        Config::most_tasks(self.dispatchers, self.workers)
     }
 
     /// The same with that many workers, and fewer contexts if they leave no room for its own.

@@ -5,16 +5,20 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use concord_dispatcher::Config;
+
 use super::table::Table;
 use crate::Error;
 use crate::bell::DOORBELL;
 use crate::context::ContextId;
 
-const WORDS: usize = 64;
+/// A block of contexts is a word of bits.
+const WORDS: usize = Config::CONTEXTS / Config::CONTEXT_BLOCK;
+const _: () = assert!(Config::CONTEXT_BLOCK == u64::BITS as usize);
 const BUCKETS: usize = 256;
 
 /// The most contexts in one process.
-pub(crate) const MAX_WAITERS: usize = 64 * WORDS;
+pub(crate) const MAX_WAITERS: usize = Config::CONTEXTS;
 
 // SAFETY: the table consists of atomic integers.
 static TABLE: Table<BUCKETS, WORDS> = unsafe { std::mem::zeroed() };
