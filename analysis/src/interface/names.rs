@@ -13,7 +13,7 @@ const RESERVED: &str = "and as assert async await break class continue def del e
     global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
     Unknown _ metric";
 /// And those of a measured interface.
-const RESERVED_FOR_REQUESTS: [&str; 5] = ["dict", "latency", "log2", "max", "nan"];
+const RESERVED_FOR_REQUESTS: [&str; 4] = ["dict", "latency", "log2", "max"];
 /// And those of one that takes bytes. Any other may well have a field called `len`.
 const RESERVED_FOR_BYTES: [&str; 2] = ["len", "request"];
 const MAX_NAME_BYTES: usize = 40;

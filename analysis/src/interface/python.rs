@@ -25,8 +25,8 @@ pub(super) fn program(interface: &Interface) -> String {
         exact: None,
     };
     let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
-    let import = if has_logarithm { "from math import log2, nan" } else { "from math import nan" };
-    writer.lines.extend([import, "class Unknown(LookupError): ...", ""].map(str::to_owned));
+    writer.lines.extend(has_logarithm.then(|| "from math import log2".to_owned()));
+    writer.lines.extend(["class Unknown(LookupError): ...", ""].map(str::to_owned));
     writer.signature(inputs.iter().any(|input| input.is_of_bytes()));
     writer.node(&interface.tree, 1);
     writer.lines.join("\n") + "\n"
@@ -103,7 +103,7 @@ impl Writer {
     /// A leaf uses only some of the arguments, so all are optional. Those of a finer resolution are accepted too.
     fn signature(&mut self, takes_bytes: bool) {
         let fields = self.names.iter().filter(|(input, _)| matches!(input, Input::Field(_)));
-        let mut first: Vec<_> = fields.map(|(_, name)| format!("{name}=nan")).collect();
+        let mut first: Vec<_> = fields.map(|(_, name)| format!("{name}=None")).collect();
         first.splice(0..0, takes_bytes.then(|| "request".to_owned()));
         first.extend(["*".to_owned(), format!("metric=\"{}\"", self.metrics[0])]);
         let counts = self.names.iter().filter_map(|(input, name)| match input {
@@ -114,7 +114,7 @@ impl Writer {
         let ending = |index| if index == counts.len() { ", **_):" } else { "," };
         self.lines.push(format!("def latency({}{}", first.join(", "), ending(0)));
         for (index, (name, words)) in (1..).zip(&counts) {
-            self.lines.push(format!("{}{name}=nan{}  # {words}", INDENT.repeat(3), ending(index)));
+            self.lines.push(format!("{}{name}=None{}  # {words}", INDENT.repeat(3), ending(index)));
         }
     }
 
@@ -126,7 +126,7 @@ impl Writer {
                     let name = self.names.of(input);
                     let is_missing = match input {
                         Input::Byte(offset) => format!("len(request) <= {offset}"),
-                        _ => format!("{name} is nan"),
+                        _ => format!("{name} is None"),
                     };
                     self.line(
                         depth,

@@ -115,6 +115,9 @@ fn a_hash_table_costs_by_its_collisions_and_not_by_its_occupancy() {
         500.0,
     );
 
+    let forgetful = "from table import *\ntry: latency('f')\nexcept TypeError: print('refused')";
+    assert_eq!(desk.python(forgetful), "refused");
+
     desk.workload("full", &[('x', 40), ('o', 60_000)], "f", keys());
     desk.analyze("check table.py --workload full.toml --tolerance 10%", "./server", 0);
 }

@@ -81,7 +81,11 @@ impl Desk {
     fn evaluate(&self, module: &str, expression: &str) -> Option<f64> {
         let program =
             format!("from {module} import *\ntry: print({expression})\nexcept Unknown: pass");
-        succeed(self.0.command("python3").args(["-B", "-c", &program])).stdout.trim().parse().ok()
+        self.python(&program).parse().ok()
+    }
+
+    fn python(&self, program: &str) -> String {
+        succeed(self.0.command("python3").args(["-B", "-c", program])).stdout.trim().to_owned()
     }
 
     #[track_caller]
