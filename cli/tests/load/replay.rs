@@ -111,6 +111,11 @@ fn failed_requests_fail_the_run_but_rejected_ones_do_not() {
     assert_eq!(failed.json()["failed"], 1);
     let rejected = concord(&format!("{load} reject"), 0).json();
     assert_eq!((&rejected["rejected"], &rejected["latency_us"]["max"]), (&json!(1), &Value::Null));
+    let sweep = concord(
+        "sweep --slo max<=1s --duration 50ms --workload exp-1us -- ./mock synthetic reject",
+        1,
+    );
+    assert_has(&sweep.stdout, &["at inf, 1 of ", " rejected"]);
 }
 
 fn a_faulty_server_is_named_with_its_fault() {

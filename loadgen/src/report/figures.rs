@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const SHOWN_IN_MS_FROM_US: f64 = 100_000.0;
+
 /// A latency or slowdown. It is infinite for a request that was not completed: `null` in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(from = "Option<f64>", into = "Option<f64>")]
@@ -48,6 +50,9 @@ impl Unit {
     pub(super) fn show(self, figure: Figure) -> String {
         match self {
             _ if figure.0.is_infinite() => figure.to_string(),
+            Self::Micros if figure.0 >= SHOWN_IN_MS_FROM_US => {
+                format!("{}ms", Figure(figure.0 / 1e3))
+            }
             Self::Micros => format!("{figure}us"),
             Self::Slowdown => format!("{figure}x"),
         }
@@ -106,7 +111,8 @@ impl Confidence {
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.low, Unit::Micros.show(self.high))
+        let [low, high] = [self.low, self.high].map(|end| Unit::Micros.show(end));
+        write!(f, "{}-{high}", if high.ends_with("us") { low.trim_end_matches("us") } else { &low })
     }
 }
 
@@ -122,5 +128,14 @@ mod tests {
         assert_eq!(serde_json::from_str::<[Figure; 5]>(&json).unwrap(), figures);
         let shown = figures.map(|figure| Unit::Micros.show(figure));
         assert_eq!(shown, ["0.31us", "10.0us", "52.4us", "1235us", "inf"]);
+    }
+
+    #[test]
+    fn long_times_are_shown_in_milliseconds() {
+        let shown = |low, high| Interval { low: Figure(low), high: Figure(high) }.to_string();
+        assert_eq!(
+            [shown(20.0, 30.0), shown(90_000.0, 1_234_567.0)],
+            ["20.0-30.0us", "90000us-1235ms"]
+        );
     }
 }

@@ -98,6 +98,10 @@ impl Run {
             let Verdict { class, objective, measured, unit, .. } = verdict;
             format!("{class}:{objective} at {}", unit.show(*measured))
         });
+        let Counts { sent, rejected, failed, lost, .. } = self.overall.counts;
+        for (count, what) in [(rejected, "rejected"), (failed, "failed"), (lost, "lost")] {
+            reason.extend((count > 0).then(|| format!(", {count} of {sent} {what}")));
+        }
         reason.extend(self.is_backlog_growing().then_some(", backlog growing"));
         reason.extend(
             self.client_check
@@ -208,17 +212,18 @@ impl Display for ClientCheck {
                 write!(f, "\n{count} {what}")?;
             }
         }
-        if self.core_share < WHOLE_CORE {
+        let is_sharing = self.core_share < WHOLE_CORE;
+        if is_sharing {
             let percent = (self.core_share * 100.0).floor();
             write!(
                 f,
-                "\nit had only {percent:.0}% of a core: use --cores to keep it apart from the server"
+                "\nit had only {percent:.0}% of a core: its --cores must be free of the server and of other work"
             )?;
         }
-        f.write_str(if self.was_bottleneck {
-            "\nTHE CLIENT WAS THE BOTTLENECK: give it more cores, or lower the rate"
-        } else {
-            "\nthe client was not the bottleneck"
+        f.write_str(match (self.was_bottleneck, is_sharing) {
+            (true, _) => "\nTHE CLIENT WAS THE BOTTLENECK: give it more cores, or lower the rate",
+            (false, true) => "",
+            (false, false) => "\nthe client was not the bottleneck",
         })
     }
 }
@@ -280,6 +285,31 @@ impl Display for StallFloor {
             self.stalls_per_second,
             self.delayed_share * 100.0,
             self.threshold_us,
-        )
+        )?;
+        let is_busy = self.spoils.iter().any(|level| level == "p95");
+        f.write_str(if is_busy {
+            "\nTHE MACHINE IS BUSY, so these figures say little about the server"
+        } else {
+            ""
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::measure::Stalls;
+
+    #[test]
+    fn a_busy_machine_is_called_so() {
+        let is_called_busy = |stalled_ms| {
+            let stalls = Stalls {
+                lengths: vec![Duration::from_millis(stalled_ms)],
+                core_time: Duration::from_secs(1),
+            };
+            stalls.floor().to_string().contains("BUSY")
+        };
+        assert_eq!([20, 100].map(is_called_busy), [false, true]);
     }
 }
