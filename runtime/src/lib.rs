@@ -75,5 +75,5 @@ pub use server::{main, serve};
 pub use stats::Stats;
 
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../docs/embedding.md"), include_str!("../../docs/fast-path.md"))]
+#[doc = concat!(include_str!("../../docs/servers.md"), include_str!("../../docs/embedding.md"), include_str!("../../docs/fast-path.md"))]
 struct Manual;
