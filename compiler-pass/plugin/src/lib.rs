@@ -1,7 +1,7 @@
 //! The LLVM plugin that makes code preemptible.
 //!
-//! It runs after all optimisation. For each function, callees first, it builds a [`model`], lets
-//! `concord-placement` choose, [`emit`]s the probes, and verifies the result.
+//! It runs after all optimisation. For each function, callees first, it builds a model, lets
+//! `concord-placement` choose, emits the probes, and verifies the result.
 
 mod callees;
 mod cost;

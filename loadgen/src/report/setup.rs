@@ -10,7 +10,7 @@ use crate::target::SIMULATED;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Setup {
-    /// See [`VERSION`].
+    /// See [`VERSION`](super::VERSION).
     pub version: u32,
     /// Which report this is.
     pub kind: Kind,
