@@ -50,8 +50,16 @@ impl Eal {
         };
         // It pins the thread that starts it to one core, and threads inherit that.
         match std::thread::spawn(start).join().expect("it does not panic") {
-            Ok(taken) if taken == count - 1 => Ok(Self),
-            Ok(_) => Err(Error::Usage("--eal has a word that is no option of DPDK's".into())),
+            Ok(taken) => {
+                // It runs now, so it must be cleaned up even if the arguments are refused.
+                let eal = Self;
+                if taken != count - 1 {
+                    return Err(Error::Usage(
+                        "--eal has a word that is no option of DPDK's".into(),
+                    ));
+                }
+                Ok(eal)
+            }
             Err(libc::EINVAL) => {
                 Err(Error::Usage("DPDK refused the arguments in --eal, as it says above".into()))
             }

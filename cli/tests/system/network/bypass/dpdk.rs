@@ -132,6 +132,7 @@ fn what_keeps_dpdk_from_starting_is_named() {
         (SERVER, "--vdev net_memif0,socket=concord-test-absent", 1, "must be listening first"),
         (SERVER, "--nonsense", 2, "DPDK refused the arguments"),
         (SERVER, "stray", 2, "no option of DPDK's"),
+        (SERVER, "--vdev net_null0 --log-level pmd.net.null:info stray", 2, "Closing null ethdev"),
         (SERVER, "'", 2, "cannot read --eal"),
         ("10.0.0.1:0", "", 2, "a port other than 0"),
         ("0.0.0.0:9000", "", 2, "an address of the port's own"),
