@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aya::EbpfLoader;
 use aya::programs::{Xdp, XdpMode};
@@ -80,6 +81,11 @@ impl Drop for Attachment {
         let kernel = writer.kernel.take().expect("it was attached");
         for named in &writer.tables().rules {
             named.tally.absorb(kernel.rule_hits(named.slot));
+        }
+        for (map, entries) in writer.tables().maps.iter().enumerate() {
+            for (key, entry) in entries.iter() {
+                entry.hits.fetch_add(kernel.key_hits(map, key), Relaxed);
+            }
         }
     }
 }

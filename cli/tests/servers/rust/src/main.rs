@@ -74,10 +74,14 @@ fn main() -> ExitCode {
     if let Ok(order) = std::env::var("FRAME_LINES") {
         options = options.tcp_framing(framing::Lines { is_in_order: order == "in-order" });
     }
-    if std::env::var_os("FAST_PATH").is_some() {
+    let has_rules = std::env::var_os("FAST_PATH").is_some();
+    if has_rules {
         rules::set_all();
         options = options.fast_path(&rules::FAST_PATH);
     }
-    concord::serve(&options, || Ok::<_, String>(Scenarios::default()))
-        .map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)
+    let result = concord::serve(&options, || Ok::<_, String>(Scenarios::default()));
+    if has_rules {
+        eprintln!("key 101 has {:?} hits", rules::run("key-hits", 101));
+    }
+    result.map_or_else(|error| error.report(), |_| ExitCode::SUCCESS)
 }
