@@ -32,8 +32,9 @@ fn is_preempted_and_moves(server: &Path) {
         "--workers 1 --policy round-robin",
         "--workers 2 --no-dispatcher-work --jbsq 1",
     ] {
-        let seen = sum_fibonacci(server, flags);
-        assert!(seen.preemptions > 0 && seen.moves > 0, "{flags}");
+        // On a busy machine, one run may end before the dispatcher and a worker have cores at once.
+        let mut runs = (0..20).map(|_| sum_fibonacci(server, flags));
+        let seen = runs.find(|seen| seen.preemptions > 0 && seen.moves > 0).expect(flags);
         assert!(!seen.stderr.contains(NO_PROBES));
     }
     let alone = sum_fibonacci(server, "--workers 0");

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::build;
 use crate::run::{output, succeed};
-use crate::running::Running;
+use crate::running::{Running, note_skipped};
 
 fn concord(words: &str) -> Command {
     let mut command = build::concord();
@@ -81,19 +81,34 @@ fn several_dispatchers_share_ports_and_metrics_but_not_with_another_server() {
     server.stop();
 }
 
+const SIMULATE: &str = "sim --workers 8 --rate 10k --duration 100ms --slo p50<=1s --json";
+
+fn simulate(flags: &str) -> Command {
+    let mut sim = concord(&format!("{SIMULATE} {flags}"));
+    sim.env("PATH", build::probed("concord-synthetic").parent().unwrap());
+    sim
+}
+
 #[test]
-fn the_simulator_measures_this_machine_and_leveldb() {
+fn the_simulator_measures_leveldb() {
+    let report = assert_completes(&mut simulate("--workload zippydb --profile paper"));
+    let service_us = |class: &str| report["classes"][class]["service_us"].as_f64().unwrap();
+    assert!(service_us("SCAN") > service_us("GET"), "{report}");
+}
+
+#[test]
+fn the_simulator_measures_this_machine_unless_it_is_busy() {
     if !crate::running::can_run(Command::new("sh").args(["-c", "test $(nproc) -gt 1"])) {
         return;
     }
-    let mut sim = concord(
-        "sim --workload zippydb --workers 8 --rate 10k --duration 100ms --slo p50<=1s --json",
-    );
-    let report =
-        assert_completes(sim.env("PATH", build::probed("concord-synthetic").parent().unwrap()));
-    assert!(
-        report["classes"]["SCAN"]["service_us"].as_f64()
-            > report["classes"]["GET"]["service_us"].as_f64()
-    );
+    let mut attempts = (0..3).map(|_| output(&mut simulate("--workload fixed-1us")));
+    let Some(measured) = attempts.find(|attempt| !attempt.stderr.contains("too busy to measure"))
+    else {
+        // No tool is missing, and refusing is then right, so CI does not fail either.
+        return note_skipped("the machine is too busy to measure");
+    };
+    assert!(measured.status.success(), "{}", measured.stderr);
+    let report: Value = serde_json::from_str(&measured.stdout).unwrap();
+    assert!(report["completed"].as_u64().unwrap() > 100 && report["completed"] == report["sent"]);
     assert!(report["target"].as_str().unwrap().contains("Linux"));
 }
