@@ -29,7 +29,6 @@ pub type Alarm = unsafe extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
     pub fn rte_eal_init(argc: c_int, argv: *mut *mut c_char) -> c_int;
-    pub fn rte_eal_cleanup() -> c_int;
     pub fn rte_eal_alarm_set(micros: u64, function: Alarm, argument: *mut c_void) -> c_int;
     pub fn rte_eal_alarm_cancel(function: Alarm, argument: *mut c_void) -> c_int;
     pub fn rte_eth_dev_count_avail() -> u16;

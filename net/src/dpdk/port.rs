@@ -51,7 +51,7 @@ impl Eal {
         // It pins the thread that starts it to one core, and threads inherit that.
         match std::thread::spawn(start).join().expect("it does not panic") {
             Ok(taken) => {
-                // It runs now, so it must be cleaned up even if the arguments are refused.
+                // It runs now, so its ports must be closed even if the arguments are refused.
                 let eal = Self;
                 if taken != count - 1 {
                     return Err(Error::Usage(
@@ -72,10 +72,16 @@ impl Eal {
     }
 }
 
+/// Closes the ports that are left, but keeps DPDK's memory until the process ends: `rte_eal_cleanup` would unmap it
+/// under DPDK's interrupt thread, which nothing stops.
 impl Drop for Eal {
     fn drop(&mut self) {
-        // SAFETY: whatever uses DPDK owns this.
-        unsafe { sys::rte_eal_cleanup() };
+        // SAFETY: whatever uses a port owns this. None that is left was started.
+        unsafe {
+            for _ in 0..sys::rte_eth_dev_count_avail() {
+                sys::rte_eth_dev_close(sys::rte_eth_find_next(0));
+            }
+        }
     }
 }
 

@@ -148,3 +148,20 @@ fn what_keeps_dpdk_from_starting_is_named() {
         );
     }
 }
+
+/// Closing memif wakes DPDK's interrupt thread, which on a busy machine runs while the server is leaving.
+#[test]
+fn leaving_does_not_crash_the_interrupt_thread() {
+    let Some(program) = build::with_features("concord-test-server") else { return };
+    namespace::run(|| {
+        for _ in 0..6 {
+            let servers: [_; 6] = std::array::from_fn(|index| {
+                let device = format!("net_memif0,role=server,socket=concord-test-{index}");
+                Running::spawn(through(Command::new(&program), &device).arg("--dispatchers=2"))
+            });
+            for mut server in servers {
+                assert_eq!(server.wait().code(), Some(2), "{}", server.log());
+            }
+        }
+    });
+}
