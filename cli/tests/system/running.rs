@@ -131,9 +131,11 @@ impl Running {
         eventually("the server to exit", || self.child.try_wait().unwrap())
     }
 
-    pub(crate) fn stop(mut self) {
+    /// Returns its whole log.
+    pub(crate) fn stop(mut self) -> String {
         self.signal(Signal::TERM);
         assert!(self.wait().success(), "{}", self.log());
+        self.log()
     }
 }
 

@@ -16,7 +16,12 @@ fn concord(words: &str) -> Command {
 
 #[track_caller]
 fn assert_completes(command: &mut Command) -> Value {
-    let report: Value = serde_json::from_str(&succeed(command).stdout).unwrap();
+    assert_all_completed(&succeed(command).stdout)
+}
+
+#[track_caller]
+fn assert_all_completed(json: &str) -> Value {
+    let report: Value = serde_json::from_str(json).unwrap();
     assert!(
         report["sent"].as_u64().unwrap() > 100 && report["completed"] == report["sent"],
         "{report}"
@@ -108,7 +113,6 @@ fn the_simulator_measures_this_machine_unless_it_is_busy() {
         return note_skipped("the machine is too busy to measure");
     };
     assert!(measured.status.success(), "{}", measured.stderr);
-    let report: Value = serde_json::from_str(&measured.stdout).unwrap();
-    assert!(report["completed"].as_u64().unwrap() > 100 && report["completed"] == report["sent"]);
+    let report = assert_all_completed(&measured.stdout);
     assert!(report["target"].as_str().unwrap().contains("Linux"));
 }

@@ -25,7 +25,7 @@ fn an_ordinary_socket_gets_the_same_answers_from_the_kernel() {
         });
         tool("ethtool", "--offload server rx off tx off");
         ip("address add 10.0.0.1/24 dev server");
-        let mut server = Running::start(
+        let server = Running::start(
             &mut with_rules(&program),
             "--udp 0.0.0.0:9000 --udp 10.0.0.1:9001 --xdp server",
         );
@@ -49,10 +49,10 @@ fn an_ordinary_socket_gets_the_same_answers_from_the_kernel() {
         assert_eq!(in_kernel(&server, "ping"), 3.0);
 
         assert!(is_attached("server"));
-        server.signal(Signal::TERM);
-        assert!(server.wait().success() && !is_attached("server"));
+        let log = server.stop();
+        assert!(!is_attached("server"));
         // The kernel's counts outlast the program.
-        assert!(server.log().contains("key 101 has Some(2) hits"), "{}", server.log());
+        assert!(log.contains("key 101 has Some(2) hits"), "{log}");
     });
 }
 
