@@ -78,7 +78,19 @@ impl Handler for Server {
     }
 }
 
+/// glibc would spread the contexts over eight arenas a core. Each keeps the most that it has ever held, which in
+/// time is a whole memory table of LevelDB's.
+fn use_one_malloc_arena_per_core() {
+    if std::env::var_os("MALLOC_ARENA_MAX").is_none()
+        && let Ok(cores) = std::thread::available_parallelism()
+    {
+        // SAFETY: no other thread exists yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, cores.get() as libc::c_int) };
+    }
+}
+
 fn main() -> ExitCode {
+    use_one_malloc_arena_per_core();
     let Arguments { resp, data, sync, cache, hot_keys, mut runtime } = Arguments::parse();
     let cache_bytes = if resp.is_empty() { 0 } else { cache };
     let mut hot = None;
