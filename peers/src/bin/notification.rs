@@ -114,7 +114,11 @@ fn main() -> Result<()> {
             .map(|one| (one, Vec::new()));
         for _ in 0..ROUNDS {
             for (mechanism, times) in &mut runs {
-                times.push(time(*mechanism, Duration::from_micros(micros), dispatcher));
+                let quantum = Duration::from_micros(micros);
+                // In a virtual machine, the run after one with signals can be a fifth faster. So all
+                // follow the same kind of run.
+                time(Mechanism::None, quantum, dispatcher);
+                times.push(time(*mechanism, quantum, dispatcher));
             }
         }
         let [plain, others @ ..] =
