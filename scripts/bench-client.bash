@@ -98,8 +98,10 @@ client_pause() {
     local round
     for ((round = 1; round <= rounds; round++)); do
         (sleep 1.3 && kill -STOP "$server" && sleep 0.1 && kill -CONT "$server") &
+        # The objectives only name percentiles. A stall near the end misses them, and that round counts too.
         measure "$tcp" empty 10k 2s --seed "$round" --slo 'p90<=1s' --slo 'p93<=1s' --slo 'p96<=1s' \
-            --slo 'p98<=1s' >>"$results/pause"
+            --slo 'p98<=1s' >"$results/round" || [[ $(jq .backlog.growing "$results/round") == true ]]
+        cat "$results/round" >>"$results/pause"
         wait $!
     done
     echo "| Server paused for 100 ms | p90, ms | p93 | p96 | p98 | max | Sent less completed |"
