@@ -6,6 +6,7 @@
 use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop, TaskId};
 use concord_net::Transport;
 
+use super::idle::Idler;
 use super::intake::Intake;
 use super::link::DispatcherEnd;
 use super::pacer::Pacer;
@@ -63,6 +64,7 @@ pub(super) struct Dispatcher<'a> {
     round_ended: Nanos,
     busy_at: Nanos,
     busy_poll: bool,
+    idler: Idler,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -96,6 +98,7 @@ impl<'a> Dispatcher<'a> {
             round_ended: Nanos::MAX,
             busy_at: Nanos::ZERO,
             busy_poll: plan.busy_poll,
+            idler: Idler::new(plan.crowded),
         }
     }
 
@@ -265,7 +268,7 @@ impl<'a> Dispatcher<'a> {
             if self.links.is_empty() && self.is_idle() {
                 crate::unmap::use_idle_core();
             }
-            self.shared.relax();
+            self.idler.relax(&self.shared.clock);
             now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
         }
         self.own_task.take()

@@ -5,6 +5,7 @@
 
 mod crew;
 mod dispatcher;
+mod idle;
 mod intake;
 mod link;
 mod pacer;
@@ -38,7 +39,7 @@ use crate::context::{ContextId, Contexts};
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stats::Counters;
-use crate::{Error, Handler, thread};
+use crate::{Error, Handler};
 
 /// What the cores of one server have in common.
 pub(crate) struct Shared {
@@ -52,8 +53,6 @@ pub(crate) struct Shared {
     posts: Box<[Post]>,
     /// The contexts that wait for a thread to block on.
     blocking_calls: Pool,
-    /// Whether threads share CPUs, so that an idle one must give way.
-    crowded: bool,
 }
 
 impl Shared {
@@ -74,14 +73,7 @@ impl Shared {
             phase: Phase::new(),
             posts: plan.cpus.iter().map(|_| Post::default()).collect(),
             blocking_calls: Pool::new(plan.contexts()),
-            crowded: plan.crowded,
         })
-    }
-
-    /// One turn of an idle loop.
-    #[inline]
-    fn relax(&self) {
-        if self.crowded { thread::yield_cpu() } else { std::hint::spin_loop() }
     }
 }
 
@@ -93,7 +85,7 @@ fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> 
     let mut feeds: Vec<Box<dyn Feed + 'a>> =
         vec![Box::new(dispatcher::Dispatcher::new(plan, shared, transport, links))];
     for end in worker_ends {
-        feeds.push(Box::new(worker::Worker::new(config, shared, end)));
+        feeds.push(Box::new(worker::Worker::new(plan, shared, end)));
     }
     let seat = |(core, feed)| {
         let stress = plan.stress.map(|stress| stress.for_core(core));

@@ -1,10 +1,12 @@
 //! A worker's feed: its end of the link to the dispatcher.
 
-use concord_dispatcher::{Config, Nanos};
+use concord_dispatcher::Nanos;
 
+use super::idle::Idler;
 use super::link::WorkerEnd;
 use super::{Assignment, Feed, Report, Shared};
 use crate::arch::{self, probe::ProbeBlock};
+use crate::plan::Plan;
 
 /// The work between looks at the clock while a signal cannot yet be obeyed: roughly 200 ns.
 const RECHECK_WORK: i32 = 1_500;
@@ -15,19 +17,21 @@ pub(super) struct Worker<'a> {
     link: WorkerEnd<Assignment, Report>,
     quantum: Nanos,
     quantum_ends: Nanos,
+    idler: Idler,
 }
 
 impl<'a> Worker<'a> {
     pub(super) fn new(
-        config: &Config,
+        plan: &Plan,
         shared: &'a Shared,
         link: WorkerEnd<Assignment, Report>,
     ) -> Self {
         Self {
             shared,
             link,
-            quantum: config.quantum.unwrap_or(Nanos::MAX),
+            quantum: plan.scheduler.quantum.unwrap_or(Nanos::MAX),
             quantum_ends: Nanos::MAX,
+            idler: Idler::new(plan.crowded),
         }
     }
 
@@ -49,7 +53,7 @@ impl Feed for Worker<'_> {
                 return None;
             }
             crate::unmap::use_idle_core();
-            self.shared.relax();
+            self.idler.relax(&self.shared.clock);
         }
     }
 
