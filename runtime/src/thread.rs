@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, Cursor, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicU32;
 
 use concord_dispatcher::Nanos;
 use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
@@ -36,6 +37,11 @@ pub(crate) fn confine(thread: ThreadId, cpus: &[usize]) -> bool {
 pub(crate) fn yield_cpu() {
     // SAFETY: the call has no arguments.
     unsafe { syscall::raw(libc::SYS_sched_yield, [0; 6]) };
+}
+
+/// Puts the kernel thread to sleep for about `span`, where the C library's calls might park a request.
+pub(crate) fn nap(span: Nanos) {
+    syscall::futex_wait(&AtomicU32::new(0), 0, span);
 }
 
 /// How long a thread of this process has run for.

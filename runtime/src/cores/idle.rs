@@ -1,10 +1,7 @@
 //! What a thread does between two looks for work.
 
-use std::sync::atomic::AtomicU32;
-
 use concord_dispatcher::Nanos;
 
-use crate::arch::syscall;
 use crate::clock::Clock;
 use crate::thread;
 
@@ -36,7 +33,7 @@ impl Idler {
     fn give_way(&mut self, clock: &Clock) {
         let start = clock.now();
         if self.prefers_a_nap(start) {
-            syscall::futex_wait(&AtomicU32::new(0), 0, NAP);
+            thread::nap(NAP);
         } else {
             thread::yield_cpu();
             self.observe_yield(start, clock.now());

@@ -6,7 +6,6 @@ mod fields;
 mod gauge;
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 
 use concord_dispatcher::Nanos;
@@ -17,10 +16,9 @@ pub use self::fields::Fields;
 pub(crate) use self::gauge::Gauge;
 use crate::arch::callgrind::Request;
 use crate::arch::counters::{self, Counters};
-use crate::arch::syscall;
 use crate::clock::Clock;
 use crate::context::{Current, Handle, failure};
-use crate::{Error, Options, Response};
+use crate::{Error, Options, Response, thread};
 
 /// At each pause, background threads get time to finish, so that every run meets the same state. They
 /// count as finished once they use under a twentieth of a nap. A run takes only so many naps.
@@ -133,7 +131,7 @@ impl Recording {
                 progress.others_time.since(earlier).0 > NAP.0 / 20
             };
             while progress.naps < MAX_NAPS && has_worked(&mut progress) {
-                syscall::futex_wait(&AtomicU32::new(0), 0, NAP);
+                thread::nap(NAP);
                 progress.naps += 1;
             }
         }
