@@ -11,8 +11,7 @@ use concord_net::Status;
 use concord_net::replay::{Schedule, ScheduleBuilder};
 
 const BUILD_LIMIT: Duration = Duration::from_secs(900);
-/// Only for hangs: under `--stress`, threads that share a core with a busy process can need half a minute.
-const SERVER_LIMIT: Duration = Duration::from_secs(120);
+const SERVER_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Output {
     pub(crate) status: ExitStatus,
