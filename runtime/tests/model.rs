@@ -80,6 +80,24 @@ fn an_order_is_either_recalled_or_received() {
 }
 
 #[test]
+fn each_end_sees_whether_a_message_waits() {
+    loom::model(|| {
+        let (mut dispatcher, mut worker) = link::<u8, u8>(1);
+        for is_recallable in [false, true] {
+            assert!(!worker.has_order() && !dispatcher.has_report());
+            dispatcher.send(1, is_recallable);
+            assert!(worker.has_order());
+            let order = worker.receive().unwrap();
+            worker.send(order);
+            assert!(!worker.has_order() && dispatcher.has_report());
+            dispatcher.receive().unwrap();
+        }
+        dispatcher.send(2, true);
+        assert!(dispatcher.recall() && !worker.has_order());
+    });
+}
+
+#[test]
 #[should_panic = "the worker's queue is full"]
 fn an_order_past_the_depth_is_refused() {
     loom::model(|| {

@@ -64,7 +64,7 @@ pub(super) struct Dispatcher<'a> {
     round_ended: Nanos,
     busy_at: Nanos,
     busy_poll: bool,
-    idler: Idler,
+    idler: Idler<'a>,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -98,7 +98,7 @@ impl<'a> Dispatcher<'a> {
             round_ended: Nanos::MAX,
             busy_at: Nanos::ZERO,
             busy_poll: plan.busy_poll,
-            idler: Idler::new(plan.crowded),
+            idler: Idler::new(&shared.nap_bells, CoreId::DISPATCHER),
         }
     }
 
@@ -217,7 +217,8 @@ impl<'a> Dispatcher<'a> {
                 self.own_task = Some(task);
             }
             Action::Assign { core, task, behind } => {
-                self.links[core.0 - 1].send(self.tasks[task].assignment, behind)
+                self.links[core.0 - 1].send(self.tasks[task].assignment, behind);
+                self.idler.wake(core);
             }
             Action::Recall { core } => {
                 self.scheduler.handle_recall(core, self.links[core.0 - 1].recall())
@@ -268,7 +269,7 @@ impl<'a> Dispatcher<'a> {
             if self.links.is_empty() && self.is_idle() {
                 crate::unmap::use_idle_core();
             }
-            self.idler.relax(&self.shared.clock);
+            self.idler.relax(|| self.links.iter().any(DispatcherEnd::has_report));
             now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
         }
         self.own_task.take()

@@ -1,83 +1,81 @@
 //! What a thread does between two looks for work.
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{CoreId, Nanos};
 
-use crate::clock::Clock;
-use crate::thread;
+use crate::bell::Bell;
 
-/// A yield that lasts this long has cost one of the kernel's time slices, or met a stall of the machine.
-const SLOW_YIELD: Nanos = Nanos::from_micros(500);
-const NAP: Nanos = Nanos::from_micros(20);
-const NAPS_FOR: Nanos = Nanos::from_millis(100);
+/// Nobody wakes the dispatcher for a packet, a timer or the end of a quantum.
+const DISPATCHER_NAP: Nanos = Nanos::from_micros(20);
+/// Nor a worker for pages to unmap, or for the server's end.
+const WORKER_NAP: Nanos = Nanos::from_millis(1);
 
-/// Spins, unless threads share CPUs. Then it yields, which is quickest among threads that all do. But a
-/// busy process that is yielded to keeps the CPU for milliseconds, so beside one it naps instead.
-pub(super) struct Idler {
-    is_crowded: bool,
-    last_yield_was_slow: bool,
-    naps_until: Nanos,
+/// Spins, unless threads share CPUs. Then it naps until another core sends it something. It never yields: a
+/// busy process that is yielded to keeps the CPU for milliseconds.
+pub(super) struct Idler<'a> {
+    /// What each core naps on. There are none unless threads share CPUs.
+    bells: &'a [Bell],
+    core: CoreId,
+    nap: Nanos,
 }
 
-impl Idler {
-    pub(super) fn new(is_crowded: bool) -> Self {
-        Self { is_crowded, last_yield_was_slow: false, naps_until: Nanos::ZERO }
+impl<'a> Idler<'a> {
+    pub(super) fn new(bells: &'a [Bell], core: CoreId) -> Self {
+        let nap = if core == CoreId::DISPATCHER { DISPATCHER_NAP } else { WORKER_NAP };
+        Self { bells, core, nap }
     }
 
-    /// One turn of an idle loop.
+    /// One turn of an idle loop. `has_message` says whether another core has sent this one something.
     #[inline]
-    pub(super) fn relax(&mut self, clock: &Clock) {
-        if self.is_crowded { self.give_way(clock) } else { std::hint::spin_loop() }
-    }
-
-    #[cold]
-    fn give_way(&mut self, clock: &Clock) {
-        let start = clock.now();
-        if self.prefers_a_nap(start) {
-            thread::nap(NAP);
+    pub(super) fn relax(&self, has_message: impl FnOnce() -> bool) {
+        if let Some(bell) = self.bells.get(self.core.0) {
+            std::hint::cold_path();
+            bell.sleep(|| if has_message() { Nanos::ZERO } else { self.nap });
         } else {
-            thread::yield_cpu();
-            self.observe_yield(start, clock.now());
+            std::hint::spin_loop();
         }
     }
 
-    fn prefers_a_nap(&self, now: Nanos) -> bool {
-        now < self.naps_until
-    }
-
-    fn observe_yield(&mut self, start: Nanos, end: Nanos) {
-        let is_slow = end.since(start) > SLOW_YIELD;
-        // Stalls seldom come twice running.
-        if is_slow && self.last_yield_was_slow {
-            self.naps_until = end + NAPS_FOR;
+    /// Call after sending that core a message.
+    #[inline]
+    pub(super) fn wake(&self, core: CoreId) {
+        if let Some(bell) = self.bells.get(core.0) {
+            std::hint::cold_path();
+            bell.ring(1);
         }
-        self.last_yield_was_slow = is_slow;
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
     use super::*;
 
-    fn after_yields(micros: &[u64]) -> (Idler, Nanos) {
-        let (mut idler, mut now) = (Idler::new(true), Nanos::ZERO);
-        for &length in micros {
-            let end = now + Nanos::from_micros(length);
-            idler.observe_yield(now, end);
-            now = end;
-        }
-        (idler, now)
+    const WORKER: CoreId = CoreId(1);
+
+    fn ends_an_endless_nap(has_message: fn(&Idler) -> bool) -> bool {
+        let (sender, ended) = mpsc::channel();
+        std::thread::spawn(move || {
+            let bells = [Bell::new(), Bell::new()];
+            let dispatcher = Idler::new(&bells, CoreId::DISPATCHER);
+            Idler { nap: Nanos::MAX, ..Idler::new(&bells, WORKER) }
+                .relax(|| has_message(&dispatcher));
+            sender.send(())
+        });
+        ended.recv_timeout(Duration::from_secs(60)).is_ok()
     }
 
     #[test]
-    fn naps_for_a_while_once_yields_cost_time_slices() {
-        let (idler, now) = after_yields(&[5, 1_500, 3_000]);
-        assert!(idler.prefers_a_nap(now));
-        assert!(!idler.prefers_a_nap(now + NAPS_FOR));
+    fn does_not_nap_while_a_message_waits() {
+        assert!(ends_an_endless_nap(|_| true));
     }
 
     #[test]
-    fn goes_on_yielding_after_lone_stalls() {
-        let (idler, now) = after_yields(&[3_000, 5, 3_000]);
-        assert!(!idler.prefers_a_nap(now));
+    fn wakes_for_a_message_sent_after_its_last_look() {
+        assert!(ends_an_endless_nap(|dispatcher| {
+            dispatcher.wake(WORKER);
+            false
+        }));
     }
 }

@@ -56,6 +56,10 @@ impl<O: Copy, R: Copy> DispatcherEnd<O, R> {
         self.reports.read()
     }
 
+    pub(crate) fn has_report(&self) -> bool {
+        self.reports.has_message()
+    }
+
     /// Where the next report will be, for prefetching.
     #[inline]
     pub(crate) fn next_report(&self) -> *const u8 {
@@ -78,6 +82,11 @@ impl<O: Copy, R: Copy> WorkerEnd<O, R> {
     #[inline]
     pub(crate) fn receive(&mut self) -> Option<O> {
         self.orders.read()
+    }
+
+    /// It may yet be recalled.
+    pub(crate) fn has_order(&self) -> bool {
+        self.orders.has_message()
     }
 
     /// Where the next order will be, for prefetching.
@@ -141,6 +150,10 @@ impl<T: Copy> Cursor<T> {
             .sequence
             .compare_exchange(offered, 0, Ordering::Acquire, Ordering::Relaxed)
             .is_ok()
+    }
+
+    fn has_message(&self) -> bool {
+        self.slot().sequence.load(Ordering::Relaxed) & !RECALLABLE == self.count + 1
     }
 
     #[inline]

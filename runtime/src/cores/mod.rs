@@ -21,7 +21,7 @@ mod worker;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use concord_dispatcher::{Nanos, TaskId};
+use concord_dispatcher::{CoreId, Nanos, TaskId};
 use concord_net::{Connection, Transport};
 
 pub(crate) use self::crew::run;
@@ -33,6 +33,7 @@ pub(crate) use self::seat::Seat;
 pub(crate) use self::stress::Stress;
 use crate::arch::ThreadPointer;
 use crate::arch::probe::ProbeBlock;
+use crate::bell::Bell;
 use crate::buffers::Buffers;
 use crate::clock::Clock;
 use crate::context::{ContextId, Contexts};
@@ -53,6 +54,8 @@ pub(crate) struct Shared {
     posts: Box<[Post]>,
     /// The contexts that wait for a thread to block on.
     blocking_calls: Pool,
+    /// One for each core if threads share CPUs, and otherwise none.
+    nap_bells: Box<[Bell]>,
 }
 
 impl Shared {
@@ -73,6 +76,7 @@ impl Shared {
             phase: Phase::new(),
             posts: plan.cpus.iter().map(|_| Post::default()).collect(),
             blocking_calls: Pool::new(plan.contexts()),
+            nap_bells: plan.cpus.iter().filter(|_| plan.crowded).map(|_| Bell::new()).collect(),
         })
     }
 }
@@ -84,8 +88,8 @@ fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> 
         (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
     let mut feeds: Vec<Box<dyn Feed + 'a>> =
         vec![Box::new(dispatcher::Dispatcher::new(plan, shared, transport, links))];
-    for end in worker_ends {
-        feeds.push(Box::new(worker::Worker::new(plan, shared, end)));
+    for (core, end) in (1..).map(CoreId).zip(worker_ends) {
+        feeds.push(Box::new(worker::Worker::new(plan, shared, core, end)));
     }
     let seat = |(core, feed)| {
         let stress = plan.stress.map(|stress| stress.for_core(core));

@@ -1,6 +1,6 @@
 //! A worker's feed: its end of the link to the dispatcher.
 
-use concord_dispatcher::Nanos;
+use concord_dispatcher::{CoreId, Nanos};
 
 use super::idle::Idler;
 use super::link::WorkerEnd;
@@ -17,13 +17,14 @@ pub(super) struct Worker<'a> {
     link: WorkerEnd<Assignment, Report>,
     quantum: Nanos,
     quantum_ends: Nanos,
-    idler: Idler,
+    idler: Idler<'a>,
 }
 
 impl<'a> Worker<'a> {
     pub(super) fn new(
         plan: &Plan,
         shared: &'a Shared,
+        core: CoreId,
         link: WorkerEnd<Assignment, Report>,
     ) -> Self {
         Self {
@@ -31,7 +32,7 @@ impl<'a> Worker<'a> {
             link,
             quantum: plan.scheduler.quantum.unwrap_or(Nanos::MAX),
             quantum_ends: Nanos::MAX,
-            idler: Idler::new(plan.crowded),
+            idler: Idler::new(&shared.nap_bells, core),
         }
     }
 
@@ -53,7 +54,7 @@ impl Feed for Worker<'_> {
                 return None;
             }
             crate::unmap::use_idle_core();
-            self.idler.relax(&self.shared.clock);
+            self.idler.relax(|| self.link.has_order());
         }
     }
 
@@ -79,6 +80,7 @@ impl Feed for Worker<'_> {
         // First, because taking an order waits for earlier stores, and a report's line is on another core.
         let waiting = self.link.receive();
         self.link.send(report);
+        self.idler.wake(CoreId::DISPATCHER);
         waiting.or_else(|| self.next())
     }
 }
