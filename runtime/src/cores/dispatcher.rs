@@ -55,7 +55,7 @@ pub(super) struct Dispatcher<'a> {
     own_turn_began: Nanos,
     pacer: Pacer,
     poll_interval: Nanos,
-    /// What the transport has taken out of this core's present turn.
+    /// What system calls have taken out of this core's present turn.
     time_in_kernel: Nanos,
     /// An application's framing and rules must not run with the thread-locals of a request that they
     /// interrupt, so they get those of the thread that serves this core.
@@ -140,7 +140,8 @@ impl<'a> Dispatcher<'a> {
         }
         counters.queued.set(self.scheduler.queued() as u64);
         counters.in_progress.set(self.tasks.in_use() as u64);
-        self.round_ended = if self.intake.transport.has_used_kernel() { clock.now() } else { now };
+        let has_used_kernel = self.intake.transport.has_used_kernel() || self.idler.uses_kernel();
+        self.round_ended = if has_used_kernel { clock.now() } else { now };
         self.round_ended
     }
 
@@ -270,6 +271,10 @@ impl<'a> Dispatcher<'a> {
                 crate::unmap::use_idle_core();
             }
             self.idler.relax(|| self.links.iter().any(DispatcherEnd::has_report));
+            if self.idler.uses_kernel() {
+                // A nap is no stall.
+                self.round_ended = Nanos::MAX;
+            }
             now = self.dispatch(self.shared.clock.now(), Nanos::ZERO);
         }
         self.own_task.take()
@@ -335,7 +340,7 @@ impl Feed for Dispatcher<'_> {
         let resumed = self.dispatch_within_request(now);
         self.time_in_kernel += resumed.since(now);
         probe.set_countdown(self.pacer.start(resumed));
-        // The scheduler counts the turn from before the transport's system calls.
+        // The scheduler counts the turn from before the rounds' system calls.
         self.own_turn_is_over
             && resumed.since(self.own_turn_began + self.time_in_kernel) >= self.quantum
     }

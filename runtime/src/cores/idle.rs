@@ -4,7 +4,7 @@ use concord_dispatcher::{CoreId, Nanos};
 
 use crate::bell::Bell;
 
-/// Nobody wakes the dispatcher for a packet, a timer or the end of a quantum.
+/// Nobody wakes the dispatcher for new requests, parked ones that may go on, or the end of a quantum.
 const DISPATCHER_NAP: Nanos = Nanos::from_micros(20);
 /// Nor a worker for pages to unmap, or for the server's end.
 const WORKER_NAP: Nanos = Nanos::from_millis(1);
@@ -22,6 +22,11 @@ impl<'a> Idler<'a> {
     pub(super) fn new(bells: &'a [Bell], core: CoreId) -> Self {
         let nap = if core == CoreId::DISPATCHER { DISPATCHER_NAP } else { WORKER_NAP };
         Self { bells, core, nap }
+    }
+
+    #[inline]
+    pub(super) fn uses_kernel(&self) -> bool {
+        !self.bells.is_empty()
     }
 
     /// One turn of an idle loop. `has_message` says whether another core has sent this one something.

@@ -84,7 +84,7 @@ impl<O: Copy, R: Copy> WorkerEnd<O, R> {
         self.orders.read()
     }
 
-    /// It may yet be recalled.
+    /// An order that waits may yet be recalled.
     pub(crate) fn has_order(&self) -> bool {
         self.orders.has_message()
     }

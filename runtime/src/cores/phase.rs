@@ -1,5 +1,5 @@
 //! Whether a server is serving, asleep or stopped. The dispatcher alone decides, for all its
-//! threads, so that handing a worker a task never has to check whether it sleeps.
+//! threads, so that a worker with a CPU of its own never has to be woken for a task.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
