@@ -19,5 +19,6 @@ mod run;
 mod running;
 mod safety;
 mod scheduling;
+mod scripts;
 mod server;
 mod watchdog;
