@@ -12,6 +12,7 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 const SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
+    "base/src",
     "compiler-pass/interface/src",
     "compiler-pass/placement/src",
     "compiler-pass/plugin",

@@ -4,18 +4,14 @@ use std::io::{self, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock};
 
+use concord_base::stop_signals;
 use concord_loadgen::{Event, Observer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 /// The first SIGINT or SIGTERM ends the experiment, and a second one the process.
 pub(crate) fn observer() -> io::Result<Observer<'static>> {
     static INTERRUPTION: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_default(signal, INTERRUPTION.clone())?;
-        flag::register(signal, INTERRUPTION.clone())?;
-    }
+    stop_signals::handle(&INTERRUPTION)?;
     Ok(Observer::new(&INTERRUPTION, progress_bar()))
 }
 

@@ -6,7 +6,8 @@ use std::io;
 ///
 /// These methods run on the dispatcher, while other requests are suspended and all new ones wait.
 /// They must be quick, and must not block, take a lock or allocate. They run on the stack of whichever
-/// request they interrupt, so they should need little of it. A panic closes the connection.
+/// request they interrupt, so they should need little of it. A panic closes the connection, and is logged
+/// without the panic hook.
 pub trait Framing: Send + Sync + 'static {
     /// Says what `input`, which is never empty, starts with.
     ///

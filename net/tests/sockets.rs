@@ -39,7 +39,8 @@ impl Server {
             idle_timeout: Nanos::MAX,
         };
         let any = SocketAddr::from(([127, 0, 0, 1], 0));
-        let listeners = [Listener::tcp(any, protocol, 0).unwrap(), Listener::udp(any).unwrap()];
+        let listeners = [Listener::tcp(any, protocol, 0, 1), Listener::udp(any, 1)]
+            .map(|listeners| listeners.unwrap().remove(0));
         let [tcp, udp] = listeners.each_ref().map(Listener::address);
         let (waker, counters) = (eventfd(0, EventfdFlags::CLOEXEC).unwrap(), Arc::default());
         let sockets =

@@ -5,8 +5,9 @@
 
 use std::io;
 
+use concord_base::memory;
 use concord_dispatcher::TaskId;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 
 use crate::arch;
 
@@ -27,7 +28,7 @@ impl Buffers {
     pub(crate) fn new(tasks: usize, max_request: usize, max_response: usize) -> io::Result<Self> {
         let response_offset = max_request.next_multiple_of(SPACING) + SPACING;
         let stride = response_offset + max_response.next_multiple_of(SPACING) + SPACING;
-        let mut map = MmapOptions::new().len(tasks * stride).no_reserve_swap().map_anon()?;
+        let mut map = memory::reserve(tasks * stride)?;
         // Small requests then never fault.
         for task in map.chunks_mut(stride) {
             (task[0], task[response_offset]) = (1, 1);

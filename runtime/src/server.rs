@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use concord_base::stop_signals;
 use concord_net::{ServerFacts, Transport};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bell::DOORBELL;
+use crate::clock::Clock;
 use crate::cores::{self, Shared};
 use crate::metrics::Metrics;
 use crate::plan::{Machine, Plan};
@@ -28,7 +29,7 @@ pub fn main<H: Handler>(setup: impl FnOnce() -> H) -> ExitCode {
 /// Checks `options`, calls `setup` once, and serves requests with the handler that it returns.
 ///
 /// Returns, having dropped the handler, when the requests run out or on SIGINT or SIGTERM. Requests
-/// that have arrived are answered first; a second signal ends the process at once.
+/// that have arrived are answered first; a second signal, 250 ms or more later, ends the process at once.
 pub fn serve<H: Handler, E: Display>(
     options: &Options,
     setup: impl FnOnce() -> Result<H, E>,
@@ -45,8 +46,12 @@ pub fn serve<H: Handler, E: Display>(
     plan.start_lazy_unmapping()?;
     let draining = drain_on_signals().map_err(Error::system("handle signals"))?;
     let (handler, plans) = (Arc::new(setup().map_err(Error::setup)?), plan.groups());
-    let shared = plans.iter().map(|plan| Shared::new(plan, &handler, draining.clone()));
+    let clock = Clock::for_cpus(&plan.cpus);
+    let shared = plans.iter().map(|plan| Shared::new(plan, clock, &handler, draining.clone()));
     let shared = shared.collect::<Result<Vec<_>, _>>()?;
+    if plan.has_callbacks {
+        cores::panic_hook::install();
+    }
     let counters: Vec<_> = shared.iter().map(|shared| shared.counters.clone()).collect();
     let Opened { mut transports, mut announcements, xdp: _xdp } =
         source.open(options, &plans, &counters)?;
@@ -109,9 +114,8 @@ fn run_groups(
 
 fn drain_on_signals() -> std::io::Result<Arc<AtomicBool>> {
     let draining = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, draining.clone())?;
-        signal_hook::flag::register(signal, draining.clone())?;
+    stop_signals::handle(&draining)?;
+    for signal in stop_signals::SIGNALS {
         // SAFETY: ringing uses only atomics and system calls, as a signal handler may.
         unsafe { signal_hook::low_level::register(signal, || DOORBELL.ring(u32::MAX))? };
     }

@@ -47,7 +47,7 @@ pub(crate) fn nap(span: Nanos) {
 /// How long a thread of this process has run for.
 pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
     // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
-    crate::wait::read_clock(!thread << 3 | 6)
+    crate::clock::read(!thread << 3 | 6)
 }
 
 /// What a thread is doing.

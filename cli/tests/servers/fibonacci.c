@@ -5,7 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/syscall.h>
+
+/* The thread that runs this code at the moment. `gettid` gives the request's own. */
+static long kernel_thread(void) {
+    long result = SYS_gettid;
+    __asm__ volatile("syscall" : "+a"(result) : : "rcx", "r11");
+    return result;
+}
 
 static long fibonacci(long n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
 
@@ -15,10 +22,10 @@ static void handle(void *app, void *local, const uint8_t *request, size_t len,
     memcpy(text, request, len < sizeof text ? len : sizeof text - 1);
     long count = atol(strchr(text, ' ')), sum = 0, moves = 0;
     concord_hint_service_time(1000 * count);
-    pid_t last = gettid();
+    long last = kernel_thread();
     for (long n = 0; n < count; n++) {
         sum += fibonacci(n);
-        pid_t thread = gettid();
+        long thread = kernel_thread();
         moves += thread != last;
         last = thread;
     }

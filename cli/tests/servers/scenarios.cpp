@@ -15,6 +15,7 @@
 #include <semaphore.h>
 #include <shared_mutex>
 #include <sstream>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <thread>
 #include <threads.h>
@@ -80,6 +81,65 @@ struct ErrorChecking {
     void lock() { CHECK(pthread_mutex_lock(&mutex) == 0 && pthread_mutex_lock(&mutex) == EDEADLK); }
     void unlock() { CHECK(pthread_mutex_unlock(&mutex) == 0); }
 };
+
+// Recursive, and knows its owner by the kernel's number for it.
+struct ThreadIdLock {
+    std::atomic<long> owner;
+    int depth;
+    void lock() {
+        CHECK(gettid() == syscall(SYS_gettid));
+        for (long nobody = 0; owner != gettid() && !owner.compare_exchange_weak(nobody, gettid());)
+            nobody = 0, usleep(50);
+        depth++;
+    }
+    void unlock() {
+        CHECK(owner == gettid());
+        if (--depth == 0)
+            owner = 0;
+    }
+};
+
+// The thread that runs this code at the moment. `gettid` gives the request's own.
+static long kernel_thread() {
+    long result = SYS_gettid;
+    asm volatile("syscall" : "+a"(result) : : "rcx", "r11");
+    return result;
+}
+
+// Request 1 and a thread race for `outer`, which needs `middle`. Request 2 is running that, and needs `inner`.
+static long nest_once(long n) {
+    const int ROUNDS = 300;
+    static std::once_flag outer[ROUNDS], middle[ROUNDS], inner[ROUNDS];
+    static std::atomic<int> in_middle, racers;
+    auto need_middle = [](int round) {
+        std::call_once(middle[round], [&] {
+            for (in_middle++; racers < 2 * (round + 1);)
+                usleep(20);
+            usleep(50);
+            std::call_once(inner[round], [] {});
+        });
+    };
+    auto race = [&] {
+        for (int round = 0; round < ROUNDS; round++) {
+            while (in_middle <= round)
+                usleep(20);
+            concord_preempt_disable();
+            racers++;
+            for (int spins = 0; racers % 2 && spins < 100'000; spins++)
+                ;
+            std::call_once(outer[round], need_middle, round);
+            concord_preempt_enable();
+        }
+    };
+    if (n == 1) {
+        std::thread rival(race);
+        race();
+        rival.join();
+    }
+    for (int round = 0; n == 2 && round < ROUNDS; round++)
+        need_middle(round);
+    return dawdle(), n;
+}
 
 struct SlowDestructor {
     ~SlowDestructor() {
@@ -163,14 +223,23 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          static thread_local volatile bool has_stayed;
          signal(SIGUSR1, [](int) {
              static std::atomic<int> last_to_enter[1 << 22];
-             int thread = gettid(), entry = ++last_to_enter[thread];
+             int thread = kernel_thread(), entry = ++last_to_enter[thread];
              dawdle();
-             has_stayed = gettid() == thread && last_to_enter[thread] == entry;
+             has_stayed = kernel_thread() == thread && last_to_enter[thread] == entry;
          });
          has_stayed = false;
          raise(SIGUSR1);
          return has_stayed ? n : 0;
      }},
+    {"tgkill", [](long n) {
+         static thread_local volatile int signals;
+         signal(SIGUSR1, [](int) { signals = signals + 1; });
+         signals = 0;
+         tgkill(getpid(), gettid(), SIGUSR1);
+         syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), SIGUSR1);
+         return dawdle(), signals == 2 ? n : 0;
+     }},
+    {"thread-id-lock", under<ThreadIdLock>},
     {"mutex", under<std::mutex>},
     {"recursive-mutex", under<std::recursive_mutex>},
     {"error-checking-mutex", under<ErrorChecking>},
@@ -213,6 +282,39 @@ static const std::map<std::string, long (*)(long)> scenarios = {
              if (n <= 2)
                  std::call_once(flag, [] { sched_yield(); });
          return dawdle(), n;
+     }},
+    {"call-once-nested", nest_once},
+    // Each caller gets a try of its own, one at a time.
+    {"call-once-throws", [](long) -> long {
+         static std::once_flag flag;
+         try {
+             std::call_once(flag, [] { throw increment(); });
+         } catch (long attempt) {
+             return attempt;
+         }
+         return 0;
+     }},
+    // The thread that is running the routine is not in the child, which must run it again.
+    {"call-once-fork", [](long n) {
+         static pthread_once_t once;
+         static std::atomic<int> started, forked;
+         if (n != 1)
+             return dawdle(), n;
+         std::thread thread(pthread_once, &once, [] {
+             for (started = 1; !forked;)
+                 usleep(100);
+         });
+         while (!started)
+             usleep(100);
+         pid_t child = fork();
+         if (child == 0)
+             pthread_once(&once, [] { _exit(1); }), _exit(0);
+         forked = 1;
+         thread.join();
+         int status;
+         while (waitpid(child, &status, WNOHANG) == 0)
+             usleep(100);
+         return long(WEXITSTATUS(status));
      }},
     {"condvar-by-request", [](long n) { return take_turns(n, PTHREAD_PROCESS_PRIVATE); }},
     {"shared-condvar", [](long n) { return take_turns(n, PTHREAD_PROCESS_SHARED); }},

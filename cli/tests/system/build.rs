@@ -80,6 +80,15 @@ pub(crate) fn gcc_server(file: &str) -> PathBuf {
     program
 }
 
+/// What links a program with `libconcord.so`, where `-lconcord` alone gives it the static library.
+pub(crate) fn shared_library_flags() -> [String; 3] {
+    static DIRECTORY: LazyLock<String> = LazyLock::new(|| {
+        succeed(concord().arg("install-c-library").arg(scratch("prefix")));
+        scratch("prefix/lib").display().to_string()
+    });
+    [format!("-L{}", *DIRECTORY), format!("-Wl,-rpath,{}", *DIRECTORY), "-lconcord".into()]
+}
+
 pub(crate) fn include_dir() -> PathBuf {
     source("../../runtime/c/include")
 }

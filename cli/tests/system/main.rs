@@ -12,6 +12,7 @@ mod manual;
 mod namespace;
 mod network;
 mod preemption;
+mod process;
 mod random_programs;
 mod redis;
 mod released;

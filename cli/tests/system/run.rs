@@ -64,6 +64,11 @@ pub(crate) fn output(command: &mut Command) -> Output {
     output_within(command, BUILD_LIMIT)
 }
 
+/// For a program that serves a few requests and ends.
+pub(crate) fn server_output(command: &mut Command) -> Output {
+    output_within(command, SERVER_LIMIT)
+}
+
 pub(crate) fn succeed(command: &mut Command) -> Output {
     successful(output(command), command)
 }
@@ -108,14 +113,14 @@ pub(crate) fn attempt(
     let schedule = builder.finish(Nanos::MAX).unwrap();
     let mut command = Command::new(server);
     schedule.attach_to(command.args(flags.split_whitespace()).env("RUST_BACKTRACE", "0"));
-    let output = output_within(&mut command, SERVER_LIMIT);
+    let output = server_output(&mut command);
     (schedule, output)
 }
 
 /// The same, for a server that must answer them all and exit cleanly.
 pub(crate) fn serve(server: &Path, flags: &str, requests: &[impl AsRef<str>]) -> Served {
     let (schedule, output) = attempt(server, flags, requests);
-    assert!(output.status.success(), "{flags}: {}\n{}", output.status, output.stderr);
+    assert!(output.status.success(), "{server:?} {flags}: {}\n{}", output.status, output.stderr);
     let reply = |index| {
         let outcome = schedule.outcome(index).expect("every request is answered");
         let text = String::from_utf8_lossy(outcome.reply).into_owned();

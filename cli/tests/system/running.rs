@@ -127,8 +127,12 @@ impl Running {
         rustix::process::kill_process(self.pid(), signal).unwrap();
     }
 
+    pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
     pub(crate) fn wait(&mut self) -> ExitStatus {
-        eventually("the server to exit", || self.child.try_wait().unwrap())
+        eventually("the server to exit", || self.exit_status())
     }
 
     /// Returns its whole log.

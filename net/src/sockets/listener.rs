@@ -31,14 +31,19 @@ pub(super) enum Kind {
 }
 
 impl Listener {
-    /// For the native protocol over UDP.
-    pub fn udp(address: SocketAddr) -> io::Result<Self> {
-        Self::bind(address, Kind::Udp, false)
+    /// `count` listeners on one port, for the native protocol over UDP. The kernel divides the clients among them.
+    pub fn udp(address: SocketAddr, count: usize) -> io::Result<Vec<Self>> {
+        Self::open(address, &Kind::Udp, count)
     }
 
-    /// `number` is what [`Connection::listener`](crate::Connection::listener) will give.
-    pub fn tcp(address: SocketAddr, protocol: Protocol, number: u32) -> io::Result<Self> {
-        Self::bind(address, Kind::Tcp(protocol, number), false)
+    /// The same for TCP. `number` is what [`Connection::listener`](crate::Connection::listener) will give.
+    pub fn tcp(
+        address: SocketAddr,
+        protocol: Protocol,
+        number: u32,
+        count: usize,
+    ) -> io::Result<Vec<Self>> {
+        Self::open(address, &Kind::Tcp(protocol, number), count)
     }
 
     /// With the port that the kernel chose, if it was asked for port 0.
@@ -46,25 +51,30 @@ impl Listener {
         self.address
     }
 
-    /// That many listeners on this one's port, among which the kernel divides the clients. Binding it alone
-    /// first has shown that no other server is there, which they would silently join.
-    pub fn share(self, count: usize) -> io::Result<Vec<Self>> {
+    fn open(address: SocketAddr, kind: &Kind, count: usize) -> io::Result<Vec<Self>> {
+        let alone = Self::bind(address, kind, false)?;
         if count == 1 {
-            return Ok(vec![self]);
+            return Ok(vec![alone.listen()?]);
         }
-        drop(self.socket);
-        (0..count).map(|_| Self::bind(self.address, self.kind.clone(), true)).collect()
+        // Sockets that share a port would silently join another server's. Binding alone has shown that there is
+        // none. That socket never listened, so closing it resets no client.
+        drop(alone.socket);
+        (0..count).map(|_| Self::bind(alone.address, kind, true)?.listen()).collect()
     }
 
-    fn bind(address: SocketAddr, kind: Kind, is_shared: bool) -> io::Result<Self> {
+    fn bind(address: SocketAddr, kind: &Kind, is_shared: bool) -> io::Result<Self> {
         let socket = if let Kind::Udp = kind { open_udp(address) } else { open_tcp(address) }?;
         sockopt::set_socket_reuseport(&socket, is_shared)?;
         rustix::net::bind(&socket, &address)?;
-        if let Kind::Tcp(..) = kind {
-            rustix::net::listen(&socket, BACKLOG)?;
-        }
         let address = rustix::net::getsockname(&socket)?.try_into()?;
-        Ok(Self { socket, address, kind })
+        Ok(Self { socket, address, kind: kind.clone() })
+    }
+
+    fn listen(self) -> io::Result<Self> {
+        if let Kind::Tcp(..) = self.kind {
+            rustix::net::listen(&self.socket, BACKLOG)?;
+        }
+        Ok(self)
     }
 }
 

@@ -8,7 +8,8 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 
 use allocator_api2::alloc::{AllocError, Allocator};
-use memmap2::{MmapOptions, MmapRaw};
+use concord_base::memory;
+use memmap2::MmapRaw;
 
 /// Grows only through `try_reserve`, since the pool may be full.
 pub(super) type PoolVec<T> = allocator_api2::vec::Vec<T, Pool>;
@@ -30,7 +31,7 @@ struct Arena {
 impl Pool {
     /// Pages take memory only once they have been used.
     pub(super) fn new(bytes: usize) -> io::Result<Self> {
-        let memory = MmapRaw::from(MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?);
+        let memory = MmapRaw::from(memory::reserve(bytes)?);
         let start = NonNull::new(memory.as_mut_ptr()).expect("a mapping is not at zero");
         let mut blocks = rlsf::Tlsf::new();
         // SAFETY: nothing else uses the mapping, and the two are dropped together.

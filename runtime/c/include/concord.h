@@ -284,6 +284,15 @@ static inline void concord_get_stats(concord_runtime *runtime, concord_stats *st
 void concord_stop(concord_runtime *runtime);
 
 #ifdef __cplusplus
+/* Not for you to use. This shows the runtime your program's C++ library, even where that is linked
+ * statically and hidden, so that it can end an exception that escapes a handler. */
+static void concord_begin_catch(void) __attribute__((weakref("__cxa_begin_catch")));
+static void concord_end_catch(void) __attribute__((weakref("__cxa_end_catch")));
+static void concord_exception_type(void) __attribute__((weakref("__cxa_current_exception_type")));
+static void concord_demangle(void) __attribute__((weakref("__cxa_demangle")));
+extern void (*const concord_cxx_library[4])(void) __attribute__((weak, visibility("default")));
+void (*const concord_cxx_library[4])(void) = {concord_begin_catch, concord_end_catch,
+                                              concord_exception_type, concord_demangle};
 }
 #endif
 

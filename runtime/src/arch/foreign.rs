@@ -10,12 +10,45 @@ use std::ptr::NonNull;
 pub(crate) struct Exception {
     /// The language that threw it, as eight letters.
     pub(crate) class: u64,
+    /// The function that frees it, which lies in the library that threw it.
+    pub(crate) cleanup: *const c_void,
 }
 
 unsafe extern "C" {
     fn _Unwind_SetGR(frame: *mut c_void, register: c_int, value: usize);
+    fn _Unwind_Backtrace(visit: extern "C" fn() -> c_int, argument: *mut c_void) -> c_int;
     pub(crate) fn _Unwind_DeleteException(exception: NonNull<Exception>);
 }
+
+/// Lets the runtime's frames take part in unwinding that another copy of libgcc drives, as in a program linked
+/// with `-static-libgcc`. A copy fills in its table of registers when it first walks a stack, and aborts if it is
+/// asked to set a register before that.
+pub(crate) fn prepare_unwinder() {
+    const STOP: c_int = 5;
+    extern "C" fn stop() -> c_int {
+        STOP
+    }
+    // SAFETY: the callback ignores its arguments.
+    unsafe { _Unwind_Backtrace(stop, std::ptr::null_mut()) };
+}
+
+/// The address of a symbol, or null if the program has none. This never makes the linker bring it in.
+macro_rules! weak_address {
+    ($symbol:literal) => {{
+        let address: *const std::ffi::c_void;
+        // SAFETY: this reads an entry that the linker or the loader has set.
+        unsafe {
+            std::arch::asm!(
+                concat!(".weak ", $symbol),
+                concat!("mov {}, qword ptr [rip + ", $symbol, "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        address
+    }};
+}
+pub(crate) use weak_address;
 
 /// Calls `body`, and returns the foreign exception that ended it, if any. Panics pass through.
 #[inline]

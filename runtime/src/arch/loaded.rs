@@ -5,6 +5,13 @@ use std::ops::Range;
 
 type Visitor<'a> = &'a mut dyn FnMut(&libc::Elf64_Phdr, Range<usize>);
 
+/// The executable or library that holds `address`.
+pub(crate) fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
+    let mut found = std::mem::MaybeUninit::uninit();
+    // SAFETY: `dladdr` takes any address, and fills in the struct when it succeeds.
+    unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }
+}
+
 /// Shows `visit` each loaded segment and its addresses. No library is unloaded meanwhile.
 pub(super) fn visit_segments(mut visit: Visitor<'_>) {
     unsafe extern "C" fn each(

@@ -1,18 +1,20 @@
 //! Everything that is specific to x86-64 Linux with glibc.
 
 pub(crate) mod callgrind;
+pub(crate) mod context_slot;
 pub(crate) mod counters;
 mod float;
 pub(crate) mod foreign;
-mod loaded;
+pub(crate) mod loaded;
 pub(crate) mod probe;
 pub(crate) mod syscall;
+mod tail_call;
 mod thread_pointer;
-mod vfork;
 
 use std::arch::asm;
 
 pub(crate) use float::FloatState;
+pub(crate) use tail_call::replace_by_tail_call;
 pub(crate) use thread_pointer::{ThreadPointer, TlsSwitch};
 
 /// The time-stamp counter.

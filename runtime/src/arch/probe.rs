@@ -124,6 +124,12 @@ pub(crate) fn disarm() -> bool {
     was_armed != 0
 }
 
+/// Whether this thread's probes may take the slow path.
+pub(crate) fn is_armed() -> bool {
+    // SAFETY: a thread outlives its own calls.
+    unsafe { ProbeBlock::of(ThreadPointer::current()) }.armed.load(Relaxed)
+}
+
 /// What a probe does when its countdown runs out.
 pub(crate) trait SlowPath {
     /// Runs disarmed, and may switch to another stack before it returns. `probe` is the address that it

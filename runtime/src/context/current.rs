@@ -16,19 +16,15 @@ use std::sync::atomic::{AtomicU32, compiler_fence};
 use concord_dispatcher::Nanos;
 use corosensei::Yielder;
 
+use super::lender::LenderThread;
 use super::{Entry, Exit, failure};
 use crate::Response;
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
-use crate::arch::{self, FloatState, ThreadPointer};
+use crate::arch::{self, FloatState, ThreadPointer, context_slot};
 use crate::cores::{Claim, Seat, TurnEnd};
 use crate::handler::Answer;
 use crate::recording::Gauge;
 use crate::wait::Waiter;
-
-thread_local! {
-    /// Null on any thread that is not a context.
-    static CURRENT: Cell<*const Current<'static>> = const { Cell::new(ptr::null()) };
-}
 
 /// Why preemption is deferred. Each kind counts in its own half of a word.
 #[derive(Clone, Copy)]
@@ -52,6 +48,9 @@ pub(crate) struct Current<'a> {
     claim: Cell<Option<Claim<'static>>>,
     pub(crate) probe: &'a ProbeBlock,
     pub(crate) waiter: Waiter,
+    pub(crate) lender: LenderThread,
+    /// Null unless the present request is being recorded.
+    pub(crate) gauge: Cell<*const Gauge>,
     /// Locks and guards that defer preemption. This and `deferred` are atomic because a probe
     /// interrupts code the way a signal does, without the compiler knowing.
     holds: AtomicU32,
@@ -72,6 +71,7 @@ impl Current<'_> {
         yielder: &Yielder<Entry, Exit>,
         entry: Entry,
         waiter: Waiter,
+        lender: LenderThread,
         float: FloatState,
         handle: Handle<'_>,
     ) {
@@ -84,12 +84,14 @@ impl Current<'_> {
             claim,
             probe,
             waiter,
+            lender,
+            gauge: Cell::new(ptr::null()),
             holds,
             deferred,
             in_blocking_call,
             expected,
         };
-        CURRENT.set(ptr::from_ref(&current).cast());
+        context_slot::set(ptr::from_ref(&current).cast());
         float.restore();
         while let Entry::Core(_) = current.entry.get() {
             while let Some(answer) = current.serve_new_task(handle) {
@@ -97,7 +99,7 @@ impl Current<'_> {
             }
             current.leave(Exit::Idle);
         }
-        CURRENT.set(ptr::null());
+        context_slot::set(ptr::null());
         probe.clear();
     }
 
@@ -105,14 +107,14 @@ impl Current<'_> {
     pub(super) extern "C" fn forget_in_child() {
         probe::disarm();
         Current::with(|current| current.map(|current| current.probe.clear()));
-        CURRENT.set(ptr::null());
+        context_slot::set(ptr::null());
     }
 
     /// Runs `action` with the current context, or with `None` on an ordinary thread.
     #[inline]
     pub(crate) fn with<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
         // SAFETY: the pointer is set only while `serve`, further up this stack, keeps it valid.
-        action(unsafe { CURRENT.get().as_ref() })
+        action(unsafe { context_slot::get().cast::<Current<'_>>().as_ref() })
     }
 
     #[inline]
@@ -200,14 +202,14 @@ impl Current<'_> {
     fn as_runtime(&self, action: impl FnOnce()) -> bool {
         let was_armed = probe::disarm();
         if was_armed {
-            Gauge::with(Gauge::pause);
+            Gauge::of(self).map(Gauge::pause);
             self.take_seat();
             action();
             if self.in_blocking_call.get() {
                 self.leave(Exit::Turn(TurnEnd::Blocking));
             } else {
                 self.leave_seat(true);
-                Gauge::with(|gauge| gauge.resume(self));
+                Gauge::of(self).inspect(|gauge| gauge.resume(self));
             }
             probe::arm();
         }

@@ -14,6 +14,7 @@ use crate::arch::probe::ProbeBlock;
 use crate::arch::{FloatState, ThreadPointer, syscall};
 use crate::plan::Plan;
 use crate::recording::Recording;
+use crate::thread::{self, ThreadId};
 use crate::wait::Waiter;
 use crate::{Error, Handler};
 
@@ -119,10 +120,12 @@ fn lend<H: Handler>(
     block_signals();
     // As inherited, or as the set-up left it.
     let float = FloatState::save();
+    let lender = LenderThread::describe_caller(stack_bytes);
+    overflow::install_handler();
     // SAFETY: the coroutine borrows from this frame, and is run to its end below.
     let mut coroutine = unsafe {
-        Coroutine::with_stack_unchecked(LentStack::below_caller(stack_bytes), |yielder, entry| {
-            Current::serve(yielder, entry, waiter, float, handle);
+        Coroutine::with_stack_unchecked(LentStack::below_caller(lender), |yielder, entry| {
+            Current::serve(yielder, entry, waiter, lender, float, handle);
         })
     };
     let loan = Loan { thread: ThreadPointer::current(), coroutine: NonNull::from(&mut coroutine) };
@@ -144,6 +147,36 @@ fn block_signals() {
     }
 }
 
+/// What a request needs to know of its context's thread.
+#[derive(Clone, Copy)]
+pub(crate) struct LenderThread {
+    pub(crate) id: ThreadId,
+    /// The lowest usable address of its stack, just above the guard.
+    pub(super) stack_bottom: usize,
+    guard_bytes: usize,
+    /// `--stack-size`.
+    pub(super) stack_setting: usize,
+}
+
+impl LenderThread {
+    fn describe_caller(stack_setting: usize) -> Self {
+        let mut attributes = MaybeUninit::uninit();
+        let (mut bottom, mut size, mut guard_bytes) = (std::ptr::null_mut(), 0, 0);
+        // SAFETY: the first call initialises the attributes, and the last releases them.
+        unsafe {
+            let status = libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr());
+            assert_eq!(status, 0, "cannot find this thread's stack");
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut bottom, &mut size);
+            libc::pthread_attr_getguardsize(attributes.as_ptr(), &mut guard_bytes);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+        // Before Linux 6.7, transparent huge pages back large stacks too, 2 MiB at a time.
+        // SAFETY: the range is this thread's stack, and the advice changes none of its contents.
+        unsafe { libc::madvise(bottom, size, libc::MADV_NOHUGEPAGE) };
+        Self { id: thread::id(), stack_bottom: bottom.addr(), guard_bytes, stack_setting }
+    }
+}
+
 /// The unused part of the lender's own stack. On any other, overflow checks and
 /// `pthread_getattr_np` would be wrong about where the stack is.
 pub(super) struct LentStack {
@@ -154,26 +187,16 @@ pub(super) struct LentStack {
 impl LentStack {
     /// The caller may use [`LENDER_STACK_BYTES`] more while the result is in use.
     #[inline(never)]
-    fn below_caller(size_setting: usize) -> Self {
-        let mut attributes = MaybeUninit::uninit();
-        let (mut lowest, mut size, mut guard) = (std::ptr::null_mut(), 0, 0);
-        // SAFETY: the first call initialises the attributes, and the last releases them.
-        unsafe {
-            let status = libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr());
-            assert_eq!(status, 0, "cannot find this thread's stack");
-            libc::pthread_attr_getstack(attributes.as_ptr(), &mut lowest, &mut size);
-            libc::pthread_attr_getguardsize(attributes.as_ptr(), &mut guard);
-            libc::pthread_attr_destroy(attributes.as_mut_ptr());
-        }
-        let here = attributes.as_ptr().expose_provenance();
+    fn below_caller(lender: LenderThread) -> Self {
+        let marker = 0_u8;
+        let here = std::hint::black_box(&raw const marker).expose_provenance();
         let base = (here - LENDER_STACK_BYTES) & !(STACK_ALIGNMENT - 1);
         assert!(
-            base > lowest.addr() + LENDER_STACK_BYTES,
+            base > lender.stack_bottom + LENDER_STACK_BYTES,
             "thread-locals and per-worker state leave requests no stack: raise --stack-size"
         );
-        overflow::watch_stack(lowest.addr(), size_setting);
         let pointer = |address| StackPointer::new(address).expect("a stack is not at address zero");
-        Self { base: pointer(base), limit: pointer(lowest.addr() - guard) }
+        Self { base: pointer(base), limit: pointer(lender.stack_bottom - lender.guard_bytes) }
     }
 }
 

@@ -18,6 +18,7 @@
 //! ```
 
 mod current;
+mod cxx;
 pub(crate) mod failure;
 mod lender;
 mod overflow;
@@ -28,7 +29,7 @@ pub(crate) use self::current::{Current, Handle, Hold};
 use self::lender::Lender;
 pub(crate) use self::overflow::with_signal_stack;
 use crate::arch::probe::ProbeBlock;
-use crate::arch::{ThreadPointer, TlsSwitch};
+use crate::arch::{ThreadPointer, TlsSwitch, foreign};
 use crate::cores::{Seat, TurnEnd};
 use crate::plan::Plan;
 use crate::wait::Waiters;
@@ -81,10 +82,11 @@ impl Contexts {
         count: usize,
         plan: &Plan,
     ) -> Result<Self, Error> {
-        static AT_FORK: std::sync::Once = std::sync::Once::new();
-        AT_FORK.call_once(|| {
+        static PREPARE_PROCESS: std::sync::Once = std::sync::Once::new();
+        PREPARE_PROCESS.call_once(|| {
+            foreign::prepare_unwinder();
             // SAFETY: the handler only writes thread-locals.
-            _ = unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) }
+            unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) };
         });
         let waiters = Waiters::reserve(count)?;
         let start =

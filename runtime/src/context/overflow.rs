@@ -1,34 +1,32 @@
 //! Says so when a request overflows its stack, which would otherwise be a bare segmentation fault.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
-use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::ptr::{null, null_mut};
+use std::sync::{Once, OnceLock};
 
+use super::Current;
 use crate::log;
 
 /// A large frame can step this far over the guard page, and still be taken for an overflow.
 const OVERSHOOT_BYTES: usize = 64 << 10;
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
-thread_local! {
-    /// The lowest usable address of a context's stack, and the size that was asked for.
-    static STACK: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
-}
+/// What the application had asked for before.
+static PREVIOUS: OnceLock<libc::sighandler_t> = OnceLock::new();
 
-static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
-
-/// Called by each lender.
-pub(super) fn watch_stack(lowest: usize, size_setting: usize) {
-    STACK.set(Some((lowest, size_setting)));
+/// Puts a check for overflows in front of the present handler, once for the process.
+pub(super) fn install_handler() {
+    static INSTALL: Once = Once::new();
     // SAFETY: all zeroes is a valid `sigaction`, and the handler has the signature for its flags.
-    PREVIOUS.get_or_init(|| unsafe {
-        let (mut action, mut previous): (libc::sigaction, _) = (zeroed(), zeroed());
+    INSTALL.call_once(|| unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(libc::SIGSEGV, null(), &mut action);
+        PREVIOUS.get_or_init(|| action.sa_sigaction);
+        // The mask and the flags stay, so the kernel still does what they ask, such as calling it only once.
         action.sa_sigaction = on_fault as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        libc::sigaction(libc::SIGSEGV, &action, &mut previous);
-        previous
+        action.sa_flags |= libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGSEGV, &action, null_mut());
     });
 }
 
@@ -48,26 +46,29 @@ pub(crate) fn with_signal_stack(body: impl FnOnce()) {
     unsafe { libc::sigaltstack(&previous, null_mut()) };
 }
 
-extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, frame: *mut c_void) {
-    // SAFETY: the kernel passes the details of a fault.
-    let address = unsafe { (*info).si_addr() }.addr();
-    if let Some((lowest, size)) = STACK.get()
-        && (lowest - OVERSHOOT_BYTES..lowest).contains(&address)
+/// The application's handler may throw, as with `-fnon-call-exceptions`.
+extern "C-unwind" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, frame: *mut c_void) {
+    // SAFETY: the kernel passes the details, which hold an address unless a process sent the signal.
+    let address =
+        unsafe { info.as_ref().filter(|info| info.si_code > 0).map(|info| info.si_addr()) };
+    if let Some((address, lender)) = address.zip(Current::with(|current| Some(current?.lender)))
+        && (lender.stack_bottom - OVERSHOOT_BYTES..lender.stack_bottom).contains(&address.addr())
     {
         log::line(format_args!(
             "error: a request overflowed its stack of {} KiB: raise --stack-size",
-            size >> 10
+            lender.stack_setting >> 10
         ));
         std::process::abort();
     }
-    let previous = PREVIOUS.get().map_or(libc::SIG_DFL, |previous| previous.sa_sigaction);
-    // SAFETY: a handler may be called with all three arguments, whichever of them it uses.
-    unsafe {
-        if let libc::SIG_DFL | libc::SIG_IGN = previous {
+    type Handler = extern "C-unwind" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+    match PREVIOUS.get().copied().unwrap_or(libc::SIG_DFL) {
+        libc::SIG_IGN if address.is_none() => {}
+        // SAFETY: both calls are async-signal-safe.
+        libc::SIG_DFL | libc::SIG_IGN => unsafe {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
-        } else {
-            std::mem::transmute::<usize, extern "C" fn(c_int, _, _)>(previous)(signal, info, frame);
-        }
+        },
+        // SAFETY: a handler may be called with all three arguments, whichever of them it uses.
+        handler => unsafe { std::mem::transmute::<usize, Handler>(handler)(signal, info, frame) },
     }
 }

@@ -11,7 +11,7 @@ use concord_net::Transport;
 
 use super::pool::Pool;
 use super::watchdog::Watchdog;
-use super::{Seat, Shared, seats};
+use super::{Seat, Shared, panic_hook, seats};
 use crate::context::{self, ContextId, Entry};
 use crate::plan::Plan;
 use crate::{Error, log, thread};
@@ -86,6 +86,7 @@ fn start<'scope>(
 
 impl Crew<'_> {
     fn serve_cores(&self) {
+        panic_hook::mark_core_thread();
         while let Some(core) = self.vacancies.next() {
             let cpu = self.plan.cpus[core];
             if !thread::confine(thread::SELF, &[cpu]) {

@@ -9,6 +9,7 @@ mod idle;
 mod intake;
 mod link;
 mod pacer;
+pub(crate) mod panic_hook;
 mod phase;
 mod pool;
 mod post;
@@ -40,7 +41,7 @@ use crate::context::{ContextId, Contexts};
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stats::Counters;
-use crate::{Error, Handler};
+use crate::{Error, Handler, interpose};
 
 /// What the cores of one server have in common.
 pub(crate) struct Shared {
@@ -61,11 +62,15 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new<H: Handler>(
         plan: &Plan,
+        clock: Clock,
         handler: &Arc<H>,
         draining: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
+        if !interpose::is_in_effect() {
+            interpose::bypass::expect();
+        }
         Ok(Self {
-            clock: Clock::calibrated(),
+            clock,
             contexts: Contexts::new(handler, plan.contexts(), plan)?,
             buffers: Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response)
                 .map_err(Error::system(

@@ -10,6 +10,7 @@ use concord_dispatcher::Nanos;
 
 use super::crew::Crew;
 use super::post::Claim;
+use crate::clock::Clock;
 use crate::log;
 use crate::thread::{self, Activity};
 
@@ -40,7 +41,9 @@ impl<'a, 'server> Watchdog<'a, 'server> {
         while shared.phase.watch(Nanos(delay.0 / 2)) {
             for core in 0..self.seen.len() {
                 let Some(claim) = shared.posts[core].claim() else { continue };
-                let (now, (number, since)) = (shared.clock.now(), self.seen[core]);
+                // This thread runs on any CPU, not just those that the server's clock is good for.
+                let now = Clock::Kernel.now();
+                let (number, since) = self.seen[core];
                 if number != claim.number {
                     self.seen[core] = (claim.number, now);
                     continue;

@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 pub use self::job::{Job, JobError};
 use self::queue::{Queue, Receiver, Runner};
 
+use crate::clock::Clock;
 use crate::cores::{self, Shared};
 use crate::plan::{Machine, Plan};
 use crate::{Error, Options, Stats};
@@ -64,8 +65,9 @@ impl Runtime {
         plan.warn();
         plan.start_lazy_unmapping()?;
         let queue = Arc::new(Queue::new(plan.queue));
+        let clock = Clock::for_cpus(&plan.cpus);
         let shared =
-            Arc::new(Shared::new(&plan, &Arc::new(Runner(queue.clone())), Arc::default())?);
+            Arc::new(Shared::new(&plan, clock, &Arc::new(Runner(queue.clone())), Arc::default())?);
         let (weak, receiver) = (Arc::downgrade(&shared), Box::new(Receiver::new(queue.clone())));
         let (report, started) = mpsc::channel();
         let serve = move || {

@@ -7,12 +7,16 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use concord_dispatcher::Nanos;
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
 use super::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
-use super::{by_caller, glibc, replace};
+use super::{by_caller, bypass, glibc, replace};
 use crate::context::{Current, Hold};
 use crate::wait::{self, Deadline};
+
+/// How long a request waits at a time where a signal may bypass the table.
+const BYPASS_RECHECK: Nanos = Nanos::from_millis(10);
 
 unsafe fn wait_in_table(
     current: &Current<'_>,
@@ -27,6 +31,10 @@ unsafe fn wait_in_table(
     // SAFETY: the caller passes a mutex.
     let status = unsafe { pthread_mutex_unlock(mutex) };
     let woken = match status {
+        0 if bypass::is_possible() => {
+            wait::until_woken(current, cond.addr(), deadline.within(BYPASS_RECHECK))
+                || deadline.remaining().is_some()
+        }
         0 => wait::until_woken(current, cond.addr(), deadline),
         _ => current.waiter.withdraw(cond.addr()),
     };

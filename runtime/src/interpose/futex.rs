@@ -4,6 +4,7 @@
 use std::ffi::{c_int, c_long};
 use std::sync::atomic::{AtomicU32, Ordering, fence};
 
+use super::thread_id;
 use crate::context::Current;
 use crate::wait::{self, Deadline};
 use crate::{arch, unmap};
@@ -25,6 +26,11 @@ unsafe extern "C" fn syscall(
     super::from_kernel(unsafe {
         match number {
             libc::SYS_futex => futex(arguments),
+            libc::SYS_gettid => thread_id::of_caller() as isize,
+            libc::SYS_tkill => thread_id::send_signal(number, arguments, 0),
+            libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => {
+                thread_id::send_signal(number, arguments, 1)
+            }
             libc::SYS_mmap
             | libc::SYS_munmap
             | libc::SYS_mremap
@@ -34,6 +40,20 @@ unsafe extern "C" fn syscall(
             _ => arch::syscall::raw(number, arguments),
         }
     })
+}
+
+/// Waits while `word` holds `expected`, as a request or as a thread. May return early.
+pub(super) fn wait_while(word: &AtomicU32, expected: u32) {
+    let operation = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: the word is alive, and there is no timeout.
+    unsafe { futex([word.as_ptr().expose_provenance(), operation, expected as usize, 0, 0, 0]) };
+}
+
+/// Wakes every request and thread that waits on `word`, which may have been freed.
+pub(super) fn wake_all(word: *mut u32) {
+    let operation = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: a wake accesses no memory.
+    unsafe { futex([word.addr(), operation, i32::MAX as usize, 0, 0, 0]) };
 }
 
 unsafe fn futex(arguments: [usize; 6]) -> isize {

@@ -1,11 +1,11 @@
 //! glibc's own versions of the functions that the runtime replaces.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libc::{
-    FILE, c_uint, clockid_t, pthread_attr_t, pthread_cond_t, pthread_mutex_t, pthread_once_t,
-    pthread_rwlock_t, pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
+    FILE, c_uint, clockid_t, pthread_attr_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t,
+    pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
 };
 
 /// Looks a function up, the first time. That takes no lock of ours, so a race only repeats the work.
@@ -13,16 +13,20 @@ use libc::{
 fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
     #[cold]
     fn look_up(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
-        // SAFETY: both are C strings, and the C library is loaded already.
+        type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+        // SAFETY: all the names are C strings, and that is the signature of `dlsym`.
         let function = unsafe {
+            // `dlsym` is itself replaced, but the replacement has no version.
+            let dlsym =
+                libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
+            let dlsym = std::mem::transmute::<*mut c_void, Option<Dlsym>>(dlsym);
             let find = |library| match version.is_empty() {
-                true => libc::dlsym(library, name.as_ptr().cast()),
+                true => dlsym.expect("glibc has dlsym")(library, name.as_ptr().cast()),
                 false => libc::dlvsym(library, name.as_ptr().cast(), version.as_ptr()),
             };
-            // There is no next one if this library was linked after glibc.
-            let glibc =
-                || find(libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
-            Some(find(libc::RTLD_NEXT)).filter(|next| !next.is_null()).unwrap_or_else(glibc)
+            // There is no next one if this library was linked after glibc, whose own is then the first.
+            let next = find(libc::RTLD_NEXT);
+            if next.is_null() { find(libc::RTLD_DEFAULT) } else { next }
         };
         assert!(!function.is_null(), "this glibc lacks {name}");
         cache.store(function, Ordering::Relaxed);
@@ -32,31 +36,45 @@ fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void
     if function.is_null() { look_up(cache, name, version) } else { function }
 }
 
+/// Gives each name a module with the function's `address`.
+macro_rules! addresses {
+    ($version:literal: $($name:ident),*) => {$(
+        pub(super) mod $name {
+            use super::{AtomicPtr, c_void, resolve};
+
+            /// Null until the function has been looked up.
+            pub(in crate::interpose) static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+
+            #[inline]
+            pub(in crate::interpose) extern "C" fn address() -> *const c_void {
+                resolve(&CACHE, concat!(stringify!($name), "\0"), $version)
+            }
+
+            // At start-up if it can be: later, `dlsym` could wait for the loader's lock, clear the
+            // caller's `dlerror`, or be called from a signal handler.
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static AT_START_UP: extern "C" fn() -> *const c_void = address;
+        }
+    )*};
+}
+
+/// The same, and a function that calls it.
 macro_rules! originals {
     ($version:literal: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
-        pub(super) mod $name {
-            /// Null until the function has been looked up.
-            pub(in crate::interpose) static CACHE: super::AtomicPtr<super::c_void> = super::AtomicPtr::new(std::ptr::null_mut());
-        }
+        addresses!($version: $name);
 
         #[inline]
         pub(super) unsafe fn $name($($argument: $type),*) $(-> $result)? {
             // Cancelling a thread unwinds it from inside these.
             type Function = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
-            extern "C" fn find() -> *mut c_void {
-                resolve(&$name::CACHE, concat!(stringify!($name), "\0"), $version)
-            }
-            // At start-up if it can be: later, `dlsym` could wait for the loader's lock, clear the
-            // caller's `dlerror`, or be called from a signal handler.
-            #[used]
-            #[unsafe(link_section = ".init_array")]
-            static AT_START_UP: extern "C" fn() -> *mut c_void = find;
-            let function = find();
             // SAFETY: the signature is glibc's, and the caller keeps the function's contract.
-            unsafe { std::mem::transmute::<*mut c_void, Function>(function)($($argument),*) }
+            unsafe { std::mem::transmute::<*const c_void, Function>($name::address())($($argument),*) }
         }
     )*};
 }
+
+addresses!(c"": dlopen, dlmopen, dlsym);
 
 originals! { c"":
     fn pthread_mutex_lock(mutex: *mut pthread_mutex_t) -> c_int;
@@ -76,7 +94,6 @@ originals! { c"":
     fn flockfile(file: *mut FILE);
     fn ftrylockfile(file: *mut FILE) -> c_int;
     fn funlockfile(file: *mut FILE);
-    fn pthread_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> c_int;
     fn sem_wait(semaphore: *mut sem_t) -> c_int;
     fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const timespec) -> c_int;
     fn sem_post(semaphore: *mut sem_t) -> c_int;

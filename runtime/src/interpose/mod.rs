@@ -7,6 +7,7 @@
 //!
 //! Each function's safety contract is that of the glibc function of the same name.
 
+pub(crate) mod bypass;
 mod c11;
 mod condvar;
 mod futex;
@@ -20,11 +21,12 @@ mod semaphore;
 mod signals;
 mod sleep;
 mod small_locks;
+mod thread_id;
 mod threads;
 
 use std::ffi::{CStr, c_int, c_long, c_void};
 
-pub(crate) use self::threads::choose_vfork;
+use crate::arch::loaded;
 use crate::context::Current;
 
 /// Defines functions under glibc's names. Cancelling a thread, or throwing from a callback, unwinds
@@ -64,14 +66,7 @@ pub(crate) fn is_in_effect() -> bool {
 
 /// Whether every library's calls that map memory reach the replacements, and no others'.
 pub(crate) fn sees_mappings() -> bool {
-    let owner = |address: *const c_void| {
-        // SAFETY: it is a C struct of pointers, which `dladdr` fills in, for any address.
-        unsafe {
-            let mut found: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(address, &mut found);
-            found.dli_fbase
-        }
-    };
+    let owner = |address: *const c_void| loaded::object_at(address).map(|object| object.dli_fbase);
     // SAFETY: the name is a C string.
     let first = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     let is_ours = |name| owner(first(name)) == owner(sees_mappings as _);

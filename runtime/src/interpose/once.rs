@@ -1,66 +1,78 @@
 //! `pthread_once`, which is also C++'s `std::call_once`.
 //!
-//! glibc has no call that only tries, and of two callers that enter it together one sleeps in the
-//! kernel. So requests enter one at a time, through a gate that opens again once the routine starts.
+//! glibc has no call that only tries, and its losers sleep in the kernel. So this is a whole implementation,
+//! on the replaced futex. The word holds what glibc's would, since code that bypasses the replacements may
+//! share it.
 
-use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering, fence};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::pthread_once_t;
 
-use super::{by_caller, glibc, replace};
-use crate::context::Current;
-use crate::wait::{self, Deadline};
+use super::{futex, replace};
+use crate::context::{Current, Hold};
 
-type Routine = extern "C-unwind" fn();
+const UNUSED: u32 = 0;
+const RUNNING: u32 = 1;
+const DONE: u32 = 2;
 
-/// The bit that glibc sets in a `pthread_once_t` while the routine runs, and the one for afterwards.
-const RUNNING: i32 = 1;
-const DONE: i32 = 2;
+/// Counts forks, above the two flags. A routine that another thread was running at a `fork` never ends in the
+/// child, which therefore starts it again.
+static FORK_GENERATION: AtomicU32 = AtomicU32::new(0);
 
-static IS_GATE_TAKEN: AtomicBool = AtomicBool::new(false);
+#[used]
+#[unsafe(link_section = ".init_array")]
+static COUNT_FORKS: extern "C" fn() = {
+    extern "C" fn in_child() {
+        FORK_GENERATION.fetch_add(4, Relaxed);
+    }
+    extern "C" fn register() {
+        // SAFETY: the handler only adds to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+    register
+};
 
-thread_local! {
-    /// The caller's routine, for as long as it holds the gate.
-    static ROUTINE: Cell<Option<Routine>> = const { Cell::new(None) };
+/// One run of a routine. If that throws or is cancelled, the next caller gets to try.
+struct Run<'a> {
+    state: &'a AtomicU32,
+    outcome: u32,
 }
 
-fn leave_gate() -> Option<Routine> {
-    ROUTINE.take().inspect(|_| IS_GATE_TAKEN.store(false, Ordering::Release))
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        let address = self.state.as_ptr();
+        self.state.store(self.outcome, Release);
+        futex::wake_all(address);
+        Current::with(|current| current.map(|current| current.release(Hold::Lock)));
+    }
 }
 
-extern "C-unwind" fn leave_gate_and_run() {
-    leave_gate().inspect(|routine| routine());
-}
-
-fn enter_gate(current: &Current<'_>, state: &AtomicI32, routine: Routine) {
-    let is_running = || state.load(Ordering::Acquire) & RUNNING != 0;
-    wait::retry(current, state.as_ptr().addr(), Deadline::NEVER, |_| {
-        if is_running() || IS_GATE_TAKEN.swap(true, Ordering::Acquire) {
-            return None;
+#[cold]
+fn run_or_wait(state: &AtomicU32, routine: extern "C-unwind" fn()) {
+    loop {
+        let running = FORK_GENERATION.load(Relaxed) | RUNNING;
+        let claim = |seen| (seen != DONE && seen != running).then_some(running);
+        match state.fetch_update(Acquire, Acquire, claim) {
+            Ok(_) => break,
+            Err(DONE) => return,
+            Err(_) => futex::wait_while(state, running),
         }
-        ROUTINE.set(Some(routine));
-        if is_running() { leave_gate().and(None) } else { Some(()) }
-    });
+    }
+    Current::with(|current| current.map(|current| current.hold(Hold::Lock)));
+    let mut run = Run { state, outcome: UNUSED };
+    routine();
+    run.outcome = DONE;
+    drop(run);
 }
 
 replace! {
-    fn pthread_once(once: *mut pthread_once_t, routine: Routine) -> c_int {
-        let state = AtomicI32::from_ptr(once.cast());
-        if state.load(Ordering::Acquire) & DONE != 0 {
-            return 0;
+    fn pthread_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> c_int {
+        let state = AtomicU32::from_ptr(once.cast());
+        if state.load(Acquire) != DONE {
+            run_or_wait(state, routine);
         }
-        let as_request = |current: &Current<'_>| {
-            let _guard = crate::no_preempt();
-            enter_gate(current, state, routine);
-            let status = glibc::pthread_once(once, leave_gate_and_run);
-            leave_gate();
-            status
-        };
-        let status = by_caller(as_request, || glibc::pthread_once(once, routine));
-        fence(Ordering::SeqCst);
-        wait::wake(once.addr(), usize::MAX);
-        status
+        0
     }
 }

@@ -5,16 +5,21 @@ use std::ffi::{c_int, c_void};
 use libc::{pthread_attr_t, pthread_t};
 
 use super::{by_caller, glibc, replace};
+use crate::arch::replace_by_tail_call;
 use crate::context::Current;
 use crate::wait::{self, Deadline};
 
 /// The child of a real `vfork` would run on the request's stack with its probes armed, and could be
 /// moved to one of the parent's threads. POSIX lets `fork` stand in for it.
-pub(crate) extern "C" fn choose_vfork() -> *const c_void {
+extern "C" fn choose_vfork() -> *const c_void {
     unsafe extern "C" {
         fn __vfork() -> libc::pid_t;
     }
     by_caller(|_| libc::fork as *const c_void, || __vfork as *const c_void)
+}
+
+replace_by_tail_call! {
+    vfork => choose_vfork,
 }
 
 unsafe fn join(current: &Current<'_>, thread: pthread_t, result: *mut *mut c_void) -> c_int {

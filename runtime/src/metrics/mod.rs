@@ -32,7 +32,7 @@ const LIMITS: Limits = Limits {
 
 /// A bound port.
 pub(crate) struct Metrics {
-    listener: Listener,
+    listeners: Vec<Listener>,
     pub(crate) announcement: String,
 }
 
@@ -44,9 +44,9 @@ pub(crate) struct Serving {
 
 impl Metrics {
     pub(crate) fn bind(address: Address) -> Result<Self, Error> {
-        let bind = |address| Listener::tcp(address, Protocol::Framed(Arc::new(Head)), 0);
-        let (listener, line) = network::listen("http", address, bind)?;
-        Ok(Self { listener, announcement: line + "/metrics" })
+        let bind = |address| Listener::tcp(address, Protocol::Framed(Arc::new(Head)), 0, 1);
+        let (listeners, line) = network::listen("http", address, bind)?;
+        Ok(Self { listeners, announcement: line + "/metrics" })
     }
 
     pub(crate) fn serve(
@@ -56,8 +56,7 @@ impl Metrics {
     ) -> Result<Serving, Error> {
         let start = || {
             let stop = Arc::new((AtomicBool::new(false), Bell::new()));
-            let sockets =
-                Sockets::new(vec![self.listener], LIMITS, stop.1.waker()?, Arc::default())?;
+            let sockets = Sockets::new(self.listeners, LIMITS, stop.1.waker()?, Arc::default())?;
             let its_stop = stop.clone();
             let thread = std::thread::Builder::new().name("concord-metrics".into());
             let page = move || text::render(&Counters::total(&counters), fast_path.as_ref());
@@ -81,9 +80,9 @@ fn answer_scrapes(
     page: &dyn Fn() -> String,
     (is_stopped, bell): &(AtomicBool, Bell),
 ) {
-    let (clock, mut room) = (Clock::calibrated(), vec![0; LIMITS.max_request]);
+    let mut room = vec![0; LIMITS.max_request];
     while !is_stopped.load(Ordering::Relaxed) {
-        let now = clock.now();
+        let now = Clock::Kernel.now();
         sockets.poll(now, Nanos::ZERO);
         if let Some(incoming) = sockets.receive(now, &mut room) {
             let (token, response) = (incoming.token, respond(&room[..incoming.len], page));

@@ -14,7 +14,8 @@ use crate::bell::DOORBELL;
 use crate::plan::within;
 
 pub(crate) struct Ports {
-    listeners: Vec<Listener>,
+    /// For each address, one for each dispatcher.
+    listeners: Vec<Vec<Listener>>,
     udp_addresses: Vec<SocketAddr>,
     /// One for each dispatcher, or none; and the UDP port that they serve.
     hosts: Vec<dpdk::Host>,
@@ -27,7 +28,10 @@ impl Ports {
     pub(crate) fn open(options: &NetworkOptions, dispatchers: usize) -> Result<Self, Error> {
         let framed = |framing: &SharedFraming| Protocol::Framed(framing.0.clone());
         let protocol = options.tcp_framing.as_ref().map_or(Protocol::Native, framed);
-        let udp = options.udp.iter().map(|&address| listen("udp", address, Listener::udp));
+        let udp = options
+            .udp
+            .iter()
+            .map(|&address| listen("udp", address, |address| Listener::udp(address, dispatchers)));
         let tcp = options.tcp.iter().map(|&address| (address, protocol.clone(), 0));
         let further = options
             .further
@@ -35,10 +39,11 @@ impl Ports {
             .zip(1..)
             .map(|((address, framing), number)| (*address, framed(framing), number));
         let tcp = tcp.chain(further).map(|(address, protocol, number)| {
-            listen("tcp", address, |address| Listener::tcp(address, protocol, number))
+            listen("tcp", address, |address| Listener::tcp(address, protocol, number, dispatchers))
         });
         let (listeners, announcements): (Vec<_>, _) = udp.chain(tcp).collect::<Result<_, _>>()?;
-        let udp_addresses = listeners[..options.udp.len()].iter().map(Listener::address).collect();
+        let udp_addresses =
+            listeners[..options.udp.len()].iter().map(|shared| shared[0].address()).collect();
         let mut ports =
             Self { listeners, udp_addresses, hosts: Vec::new(), dpdk_port: 0, announcements };
         if let Some(address) = options.dpdk {
@@ -101,10 +106,8 @@ impl Ports {
         dispatchers: Vec<(Limits, Arc<Counters>)>,
         fast_path: Option<&FastPath>,
     ) -> io::Result<Vec<Sockets>> {
-        let shared = self.listeners.into_iter().map(|listener| listener.share(dispatchers.len()));
-        let mut shared = shared.collect::<Result<Vec<_>, _>>()?;
         let open = |(limits, counters)| {
-            let own = shared.iter_mut().filter_map(Vec::pop).collect();
+            let own = self.listeners.iter_mut().filter_map(Vec::pop).collect();
             let mut sockets = Sockets::new(own, limits, DOORBELL.waker()?, counters)?;
             if let Some(host) = self.hosts.pop() {
                 sockets.listen_with_dpdk(host, self.dpdk_port);
@@ -118,13 +121,13 @@ impl Ports {
     }
 }
 
-/// Returns the listener with a line that announces it.
+/// Returns the listeners on one address, with a line that announces them.
 pub(crate) fn listen(
     scheme: &str,
     Address(address): Address,
-    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Listener>,
-) -> Result<(Listener, String), Error> {
-    let listener = bind(address).map_err(|error| {
+    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Vec<Listener>>,
+) -> Result<(Vec<Listener>, String), Error> {
+    let listeners = bind(address).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => ": stop what is using the port, or choose another",
             io::ErrorKind::AddrNotAvailable => ": this machine has no such address",
@@ -133,6 +136,6 @@ pub(crate) fn listen(
         };
         Error::listen(format_args!("{scheme}://{address}: {error}{advice}"))
     })?;
-    let line = format!("listening on {scheme}://{}", listener.address());
-    Ok((listener, line))
+    let line = format!("listening on {scheme}://{}", listeners[0].address());
+    Ok((listeners, line))
 }

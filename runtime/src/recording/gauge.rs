@@ -15,11 +15,6 @@ use crate::context::Current;
 
 const KEPT_STRETCHES: usize = 16;
 
-thread_local! {
-    /// Null unless this context's request is being recorded.
-    static GAUGE: Cell<*const Gauge> = const { Cell::new(ptr::null()) };
-}
-
 pub(crate) struct Gauge {
     mode: Mode,
     counters: Option<Counters>,
@@ -43,7 +38,7 @@ impl Gauge {
     #[inline(never)]
     pub(super) fn measure(&self, current: &Current<'_>, handle: &mut dyn FnMut()) {
         probe::disarm();
-        GAUGE.set(self);
+        current.gauge.set(self);
         current.probe.install::<Self>();
         self.resume(current);
         probe::arm();
@@ -52,15 +47,15 @@ impl Gauge {
         self.pause();
         current.probe.clear();
         current.probe.install::<Current<'_>>();
-        GAUGE.set(ptr::null());
+        current.gauge.set(ptr::null());
         probe::arm();
     }
 
-    /// Runs `action` if this context's request is being recorded.
+    /// The one that measures the present request, if it is being recorded.
     #[inline(always)]
-    pub(crate) fn with(action: impl FnOnce(&Self)) {
+    pub(crate) fn of<'a>(current: &'a Current<'_>) -> Option<&'a Self> {
         // SAFETY: the pointer is set only while `measure`, further up this stack, borrows the gauge.
-        unsafe { GAUGE.get().as_ref() }.map(action);
+        unsafe { current.gauge.get().as_ref() }
     }
 
     /// The request has a core. Probes must be disarmed.
@@ -106,22 +101,18 @@ impl SlowPath for Gauge {
     #[unsafe(link_section = ".text.concord_no_probes")]
     extern "C" fn slow_path(probe: usize) {
         Current::with(|current| {
-            Self::with(|gauge| {
-                match current.zip(gauge.began.get()).filter(|_| gauge.mode == Mode::Stretch) {
-                    Some((current, _)) if current.defer_if_held() => {
-                        gauge.present.set(Stretch {
-                            was_held: true,
-                            probe: probe as u64,
-                            ..gauge.present.get()
-                        });
-                    }
-                    Some((_, began)) => {
-                        gauge.end_stretch(began, probe as u64);
-                        gauge.began.set(Some(gauge.clock.now()));
-                    }
-                    None => _ = current.map(|current| current.probe.clear()),
+            let Some((current, gauge)) = current.zip(current.and_then(Self::of)) else { return };
+            match gauge.began.get().filter(|_| gauge.mode == Mode::Stretch) {
+                Some(_) if current.defer_if_held() => {
+                    let present = gauge.present.get();
+                    gauge.present.set(Stretch { was_held: true, probe: probe as u64, ..present });
                 }
-            })
+                Some(began) => {
+                    gauge.end_stretch(began, probe as u64);
+                    gauge.began.set(Some(gauge.clock.now()));
+                }
+                None => current.probe.clear(),
+            }
         });
     }
 }

@@ -16,7 +16,7 @@ pub use self::fields::Fields;
 pub(crate) use self::gauge::Gauge;
 use crate::arch::callgrind::Request;
 use crate::arch::counters::{self, Counters};
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::context::{Current, Handle, failure};
 use crate::{Error, Options, Response, thread};
 
@@ -62,7 +62,7 @@ impl Recording {
             directory,
             order,
             counters,
-            clock: Clock::calibrated(),
+            clock: Clock::for_cpus(&thread::allowed_cpus().unwrap_or_default()),
             progress,
         })))
     }
@@ -145,13 +145,6 @@ impl Recording {
     }
 }
 
-/// Not through rustix, whose search for the vDSO crashes under Valgrind.
 fn time_of_other_threads() -> Nanos {
-    let read = |clock| {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: it writes only `time`.
-        unsafe { libc::clock_gettime(clock, &mut time) };
-        Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-    };
-    read(libc::CLOCK_PROCESS_CPUTIME_ID).since(read(libc::CLOCK_THREAD_CPUTIME_ID))
+    clock::read(libc::CLOCK_PROCESS_CPUTIME_ID).since(clock::read(libc::CLOCK_THREAD_CPUTIME_ID))
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use concord_dispatcher::Nanos;
 
-const NANOS_PER_SECOND: u64 = 1_000_000_000;
+use crate::clock::{self, NANOS_PER_SECOND};
 
 /// A moment on one of the kernel's clocks. Asking that clock, not ours, means no wait ends early.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ impl Deadline {
         if !is_known || !(0..NANOS_PER_SECOND as i64).contains(&time.tv_nsec) {
             return Err(libc::EINVAL);
         }
-        Ok(Self { clock, at: to_nanos(time) })
+        Ok(Self { clock, at: clock::to_nanos(time) })
     }
 
     /// That long from now.
@@ -31,28 +31,20 @@ impl Deadline {
         if span.tv_sec < 0 {
             Err(libc::EINVAL)
         } else {
-            Ok(Self { clock, at: read_clock(clock) + at })
+            Ok(Self { clock, at: clock::read(clock) + at })
         }
+    }
+
+    /// This deadline, or `span` from now if that is sooner.
+    pub(crate) fn within(self, span: Nanos) -> Self {
+        Self { at: self.at.min(clock::read(self.clock) + span), ..self }
     }
 
     /// `None` once the deadline has passed.
     pub(crate) fn remaining(self) -> Option<Nanos> {
         match self.at {
             Nanos::MAX => Some(Nanos::MAX),
-            at => Some(at.since(read_clock(self.clock))).filter(|&left| left > Nanos::ZERO),
+            at => Some(at.since(clock::read(self.clock))).filter(|&left| left > Nanos::ZERO),
         }
     }
-}
-
-fn to_nanos(time: &libc::timespec) -> Nanos {
-    u64::try_from(time.tv_sec).map_or(Nanos::ZERO, |seconds| {
-        Nanos(seconds) * NANOS_PER_SECOND + Nanos(time.tv_nsec as u64)
-    })
-}
-
-pub(crate) fn read_clock(clock: libc::clockid_t) -> Nanos {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a local, which stays zero if there is no such clock.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    to_nanos(&time)
 }

@@ -11,9 +11,9 @@ mod waiters;
 
 use concord_dispatcher::Nanos;
 
-pub(crate) use self::deadline::{Deadline, read_clock};
+pub(crate) use self::deadline::Deadline;
 pub(crate) use self::parked::Parked;
-pub(crate) use self::waiters::{MAX_WAITERS, Waiter, Waiters, wake};
+pub(crate) use self::waiters::{MAX_WAITERS, Waiter, Waiters, wake, wake_everyone};
 use crate::context::Current;
 
 /// About a microsecond: if the holder is running on another core, that is usually enough.

@@ -99,6 +99,16 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
         count
     }
 
+    /// Wakes every waiter, whatever its address.
+    pub(super) fn wake_everyone(&self) {
+        fence(SeqCst);
+        for waiter in 0..64 * WORDS {
+            if let address @ 1.. = self.entry(waiter).address.load(Relaxed) {
+                self.claim(waiter, address as usize);
+            }
+        }
+    }
+
     fn claim(&self, waiter: usize, address: usize) -> bool {
         let won = self
             .entry(waiter)

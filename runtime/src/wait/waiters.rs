@@ -37,6 +37,12 @@ pub(crate) fn wake(address: usize, limit: usize) -> usize {
     woken
 }
 
+/// Wakes every request that waits, whatever for.
+pub(crate) fn wake_everyone() {
+    TABLE.wake_everyone();
+    DOORBELL.ring(u32::MAX);
+}
+
 /// One server's places in the table, one for each context.
 pub(crate) struct Waiters {
     words: Range<usize>,

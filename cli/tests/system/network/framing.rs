@@ -35,6 +35,23 @@ fn refusals_keep_their_place_and_a_panic_in_the_framing_costs_one_connection() {
 }
 
 #[test]
+fn a_panic_in_the_framing_does_not_wait_for_a_suspended_request() {
+    let server = lines_server("in-order", "--workers 0");
+    let mut holder = connect(server.tcp());
+    holder.get_mut().write_all(b"hold-log 1\n").unwrap();
+    server.wait_for_metric("requests_in_progress", 1);
+    let refused = "Invalid: the server's framing panicked\n";
+    assert_eq!(exchange(&server, "!\n"), refused);
+    // Here the framing runs as the request before it ends.
+    assert_eq!(exchange(&server, "fill 1\n!\n"), format!("x\n{refused}"));
+    assert_eq!(exchange(&server, "gate-open 2\npanic 3\n").lines().next(), Some("2"));
+    drop(holder);
+    let log = server.stop();
+    assert_eq!(log.matches("the framing was told to panic").count(), 2, "{log}");
+    assert_eq!(log.matches("thread 'concord-context'").count(), 1, "{log}");
+}
+
+#[test]
 fn a_framing_never_sees_the_thread_locals_of_a_request_that_it_interrupts() {
     let server = lines_server("any", "--workers 0");
     assert_eq!(exchange(&server, &"keep-mark 20000\n".repeat(50)), "20000\n".repeat(50));

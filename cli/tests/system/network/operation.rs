@@ -1,5 +1,7 @@
 //! Starting, watching and stopping a server.
 
+use std::os::unix::process::ExitStatusExt;
+
 use rustix::process::Signal;
 
 use super::*;
@@ -22,6 +24,51 @@ fn a_signal_lets_what_has_arrived_finish_and_exits_with_0() {
         assert!(TcpStream::connect(server.tcp()).is_err());
         busy.iter_mut().for_each(|client| (0..3).for_each(|_| client.expect(1, Status::Ok, "300")));
         assert_eq!(server.wait().code(), Some(0), "{}", server.log());
+    }
+}
+
+#[test]
+fn signals_that_come_together_are_one_request_to_stop() {
+    let mut server = test_server("--tcp 0");
+    let mut client = Client::tcp(server.tcp());
+    client.send(1, "nap 500");
+    server.wait_for_metric("requests_in_progress", 1);
+    // They differ, so that the kernel cannot merge them.
+    server.signal(Signal::TERM);
+    server.signal(Signal::INT);
+    client.expect(1, Status::Ok, "500");
+    drop(client);
+    assert_eq!(server.wait().code(), Some(0), "{}", server.log());
+}
+
+#[test]
+fn a_later_signal_ends_a_drain() {
+    let mut server = test_server("--tcp 0");
+    let mut client = Client::tcp(server.tcp());
+    client.send(1, "gate-wait 1");
+    server.wait_for_metric("requests_in_progress", 1);
+    let status = eventually("the server to end", || {
+        server.signal(Signal::TERM);
+        server.exit_status()
+    });
+    assert_eq!(status.signal(), Some(Signal::TERM.as_raw()));
+}
+
+#[test]
+fn clients_that_come_during_the_set_up_are_served() {
+    for dispatchers in ["--dispatchers=1", "--dispatchers=2"] {
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let (input, set_up_ends) = std::io::pipe().unwrap();
+        let mut command = Command::new(build::probed("concord-test-server"));
+        command.args([dispatchers, "--max-queue-delay=off"]);
+        command.args([format!("--udp={address}"), format!("--tcp={address}")]);
+        let _server = Running::spawn(command.env("SET_UP_UNTIL_EOF", "").stdin(input));
+        eventually("the server to listen", || TcpStream::connect(address).ok());
+        let mut clients: Vec<_> =
+            (0..8).flat_map(|_| [Client::tcp(address), Client::udp(address)]).collect();
+        clients.iter_mut().for_each(|client| client.send(1, "fill 2"));
+        drop(set_up_ends);
+        clients.iter_mut().for_each(|client| client.expect(1, Status::Ok, "xx"));
     }
 }
 

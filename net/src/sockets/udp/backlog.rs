@@ -3,8 +3,9 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
+use concord_base::memory;
 use concord_dispatcher::Nanos;
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::MmapMut;
 
 use super::outbox::Route;
 
@@ -44,7 +45,7 @@ fn footprint(len: usize) -> usize {
 
 impl Backlog {
     pub(super) fn new() -> io::Result<Self> {
-        let ring = MmapOptions::new().len(MAX_BYTES).no_reserve_swap().map_anon()?;
+        let ring = memory::reserve(MAX_BYTES)?;
         Ok(Self { ring, front: 0, back: 0, turn: None, len: 0 })
     }
 

@@ -93,7 +93,7 @@ impl Batch {
     pub(super) fn new() -> io::Result<Box<Self>> {
         // SAFETY: both are C structs of pointers and integers.
         let (parts, headers) = unsafe { mem::zeroed() };
-        let bytes = memmap2::MmapMut::map_anon(DATAGRAMS * STRIDE)?;
+        let bytes = concord_base::memory::reserve(DATAGRAMS * STRIDE)?;
         Ok(Box::new(Self {
             bytes,
             peers: Zeroable::zeroed(),

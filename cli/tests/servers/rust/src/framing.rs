@@ -2,11 +2,24 @@
 
 use std::cell::Cell;
 use std::io::{self, Write};
+use std::panic;
+use std::sync::Mutex;
 
 use concord::{Frame, Framing, Progress, Refusal};
 
 thread_local! {
     static MARK: Cell<u64> = const { Cell::new(0) };
+}
+
+static LOG: Mutex<()> = Mutex::new(());
+
+/// As a logger's hook does, and as the usual one does with the lock for backtraces.
+pub(crate) fn log_panics_under_a_lock() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        let _log = LOG.lock();
+        usual(panic);
+    }));
 }
 
 pub(crate) struct Lines {
@@ -32,14 +45,21 @@ impl Framing for Lines {
     }
 }
 
-/// Checks that the framing, which interrupts it, never sees its thread-local.
-pub(crate) fn run(scenario: &str, rounds: u64) -> Option<u64> {
-    (scenario == "keep-mark").then(|| {
-        for round in 0..rounds {
-            MARK.set(round);
-            crate::dawdle();
-            assert_eq!(std::hint::black_box(&MARK).get(), round);
+pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
+    match scenario {
+        // The framing, which interrupts this, must never see its thread-local.
+        "keep-mark" => {
+            for round in 0..number {
+                MARK.set(round);
+                crate::dawdle();
+                assert_eq!(std::hint::black_box(&MARK).get(), round);
+            }
+            Some(number)
         }
-        rounds
-    })
+        "hold-log" => {
+            let _log = LOG.lock();
+            crate::gate::run("gate-wait", number)
+        }
+        _ => None,
+    }
 }

@@ -59,8 +59,8 @@ fn dawdle() {
 
 /// The sum of the first `count` Fibonacci numbers, and how often the kernel thread changed.
 fn fibonacci_and_moves(count: u64) -> String {
-    // SAFETY: `gettid` has no preconditions.
-    let thread = || unsafe { libc::gettid() };
+    // rustix asks the kernel itself, where glibc's `gettid` would give the request's own id.
+    let thread = rustix::thread::gettid;
     let (mut sum, mut moves, mut last) = (0, 0, thread());
     for n in 0..count {
         sum += fibonacci(n);
@@ -72,6 +72,7 @@ fn fibonacci_and_moves(count: u64) -> String {
 fn main() -> ExitCode {
     let mut options: concord::Options = clap::Parser::parse();
     if let Ok(order) = std::env::var("FRAME_LINES") {
+        framing::log_panics_under_a_lock();
         options = options.tcp_framing(framing::Lines { is_in_order: order == "in-order" });
     }
     let has_rules = std::env::var_os("FAST_PATH").is_some();
@@ -79,7 +80,12 @@ fn main() -> ExitCode {
         rules::set_all();
         options = options.fast_path(&rules::FAST_PATH);
     }
-    let result = concord::serve(&options, || Ok::<_, String>(Scenarios::default()));
+    let result = concord::serve(&options, || {
+        if std::env::var_os("SET_UP_UNTIL_EOF").is_some() {
+            std::io::read_to_string(std::io::stdin())?;
+        }
+        std::io::Result::Ok(Scenarios::default())
+    });
     if has_rules {
         eprintln!("key 101 has {:?} hits", rules::run("key-hits", 101));
     }

@@ -1,0 +1,5 @@
+#include <pthread.h>
+
+__thread int calls;
+
+int notify(pthread_cond_t *changed) { return calls++, pthread_cond_signal(changed); }
