@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU32;
 
 use concord_dispatcher::Nanos;
-use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use crate::arch::syscall;
 
@@ -16,8 +16,10 @@ pub(crate) type ThreadId = libc::pid_t;
 /// Stands for the calling thread in [`confine`].
 pub(crate) const SELF: ThreadId = 0;
 
+/// The thread that runs this code. A library's `gettid` might lead to the runtime's replacement.
 pub(crate) fn id() -> ThreadId {
-    gettid().as_raw_pid()
+    // SAFETY: the call has no arguments.
+    unsafe { syscall::raw(libc::SYS_gettid, [0; 6]) as ThreadId }
 }
 
 /// The CPUs that the calling thread may run on.

@@ -83,7 +83,8 @@ fn an_exception_is_ended_by_the_library_of_the_plugin_that_threw_it() {
 #[test]
 fn memory_that_is_mostly_unused_takes_no_huge_pages() {
     let mut command = Command::new(build::plain("echo"));
-    let server = Running::start(&mut command, "--tcp 0 --udp 0 --contexts 8 --stack-size 8MiB");
+    let flags = "--tcp 0 --udp 0 --contexts 8 --stack-size 8MiB --max-connections 100";
+    let server = Running::start(&mut command, flags);
     let maps = fs::read_to_string(format!("/proc/{}/smaps", server.pid().as_raw_pid())).unwrap();
     let values = |field| maps.lines().filter_map(move |line| line.strip_prefix(field));
     let kilobytes = |size: &str| size.trim_end_matches("kB").trim().parse::<u64>().unwrap();
