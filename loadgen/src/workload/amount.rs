@@ -1,7 +1,9 @@
 //! Distributions of times, sizes and lengths.
 
 use rand::{Rng, RngExt};
-use rand_distr::{Exp1, StandardNormal, Zipf};
+use rand_distr::{Exp1, StandardNormal};
+
+use super::ycsb::Zipfian;
 
 /// Where tails are cut off: less than one draw in 100 million would lie beyond.
 const EXPONENTIAL_MEANS: f64 = 20.0;
@@ -22,8 +24,9 @@ enum Law {
     Uniform,
     Exponential { mean: f64 },
     LogNormal { median: f64, sigma: f64 },
-    Zipf(Zipf<f64>),
+    Zipfian(Zipfian),
     OneOf(Vec<u64>),
+    Sum { terms: u64, each: Box<Amount> },
 }
 
 impl Amount {
@@ -54,14 +57,20 @@ impl Amount {
         Self { law: Law::LogNormal { median, sigma }, least: 1, most: most as u64, mean }
     }
 
-    /// Favours the least.
-    pub(super) fn zipf(least: u64, most: u64, skew: f64) -> Self {
-        let weights = (least..=most).map(|value| (value, ((value - least + 1) as f64).powf(-skew)));
-        let (sum, total) = weights.fold((0.0, 0.0), |(sum, total), (value, weight)| {
-            (sum + value as f64 * weight, total + weight)
-        });
-        let law = Zipf::new((most - least + 1) as f64, skew).expect("the range has a value");
-        Self { law: Law::Zipf(law), least, most, mean: sum / total }
+    /// YCSB's, which favours the least.
+    pub(super) fn zipfian(least: u64, most: u64) -> Self {
+        let ranks = Zipfian::new(most - least + 1);
+        Self { law: Law::Zipfian(ranks), least, most, mean: least as f64 + ranks.mean() }
+    }
+
+    /// The sum of so many independent draws.
+    pub(super) fn sum_of(self, terms: u64) -> Self {
+        Self {
+            least: self.least * terms,
+            most: self.most * terms,
+            mean: self.mean * terms as f64,
+            law: Law::Sum { terms, each: Box::new(self) },
+        }
     }
 
     /// There must be at least one value.
@@ -80,7 +89,7 @@ impl Amount {
             Law::LogNormal { median, sigma } => {
                 normal_mean(|deviation| most.min(median * (sigma * deviation).exp()))
             }
-            Law::Uniform | Law::Zipf(_) | Law::OneOf(_) => self.mean,
+            Law::Uniform | Law::Zipfian(_) | Law::OneOf(_) | Law::Sum { .. } => self.mean,
         };
         Self { most: limit, mean, ..self }
     }
@@ -96,11 +105,12 @@ impl Amount {
             _ if self.least == self.most => return self.least,
             Law::Uniform => return rng.random_range(self.least..=self.most),
             Law::OneOf(ref values) => return values[rng.random_range(..values.len())],
+            Law::Sum { terms, ref each } => return (0..terms).map(|_| each.draw(rng)).sum(),
             Law::Exponential { mean } => rng.sample::<f64, _>(Exp1) * mean,
             Law::LogNormal { median, sigma } => {
                 median * (sigma * rng.sample::<f64, _>(StandardNormal)).exp()
             }
-            Law::Zipf(ranks) => self.least as f64 + rng.sample(ranks) - 1.0,
+            Law::Zipfian(ranks) => (self.least + ranks.draw(rng)) as f64,
         };
         (value.round() as u64).clamp(self.least, self.most)
     }
@@ -133,7 +143,9 @@ mod tests {
             (Amount::exponential(1_000).at_most(2_000), 864.7),
             (Amount::lognormal(1_000, 1.0).at_most(1_000), 761.6),
             (Amount::one_of(vec![9, 1, 2]), 4.0),
-            (Amount::zipf(11, 13, 1.0), 11.636),
+            (Amount::zipfian(11, 13), 11.640),
+            (Amount::zipfian(5, 5), 5.0),
+            (Amount::uniform(1, 100).sum_of(3), 151.5),
         ] {
             let drawn = (0..100_000).map(|_| amount.draw(&mut rng)).sum::<u64>() as f64 / 1e5;
             assert!((amount.mean / mean - 1.0).abs() < 1e-3, "{amount:?}");

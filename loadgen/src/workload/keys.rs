@@ -4,10 +4,9 @@ use rand::{Rng, RngExt};
 use rand_distr::Zipf;
 
 use super::Amount;
+use super::ycsb::{self, RequestDistribution};
 
 pub(super) const MAX_KEYS: u64 = 1_000_000_000;
-/// YCSB's.
-pub(super) const DEFAULT_SKEW: f64 = 0.99;
 /// A prime above [`MAX_KEYS`], so that multiplying by it permutes any number of keys.
 const SCATTER: u64 = 2_654_435_761;
 
@@ -44,7 +43,7 @@ impl KeySpace {
     pub(crate) fn spell(&self, number: u64, key: &mut Vec<u8>) {
         let Spelling { prefix, least_digits, is_hashed } = self.spelling;
         let mut buffer = itoa::Buffer::new();
-        let digits = buffer.format(if is_hashed { super::value::mix(number) } else { number });
+        let digits = buffer.format(if is_hashed { ycsb::hash(number) } else { number });
         key.clear();
         key.extend_from_slice(prefix.as_bytes());
         key.resize(prefix.len() + least_digits.saturating_sub(digits.len()), b'0');
@@ -66,9 +65,11 @@ pub(crate) enum Popularity {
     Zipf(Zipf<f64>),
     /// The most popular key is the one inserted last.
     Latest(Zipf<f64>),
+    Ycsb(RequestDistribution),
 }
 
 impl Popularity {
+    /// One of a TOML file's.
     pub(super) fn named(name: &str, count: u64, skew: f64) -> Result<Self, String> {
         let ranks = Zipf::new(count as f64, skew).map_err(|why| why.to_string())?;
         match name.to_lowercase().as_str() {
@@ -89,6 +90,7 @@ impl Popularity {
             Self::Uniform => rng.random_range(0..existing),
             Self::Zipf(ranks) => rng.sample(ranks) as u64 * SCATTER % loaded,
             Self::Latest(ranks) => existing.saturating_sub(rng.sample(ranks) as u64),
+            Self::Ycsb(distribution) => distribution.draw(existing, rng),
         }
     }
 }

@@ -7,13 +7,14 @@ use toml::Spanned;
 use super::quantities::Unit;
 use super::{Reader, schema};
 use crate::Error;
-use crate::workload::keys::{DEFAULT_SKEW, MAX_KEYS, Spelling};
+use crate::workload::keys::{MAX_KEYS, Spelling};
 use crate::workload::{
     Amount, Class, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape, Verb,
 };
 
 const DEFAULT_COUNT: u64 = 10_000;
 const DEFAULT_KEY_BYTES: u64 = 16;
+const DEFAULT_SKEW: f64 = 0.99;
 const MAX_SKEW: f64 = 10.0;
 
 pub(super) struct Keys {

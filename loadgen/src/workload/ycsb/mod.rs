@@ -1,12 +1,15 @@
 //! YCSB's property files, for its core workload (Cooper et al., 2010). Defaults are YCSB's.
 
+mod draws;
+
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::keys::{DEFAULT_SKEW, MAX_KEYS, Spelling};
+pub(super) use self::draws::{RequestDistribution, Zipfian, hash};
+use super::keys::{MAX_KEYS, Spelling};
 use super::{
     Amount, Class, KeySpace, MAX_SCAN_LENGTH, MAX_VALUE_BYTES, Popularity, Protocol, Shape, Verb,
     Workload, name_of_file,
@@ -22,13 +25,15 @@ const CLASSES: [(&str, &str, f64, Verb); 5] = [
     ("READ-MODIFY-WRITE", "readmodifywriteproportion", 0.0, Verb::ReadModifyWrite),
 ];
 
+const PROPORTIONS: RangeInclusive<f64> = 0.0..=1e12;
+
 const SETTINGS: &str = "workload recordcount fieldcount fieldlength minfieldlength \
     fieldlengthdistribution requestdistribution minscanlength maxscanlength scanlengthdistribution \
-    insertorder insertstart zeropadding";
+    insertorder insertstart insertcount operationcount zeropadding";
 
 /// These are about YCSB's own client, about fields, which a key-value store does not see, or about
 /// distributions that are refused. So is any name with a dot in it.
-const IGNORED: &str = "operationcount insertcount maxexecutiontime threadcount target db table \
+const IGNORED: &str = "maxexecutiontime threadcount target db table \
     exporter exportfile measurementtype reportlatencyforeacherror latencytrackederrors dataintegrity \
     readallfields readallfieldsbyname writeallfields fieldnameprefix hotspotdatafraction \
     hotspotopnfraction core_workload_insertion_retry_limit core_workload_insertion_retry_interval";
@@ -43,14 +48,12 @@ pub(super) fn read(path: &Path, text: &str) -> Result<Workload, Error> {
     let file = Properties::parse(path, text)?;
     file.check_supported()?;
     let keys = file.keys()?;
-    let popularity =
-        Popularity::named(file.word("requestdistribution", "uniform"), keys.count, DEFAULT_SKEW)
-            .map_err(|why| file.error("requestdistribution", why))?;
-    let length = file.amount("scanlength", "uniform", 1_000, MAX_SCAN_LENGTH, 1)?;
+    let popularity = Popularity::Ycsb(file.request_distribution(keys.count)?);
+    let length = file.amount("scanlength", "uniform", 1_000, MAX_SCAN_LENGTH)?;
     let mut classes = Vec::new();
     for (name, property, default, verb) in CLASSES {
         let amount = if verb == Verb::Scan { &length } else { &keys.value_size }.clone();
-        let weight = file.number(property, default, 0.0..=1e12)?;
+        let weight = file.number(property, default, PROPORTIONS)?;
         if weight > 0.0 {
             classes.push(Class::new(name, weight, Shape::Keyed { verb, popularity, amount }));
         }
@@ -130,33 +133,44 @@ impl<'a> Properties<'a> {
                 least_digits: self.number("zeropadding", 1, 1..=1_000)?,
                 is_hashed,
             },
-            value_size: self.amount(
-                "fieldlength",
-                "constant",
-                100,
-                MAX_VALUE_BYTES / fields,
-                fields,
-            )?,
+            value_size: self
+                .amount("fieldlength", "constant", 100, MAX_VALUE_BYTES / fields)?
+                .sum_of(fields),
         })
     }
 
-    /// The distribution of `subject`, times `scale`.
-    fn amount(
-        &self,
-        subject: &str,
-        law: &'a str,
-        most: u64,
-        limit: u64,
-        scale: u64,
-    ) -> Result<Amount, Error> {
+    fn request_distribution(&self, loaded: u64) -> Result<RequestDistribution, Error> {
+        let own_keys =
+            || Ok::<_, Error>(self.number("insertcount", loaded, 1..=u64::MAX)?.min(loaded));
+        let name = self.word("requestdistribution", "uniform");
+        match name.to_lowercase().as_str() {
+            "uniform" => Ok(RequestDistribution::Uniform { keys: own_keys()? }),
+            "zipfian" | "zipf" => {
+                // YCSB leaves room for twice the inserts that it expects, and for one key more.
+                let operations = self.number("operationcount", 0, 0..=u64::MAX)? as f64;
+                let inserts = operations * self.number("insertproportion", 0.0, PROPORTIONS)?;
+                let room = (2.0 * inserts).min(i32::MAX.into()) as u64 + 1;
+                Ok(RequestDistribution::zipfian(own_keys()? + room))
+            }
+            "latest" => Ok(RequestDistribution::latest(loaded)),
+            _ => {
+                let hint = spelling::hint(name, ["uniform", "zipfian", "latest"]);
+                let message = format!("there is no key distribution `{name}`: {hint}");
+                Err(self.error("requestdistribution", message))
+            }
+        }
+    }
+
+    /// The distribution of `subject`. `law` and `most` are its defaults.
+    fn amount(&self, subject: &str, law: &'a str, most: u64, limit: u64) -> Result<Amount, Error> {
         let upper_name = if subject == "scanlength" { "maxscanlength" } else { subject };
         let most = self.number(upper_name, most.min(limit), 1..=limit)?;
         let least = self.number(&format!("min{subject}"), 1, 1..=most)?;
         let law_name = format!("{subject}distribution");
         match self.word(&law_name, law) {
-            "constant" => Ok(Amount::fixed(most * scale)),
-            "uniform" => Ok(Amount::uniform(least * scale, most * scale)),
-            "zipfian" => Ok(Amount::zipf(least * scale, most * scale, DEFAULT_SKEW)),
+            "constant" => Ok(Amount::fixed(most)),
+            "uniform" => Ok(Amount::uniform(least, most)),
+            "zipfian" => Ok(Amount::zipfian(least, most)),
             other => {
                 let hint = spelling::hint(other, ["constant", "uniform", "zipfian"]);
                 Err(self.error(&law_name, format!("there is no distribution `{other}`: {hint}")))
@@ -188,58 +202,4 @@ impl<'a> Properties<'a> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SCANS: &str = "# Short ranges\nrecordcount = 50\n\nreadproportion=0\nupdateproportion: 0\n\
-        scanproportion 0.9\ninsertproportion=0.1\nrequestdistribution=zipfian\nmaxscanlength=7\n\
-        fieldlength=4\nredis.port=1\n";
-
-    fn read_text(text: &str) -> Result<Workload, String> {
-        assert!(is_likely(text));
-        read(Path::new("mine"), text).map_err(|why| why.to_string())
-    }
-
-    #[test]
-    fn properties_become_classes() {
-        let workload = read_text(SCANS).unwrap();
-        let popularity = Popularity::named("zipf", 50, 0.99).unwrap();
-        let class = |name, weight, verb, amount| {
-            Class::new(name, weight, Shape::Keyed { verb, popularity, amount })
-        };
-        let inserts = class("INSERT", 0.1, Verb::Insert, Amount::fixed(40));
-        assert_eq!(
-            workload.classes,
-            [inserts, class("SCAN", 0.9, Verb::Scan, Amount::uniform(1, 7))]
-        );
-        assert_eq!(workload.key_space().unwrap().count, 50);
-    }
-
-    #[test]
-    fn what_is_left_out_is_as_in_ycsb() {
-        let workload = read_text("recordcount=5").unwrap();
-        let mix: Vec<_> =
-            workload.classes.iter().map(|class| (&*class.name, class.weight)).collect();
-        assert_eq!(mix, [("READ", 0.95), ("UPDATE", 0.05)]);
-        assert_eq!(workload.value_sizes(), (1_000, 1_000));
-    }
-
-    #[test]
-    fn mistakes_are_named_with_their_line() {
-        for (right, wrong, message) in [
-            (
-                "scanproportion",
-                "scanproprtion",
-                "mine:6: unknown property `scanproprtion`: did you mean `scanproportion`?",
-            ),
-            ("0.1", "0,1", "mine:7: `insertproportion` is a plain number"),
-            ("= 50", "= 0", "mine:2: `recordcount` is a plain number from 1"),
-            ("zipfian", "hotspot", "mine:8: there is no key distribution `hotspot`"),
-            ("recordcount = 50", "", "mine: say how many keys"),
-            ("redis.port=1", "workload=site.ycsb.workloads.TimeSeriesWorkload", "mine:11: only"),
-        ] {
-            let error = read_text(&SCANS.replace(right, wrong)).unwrap_err();
-            assert!(error.starts_with(message), "{error}");
-        }
-    }
-}
+mod tests;
