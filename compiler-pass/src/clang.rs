@@ -1,14 +1,15 @@
 //! `concord-cc` and `concord-c++`.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use concord_pass_interface::{LinkTime, Settings};
 
 use crate::arguments::{joined, with_response_files};
-use crate::{Error, Kit, LLVM_MAJOR, version};
+use crate::fingerprint::Fingerprint;
+use crate::{Error, Kit, LLVM_MAJOR, object_caches, version};
 
 pub(crate) const CLANG_VARIABLE: &str = "CONCORD_CLANG";
 
@@ -24,7 +25,8 @@ pub(crate) fn command(
     language: Language,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
-    let mut clang = Command::new(find()?);
+    let program = find()?;
+    let mut clang = Command::new(&program);
     if language == Language::Cxx {
         clang.arg("--driver-mode=g++");
     }
@@ -46,9 +48,15 @@ pub(crate) fn command(
     let words = with_response_files(arguments);
     let link_time = LinkTime::from_env().unwrap_or_else(|| link_time(&words));
     clang.env(LinkTime::VARIABLE, link_time.as_str());
+    let fingerprint = Fingerprint::of(settings, link_time, Some(&behind_links(&program)));
+    before.extend(object_caches::flags(fingerprint.for_cache(settings), &words));
     add_quietly(&mut clang, before.into_iter().chain(linker_flags(kit, &words)));
     let (options, files) = arguments.split_at(crate::arguments::own(arguments).count());
-    clang.args(options);
+    clang.args(
+        options
+            .iter()
+            .filter(|&option| option != "-P" || !object_caches::parent_is_sccache_server()),
+    );
     // Last, so that an installed library in one of the user's own directories wins.
     if words.iter().any(|word| ["-lconcord", "concord", "-l:libconcord.a"].contains(&&word[..])) {
         add_quietly(&mut clang, [joined("-L", kit.lib_dir())]);
@@ -60,8 +68,7 @@ pub(crate) fn command(
 
 /// One of LLVM's own tools, from beside clang.
 pub(crate) fn tool(name: &str, arguments: &[OsString]) -> Result<Command, Error> {
-    let clang = find()?;
-    let mut tool = Command::new(clang.canonicalize().unwrap_or(clang).with_file_name(name));
+    let mut tool = Command::new(behind_links(&find()?).with_file_name(name));
     tool.args(arguments);
     Ok(tool)
 }
@@ -124,15 +131,27 @@ fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
 
 /// A clang that the plugin fits.
 pub fn find() -> Result<PathBuf, Error> {
-    let on_path = |name: &str| {
-        let path = env::var_os("PATH")?;
-        env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file())
-    };
+    let first = |name: &str| on_path(name.as_ref()).next();
     let chosen = env::var_os(CLANG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     // Asking takes as long as compiling a small file, and this name already answers.
-    if let (None, Some(clang)) = (&chosen, on_path(&format!("clang-{LLVM_MAJOR}"))) {
+    if let (None, Some(clang)) = (&chosen, first(&format!("clang-{LLVM_MAJOR}"))) {
         return Ok(clang);
     }
-    let clang = chosen.or_else(|| on_path("clang")).ok_or(Error::NoClang)?;
+    let clang = chosen.or_else(|| first("clang")).ok_or(Error::NoClang)?;
     version::of_clang(clang.as_os_str()).map(|_| clang)
+}
+
+/// The file that runs in the end. A cache that is called by a compiler's name runs the next of that name.
+pub(crate) fn behind_links(clang: &Path) -> PathBuf {
+    let name = clang.file_name().unwrap_or_default();
+    let has_directory = clang != name;
+    (has_directory.then(|| clang.to_owned()).into_iter().chain(on_path(name)))
+        .find(|program| !object_caches::is_cache(program))
+        .and_then(|program| program.canonicalize().ok())
+        .unwrap_or_else(|| clang.to_owned())
+}
+
+fn on_path(name: &OsStr) -> impl Iterator<Item = PathBuf> {
+    let directories: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+    directories.into_iter().map(move |directory| directory.join(name)).filter(|file| file.is_file())
 }

@@ -7,8 +7,9 @@ use std::process::Command;
 use concord_pass_interface::{LinkTime, Settings};
 
 use crate::arguments::{joined, option};
+use crate::fingerprint::Fingerprint;
 use crate::version::Rustc;
-use crate::{Error, Kit, TARGET};
+use crate::{Error, Kit, TARGET, clang};
 
 /// The user's own wrapper, such as sccache, or empty.
 pub(crate) const NEXT_WRAPPER: &str = "CONCORD_NEXT_RUSTC_WRAPPER";
@@ -27,21 +28,28 @@ pub(crate) fn command(
     let next = env::var_os(NEXT_WRAPPER).filter(|wrapper| !wrapper.is_empty());
     let mut rustc = Command::new(next.as_ref().unwrap_or(compiler));
     rustc.args(&arguments[usize::from(next.is_none())..]);
-    let fingerprint = format!("{} {settings:?}", Kit::DIGEST);
     if arguments.iter().any(|argument| argument == "-vV") {
         Rustc::ask(compiler)?;
-        // Cargo rebuilds everything when this answer changes.
-        println!("concord: {fingerprint}");
+        // Cargo rebuilds everything when this answer changes, and with it the C of build scripts.
+        let clang = clang::find().ok().map(|clang| clang::behind_links(&clang));
+        println!("concord: {}", Fingerprint::of(settings, link_time(), clang.as_deref()));
     } else if option(arguments, "--target").is_some_and(|target| target == TARGET) {
         add_probes(&mut rustc, kit, settings, arguments);
         if env::var_os("RUSTC_BOOTSTRAP").is_none() && Rustc::ask(compiler)?.is_stable() {
             // The plugin flag is unstable. The language stays as stable as it was.
             rustc.env("RUSTC_BOOTSTRAP", "1").arg("-Zallow-features=");
         }
-        // Settings travel in the environment, where a caching wrapper would not see them change.
-        rustc.arg(format!("--check-cfg=cfg(concord_settings, values({fingerprint:?}))"));
+        if next.is_some() {
+            // Settings travel in the environment, where a caching wrapper would not see them change.
+            let fingerprint = Fingerprint::of(settings, link_time(), None).for_cache(settings);
+            rustc.arg(format!("--cfg=concord_fingerprint=\"{fingerprint}\""));
+        }
     }
     Ok(rustc)
+}
+
+fn link_time() -> LinkTime {
+    if env::var_os(LINKER_OPTIMISES).is_some() { LinkTime::Absent } else { LinkTime::Certain }
 }
 
 fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[OsString]) {
@@ -53,9 +61,7 @@ fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[
             .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
     };
     rustc.arg(joined("-Zllvm-plugins=", kit.plugin()));
-    let link_time =
-        if env::var_os(LINKER_OPTIMISES).is_some() { LinkTime::Absent } else { LinkTime::Certain };
-    rustc.env(LinkTime::VARIABLE, link_time.as_str());
+    rustc.env(LinkTime::VARIABLE, link_time().as_str());
     if codegen("opt-level").is_none_or(|level| level == "0") && codegen("lto") == Some("thin") {
         // Unoptimised ThinLTO calls no plugin, yet may link optimised crates that wait for it.
         rustc.arg("-Clto=fat");

@@ -7,6 +7,8 @@ use std::process::Command;
 use crate::build::{self, Project};
 use crate::run::{output, succeed_beside_others as succeed};
 
+mod object_caches;
+
 const PROBED: &str = "849637 849637 probed\n";
 
 fn project() -> Project {
