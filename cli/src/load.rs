@@ -45,7 +45,8 @@ Examples:
   concord load --workload bimodal-ycsb --rate 15k -- concord-synthetic --workers 1
   concord load redis://127.0.0.1:6379 --workload ./workloada --rate 20k --slo 'p99<=1ms'
 
-A key-value workload writes its keys to the server first.
+A key-value workload writes its keys to the server first. It is refused if one of them has
+a value that Concord did not write, unless you pass --overwrite.
 
 Exits with 1 if a reply is wrong, a request fails, the server dies or hangs, or an
 objective given with --slo is missed. Ctrl-C shows what was measured, and exits with 130.";

@@ -35,7 +35,8 @@ Examples:
   concord sweep --workload tpcc --report tpcc.html on=concord-synthetic off='concord-synthetic --quantum off'
   concord sweep --workload zippydb --slo 'GET:p95<=200us' old=redis://127.0.0.1:6379 new=redis://127.0.0.1:6380
 
-Several targets take turns. A key-value workload writes its keys to the server first.
+Several targets take turns. A key-value workload writes its keys to the server first. It is
+refused if one of them has a value that Concord did not write, unless you pass --overwrite.
 
 Exits with 1 if no rate meets the objectives on any target, a reply is wrong, or a server
 dies or hangs. Ctrl-C shows the points so far, and exits with 130.";

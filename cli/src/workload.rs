@@ -31,6 +31,10 @@ pub(crate) struct WorkloadArgs {
     /// Judge all requests together, as the paper does, and not each class by itself
     #[arg(long)]
     pooled: bool,
+
+    /// Let the workload change or delete values on the server that Concord did not write
+    #[arg(long)]
+    overwrite: bool,
 }
 
 impl WorkloadArgs {
@@ -56,6 +60,7 @@ impl WorkloadArgs {
         let mut experiment = Experiment::new(workload.clone(), target);
         (experiment.objectives, experiment.pooled) = (self.objectives.clone(), self.pooled);
         (experiment.baseline, experiment.seed) = (self.baseline.clone(), self.seed);
+        experiment.overwrite = self.overwrite;
         experiment
     }
 }

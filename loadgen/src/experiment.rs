@@ -27,6 +27,8 @@ pub struct Experiment {
     pub seed: u64,
     /// How long a server may go without answering before it counts as hung.
     pub timeout: Nanos,
+    /// Whether values that the load generator did not write may be changed or deleted.
+    pub overwrite: bool,
     /// Names the result in comparisons.
     pub label: Option<String>,
     /// See [`fix_service_times`](Self::fix_service_times).
@@ -50,6 +52,7 @@ impl Experiment {
             pooled: false,
             seed: Self::DEFAULT_SEED,
             timeout: Self::DEFAULT_TIMEOUT,
+            overwrite: false,
             label: None,
             service_times: None,
         }

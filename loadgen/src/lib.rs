@@ -30,6 +30,7 @@ mod target;
 mod text_file;
 mod toml_file;
 mod workload;
+mod write_guard;
 
 pub use error::{Error, ParseError};
 pub use experiment::Experiment;

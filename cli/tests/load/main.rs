@@ -13,6 +13,7 @@ mod mock_network;
 mod mock_server;
 mod network;
 mod outputs;
+mod overwriting;
 mod replay;
 mod sim;
 
@@ -29,10 +30,16 @@ fn main() -> ExitCode {
         mock_server::serve(injector);
         return ExitCode::SUCCESS;
     }
-    let trials = [replay::trials(), network::trials(), outputs::trials(), sim::trials()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let trials = [
+        replay::trials(),
+        network::trials(),
+        outputs::trials(),
+        overwriting::trials(),
+        sim::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -1,7 +1,7 @@
 //! A server that answers one request at a time, and misbehaves on request.
 //!
-//! Its arguments are a protocol (`synthetic`, `kv` or `echo`) and then perhaps a fault. Its clock
-//! is virtual and every request takes a fixed time, so results do not depend on the machine.
+//! Its arguments are a protocol (`synthetic`, `kv` or `echo`) and then perhaps a fault, or `holding=KEY`.
+//! Its clock is virtual and every request takes a fixed time, so results do not depend on the machine.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +30,8 @@ pub(crate) fn serve(mut injector: Injector) {
 
     let service = Nanos::from_micros(if has("plain") { 400 } else { 500 });
     let mut now = Nanos::ZERO;
-    let mut store = BTreeMap::new();
+    let held = arguments.iter().filter_map(|argument| argument.strip_prefix("holding="));
+    let mut store: BTreeMap<_, _> = held.map(|key| (key.into(), b"precious".to_vec())).collect();
     let (mut fell_behind, mut room) = (false, vec![0; 1 << 16]);
     while !injector.is_exhausted() {
         let Some(incoming) = injector.receive(now, &mut room) else {

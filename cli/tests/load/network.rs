@@ -151,8 +151,8 @@ fn keys_are_loaded_despite_losses_and_refusals() {
     let folder = Folder::new();
     folder.write("reads", "recordcount=100\nupdateproportion=0\nfieldlength=4\n");
     let faulty = |number| match number {
-        7 => Some(Action::Ignore),
-        8 => Some(Action::Reply(Status::Overloaded, Vec::new())),
+        7 | 130 => Some(Action::Ignore),
+        8 | 131 => Some(Action::Reply(Status::Overloaded, Vec::new())),
         _ => None,
     };
     let mock = Mock::start("udp", store(faulty));
@@ -163,7 +163,7 @@ fn keys_are_loaded_despite_losses_and_refusals() {
 
     let forgetful = Mock::start(
         "tcp",
-        store(|number| (number == 7).then(|| Action::Reply(Status::Ok, b"D".to_vec()))),
+        store(|number| (number == 107).then(|| Action::Reply(Status::Ok, b"D".to_vec()))),
     );
     let load = format!("load --rate 5k --duration 200ms --workload reads {}", forgetful.url);
     assert_has(

@@ -128,7 +128,11 @@ fn a_faulty_server_is_named_with_its_fault() {
         ("echo.toml -- ./mock echo corrupt", "but got"),
         ("echo.toml --baseline ./mock+echo+fail -- ./mock echo", "echo fail` did not complete"),
         ("get-scan -- ./mock echo", "is this the right server"),
-        ("get-scan -- ./mock kv fail", &format!("did not complete request {victim} (preload)")),
+        ("get-scan -- ./mock kv fail", "did not show what the key \"key-000000000020\" holds"),
+        (
+            "get-scan --overwrite -- ./mock kv fail",
+            &format!("did not complete request {victim} (preload)"),
+        ),
         (
             "fixed-1us -- ./mock synthetic crash",
             &format!("(exit status: 7) after answering {victim} of"),

@@ -1,19 +1,20 @@
-//! Requests that wait for earlier ones: the preload, and unloaded runs.
+//! Requests that wait for earlier ones: the check of the keys, the preload, and unloaded runs.
 
 use std::thread;
 use std::time::Duration;
 
 use concord_dispatcher::Nanos;
-use concord_net::Status;
+use concord_net::resp::Value;
+use concord_net::{Status, kv};
 
-use super::client::Client;
-use super::{Network, Scheme};
+use super::client::{Client, Landing};
+use super::{Network, Scheme, redis};
 use crate::driver::Timing;
 use crate::observer::TICK;
-use crate::workload::{Operation, Request};
-use crate::{Error, Event, Observer};
+use crate::workload::{Access, Operation, Request, Verb};
+use crate::{Error, Event, Observer, write_guard};
 
-/// Keys are loaded this many at a time, on this many connections.
+/// Keys are checked and loaded this many at a time, on this many connections.
 const WINDOW: usize = 64;
 const CONNECTIONS: usize = 2;
 /// Or fewer, so that a socket's buffer holds them.
@@ -64,14 +65,18 @@ impl<'a, 'o> Caller<'a, 'o> {
         })
     }
 
-    /// Only the loading of a key may still be under way when this returns.
+    /// Only the checking or loading of a key may still be under way when this returns.
     pub(super) fn call(
         &mut self,
         Request { class, operation, key }: Request<'_>,
     ) -> Result<(), Error> {
         self.window.push(Call { class, operation, key: key.to_vec(), sent: None });
         if let (None, Operation::Keyed(access)) = (class, operation) {
-            self.window_bytes += key.len() + access.amount as usize;
+            let value_bytes = match self.network.experiment.workload.key_space() {
+                Some(keys) if access.verb == Verb::Get => keys.value_size.mean as usize,
+                _ => access.amount as usize,
+            };
+            self.window_bytes += key.len() + value_bytes;
             if self.window.len() < WINDOW && self.window_bytes < WINDOW_BYTES {
                 return Ok(());
             }
@@ -148,8 +153,18 @@ impl<'a, 'o> Caller<'a, 'o> {
                 (Status::Overloaded, _) => {
                     (self.window[place].sent, refusal) = (None, Some(landing.explain(referee)))
                 }
+                (_, None)
+                    if matches!(
+                        landing.flight.operation,
+                        Operation::Keyed(Access { verb: Verb::Get, .. })
+                    ) =>
+                {
+                    let key = self.window.swap_remove(place).key;
+                    failure = failure.take().or(self.network.judge(&key, &landing).err());
+                }
                 (Status::Failed | Status::Rejected, None) => {
-                    failure = Some(landing.explain(referee))
+                    let problem = format!("did not complete {}", landing.explain(referee));
+                    failure = Some(self.network.endpoint.fault(problem));
                 }
                 (_, class) => {
                     self.window.swap_remove(place);
@@ -162,8 +177,32 @@ impl<'a, 'o> Caller<'a, 'o> {
                 }
             }
         })?;
-        failure.map_or(Ok(refusal), |request| {
-            Err(self.network.endpoint.fault(format!("did not complete {request}")))
-        })
+        failure.map_or(Ok(refusal), Err)
+    }
+}
+
+impl Network<'_> {
+    /// Reads `keys`, and fails unless each may be changed.
+    pub(super) fn inspect(
+        &self,
+        keys: &[Vec<u8>],
+        observer: &mut Observer<'_>,
+    ) -> Result<(), Error> {
+        let mut caller = Caller::new(self, observer, keys.len() as u64)?;
+        keys.iter().try_for_each(|key| caller.call(Request::inspecting(key)))?;
+        caller.finish().map(drop)
+    }
+
+    fn judge(&self, key: &[u8], &Landing { status, body, .. }: &Landing<'_>) -> Result<(), Error> {
+        let reply = match (status, self.endpoint.scheme) {
+            (Status::Ok, Scheme::Redis) => match redis::values(body).next() {
+                Some(Value::Bulk(value)) => kv::Reply::Value(value),
+                _ => kv::Reply::Missing,
+            },
+            (Status::Ok, _) => kv::Reply::decode(body).expect("the referee has accepted it"),
+            _ if redis::is_wrong_type(body) => return Err(write_guard::foreign_value(key)),
+            _ => return Err(self.endpoint.fault(write_guard::unreadable(key, body))),
+        };
+        write_guard::judge(&self.experiment.workload, key, reply, 0)
     }
 }

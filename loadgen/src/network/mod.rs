@@ -15,6 +15,7 @@ mod links;
 mod open_loop;
 mod options;
 mod patience;
+mod receipts;
 mod redis;
 mod self_check;
 mod wire;
@@ -35,12 +36,14 @@ pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::Scheme;
 use self::open_loop::{Outcome, Sender, Signals};
 pub use self::options::ClientOptions;
+use self::receipts::Receipts;
 use crate::check::Referee;
 use crate::driver::{Driver, Timing};
 use crate::measure::Conditions;
 use crate::observer::TICK;
 use crate::report::{self, Run};
 use crate::workload::{Generator, Verb};
+use crate::write_guard::{Announce, WriteGuard};
 use crate::{Error, Event, Experiment, Observer, Rate};
 
 /// The capacity of each thread's `Flights`.
@@ -55,6 +58,9 @@ pub(crate) struct Network<'a> {
     endpoint: &'a Endpoint,
     pub(crate) client: report::Client,
     referee: Referee<'a>,
+    guard: WriteGuard,
+    /// For the user's own Redis commands, once their keys have been checked.
+    receipts: Option<Receipts<'a>>,
     most_work: Nanos,
     is_preloaded: bool,
     /// Whether the latest run may have left the server with work to do.
@@ -73,36 +79,57 @@ impl<'a> Network<'a> {
                 .client
                 .resolve(endpoint.scheme, experiment.workload.classes.len())?,
             referee: Referee::new(&experiment.workload, experiment.client.allow_misses),
+            guard: WriteGuard::new(experiment),
+            receipts: None,
             most_work: experiment.workload.most_work(),
             is_preloaded: false,
             has_backlog: false,
         })
     }
 
-    /// Brings the server to the state that a run starts from. See [`Generator::preload`] for `pace`.
+    /// Brings the server to the state that a run starts from, unless that or the run would change a value
+    /// that is not ours. `run` gives the run's requests. See [`Generator::preload`] for `pace`.
     fn prepare(
         &mut self,
         pace: Option<(Rate, Nanos)>,
+        run: impl FnOnce(Announce<'_>) -> Result<(), Error>,
         observer: &mut Observer<'_>,
     ) -> Result<(), Error> {
-        let Experiment { workload, seed, .. } = self.experiment;
+        let Experiment { workload, overwrite, .. } = self.experiment;
+        let sends_commands =
+            self.endpoint.scheme == Scheme::Redis && !workload.payloads().is_empty();
+        if sends_commands && !overwrite && self.receipts.is_none() {
+            self.receipts = Some(Receipts::check(self.experiment, self.endpoint, observer)?);
+        }
+        let mut guard = std::mem::take(&mut self.guard);
+        let checked = guard.check(
+            observer,
+            |announce| self.set_up(pace, announce).and_then(|()| run(announce)),
+            |keys, observer| self.inspect(keys, observer),
+        );
+        self.guard = guard;
+        checked?;
         if self.is_preloaded && !self.has_backlog {
             return Ok(());
         }
         observer.announce(Event::Stage("preparing the server"));
-        let mut generator = Generator::new(workload, *seed, Share::WHOLE);
         let mut caller =
             Caller::new(self, observer, workload.key_space().map_or(0, |keys| keys.count))?;
-        if self.has_backlog {
-            caller.call(generator.of_class(0))?;
-        }
-        if !self.is_preloaded {
-            generator.preload(pace, |request| caller.call(request))?;
-        }
+        self.set_up(pace, &mut |request| caller.call(request))?;
         caller.finish()?;
         // A trace's keys depend on how far it is played.
         (self.is_preloaded, self.has_backlog) = (!workload.is_traced(), false);
         Ok(())
+    }
+
+    /// The requests of [`prepare`](Self::prepare).
+    fn set_up(&self, pace: Option<(Rate, Nanos)>, send: Announce<'_>) -> Result<(), Error> {
+        let Experiment { workload, seed, .. } = self.experiment;
+        let mut generator = Generator::new(workload, *seed, Share::WHOLE);
+        if self.has_backlog {
+            send(generator.of_class(0))?;
+        }
+        if self.is_preloaded { Ok(()) } else { generator.preload(pace, send) }
     }
 
     fn run_threads<'r>(
@@ -166,11 +193,14 @@ impl Driver for Network<'_> {
         classes: &[usize],
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Timing>, Error> {
-        self.prepare(None, observer)?;
         let Experiment { workload, seed, .. } = self.experiment;
-        let mut generator = Generator::new(workload, *seed, Share::WHOLE);
+        let requests = |send: Announce<'_>| {
+            let mut generator = Generator::new(workload, *seed, Share::WHOLE);
+            classes.iter().try_for_each(|&class| send(generator.of_class(class)))
+        };
+        self.prepare(None, requests, observer)?;
         let mut caller = Caller::new(self, observer, classes.len() as u64)?;
-        classes.iter().try_for_each(|&class| caller.call(generator.of_class(class)))?;
+        requests(&mut |request| caller.call(request))?;
         let timings = caller.finish()?;
         self.is_preloaded &= !workload.uses(Verb::Delete);
         Ok(timings)
@@ -188,7 +218,9 @@ impl Driver for Network<'_> {
                 "{rate} is past the limit of {highest}: lower the rate, or raise --threads"
             )));
         }
-        self.prepare(Some((rate, duration)), observer)?;
+        let threads = self.client.threads;
+        let requests = |announce: Announce<'_>| open_loop::rehearse(conditions, threads, announce);
+        self.prepare(Some((rate, duration)), requests, observer)?;
         observer.go_on()?;
         observer.announce_run(&conditions);
         let mut outcomes = self.run_threads(conditions, observer)?.into_iter();

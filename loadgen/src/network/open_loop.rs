@@ -15,6 +15,7 @@ use super::{Network, Scheme};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};
 use crate::workload::{Generator, Times};
+use crate::write_guard::Announce;
 
 /// A client that has fallen behind still reads replies after this many requests.
 const SENDS_AT_ONCE: usize = 256;
@@ -49,6 +50,23 @@ pub(super) struct Sender<'a> {
     end: Nanos,
     patience: Patience,
     outcome: Outcome<'a>,
+}
+
+/// Draws the very requests that the [`Sender`]s of so many threads will, as far as they may have new keys.
+pub(super) fn rehearse(
+    Conditions { workload, rate, duration, seed, .. }: Conditions<'_>,
+    threads: usize,
+    announce: Announce<'_>,
+) -> Result<(), Error> {
+    for share in (0..threads).map(|index| Share { index, count: threads }) {
+        let mut generator = Generator::new(workload, seed, share);
+        let times = workload.arrivals.times(rate, duration, seed, share)?;
+        for time in times.take(workload.requests_with_new_keys()) {
+            time?;
+            announce(generator.next()?)?;
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Sender<'a> {

@@ -57,25 +57,38 @@ pub(super) fn greet(stream: &mut TcpStream, endpoint: &Endpoint) -> io::Result<(
 fn call(stream: &mut TcpStream, name: &str, arguments: &[Vec<u8>]) -> io::Result<()> {
     let words: Vec<_> =
         [name.as_bytes()].into_iter().chain(arguments.iter().map(Vec::as_slice)).collect();
-    let (mut command, mut reply, mut len) = (Vec::new(), [0; MAX_GREETING_BYTES], 0);
-    write(&words, &mut command);
+    match &exchange(stream, &words, MAX_GREETING_BYTES)?[..] {
+        [b'-', error @ ..] => Err(io::Error::other(format!(
+            "refused {name}: {}{}",
+            error.trim_ascii().escape_ascii(),
+            advice(error)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Sends one command on a stream that blocks, and returns its whole reply.
+pub(super) fn exchange(
+    stream: &mut TcpStream,
+    words: &[&[u8]],
+    max_bytes: usize,
+) -> io::Result<Vec<u8>> {
+    let (name, mut command) = (words[0].escape_ascii(), Vec::new());
+    write(words, &mut command);
     stream.write_all(&command)?;
+    let (mut reply, mut cutter, mut buffer) = (Vec::new(), ReplyCutter::default(), [0; 4 << 10]);
     let problem = loop {
-        let count = stream.read(&mut reply[len..])?;
-        len += count;
-        match ReplyCutter::default().cut(&reply[..len]) {
-            Ok(None) if count > 0 => {}
-            Ok(None) => break format!("closed the connection instead of answering {name}"),
-            Ok(Some(_)) if reply[0] != b'-' => return Ok(()),
-            Ok(Some(_)) => {
-                break format!(
-                    "refused {name}: {}{}",
-                    reply[1..len].trim_ascii().escape_ascii(),
-                    advice(&reply[1..])
-                );
+        let count = stream.read(&mut buffer)?;
+        reply.extend_from_slice(&buffer[..count]);
+        match cutter.cut(&reply) {
+            Ok(Some(_)) => return Ok(reply),
+            Ok(None) if count == 0 => {
+                break format!("closed the connection instead of answering {name}");
             }
+            Ok(None) if reply.len() < max_bytes => {}
+            Ok(None) => break format!("answered {name} with over {max_bytes} bytes"),
             Err(Malformed) => {
-                break format!("{FOREIGN}: it answered {name} with {}", quote(&reply[..len], len));
+                break format!("{FOREIGN}: it answered {name} with {}", quote(&reply, reply.len()));
             }
         }
     };
@@ -147,6 +160,21 @@ pub(super) fn unsuitable(operation: Operation, error: &[u8]) -> Option<String> {
     }
 }
 
+/// Whether `reply` says that a key holds something other than a string.
+pub(super) fn is_wrong_type(reply: &[u8]) -> bool {
+    reply.strip_prefix(b"-").unwrap_or(reply).starts_with(b"WRONGTYPE")
+}
+
+/// What a whole `reply` consists of. The items of an array follow its start.
+#[inline]
+pub(super) fn values(mut reply: &[u8]) -> impl Iterator<Item = Value<'_>> {
+    std::iter::from_fn(move || {
+        let value;
+        (value, reply) = Value::split(reply).ok()??;
+        Some(value)
+    })
+}
+
 /// Checks a whole `reply` that is no error.
 #[inline]
 pub(super) fn check(
@@ -155,12 +183,7 @@ pub(super) fn check(
     ticket: Ticket,
     reply: &[u8],
 ) -> Result<(), String> {
-    let mut rest = reply;
-    let mut values = std::iter::from_fn(|| {
-        let value;
-        (value, rest) = Value::split(rest).ok()??;
-        Some(value)
-    });
+    let mut values = values(reply);
     let answer = match (operation, values.next()) {
         // What is expected may be given as it is sent, or as `redis-cli` shows it.
         (

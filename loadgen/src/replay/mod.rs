@@ -8,7 +8,7 @@ mod plan;
 mod process;
 
 use concord_dispatcher::Nanos;
-use concord_net::{ServerFacts, Status};
+use concord_net::{ServerFacts, Status, kv};
 
 pub use self::burst::Burst;
 pub use self::command::ServerCommand;
@@ -19,6 +19,7 @@ use crate::driver::{Driver, Timing};
 use crate::measure::{Conditions, Meter};
 use crate::observer::Observer;
 use crate::report::Run;
+use crate::write_guard::{self, WriteGuard};
 use crate::{Error, Experiment, Rate, check};
 
 pub(crate) struct Replay<'a> {
@@ -26,13 +27,21 @@ pub(crate) struct Replay<'a> {
     command: &'a ServerCommand,
     /// No run under load would show a baseline's failures, and the time that one takes is no service time.
     is_baseline: bool,
+    /// A fresh server may still open a database that has data.
+    guard: WriteGuard,
     /// From the latest run.
     facts: Option<ServerFacts>,
 }
 
 impl<'a> Replay<'a> {
     pub(crate) fn new(experiment: &'a Experiment, command: &'a ServerCommand) -> Self {
-        Self { experiment, command, is_baseline: false, facts: None }
+        Self {
+            experiment,
+            command,
+            is_baseline: false,
+            guard: WriteGuard::new(experiment),
+            facts: None,
+        }
     }
 
     pub(crate) fn of_baseline(experiment: &'a Experiment) -> Option<Self> {
@@ -48,6 +57,41 @@ impl<'a> Replay<'a> {
             }),
             None => Ok(()),
         }
+    }
+
+    /// Fails if `plan` would change a value that is not ours. A server of its own is asked, so that the one
+    /// that is measured starts as cold as ever.
+    fn check_keys(&mut self, plan: &Plan, observer: &mut Observer<'_>) -> Result<(), Error> {
+        let Experiment { workload, timeout, .. } = self.experiment;
+        let judge = |(key, read): (&Vec<u8>, Exchange<'_>)| {
+            let Some(outcome) = read.completed() else {
+                let reply = read.outcome.map_or(&[][..], |outcome| outcome.reply);
+                let problem = write_guard::unreadable(key, reply);
+                return Err(Error::Server { target: self.command.to_string(), problem });
+            };
+            match kv::Reply::decode(outcome.reply) {
+                Ok(reply @ (kv::Reply::Missing | kv::Reply::Value(_))) => write_guard::judge(
+                    workload,
+                    key,
+                    reply,
+                    outcome.reply_len - outcome.reply.len(),
+                ),
+                _ => Err(Error::WrongReply {
+                    request: read.describe(workload),
+                    problem: check::no_answer(outcome.reply, outcome.reply_len),
+                }),
+            }
+        };
+        self.guard.check(
+            observer,
+            |announce| plan.keyed_requests().try_for_each(announce),
+            |keys, observer| {
+                let reads = Plan::inspecting(workload, keys)?;
+                Supervisor::new(*timeout, observer).run(self.command, &reads)?;
+                observer.go_on()?;
+                keys.iter().zip(reads.exchanges()).try_for_each(judge)
+            },
+        )
     }
 
     /// Insists on a whole preload and on right replies. Says when it was interrupted, if it was.
@@ -100,6 +144,7 @@ impl Driver for Replay<'_> {
             classes.iter().map(|&class| (class, None)),
             self.experiment.seed,
         )?;
+        self.check_keys(&plan, observer)?;
         self.play(&mut plan, observer)?;
         if self.is_baseline {
             let has_failed = |exchange: &Exchange<'_>| {
@@ -124,6 +169,7 @@ impl Driver for Replay<'_> {
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error> {
         let (workload, mut plan) = (conditions.workload, Plan::loaded(&conditions)?);
+        self.check_keys(&plan, observer)?;
         observer.announce_run(&conditions);
         let interrupted_at = self.play(&mut plan, observer)?;
         let mut meter = Meter::new(conditions);

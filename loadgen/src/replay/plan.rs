@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use concord_dispatcher::{Nanos, Share};
+use concord_net::kv;
 use concord_net::replay::{self, MAX_SCHEDULE_BYTES, Schedule, ScheduleBuilder};
 use concord_net::synthetic::MESSAGE_BYTES;
 
@@ -70,6 +71,27 @@ impl Plan {
             draft.push(None, generator.of_class(class))?;
         }
         draft.finish(Nanos::MAX)
+    }
+
+    /// A read of each of `keys`, all sequential.
+    pub(super) fn inspecting(workload: &Workload, keys: &[Vec<u8>]) -> Result<Self, Error> {
+        // An earlier run may have left longer values than this workload's.
+        let mut draft = Draft { value_room: 1 + KEPT_VALUE_BYTES as usize, ..Draft::new(workload) };
+        keys.iter().try_for_each(|key| draft.push(None, Request::inspecting(key)))?;
+        draft.finish(Nanos::MAX)
+    }
+
+    /// Only for a key-value workload.
+    pub(super) fn keyed_requests(&self) -> impl Iterator<Item = Request<'_>> {
+        self.origins.iter().enumerate().filter_map(|(index, origin)| {
+            let request = kv::Request::decode(self.schedule.payload(index)).ok()?;
+            let (kv::Request::Get { key }
+            | kv::Request::Put { key, .. }
+            | kv::Request::Swap { key, .. }
+            | kv::Request::Delete { key }
+            | kv::Request::Scan { start: key, .. }) = request;
+            Some(Request { class: origin.class, operation: Operation::of_key_value(request), key })
+        })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -272,6 +272,17 @@ impl Workload {
         self.trace.is_some()
     }
 
+    /// How many of a thread's requests must be looked at to find each key that they change besides the
+    /// loaded ones.
+    pub(crate) fn requests_with_new_keys(&self) -> usize {
+        match &self.trace {
+            // Then the thread's rows repeat.
+            Some(trace) => trace.rows as usize,
+            None if self.uses(Verb::Insert) => usize::MAX,
+            None => 0,
+        }
+    }
+
     pub(crate) fn uses(&self, wanted: Verb) -> bool {
         let is_wanted =
             |class: &Class| matches!(class.shape, Shape::Keyed { verb, .. } if verb == wanted);

@@ -85,7 +85,13 @@ impl Verb {
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// A read before the clock starts, which may find anything.
+    pub(crate) fn inspecting(key: &'a [u8]) -> Self {
+        let access = Access { verb: Verb::Get, number: None, key: Fingerprint::of(key), amount: 0 };
+        Self { class: None, operation: Operation::Keyed(access), key }
+    }
+
     /// Appends the payload for a server built on the runtime. `value` is what to write, if anything.
     #[inline]
     pub(crate) fn encode(&self, workload: &Workload, value: &[u8], payload: &mut Vec<u8>) {

@@ -6,7 +6,8 @@
 
 /// A value of this size has its whole stamp.
 pub(crate) const STAMP_BYTES: usize = 24;
-const OWNER_BYTES: usize = 6;
+/// So many of them say which key it belongs to.
+pub(crate) const OWNER_BYTES: usize = 6;
 
 /// Which write made a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,12 +18,17 @@ pub(crate) struct Stamp {
 }
 
 /// A hash of a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint(pub(super) u64);
 
 impl Stamp {
     pub(crate) fn first(seed: u64) -> Self {
         Self { writer: (mix(seed) >> 40) as u32, version: 0 }
+    }
+
+    /// Stores a digest in place of a writer and a version.
+    pub(crate) fn holding(digest: Fingerprint) -> Self {
+        Self { writer: (digest.0 >> 48) as u32, version: digest.0 & ((1 << 48) - 1) }
     }
 }
 
@@ -31,6 +37,11 @@ impl Fingerprint {
     pub(crate) fn of(key: &[u8]) -> Self {
         let word = |chunk: &[u8]| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
         Self(key.chunks(8).fold(key.len() as u64, |hash, chunk| mix(hash ^ word(chunk))))
+    }
+
+    /// The same for any order of `bytes`.
+    pub(crate) fn in_any_order(bytes: &[u8]) -> Self {
+        Self(bytes.iter().fold(0, |sum, &byte| sum.wrapping_add(mix(byte.into()))))
     }
 }
 

@@ -1,5 +1,7 @@
 //! `concord load` against real stores.
 
+use std::net::SocketAddr;
+
 use serde_json::Value;
 
 use super::reference::Redis;
@@ -58,9 +60,80 @@ fn assert_refused(output: &Output, status: i32, words: &str) {
     );
 }
 
+fn commands(texts: &[&str]) -> String {
+    let payloads: Vec<_> = texts.iter().map(|text| format!("{{ text = '{text}' }}")).collect();
+    format!("version = 1\n[[class]]\nname = 'any'\npayloads = [{}]", payloads.join(", "))
+}
+
+/// Runs may follow each other, until another program writes one of their keys.
+fn assert_keeps_other_programs_strings(address: SocketAddr) {
+    let (url, mut client) = (format!("redis://{address}"), Client::new(address));
+    for (workload, key) in
+        [(POINTS, "user6284781860667377211"), (TRACE, "b_______"), (COMMANDS, "visits")]
+    {
+        assert_completes(&url, workload);
+        assert_completes(&url, workload);
+        client.call(&format!("SET {key} 7"));
+        assert_refused(&load(&url, workload, &[]), 2, &format!("key {key:?} has a value"));
+        assert_completes(&url, &commands(&[&format!("GET {key}")]));
+        assert_eq!(client.call(&format!("GET {key}")).0, "\"7");
+        assert!(load(&url, workload, &["--overwrite"]).status.success());
+        assert_ne!(client.call(&format!("GET {key}")).0, "\"7");
+    }
+    client.call("SET theirs hello");
+    for command in ["del theirs", "MSET mine 1 theirs 2", "FLUSHALL"] {
+        assert_refused(&load(&url, &commands(&[command]), &[]), 2, "--overwrite");
+    }
+    assert_eq!(client.call("GET theirs").0, "\"hello");
+}
+
+#[test]
+fn redis_keeps_other_programs_values_of_every_type() {
+    let Some(redis) = Redis::start(&[]) else { return };
+    assert_keeps_other_programs_strings(redis.address);
+    let (url, mut client) = (format!("redis://{}", redis.address), Client::new(redis.address));
+    client.call("HSET record field precious");
+    for workload in [
+        "op,key\ndelete,record\n".to_owned(),
+        commands(&["HSET record field x"]),
+        commands(&["SUNIONSTORE record nothing"]),
+        commands(&[r#"EVAL "redis.call([[DEL]], [[record]])" 0"#]),
+    ] {
+        assert_refused(&load(&url, &workload, &[]), 2, "--overwrite");
+    }
+    let own = commands(&["HGETALL record", "HINCRBY counts record 1", "LPUSH queue record"]);
+    assert_completes(&url, &own);
+    assert_completes(&url, &own);
+    client.call("LPUSH queue theirs");
+    assert_refused(&load(&url, &own, &[]), 2, "key \"queue\" has a value");
+    assert_eq!(client.call("HGET record field").0, "\"precious");
+}
+
+#[test]
+fn a_replay_keeps_the_values_in_a_lasting_database() {
+    let data = tempfile::tempdir().unwrap();
+    let call = |command| {
+        let server = Running::start(leveldb().arg("--data").arg(data.path()), "--workers 0");
+        let reply = Client::new(server.tcp()).call(command).0;
+        server.stop();
+        reply
+    };
+    let replay = || {
+        let mut load = build::concord();
+        load.args(["load", "--workload=get-scan", "--rate=100", "--duration=100ms", "--"]);
+        output(load.arg(build::probed("concord-leveldb")).arg("--data").arg(data.path()))
+    };
+    assert!(replay().status.success() && replay().status.success());
+    call("SET key-000000014999 precious");
+    assert_refused(&replay(), 2, "key \"key-000000014999\" has a value");
+    assert_eq!(call("GET key-000000014999"), "\"precious");
+}
+
 #[test]
 fn every_operation_runs_on_leveldb_over_every_protocol() {
-    let server = Running::start(&mut leveldb(), "--workers 0 --tcp 0 --udp 0");
+    let data = tempfile::tempdir().unwrap();
+    let server =
+        Running::start(leveldb().arg("--data").arg(data.path()), "--workers 0 --tcp 0 --udp 0");
     let url = |line: &str| Some(line.strip_prefix("listening on ")?.to_owned());
     let native = server
         .log()
@@ -77,7 +150,7 @@ fn every_operation_runs_on_leveldb_over_every_protocol() {
             assert_eq!(report["slowdown"].is_null(), url.starts_with("redis"));
         }
     }
-    assert_completes(&format!("redis://{resp}"), COMMANDS);
+    assert_keeps_other_programs_strings(resp);
     assert_refused(
         &load(&format!("redis://{}", server.tcp()), POINTS, &[]),
         1,
