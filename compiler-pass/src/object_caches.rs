@@ -18,16 +18,17 @@ pub(crate) fn is_cache(program: &Path) -> bool {
 
 /// The flags for clang that show `fingerprint` to a cache. `words` are the user's arguments.
 pub(crate) fn flags(fingerprint: Fingerprint, words: &[String]) -> Vec<OsString> {
-    let has = |flag: &str| words.iter().any(|word| word == flag);
+    let lists_dependencies =
+        |word: &String| word.split(',').any(|flag| ["-MD", "-MMD"].contains(&flag));
     // Clang ignores this flag.
     let mut flags = vec![format!("-frandom-seed={fingerprint}").into()];
-    if has("-E") {
+    if words.iter().any(|word| word == "-E") {
         // This adds a line marker that names the fingerprint as if it were a file. The cache hashes it.
         // Finding no such file, it also gives up its direct mode, in which it would not run the driver.
         // Clang copies the lines of a `-U` into its input. An `-include` would show in dependency files.
         let lines = format!("#line 1 \"{fingerprint}\"\n#line 1 \"<command line>\"");
         flags.push(format!("-U__concord_fingerprint\n{lines}").into());
-    } else if (has("-MD") || has("-MMD")) && parent_is_ccache_in_depend_mode() {
+    } else if words.iter().any(lists_dependencies) && parent_is_ccache_in_depend_mode() {
         // That mode never preprocesses. It stores nothing that depends on a device.
         flags.extend(["-Xclang".into(), "-fdepfile-entry=/dev/null".into()]);
     }

@@ -104,8 +104,10 @@ impl<'a> Properties<'a> {
     }
 
     fn check_supported(&self) -> Result<(), Error> {
-        if !self.word("workload", "CoreWorkload").ends_with("CoreWorkload") {
-            return Err(self.error("workload", "only YCSB's CoreWorkload is supported"));
+        let class = self.word("workload", "CoreWorkload");
+        if !class.ends_with("CoreWorkload") {
+            let message = format!("only YCSB's CoreWorkload is supported, not `{class}`");
+            return Err(self.error("workload", message));
         }
         if self.word("insertstart", "0") != "0" {
             return Err(self.error("insertstart", "every client loads all keys, so this must be 0"));
