@@ -46,6 +46,8 @@ pub struct Study {
     pub seed: u64,
     /// How long the server may go without answering.
     pub timeout: Nanos,
+    /// Whether the requests may change values that Concord did not write.
+    pub overwrite: bool,
 }
 
 /// What a [`Study`] has recorded.
@@ -74,6 +76,7 @@ impl Study {
             requests: Self::DEFAULT_REQUESTS,
             seed: concord_loadgen::Experiment::DEFAULT_SEED,
             timeout: Self::DEFAULT_TIMEOUT,
+            overwrite: false,
         }
     }
 

@@ -57,9 +57,12 @@ impl<'a> Runs<'a> {
     pub(super) fn plan(study: &'a Study, observer: &mut Observer<'_>) -> Result<Self, Error> {
         let mut experiment =
             Experiment::new(study.workload.clone(), Target::Replay(study.server.clone()));
-        (experiment.seed, experiment.timeout) = (study.seed, study.timeout);
+        experiment.seed = study.seed;
+        experiment.timeout = study.timeout;
+        experiment.overwrite = study.overwrite;
         let mut runs =
             Self { study, experiment, script: Script::pilot(study.workload.shares().len()) };
+        runs.check_keys(observer)?;
         let pilot = runs.run(&study.server, Mode::Counts, observer)?;
         if pilot.sites.distinct.is_empty() {
             return Err(Error::Usage(format!(
@@ -69,7 +72,19 @@ impl<'a> Runs<'a> {
             )));
         }
         runs.script = Script::full(study, &runs.script, &pilot.records);
+        runs.check_keys(observer)?;
         Ok(runs)
+    }
+
+    /// A server may open a database that has data, which the script must not change.
+    fn check_keys(&self, observer: &mut Observer<'_>) -> Result<(), Error> {
+        [&self.study.server].into_iter().chain(&self.study.baseline).try_for_each(|server| {
+            self.experiment.check_keys_in_order(
+                server,
+                self.script.requests(self.study.seed),
+                observer,
+            )
+        })
     }
 
     pub(super) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measured, Error> {

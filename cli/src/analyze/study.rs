@@ -40,6 +40,10 @@ pub(super) struct StudyArgs {
     #[arg(long, value_name = "TIME", value_parser = positive_time, default_value_t = Study::DEFAULT_TIMEOUT)]
     timeout: Nanos,
 
+    /// Let the workload change or delete values on the server that Concord did not write
+    #[arg(long)]
+    overwrite: bool,
+
     /// A server that was built with CONCORD_COUNT=1, and its arguments
     #[arg(last = true, value_name = "SERVER")]
     server: Vec<OsString>,
@@ -68,6 +72,7 @@ impl StudyArgs {
             (self.metric.unwrap_or(usual_metric), self.baseline.clone());
         (study.samples, study.requests, study.seed, study.timeout) =
             (self.samples, self.requests, self.seed, self.timeout);
+        study.overwrite = self.overwrite;
         Ok(study)
     }
 }

@@ -121,6 +121,9 @@ fn a_replayed_server_keeps_its_values_too() {
         let printed = folder.run(&format!("{LOAD} --workload mine -- ./mock kv holding={key}"), 2);
         assert_has(&printed.stderr, &[&format!("key {key:?} has a value")]);
     }
+    let printed =
+        folder.run("analyze interface --metric time --workload mine -- ./mock kv holding=b", 2);
+    assert_has(&printed.stderr, &["key \"b\" has a value", "--overwrite"]);
     let baseline = format!("{LOAD} --workload mine --baseline ./mock+kv+holding=b");
     folder.run(&format!("{baseline} -- ./mock kv"), 2);
     folder.run(&format!("{baseline} --overwrite -- ./mock kv"), 0);

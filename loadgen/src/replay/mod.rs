@@ -121,15 +121,26 @@ impl Experiment {
         requests: impl Iterator<Item = (usize, u64)>,
         observer: &mut Observer<'_>,
     ) -> Result<(), Error> {
-        let mut plan = Plan::unloaded(
-            &self.workload,
-            requests.map(|(class, seed)| (class, Some(seed))),
-            self.seed,
-        )?;
+        let mut plan = self.in_order(requests)?;
         let mut replay = Replay::new(self, server);
         replay.play(&mut plan, observer)?;
         observer.go_on()?;
         replay.insist(plan.exchanges())
+    }
+
+    /// Fails if [`play_in_order`](Self::play_in_order) would change a value that Concord did not write, unless
+    /// [`overwrite`](Self::overwrite) is set. It starts `server` once, to read those keys.
+    pub fn check_keys_in_order(
+        &self,
+        server: &ServerCommand,
+        requests: impl Iterator<Item = (usize, u64)>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(), Error> {
+        Replay::new(self, server).check_keys(&self.in_order(requests)?, observer)
+    }
+
+    fn in_order(&self, requests: impl Iterator<Item = (usize, u64)>) -> Result<Plan, Error> {
+        Plan::unloaded(&self.workload, requests.map(|(class, seed)| (class, Some(seed))), self.seed)
     }
 }
 
