@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::explore::Goal;
 use super::program::Program;
 use crate::interface::{comment, printable};
 
@@ -11,13 +12,11 @@ const MAX_SHOWN_GAPS: usize = 10;
 /// What was met on any path, and is not modelled as it really runs.
 pub(crate) struct Caveats<'program> {
     program: &'program Program,
-    /// Dear instructions by site and mnemonic, with whether a secret goes into them.
-    dear: BTreeMap<(u64, String), bool>,
-    /// The functions for which a model was followed.
+    /// Dear instructions by site and mnemonic.
+    dear: BTreeSet<(u64, String)>,
+    /// The functions for which a contract was followed.
     modelled: BTreeSet<String>,
-    stand_ins: BTreeSet<u64>,
-    /// Where the lowest bits of a pointer that is an input were looked at.
-    alignment_tests: BTreeSet<u64>,
+    stand_ins: BTreeSet<String>,
     on_arguments: Vec<String>,
 }
 
@@ -25,61 +24,54 @@ impl<'program> Caveats<'program> {
     pub(super) fn new(program: &'program Program, on_arguments: Vec<String>) -> Self {
         Self {
             program,
-            dear: BTreeMap::new(),
+            dear: BTreeSet::new(),
             modelled: BTreeSet::new(),
             stand_ins: BTreeSet::new(),
-            alignment_tests: BTreeSet::new(),
             on_arguments,
         }
     }
 
-    pub(super) fn note_instruction(&mut self, address: u64) {
-        if self.program.is_stand_in(address) {
-            self.stand_ins.insert(address);
-        }
+    pub(super) fn note_stand_in(&mut self, function: String) {
+        self.stand_ins.insert(function);
     }
 
-    pub(super) fn note_dear(&mut self, site: u64, mnemonic: String, has_secret: bool) {
-        *self.dear.entry((site, mnemonic)).or_default() |= has_secret;
+    pub(super) fn note_dear(&mut self, site: u64, mnemonic: String) {
+        self.dear.insert((site, mnemonic));
     }
 
     pub(super) fn note_model(&mut self, function: String) {
         self.modelled.insert(function);
     }
 
-    pub(super) fn note_alignment_test(&mut self, site: u64) {
-        self.alignment_tests.insert(site);
+    /// Each dear instruction with its place.
+    pub(super) fn dear(&self) -> impl Iterator<Item = String> {
+        self.dear
+            .iter()
+            .map(|(site, mnemonic)| format!("`{mnemonic}` at {}", self.program.place(*site)))
     }
 
-    /// Each dear instruction with its place, and whether a secret goes into it.
-    pub(super) fn dear(&self) -> impl Iterator<Item = (String, bool)> {
-        self.dear.iter().map(|((site, mnemonic), &has_secret)| {
-            (format!("`{mnemonic}` at {}", self.program.place(*site)), has_secret)
-        })
-    }
-
-    /// What was left out because objects are taken to be aligned.
-    pub(super) fn unaligned(&self) -> Vec<String> {
-        let what = "a pointer's alignment is tested, and only an aligned one was followed";
-        let places = self.alignment_tests.iter().map(|&site| self.program.place(site));
-        BTreeSet::from_iter(places).iter().map(|place| format!("{what}, at {place}")).collect()
-    }
-
-    /// What makes the counts differ from those of a real build.
-    pub(super) fn notes(&self) -> Vec<String> {
+    /// What the answer to that question does not have from the real code.
+    pub(super) fn notes(&self, goal: Goal) -> Vec<String> {
         let note = |names: BTreeSet<String>, what| {
             (!names.is_empty()).then(|| format!("{}: {what}", Vec::from_iter(names).join(", ")))
         };
-        let stand_ins = self.stand_ins.iter().filter_map(|&address| self.program.name_at(address));
-        let (helpers, contracts) =
-            self.modelled.iter().cloned().partition(|name| name.starts_with("bpf_"));
-        let notes = [
-            note(
-                stand_ins.collect(),
-                "a stand-in was analysed, and the C library's own code will differ",
+        let (helpers, libc) =
+            self.stand_ins.iter().cloned().partition(|name| name.starts_with("bpf_"));
+        let (of_libc, of_helpers) = match goal {
+            Goal::Costs | Goal::Run => (
+                "the C library's cost is a keyword, which by default is an estimate for glibc with AVX2",
+                "the kernel's cost is a keyword, which is 0 unless it is given",
             ),
-            note(helpers, "the kernel's work is left out"),
-            note(contracts, "a contract was used"),
+            Goal::Cache => (
+                "the data that it touches is counted, but not the C library's code or stack",
+                "the kernel's own lines are left out",
+            ),
+            Goal::Leaks => ("a stand-in was analysed", "a stand-in was analysed"),
+        };
+        let notes = [
+            note(libc, of_libc),
+            note(helpers, of_helpers),
+            note(self.modelled.clone(), "a contract was used"),
         ];
         notes.into_iter().flatten().chain(self.on_arguments.iter().cloned()).collect()
     }

@@ -1,12 +1,12 @@
 //! Follows every path of a function.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
 use concord_loadgen::Error;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use super::caveats::Caveats;
@@ -17,7 +17,7 @@ use super::path::Path;
 use super::program::Program;
 use super::solver::{Answer, Facts, Solver};
 use super::text::Printer;
-use super::world::{Call, World};
+use super::world::{Call, ObjectId, World};
 
 const MAX_PATHS: usize = 5_000;
 const MAX_STEPS: u64 = 2_000_000;
@@ -46,6 +46,12 @@ pub(crate) struct Explorer<'program> {
     pub(super) goal: Goal,
     pub(super) caveats: Caveats<'program>,
     pub(super) findings: Findings,
+    /// Each has an object that was written, and one that was read afterwards and may overlap it.
+    pub(super) overlaps: BTreeSet<(ObjectId, ObjectId)>,
+    /// Whether such a read is taken to be of other memory. The paths are then real ones, but not all.
+    pub(super) ignores_overlaps: bool,
+    /// By their heads: the most turns of the loops that can have more than most.
+    pub(super) long_loops: FxHashMap<u64, u64>,
     /// The heads of the loops that fit no formula.
     unrolled: FxHashSet<u64>,
     budget: Duration,
@@ -58,15 +64,17 @@ impl<'program> Explorer<'program> {
         goal: Goal,
         secrets: &[String],
     ) -> Result<(Self, Call), Error> {
-        let mut world = World::new(program);
+        let mut world = World::new(program, goal == Goal::Run);
         let (call, budget) = (world.call(subject, secrets)?, subject.budget);
-        world.is_concrete = goal == Goal::Run;
         let explorer = Self {
             world,
             solver: Solver::start(budget, budget / QUESTIONS_IN_BUDGET)?,
             goal,
             caveats: Caveats::new(program, call.notes.clone()),
             findings: Findings::default(),
+            overlaps: BTreeSet::new(),
+            ignores_overlaps: false,
+            long_loops: FxHashMap::default(),
             unrolled: FxHashSet::default(),
             budget,
         };
@@ -94,7 +102,15 @@ impl<'program> Explorer<'program> {
             let mut state = State::new(&self.world, call, facts.clone());
             let stop = self.track_loops(&mut state).err();
             match self.explore(Path { state, stop }, MAX_PATHS) {
-                Ok(paths) => return Ok(paths),
+                Ok(paths) if paths.is_empty() => {
+                    let state = State::new(&self.world, call, facts);
+                    let stop = Stop::Unsupported(self.at(&state, "no input leaves a loop"));
+                    return Ok(vec![Path { state, stop: Some(stop) }]);
+                }
+                Ok(mut paths) => {
+                    paths.iter_mut().for_each(|path| path.state.cost.add_table_misses());
+                    return Ok(paths);
+                }
                 Err(head) => assert!(self.unrolled.insert(head), "an unrolled loop loses nothing"),
             }
         }
@@ -171,7 +187,6 @@ impl<'program> Explorer<'program> {
     /// For each new instruction.
     fn track_loops(&mut self, state: &mut State) -> Result<(), Stop> {
         let (program, ip, depth) = (self.world.program, state.ip, state.calls.len());
-        self.caveats.note_instruction(ip);
         if self.goal == Goal::Run {
             return Ok(());
         }

@@ -15,7 +15,9 @@ mod machine;
 mod path;
 mod program;
 mod solver;
+mod stand_ins;
 mod summary;
+mod tables;
 mod text;
 mod world;
 

@@ -10,7 +10,7 @@ pub(crate) struct Path {
 impl Path {
     /// Why it was not followed to its end.
     pub(super) fn gap(&self) -> Option<&String> {
-        if let Some(Stop::Unsupported(why) | Stop::Spent(why)) = &self.stop {
+        if let Some(Stop::Unsupported(why) | Stop::Invented(why) | Stop::Spent(why)) = &self.stop {
             Some(why)
         } else {
             None

@@ -30,7 +30,7 @@ impl Merger {
     /// At a resolution of 1, it joins only what is the same.
     pub(super) fn exact(resolution: u64) -> Self {
         Self {
-            metrics: vec![Metric::Instructions, Metric::Accesses],
+            metrics: Metric::COUNTED.to_vec(),
             is_exact: true,
             ..Self::new(Metric::Instructions, resolution.max(1))
         }

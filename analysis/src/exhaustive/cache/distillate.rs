@@ -192,7 +192,13 @@ impl Writer<'_, '_, '_> {
 fn repetition(events: &[&Event], period: usize) -> Option<(usize, i64, usize)> {
     let distance = |(one, other): (&&Event, &&Event)| match (one, other) {
         (Event::Data(one), Event::Data(other))
-            if *one == Access { offset: one.offset, writes_zero: one.writes_zero, ..*other } =>
+            if *one
+                == Access {
+                    offset: one.offset,
+                    reach: one.reach,
+                    writes_zero: one.writes_zero,
+                    ..*other
+                } =>
         {
             (other.offset - one.offset).value()
         }

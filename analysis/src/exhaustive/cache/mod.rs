@@ -23,11 +23,11 @@ use super::expr::to_signed;
 use super::machine::{Decision, RAX, State, Stop};
 use super::path::Path;
 use super::program::{Form, Program, Sign};
+use super::tables::LINE_BYTES;
 use super::text::Printer;
 use crate::VERSION;
 use crate::interface::{Condition, printable};
 
-const LINE_BYTES: u64 = 64;
 /// More are only in the JSON, and have no forecast.
 const MAX_SHOWN_CLASSES: usize = 16;
 const MAX_SHOWN_CONDITION_BYTES: usize = 300;
@@ -69,7 +69,7 @@ impl CacheUse {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Cache, &[])?;
         simulation.check(&call)?;
         let paths = explorer.all_paths(&call)?;
-        let (notes, mut warnings) = (explorer.caveats.notes(), explorer.caveats.unaligned());
+        let (notes, mut warnings) = (explorer.caveats.notes(Goal::Cache), Vec::new());
         let mut printer = explorer.printer(&call);
         let mut reasons: Vec<_> = paths.iter().filter_map(Path::gap).cloned().collect();
         let distillate = distillate::write(&mut printer, &subject.entry, &paths, &mut reasons);

@@ -1,5 +1,6 @@
 //! Runs the packets of a capture through the real code, in order, and counts what each costs.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use concord_loadgen::Error;
@@ -7,7 +8,7 @@ use concord_loadgen::Error;
 use super::super::Subject;
 use super::super::explore::{Explorer, Goal};
 use super::super::expr::{Expr, Model};
-use super::super::machine::{Counts, Offset, State, Stop};
+use super::super::machine::{Offset, State, Stop, Tally};
 use super::super::program::Program;
 use super::super::solver::Facts;
 use super::super::world::{Call, ObjectId, STACK};
@@ -32,13 +33,15 @@ pub struct Capture {
 pub(super) struct Packet {
     /// The arguments.
     pub(super) input: Model,
-    pub(super) cost: Counts,
+    pub(super) cost: Tally,
 }
 
 pub(super) struct Traffic {
     pub(super) packets: Vec<Packet>,
     /// The object that they are in.
     pub(super) object: ObjectId,
+    /// The unknowns of contracts that the run had no values for.
+    pub(super) guessed: BTreeSet<String>,
     /// Why some were not run.
     pub(super) gap: Option<String>,
     pub(super) warning: Option<String>,
@@ -108,9 +111,10 @@ impl Capture {
                 gap = Some(format!("the capture was run up to packet {number}, where {why}"));
                 break;
             }
-            packets.push(Packet { input, cost: state.cost.fixed });
+            packets.push(Packet { input, cost: state.cost.clone() });
         }
-        Ok(Traffic { packets, object, gap, warning, notes: explorer.caveats.notes() })
+        let notes = explorer.caveats.notes(Goal::Run);
+        Ok(Traffic { packets, object, guessed: explorer.world.guessed, gap, warning, notes })
     }
 }
 

@@ -20,8 +20,8 @@ use super::caveats::{gaps, partial_comment, write_remarks};
 use super::explore::{Explorer, Goal};
 use super::path::Path;
 use super::program::Program;
+use super::summary::TURN_LIMITS;
 use super::text::Printer;
-use super::world::MAX_TURNS;
 use crate::VERSION;
 use crate::interface::{FUNCTION_KIND, Metric, Node, comment, exact_body, write_resolutions};
 
@@ -32,10 +32,11 @@ pub struct FunctionInterface {
     kind: &'static str,
     entry: String,
     assumptions: Vec<String>,
+    /// The one that was asked for, unless contracts are less exact than that.
     resolution: u64,
     /// Those at which the tree changes.
     resolutions: Vec<u64>,
-    /// Of the instructions, at the finest resolution.
+    /// Of the instructions, at the finest resolution, and beside the named costs.
     range: Option<[f64; 2]>,
     /// With a capture.
     percentile: Option<f64>,
@@ -49,6 +50,8 @@ pub struct FunctionInterface {
     notes: Vec<String>,
     tree: Node,
     python: String,
+    #[serde(skip)]
+    has_named_costs: bool,
 }
 
 impl FunctionInterface {
@@ -67,16 +70,16 @@ impl FunctionInterface {
         let mut paths = explorer.all_paths(&call)?;
         let mut notes = match &traffic {
             Some((traffic, _)) => traffic.notes.clone(),
-            None => explorer.caveats.notes(),
+            None => explorer.caveats.notes(Goal::Costs),
         };
         let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
             notes.push(format!("no path could be checked against a native run: {why}"));
             0
         });
-        let dear = explorer.caveats.dear().map(|(instruction, _)| {
+        let dear = explorer.caveats.dear().map(|instruction| {
             format!("{instruction} counts as one instruction, but takes tens of cycles")
         });
-        let mut warnings: Vec<_> = dear.chain(explorer.caveats.unaligned()).collect();
+        let mut warnings: Vec<_> = dear.collect();
         warnings.dedup();
         warnings.extend(traffic.iter().filter_map(|(traffic, _)| traffic.warning.clone()));
 
@@ -94,12 +97,13 @@ impl FunctionInterface {
             ),
         };
         let costs = decisions.leaves().into_iter().map(|leaf| &leaf.costs[&Metric::Instructions]);
+        let uncertainty = costs.clone().map(|cost| cost.uncertainty).max().filter(|&most| most > 0);
         let mut interface = Self {
             version: VERSION,
             kind: FUNCTION_KIND,
             entry: subject.entry.clone(),
             assumptions: subject.assumptions.clone(),
-            resolution,
+            resolution: resolution.max(uncertainty.map_or(0, |most| most.saturating_add(1))),
             resolutions: decisions.resolutions(),
             range: costs
                 .map(|cost| [cost.least, cost.most])
@@ -113,6 +117,7 @@ impl FunctionInterface {
             notes,
             tree: decisions.merged(resolution),
             python: String::new(),
+            has_named_costs: printer.has_named_costs(),
         };
         interface.python = interface.program(&mut printer, capture);
         Ok(interface)
@@ -173,13 +178,13 @@ impl fmt::Display for FunctionInterface {
         write!(f, "Paths: {}. Confirmed by a native run: {}.", self.paths, self.replayed)?;
         match self.range {
             Some([least, most]) if least == most => write!(f, " Each takes {least} instructions.")?,
-            Some([least, most]) if most < MAX_TURNS as f64 => {
+            Some([least, most]) if most < TURN_LIMITS[0] as f64 => {
                 write!(f, " They take {least} to {most} instructions.")?
             }
             Some([least, _]) => write!(f, " They take {least} instructions or more.")?,
             None => {}
         }
-        writeln!(f)?;
+        writeln!(f, "{}", if self.has_named_costs { " The named costs come on top." } else { "" })?;
         write_resolutions(f, &self.resolutions, Metric::Instructions)?;
         write_remarks(f, &self.gaps, &self.warnings, &self.notes)
     }

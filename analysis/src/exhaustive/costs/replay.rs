@@ -68,7 +68,7 @@ pub(super) fn confirm(
         match trial.run(&explorer.world)? {
             Some(true) => confirmed += 1,
             Some(false) => {
-                let why = "a native run disagrees with the analysis, perhaps as pointers overlap or memory is read before it is written,";
+                let why = "a native run disagrees with the analysis";
                 path.stop = Some(Stop::Unsupported(explorer.at(&path.state, why)));
             }
             None => {}

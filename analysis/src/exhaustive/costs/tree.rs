@@ -1,10 +1,11 @@
 //! From paths, to conditions and formulas in Python.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::expr::{Expr, Kind, Op, Sum, to_signed};
-use super::super::machine::{Counts, State, Stop, Tally};
+use super::super::machine::{Counts, Stop, Tally};
 use super::super::path::{Parting, Path, part};
+use super::super::stand_ins;
 use super::super::text::Printer;
 use super::capture::{Packet, Traffic};
 use crate::interface::{Cost, Decisions, Growth, Input, Leaf, Metric, Node, Variable};
@@ -42,14 +43,15 @@ impl Builder<'_, '_, '_> {
         let Some(parting) =
             part(paths, from).filter(|parting| self.is_of_arguments(condition(parting), traffic))
         else {
+            self.note_guesses(paths, traffic);
             let estimate = paths
                 .iter()
                 .filter(|path| path.stop == Some(Stop::Returned))
-                .map(|path| path.state.cost.fixed[2] as f64);
-            return Decisions::End(Node::Leaf(percentiles(
+                .map(|path| (path.state.cost.fixed[2] as f64, 1.0));
+            return Decisions::End(Node::Leaf(self.at_percentile(
                 packets,
                 level,
-                percentile(estimate.map(|misses| (misses, 1.0)), level),
+                percentile(estimate, level),
             )));
         };
         let sides: (Vec<_>, Vec<_>) =
@@ -63,6 +65,45 @@ impl Builder<'_, '_, '_> {
                 level,
             )
         })
+    }
+
+    /// A run makes up addresses and the unknowns of contracts, which is a gap if these paths depend on them.
+    fn note_guesses(&mut self, paths: &[&Path], traffic: &Traffic) {
+        let world = &self.printer.world;
+        let mut gaps = BTreeSet::new();
+        for Path { state, stop } in paths {
+            if let Some(Stop::Invented(why)) = stop {
+                gaps.insert(why.clone());
+            }
+            let conditions = state.decisions.iter().map(|decision| decision.condition);
+            let nodes =
+                conditions.chain(state.cost.terms.iter().map(|term| term.0)).flat_map(Expr::nodes);
+            let names = nodes
+                .filter(|node| node.args.is_empty())
+                .filter_map(|node| world.unknown_name(node));
+            gaps.extend(names.filter(|&name| traffic.guessed.contains(name)).map(|name| {
+                format!("the cost depends on `{name}`, which the capture does not give, and the least was taken")
+            }));
+        }
+        self.gaps.extend(gaps);
+    }
+
+    /// Named costs cannot be put in order, so it has those of the packet that their defaults put at that level.
+    fn at_percentile(&mut self, packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
+        let own = percentiles(packets, level, misses);
+        if packets.iter().all(|packet| packet.cost.terms.is_empty()) {
+            return own;
+        }
+        let estimate = |packet: &Packet| stand_ins::estimate(&packet.cost) as f64;
+        let wanted = percentile(packets.iter().map(|packet| (estimate(packet), 1.0)), level);
+        let typical = packets.iter().find(|packet| Some(estimate(packet)) == wanted);
+        let mut cost = typical.expect("a percentile is one of the values").cost.clone();
+        cost.fixed[2] = misses.unwrap_or(0.0) as i64;
+        let mut leaf = Leaf { samples: own.samples, ..self.leaf(&cost, 0) };
+        for (metric, cost) in &mut leaf.costs {
+            (cost.least, cost.most) = (own.costs[metric].least, own.costs[metric].most);
+        }
+        leaf
     }
 
     fn is_of_arguments(&self, condition: Expr, traffic: &Traffic) -> bool {
@@ -101,15 +142,15 @@ impl Builder<'_, '_, '_> {
             return Node::Unknown(why.to_owned());
         }
         self.printer.enter(&path.state, path.state.facts.conditions.len());
-        let leaf = self.leaf(&path.state);
+        let leaf = self.leaf(&path.state.cost, path.state.uncertainty);
         self.failure(path.state.ip).unwrap_or(Node::Leaf(leaf))
     }
 
-    fn leaf(&mut self, state: &State) -> Leaf {
-        let mut flat = Tally { fixed: state.cost.fixed, terms: Vec::new() };
-        state.cost.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
-        let (mut fixed, mut terms) =
-            (Tally { fixed: flat.fixed, terms: Vec::new() }, Vec::<(Variable, Counts)>::new());
+    fn leaf(&mut self, tally: &Tally, uncertainty: u64) -> Leaf {
+        let mut flat = Tally { fixed: tally.fixed, ..Tally::default() };
+        tally.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
+        let mut fixed = Tally { fixed: flat.fixed, ..Tally::default() };
+        let (mut terms, mut named) = (Vec::<(Variable, Counts)>::new(), Vec::new());
         for (times, counts) in flat.terms.into_iter().filter(|term| term.1 != [0; 3]) {
             let (least, most) = self.printer.bounds(times);
             if least == most {
@@ -117,6 +158,7 @@ impl Builder<'_, '_, '_> {
                 continue;
             }
             let input = Input::Term(self.printer.factor(times));
+            named.extend(times.has_named_cost().then(|| input.clone()));
             match terms.iter_mut().find(|term| term.0.input == input) {
                 Some(term) => {
                     term.1 = std::array::from_fn(|metric| term.1[metric] + counts[metric])
@@ -138,18 +180,19 @@ impl Builder<'_, '_, '_> {
             let ends = |(variable, counts): &(Variable, Counts)| {
                 [variable.least, variable.most].map(|value| value as f64 * counts[metric] as f64)
             };
+            let own = terms.iter().filter(|term| !named.contains(&term.0.input));
             let (least, most) =
-                terms.iter().map(ends).fold((constant, constant), |(least, most), [a, b]| {
+                own.map(ends).fold((constant, constant), |(least, most), [a, b]| {
                     (least + a.min(b), most + a.max(b))
                 });
             // Terms that cancel are not at opposite ends at once. No loop's turns cost less than nothing.
-            let least = least.max(state.cost.fixed[metric] as f64);
+            let least = least.max(tally.fixed[metric] as f64);
             Cost {
                 constant,
                 coefficients: terms.iter().map(|term| term.1[metric] as f64).collect(),
                 least,
                 most,
-                uncertainty: state.uncertainty,
+                uncertainty,
                 error: None,
             }
         };
@@ -182,7 +225,7 @@ impl Builder<'_, '_, '_> {
 fn percentiles(packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
     let cost = |metric: usize| {
         let at = |level| {
-            percentile(packets.iter().map(|packet| (packet.cost[metric] as f64, 1.0)), level)
+            percentile(packets.iter().map(|packet| (packet.cost.fixed[metric] as f64, 1.0)), level)
                 .expect("there is a packet")
         };
         let [constant, least, most] = if Metric::COUNTED[metric] == Metric::Misses {

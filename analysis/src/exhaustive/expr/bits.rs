@@ -13,7 +13,7 @@ impl Expr {
         match (&self.op, &self.args[..]) {
             _ if width == self.width => self,
             (Op::Const(value), _) => Self::number(value >> low, width),
-            (Op::Pointer(address), _) if end < 32 => Self::number(address >> low, width),
+            (Op::Pointer, &[_, address]) if low == 0 => address.extract(0, width),
             (Op::Extract(inner), &[of]) => of.extract(inner + low, width),
             (Op::Read(_), &[offset]) if low >= 8 || end.next_multiple_of(8) < self.width => {
                 let bytes = end.div_ceil(8) - low / 8;
@@ -82,6 +82,12 @@ impl Expr {
             lower.extend(width, false)
         } else if upper_of == lower_of && upper_low == lower_low + lower.width {
             lower_of.extract(lower_low, width)
+        } else if upper_of.has_invented
+            && upper_low == lower.width
+            && upper_of.extract(0, upper_low) == lower
+        {
+            // The lower part of an address is a sum of its own.
+            upper_of.extract(0, width)
         } else if matches!(self.op, Op::Read(_))
             && self.op == lower.op
             && self.args[0] == lower.args[0].plus((lower.width / 8).into())

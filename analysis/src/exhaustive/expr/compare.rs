@@ -8,12 +8,14 @@ impl Expr {
     }
 
     pub(crate) fn equals(self, other: Self) -> Self {
-        let pointer = |of: Self| matches!(of.op, Op::Pointer(_)).then(|| of.args[0]);
+        let pointer = |of: Self| (of.op == Op::Pointer).then(|| of.args[0]);
         match (self.value(), other.value(), pointer(self), pointer(other)) {
             _ if self == other => Self::truth(true),
             (_, Some(value), ..) => self.equals_constant(value),
             (Some(value), ..) => other.equals_constant(value),
-            (.., Some(one), Some(other)) => !one & !other,
+            (.., Some(is_there), Some(is_too)) => {
+                is_there.choose(is_too & self.address().equals(other.address()), !is_too)
+            }
             _ => {
                 let difference = Sum::of(self - other);
                 let (a, b) = (self.narrowest(), other.narrowest());
@@ -44,7 +46,7 @@ impl Expr {
                     !self
                 }
             }
-            (Op::Pointer(_), &[present]) if value == 0 => !present,
+            (Op::Pointer, &[present, _]) if value == 0 => !present,
             (&Op::Extend { signed }, &[of]) => {
                 let narrow = of.like(value);
                 narrow.extend(self.width, signed).equals(constant) & of.equals(narrow)
@@ -89,6 +91,8 @@ impl Expr {
             self.below(other)
         } else if self == other {
             Self::truth(false)
+        } else if let Some(shift) = self.common_shift(other) {
+            (self - shift).less(other - shift, signed)
         } else {
             Self::plain(Op::Less { signed }, 1, &[self, other])
         }
@@ -101,6 +105,11 @@ impl Expr {
             _ if self.least >= other.most || self == other => Self::truth(false),
             (Some(value), _) => !other.below(other.like(value + 1)),
             (_, Some(1)) => self.is_zero(),
+            // No object lies across the end of the address space.
+            _ if let Some(shift) = self.common_shift(other) => (self - shift).below(other - shift),
+            _ if self.op == Op::Pointer || other.op == Op::Pointer => {
+                self.address().below(other.address())
+            }
             (_, Some(value)) if a != self => a.below(a.like(value)),
             (_, Some(value))
                 if let Some(sum) = Sum::of(self).exact()
@@ -149,6 +158,9 @@ impl Expr {
             (_, Some(_), _) if then.width == 1 => self | otherwise,
             (.., Some(0)) if then.width == 1 => self & then,
             (.., Some(_)) if then.width == 1 => !self | then,
+            _ if let Some(shift) = then.common_shift(otherwise) => {
+                shift + self.choose(then - shift, otherwise - shift)
+            }
             _ => Self::plain(Op::Choose, then.width, &[self, then, otherwise]),
         }
     }

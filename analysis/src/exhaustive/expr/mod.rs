@@ -6,6 +6,7 @@
 mod bits;
 mod compare;
 mod division;
+mod invented;
 mod model;
 mod range;
 mod sum;
@@ -17,6 +18,7 @@ use std::{fmt, ptr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use self::invented::STACK_ALIGNMENT;
 pub(super) use self::model::{Evaluator, Model, scramble};
 pub(super) use self::sum::Sum;
 
@@ -43,6 +45,7 @@ pub(crate) struct Node {
     /// Whether anything in it is of these kinds.
     pub(super) has_secret: bool,
     pub(super) has_index: bool,
+    pub(super) has_invented: bool,
     pub(super) lost: Option<Lost>,
 }
 
@@ -68,6 +71,8 @@ pub(crate) enum Kind {
     Twin,
     /// The number of a loop's turn.
     Index,
+    /// An object's shift, or what is on the stack at first.
+    Invented,
     Lost {
         why: Lost,
         is_secret: bool,
@@ -83,8 +88,8 @@ pub(crate) enum Lost {
     At(u64),
     /// It is an argument in floating point.
     Float,
-    /// It is a pointer in memory that marks the end of what another points to.
-    End,
+    /// It was read from the second of these objects, after a write to the first, and the two may overlap.
+    Overlap(usize, usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,8 +103,10 @@ pub(crate) enum Op {
     /// Little-endian, at an offset.
     Read(Source),
     Table(&'static [u8]),
-    /// This address if the argument holds, or else null. Arithmetic takes it to hold.
-    Pointer(u64),
+    /// Of a condition and an address: that address if it holds, or else null. Arithmetic takes it to hold.
+    Pointer,
+    /// A cost that the interface takes by this keyword. With an argument, it is a function of that.
+    NamedCost(String),
     /// A coefficient for each argument, and a constant.
     Sum(Box<[u64]>, u64),
     Mul,
@@ -223,6 +230,7 @@ impl Expr {
             has_secret: matches!(kind, Kind::Secret | Kind::Lost { is_secret: true, .. })
                 || args().any(|arg| arg.has_secret),
             has_index: kind == Kind::Index || args().any(|arg| arg.has_index),
+            has_invented: kind == Kind::Invented || args().any(|arg| arg.has_invented),
             lost: if let Kind::Lost { why, .. } = kind {
                 Some(why)
             } else {
@@ -285,6 +293,10 @@ impl Expr {
 
     fn binds(self, index: Self) -> bool {
         matches!(self.op, Op::First | Op::Total) && self.args[0] == index
+    }
+
+    pub(super) fn has_named_cost(self) -> bool {
+        self.nodes().iter().any(|node| matches!(node.op, Op::NamedCost(_)))
     }
 
     /// Where it comes from, if it is an input or a part of one.

@@ -99,6 +99,7 @@ impl<'a> Evaluator<'a> {
         }
         let value = match (&expr.op, &expr.args[..]) {
             (&Op::Variable { least, .. }, _) => least,
+            (Op::NamedCost(_), _) => 0,
             (&Op::Read(source), &[offset]) => {
                 let offset = self.value_of(offset);
                 (0..u64::from(expr.width / 8)).rev().map(|index| offset.wrapping_add(index)).fold(
@@ -171,7 +172,7 @@ pub(super) fn apply(shape: &Shape, values: &[u64]) -> Option<u64> {
             let entry = bytes.iter().skip(offset as usize).take(shape.width as usize / 8);
             entry.rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
         }
-        (Op::Pointer(address), [present]) => address * present,
+        (Op::Pointer, [present, address]) => address * present,
         (Op::Sum(coefficients, constant), _) => values
             .iter()
             .zip(coefficients)

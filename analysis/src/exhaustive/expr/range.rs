@@ -12,7 +12,8 @@ pub(super) fn bounds(shape: &Shape) -> (u64, u64) {
         (Op::Table(bytes), _) if shape.width == 8 => {
             bytes.iter().max().map(|&most| (0, most.into()))
         }
-        (&Op::Pointer(address), _) => Some((0, address)),
+        (Op::Pointer, [_, address]) => Some((0, address.most)),
+        (Op::NamedCost(_), _) => Some((0, u32::MAX.into())),
         (Op::Sum(coefficients, constant), args) => {
             let terms = args.iter().copied().zip(coefficients.iter().copied()).collect();
             Sum { terms, constant: *constant, width: shape.width }
@@ -50,7 +51,7 @@ pub(super) fn bounds(shape: &Shape) -> (u64, u64) {
 /// How many of its lowest bits are always zero. This may exceed its width.
 pub(super) fn zeros(shape: &Shape) -> u32 {
     match (&shape.op, &shape.args[..]) {
-        (Op::Const(value) | Op::Pointer(value), _) => value.trailing_zeros(),
+        (Op::Const(value), _) => value.trailing_zeros(),
         (Op::Sum(coefficients, constant), args) => (args.iter().zip(coefficients))
             .fold(constant.trailing_zeros(), |zeros, (term, times)| {
                 zeros.min(term.zeros + times.trailing_zeros())
@@ -58,7 +59,8 @@ pub(super) fn zeros(shape: &Shape) -> u32 {
         (Op::Mul, [a, b]) => a.zeros + b.zeros,
         (Op::And, [a, b]) => a.zeros.max(b.zeros),
         (Op::Or | Op::Xor, [a, b]) | (Op::Choose, [_, a, b]) => a.zeros.min(b.zeros),
-        (Op::Shl | Op::Extend { .. } | Op::Named { .. }, [a, ..]) | (Op::Concat, [_, a]) => a.zeros,
+        (Op::Shl | Op::Extend { .. } | Op::Named { .. }, [a, ..])
+        | (Op::Concat | Op::Pointer, [_, a]) => a.zeros,
         (&Op::Extract(low), [a]) => a.zeros.saturating_sub(low),
         _ => 0,
     }

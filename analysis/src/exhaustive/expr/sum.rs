@@ -26,7 +26,8 @@ pub(super) struct Exact {
 impl Sum {
     pub(crate) fn of(expr: Expr) -> Self {
         let (terms, constant) = match &expr.op {
-            Op::Const(value) | Op::Pointer(value) => (Vec::new(), *value),
+            Op::Const(value) => (Vec::new(), *value),
+            Op::Pointer => return Self::of(expr.address()),
             Op::Sum(coefficients, constant) if coefficients.len() <= MAX_TERMS => {
                 (expr.args.iter().copied().zip(coefficients.iter().copied()).collect(), *constant)
             }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::super::expr::{Evaluator, Expr, Kind, Model, to_signed};
-use super::super::world::{Variable, World};
+use super::super::expr::{Evaluator, Expr, Kind, Model, Source, to_signed};
+use super::super::world::{IMAGE, Variable, World};
 
 /// Of an object in a report.
 pub(super) const MAX_SHOWN_BYTES: u64 = 256;
@@ -24,6 +24,7 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
         evaluator
             .touched
             .iter()
+            .filter(|(source, _)| matches!(source.kind, Kind::Public | Kind::Secret))
             .for_each(|(source, offset)| touched.entry(source.id).or_default().push(*offset));
     }
     let variables: Vec<_> = read
@@ -34,6 +35,12 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
                 && (is_of_kind(node, Kind::Public) || is_of_kind(node, Kind::Secret))
         })
         .collect();
+    let shifts = read
+        .iter()
+        .flat_map(|expr| expr.nodes())
+        .filter(|node| node.is_invented() && node.args.is_empty());
+    let placed: Vec<_> =
+        shifts.filter_map(Expr::source).filter(|source| source.id != IMAGE).collect();
     pair.each_ref().map(|model| {
         let number = |&variable: &Expr| match (
             &world.variables[variable.source()?.id],
@@ -65,6 +72,11 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
             };
             (world.describe(id).replace('`', ""), bytes)
         };
-        variables.iter().filter_map(number).chain(touched.iter().map(object)).collect()
+        let address = |source: &Source| {
+            let name = format!("address of {}", world.describe(source.id).replace('`', ""));
+            (name, format!("{:#x}", model.value_of(world.objects[source.id].start())))
+        };
+        let numbers = variables.iter().filter_map(number);
+        numbers.chain(touched.iter().map(object)).chain(placed.iter().map(address)).collect()
     })
 }

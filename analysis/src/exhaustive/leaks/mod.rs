@@ -1,11 +1,12 @@
-//! Branches and addresses that depend on a secret. `search` finds them as paths are explored, and `inputs` spells out
-//! the two runs that show each.
+//! Branches, addresses and divisions that depend on a secret. `search` finds them as paths are explored, and `inputs`
+//! spells out the two runs that show each.
 
 mod inputs;
 mod search;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use concord_loadgen::Error;
 use serde::Serialize;
@@ -16,7 +17,11 @@ use super::caveats::{gaps, write_remarks};
 use super::explore::{Explorer, Goal};
 use super::path::Path;
 use super::program::{Place, Program};
+use super::world::{Call, ObjectId};
 use crate::VERSION;
+
+/// A search that starts when the budget is spent still gets this long.
+const LEAST_TIME: Duration = Duration::from_millis(500);
 
 /// What an attacker can observe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -24,11 +29,17 @@ use crate::VERSION;
 pub(crate) enum Channel {
     Branch,
     Address,
+    /// Its time depends on its operands.
+    Division,
 }
 
 impl fmt::Display for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Branch { "a branch" } else { "an address" })
+        f.write_str(match self {
+            Self::Branch => "a branch",
+            Self::Address => "an address",
+            Self::Division => "a division",
+        })
     }
 }
 
@@ -59,7 +70,7 @@ pub struct Leaks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// On no path does a branch or an address depend on a secret.
+    /// On no path does a branch, an address or a division depend on a secret.
     Clear,
     /// One does.
     Leak,
@@ -77,29 +88,74 @@ struct Leak {
 }
 
 impl Leaks {
+    /// What a write through another pointer may have changed is not known. That is enough to prove a function clear,
+    /// but a leak needs real inputs. So those are looked for with separate objects, and with two arguments the same.
     pub(super) fn find(
         program: &Program,
         subject: &Subject,
         secrets: &[String],
     ) -> Result<Self, Error> {
-        let (mut explorer, call) = Explorer::new(program, subject, Goal::Leaks, secrets)?;
-        let paths = explorer.all_paths(&call)?;
-        let Findings { leaks, doubts, has_read_secret } = explorer.findings;
+        let deadline = Instant::now() + subject.budget;
+        let start = |subject: &Subject, ignores_overlaps| {
+            let (mut explorer, call) = Explorer::new(program, subject, Goal::Leaks, secrets)?;
+            explorer.ignores_overlaps = ignores_overlaps;
+            Ok::<_, Error>((explorer, call))
+        };
+        let (mut explorer, call) = start(subject, true)?;
+        let mut separate = Self::search(&mut explorer, &call, subject, secrets)?;
+        let Some(&(written, read)) = explorer.overlaps.first() else { return Ok(separate) };
+        if separate.verdict == Verdict::Leak {
+            let [written, read] = [written, read].map(|id| explorer.world.describe(id));
+            separate
+                .gaps
+                .push(format!("a write to {written} that changes {read} was not followed"));
+            return Ok(separate);
+        }
+        let again = |subject: &Subject, ignores_overlaps| {
+            let (mut explorer, call) = start(subject, ignores_overlaps)?;
+            explorer
+                .solver
+                .hurry(deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME));
+            Self::search(&mut explorer, &call, subject, secrets)
+        };
+        let overlapping = again(subject, false)?;
+        let pairs = explorer.overlaps.iter().filter_map(|&pair| arguments_of(&call, pair));
+        for [written, read] in
+            pairs.filter(|_| overlapping.verdict == Verdict::Undecided && Instant::now() < deadline)
+        {
+            let mut in_place = subject.clone();
+            in_place.assumptions.push(format!("{written} == {read}"));
+            // The user's own assumptions may rule it out.
+            if let Ok(mut found) = again(&in_place, true)
+                && found.verdict == Verdict::Leak
+            {
+                let inputs = found.leaks.iter_mut().flat_map(|leak| &mut leak.inputs);
+                inputs.for_each(|input| {
+                    _ = input.insert(format!("address of {read}"), format!("address of {written}"))
+                });
+                return Ok(Self { gaps: overlapping.gaps, ..found });
+            }
+        }
+        Ok(overlapping)
+    }
+
+    fn search(
+        explorer: &mut Explorer<'_>,
+        call: &Call,
+        subject: &Subject,
+        secrets: &[String],
+    ) -> Result<Self, Error> {
+        let (paths, program) = (explorer.all_paths(call)?, explorer.world.program);
+        let Findings { leaks, doubts, has_read_secret } = std::mem::take(&mut explorer.findings);
         let mut leaks: Vec<_> = leaks
             .into_iter()
             .map(|((site, channel), inputs)| Leak { channel, place: program.place(site), inputs })
             .collect();
         leaks.sort_by(|one, other| (&one.place, one.channel).cmp(&(&other.place, other.channel)));
         leaks.dedup_by(|one, other| (&one.place, one.channel) == (&other.place, other.channel));
-        let unaligned = explorer.caveats.unaligned();
-        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&doubts).chain(&unaligned));
-        let dear = explorer.caveats.dear().filter(|&(_, has_secret)| has_secret).map(|(instruction, _)| {
-            format!("{instruction} takes a secret, and on many processors its time depends on its operands")
-        });
+        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&doubts));
         let unread =
             (!has_read_secret).then(|| "the secret is never read under that name".to_owned());
-        let mut notes = explorer.caveats.notes();
-        notes.push("different pointers are taken to lead to separate objects".to_owned());
         Ok(Self {
             version: VERSION,
             kind: "leaks",
@@ -113,8 +169,8 @@ impl Leaks {
             paths: paths.len(),
             leaks,
             gaps,
-            warnings: dear.chain(unread).collect(),
-            notes,
+            warnings: unread.into_iter().collect(),
+            notes: explorer.caveats.notes(Goal::Leaks),
         })
     }
 
@@ -122,6 +178,17 @@ impl Leaks {
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }
+}
+
+/// The names of the arguments that point to those objects, if a caller can pass the same for both.
+fn arguments_of(call: &Call, (one, other): (ObjectId, ObjectId)) -> Option<[&String; 2]> {
+    let [one, other] = [one, other].map(|id| {
+        call.arguments
+            .iter()
+            .find(|argument| argument.object == Some(id) && argument.pointer.is_some())
+    });
+    let (one, other) = one.zip(other)?;
+    (one.is_secret == other.is_secret).then_some([&one.name, &other.name])
 }
 
 impl fmt::Display for Leaks {
@@ -144,7 +211,7 @@ impl fmt::Display for Leaks {
         match self.verdict {
             Verdict::Clear => writeln!(
                 f,
-                "No branch or address depends on {secrets}, on any path (there are {}).",
+                "No branch, address or division depends on {secrets}, on any path (there are {}).",
                 self.paths
             )?,
             Verdict::Undecided => writeln!(

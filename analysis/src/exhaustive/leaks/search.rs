@@ -10,6 +10,7 @@ use super::super::expr::{Evaluator, Expr, Kind, Lost, Model, Op, Source, mask};
 use super::super::machine::{State, Stop};
 use super::super::solver::Answer;
 use super::super::summary::EXACT_TURNS;
+use super::super::world::USUAL_ADDRESSES;
 use super::Channel;
 use super::inputs::{MAX_SHOWN_BYTES, describe, is_of_kind};
 
@@ -40,7 +41,10 @@ impl Explorer<'_> {
         let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
             is_of_kind(node, Kind::Public) && node.args.is_empty() && node.width >= 32
         });
-        let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))));
+        let shifts = conditions.iter().flat_map(|condition| condition.nodes());
+        let shifts = shifts.filter(|node| node.is_invented() && node.args.is_empty());
+        let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))))
+            & Expr::all(shifts.map(|shift| shift.below(Expr::word(USUAL_ADDRESSES / 2))));
         let small =
             (!state.facts.witness.holds(is_small)).then(|| self.solver.find(conditions, is_small));
         let witness =

@@ -5,6 +5,7 @@ use iced_x86::Register;
 use super::super::explore::Goal;
 use super::super::expr::{Expr, Op, Sum};
 use super::super::leaks::Channel;
+use super::super::tables::Reach;
 use super::super::world::{ObjectId, Origin, STACK};
 use super::{Access, Offset, Step, Stop};
 
@@ -32,6 +33,17 @@ impl Step<'_, '_> {
             .into_iter()
             .chain(index.map(|index| index.times(instruction.memory_index_scale().into())));
         Ok(parts.fold(displacement, |sum, part| sum + part).extend(64, false))
+    }
+
+    /// The same as a value, which for a global has its shift.
+    pub(super) fn taken_address(&self) -> Result<Expr, Stop> {
+        let (address, world) = (self.address()?, &self.explorer.world);
+        let global = (address.value())
+            .filter(|at| {
+                self.instruction.is_ip_rel_memory_operand() && !world.program.code.contains_key(at)
+            })
+            .and_then(|at| world.object_near(at));
+        Ok(global.map_or(address, |id| address + world.objects[id].shift))
     }
 
     /// In parts of up to eight bytes.
@@ -62,13 +74,18 @@ impl Step<'_, '_> {
         }
         let value = self.state.load(world, object, offset, bytes);
         self.explorer.findings.has_read_secret |= value.has_secret;
-        // Each turn would need an object of its own.
-        let is_pointer_of_a_turn =
-            offset.value.has_index && world.pointer_at(object, offset.value).is_some();
-        match self.state.summarised_loop() {
-            Some(head) if is_pointer_of_a_turn => Err(Stop::Misfit(head)),
-            _ => Ok(value),
+        if world.pointer_at(object, offset.value).is_some() {
+            // Each turn would need an object of its own.
+            if let Some(head) = self.state.summarised_loop().filter(|_| offset.value.has_index) {
+                return Err(Stop::Misfit(head));
+            }
+            // The pointer is a new input, which shows nothing of what its place depends on.
+            let known = self.require_known(offset.value, "the place of a pointer")?;
+            if known != offset.value {
+                return self.fetch(object, Offset { value: known, ..offset }, bytes);
+            }
         }
+        Ok(self.unless_overwritten(object, offset, value))
     }
 
     pub(super) fn store(&mut self, address: Expr, parts: &[Expr]) -> Result<(), Stop> {
@@ -87,6 +104,7 @@ impl Step<'_, '_> {
 
     /// To read and write one place is one access.
     fn record(&mut self, object: ObjectId, offset: Offset, bytes: u32, written: Option<&[Expr]>) {
+        let reach = self.reach(object, offset, bytes);
         let (offset, writes) = (offset.value, written.is_some());
         let writes_zero =
             written.is_some_and(|parts| parts.iter().all(|part| part.value() == Some(0)));
@@ -104,6 +122,7 @@ impl Step<'_, '_> {
                     object,
                     offset,
                     bytes,
+                    reach,
                     reads: !writes,
                     writes,
                     writes_zero,
@@ -113,11 +132,26 @@ impl Step<'_, '_> {
         }
     }
 
-    pub(super) fn locate(&mut self, whole: Expr, bytes: u32) -> Result<(ObjectId, Offset), Stop> {
-        self.expose(whole, Channel::Address)?;
-        if self.explorer.goal == Goal::Cache {
-            self.require_known(whole, "an address")?;
+    fn reach(&self, id: ObjectId, offset: Offset, bytes: u32) -> Option<Reach> {
+        if !matches!(self.explorer.goal, Goal::Costs | Goal::Cache) {
+            return None;
         }
+        let (world, (first, last)) = (&self.explorer.world, offset.span(bytes.into()).into_inner());
+        let object = &world.objects[id];
+        let last = last.min(object.size.map_or(u64::MAX, |size| size.most.saturating_sub(1)));
+        let (first, last) = (object.address.checked_add(first)?, object.address.checked_add(last)?);
+        // A section has many constants, and any one input shows which of them this is.
+        let table = (object.origin == Origin::Constant && offset.value.value().is_none())
+            .then(|| object.address.wrapping_add(self.state.facts.witness.value_of(offset.value)))
+            .and_then(|address| world.program.table_at(address));
+        match table {
+            Some(table) => Reach::between(first.max(table.start), last.min(table.end - 1)),
+            None => Reach::between(first, last),
+        }
+    }
+
+    /// The object that an address is in, and that address as it is if the object lies where it is made up to.
+    fn unshifted(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
         let near =
             |step: &Self, address| step.explorer.world.object_near(Sum::of(address).constant);
         let address = if near(self, whole).is_some() && !self.is_table_of_offsets(whole) {
@@ -125,7 +159,26 @@ impl Step<'_, '_> {
         } else {
             self.settle(whole)?
         };
-        let first = near(self, address).ok_or_else(|| self.stray(address))?;
+        if let Some(id) = near(self, address) {
+            let object = &self.explorer.world.objects[id];
+            // An instruction that names a global itself has no shift.
+            let is_named = object.is_in_image()
+                && Sum::of(address).terms.iter().all(|term| term.0 != object.shift);
+            return Ok((id, if is_named { address } else { address - object.shift }));
+        }
+        // It may have been rounded or masked.
+        let id = near(self, address.as_invented()).ok_or_else(|| self.stray(address))?;
+        Ok((id, self.without_invented(address - self.explorer.world.objects[id].shift)))
+    }
+
+    pub(super) fn locate(&mut self, whole: Expr, bytes: u32) -> Result<(ObjectId, Offset), Stop> {
+        if whole.has_secret {
+            self.expose(whole.shift().map_or(whole, |shift| whole - shift), Channel::Address)?;
+        }
+        let (first, mut address) = self.unshifted(whole)?;
+        if self.explorer.goal == Goal::Cache {
+            address = self.require_known(address, "an address")?;
+        }
         let is_inside = self.is_inside(first, address, bytes);
         let has_parted =
             self.state.decisions.iter().any(|decision| decision.condition == is_inside);
@@ -133,11 +186,14 @@ impl Step<'_, '_> {
             return Ok((first, self.offset(first, address)));
         }
         // The constant part of `table[index - 1]` lies in whatever comes before the table.
-        let second = self
-            .explorer
-            .world
-            .object_near(self.state.facts.witness.value_of(address))
-            .filter(|_| !has_parted);
+        let second =
+            self.explorer.world.object_near(self.state.facts.witness.value_of(address)).filter(
+                |&id| {
+                    !has_parted
+                        && self.explorer.world.objects[id].shift
+                            == self.explorer.world.objects[first].shift
+                },
+            );
         match second {
             Some(second) if self.check_bounds(self.is_inside(second, address, bytes))? => {
                 Ok((second, self.offset(second, address)))
@@ -163,7 +219,7 @@ impl Step<'_, '_> {
     }
 
     fn check_bounds(&mut self, is_inside: Expr) -> Result<bool, Stop> {
-        if is_inside.lost.is_some()
+        if (is_inside.lost.is_some() || is_inside.has_invented)
             && self.explorer.solver.follows(&self.state.facts.conditions, is_inside)
         {
             return Ok(true);
@@ -193,26 +249,6 @@ impl Step<'_, '_> {
         }
         let (least, most) = self.explorer.solver.bounds(&self.state.facts, offset.value);
         Offset { least, most, ..offset }
-    }
-
-    /// For an instruction that keeps only the lowest bits of its first operand.
-    pub(super) fn note_alignment_test(&mut self) {
-        let (register, world) = (self.instruction.op0_register(), &self.explorer.world);
-        let Some(whole) = register.is_gpr().then(|| self.register(register.full_register())) else {
-            return;
-        };
-        let is_input = |id: ObjectId| {
-            matches!(world.objects[id].origin, Origin::Pointee(_) | Origin::Behind(..))
-                && world.objects[id].address > u32::MAX.into()
-        };
-        let is_open = |node: Expr| {
-            matches!(node.op, Op::Sum(..) | Op::Extend { .. } | Op::Extract(0) | Op::Or | Op::Xor)
-        };
-        let has_pointer = whole.depth < 8
-            && whole.nodes_within(&is_open).iter().any(|node| matches!(node.op, Op::Pointer(_)));
-        if has_pointer || world.object_near(Sum::of(whole).constant).is_some_and(is_input) {
-            self.explorer.caveats.note_alignment_test(self.state.site(world));
-        }
     }
 
     fn stray(&self, address: Expr) -> Stop {

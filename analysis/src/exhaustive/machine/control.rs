@@ -5,7 +5,8 @@ use iced_x86::{Mnemonic, OpKind};
 use super::super::explore::Goal;
 use super::super::expr::{Expr, Sum};
 use super::super::leaks::Channel;
-use super::super::world::Origin;
+use super::super::stand_ins;
+use super::super::world::{IMAGE, ObjectId, Origin};
 use super::{ARGUMENT_REGISTERS, RAX, RSP, Step, Stop};
 
 const RBP: usize = 5;
@@ -17,11 +18,13 @@ const ENDINGS: [&str; 9] = [
     "unwrap_failed",
     "expect_failed",
     "len_mismatch_fail",
-    "std::terminate",
     "std::__throw_",
+    "std::terminate",
     "__assert_fail",
     "__stack_chk_fail",
 ];
+/// So many of the first of those can unwind the stack.
+const THROWING: usize = 6;
 
 impl Step<'_, '_> {
     /// `None` for another kind of instruction.
@@ -63,7 +66,11 @@ impl Step<'_, '_> {
         }
         let target = self.read(0)?;
         self.expose(target, Channel::Branch)?;
-        let target = self.settle(target)?;
+        // A table of jumps has distances from itself.
+        let is_of_image = |shift: &Expr| shift.source().is_some_and(|source| source.id == IMAGE);
+        let shift = target.shift().filter(is_of_image);
+        let target = self.settle(shift.map_or(target, |shift| target - shift))?;
+        let target = self.without_invented(target);
         target.value().ok_or_else(|| match target.lost {
             Some(lost) => self.stop_for(lost, "a jump"),
             None => Stop::Unsupported(
@@ -110,7 +117,9 @@ impl Step<'_, '_> {
         if let Some(&model) =
             program.models.get(&address).filter(|_| self.explorer.goal != Goal::Leaks)
         {
-            self.explorer.caveats.note_model(name);
+            if !program.is_stand_in(model) {
+                self.explorer.caveats.note_model(name);
+            }
             self.state.model_depth.get_or_insert(self.state.calls.len());
             (self.state.ip, self.state.has_used_contract) = (model, true);
             return Ok(());
@@ -122,8 +131,17 @@ impl Step<'_, '_> {
                 .into_iter()
                 .try_for_each(|(times, counts)| {
                     self.require_known(times, "a charge")
-                        .map(|()| self.state.cost.add(times, counts))
+                        .map(|times| self.state.cost.add(times, counts))
                 })?,
+            "concord_charge_named" => {
+                let function = self.text(owner)?;
+                if matches!(self.explorer.goal, Goal::Costs | Goal::Run) {
+                    let size = self.require_known(label, "a size")?;
+                    stand_ins::charge(&mut self.state.cost, &function, size);
+                }
+                self.state.has_used_contract = true;
+                self.explorer.caveats.note_stand_in(function);
+            }
             "concord_uncertain" => {
                 self.require_single_turn()?;
                 self.state.uncertainty = self.state.uncertainty.saturating_add(owner.most);
@@ -138,7 +156,15 @@ impl Step<'_, '_> {
             }
             "concord_unknown_memory" => {
                 let name = self.unknown_name(owner, label)?;
-                self.state.registers[RAX] = self.explorer.world.unknown_memory(&name);
+                let owner = self.owner(owner);
+                let id = self.explorer.world.unknown_memory(&name, owner);
+                self.state.lent.insert(id, self.state.unknowns.len());
+                self.state.registers[RAX] = self.explorer.world.objects[id].start();
+            }
+            _ if self.goes_on_after(&name) => {
+                return Err(Stop::Unsupported(self.here(format_args!(
+                    "`{name}` throws, and the code that then runs is not followed,"
+                ))));
             }
             _ if ["abort", "exit", "_exit"].contains(&&name[..])
                 || ENDINGS.iter().any(|ending| name.contains(ending)) =>
@@ -155,25 +181,39 @@ impl Step<'_, '_> {
         self.leave_function().map(|()| self.state.ip = self.next)
     }
 
+    /// Whether the function throws to code that matters. Cleaning up on the way out can leak, but gives no result.
+    fn goes_on_after(&self, name: &str) -> bool {
+        let program = self.explorer.world.program;
+        let cleans_up = self.explorer.goal == Goal::Leaks && program.has_landing_pads;
+        ENDINGS[..THROWING].iter().any(|ending| name.contains(ending))
+            && (cleans_up || program.catches())
+    }
+
     /// For what each turn of a loop needs its own of.
     fn require_single_turn(&self) -> Result<(), Stop> {
         self.state.summarised_loop().map_or(Ok(()), |head| Err(Stop::Misfit(head)))
     }
 
-    /// The second with one name on a path has a number.
-    fn unknown_name(&mut self, owner: Expr, label: Expr) -> Result<String, Stop> {
-        self.require_single_turn()?;
-        let (object, start) = self.locate(label, 1)?;
+    /// Of a C string that is constant.
+    fn text(&mut self, pointer: Expr) -> Result<String, Stop> {
+        let (object, start) = self.locate(pointer, 1)?;
         let world = &mut self.explorer.world;
         let mut letter = |index| {
             self.state.load(world, object, start.plus(index), 1).value().filter(|&byte| byte != 0)
         };
-        let label: String =
-            (0..MAX_NAME_BYTES).map_while(|index| Some(letter(index)? as u8 as char)).collect();
-        let name = match world
-            .object_near(Sum::of(owner).constant)
-            .map(|id| &world.objects[world.root(id)].origin)
-        {
+        Ok((0..MAX_NAME_BYTES).map_while(|index| Some(letter(index)? as u8 as char)).collect())
+    }
+
+    fn owner(&self, pointer: Expr) -> Option<ObjectId> {
+        let world = &self.explorer.world;
+        world.object_near(Sum::of(pointer).constant).map(|id| world.root(id))
+    }
+
+    /// The second with one name on a path has a number.
+    fn unknown_name(&mut self, owner: Expr, label: Expr) -> Result<String, Stop> {
+        self.require_single_turn()?;
+        let label = self.text(label)?;
+        let name = match self.owner(owner).map(|id| &self.explorer.world.objects[id].origin) {
             Some(Origin::Global(owner) | Origin::Pointee(owner)) => format!("{owner}_{label}"),
             _ => label,
         };

@@ -16,6 +16,12 @@ const MAX_TABLE_ENTRIES: u64 = 4096;
 impl Step<'_, '_> {
     /// Whether `condition` holds from now on. If it need not, a copy of the path takes the other side.
     pub(super) fn decide(&mut self, condition: Expr) -> Result<bool, Stop> {
+        // It gives the same whichever way it copies.
+        let condition = if condition.has_invented && self.is_in_memmove() {
+            condition.as_invented()
+        } else {
+            self.without_invented(condition)
+        };
         let known = &self.state.facts.conditions;
         match condition.value() {
             Some(holds) => return Ok(holds == 1),
@@ -29,7 +35,7 @@ impl Step<'_, '_> {
             }
             None if known.contains(&condition) => return Ok(true),
             None if known.contains(&!condition) => return Ok(false),
-            None => self.require_known(condition, "the path")?,
+            None => self.check_known(condition, "the path")?,
         }
         let facts = &self.state.facts;
         let (holds, at) = (facts.witness.holds(condition), self.state.site(&self.explorer.world));
@@ -73,11 +79,26 @@ impl Step<'_, '_> {
         Ok(holds)
     }
 
-    /// Stops unless `value` is known in terms of the inputs, or it is enough that it is no secret.
-    pub(super) fn require_known(&self, value: Expr, what: &str) -> Result<(), Stop> {
+    fn is_in_memmove(&self) -> bool {
+        let (program, ip) = (self.explorer.world.program, self.state.ip);
+        program.is_stand_in(ip) && program.name_at(ip).is_some_and(|name| name == "memmove")
+    }
+
+    /// `value` in terms of the inputs alone, unless it is enough that it is no secret.
+    pub(super) fn require_known(&mut self, value: Expr, what: &str) -> Result<Expr, Stop> {
+        let value = self.without_invented(value);
+        self.check_known(value, what).map(|()| value)
+    }
+
+    fn check_known(&self, value: Expr, what: &str) -> Result<(), Stop> {
+        let is_for_leaks = self.explorer.goal == Goal::Leaks;
         match value.lost {
-            Some(_) if self.explorer.goal == Goal::Leaks && !value.has_secret => Ok(()),
+            Some(_) if is_for_leaks && !value.has_secret => Ok(()),
             Some(lost) => Err(self.stop_for(lost, what)),
+            None if value.has_invented && !is_for_leaks => {
+                let cause = self.explorer.world.describe_invented(value);
+                Err(Stop::Invented(self.here(format_args!("{what} depends on {cause}"))))
+            }
             None => Ok(()),
         }
     }
@@ -86,7 +107,15 @@ impl Step<'_, '_> {
         let program = self.explorer.world.program;
         let cause = match lost {
             Lost::InLoop(head) => return Stop::Misfit(head),
-            Lost::End => "a pointer to the end of an array".to_owned(),
+            Lost::Overlap(written, read) => {
+                let world = &self.explorer.world;
+                return Stop::Unsupported(self.here(format_args!(
+                    "{what} depends on whether a write to {} changes {}, which `restrict` or --assume '{}' rules out,",
+                    world.describe(written),
+                    world.describe(read),
+                    world.separation(written, read)
+                )));
+            }
             Lost::Float => "floating point".to_owned(),
             Lost::At(address) => {
                 format!("`{:?}`", program.code[&address].instruction.mnemonic()).to_lowercase()
@@ -111,7 +140,7 @@ impl Step<'_, '_> {
             // Only a real turn gives real inputs.
             return Err(Stop::Misfit(frame.head));
         }
-        self.require_known(value, &channel.to_string())?;
+        self.check_known(value, &channel.to_string())?;
         self.explorer.look_for_leak(self.state, value, channel)
     }
 

@@ -57,9 +57,9 @@ impl Step<'_, '_> {
             M::Prefetcht0 | M::Prefetcht1 | M::Prefetcht2 | M::Prefetchnta | M::Prefetchw => {
                 self.address().and_then(|address| self.expose(address, Channel::Address))
             }
-            M::Lea => {
-                self.address().and_then(|address| self.write(0, address.extract(0, self.width(0))))
-            }
+            M::Lea => self
+                .taken_address()
+                .and_then(|address| self.write(0, address.extract(0, self.width(0)))),
             M::Mov | M::Movzx | M::Movnti => {
                 self.convert(|value, width| value.resize(width, false))
             }
@@ -131,14 +131,16 @@ impl Step<'_, '_> {
 
     fn arithmetic(&mut self) -> Result<(), Stop> {
         let (a, b, mnemonic) = (self.read(0)?, self.read(1)?, self.instruction.mnemonic());
-        if matches!(mnemonic, M::And | M::Test)
-            && b.value().is_some_and(|bits| (1..64).contains(&bits))
-        {
-            self.note_alignment_test();
-        }
         let flags = match mnemonic {
             M::Add => Flags::of_sum(a, b),
             M::Sub | M::Cmp => Flags::of_difference(a, b),
+            // However much a frame's alignment takes of the stack, only the frame's own addresses move.
+            M::And
+                if self.instruction.op0_register() == Register::RSP
+                    && let Some(shift) = a.shift() =>
+            {
+                Flags::of_logic(((a - shift) & b) + shift)
+            }
             M::And | M::Test => Flags::of_logic(a & b),
             M::Or => Flags::of_logic(a | b),
             M::Xor => Flags::of_logic(a ^ b),
@@ -221,7 +223,7 @@ impl Step<'_, '_> {
             (_, Some(count)) if count <= value.width => {
                 Flags::new(result, value.bit(count - 1), value.sign() ^ result.sign())
             }
-            _ => Flags::of_lost(self.lost(&[value, count, old.result()], 64)),
+            _ => Flags::of_lost(self.lost(&[value, count, old.result(), old.carry()], 64)),
         };
         self.write(0, result)
     }
@@ -259,7 +261,10 @@ impl Step<'_, '_> {
         let (divisor, signed) = (self.read(0)?, self.instruction.mnemonic() == M::Idiv);
         let (low, high) = accumulators(divisor.width);
         let (lower, upper) = (self.register(low), self.register(high));
-        self.note_dear(&[lower, upper, divisor]);
+        self.note_dear();
+        for operand in [divisor, lower, upper] {
+            self.expose(operand, Channel::Division)?;
+        }
         let (a, b) = match divisor.width {
             width if upper == (lower.sign() & Expr::truth(signed)).extend(width, true) => {
                 (lower, divisor)
@@ -269,7 +274,7 @@ impl Step<'_, '_> {
         };
         let overflows =
             a.equals(a.like(!mask(a.width - 1))) & b.equals(b.like(u64::MAX)) & Expr::truth(signed);
-        // A crash shows no more than its cause, which is no matter of timing.
+        // Operands with a secret in them are a leak already.
         if self.explorer.goal != super::Goal::Leaks && self.decide(b.is_zero() | overflows)? {
             return Err(Stop::Crashed(self.here("it divides by zero or overflows in a division")));
         }

@@ -8,6 +8,7 @@ mod control;
 mod decide;
 mod flags;
 mod integer;
+mod invented;
 mod memory;
 mod state;
 mod unmodelled;
@@ -21,6 +22,7 @@ pub(super) use self::state::*;
 use super::explore::{Explorer, Goal};
 use super::expr::{Expr, Lost, Sum};
 use super::path::Path;
+use super::tables::Reach;
 use super::world::{ObjectId, Origin, STACK};
 
 /// The lowest bit and the width of a general register, beside its number.
@@ -94,6 +96,19 @@ impl<'a, 'program> Step<'a, 'program> {
     }
 
     fn charge(&mut self) {
+        // A stand-in touches the data that the real function does, but by other instructions.
+        let is_real = !self.explorer.world.program.is_stand_in(self.state.ip);
+        if is_real {
+            self.count_costs();
+        }
+        if self.explorer.goal == Goal::Cache
+            && (is_real || !self.instruction.is_stack_instruction())
+        {
+            self.trace(is_real);
+        }
+    }
+
+    fn count_costs(&mut self) {
         self.state.cost.fixed[0] += 1;
         self.state.cost.fixed[1] += self.accesses.len() as i64;
         for access in &self.accesses {
@@ -101,21 +116,22 @@ impl<'a, 'program> Step<'a, 'program> {
                 && !self.state.missed.contains(&place)
             {
                 self.state.missed.push(place);
-                self.state.cost.fixed[2] += 1;
+                match access.reach {
+                    Some(reach) => self.state.cost.table_misses.push((reach, Expr::word(1))),
+                    None => self.state.cost.fixed[2] += 1,
+                }
             }
-        }
-        if self.explorer.goal == Goal::Cache {
-            self.trace();
         }
     }
 
-    /// The paper's model: an access misses if its address depends on the input, and on nothing fetched already. This
-    /// gives the object and the part of the offset that varies.
+    /// The paper's model: an access misses if its address depends on the input, and on nothing fetched already.
+    /// A small table is as likely to be cached as a variable. This gives the object and the part of the offset that varies.
     fn may_miss(&self, access: &Access) -> Option<(ObjectId, Expr)> {
         let object = &self.explorer.world.objects[access.object];
-        let is_fixed =
-            access.offset.value().is_some() && !matches!(object.origin, Origin::Behind(..));
-        if access.object == STACK || object.is_packet || is_fixed {
+        let is_cached = (access.offset.value().is_some()
+            || access.reach.is_some_and(Reach::is_resident))
+            && !matches!(object.origin, Origin::Behind(..));
+        if access.object == STACK || object.is_packet || is_cached {
             return None;
         }
         let offset = Sum::of(access.offset);
@@ -124,10 +140,11 @@ impl<'a, 'program> Step<'a, 'program> {
     }
 
     /// Accesses come after the whole run of instructions that made them.
-    fn trace(&mut self) {
+    fn trace(&mut self, has_code: bool) {
         let (state, own) = (&mut *self.state, self.instruction.ip()..self.instruction.next_ip());
         let since = state.decisions.last().map_or(0, |decision| decision.events);
         match state.trace.iter_mut().skip(since).rfind(|event| !matches!(event, Event::Data(_))) {
+            _ if !has_code => {}
             Some(Event::Code(run)) if run.end == own.start => run.end = own.end,
             _ => state.trace.push(Event::Code(own)),
         }

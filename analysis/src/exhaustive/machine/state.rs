@@ -1,5 +1,6 @@
 //! One path, as far as it has come.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -7,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::super::expr::{Expr, Lost};
 use super::super::solver::Facts;
+use super::super::tables::{Reach, by_table};
 use super::super::world::{Call, ObjectId, STACK, STACK_BYTES, World};
 use super::flags::Flags;
 use super::memory::{Contents, Offset};
@@ -29,6 +31,10 @@ pub(crate) struct State {
     pub(crate) has_hidden_secret: bool,
     /// An entry for each object that has been touched.
     pub(crate) memory: FxHashMap<ObjectId, Rc<Contents>>,
+    /// The objects that have been written to, but for the stack.
+    pub(super) written: BTreeMap<ObjectId, Written>,
+    /// When a contract has lent each of these. What was written before is in their first contents.
+    pub(super) lent: FxHashMap<ObjectId, usize>,
     pub(crate) facts: Facts,
     pub(crate) decisions: Vec<Decision>,
     pub(crate) cost: Tally,
@@ -49,6 +55,13 @@ pub(crate) struct State {
     /// Kept for the study of caches.
     pub(crate) trace: Vec<Event>,
     pub(crate) steps: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Written {
+    /// Of the last write, as the number of unknowns that contracts had named.
+    pub(super) time: usize,
+    pub(super) is_secret: bool,
 }
 
 /// Where a path parted from another.
@@ -76,6 +89,8 @@ pub(crate) struct Tally {
     pub(crate) fixed: Counts,
     /// Each adds its counts so many times.
     pub(crate) terms: Vec<(Expr, Counts)>,
+    /// How many accesses to tables may miss. They join the others once the path is done.
+    pub(crate) table_misses: Vec<(Reach, Expr)>,
 }
 
 impl Tally {
@@ -89,6 +104,14 @@ impl Tally {
         sum.iter_mut()
             .zip(counts)
             .for_each(|(sum, count)| *sum = sum.wrapping_add(count.wrapping_mul(times)));
+    }
+
+    /// No line of a table misses twice.
+    pub(crate) fn add_table_misses(&mut self) {
+        for (reach, misses) in by_table(std::mem::take(&mut self.table_misses)) {
+            let lines = Expr::word(reach.lines());
+            self.add(lines.below(misses).choose(lines, misses), [0, 0, 1]);
+        }
     }
 }
 
@@ -139,6 +162,8 @@ pub(crate) struct Access {
     pub(crate) object: ObjectId,
     pub(crate) offset: Expr,
     pub(crate) bytes: u32,
+    /// If its offset has bounds.
+    pub(crate) reach: Option<Reach>,
     pub(crate) reads: bool,
     pub(crate) writes: bool,
     pub(crate) writes_zero: bool,
@@ -149,9 +174,11 @@ pub(crate) struct Access {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Stop {
     Returned,
-    /// The function never returns. This and the next two say why.
+    /// The function never returns. This and the next three say why.
     Crashed(String),
     Unsupported(String),
+    /// It depends on a value that the analysis makes up.
+    Invented(String),
     /// A limit was reached.
     Spent(String),
     /// No input takes it.
@@ -169,7 +196,10 @@ impl Stop {
     /// Why the path has no result, if that is for the user to know.
     pub(crate) fn reason(&self) -> Option<&str> {
         match self {
-            Self::Crashed(why) | Self::Unsupported(why) | Self::Spent(why) => Some(why),
+            Self::Crashed(why)
+            | Self::Unsupported(why)
+            | Self::Invented(why)
+            | Self::Spent(why) => Some(why),
             _ => None,
         }
     }
@@ -183,6 +213,8 @@ impl State {
             flags: Flags::of_logic(Expr::word(0)),
             has_hidden_secret: false,
             memory: FxHashMap::default(),
+            written: BTreeMap::new(),
+            lent: FxHashMap::default(),
             facts,
             decisions: Vec::new(),
             cost: Tally::default(),
@@ -197,7 +229,7 @@ impl State {
             trace: Vec::new(),
             steps: 0,
         };
-        state.registers[RSP] = Expr::word(world.objects[STACK].address + STACK_START);
+        state.registers[RSP] = world.objects[STACK].start().plus(STACK_START);
         state.pass(call, |value| value);
         state
     }
@@ -285,6 +317,11 @@ impl State {
     }
 
     fn note(&mut self, write: Write) {
+        if write.object != STACK {
+            let written = self.written.entry(write.object).or_default();
+            written.time = self.unknowns.len();
+            written.is_secret |= write.is_secret;
+        }
         if self.summarised_loop().is_some() {
             self.writes.push(write);
         }

@@ -1,12 +1,20 @@
 //! Any other instruction. It is counted, and its accesses and secrets are followed, but its results are lost.
 
-use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{
+    FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
+};
 
 use super::super::expr::{Expr, Lost};
+use super::super::leaks::Channel;
 use super::{Flags, Step, Stop, VECTORS};
 
 /// Parts of the mnemonics of those that take tens of cycles or more.
 const DEAR: [&str; 8] = ["div", "sqrt", "rdtsc", "rdrand", "rdseed", "cpuid", "fsin", "fcos"];
+
+/// The same for those whose time depends on their operands.
+const DIVIDING: [&str; 5] = ["div", "sqrt", "fprem", "fsin", "fcos"];
+const STATUS_FLAGS: u32 =
+    RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::CF | RflagsBits::PF;
 
 /// These reach beyond their operands, or change what later ones do.
 const HIDDEN_EFFECTS: [Mnemonic; 6] =
@@ -76,7 +84,12 @@ impl Step<'_, '_> {
         let lost = |step: &mut Self, width| step.explorer.world.lost(why, is_secret, width);
         let result = lost(self, 64);
         if DEAR.iter().any(|part| self.mnemonic().contains(part)) {
-            self.note_dear(&[result]);
+            self.note_dear();
+        }
+        // An integer's operands have been looked at one by one.
+        let is_integer = matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
+        if !is_integer && DIVIDING.iter().any(|part| self.mnemonic().contains(part)) {
+            self.expose(result, Channel::Division)?;
         }
 
         if memory.iter().any(|used| writes(used.access())) {
@@ -102,17 +115,19 @@ impl Step<'_, '_> {
         }
         self.state.has_hidden_secret |= is_secret;
         if instruction.rflags_modified() != 0 {
-            self.state.flags = Flags::of_lost(lost(self, 64));
+            let keeps_secret = instruction.rflags_modified() & STATUS_FLAGS != STATUS_FLAGS
+                && self.state.flags.has_secret();
+            self.state.flags =
+                Flags::of_lost(self.explorer.world.lost(why, is_secret || keeps_secret, 64));
         }
         Ok(())
     }
 
     /// For an instruction whose count says little of its time.
-    pub(super) fn note_dear(&mut self, inputs: &[Expr]) {
+    pub(super) fn note_dear(&mut self) {
         if self.state.model_depth.is_none() {
             let (site, mnemonic) = (self.state.site(&self.explorer.world), self.mnemonic());
-            let has_secret = inputs.iter().any(|input| input.has_secret);
-            self.explorer.caveats.note_dear(site, mnemonic, has_secret);
+            self.explorer.caveats.note_dear(site, mnemonic);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use concord_loadgen::Error;
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::super::Subject;
 
@@ -27,6 +27,8 @@ pub(super) struct Linked {
     pub(super) path: PathBuf,
     /// In the order of their addresses.
     pub(super) undefined: Vec<String>,
+    /// The symbols that no pointer from outside can lead to.
+    pub(super) private: BTreeSet<String>,
 }
 
 pub(super) fn link(subject: &Subject, directory: &Path) -> Result<Linked, Error> {
@@ -57,13 +59,14 @@ pub(super) fn link(subject: &Subject, directory: &Path) -> Result<Linked, Error>
     add_own("support.c", SUPPORT, &["-fno-builtin"], &mut objects)?;
 
     let (undefined, path) = (undefined_in(&objects)?, directory.join("program"));
+    let private = private_in(&objects);
     let mut linker = Command::new(&subject.clang);
     linker.args(["-static", "-nostdlib", "-fuse-ld=lld", "-Wl,-e,concord_start"]).args(objects);
     for (address, name) in (UNDEFINED..).zip(&undefined) {
         linker.arg("-Xlinker").arg(format!("--defsym=\"{name}\"={address}"));
     }
     run(linker.arg("-o").arg(&path), "the files together")?;
-    Ok(Linked { path, undefined })
+    Ok(Linked { path, undefined, private })
 }
 
 pub(super) fn is_rust(file: &Path) -> bool {
@@ -153,6 +156,31 @@ fn run(command: &mut Command, what: &str) -> Result<(), Error> {
         "cannot compile {what}:\n{}",
         String::from_utf8_lossy(&output.stderr).trim_end()
     )))
+}
+
+/// Those that are static, and whose addresses the compiler has not listed as significant, so that they stay in their file.
+fn private_in(objects: &[PathBuf]) -> BTreeSet<String> {
+    let (mut private, mut exposed) = (BTreeSet::new(), BTreeSet::new());
+    for path in objects {
+        let bytes = fs::read(path).unwrap_or_default();
+        let Ok(file) = object::File::parse(&bytes[..]) else { continue };
+        let list = file.section_by_name(".llvm_addrsig").and_then(|section| section.data().ok());
+        let significant = list.map(|list| {
+            let mut list = gimli::EndianSlice::new(list, gimli::LittleEndian);
+            BTreeSet::from_iter(std::iter::from_fn(|| {
+                gimli::leb128::read::unsigned(&mut list).ok()
+            }))
+        });
+        for symbol in file.symbols() {
+            let is_private = symbol.is_local()
+                && significant
+                    .as_ref()
+                    .is_some_and(|all| !all.contains(&(symbol.index().0 as u64)));
+            if is_private { &mut private } else { &mut exposed }
+                .extend(symbol.name().map(str::to_owned));
+        }
+    }
+    &private - &exposed
 }
 
 fn undefined_in(objects: &[PathBuf]) -> Result<Vec<String>, Error> {

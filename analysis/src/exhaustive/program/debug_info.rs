@@ -4,7 +4,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, EndianSlice, Little
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
-use super::types::{BYTE, Form, Member, Sign, Type, TypeId, Types};
+use super::types::{BYTE, Form, Member, Qualifier, Sign, Type, TypeId, Types};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -127,6 +127,10 @@ impl DebugInfo {
             let words: Vec<_> = text.split_whitespace().collect();
             let (bytes, form) = match words[0] {
                 _ if text.contains("byval") => return None,
+                "ptr" if words.contains(&"noalias") => {
+                    let pointer = self.types.invent(8, Form::Pointer(BYTE));
+                    (8, Form::Alias(pointer, Some(Qualifier::Restrict)))
+                }
                 "ptr" => (8, Form::Pointer(BYTE)),
                 "float" | "double" => (8, Form::Float),
                 "i1" => (1, Form::Integer(Sign::Boolean)),
@@ -242,10 +246,10 @@ impl<'data> Entry<'_, 'data> {
             }
             gimli::DW_TAG_typedef
             | gimli::DW_TAG_const_type
-            | gimli::DW_TAG_volatile_type
-            | gimli::DW_TAG_restrict_type
             | gimli::DW_TAG_atomic_type
-            | gimli::DW_TAG_enumeration_type => Form::Alias(inner),
+            | gimli::DW_TAG_enumeration_type => Form::Alias(inner, None),
+            gimli::DW_TAG_volatile_type => Form::Alias(inner, Some(Qualifier::Volatile)),
+            gimli::DW_TAG_restrict_type => Form::Alias(inner, Some(Qualifier::Restrict)),
             _ => return None,
         })
     }

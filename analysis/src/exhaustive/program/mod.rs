@@ -5,6 +5,7 @@ mod debug_info;
 mod loops;
 mod types;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use tempfile::TempDir;
 
 use self::debug_info::DebugInfo;
 pub(super) use self::debug_info::Signature;
-pub(super) use self::types::{BYTE, Field, Form, Sign, Step, TypeId, Types};
+pub(super) use self::types::{BYTE, Field, Form, Qualifier, Sign, Step, TypeId, Types};
 use super::Subject;
 use crate::interface::{full_name, printable};
 
@@ -35,6 +36,12 @@ pub(crate) struct Program {
     pub(super) types: Types,
     /// Variables, and whole sections of constants.
     pub(super) data: Vec<Datum>,
+    /// The addresses of the constants that have symbols.
+    tables: Vec<Range<u64>>,
+    /// Whether the compiler takes pointers to unrelated types for separate.
+    has_strict_aliasing: bool,
+    /// Whether any function has code that runs while an exception passes.
+    pub(super) has_landing_pads: bool,
     functions: Vec<Function>,
     undefined: Vec<String>,
     /// The contracts of functions, by address.
@@ -51,6 +58,8 @@ pub(crate) struct Datum {
     /// What it starts as, up to where only zeros follow.
     pub(super) image: &'static [u8],
     pub(super) is_constant: bool,
+    /// Whether its address stays in its file.
+    pub(super) is_private: bool,
     pub(super) ty: Option<TypeId>,
 }
 
@@ -72,7 +81,8 @@ pub(crate) struct Code {
 impl Program {
     pub(super) fn build(subject: &Subject) -> Result<Self, Error> {
         let directory = TempDir::with_prefix("concord-analyze-")?;
-        let compile::Linked { path, undefined } = compile::link(subject, directory.path())?;
+        let compile::Linked { path, undefined, private } =
+            compile::link(subject, directory.path())?;
         let unreadable = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot read what the compiler made: {why}"))
         };
@@ -95,8 +105,14 @@ impl Program {
             .map_or(0..0, |section| section.address()..section.address() + section.size());
         let mut program = Self {
             entry: entry.range.start,
+            has_strict_aliasing: !signature.is_rust
+                && !subject.flags.iter().any(|flag| flag == "-fno-strict-aliasing"),
+            has_landing_pads: file.section_by_name(".gcc_except_table").is_some(),
             signature,
-            data: data(&file, &info),
+            data: data(&file, &info, &private),
+            tables: (file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data))
+                .map(|symbol| symbol.address()..symbol.address() + symbol.size())
+                .collect(),
             types: info.types,
             code: decode(&file, &functions),
             models: FxHashMap::default(),
@@ -147,6 +163,22 @@ impl Program {
             .or(self.undefined_at(address))
             .or_else(helper)?;
         Some(printable(&full_name(symbol)))
+    }
+
+    pub(super) fn may_alias(&self, one: TypeId, other: TypeId) -> bool {
+        !self.has_strict_aliasing
+            || self.types.may_hold(one, other)
+            || self.types.may_hold(other, one)
+    }
+
+    /// Whether any function catches an exception.
+    pub(super) fn catches(&self) -> bool {
+        self.address_of("__cxa_end_catch").is_some()
+    }
+
+    /// The addresses of the constant that has this one.
+    pub(super) fn table_at(&self, address: u64) -> Option<&Range<u64>> {
+        self.tables.iter().find(|table| table.contains(&address))
     }
 
     pub(super) fn is_stand_in(&self, address: u64) -> bool {
@@ -209,7 +241,7 @@ impl std::fmt::Display for Place {
 }
 
 /// Those that `support.c` models, with their numbers in `linux/bpf.h`.
-const BPF_HELPERS: [(u64, &str); 8] = [
+const BPF_HELPERS: [(u64, &str); 9] = [
     (1, "bpf_map_lookup_elem"),
     (2, "bpf_map_update_elem"),
     (3, "bpf_map_delete_elem"),
@@ -217,6 +249,7 @@ const BPF_HELPERS: [(u64, &str); 8] = [
     (7, "bpf_get_prandom_u32"),
     (8, "bpf_get_smp_processor_id"),
     (23, "bpf_redirect"),
+    (44, "bpf_xdp_adjust_head"),
     (51, "bpf_redirect_map"),
 ];
 
@@ -274,7 +307,7 @@ fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error
     }))
 }
 
-fn data(file: &object::File<'static>, info: &DebugInfo) -> Vec<Datum> {
+fn data(file: &object::File<'static>, info: &DebugInfo, private: &BTreeSet<String>) -> Vec<Datum> {
     let mut data = Vec::new();
     for section in file.sections().filter(|section| section.address() != 0) {
         let (name, start, image) = (
@@ -293,6 +326,7 @@ fn data(file: &object::File<'static>, info: &DebugInfo) -> Vec<Datum> {
                 range: start..start + section.size(),
                 image,
                 is_constant: true,
+                is_private: false,
                 ty: None,
             });
             continue;
@@ -311,6 +345,7 @@ fn data(file: &object::File<'static>, info: &DebugInfo) -> Vec<Datum> {
                 range: symbol.address()..symbol.address() + symbol.size(),
                 image: image.get(offset..offset + symbol.size() as usize).unwrap_or_default(),
                 is_constant: false,
+                is_private: symbol.name().is_ok_and(|name| private.contains(name)),
                 ty: known.map(|known| known.1),
             });
         }

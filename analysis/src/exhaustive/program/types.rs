@@ -1,5 +1,7 @@
 //! The types of arguments and of global state, and which field lies where.
 
+use std::mem::discriminant;
+
 use rustc_hash::FxHashMap;
 
 use super::super::expr::{Expr, Sum, to_signed};
@@ -26,9 +28,15 @@ pub(crate) enum Form {
     /// The length of each dimension, which is 0 if it is open.
     Array(TypeId, Vec<u64>),
     Record(Vec<Member>),
-    Alias(TypeId),
+    Alias(TypeId, Option<Qualifier>),
     /// An enum with data, a function, or one that is only declared.
     Opaque,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Qualifier {
+    Restrict,
+    Volatile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,9 +118,56 @@ impl Types {
     /// Without its aliases.
     pub(crate) fn get(&self, id: TypeId) -> &Type {
         match self.0.get(&id) {
-            Some(Type { form: Form::Alias(inner), .. }) => self.get(*inner),
+            Some(Type { form: Form::Alias(inner, _), .. }) => self.get(*inner),
             known => known.unwrap_or(&self.0[&BYTE]),
         }
+    }
+
+    pub(crate) fn is_qualified(&self, id: TypeId, wanted: Qualifier) -> bool {
+        match self.0.get(&id).map(|ty| &ty.form) {
+            Some(&Form::Alias(inner, own)) => {
+                own == Some(wanted) || self.is_qualified(inner, wanted)
+            }
+            Some(&Form::Array(element, _)) => self.is_qualified(element, wanted),
+            _ => false,
+        }
+    }
+
+    /// Whether `is_wanted` holds of it, or of any of its members or elements.
+    fn contains(&self, id: TypeId, is_wanted: &dyn Fn(&Type) -> bool) -> bool {
+        let ty = self.get(id);
+        is_wanted(ty)
+            || match &ty.form {
+                Form::Array(element, _) => self.contains(*element, is_wanted),
+                Form::Record(members) => {
+                    members.iter().any(|member| self.contains(member.ty, is_wanted))
+                }
+                _ => false,
+            }
+    }
+
+    /// Whether C lets something of the type `inner` lie in one of the type `outer`. Bytes can be, or hold, anything.
+    pub(super) fn may_hold(&self, outer: TypeId, inner: TypeId) -> bool {
+        let inner = self.get(inner);
+        if let Form::Array(element, _) = inner.form {
+            return self.may_hold(outer, element);
+        }
+        let is_like = |ty: &Type| match (&ty.form, &inner.form) {
+            (Form::Opaque, _) => true,
+            (&Form::Array(element, _), _) => self.bytes(element) == 1,
+            (Form::Record(_), Form::Record(_)) => ty.name == inner.name,
+            (one, other) => discriminant(one) == discriminant(other) && ty.bytes == inner.bytes,
+        };
+        self.bytes(outer) == 1 || self.contains(outer, &is_like)
+    }
+
+    /// Whether nothing else can change what an argument of this type points to, nor see what is written there.
+    pub(crate) fn is_exclusive(&self, pointer: TypeId, pointee: TypeId) -> bool {
+        let name = &self.get(pointer).name;
+        let may_change = |ty: &Type| ty.name.starts_with("UnsafeCell<") || ty.form == Form::Opaque;
+        self.is_qualified(pointer, Qualifier::Restrict)
+            || name.starts_with("&mut ")
+            || name.starts_with('&') && !self.contains(pointee, &may_change)
     }
 
     pub(crate) fn bytes(&self, id: TypeId) -> u64 {

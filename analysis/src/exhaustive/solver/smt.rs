@@ -9,12 +9,12 @@ const WIDE: u32 = 136;
 
 /// Whether the solver chooses its value.
 pub(super) fn is_chosen(node: Expr) -> bool {
-    matches!(node.op, Op::Variable { .. } | Op::Read(_) | Op::First | Op::Total)
+    matches!(node.op, Op::Variable { .. } | Op::Read(_) | Op::First | Op::Total | Op::NamedCost(_))
 }
 
 /// The nodes that the solver sees.
 pub(super) fn nodes(condition: Expr) -> Vec<Expr> {
-    condition.nodes_within(&|node| !matches!(node.op, Op::First | Op::Total))
+    condition.nodes_within(&|node| !matches!(node.op, Op::First | Op::Total | Op::NamedCost(_)))
 }
 
 pub(super) fn memory(source: Source) -> String {
@@ -74,9 +74,7 @@ fn term(node: Expr) -> String {
                 .map(|index| format!("({} (bvadd {} (_ bv{index} 64)))", memory(source), args[0])),
         ),
         Op::Table(bytes) => table(node, bytes, 0, bytes.len().next_power_of_two()),
-        &Op::Pointer(address) => {
-            format!("(ite (= {} #b1) {} (_ bv0 64))", args[0], number(address.into(), 64))
-        }
+        Op::Pointer => format!("(ite (= {} #b1) {} (_ bv0 64))", args[0], args[1]),
         Op::Sum(coefficients, constant) => sum(node.width, width, coefficients, *constant, &args),
         Op::Mul => call("bvmul"),
         &Op::MulHigh { signed } => {
@@ -112,7 +110,7 @@ fn term(node: Expr) -> String {
             ))
         }
         Op::Named { .. } => args[0].clone(),
-        Op::Const(_) | Op::Variable { .. } | Op::First | Op::Total => name(node),
+        Op::Const(_) | Op::Variable { .. } | Op::First | Op::Total | Op::NamedCost(_) => name(node),
     }
 }
 

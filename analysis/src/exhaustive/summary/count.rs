@@ -2,7 +2,6 @@
 
 use super::super::expr::{Expr, Model, Op, Sum, to_signed};
 use super::super::solver::Solver;
-use super::super::world::{MAX_TURNS, SPACING};
 use super::Turn;
 
 /// Facts about the first so many turns are spelled out, which makes a witness with no more than that a true one.
@@ -14,6 +13,8 @@ pub(super) struct Count {
     pub(super) turns: Expr,
     /// It is at most this, which needs no search.
     pub(super) limit: Expr,
+    /// False if nothing but the range of the index gives that limit.
+    pub(super) is_bounded: bool,
     /// What the solver, which does not run loops, may know of it.
     pub(super) facts: Vec<Expr>,
     /// Whether the turn after those always leaves the loop.
@@ -28,6 +29,7 @@ impl Count {
         index: Expr,
         turns: &mut [Turn],
     ) -> Option<Self> {
+        let most = Expr::word(index.most);
         let is_common =
             |condition: &Expr| turns.iter().all(|turn| turn.conditions.contains(condition));
         let common: Vec<_> = turns
@@ -51,7 +53,7 @@ impl Count {
             .map(|limit| limit.0)
             .reduce(|one, other| one.below(other).choose(one, other));
 
-        let within = [facts, &[index.below(closed.unwrap_or(Expr::word(MAX_TURNS)))]].concat();
+        let within = [facts, &[index.below(closed.unwrap_or(most))]].concat();
         turns.iter_mut().for_each(|turn| {
             turn.conditions.retain(|&condition| !solver.follows(&within, condition))
         });
@@ -68,7 +70,7 @@ impl Count {
         let (limit, must_fail) = match closed {
             _ if turns.is_empty() => (Expr::word(0), true),
             Some(limit) => (limit, false),
-            None if searches() => (Expr::word(MAX_TURNS), true),
+            None if searches() => (most, true),
             None if solver.follows(facts, !at(Expr::word(MAX_SHIFTS))) => {
                 (Expr::word(MAX_SHIFTS), true)
             }
@@ -78,24 +80,28 @@ impl Count {
             return Some(Self {
                 turns: limit,
                 limit,
-                facts: vec![!Expr::word(MAX_TURNS).below(limit)],
+                is_bounded: true,
+                facts: Vec::new(),
                 is_certain,
             });
         }
 
         let count = Expr::plain(Op::First, 64, &[index, limit, !goes_on]);
-        let mut facts = vec![
-            !Expr::word(MAX_TURNS).below(count),
-            !limit.below(count),
-            !at(count) | count.equals(limit) & Expr::truth(!must_fail),
-        ];
+        let mut facts =
+            vec![!limit.below(count), !at(count) | count.equals(limit) & Expr::truth(!must_fail)];
         // A lost value is another in each turn.
         if goes_on.lost.is_none() {
             facts.push(count.is_zero() | at(count.plus(u64::MAX)));
             facts
                 .extend((0..EXACT_TURNS).map(Expr::word).map(|turn| !turn.below(count) | at(turn)));
         }
-        Some(Self { turns: count, limit, facts, is_certain })
+        Some(Self {
+            turns: count,
+            limit,
+            is_bounded: closed.is_some() || limit != most,
+            facts,
+            is_certain,
+        })
     }
 }
 
@@ -134,10 +140,6 @@ fn first_failure(
     };
     let step = u64::try_from(growth(gap).checked_neg()?).ok().filter(|&step| step > 0)?;
     let (gap, starts) = (at(gap, Expr::word(0)), at(condition, Expr::word(0)));
-    // Such a gap lies between two objects, which the loop takes for one.
-    if gap.width == 64 && (Sum::of(gap).constant as i64).unsigned_abs() > SPACING / 2 {
-        return None;
-    }
     let divided = |more| gap.extend(64, false).plus(more).divide(Expr::word(step), false);
     let candidates = match (&comparison.op, is_negated) {
         (Op::Eq, _) => [
@@ -153,7 +155,7 @@ fn first_failure(
             ),
         ],
     };
-    let is_short = |count: Expr| !Expr::word(MAX_TURNS).below(count);
+    let is_short = |count: Expr| !Expr::word(index.most).below(count);
     let mut proved = candidates.into_iter().filter_map(|count| {
         // An exact quotient is another only where the end of an array wraps around the address space.
         let is_whole = if comparison.op == Op::Eq && gap.width == 64 {

@@ -6,7 +6,7 @@ use super::super::explore::{Explorer, Goal};
 use super::super::expr::{Expr, Lost, Op, mask};
 use super::super::machine::{Flags, Frame, Mode, Offset, State, Write};
 use super::super::solver::{Answer, Facts};
-use super::super::world::{MAX_TURNS, ObjectId, STACK, World, index_of};
+use super::super::world::{MAX_OBJECT_BYTES, ObjectId, STACK, World};
 use super::Turn;
 
 /// A place is given up after so many wrong guesses.
@@ -50,6 +50,8 @@ struct Span {
 
 pub(super) struct Guesses<'a> {
     entry: &'a State,
+    /// The number of a turn.
+    pub(super) index: Expr,
     /// A place that is not here stays the same.
     places: BTreeMap<Place, Guess>,
     spans: BTreeMap<ObjectId, Span>,
@@ -62,11 +64,12 @@ fn is_cell(write: &Write) -> bool {
 }
 
 impl<'a> Guesses<'a> {
-    pub(super) fn new(entry: &'a State) -> Self {
+    pub(super) fn new(entry: &'a State, index: Expr) -> Self {
         let (has_hidden_secret, are_flags_secret) =
             (entry.has_hidden_secret, entry.flags.has_secret());
         Self {
             entry,
+            index,
             places: BTreeMap::new(),
             spans: BTreeMap::new(),
             has_hidden_secret,
@@ -87,11 +90,11 @@ impl<'a> Guesses<'a> {
                     bytes: (last - first).saturating_add(1),
                     is_secret,
                 },
-                end.map(|end| end.substitute(index_of(head), turns)),
+                end.map(|end| end.substitute(self.index, turns)),
             );
         }
         for (&place, guess) in &self.places {
-            let value = guess.value.substitute(index_of(head), turns);
+            let value = guess.value.substitute(self.index, turns);
             match place {
                 Place::Register(index) => state.registers[index] = value,
                 Place::Cell { object, offset, .. } => {
@@ -151,7 +154,7 @@ impl<'a> Guesses<'a> {
     }
 
     fn weaken_place(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn], place: Place) -> bool {
-        let index = index_of(self.entry.ip);
+        let index = self.index;
         let first = place.read(&mut explorer.world, self.entry);
         let nexts: Vec<_> =
             turns.iter().map(|turn| place.read(&mut explorer.world, &turn.end)).collect();
@@ -206,15 +209,17 @@ impl<'a> Guesses<'a> {
         turns: &[Turn],
         limit: Expr,
     ) -> bool {
-        let (old, index) = (self.spans.clone(), index_of(self.entry.ip));
-        let early = Expr::variable(
-            index.source().expect("it is a variable"),
-            64,
-            0,
-            limit.most.saturating_sub(1).min(index.most),
-        );
+        let (old, index) = (self.spans.clone(), self.index);
+        let early = |most: u64| {
+            let most = most.min(limit.most.saturating_sub(1)).min(index.most);
+            Expr::variable(index.source().expect("it is a variable"), 64, 0, most)
+        };
         for Turn { end, .. } in turns {
             for write in end.writes.iter().filter(|write| !is_cell(write)) {
+                let stride = (write.offset - write.offset.substitute(index, index.plus(u64::MAX)))
+                    .value()
+                    .filter(|stride| (1..=MAX_OBJECT_BYTES).contains(stride));
+                let early = early(MAX_OBJECT_BYTES / stride.unwrap_or(1));
                 let mut offset = Offset::new(write.offset.substitute(index, early));
                 // The stack also holds what the function has saved.
                 if write.object == STACK
@@ -226,11 +231,7 @@ impl<'a> Guesses<'a> {
                         explorer.solver.bounds(&Facts { conditions, witness }, write.offset);
                 }
                 let (first, last) = offset.span(write.bytes).into_inner();
-                let stride =
-                    (write.offset - write.offset.substitute(index, index.plus(u64::MAX))).value();
-                let end = stride
-                    .filter(|stride| (1..=MAX_TURNS).contains(stride))
-                    .map(|stride| write.offset.plus(write.bytes.wrapping_sub(stride)));
+                let end = stride.map(|stride| write.offset.plus(write.bytes.wrapping_sub(stride)));
                 let span = self.spans.entry(write.object).or_insert(Span {
                     first,
                     last,
@@ -256,7 +257,7 @@ impl<'a> Guesses<'a> {
 fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>; 4] {
     let steps = |width: u32| {
         let step = next.extract(0, width) - value.extract(0, width);
-        let is_plain = !matches!(next.op, Op::Pointer(_))
+        let is_plain = next.op != Op::Pointer
             && step.depth <= 3
             && !step.has_index
             && step.lost.is_none()

@@ -11,12 +11,15 @@ use self::count::Count;
 pub(super) use self::count::EXACT_TURNS;
 use self::guess::Guesses;
 use super::explore::{Explorer, Goal};
-use super::expr::{Expr, Op};
+use super::expr::{Expr, Kind, Op, Source};
 use super::machine::{Event, Frame, Mode, State, Stop, Tally};
 use super::path::Path;
 use super::solver::Answer;
-use super::world::index_of;
 
+/// A formula is proved for the first of these numbers of turns that the loop cannot exceed. Under the first two, a
+/// counter of 32 bits does not wrap around, which keeps formulas simple. No run lives to see the last: it takes years.
+pub(super) const TURN_LIMITS: [u64; 3] = [(1 << 31) - 2, (1 << 32) - 2, MAX_TURNS];
+pub(super) const MAX_TURNS: u64 = 1 << 56;
 const MAX_PASSES: usize = 16;
 const MAX_TURN_PATHS: usize = 256;
 
@@ -44,12 +47,14 @@ impl Explorer<'_> {
     }
 
     fn last_turn(&mut self, entry: &State) -> Result<State, Stop> {
-        let (head, index) = (entry.ip, index_of(entry.ip));
+        let head = entry.ip;
+        let most = self.long_loops.get(&head).copied().unwrap_or(TURN_LIMITS[0]);
+        let index = Expr::variable(Source { id: head as usize, kind: Kind::Index }, 64, 0, most);
         // In a recursive call, the index is taken.
         if entry.loops.iter().any(|frame| frame.head == head) {
             return Err(Stop::Misfit(head));
         }
-        let mut guesses = Guesses::new(entry);
+        let mut guesses = Guesses::new(entry, index);
         for _ in 0..MAX_PASSES {
             let mut turns = self.turns(entry, &guesses)?;
             if guesses.weaken(self, &turns) {
@@ -57,6 +62,19 @@ impl Explorer<'_> {
             }
             let count = Count::of(&mut self.solver, &entry.facts.conditions, index, &mut turns)
                 .ok_or(Stop::Misfit(head))?;
+            let mut is_enough = |&limit: &u64| {
+                limit == MAX_TURNS
+                    || count.is_bounded
+                        && self
+                            .solver
+                            .follows(&entry.facts.conditions, !Expr::word(limit).below(count.limit))
+            };
+            let needed =
+                TURN_LIMITS.into_iter().filter(|&limit| limit >= most).find(&mut is_enough);
+            if let Some(needed) = needed.filter(|&needed| needed > most) {
+                self.long_loops.insert(head, needed);
+                return self.last_turn(entry);
+            }
             if !guesses.widen(self, &turns, count.limit) {
                 return self.after(entry, &guesses, count, turns);
             }
@@ -65,7 +83,7 @@ impl Explorer<'_> {
     }
 
     fn turns(&mut self, entry: &State, guesses: &Guesses<'_>) -> Result<Vec<Turn>, Stop> {
-        let mut state = guesses.state_at(&mut self.world, index_of(entry.ip), Mode::AnyTurn);
+        let mut state = guesses.state_at(&mut self.world, guesses.index, Mode::AnyTurn);
         (state.decisions, state.cost, state.trace, state.writes) = Default::default();
         let mut turns = Vec::new();
         for Path { state: end, stop } in
@@ -91,15 +109,19 @@ impl Explorer<'_> {
         &mut self,
         entry: &State,
         guesses: &Guesses<'_>,
-        count: Count,
+        mut count: Count,
         turns: Vec<Turn>,
     ) -> Result<State, Stop> {
-        let index = index_of(entry.ip);
+        let index = guesses.index;
         let mut state = guesses.state_at(
             &mut self.world,
             count.turns,
             Mode::LastTurn { is_certain: count.is_certain },
         );
+        // Costs read better without the counts that no run reaches. A leak that needs one is still a leak in the code.
+        if self.goal != Goal::Leaks {
+            count.facts.push(!Expr::word(index.most).below(count.turns));
+        }
         let Answer::Yes(witness) =
             self.solver.find(&state.facts.conditions, Expr::all(count.facts.iter().copied()))
         else {
@@ -155,6 +177,9 @@ fn add_costs(cost: &mut Tally, index: Expr, count: Expr, turns: &[Turn]) {
     for turn in turns {
         for &(times, counts) in &turn.end.cost.terms {
             cost.add(total(condition(turn).choose(times, Expr::word(0))), counts);
+        }
+        for &(reach, misses) in &turn.end.cost.table_misses {
+            cost.table_misses.push((reach, total(condition(turn).choose(misses, Expr::word(0)))));
         }
     }
 }

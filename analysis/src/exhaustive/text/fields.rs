@@ -2,8 +2,9 @@
 
 use super::super::expr::{Expr, Kind, Op, Source};
 use super::super::program::{Field, Form, Sign, Step};
-use super::super::world::{MAX_TURNS, ObjectId, Origin, Variable};
-use super::{Level, Printer};
+use super::super::summary::MAX_TURNS;
+use super::super::world::{ObjectId, Origin, Variable};
+use super::{Level, Printer, Unwritable};
 use crate::interface::literal;
 
 /// Python with a `{}` for each of some indices.
@@ -65,7 +66,13 @@ impl Printer<'_, '_> {
         match expr.op {
             Op::Variable { source, .. } => self.variable(expr, source),
             Op::Read(source) if source.kind == Kind::Public => self.read(expr, source.id),
+            Op::Read(_) => self.give_up(Unwritable::NoInput, expr),
             Op::First | Op::Total => self.count(expr),
+            Op::NamedCost(ref name) => {
+                let sizes = Vec::from_iter(expr.args.iter().map(|&size| self.name(size)));
+                let code = self.named_cost(name) + if sizes.is_empty() { "" } else { "({})" };
+                Template { code, indices: sizes }.of(expr, false)
+            }
             _ => {
                 let args: Vec<_> = expr.args.iter().map(|&arg| self.name(arg)).collect();
                 expr.with_args(&args)
@@ -73,9 +80,18 @@ impl Printer<'_, '_> {
         }
     }
 
+    /// The text is of no use, and `failure` says why.
+    fn give_up(&mut self, why: Unwritable, expr: Expr) -> Expr {
+        self.unwritable = Some(why);
+        Template::plain("0".to_owned()).of(expr, false)
+    }
+
     fn variable(&mut self, expr: Expr, source: Source) -> Expr {
         if let Some((_, name)) = self.indices.iter().rfind(|index| index.0 == expr) {
             return Template::plain(name.clone()).of(expr, false);
+        }
+        if source.kind != Kind::Public {
+            return self.give_up(Unwritable::NoInput, expr);
         }
         match self.world.variables[source.id].clone() {
             Variable::Number { name, sign: Sign::Either } => {
@@ -95,7 +111,7 @@ impl Printer<'_, '_> {
         };
         let named_limit = self.name(limit);
         let turns = if limit.value() == Some(MAX_TURNS) {
-            "2**31".to_owned()
+            format!("2**{}", MAX_TURNS.ilog2())
         } else {
             self.unsigned(named_limit).code
         };
@@ -128,7 +144,7 @@ impl Printer<'_, '_> {
                 self.path_to(parent, &field.steps)
             }
             _ => {
-                self.unnamed = Some(id);
+                self.unwritable = Some(Unwritable::OtherType(id));
                 Template::plain("None".to_owned())
             }
         }
@@ -147,6 +163,10 @@ impl Printer<'_, '_> {
     }
 
     fn field(&self, id: ObjectId, offset: Expr, bit: u32) -> Option<Field> {
+        // Python would count it from the end of the list.
+        if offset.least > i64::MAX as u64 {
+            return None;
+        }
         self.world.program.types.field(self.world.objects[id].ty, offset, bit, &|rest| {
             self.context.witness.value_of(rest)
         })
@@ -193,10 +213,7 @@ impl Printer<'_, '_> {
         from_packet
             .or_else(|| self.bytes(read, id))
             .or_else(|| self.fields(read, id))
-            .unwrap_or_else(|| {
-                self.unnamed = Some(id);
-                Template::plain("0".to_owned()).of(read, false)
-            })
+            .unwrap_or_else(|| self.give_up(Unwritable::OtherType(id), read))
     }
 
     /// Several bytes of one array of them.

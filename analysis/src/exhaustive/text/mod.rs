@@ -13,7 +13,7 @@ use self::module::{Definitions, Helpers};
 use super::expr::{Expr, Op, to_signed};
 use super::machine::State;
 use super::solver::{Facts, Solver};
-use super::world::{Call, Variable, World};
+use super::world::{Call, ObjectId, Variable, World};
 use crate::interface::Condition;
 
 /// The solver is not asked whether deeper sums, or those with larger coefficients, wrap around.
@@ -77,8 +77,14 @@ pub(crate) struct Printer<'a, 'program> {
     shown: FxHashMap<Expr, Text>,
     helpers: Helpers,
     definitions: Definitions,
-    /// An object that was read in a way that its type has no name for.
-    unnamed: Option<usize>,
+    unwritable: Option<Unwritable>,
+}
+
+/// Why Python has no words for a value.
+enum Unwritable {
+    /// This object is read in a way that its type has no name for.
+    OtherType(ObjectId),
+    NoInput,
 }
 
 impl<'a, 'program> Printer<'a, 'program> {
@@ -99,7 +105,7 @@ impl<'a, 'program> Printer<'a, 'program> {
             named: FxHashMap::default(),
             shown: FxHashMap::default(),
             definitions: Definitions::default(),
-            unnamed: None,
+            unwritable: None,
         }
     }
 
@@ -114,11 +120,15 @@ impl<'a, 'program> Printer<'a, 'program> {
 
     /// Why something since the last call could not be written.
     pub(super) fn failure(&mut self, site: u64) -> Option<String> {
-        let object = self.world.describe(self.unnamed.take()?);
-        Some(format!(
-            "{object} is read as something other than its type at {}",
-            self.world.program.place(site)
-        ))
+        let why = match self.unwritable.take()? {
+            Unwritable::OtherType(id) => {
+                format!("{} is read as something other than its type", self.world.describe(id))
+            }
+            Unwritable::NoInput => {
+                "a value that is not known in terms of the inputs is used".to_owned()
+            }
+        };
+        Some(format!("{why} at {}", self.world.program.place(site)))
     }
 
     pub(super) fn fresh_name(&mut self, wanted: &str) -> String {
@@ -129,7 +139,7 @@ impl<'a, 'program> Printer<'a, 'program> {
     pub(super) fn is_argument(&self, variable: usize) -> bool {
         self.call.arguments.iter().any(|argument| {
             let own = argument.number.map(|number| number.0).or(argument.length).and_then(Expr::source);
-            own.is_some_and(|source| source.id == variable) || matches!(self.world.variables[variable], Variable::IsNull(id) if Some(id) == argument.object)
+            own.is_some_and(|source| source.id == variable) || matches!(self.world.variables.get(variable), Some(&Variable::IsNull(id)) if Some(id) == argument.object)
         })
     }
 
@@ -149,6 +159,7 @@ impl<'a, 'program> Printer<'a, 'program> {
 
     pub(super) fn bounds(&mut self, value: Expr) -> (u64, u64) {
         match value.op {
+            _ if value.has_named_cost() => (value.least, value.most),
             Op::Total => (0, self.bounds(value.args[1]).1.saturating_mul(value.args[2].most)),
             _ => self.solver.bounds(&self.context, value),
         }

@@ -1,9 +1,10 @@
 //! What surrounds the expressions in a Python file: helpers, a signature, and local definitions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::expr::{Expr, Op, to_signed};
 use super::super::program::{Form, Sign};
+use super::super::stand_ins;
 use super::super::world::{Origin, Variable};
 use super::Printer;
 use crate::interface::{INDENT, Identifiers};
@@ -60,6 +61,8 @@ pub(super) struct Definitions {
     by_code: rustc_hash::FxHashMap<String, usize>,
     /// The variables that `CONCORD_NAME` has named.
     pub(super) renamed: Vec<String>,
+    /// The keyword of each named cost.
+    costs: BTreeMap<String, String>,
 }
 
 struct Definition {
@@ -106,6 +109,15 @@ impl Printer<'_, '_> {
 
     pub(super) fn define_field(&mut self, wanted: &str, code: String, header: usize) -> String {
         self.add_definition(wanted, code, Scope::Header(header))
+    }
+
+    pub(super) fn named_cost(&mut self, name: &str) -> String {
+        let keyword = self.definitions.costs.entry(name.to_owned());
+        keyword.or_insert_with(|| self.world.identifiers.fresh(name)).clone()
+    }
+
+    pub(crate) fn has_named_costs(&self) -> bool {
+        !self.definitions.costs.is_empty()
     }
 
     pub(super) fn define_table(&mut self, bytes: &[u8]) -> String {
@@ -233,6 +245,8 @@ impl Printer<'_, '_> {
                 Variable::IsNull(_) => None,
             }
         });
-        numbers.chain(objects).collect()
+        let costs = self.definitions.costs.iter();
+        let costs = costs.map(|(name, keyword)| (keyword.clone(), stand_ins::default(name)));
+        numbers.chain(objects).chain(costs).collect()
     }
 }

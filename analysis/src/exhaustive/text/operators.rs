@@ -216,9 +216,12 @@ impl Printer<'_, '_> {
                         .map(|text| text.at(Level::Or));
                 Text::new(format!("{a} if {condition} else {b}"), Level::Conditional, range(signed))
             }
-            (Op::Pointer(address), &[present]) => unsigned(
-                format!("{address:#x} * {}", self.unsigned(present).at(Level::Atom)),
+            (Op::Pointer, &[present, address]) => binary(
+                &self.unsigned(address),
+                "*",
+                &self.unsigned(present),
                 Level::Product,
+                Range::Unsigned,
             ),
             (Op::Table(bytes), &[offset]) => {
                 let arguments =

@@ -5,7 +5,8 @@ use concord_loadgen::Error;
 use super::super::Subject;
 use super::super::expr::{Expr, Kind, Lost, mask};
 use super::super::program::{BYTE, Form, Sign, TypeId};
-use super::{ObjectId, Origin, PACKET_ADDRESS, Variable, World, is_end};
+use super::assume::equated;
+use super::{MAX_OBJECT_BYTES, ObjectId, Origin, PACKET_ADDRESS, Sharing, Variable, World};
 
 const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
@@ -31,7 +32,7 @@ pub(crate) struct Call {
 
 pub(crate) struct Argument {
     pub(super) in_source: String,
-    is_secret: bool,
+    pub(crate) is_secret: bool,
     /// From `--size`.
     has_size: bool,
     /// In Python.
@@ -39,6 +40,8 @@ pub(crate) struct Argument {
     /// If it is an integer, with whether that is signed.
     pub(crate) number: Option<(Expr, bool)>,
     pub(crate) object: Option<ObjectId>,
+    /// If it is a pointer that may be null.
+    pub(crate) pointer: Option<Expr>,
     /// How many elements a slice or an XDP packet has.
     pub(crate) length: Option<Expr>,
 }
@@ -78,7 +81,7 @@ impl World<'_> {
         {
             let origin = Origin::Pointee(self.identifiers.fresh("result"));
             let id = self.add(origin, result, None);
-            call.pass(&[Expr::word(self.objects[id].address)]);
+            call.pass(&[self.objects[id].start()]);
         }
         let has_length = |(name, ty): &(String, TypeId)| match program.types.get(*ty).form {
             Form::Pointer(pointee) => is_end(name) || program.types.get(pointee).name == "xdp_md",
@@ -98,6 +101,7 @@ impl World<'_> {
                 in_source,
                 number: None,
                 object: None,
+                pointer: None,
                 length: None,
                 is_secret: false,
                 has_size: false,
@@ -108,9 +112,28 @@ impl World<'_> {
                 .any(|size| size.split('=').next() == Some(&argument.in_source));
             argument.is_secret =
                 secrets.contains(&argument.in_source) || secrets.contains(&argument.name);
+            let is_pointer = matches!(program.types.get(*ty).form, Form::Pointer(_));
+            let same = (subject.assumptions.iter().filter_map(|text| equated(text, &argument)))
+                .find_map(|name| {
+                    call.argument(name, "").ok().filter(|same| same.pointer.is_some())
+                });
+            if let Some(same) = same.filter(|_| is_pointer) {
+                (argument.object, argument.pointer) = (same.object, same.pointer);
+                same.object
+                    .into_iter()
+                    .for_each(|id| self.objects[id].is_secret |= argument.is_secret);
+                call.pass(argument.pointer.as_slice());
+                call.arguments.push(argument);
+                continue;
+            }
             self.pass(&mut call, &mut argument, *ty).ok_or_else(|| {
                 Error::Usage(format!("the type of `{}` cannot be passed by value here: analyse a function that takes a pointer to it", argument.in_source))
             })?;
+            if let Some(object) = argument.object.map(|id| &mut self.objects[id])
+                && program.types.is_exclusive(*ty, object.ty)
+            {
+                object.sharing = Sharing::None;
+            }
             call.arguments.push(argument);
         }
         self.add_globals();
@@ -134,7 +157,7 @@ impl World<'_> {
         }
         subject.sizes.iter().try_for_each(|size| self.set_size(&call, size))?;
         for text in &subject.assumptions {
-            call.assumptions.push(self.assumption(&call, text)?);
+            call.assumptions.extend(self.assumption(&call, text)?);
         }
         Ok(call)
     }
@@ -240,17 +263,17 @@ impl World<'_> {
                     && matches!(self.objects[id].origin, Origin::Pointee(_))
                     && std::ptr::eq(types.get(self.objects[id].ty), types.get(pointee)) =>
             {
-                let size = self.length(start, u32::MAX.into()).times(types.bytes(pointee));
+                let size = self.length(start, self.max_length(pointee)).times(types.bytes(pointee));
                 (self.objects[id].is_array, self.objects[id].size) = (true, Some(size));
                 call.notes.push(format!(
                     "`{name}` is taken for the end of `{}`. If it is not, give it a --size",
                     start.name
                 ));
-                call.pass(&[size.plus(self.objects[id].address)]);
+                call.pass(&[size + self.objects[id].start()]);
             }
             &Form::Pointer(pointee) => {
                 let id = self.pointee(argument, pointee, None);
-                call.pass(&[self.pointer_to(id)]);
+                call.pass(&[*argument.pointer.insert(self.pointer_to(id))]);
             }
             Form::Record(members)
                 if is_rust
@@ -259,15 +282,15 @@ impl World<'_> {
             {
                 let Form::Pointer(element) = types.get(data.ty).form else { return None };
                 let id = self.pointee(argument, element, None);
-                let length = self.length(argument, u32::MAX.into());
+                let length = self.length(argument, self.max_length(element));
                 self.objects[id].is_array = true;
-                call.pass(&[Expr::word(self.objects[id].address)]);
+                call.pass(&[self.objects[id].start()]);
                 call.pass(&[length]);
             }
             Form::Record(_) if is_rust => return None,
             Form::Record(_) if ty.is_passed_by_reference => {
                 let id = self.pointee(argument, id, None);
-                call.pass(&[Expr::word(self.objects[id].address)]);
+                call.pass(&[self.objects[id].start()]);
             }
             Form::Record(_) if types.is_empty(id) => {}
             Form::Record(_) => self.pass_structure(call, argument, id)?,
@@ -278,10 +301,15 @@ impl World<'_> {
 
     fn pointee(&mut self, argument: &mut Argument, ty: TypeId, address: Option<u64>) -> ObjectId {
         let id = self.add(Origin::Pointee(argument.name.clone()), ty, address);
+        self.objects[id].sharing = Sharing::Input;
         let is_bytes = self.program.types.get(ty).bytes == 1;
         self.objects[id].is_packet = is_bytes && PACKET_NAMES.contains(&&argument.name[..]);
         (self.objects[id].is_secret, argument.object) = (argument.is_secret, Some(id));
         id
+    }
+
+    fn max_length(&self, element: TypeId) -> u64 {
+        MAX_OBJECT_BYTES.checked_div(self.program.types.bytes(element)).unwrap_or(u64::MAX)
     }
 
     fn length(&mut self, argument: &mut Argument, most: u64) -> Expr {
@@ -293,7 +321,9 @@ impl World<'_> {
     /// In Python, the argument is the packet itself.
     fn pass_xdp(&mut self, call: &mut Call, argument: &mut Argument, context: TypeId) {
         let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS));
-        self.objects[packet].is_packet = true;
+        // The kernel gives it a buffer of its own, and its verifier lets no program look at the address.
+        let object = &mut self.objects[packet];
+        (object.is_packet, object.sharing, object.shift) = (true, Sharing::None, Expr::word(0));
         let (start, length) =
             (Expr::number(PACKET_ADDRESS, 32), self.length(argument, MAX_PACKET_BYTES));
         let origin = Origin::Pointee(self.identifiers.fresh("xdp_md"));
@@ -304,6 +334,13 @@ impl World<'_> {
             (id, 4, start + length.extract(0, 32)),
             (id, 8, start),
         ]);
-        call.pass(&[Expr::word(self.objects[id].address)]);
+        call.pass(&[self.objects[id].start()]);
     }
+}
+
+/// Whether an argument of that name marks the end of what the one before it points to.
+fn is_end(name: &str) -> bool {
+    name.split('_')
+        .rfind(|word| !word.is_empty())
+        .is_some_and(|word| ["end", "finish"].contains(&word))
 }

@@ -4,10 +4,12 @@ use concord_loadgen::Error;
 
 use super::super::expr::{Expr, Op, Sum};
 use super::super::program::{Form, Sign};
-use super::{Call, ObjectId, Origin, World};
+use super::{Argument, Call, ObjectId, Origin, World};
 
 /// The longer ones first.
 const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
+
+const MAX_ALIGNMENT: u64 = 4096;
 
 /// Extended to 64 bits.
 struct Operand {
@@ -16,18 +18,67 @@ struct Operand {
 }
 
 impl World<'_> {
-    /// From `A <= B`.
-    pub(super) fn assumption(&mut self, call: &Call, text: &str) -> Result<Expr, Error> {
+    /// `None` for one that is about places, which is no condition on the inputs.
+    pub(super) fn assumption(&mut self, call: &Call, text: &str) -> Result<Option<Expr>, Error> {
         let refuse = |why: String| Error::Usage(format!("--assume '{text}': {why}"));
+        let operands = |function: &str| {
+            let inner = text.trim().strip_prefix(function)?.strip_prefix('(')?.strip_suffix(')')?;
+            Some(Vec::from_iter(inner.split(',').map(str::trim)))
+        };
+        let pointer = |name: &str| call.argument(name.trim(), "").ok()?.pointer;
+        if text.trim() == "separate" {
+            self.placement.are_all_separate = true;
+        } else if let Some(names) = operands("separate") {
+            let set: Result<_, _> =
+                names.iter().map(|name| self.named_object(call, name)).collect();
+            self.placement.separate.push(set.map_err(refuse)?);
+        } else if let Some(operands) = operands("aligned") {
+            let aligned = self.alignment(call, &operands).map_err(refuse)?;
+            self.placement.aligned.push(aligned);
+        } else if let Some((Some(one), Some(other))) =
+            text.split_once("==").map(|(one, other)| (pointer(one), pointer(other)))
+        {
+            // Passing the arguments has made them the same, unless several such assumptions conflict.
+            if one != other {
+                return Err(refuse(
+                    "compare each pointer with the first that it equals".to_owned(),
+                ));
+            }
+        } else {
+            return self.comparison(call, text).map(Some).map_err(refuse);
+        }
+        Ok(None)
+    }
+
+    fn named_object(&self, call: &Call, name: &str) -> Result<ObjectId, String> {
+        let object = match call.argument(name, "") {
+            Ok(argument) => argument.object,
+            Err(_) => self.globals(name).first().copied(),
+        };
+        object.ok_or_else(|| format!("`{name}` is no pointer argument or global variable"))
+    }
+
+    /// From `aligned(POINTER, BYTES)`.
+    fn alignment(&self, call: &Call, operands: &[&str]) -> Result<(ObjectId, u64), String> {
+        let form =
+            || format!("write aligned(ARGUMENT, BYTES), with a power of two up to {MAX_ALIGNMENT}");
+        let &[name, bytes] = operands else { return Err(form()) };
+        let bytes = number(bytes).and_then(|bytes| u64::try_from(bytes).ok());
+        let bytes = bytes.filter(|&bytes| bytes.is_power_of_two() && bytes <= MAX_ALIGNMENT);
+        let id = Some(self.named_object(call, name)?).filter(|&id| !self.objects[id].is_in_image());
+        id.zip(bytes).ok_or_else(form)
+    }
+
+    /// From `A <= B`.
+    fn comparison(&mut self, call: &Call, text: &str) -> Result<Expr, String> {
         let dotted = text.replace("->", ".");
         let (comparison, (a, b)) = (COMPARISONS
             .into_iter()
             .find_map(|comparison| Some((comparison, dotted.split_once(comparison)?))))
         .ok_or_else(|| {
-            refuse(format!("write one comparison, with one of {}", COMPARISONS.join(" ")))
+            format!("write separate, separate(A, B), aligned(A, BYTES), or one comparison with one of {}", COMPARISONS.join(" "))
         })?;
-        let (a, b) =
-            (self.operand(call, a).map_err(refuse)?, self.operand(call, b).map_err(refuse)?);
+        let (a, b) = (self.operand(call, a)?, self.operand(call, b)?);
         // As integers, whatever their types.
         let is_negative = |of: &Operand| of.value.sign() & Expr::truth(of.is_signed);
         let less = |a: &Operand, b: &Operand| match (a.is_signed, b.is_signed) {
@@ -119,6 +170,13 @@ impl World<'_> {
             (whole.extract(low, bits), sign == Sign::Signed)
         })
     }
+}
+
+/// The other side, if the assumption says that something equals this argument.
+pub(super) fn equated<'a>(text: &'a str, argument: &Argument) -> Option<&'a str> {
+    let (one, other) = text.split_once("==")?;
+    let is_own = |side: &str| side.trim() == argument.in_source || side.trim() == argument.name;
+    if is_own(one) { Some(other.trim()) } else { is_own(other).then_some(one.trim()) }
 }
 
 fn number(text: &str) -> Option<i128> {

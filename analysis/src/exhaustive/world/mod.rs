@@ -1,16 +1,19 @@
 //! All that a function can read: its arguments, and the objects in memory.
 //!
-//! Every object has an address of its own, so no two overlap. One that a pointer leads to is made when the pointer
-//! is first read.
+//! Every object has a made-up address of its own, and `placement` has what is known of its real one. An object that a
+//! pointer leads to is made when the pointer is first read.
 
 mod arguments;
 mod assume;
+mod placement;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 pub(super) use self::arguments::{Argument, Call};
+pub(super) use self::placement::{IMAGE, USUAL_ADDRESSES};
+use self::placement::{Placement, Sharing};
 use super::expr::{Expr, Kind, Lost, Op, Source, mask};
 use super::program::{BYTE, Form, Program, Sign, Step, TypeId};
 use crate::interface::Identifiers;
@@ -23,9 +26,9 @@ pub(super) const STACK_BYTES: u64 = 1 << 20;
 const PACKET_ADDRESS: u64 = 0x4000_0000;
 /// The stack, and then what pointers lead to, lie so far apart that no constant leads from one to the next.
 const FIRST_ADDRESS: u64 = 0x10_0000_0000;
-pub(super) const SPACING: u64 = 1 << 32;
-/// A loop's formula is shown to hold for up to this many turns.
-pub(super) const MAX_TURNS: u64 = (1 << 31) - 2;
+const SPACING: u64 = 1 << 32;
+/// No processor gives a program more addresses.
+pub(super) const MAX_OBJECT_BYTES: u64 = 1 << 56;
 
 pub(crate) struct World<'a> {
     pub(super) program: &'a Program,
@@ -37,17 +40,24 @@ pub(crate) struct World<'a> {
     pub(super) variables: Vec<Variable>,
     /// What contracts have asked for, by name.
     unknowns: FxHashMap<String, Expr>,
+    lent: FxHashMap<String, ObjectId>,
+    /// The names of those that a run on one input has taken the least for.
+    pub(super) guessed: BTreeSet<String>,
     /// From `CONCORD_NAME`.
     pub(super) names: FxHashMap<Expr, String>,
     pub(super) identifiers: Identifiers,
+    placement: Placement,
     lost_count: usize,
-    /// Whether memory starts as the program's image has it, instead of as anything.
-    pub(super) is_concrete: bool,
+    /// Whether memory starts as the program's image has it, instead of as anything, and lies where it is made up to.
+    is_concrete: bool,
 }
 
 pub(crate) struct Object {
     pub(super) origin: Origin,
+    /// It is made up. The real one is further on by `shift`.
     pub(super) address: u64,
+    pub(super) shift: Expr,
+    sharing: Sharing,
     /// In bytes. Without one, it is as long as the code takes it to be.
     pub(super) size: Option<Expr>,
     /// It is an array of these, or one of them.
@@ -57,6 +67,17 @@ pub(crate) struct Object {
     /// Whether anything but its first element has been read.
     pub(super) is_array: bool,
     pub(super) image: &'static [u8],
+}
+
+impl Object {
+    /// Its real address.
+    pub(super) fn start(&self) -> Expr {
+        self.shift.plus(self.address)
+    }
+
+    pub(super) fn is_in_image(&self) -> bool {
+        matches!(self.origin, Origin::Constant | Origin::Global(_))
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -83,7 +104,7 @@ pub(crate) enum Variable {
 }
 
 impl<'a> World<'a> {
-    pub(super) fn new(program: &'a Program) -> Self {
+    pub(super) fn new(program: &'a Program, is_concrete: bool) -> Self {
         let mut world = Self {
             program,
             objects: Vec::new(),
@@ -91,10 +112,13 @@ impl<'a> World<'a> {
             pointers: FxHashMap::default(),
             variables: Vec::new(),
             unknowns: FxHashMap::default(),
+            lent: FxHashMap::default(),
+            guessed: BTreeSet::new(),
             names: FxHashMap::default(),
             identifiers: Identifiers::default(),
+            placement: Placement::default(),
             lost_count: 0,
-            is_concrete: false,
+            is_concrete,
         };
         world.add(Origin::Stack, BYTE, None);
         world.objects[STACK].size = Some(Expr::word(STACK_BYTES));
@@ -113,6 +137,9 @@ impl<'a> World<'a> {
             let object = &mut self.objects[id];
             (object.size, object.image) =
                 (Some(Expr::word(datum.range.end - datum.range.start)), datum.image);
+            if !datum.is_constant && !datum.is_private {
+                object.sharing = Sharing::Global;
+            }
         }
     }
 
@@ -120,6 +147,8 @@ impl<'a> World<'a> {
         let id = self.objects.len();
         let address = address.unwrap_or(FIRST_ADDRESS + id as u64 * SPACING);
         self.objects.push(Object {
+            shift: self.new_shift(id, &origin),
+            sharing: Sharing::None,
             origin,
             address,
             size: None,
@@ -161,7 +190,14 @@ impl<'a> World<'a> {
     /// What an object holds before the function writes to it. Constants are only read at a known offset.
     pub(super) fn first_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
         let object = &mut self.objects[id];
-        if self.is_concrete || matches!(object.origin, Origin::Stack | Origin::Constant) {
+        if id == STACK && !self.is_concrete {
+            return Expr::plain(
+                Op::Read(Source { id, kind: Kind::Invented }),
+                8 * bytes,
+                &[offset],
+            );
+        }
+        if self.is_concrete || object.origin == Origin::Constant {
             return offset.value().map_or(Expr::number(0, 8 * bytes), |_| {
                 Expr::plain(Op::Table(object.image), 8 * bytes, &[offset])
             });
@@ -170,20 +206,17 @@ impl<'a> World<'a> {
         object.is_array |= offset.most.saturating_add(bytes.into()) > types.bytes(object.ty);
         let field =
             (bytes == 8).then(|| types.field(object.ty, offset, 0, &|rest| rest.least)).flatten();
-        let is_end = field.as_ref().is_some_and(
-            |field| matches!(field.steps.last(), Some(Step::Member(name)) if is_end(name)),
-        );
         // A pointer is public, but what shares a union with it is not.
         let is_secret = object.is_secret;
         match field
             .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
             .and_then(|field| field.form)
         {
-            Some(Form::Pointer(_)) if is_end => self.lost(Lost::End, false, 64),
             Some(Form::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => known,
             Some(Form::Pointer(ty)) => {
                 let behind = self.add(Origin::Behind(id, offset), ty, None);
                 self.objects[behind].is_secret = self.objects[id].is_secret;
+                self.objects[behind].sharing = Sharing::Input;
                 let pointer = self.pointer_to(behind);
                 *self.pointers.entry((id, offset)).or_insert(pointer)
             }
@@ -198,7 +231,7 @@ impl<'a> World<'a> {
 
     fn pointer_to(&mut self, id: ObjectId) -> Expr {
         let is_null = self.variable(Variable::IsNull(id), Kind::Public, 1, 0, 1);
-        Expr::plain(Op::Pointer(self.objects[id].address), 64, &[!is_null])
+        Expr::plain(Op::Pointer, 64, &[!is_null, self.objects[id].start()])
     }
 
     fn variable(
@@ -216,6 +249,7 @@ impl<'a> World<'a> {
     /// A number that a contract leaves open. Paths that give the same name mean the same one.
     pub(super) fn unknown_number(&mut self, name: &str, least: u64, most: u64) -> Expr {
         if self.is_concrete {
+            self.guessed.insert(name.to_owned());
             return Expr::word(least);
         }
         let key = format!("{name} {least} {most}");
@@ -238,12 +272,19 @@ impl<'a> World<'a> {
         self.unknowns.values().map(|value| value.narrowest())
     }
 
-    /// The address of some bytes that a contract leaves open.
-    pub(super) fn unknown_memory(&mut self, name: &str) -> Expr {
-        self.unknowns.get(name).copied().unwrap_or_else(|| {
+    /// What a contract calls that variable, if it is one that `unknown_number` has made.
+    pub(super) fn unknown_name(&self, variable: Expr) -> Option<&str> {
+        let (key, _) = self.unknowns.iter().find(|unknown| unknown.1.narrowest() == variable)?;
+        key.rsplitn(3, ' ').last()
+    }
+
+    /// Some bytes that a contract leaves open, and that are a part of `owner`.
+    pub(super) fn unknown_memory(&mut self, name: &str, owner: Option<ObjectId>) -> ObjectId {
+        self.lent.get(name).copied().unwrap_or_else(|| {
             let origin = Origin::Pointee(self.identifiers.fresh(name));
             let id = self.add(origin, BYTE, None);
-            *self.unknowns.entry(name.to_owned()).or_insert(Expr::word(self.objects[id].address))
+            self.objects[id].sharing = Sharing::Lent(owner);
+            *self.lent.entry(name.to_owned()).or_insert(id)
         })
     }
 
@@ -266,24 +307,25 @@ impl<'a> World<'a> {
             Origin::Global(name) | Origin::Pointee(name) | Origin::Value(name) => {
                 format!("`{name}`")
             }
-            Origin::Behind(..) => format!("what {} leads to", self.describe(self.root(id))),
+            Origin::Behind(..) => format!("what `{}` leads to", self.members_to(id).join(".")),
         }
+    }
+
+    /// The name of its root, and those of the members on the way from there.
+    fn members_to(&self, id: ObjectId) -> Vec<String> {
+        let Origin::Behind(parent, offset) = self.objects[id].origin else {
+            return vec![self.describe(id).replace('`', "")];
+        };
+        let field =
+            self.program.types.field(self.objects[parent].ty, offset, 0, &|rest| rest.least);
+        let steps = field.into_iter().flat_map(|field| field.steps);
+        let members =
+            steps.filter_map(|step| if let Step::Member(name) = step { Some(name) } else { None });
+        self.members_to(parent).into_iter().chain(members).collect()
     }
 
     /// The object with a name through which this one is reached.
     pub(super) fn root(&self, id: ObjectId) -> ObjectId {
         if let Origin::Behind(parent, _) = self.objects[id].origin { self.root(parent) } else { id }
     }
-}
-
-/// The number of the turn of the loop with that head.
-pub(super) fn index_of(head: u64) -> Expr {
-    Expr::variable(Source { id: head as usize, kind: Kind::Index }, 64, 0, MAX_TURNS)
-}
-
-/// Whether a pointer of that name marks the end of what another one points to, and leads to no object of its own.
-fn is_end(name: &str) -> bool {
-    name.split('_')
-        .rfind(|word| !word.is_empty())
-        .is_some_and(|word| ["end", "finish"].contains(&word))
 }

@@ -52,6 +52,46 @@ fn an_error_path_that_clears_a_page_is_found_and_a_projector_sees_it_too() {
 }
 
 #[test]
+fn a_table_has_no_more_lines_or_misses_than_fit_in_it() {
+    let Some(lab) = Lab::new() else { return };
+    let write = |table: &str, index: &str, turns: &str| {
+        lab.write_c(&format!(
+            "_Alignas(64) {table} = {{1, 2}};
+             int f(const {index} *at, int n) {{ int sum = 0; for (int i = 0; i < {turns}; i++) sum += table[at[i]]; return sum; }}"
+        ));
+    };
+    for table in ["const uint8_t table[256]", "uint8_t table[256]"] {
+        write(table, "uint8_t", "16");
+        let class = &lab.json("cache f.c --entry f --budget 2s", 0)["classes"][0];
+        assert_eq!((&class["data_lines"], &class["lines_by_input"]["at"]), (&5.into(), &4.into()));
+        lab.analyze("interface f.c --entry f -o out.py", 0);
+        assert_eq!(lab.python("print(latency(bytes(16), 0, metric='cycles') < 200)"), "True");
+    }
+
+    write("const uint8_t table[256]", "uint8_t", "n");
+    let class = &lab.json("cache f.c --entry f --budget 8s -- -O1", 0)["classes"][0];
+    let growth: f64 = class["lines_by_turns"]
+        .as_object()
+        .unwrap()
+        .values()
+        .map(|lines| lines.as_f64().unwrap())
+        .sum();
+    assert_eq!((&class["data_lines"], growth), (&5.into(), 1.0 / 64.0), "{class}");
+
+    write("uint8_t table[65536]", "uint16_t", "n");
+    assert!(
+        lab.analyze("cache f.c --entry f --budget 8s -- -O1", 0).stdout.contains(", 1024) lines")
+    );
+    lab.analyze("interface f.c --entry f -o out.py -- -O1", 0);
+    let misses = "import out\nout.cost = lambda *counts: dict(instructions=counts[2])\n";
+    // One is of `at`.
+    assert_eq!(
+        lab.python(&format!("{misses}print(latency([], 100), latency([], 10**6))")),
+        "101 1025"
+    );
+}
+
+#[test]
 fn a_loop_grows_the_footprint_and_the_distillates_agree_with_the_interface() {
     let Some(lab) = Lab::new() else { return };
     let report = lab.analyze("cache secrets.c --entry equal -o out.py", 0).stdout;

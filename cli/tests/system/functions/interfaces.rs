@@ -21,6 +21,7 @@ fn check(lab: &Lab, file: &str, entry: &str, flags: &str) -> [i64; 2] {
         "| `{file}` | {} | {resolution} | {lines} | {}; {} | {}; {} |",
         finest["paths"], errors[0], errors[1], exact[0], exact[1]
     );
+    assert!(exact.iter().all(|&error| error < finest["resolution"].as_i64().unwrap()), "{exact:?}");
     assert!(lines <= 30 && errors.iter().all(|&error| error <= resolution), "{errors:?}\n{python}");
     exact
 }
@@ -144,6 +145,25 @@ fn a_capture_says_when_its_frames_are_cut_or_a_contract_runs() {
         said.contains("cut 1 of its frames short") && said.contains("absent: a contract was used"),
         "{said}"
     );
+}
+
+#[test]
+fn a_capture_names_a_library_calls_cost_and_is_partial_where_it_guesses() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write("traffic.pcap", pcap([frame(64, 3)], 60));
+    let command = "interface f.c --entry f --pcap traffic.pcap -o out.py";
+    lab.write_c("char copy[2048]; int f(char *packet, unsigned len) { memcpy(copy, packet, len & 1023); return 0; }");
+    lab.analyze(command, 0);
+    let with = |cost| format!("latency(bytes(60), 60, memcpy_instructions=lambda size: {cost})");
+    assert_eq!(lab.python(&format!("print({} - {})", with("size"), with("0"))), "60");
+
+    for (condition, reason) in [
+        ("(uintptr_t)packet & 2", "the address of `packet`"),
+        ("bpf_get_prandom_u32() & 2", "`prandom`"),
+    ] {
+        lab.write_c(&format!("unsigned bpf_get_prandom_u32(void); int f(char *packet) {{ if ({condition}) sink = 1; return 0; }}"));
+        assert!(lab.analyze(command, 3).stderr.contains(reason), "{condition}");
+    }
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn what_cannot_be_followed_is_partial_and_names_its_place() {
         ),
         (
             "struct { char *start, *end; } span; int f(int n) { if (span.end - span.start > 9) sink = 1; return 0; }",
-            "end of an array",
+            "the address of what `span.end` leads to",
         ),
     ];
     for (source, reason) in cases {
@@ -89,6 +89,63 @@ fn what_cannot_be_followed_is_partial_and_names_its_place() {
         );
         lab.python("");
     }
+}
+
+#[test]
+fn a_pointer_at_a_place_that_has_no_formula_is_a_gap() {
+    let Some(lab) = Lab::new() else { return };
+    let places = [
+        ("unsigned at = 0; for (int i = 0; i < n; i++) at = at * at + i;", "over 64 turns"),
+        ("int at = n * 0.37;", "not modelled"),
+        ("int at = (uintptr_t)slots >> 6;", "the address of `slots`"),
+    ];
+    for (place, reason) in places {
+        lab.write_c(&format!(
+            "int f(char **slots, int n) {{ {place} if (slots[at & 7]) sink = 1; return 0; }}"
+        ));
+        let said = lab.analyze("interface f.c --entry f --budget 600s -- -O1", 3).stderr;
+        assert!(said.contains(reason), "{said}");
+    }
+}
+
+#[test]
+fn what_no_argument_gives_decides_no_branch() {
+    let Some(lab) = Lab::new() else { return };
+    let cases = [
+        (
+            "int f(int n) { volatile int own[2]; own[0] = 1; if (own[n & 1]) sink = 1; return 0; }",
+            "was not written",
+        ),
+        ("int f(const char *at) { if (at[-1]) sink = 1; return 0; }", "other than its type"),
+    ];
+    for (source, reason) in cases {
+        lab.write_c(source);
+        assert!(lab.analyze("interface f.c --entry f", 3).stderr.contains(reason), "{source}");
+    }
+    let throws =
+        "#include <array>\nint f(std::array<int, 4> &all, unsigned n) { return all.at(n); }";
+    lab.write("f.cc", throws);
+    lab.analyze("interface f.cc --entry f", 0);
+    lab.write(
+        "f.cc",
+        throws.replace("return all.at(n);", "try { return all.at(n); } catch (...) { return 0; }"),
+    );
+    assert!(lab.analyze("interface f.cc --entry f", 3).stderr.contains("throws"));
+}
+
+#[test]
+fn a_loop_may_turn_as_often_as_its_counter_allows() {
+    let Some(lab) = Lab::new() else { return };
+    for (counter, many) in [("uint32_t", 3_u64 << 30), ("uint64_t", 1 << 40)] {
+        lab.write_c(&format!(
+            "int f({counter} n) {{ for ({counter} i = 0; i < n; i++) sink = 0; if (n > {many}) sink = 1, sink = 2; return 0; }}"
+        ));
+        lab.analyze("interface f.c --entry f -o out.py -- -O1", 0);
+        let accesses = |n| format!("latency({n}, metric='accesses')");
+        assert_eq!(lab.python(&format!("print({} - {})", accesses(many + 1), accesses(many))), "3");
+    }
+    lab.write("f.rs", "#[unsafe(no_mangle)] pub fn f(all: &[u8], key: u8) -> u8 { if all.len() >> 40 > 0 { all[key as usize] } else { 0 } }");
+    lab.analyze("leaks f.rs --entry f --secret key", 1);
 }
 
 #[test]

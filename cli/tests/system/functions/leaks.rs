@@ -81,7 +81,7 @@ fn a_secret_is_found_however_it_is_passed() {
         ("int f(const char *start, const char *key) { return table[key[0] & 255]; }", 1),
         ("int f(const std::string &key) { return key[0] ^ key[1]; }", 0),
         ("int f(const std::string &key) { return table[key[0] & 255]; }", 1),
-        ("int f(const char *key) { return (long)key % 8 ? table[key[0] & 255] : 0; }", 3),
+        ("int f(const char *key) { return (long)key % 8 ? table[key[0] & 255] : 0; }", 1),
         (
             "int f(long key) { asm volatile(\"bt %0, (%1)\" :: \"r\"(key), \"r\"(table)); return 0; }",
             3,
@@ -95,6 +95,35 @@ fn a_secret_is_found_however_it_is_passed() {
     lab.analyze("leaks f.c --entry f --secret end", 1);
     lab.write("f.rs", "pub struct P(u8, u8); #[unsafe(no_mangle)] pub fn f(p: P, key: u8) -> u8 { p.0 ^ p.1 ^ key }");
     assert!(lab.analyze("leaks f.rs --entry f --secret key", 2).stderr.contains("by value"));
+}
+
+#[test]
+fn a_division_of_a_secret_or_by_one_is_a_leak() {
+    let Some(lab) = Lab::new() else { return };
+    for (result, status) in [
+        ("(key + 7) / 3329", 1),
+        ("n % (key | 1)", 1),
+        ("key + n / 3329", 0),
+        ("key / (n + 0.5)", 3),
+    ] {
+        lab.write_c(&format!("unsigned f(unsigned key, unsigned n) {{ return {result}; }}"));
+        let report = lab.json("leaks f.c --entry f --secret key -- -Oz", status);
+        assert_eq!(report["leaks"][0]["channel"] == "division", status == 1, "{report}");
+    }
+}
+
+#[test]
+fn a_leak_that_needs_a_long_loop_is_not_missed() {
+    let Some(lab) = Lab::new() else { return };
+    let turns = "for (uint64_t i = 0; i < n; i++)";
+    for (body, status) in [
+        (format!("{turns} sink = 0; if (n >> 33) sink = table[key];"), 1),
+        (format!("{turns} sink = 0; if (n >> 62) sink = table[key];"), 1),
+        (format!("{turns} if (i == 1ul << 33) sink = table[key]; else sink = 0;"), 3),
+    ] {
+        lab.write_c(&format!("char table[256]; void f(uint64_t n, uint8_t key) {{ {body} }}"));
+        lab.analyze("leaks f.c --entry f --secret key -- -O1", status);
+    }
 }
 
 #[test]

@@ -4,7 +4,9 @@ mod cache;
 mod interfaces;
 mod language;
 mod leaks;
+mod pointers;
 mod random;
+mod stand_ins;
 
 use std::fs;
 use std::process::Command;
@@ -72,6 +74,12 @@ impl Lab {
             .unwrap()
     }
 
+    /// Writes `f.c`, with the usual headers and a `sink` that keeps a compiler from removing a branch.
+    fn write_c(&self, source: &str) {
+        let headers = "#include <stdint.h>\n#include <string.h>\n";
+        self.write("f.c", format!("{headers}volatile int sink;\n{source}"));
+    }
+
     /// What `program` prints, beside what `out.py` defines.
     #[track_caller]
     fn python(&self, program: &str) -> String {
@@ -92,23 +100,30 @@ impl Lab {
             String::from_iter(wrapped.split(' ').map(|name| format!(" -Wl,--wrap=concord_{name}")));
         self.run(&format!("{build} -o real"));
         self.run(&format!("{build} -o observed -DOBSERVE {wrap}"));
+        let (costs, calls_made) = (self.callgrind(entry, "./real"), self.run("./observed").stdout);
+        let counted = calls_made.lines().zip(costs);
+        let counted = Vec::from_iter(
+            counted.map(|(line, cost)| Counted { arguments: line.to_owned(), cost }),
+        );
+        assert_eq!(counted.len(), calls);
+        counted
+    }
+
+    /// The instructions and accesses of each call of `entry` that `command` makes.
+    fn callgrind(&self, entry: &str, command: &str) -> Vec<[i64; 2]> {
         // Unless told, Valgrind leaves out the loads whose results are not used.
         self.run(&format!(
             "valgrind --tool=callgrind --cache-sim=yes --vex-iropt-level=0 --toggle-collect={entry} \
-             --toggle-collect=bpf_map_lookup_elem --dump-after={entry} --combine-dumps=yes --callgrind-out-file=counts ./real"
+             --toggle-collect=bpf_map_lookup_elem --dump-after={entry} --combine-dumps=yes --callgrind-out-file=counts {command}"
         ));
-        let (counts, calls_made) = (self.read("counts"), self.run("./observed").stdout);
+        let counts = self.read("counts");
         let totals = counts.lines().filter_map(|line| line.strip_prefix("totals: "));
-        let counted = calls_made.lines().zip(totals).map(|(arguments, totals)| {
+        let costs = totals.map(|totals| {
             let events: Vec<i64> = totals.split(' ').map(|count| count.parse().unwrap()).collect();
-            Counted {
-                arguments: arguments.to_owned(),
-                cost: [events[0], events.iter().skip(1).take(2).sum()],
-            }
+            [events[0], events.iter().skip(1).take(2).sum()]
         });
-        let counted = Vec::from_iter(counted);
-        assert_eq!(counted.len(), calls);
-        counted
+        // The last dump is of the program's end.
+        costs.filter(|cost| cost[0] > 0).collect()
     }
 
     /// The greatest errors of `out.py`, in instructions and in accesses.

@@ -1,0 +1,120 @@
+//! Where pointers lead is an input too: their order, their alignment, and whether they overlap.
+
+use super::Lab;
+
+const TABLE: &str = "const uint8_t table[256] = {7};";
+
+#[test]
+fn a_branch_on_an_address_is_a_gap_in_costs_and_is_followed_for_leaks() {
+    let Some(lab) = Lab::new() else { return };
+    let conditions = [
+        "a > b",
+        "b - a < 16",
+        "a && a == b",
+        "pair->last < pair->at",
+        "a == (void *)-1",
+        "a == buffer + 1",
+        "(uintptr_t)a % 8",
+        "(uintptr_t)a * 0x9e3779b97f4a7c15 >> 63",
+        "(uintptr_t)&own & 32",
+        "(uintptr_t)buffer % 4096 == 4095",
+    ];
+    for condition in conditions {
+        lab.write_c(&format!(
+            "{TABLE} char buffer[3]; struct pair {{ char *last, *at; }};
+             void f(char *a, char *b, struct pair *pair, uint8_t key) {{
+                 int own; if ({condition}) sink = table[key];
+             }}"
+        ));
+        let said = lab.analyze("interface f.c --entry f", 3).stderr;
+        assert!(said.contains("the path depends on the address of"), "{condition}\n{said}");
+        lab.analyze("leaks f.c --entry f --secret key", 1);
+    }
+}
+
+#[test]
+fn a_branch_that_no_place_changes_is_complete() {
+    let Some(lab) = Lab::new() else { return };
+    let cases = [
+        ("a + n < a + 9", ""),
+        ("(n & 1 ? a : a + 4) < a + n", ""),
+        ("a[0] && a + 14 == 0", ""),
+        ("a == own", ""),
+        ("(uintptr_t)own % 16", ""),
+        ("a && a == b", "--assume separate(a,b)"),
+        ("(uintptr_t)a - (uintptr_t)b < 32", "--assume separate"),
+        ("a < b", "--assume a==b"),
+        ("(uintptr_t)(a + n) % 8", "--assume aligned(a,8)"),
+    ];
+    for (condition, flags) in cases {
+        lab.write_c(&format!(
+            "void f(char *a, char *b, uint8_t n) {{ char own[32]; if ({condition}) sink = 1; }}"
+        ));
+        let interface = lab.json(&format!("interface f.c --entry f {flags} -- -O0"), 0);
+        assert_ne!(interface["replayed"], 0, "{condition}");
+    }
+    lab.analyze("interface f.c --entry f --assume aligned(a,4)", 3);
+    for assumption in ["aligned(a,3)", "aligned(a)", "separate(a,n)"] {
+        let said = lab.analyze(&format!("interface f.c --entry f --assume {assumption}"), 2).stderr;
+        assert!(said.contains(assumption), "{said}");
+    }
+}
+
+#[test]
+fn a_call_in_place_leaks_unless_it_is_ruled_out() {
+    let Some(lab) = Lab::new() else { return };
+    let source = |qualifier| {
+        format!(
+            "{TABLE} int f(uint8_t *{qualifier} to, const uint8_t *from, uint8_t key) {{ *to = key; return table[*from]; }}"
+        )
+    };
+    lab.write_c(&source("restrict"));
+    lab.analyze("leaks f.c --entry f --secret key", 0);
+    lab.write_c(&source(""));
+    let report = lab.json("leaks f.c --entry f --secret key", 1);
+    assert_eq!(report["leaks"][0]["inputs"][0]["address of from_2"], "address of to", "{report}");
+    lab.analyze("leaks f.c --entry f --secret key --assume separate(to,from)", 0);
+
+    // Only an overlap by one byte leaks here.
+    lab.write_c(&source("").replace("*to = key", "to[1] = key"));
+    lab.analyze("leaks f.c --entry f --secret key", 3);
+}
+
+#[test]
+fn a_read_after_a_write_that_may_change_it_is_a_gap() {
+    let Some(lab) = Lab::new() else { return };
+    let cases = [
+        ("*bytes = 1", "*number", 3),
+        ("*number = 1", "state->count", 3),
+        ("*state->data = 1", "state->count", 3),
+        ("shared[1] = 1", "*bytes", 3),
+        ("*bytes = 1", "shared[1]", 3),
+        ("for (int i = 0; i < n; i++) bytes[i] = i", "*number", 3),
+        ("*wide = 1", "*number", 0),
+        ("total++", "bytes[12]", 0),
+        ("hidden[n & 7]++", "*bytes", 0),
+    ];
+    for (write, read, status) in cases {
+        lab.write_c(&format!(
+            "char shared[8]; long total; static char hidden[8]; struct state {{ int count; char *data; }};
+             void f(char *bytes, int *number, long *wide, struct state *state, int n) {{
+                 {write}; __asm__ volatile(\"\" ::: \"memory\"); if ({read}) sink = 1;
+             }}"
+        ));
+        let said = lab.analyze("interface f.c --entry f -- -O1", status).stderr;
+        if status == 3 {
+            let advice = said.split('\'').nth(1).unwrap().replace(' ', "");
+            lab.analyze(&format!("interface f.c --entry f --assume {advice} -- -O1"), 0);
+        }
+    }
+    lab.write_c("void f(long *wide, int *number) { *wide = 1; if (*number) sink = 1; }");
+    lab.analyze("interface f.c --entry f -- -fno-strict-aliasing", 3);
+
+    for (to, status) in [("&mut u8", 0), ("*mut u8", 3)] {
+        lab.write(
+            "f.rs",
+            format!("#[unsafe(no_mangle)] pub unsafe fn f(to: {to}, from: *const u8) {{ unsafe {{ (&raw mut *to).write_volatile(1); assert!(from.read_volatile() == 0) }} }}"),
+        );
+        lab.analyze("interface f.rs --entry f", status);
+    }
+}
