@@ -3,7 +3,8 @@
 //! The files are compiled into a `program`, whose machine code a `machine` executes on an `expr`ession for each
 //! input in the `world`. So counts are those of the real instructions. `explore` follows each `path` that the `solver`
 //! finds possible, with a `summary` in place of each loop. `costs`, `cache` and `leaks` ask their questions of the
-//! paths, `text` writes expressions as Python, and `caveats` says what the answers leave out.
+//! paths, `text` writes expressions as Python, and `caveats` says what the answers leave out. `tables`
+//! limits lines and misses, and `stand_ins` names the costs of library calls.
 
 mod cache;
 mod caveats;
@@ -48,7 +49,7 @@ pub struct Subject {
     pub clang: PathBuf,
     /// For the compiler of the first file.
     pub flags: Vec<OsString>,
-    /// Comparisons that every input meets.
+    /// What holds of every input: comparisons, and which pointers are separate or aligned.
     pub assumptions: Vec<String>,
     /// Each is `ARGUMENT=BYTES`.
     pub sizes: Vec<String>,

@@ -9,7 +9,7 @@ use super::subject::{PARTIAL, SubjectArgs};
 use crate::arguments::usage;
 use crate::output::print_report;
 
-/// Find the branches and addresses of a function that depend on a secret
+/// Find the branches, addresses and divisions of a function that depend on a secret
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Args {

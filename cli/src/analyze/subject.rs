@@ -26,8 +26,8 @@ pub(super) struct SubjectArgs {
     #[arg(long, value_name = "FUNCTION", help_heading = FUNCTION)]
     entry: Option<String>,
 
-    /// A comparison that every input meets, such as 'len <= 1500' (repeatable)
-    #[arg(long, value_name = "A<B", help_heading = FUNCTION)]
+    /// What holds of every input: a comparison such as 'len <= 1500', 'separate(out, in)' or 'aligned(data, 16)' (repeatable)
+    #[arg(long, value_name = "FACT", help_heading = FUNCTION)]
     assume: Vec<String>,
 
     /// How many bytes a pointer leads to, as a number or another argument (repeatable) [default: as many as are used]

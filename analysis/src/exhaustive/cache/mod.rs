@@ -25,6 +25,7 @@ use super::path::Path;
 use super::program::{Form, Program, Sign};
 use super::tables::LINE_BYTES;
 use super::text::Printer;
+use super::world::{ObjectId, STACK};
 use crate::VERSION;
 use crate::interface::{Condition, printable};
 
@@ -69,7 +70,11 @@ impl CacheUse {
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Cache, &[])?;
         simulation.check(&call)?;
         let paths = explorer.all_paths(&call)?;
-        let (notes, mut warnings) = (explorer.caveats.notes(Goal::Cache), Vec::new());
+        let (mut notes, mut warnings) = (explorer.caveats.notes(Goal::Cache), Vec::new());
+        let is_input = |&id: &ObjectId| id != STACK && !explorer.world.objects[id].is_in_image();
+        if paths.iter().flat_map(|path| path.state.memory.keys()).any(is_input) {
+            notes.push("lines are counted from where each pointer leads, and can be one more if that is within a line".to_owned());
+        }
         let mut printer = explorer.printer(&call);
         let mut reasons: Vec<_> = paths.iter().filter_map(Path::gap).cloned().collect();
         let distillate = distillate::write(&mut printer, &subject.entry, &paths, &mut reasons);

@@ -13,7 +13,7 @@ impl Expr {
             _ if self == other => Self::truth(true),
             (_, Some(value), ..) => self.equals_constant(value),
             (Some(value), ..) => other.equals_constant(value),
-            (.., Some(is_there), Some(is_too)) => {
+            (.., Some(is_there), Some(is_too)) if self.common_shift(other).is_none() => {
                 is_there.choose(is_too & self.address().equals(other.address()), !is_too)
             }
             _ => {

@@ -22,6 +22,12 @@ impl Expr {
         )
     }
 
+    /// The variables of all the shifts that it depends on.
+    pub(crate) fn shifts(self) -> impl Iterator<Item = Self> {
+        let nodes = self.nodes_within(&|node| node.has_invented).into_iter();
+        nodes.filter(|node| node.is_invented() && node.args.is_empty())
+    }
+
     /// The shift in it, if it is an address in one object.
     pub(crate) fn shift(self) -> Option<Self> {
         if !self.has_invented || self.width != 64 {

@@ -35,10 +35,7 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
                 && (is_of_kind(node, Kind::Public) || is_of_kind(node, Kind::Secret))
         })
         .collect();
-    let shifts = read
-        .iter()
-        .flat_map(|expr| expr.nodes())
-        .filter(|node| node.is_invented() && node.args.is_empty());
+    let shifts = read.iter().flat_map(|expr| expr.shifts());
     let placed: Vec<_> =
         shifts.filter_map(Expr::source).filter(|source| source.id != IMAGE).collect();
     pair.each_ref().map(|model| {

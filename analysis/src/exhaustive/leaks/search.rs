@@ -41,8 +41,7 @@ impl Explorer<'_> {
         let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
             is_of_kind(node, Kind::Public) && node.args.is_empty() && node.width >= 32
         });
-        let shifts = conditions.iter().flat_map(|condition| condition.nodes());
-        let shifts = shifts.filter(|node| node.is_invented() && node.args.is_empty());
+        let shifts = conditions.iter().flat_map(|condition| condition.shifts());
         let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))))
             & Expr::all(shifts.map(|shift| shift.below(Expr::word(USUAL_ADDRESSES / 2))));
         let small =

@@ -176,6 +176,12 @@ impl Step<'_, '_> {
             self.expose(whole.shift().map_or(whole, |shift| whole - shift), Channel::Address)?;
         }
         let (first, mut address) = self.unshifted(whole)?;
+        // Arithmetic on the addresses of two objects can lead from one to the other.
+        if self.explorer.goal == Goal::Leaks
+            && self.explorer.world.may_lead_to_secret(first, address)
+        {
+            return Err(Stop::Invented(self.here("an address is made from that of a secret")));
+        }
         if self.explorer.goal == Goal::Cache {
             address = self.require_known(address, "an address")?;
         }

@@ -97,7 +97,12 @@ impl Step<'_, '_> {
             Some(lost) => Err(self.stop_for(lost, what)),
             None if value.has_invented && !is_for_leaks => {
                 let cause = self.explorer.world.describe_invented(value);
-                Err(Stop::Invented(self.here(format_args!("{what} depends on {cause}"))))
+                let advice = if value.shifts().count() > 1 {
+                    ", which --assume separate may settle,"
+                } else {
+                    ""
+                };
+                Err(Stop::Invented(self.here(format_args!("{what} depends on {cause}{advice}"))))
             }
             None => Ok(()),
         }

@@ -111,6 +111,16 @@ impl<'a, 'program> Step<'a, 'program> {
     fn count_costs(&mut self) {
         self.state.cost.fixed[0] += 1;
         self.state.cost.fixed[1] += self.accesses.len() as i64;
+        let is_step = |term: &(Expr, u64)| term.0.has_index && term.0.depth <= 2;
+        let steps = |access: &Access| Sum::of(access.offset).terms.iter().any(is_step);
+        let is_in_last_turn =
+            self.state.loops.iter().any(|frame| matches!(frame.mode, Mode::LastTurn { .. }));
+        if self.accesses.iter().any(steps) {
+            self.state.streams.insert(self.state.ip);
+            return;
+        } else if is_in_last_turn && self.state.streams.contains(&self.state.ip) {
+            return;
+        }
         for access in &self.accesses {
             if let Some(place) = self.may_miss(access)
                 && !self.state.missed.contains(&place)
@@ -131,12 +141,8 @@ impl<'a, 'program> Step<'a, 'program> {
         let is_cached = (access.offset.value().is_some()
             || access.reach.is_some_and(Reach::is_resident))
             && !matches!(object.origin, Origin::Behind(..));
-        if access.object == STACK || object.is_packet || is_cached {
-            return None;
-        }
-        let offset = Sum::of(access.offset);
-        let is_stream = offset.terms.iter().any(|(term, _)| term.has_index && term.depth <= 2);
-        (!is_stream).then(|| (access.object, offset.variable_part()))
+        (access.object != STACK && !object.is_packet && !is_cached)
+            .then(|| (access.object, Sum::of(access.offset).variable_part()))
     }
 
     /// Accesses come after the whole run of instructions that made them.

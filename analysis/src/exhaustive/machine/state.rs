@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::expr::{Expr, Lost};
 use super::super::solver::Facts;
@@ -40,6 +40,8 @@ pub(crate) struct State {
     pub(crate) cost: Tally,
     /// The addresses that have counted as a miss.
     pub(super) missed: Vec<(ObjectId, Expr)>,
+    /// The instructions that step through an array. The last turn of their loop does not show that by itself.
+    pub(crate) streams: FxHashSet<u64>,
     /// The calls that have not returned: where each is, and where it returns to.
     pub(crate) calls: Vec<Range<u64>>,
     /// How many calls were open when a contract's model was entered.
@@ -219,6 +221,7 @@ impl State {
             decisions: Vec::new(),
             cost: Tally::default(),
             missed: Vec::new(),
+            streams: FxHashSet::default(),
             calls: Vec::new(),
             model_depth: None,
             has_used_contract: false,

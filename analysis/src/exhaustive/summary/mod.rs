@@ -131,6 +131,7 @@ impl Explorer<'_> {
         state.facts.conditions.extend(count.facts.iter().filter(|fact| fact.value().is_none()));
         add_costs(&mut state.cost, index, count.turns, &turns);
         for Turn { end, .. } in &turns {
+            state.streams.extend(&end.streams);
             state.has_used_contract |= end.has_used_contract;
             end.memory.keys().for_each(|&object| _ = state.memory.entry(object).or_default());
         }

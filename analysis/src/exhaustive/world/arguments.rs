@@ -33,8 +33,8 @@ pub(crate) struct Call {
 pub(crate) struct Argument {
     pub(super) in_source: String,
     pub(crate) is_secret: bool,
-    /// From `--size`.
-    has_size: bool,
+    /// Whether its name may make it the end of another. Only Python needs that, and a `--size` rules it out.
+    may_be_end: bool,
     /// In Python.
     pub(crate) name: String,
     /// If it is an integer, with whether that is signed.
@@ -104,12 +104,10 @@ impl World<'_> {
                 pointer: None,
                 length: None,
                 is_secret: false,
-                has_size: false,
+                may_be_end: false,
             };
-            argument.has_size = subject
-                .sizes
-                .iter()
-                .any(|size| size.split('=').next() == Some(&argument.in_source));
+            let is_own = |size: &String| size.split('=').next() == Some(&argument.in_source);
+            argument.may_be_end = secrets.is_empty() && !subject.sizes.iter().any(is_own);
             argument.is_secret =
                 secrets.contains(&argument.in_source) || secrets.contains(&argument.name);
             let is_pointer = matches!(program.types.get(*ty).form, Form::Pointer(_));
@@ -256,8 +254,7 @@ impl World<'_> {
             }
             &Form::Pointer(pointee)
                 if is_end(&argument.in_source)
-                    && !is_secret
-                    && !argument.has_size
+                    && argument.may_be_end
                     && let Some(start) = call.arguments.last_mut()
                     && let Some(id) = start.object
                     && matches!(self.objects[id].origin, Origin::Pointee(_))
@@ -269,7 +266,9 @@ impl World<'_> {
                     "`{name}` is taken for the end of `{}`. If it is not, give it a --size",
                     start.name
                 ));
-                call.pass(&[size + self.objects[id].start()]);
+                let mark = self.add(Origin::Pointee(name), pointee, None);
+                argument.object = Some(mark);
+                call.pass(&[self.nullable(mark, size + self.objects[id].start())]);
             }
             &Form::Pointer(pointee) => {
                 let id = self.pointee(argument, pointee, None);

@@ -230,8 +230,13 @@ impl<'a> World<'a> {
     }
 
     fn pointer_to(&mut self, id: ObjectId) -> Expr {
+        self.nullable(id, self.objects[id].start())
+    }
+
+    /// `address`, unless Python has `None` for that object.
+    fn nullable(&mut self, id: ObjectId, address: Expr) -> Expr {
         let is_null = self.variable(Variable::IsNull(id), Kind::Public, 1, 0, 1);
-        Expr::plain(Op::Pointer, 64, &[!is_null, self.objects[id].start()])
+        Expr::plain(Op::Pointer, 64, &[!is_null, address])
     }
 
     fn variable(

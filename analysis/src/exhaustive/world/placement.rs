@@ -48,9 +48,7 @@ impl World<'_> {
 
     /// What holds of the shifts in `value`, on a path that has accessed the objects that `is_touched`.
     pub(crate) fn known_places(&self, value: Expr, is_touched: impl Fn(ObjectId) -> bool) -> Expr {
-        let shifts =
-            value.nodes().into_iter().filter(|node| node.is_invented() && node.args.is_empty());
-        let ids: Vec<_> = shifts.filter_map(Expr::source).map(|source| source.id).collect();
+        let ids = Vec::from_iter(value.shifts().filter_map(Expr::source).map(|source| source.id));
         let is_in_image = |id: &ObjectId| self.objects[*id].is_in_image();
         let members = |id| match id {
             IMAGE => Vec::from_iter((0..self.objects.len()).filter(is_in_image)),
@@ -92,6 +90,13 @@ impl World<'_> {
         let has_both =
             |set: &Vec<ObjectId>| [one, other].iter().all(|&id| set.contains(&self.root(id)));
         self.placement.are_all_separate || self.placement.separate.iter().any(has_both)
+    }
+
+    /// Whether an address that seems to be in a public object of no known size depends on the place of a secret one.
+    pub(crate) fn may_lead_to_secret(&self, id: ObjectId, address: Expr) -> bool {
+        let mut others = address.shifts().filter_map(|shift| self.objects.get(shift.source()?.id));
+        let object = &self.objects[id];
+        !object.is_secret && object.size.is_none() && others.any(|other| other.is_secret)
     }
 
     /// Whether a write to `written` can change `read`, which has at least `read_bytes`.

@@ -84,10 +84,9 @@ fn a_table_has_no_more_lines_or_misses_than_fit_in_it() {
     );
     lab.analyze("interface f.c --entry f -o out.py -- -O1", 0);
     let misses = "import out\nout.cost = lambda *counts: dict(instructions=counts[2])\n";
-    // One is of `at`.
     assert_eq!(
         lab.python(&format!("{misses}print(latency([], 100), latency([], 10**6))")),
-        "101 1025"
+        "100 1024"
     );
 }
 

@@ -118,3 +118,28 @@ fn a_read_after_a_write_that_may_change_it_is_a_gap() {
         lab.analyze("interface f.rs --entry f", status);
     }
 }
+
+#[test]
+fn a_pointer_called_end_may_be_null() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write_c(&format!(
+        "{TABLE} void f(const char *at, const char *end, uint8_t key) {{
+             if (!end) sink = table[key], sink = 1; else while (at < end) sink = *at++;
+         }}"
+    ));
+    lab.analyze("leaks f.c --entry f --secret key", 1);
+    lab.analyze("interface f.c --entry f -o out.py -- -O1", 0);
+    let accesses = "[latency(*call, 0, metric='accesses') for call in [(b'', None), (b'', ...), (bytes(9), ...)]]";
+    assert_eq!(lab.python(&format!("print({accesses})")), "[4, 1, 19]");
+}
+
+#[test]
+fn a_pointer_that_is_chosen_by_a_mask_is_not_taken_for_the_public_one() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write_c(&format!(
+        "{TABLE} int f(const uint8_t *open, const uint8_t *key, uintptr_t mask) {{
+             return table[open[((uintptr_t)key - (uintptr_t)open) & mask]];
+         }}"
+    ));
+    lab.analyze("leaks f.c --entry f --secret key", 3);
+}
