@@ -1,5 +1,7 @@
 //! A safe face on the part of LevelDB's C API that `concord-leveldb` uses.
 
+mod ffi;
+
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -7,12 +9,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
-use leveldb_sys::*;
+use self::ffi::*;
 
 /// LevelDB's own message.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("LevelDB: {0}")]
 pub struct DbError(String);
+
+impl DbError {
+    /// Whether a file holds something that LevelDB cannot have written.
+    pub fn is_corruption(&self) -> bool {
+        self.0.starts_with("Corruption")
+    }
+
+    /// Whether the database could not be opened because it is open elsewhere.
+    pub fn is_locked(&self) -> bool {
+        self.0.starts_with("IO error: lock ")
+    }
+}
 
 /// An object from LevelDB, and the function that frees it.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
@@ -38,7 +52,7 @@ unsafe impl Send for Db {}
 unsafe impl Sync for Db {}
 
 /// Runs a call that reports failure by storing a message in its last argument.
-fn checked<T>(call: impl FnOnce(*mut *mut c_char) -> T) -> Result<T, DbError> {
+fn checked<T>(call: impl FnOnce(ErrorSlot) -> T) -> Result<T, DbError> {
     let mut message = ptr::null_mut();
     let result = call(&mut message);
     if message.is_null() {
@@ -73,6 +87,8 @@ impl Db {
             leveldb_options_set_create_if_missing(options.0, 1);
             // Otherwise it would drop the damaged part of a log, and then delete the log.
             leveldb_options_set_paranoid_checks(options.0, 1);
+            // Compressed tables are read, but none are written, so that a read decompresses nothing.
+            leveldb_options_set_compression(options.0, NO_COMPRESSION);
             let db = checked(|error| leveldb_open(options.0, name.as_ptr(), error))?;
             let write = [0, 1].map(|sync| {
                 let options = Owned(leveldb_writeoptions_create(), leveldb_writeoptions_destroy);
@@ -147,7 +163,7 @@ impl Db {
             while leveldb_iter_valid(iterator.0) != 0 && visit(Entry(iterator.0, PhantomData)) {
                 leveldb_iter_next(iterator.0);
             }
-            checked(|error| leveldb_iter_get_error(iterator.0, error.cast()))
+            checked(|error| leveldb_iter_get_error(iterator.0, error))
         }
     }
 
@@ -196,7 +212,7 @@ impl<'a> Entry<'a> {
     #[inline]
     fn read(
         self,
-        part: unsafe extern "C" fn(*const leveldb_iterator_t, *const usize) -> *const c_char,
+        part: unsafe extern "C" fn(*const leveldb_iterator_t, *mut usize) -> *const c_char,
     ) -> &'a [u8] {
         let mut len = 0;
         // SAFETY: the iterator is valid, and what it returns lasts until it moves.
@@ -210,7 +226,7 @@ impl<'a> Entry<'a> {
 /// The database as it was.
 pub struct Snapshot<'a> {
     db: &'a Db,
-    snapshot: *mut leveldb_snapshot_t,
+    snapshot: *const leveldb_snapshot_t,
     options: Owned<leveldb_readoptions_t>,
 }
 
@@ -299,7 +315,7 @@ mod tests {
             db.put(key, value).unwrap();
         }
         db.delete(b"b").unwrap();
-        assert!(Db::open(directory.path()).is_err_and(|error| error.to_string().contains("lock")));
+        assert!(Db::open(directory.path()).is_err_and(|error| error.is_locked()));
         drop(db);
 
         let db = Db::open(directory.path()).unwrap();
