@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use concord_net::{Connection, Status};
 
-use crate::Fields;
+use crate::{Fields, MetricsPage};
 
 /// An application: the second and third of the paper's callbacks. The first, set-up, is the
 /// function passed to [`main`](crate::main) or [`serve`](crate::serve).
@@ -24,6 +24,10 @@ pub trait Handler: Send + Sync + 'static {
     /// Names the parts of a request, for `concord analyze`, which alone calls this. Without it, a latency
     /// interface speaks of the request's length and bytes.
     fn describe(&self, _request: &[u8], _fields: &mut Fields) {}
+
+    /// Adds the application's own metrics to those of `--metrics`. Each scrape calls it, on the endpoint's
+    /// thread and beside any requests. A panic fails that scrape and nothing else.
+    fn report_metrics(&self, _page: &mut MetricsPage) {}
 }
 
 /// The reply to one request. It starts empty, and is sent when the handler returns.

@@ -168,6 +168,15 @@ impl Options {
     }
 }
 
+/// What the flags and methods have asked for.
+impl Options {
+    /// Whether the server has an address to serve. One that has none can only run a replay, for which its
+    /// set-up may want to leave lasting state alone.
+    pub fn has_listeners(&self) -> bool {
+        self.network.has_listeners()
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         clap::Parser::parse_from([""])

@@ -1,9 +1,11 @@
 //! The `--metrics` endpoint. It has a thread of its own, which runs the same transport as the
 //! dispatcher, so a slow scraper holds up neither requests nor other scrapers.
 
+mod page;
 mod text;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -12,11 +14,12 @@ use concord_dispatcher::{Nanos, Share};
 use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
 use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 
+pub use self::page::MetricsPage;
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::fast_path::FastPath;
 use crate::stats::Counters;
-use crate::{Address, Error, network};
+use crate::{Address, Error, Handler, network};
 
 const LIMITS: Limits = Limits {
     share: Share::WHOLE,
@@ -53,13 +56,19 @@ impl Metrics {
         self,
         counters: Vec<Arc<Counters>>,
         fast_path: Option<FastPath>,
+        handler: Arc<impl Handler>,
     ) -> Result<Serving, Error> {
         let start = || {
             let stop = Arc::new((AtomicBool::new(false), Bell::new()));
             let sockets = Sockets::new(self.listeners, LIMITS, stop.1.waker()?, Arc::default())?;
             let its_stop = stop.clone();
             let thread = std::thread::Builder::new().name("concord-metrics".into());
-            let page = move || text::render(&Counters::total(&counters), fast_path.as_ref());
+            let page = move || {
+                let builtin = text::render(&Counters::total(&counters), fast_path.as_ref());
+                let mut page = MetricsPage(builtin);
+                handler.report_metrics(&mut page);
+                page.0
+            };
             let thread = thread.spawn(move || answer_scrapes(sockets, &page, &its_stop))?;
             io::Result::Ok(Serving { stop, thread: Some(thread) })
         };
@@ -105,7 +114,10 @@ fn answer_scrapes(
 fn respond(request: &[u8], page: &dyn Fn() -> String) -> String {
     let mut words = request.split(|byte| b" ?".contains(byte));
     match (words.next(), words.next()) {
-        (Some(b"GET"), Some(b"/metrics" | b"/")) => http("200 OK", &page()),
+        (Some(b"GET"), Some(b"/metrics" | b"/")) => match catch_unwind(AssertUnwindSafe(page)) {
+            Ok(page) => http("200 OK", &page),
+            Err(_) => http("500 Internal Server Error", "a panic: see the server's log\n"),
+        },
         _ => http("404 Not Found", "only GET /metrics is served here\n"),
     }
 }
