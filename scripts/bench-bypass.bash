@@ -78,7 +78,7 @@ xdp() {
     for ((round = 1; round <= rounds; round++)); do
         for index in "${!names[@]}"; do
             read -ra flags <<<"${setups[index]}"
-            serve "${server_side[@]}" "$probed/concord-leveldb" --udp 10.0.0.1:9000 "${flags[@]}"
+            serve "${server_side[@]}" "$probed/concord-leveldb" --temporary --udp 10.0.0.1:9000 "${flags[@]}"
             if grep warning "$results/server.log" >&2; then exit 1; fi
             note_capacity "${names[index]}" get --connections 1
         done

@@ -6,15 +6,19 @@ mod store;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use concord::fast_path::FastPath;
-use concord::{Address, Fields, Handler, Response};
+use concord::{Address, Fields, Handler, MetricsPage, Response};
 use concord_net::resp::Resp;
 
 use crate::redis::Redis;
-use crate::store::{HotKeys, Store};
+use crate::store::{Directory, HotKeys, Store};
+
+const DEFAULT_DATA: &str = "concord-data";
 
 /// Serves LevelDB to Redis clients, and over Concord's native protocol.
 #[derive(Parser)]
@@ -24,12 +28,16 @@ struct Arguments {
     #[arg(long, value_name = "ADDR")]
     resp: Vec<Address>,
 
-    /// The LevelDB directory, made if missing [default: a temporary one in memory]
+    /// The LevelDB directory, made if missing [default: ./concord-data, but a replay is --temporary]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
 
+    /// Keep the database in memory, and lose it when the server stops
+    #[arg(long, conflicts_with_all = ["data", "sync"])]
+    temporary: bool,
+
     /// Acknowledge a write only once it is on the disk, so that it survives a loss of power
-    #[arg(long, requires = "data")]
+    #[arg(long)]
     sync: bool,
 
     /// Memory for values that Redis's GET has read lately, or 0 for none
@@ -52,7 +60,7 @@ fn cache_size(text: &str) -> Result<usize, String> {
 }
 
 struct Server {
-    store: Store,
+    store: Arc<Store>,
     redis: Redis,
 }
 
@@ -76,6 +84,14 @@ impl Handler for Server {
     fn describe(&self, request: &[u8], fields: &mut Fields) {
         native::describe(request, fields);
     }
+
+    fn report_metrics(&self, page: &mut MetricsPage) {
+        page.gauge(
+            "concord_leveldb_writes_stopped",
+            "1 while writes are refused because one has failed, as on a full disk.",
+            f64::from(self.store.write_failure().is_some()),
+        );
+    }
 }
 
 /// glibc would spread the contexts over eight arenas a core. Each keeps the most that it has ever held, which in
@@ -89,9 +105,15 @@ fn use_one_malloc_arena_per_core() {
     }
 }
 
+fn announce(directory: &Directory) {
+    let fate = if directory.is_temporary() { ", and is lost when the server stops" } else { "" };
+    eprintln!("the database is in {}{fate}", directory.path().display());
+}
+
 fn main() -> ExitCode {
     use_one_malloc_arena_per_core();
-    let Arguments { resp, data, sync, cache, hot_keys, mut runtime } = Arguments::parse();
+    let Arguments { resp, data, temporary, sync, cache, hot_keys, mut runtime } =
+        Arguments::parse();
     let cache_bytes = if resp.is_empty() { 0 } else { cache };
     let mut hot = None;
     if hot_keys > 0 {
@@ -102,9 +124,18 @@ fn main() -> ExitCode {
         runtime = runtime.fast_path(&fast_path);
     }
     let options = resp.into_iter().fold(runtime, |options, address| options.listen(address, Resp));
+    let has_clients = options.has_listeners();
+    let data = data.or_else(|| (has_clients && !temporary).then(|| DEFAULT_DATA.into()));
+    if sync && data.is_none() {
+        let message = "--sync needs --data, or an address to serve";
+        Arguments::command().error(ErrorKind::MissingRequiredArgument, message).exit();
+    }
     let setup = || {
-        Store::open(data.as_deref(), sync, cache_bytes, hot)
-            .map(|store| Server { store, redis: Redis::new() })
+        let store = Store::open(Directory::claim(data.as_deref())?, sync, cache_bytes, hot)?;
+        if has_clients {
+            announce(store.directory());
+        }
+        Ok::<_, store::Error>(Server { store, redis: Redis::new() })
     };
     match concord::serve(&options, setup) {
         Ok(_) => ExitCode::SUCCESS,

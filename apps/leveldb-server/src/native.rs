@@ -21,14 +21,14 @@ pub(crate) fn answer(
         Request::Put { key, value } => store.write(&[(key, Some(value))]).map(|()| Reply::Done)?,
         Request::Swap { key, value: new } => {
             value = store.update([key].into_iter(), |write| {
-                let old = store.db().get(key)?;
+                let old = store.get_uncached(key)?;
                 write(&[(key, Some(new))]).map(|()| old)
             })?;
             value.as_deref().map_or(Reply::Missing, Reply::Value)
         }
         Request::Delete { key } => store.write(&[(key, None)]).map(|()| Reply::Done)?,
         Request::Scan { start, limit } => {
-            let (entries, bytes) = store.db().measure(start, limit as usize)?;
+            let (entries, bytes) = store.with_db(|db| db.measure(start, limit as usize))?;
             Reply::Scanned { entries, bytes }
         }
     };

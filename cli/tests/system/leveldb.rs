@@ -30,7 +30,7 @@ fn zippydb_is_right_at_a_one_microsecond_quantum() {
 fn contexts_share_one_malloc_arena_per_core_unless_the_user_chooses() {
     // Each but glibc's first reserves 64 MiB, whose unused end is inaccessible.
     let arenas = |command: &mut Command| {
-        let server = Running::start(command, "--tcp 0");
+        let server = Running::start(command, "--tcp 0 --temporary");
         let maps = std::fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap();
         let is_end_of_arena = |line: &&str| {
             let (range, rest) = line.split_once(' ').unwrap();

@@ -18,7 +18,7 @@ const VALUE: &str = "0123456789abcdef0123456789abcdef";
 const RUN: Nanos = Nanos::from_millis(3_000);
 const CONNECTIONS: usize = 50;
 
-pub(crate) const LEVELDB: &str = "concord-leveldb --resp 0";
+pub(crate) const LEVELDB: &str = "concord-leveldb --resp 0 --temporary";
 
 /// As `redis-benchmark -r` spells them.
 fn keys() -> impl Iterator<Item = String> {
@@ -66,7 +66,7 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
     let cases = [
         BOTH[0],
         BOTH[1],
-        ("with `--quantum off`", Some("concord-leveldb --resp 0 --quantum off")),
+        ("with `--quantum off`", Some("concord-leveldb --resp 0 --temporary --quantum off")),
     ];
     let titles = ["KEYS a second", "GET p50, µs", "GET p95", "GET p99", "GET p99.9", "KEYS p95"];
     let (gets, scans, mut scan_rate) = (gets(), [RARE_KEYS.to_owned()], 0.0);
@@ -89,8 +89,11 @@ pub(crate) fn tail(bench: &Bench) -> Result<()> {
 
 pub(crate) fn throughput(bench: &Bench) -> Result<()> {
     let titles = ["Depth 1, thousand GETs a second", "Depth 16"];
-    let cases =
-        [BOTH[0], BOTH[1], ("with `--cache 0`", Some("concord-leveldb --resp 0 --cache 0"))];
+    let cases = [
+        BOTH[0],
+        BOTH[1],
+        ("with `--cache 0`", Some("concord-leveldb --resp 0 --temporary --cache 0")),
+    ];
     table(bench, ("Server", titles), &cases, |line, _| {
         let server = start(bench, line)?;
         let rate = |depth: usize, requests: usize| {
@@ -110,11 +113,12 @@ pub(crate) fn throughput(bench: &Bench) -> Result<()> {
 }
 
 pub(crate) fn sync(bench: &Bench) -> Result<()> {
+    const LASTING: &str = "concord-leveldb --resp 0";
     const SYNCED: &str = "concord-leveldb --resp 0 --sync";
     let cases = [
-        ("2,000 a second, `--data`", (2_000.0, LEVELDB)),
+        ("2,000 a second, `--data`", (2_000.0, LASTING)),
         ("with `--sync`", (2_000.0, SYNCED)),
-        ("10,000 a second, `--data`", (10_000.0, LEVELDB)),
+        ("10,000 a second, `--data`", (10_000.0, LASTING)),
         ("with `--sync`", (10_000.0, SYNCED)),
     ];
     let sets: Vec<_> = keys().map(|key| format!("SET {key} {VALUE}")).collect();

@@ -40,32 +40,77 @@ unsafe extern "C" {
 
     pub(crate) fn leveldb_readoptions_create() -> *mut leveldb_readoptions_t;
     pub(crate) fn leveldb_readoptions_destroy(options: *mut leveldb_readoptions_t);
-    pub(crate) fn leveldb_readoptions_set_verify_checksums(options: *mut leveldb_readoptions_t, on: u8);
-    pub(crate) fn leveldb_readoptions_set_snapshot(options: *mut leveldb_readoptions_t, snapshot: *const leveldb_snapshot_t);
+    pub(crate) fn leveldb_readoptions_set_verify_checksums(
+        options: *mut leveldb_readoptions_t,
+        on: u8,
+    );
+    pub(crate) fn leveldb_readoptions_set_snapshot(
+        options: *mut leveldb_readoptions_t,
+        snapshot: *const leveldb_snapshot_t,
+    );
 
     pub(crate) fn leveldb_writeoptions_create() -> *mut leveldb_writeoptions_t;
     pub(crate) fn leveldb_writeoptions_destroy(options: *mut leveldb_writeoptions_t);
     pub(crate) fn leveldb_writeoptions_set_sync(options: *mut leveldb_writeoptions_t, on: u8);
 
-    pub(crate) fn leveldb_open(options: *const leveldb_options_t, name: *const c_char, error: ErrorSlot) -> *mut leveldb_t;
+    pub(crate) fn leveldb_open(
+        options: *const leveldb_options_t,
+        name: *const c_char,
+        error: ErrorSlot,
+    ) -> *mut leveldb_t;
     pub(crate) fn leveldb_close(db: *mut leveldb_t);
-    pub(crate) fn leveldb_get(db: *mut leveldb_t, options: *const leveldb_readoptions_t, key: *const c_char, key_len: usize, value_len: *mut usize, error: ErrorSlot) -> *mut c_char;
-    pub(crate) fn leveldb_write(db: *mut leveldb_t, options: *const leveldb_writeoptions_t, batch: *mut leveldb_writebatch_t, error: ErrorSlot);
+    pub(crate) fn leveldb_get(
+        db: *mut leveldb_t,
+        options: *const leveldb_readoptions_t,
+        key: *const c_char,
+        key_len: usize,
+        value_len: *mut usize,
+        error: ErrorSlot,
+    ) -> *mut c_char;
+    pub(crate) fn leveldb_write(
+        db: *mut leveldb_t,
+        options: *const leveldb_writeoptions_t,
+        batch: *mut leveldb_writebatch_t,
+        error: ErrorSlot,
+    );
     pub(crate) fn leveldb_create_snapshot(db: *mut leveldb_t) -> *const leveldb_snapshot_t;
     pub(crate) fn leveldb_release_snapshot(db: *mut leveldb_t, snapshot: *const leveldb_snapshot_t);
 
-    pub(crate) fn leveldb_create_iterator(db: *mut leveldb_t, options: *const leveldb_readoptions_t) -> *mut leveldb_iterator_t;
+    pub(crate) fn leveldb_create_iterator(
+        db: *mut leveldb_t,
+        options: *const leveldb_readoptions_t,
+    ) -> *mut leveldb_iterator_t;
     pub(crate) fn leveldb_iter_destroy(iterator: *mut leveldb_iterator_t);
-    pub(crate) fn leveldb_iter_seek(iterator: *mut leveldb_iterator_t, key: *const c_char, key_len: usize);
+    pub(crate) fn leveldb_iter_seek(
+        iterator: *mut leveldb_iterator_t,
+        key: *const c_char,
+        key_len: usize,
+    );
     pub(crate) fn leveldb_iter_next(iterator: *mut leveldb_iterator_t);
     pub(crate) fn leveldb_iter_valid(iterator: *const leveldb_iterator_t) -> u8;
-    pub(crate) fn leveldb_iter_key(iterator: *const leveldb_iterator_t, len: *mut usize) -> *const c_char;
-    pub(crate) fn leveldb_iter_value(iterator: *const leveldb_iterator_t, len: *mut usize) -> *const c_char;
+    pub(crate) fn leveldb_iter_key(
+        iterator: *const leveldb_iterator_t,
+        len: *mut usize,
+    ) -> *const c_char;
+    pub(crate) fn leveldb_iter_value(
+        iterator: *const leveldb_iterator_t,
+        len: *mut usize,
+    ) -> *const c_char;
     pub(crate) fn leveldb_iter_get_error(iterator: *const leveldb_iterator_t, error: ErrorSlot);
 
     pub(crate) fn leveldb_writebatch_create() -> *mut leveldb_writebatch_t;
     pub(crate) fn leveldb_writebatch_destroy(batch: *mut leveldb_writebatch_t);
     pub(crate) fn leveldb_writebatch_clear(batch: *mut leveldb_writebatch_t);
-    pub(crate) fn leveldb_writebatch_put(batch: *mut leveldb_writebatch_t, key: *const c_char, key_len: usize, value: *const c_char, value_len: usize);
-    pub(crate) fn leveldb_writebatch_delete(batch: *mut leveldb_writebatch_t, key: *const c_char, key_len: usize);
+    pub(crate) fn leveldb_writebatch_put(
+        batch: *mut leveldb_writebatch_t,
+        key: *const c_char,
+        key_len: usize,
+        value: *const c_char,
+        value_len: usize,
+    );
+    pub(crate) fn leveldb_writebatch_delete(
+        batch: *mut leveldb_writebatch_t,
+        key: *const c_char,
+        key_len: usize,
+    );
 }

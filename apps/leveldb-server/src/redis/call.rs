@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use concord::{Connection, Response};
-use concord_leveldb_binding::DbError;
 use concord_net::resp::{self, Arguments, Writer};
 
 use super::Redis;
@@ -18,12 +17,6 @@ pub(super) enum Error {
     Client { code: &'static str, message: Cow<'static, str> },
     #[error(transparent)]
     Store(#[from] store::Error),
-}
-
-impl From<DbError> for Error {
-    fn from(error: DbError) -> Self {
-        Self::Store(error.into())
-    }
 }
 
 impl Error {

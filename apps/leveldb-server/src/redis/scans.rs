@@ -46,7 +46,7 @@ fn walk(
 ) -> Outcome {
     let pattern = Pattern::new(pattern);
     let prefix = pattern.prefix();
-    Ok(call.store.db().visit(start.max(&prefix), |entry| {
+    Ok(call.store.visit(start.max(&prefix), |entry| {
         let key = entry.key();
         (prefix.is_empty() || key.starts_with(&prefix)) && visit(key, pattern.matches(key))
     })?)
@@ -71,7 +71,7 @@ pub(super) fn dbsize(call: &mut Call<'_, '_>) -> Outcome {
 
 pub(super) fn count_keys(call: &Call<'_, '_>) -> Result<i64, Error> {
     let mut count = 0;
-    call.store.db().visit(b"", |_| {
+    call.store.visit(b"", |_| {
         count += 1;
         true
     })?;
@@ -125,7 +125,7 @@ pub(super) fn range(call: &mut Call<'_, '_>) -> Outcome {
             .map_err(|_| Error::new("LIMIT must not be negative"))?;
     }
     let mut list = List::new(call);
-    call.store.db().visit(start, |entry| {
+    call.store.visit(start, |entry| {
         let is_wanted = list.len / 2 < limit && (end.is_empty() || entry.key() < end);
         if is_wanted {
             list.push(entry.key());

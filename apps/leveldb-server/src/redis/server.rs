@@ -4,6 +4,7 @@ use concord_net::resp::Pattern;
 
 use super::call::{Call, Error, Outcome, is};
 use super::{REDIS_VERSION, scans};
+use crate::store::Store;
 
 /// Gives only the settings that have a true counterpart here.
 pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
@@ -12,8 +13,15 @@ pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
         return Err(Error::subcommand(subcommand));
     }
     let fsync = if call.store.is_synced() { "always" } else { "no" };
-    let mut settings =
-        vec![("appendfsync", fsync), ("appendonly", "yes"), ("databases", "1"), ("save", "")];
+    let directory = call.store.directory();
+    let path = directory.path().to_string_lossy();
+    let mut settings = vec![
+        ("appendfsync", fsync),
+        ("appendonly", if directory.is_temporary() { "no" } else { "yes" }),
+        ("databases", "1"),
+        ("dir", &path),
+        ("save", ""),
+    ];
     settings.retain(|(name, _)| {
         call.arguments
             .clone()
@@ -29,6 +37,15 @@ pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
+/// LevelDB's log stands for Redis's append-only file, whose status is what monitoring tools watch.
+fn persistence(store: &Store) -> String {
+    let status = store.write_failure().map_or("ok".into(), |failure| {
+        format!("err\r\nlast_write_error:{}", failure.cause.escape_debug())
+    });
+    let is_lasting = u8::from(!store.directory().is_temporary());
+    format!("loading:0\r\naof_enabled:{is_lasting}\r\naof_last_write_status:{status}\r\n")
+}
+
 pub(super) fn info(call: &mut Call<'_, '_>) -> Outcome {
     const GROUPS: [&str; 3] = ["default", "all", "everything"];
     let server = format!(
@@ -40,7 +57,7 @@ pub(super) fn info(call: &mut Call<'_, '_>) -> Outcome {
     );
     let mut sections = vec![
         ("Server", server),
-        ("Persistence", "loading:0\r\n".into()),
+        ("Persistence", persistence(call.store)),
         ("Replication", "role:master\r\nconnected_slaves:0\r\n".into()),
         ("Cluster", "cluster_enabled:0\r\n".into()),
         ("Keyspace", String::new()),

@@ -1,5 +1,7 @@
 //! The commands that name their keys.
 
+use concord_leveldb_binding::DbError;
+
 use super::call::{Call, Error, Outcome, integer, is};
 use crate::store::Change;
 
@@ -9,22 +11,26 @@ pub(super) fn get(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 pub(super) fn mget(call: &mut Call<'_, '_>) -> Outcome {
-    let (snapshot, count) = (call.store.db().snapshot(), call.arguments.len());
-    call.reply().array(count);
-    for key in call.arguments.clone() {
-        call.reply_value(snapshot.get(key)?.as_deref());
-        if call.response.has_failed() {
-            break;
+    let (store, keys) = (call.store, call.arguments.clone());
+    call.reply().array(keys.len());
+    Ok(store.with_db(|db| {
+        let snapshot = db.snapshot();
+        for key in keys {
+            call.reply_value(snapshot.get(key)?.as_deref());
+            if call.response.has_failed() {
+                break;
+            }
         }
-    }
-    Ok(())
+        Ok::<_, DbError>(())
+    })?)
 }
 
 pub(super) fn exists(call: &mut Call<'_, '_>) -> Outcome {
-    let (snapshot, mut count) = (call.store.db().snapshot(), 0);
-    for key in call.arguments.clone() {
-        count += i64::from(snapshot.get(key)?.is_some());
-    }
+    let count = call.store.with_db(|db| {
+        let snapshot = db.snapshot();
+        let count_one = |key| Ok(i64::from(snapshot.get(key)?.is_some()));
+        call.arguments.clone().map(count_one).sum::<Result<_, DbError>>()
+    })?;
     call.reply().integer(count);
     Ok(())
 }
@@ -49,7 +55,7 @@ pub(super) fn set(call: &mut Call<'_, '_>) -> Outcome {
         return call.reply_ok();
     }
     store.update([key].into_iter(), |write| {
-        let old = store.db().get(key)?;
+        let old = store.get_uncached(key)?;
         let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
         // First, so that a reply which does not fit leaves the old value in place.
         match (replies_with_old, is_allowed) {
@@ -81,7 +87,7 @@ pub(super) fn del(call: &mut Call<'_, '_>) -> Outcome {
     store.update(keys.iter().copied(), |write| {
         let mut removals = Vec::new();
         for &key in &keys {
-            removals.extend(store.db().get(key)?.map(|_| (key, None)));
+            removals.extend(store.get_uncached(key)?.map(|_| (key, None)));
         }
         if !removals.is_empty() {
             write(&removals)?;
@@ -104,7 +110,7 @@ fn add(call: &mut Call<'_, '_>, sign: i64) -> Outcome {
     let amount = call.arguments.next().map_or(Ok(1), integer)?.checked_mul(sign);
     let amount = amount.ok_or_else(|| Error::new("decrement would overflow"))?;
     store.update([key].into_iter(), |write| {
-        let old = store.db().get(key)?.as_deref().map_or(Ok(0), integer)?;
+        let old = store.get_uncached(key)?.as_deref().map_or(Ok(0), integer)?;
         let new = old
             .checked_add(amount)
             .ok_or_else(|| Error::new("increment or decrement would overflow"))?;

@@ -87,6 +87,12 @@ impl Cache {
         shard.write().expect(UNPOISONED).remove(hash);
     }
 
+    pub(super) fn clear(&self) {
+        for shard in &self.shards {
+            shard.write().expect(UNPOISONED).index.fill(Bucket::default());
+        }
+    }
+
     #[inline]
     fn locate(&self, key: &[u8]) -> (&RwLock<Shard>, u64) {
         let hash = self.hasher.hash_one(key);

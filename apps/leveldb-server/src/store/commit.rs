@@ -1,15 +1,18 @@
 //! Group commit: one request at a time writes, for all that came while the last one did.
 //!
 //! LevelDB groups writes too, but goes on appending to its log after an append has failed, as on a
-//! full disk. It then acknowledges writes that it cannot recover. Here the first failure is final.
-//! Waiting here also takes no thread, so an `fsync` needs only one however many wait for it.
+//! full disk. It then acknowledges writes that it cannot recover. Here a failure stops all writes until
+//! the database has been reopened. Waiting here also takes no thread, so an `fsync` needs only one however
+//! many wait for it.
 
 use std::mem;
+use std::sync::mpsc::SyncSender;
 use std::sync::{Condvar, Mutex, MutexGuard};
 
-use concord_leveldb_binding::{Batch, Db, DbError};
+use concord_leveldb_binding::{Batch, Db};
 
-use super::{Change, Error};
+use super::Change;
+use super::log_names::LogNames;
 
 const UNPOISONED: &str = "nothing panics while it holds the lock";
 
@@ -18,8 +21,22 @@ const UNPOISONED: &str = "nothing panics while it holds the lock";
 const BRIEF_BYTES: usize = 1024;
 const BYTES_PER_CHANGE: usize = 32;
 
+/// Why writes have stopped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "the database takes no writes until {}, because one failed: {cause}",
+    if *is_damage { "it is repaired" } else { "its disk does" }
+)]
+pub(crate) struct Failure {
+    pub(crate) cause: String,
+    pub(super) is_damage: bool,
+}
+
 pub(super) struct Committer {
-    pub(super) sync: bool,
+    /// Only if writes wait for the disk.
+    log_names: Option<Mutex<LogNames>>,
+    /// Gets one failure each time that writes stop.
+    failures: SyncSender<Failure>,
     state: Mutex<State>,
     group_ended: Condvar,
 }
@@ -35,16 +52,39 @@ struct State {
     /// An empty batch, unless a group is being written from it.
     spare: Option<Batch>,
     waiters: usize,
-    failure: Option<DbError>,
+    failure: Option<Failure>,
+}
+
+impl State {
+    fn new() -> Self {
+        Self { spare: Some(Batch::default()), ..Self::default() }
+    }
 }
 
 impl Committer {
-    pub(super) fn new(sync: bool) -> Self {
-        let state = State { spare: Some(Batch::default()), ..State::default() };
-        Self { sync, state: state.into(), group_ended: Condvar::new() }
+    /// With `log_names`, each write waits for the disk.
+    pub(super) fn new(log_names: Option<LogNames>, failures: SyncSender<Failure>) -> Self {
+        let log_names = log_names.map(Mutex::new);
+        Self { log_names, failures, state: State::new().into(), group_ended: Condvar::new() }
     }
 
-    pub(super) fn commit(&self, db: &Db, changes: &[Change<'_>]) -> Result<(), Error> {
+    pub(super) fn is_synced(&self) -> bool {
+        self.log_names.is_some()
+    }
+
+    pub(super) fn failure(&self) -> Option<Failure> {
+        self.state.lock().expect(UNPOISONED).failure.clone()
+    }
+
+    /// Takes writes again, and drops the changes that were refused. Only while no commit is under way.
+    pub(super) fn resume(&self) {
+        if let Some(log_names) = &self.log_names {
+            log_names.lock().expect(UNPOISONED).forget();
+        }
+        *self.state.lock().expect(UNPOISONED) = State::new();
+    }
+
+    pub(super) fn commit(&self, db: &Db, changes: &[Change<'_>]) -> Result<(), Failure> {
         let mut state = self.state.lock().expect(UNPOISONED);
         let number = state.open_number;
         if state.failure.is_none() {
@@ -55,7 +95,7 @@ impl Committer {
         }
         while state.written <= number {
             if let Some(failure) = &state.failure {
-                return Err(Error::Write(failure.clone()));
+                return Err(failure.clone());
             }
             if let Some(spare) = state.spare.take() {
                 return self.write_open_group(db, state, spare);
@@ -72,17 +112,13 @@ impl Committer {
         db: &Db,
         mut state: MutexGuard<'_, State>,
         spare: Batch,
-    ) -> Result<(), Error> {
-        let is_brief = mem::take(&mut state.open_bytes) <= BRIEF_BYTES && !self.sync;
+    ) -> Result<(), Failure> {
+        let is_brief = mem::take(&mut state.open_bytes) <= BRIEF_BYTES && !self.is_synced();
         let _guard = is_brief.then(concord::no_preempt);
         let mut group = mem::replace(&mut state.open, spare);
         state.open_number += 1;
         drop(state);
-        let result = if self.sync {
-            concord::blocking(|| db.write(&mut group, true))
-        } else {
-            db.write(&mut group, false)
-        };
+        let result = self.write(db, &mut group);
         group.clear();
 
         let mut state = self.state.lock().expect(UNPOISONED);
@@ -93,8 +129,24 @@ impl Committer {
         if has_waiters {
             self.group_ended.notify_all();
         }
-        result
-            .map_err(Error::Write)
-            .inspect_err(|error| concord::blocking(|| eprintln!("error: {error}")))
+        // There is room for it, since the failure before it was taken before writes resumed.
+        result.inspect_err(|failure| drop(self.failures.try_send(failure.clone())))
+    }
+
+    fn write(&self, db: &Db, group: &mut Batch) -> Result<(), Failure> {
+        let mut write = |sync| {
+            db.write(group, sync).map_err(|error| Failure {
+                cause: error.to_string(),
+                is_damage: error.is_corruption(),
+            })
+        };
+        let Some(log_names) = &self.log_names else { return write(false) };
+        concord::blocking(|| {
+            write(true)?;
+            log_names.lock().expect(UNPOISONED).sync_after_write().map_err(|error| Failure {
+                cause: format!("cannot sync the directory: {error}"),
+                is_damage: false,
+            })
+        })
     }
 }

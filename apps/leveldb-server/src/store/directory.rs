@@ -1,55 +1,114 @@
-//! Opening a directory without harming what is in it.
+//! The database's directory: claiming it, and opening it without harming what is in it.
 
-use std::path::Path;
-use std::{fmt, fs, io};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use concord_leveldb_binding::Db;
 use tempfile::TempDir;
 
-use super::Error;
+use super::{Error, temporary};
 
 /// What LevelDB writes before `CURRENT` when it makes a database, and what a new file system has.
 const HARMLESS: [&str; 6] =
     ["LOCK", "LOG", "LOG.old", "MANIFEST-000001", "000001.dbtmp", "lost+found"];
 
-pub(super) fn temporary() -> Result<TempDir, Error> {
-    let prefix = "concord-leveldb-";
-    TempDir::with_prefix_in(prefix, "/dev/shm")
-        .or_else(|_| TempDir::with_prefix(prefix))
-        .map_err(|error| failure(&std::env::temp_dir(), error))
+const IN_USE: &str = "Another process has it open";
+
+pub(crate) struct Directory {
+    path: PathBuf,
+    temporary: Option<TempDir>,
+    /// LevelDB's own lock lapses while the database is reopened. This one also shows that a temporary
+    /// directory is not abandoned.
+    _lock: File,
 }
 
-pub(super) fn open(directory: &Path) -> Result<Db, Error> {
-    // LevelDB would start a new database there, and delete the old one's tables as obsolete.
-    if let Some(name) = stray_file(directory).map_err(|error| failure(directory, error))? {
-        let advice = "so it is either no LevelDB directory or a damaged one. Nothing was changed";
-        return Err(failure(
-            directory,
-            format_args!("it has {name:?} but no CURRENT file, {advice}"),
-        ));
+impl Directory {
+    /// Makes it if it is missing. `None` asks for a temporary one.
+    pub(crate) fn claim(lasting: Option<&Path>) -> Result<Self, Error> {
+        let directory = match lasting {
+            Some(path) => Self::lock(path, None).map_err(|error| failure(path, error)),
+            None => temporary::create()
+                .and_then(|made| Self::lock(&made.path().to_owned(), Some(made)))
+                .map_err(|error| failure(&std::env::temp_dir(), error)),
+        }?;
+        temporary::remove_abandoned();
+        Ok(directory)
     }
-    Db::open(directory).map_err(|error| {
-        let advice = match error.to_string() {
-            text if text.contains("IO error: lock ") => ". Another process has it open",
-            text if text.contains("Corruption") => ". It is damaged, and has been left as it is",
-            _ => "",
-        };
-        failure(directory, format_args!("{error}{advice}"))
-    })
+
+    fn lock(path: &Path, temporary: Option<TempDir>) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        create_durably(&path)?;
+        let lock = File::open(&path)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, temporary, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::other(format!("it is locked. {IN_USE}")))
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// It is absolute.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    pub(super) fn open(&self) -> Result<Db, Error> {
+        let directory = self.path();
+        // LevelDB would start a new database there, and delete the old one's tables as obsolete.
+        if let Some(name) = stray_file(directory).map_err(|error| failure(directory, error))? {
+            let advice =
+                "so it is either no LevelDB directory or a damaged one. Nothing was changed";
+            return Err(failure(
+                directory,
+                format_args!("it has {name:?} but no CURRENT file, {advice}"),
+            ));
+        }
+        Db::open(directory).map_err(|error| {
+            if error.is_locked() {
+                failure(directory, format_args!("{error}. {IN_USE}"))
+            } else if error.is_corruption() {
+                failure(
+                    directory,
+                    format_args!("{error}. It is damaged, and has been left as it is"),
+                )
+            } else {
+                failure(directory, error)
+            }
+        })
+    }
+}
+
+/// Makes whatever is missing of an absolute path, so that it survives a loss of power.
+fn create_durably(directory: &Path) -> io::Result<()> {
+    let missing = directory.ancestors().take_while(|path| !path.exists());
+    let parents: Vec<_> = missing.filter_map(Path::parent).collect();
+    fs::create_dir_all(directory)?;
+    parents.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
 /// Something in `directory` that a database without `CURRENT` does not account for.
-fn stray_file(directory: &Path) -> io::Result<Option<std::ffi::OsString>> {
-    if !directory.try_exists()? {
-        fs::create_dir_all(directory)?;
-    }
-    let names = fs::read_dir(directory)?
-        .map(|entry| Ok(entry?.file_name()))
-        .collect::<io::Result<Vec<_>>>()?;
+fn stray_file(directory: &Path) -> io::Result<Option<OsString>> {
+    let names = file_names(directory)?;
     let is_database = names.iter().any(|name| name == "CURRENT");
     Ok(names
         .into_iter()
         .find(|name| !is_database && !HARMLESS.iter().any(|harmless| name == harmless)))
+}
+
+pub(super) fn file_names(directory: &Path) -> io::Result<Vec<OsString>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
+}
+
+/// If `name` is that of one of LevelDB's logs of writes, its number. Later logs have higher ones.
+pub(super) fn log_number(name: &OsStr) -> Option<u64> {
+    name.to_str()?.strip_suffix(".log")?.parse().ok()
 }
 
 fn failure(directory: &Path, cause: impl fmt::Display) -> Error {

@@ -98,6 +98,13 @@ impl HotKeys {
         }
     }
 
+    pub(super) fn clear(&self) {
+        for (key, _) in self.members.lock().expect(UNPOISONED).keys.drain(..) {
+            with_request(&key, |request| self.map.remove(request));
+        }
+        self.is_full.store(false, Relaxed);
+    }
+
     /// One step of CLOCK: the next key goes, unless it has been read since the last round. Says whether it went.
     fn evict(&self, members: &mut Members) -> bool {
         members.hand = (members.hand + 1) % self.capacity;

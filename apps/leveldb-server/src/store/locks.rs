@@ -37,6 +37,12 @@ impl KeyLocks {
         self.holding(keys, RwLock::write, action)
     }
 
+    /// Runs `action` while no key is being written, or entering a cache.
+    pub(super) fn all_exclusive<T>(&self, action: impl FnOnce() -> T) -> T {
+        let _guards: Vec<_> = self.stripes.iter().map(RwLock::write).collect();
+        action()
+    }
+
     pub(super) fn try_exclusive(&self, key: &[u8]) -> Option<RwLockWriteGuard<'_, ()>> {
         self.stripes[self.stripe_of(key)].try_write().ok()
     }

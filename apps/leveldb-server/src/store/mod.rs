@@ -5,17 +5,24 @@ mod commit;
 mod directory;
 mod hot_keys;
 mod locks;
+mod log_names;
+mod recovery;
+mod temporary;
 
-use std::path::{Path, PathBuf};
-use std::sync::RwLockWriteGuard;
+use std::path::PathBuf;
+use std::sync::{Arc, RwLockWriteGuard, mpsc};
 
-use concord_leveldb_binding::{Db, DbError, Value};
-use tempfile::TempDir;
+use concord_leveldb_binding::{Db, DbError, Entry, Value};
+use crossbeam_utils::sync::ShardedLock;
 
 use self::cache::Cache;
-use self::commit::Committer;
+use self::commit::{Committer, Failure};
+pub(crate) use self::directory::Directory;
 pub(crate) use self::hot_keys::HotKeys;
 use self::locks::KeyLocks;
+use self::log_names::LogNames;
+
+const UNPOISONED: &str = "nothing panics while it reopens the database";
 
 /// A key, and its new value or `None` to remove it.
 pub(crate) type Change<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -26,59 +33,86 @@ pub(crate) enum Error {
     Open { directory: PathBuf, cause: String },
     #[error("cannot make a cache of that size: {0}")]
     Cache(std::io::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    #[error("the database is closed until it can be reopened: {0}")]
+    Closed(String),
     #[error(transparent)]
     Read(#[from] DbError),
-    #[error("the database takes no writes until it is restarted, because one failed: {0}")]
-    Write(DbError),
+    #[error(transparent)]
+    Write(#[from] Failure),
 }
 
 pub(crate) struct Store {
-    db: Db,
+    /// The database, or why it could not be reopened. Only reopening takes this lock for writing, and it has
+    /// shards so that readers on different cores seldom share a cache line. It is taken after any key's lock.
+    db: ShardedLock<Result<Db, String>>,
     committer: Committer,
     locks: KeyLocks,
     /// A key leaves these two before it is written, and enters them only while no write holds its lock. So
     /// they never differ from `db`.
     cache: Option<Cache>,
     hot_keys: Option<HotKeys>,
-    /// After `db`, so that it is removed once the database is closed.
-    _temporary: Option<TempDir>,
+    /// After `db`, so that it is given up once the database is closed.
+    directory: Directory,
 }
 
 impl Store {
     pub(crate) fn open(
-        data: Option<&Path>,
+        directory: Directory,
         sync: bool,
         cache_bytes: usize,
         hot_keys: Option<HotKeys>,
-    ) -> Result<Self, Error> {
-        let (db, temporary) = match data {
-            Some(directory) => (directory::open(directory)?, None),
-            None => {
-                let temporary = directory::temporary()?;
-                (directory::open(temporary.path())?, Some(temporary))
-            }
-        };
-        Ok(Self {
-            db,
-            committer: Committer::new(sync),
+    ) -> Result<Arc<Self>, Error> {
+        let (sender, failures) = mpsc::sync_channel(1);
+        let store = Arc::new(Self {
+            db: ShardedLock::new(Ok(directory.open()?)),
+            committer: Committer::new(sync.then(|| LogNames::new(directory.path())), sender),
             locks: KeyLocks::new(),
             cache: Cache::new(cache_bytes).map_err(Error::Cache)?,
             hot_keys,
-            _temporary: temporary,
-        })
+            directory,
+        });
+        let its_store = Arc::downgrade(&store);
+        let thread = std::thread::Builder::new().name("concord-recover".into());
+        thread.spawn(move || recovery::run(&its_store, failures)).map_err(Error::Thread)?;
+        Ok(store)
     }
 
-    /// For reading.
+    /// Lends the database to `read`, which must not use the store: a reopening that came between the two
+    /// would wait for the first, and hold up the second.
     #[inline]
-    pub(crate) fn db(&self) -> &Db {
-        &self.db
+    pub(crate) fn with_db<T, E: Into<Error>>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        match &*self.db.read().expect(UNPOISONED) {
+            Ok(db) => read(db).map_err(Into::into),
+            Err(cause) => Err(Error::Closed(cause.clone())),
+        }
+    }
+
+    /// The value of `key`, from the database itself.
+    #[inline]
+    pub(crate) fn get_uncached(&self, key: &[u8]) -> Result<Option<Value>, Error> {
+        self.with_db(|db| db.get(key))
+    }
+
+    /// As [`Db::visit`]. `visit` must not use the store.
+    #[inline]
+    pub(crate) fn visit(
+        &self,
+        start: &[u8],
+        visit: impl FnMut(Entry<'_>) -> bool,
+    ) -> Result<(), Error> {
+        self.with_db(|db| db.visit(start, visit))
     }
 
     /// The value of `key`, for a read that the fast path could have answered.
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Value>, Error> {
         let filling = self.admit_to_hot_keys(key);
-        let value = self.db.get(key)?;
+        let value = self.get_uncached(key)?;
         if let (Some((hot_keys, _guard)), Some(value)) = (filling, &value) {
             hot_keys.offer(key, value);
         }
@@ -102,7 +136,7 @@ impl Store {
         }
         let guard =
             guard.or_else(|| self.cache.as_ref().and_then(|_| self.locks.try_exclusive(key)));
-        let Some(value) = self.db.get(key)? else { return Ok(read(None)) };
+        let Some(value) = self.get_uncached(key)? else { return Ok(read(None)) };
         if let (Some(cache), Some(_)) = (&self.cache, &guard) {
             cache.insert(key, &value);
         }
@@ -117,7 +151,16 @@ impl Store {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.committer.sync
+        self.committer.is_synced()
+    }
+
+    pub(crate) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// Why writes have stopped, if they have.
+    pub(crate) fn write_failure(&self) -> Option<Failure> {
+        self.committer.failure()
     }
 
     /// Makes all of the changes at one instant.
@@ -143,6 +186,25 @@ impl Store {
         if let Some(hot_keys) = &self.hot_keys {
             changes.iter().for_each(|&(key, _)| hot_keys.remove(key));
         }
-        self.committer.commit(&self.db, changes)
+        self.with_db(|db| self.committer.commit(db, changes))
+    }
+
+    /// Closes the database and opens it again, after which it takes writes.
+    fn reopen(&self) -> Result<(), Error> {
+        self.locks.all_exclusive(|| {
+            // A write that failed only in its `fsync` is whole in the log, and is about to take effect.
+            if let Some(cache) = &self.cache {
+                cache.clear();
+            }
+            if let Some(hot_keys) = &self.hot_keys {
+                hot_keys.clear();
+            }
+            let mut db = self.db.write().expect(UNPOISONED);
+            // LevelDB opens a directory only once at a time.
+            *db = Err(String::new());
+            *db = Ok(self.directory.open().inspect_err(|error| *db = Err(error.to_string()))?);
+            self.committer.resume();
+            Ok(())
+        })
     }
 }

@@ -2,18 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 
 use super::*;
 use crate::run::output;
 use crate::running::eventually;
-
-fn open(directory: &Path, flags: &str) -> Running {
-    Running::start(leveldb().arg("--data").arg(directory), flags)
-}
 
 #[test]
 fn every_acknowledged_write_survives_twenty_kills() {
@@ -60,32 +55,38 @@ fn every_acknowledged_write_survives_twenty_kills() {
     }
 }
 
-/// A limit on file size stands for the disk: it too lets a write through in part.
 #[test]
-fn a_full_disk_refuses_writes_for_good_and_loses_none_that_were_acknowledged() {
-    let directory = tempfile::tempdir().unwrap();
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#"trap "" XFSZ; exec "$@""#, "sh"]).arg(leveldb().get_program());
-    let server = Running::start(shell.args(["--resp=0", "--data"]).arg(directory.path()), "");
-    let limit = |current| {
-        rustix::process::prlimit(
-            Some(server.pid()),
-            Resource::Fsize,
-            Rlimit { current, maximum: None },
-        )
-    };
-    limit(Some(100_000)).unwrap();
+fn with_sync_no_write_is_acknowledged_before_the_name_of_its_log_is_durable() {
+    let (home, Some(mut strace)) = (tempfile::tempdir().unwrap(), strace()) else { return };
+    let home = &home.path().canonicalize().unwrap();
+    let (data, trace) = (home.join("data"), home.join("trace"));
+    strace.args(["--decode-fds=path", "--trace=openat,fsync,%network,write,writev", "--output"]);
+    let server = open_through(strace.arg(&trace), &data, "--sync --contexts 4");
     let mut client = Client::new(server.tcp());
-    let mut set = |number: usize| client.call(&format!("SET {number} {}", "x".repeat(3_000))).0;
-    let written = (0..).take_while(|&number| set(number) == "+OK").count();
-    limit(None).unwrap();
-    assert!(set(1_000).contains("File too large") && server.log().contains("File too large"));
-    assert_eq!(client.call("DBSIZE").0, format!(":{written}"));
+    for number in 0..30 {
+        assert_eq!(client.call(&format!("SET {number} {}", "x".repeat(500_000))).0, "+OK");
+    }
     server.stop();
-    assert_eq!(
-        Client::new(open(directory.path(), "").tcp()).call("DBSIZE").0,
-        format!(":{written}")
-    );
+
+    let trace = fs::read_to_string(trace).unwrap();
+    let syncs = |call: &str, directory: &Path| {
+        call.contains(" fsync(") && call.contains(&format!("<{}>", directory.display()))
+    };
+    let (mut is_name_durable, mut logs, mut directory_syncs, mut replies) = (false, 0, 0, 0);
+    for call in trace.lines() {
+        if call.contains(".log\", O_WRONLY|O_CREAT") {
+            is_name_durable = false;
+            logs += 1;
+        } else if syncs(call, &data) {
+            is_name_durable = true;
+            directory_syncs += 1;
+        } else if call.contains("\"+OK") {
+            assert!(is_name_durable, "log {logs} could have been lost");
+            replies += 1;
+        }
+    }
+    assert_eq!((replies, logs, directory_syncs), (30, 4, 4));
+    assert!(trace.lines().any(|call| syncs(call, home)), "the directory's own name is not durable");
 }
 
 /// All but LevelDB's own diary.
@@ -101,7 +102,7 @@ fn contents(directory: &Path) -> BTreeMap<String, Vec<u8>> {
 
 fn assert_refused(directory: &Path, cause: &str) {
     let before = contents(directory);
-    let refused = output(leveldb().arg("--data").arg(directory));
+    let refused = output(server_command().arg("--data").arg(directory));
     assert_eq!(refused.status.code(), Some(1));
     assert!(
         refused.stderr.contains(cause) && refused.stderr.contains(directory.to_str().unwrap()),

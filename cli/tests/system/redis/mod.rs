@@ -3,12 +3,16 @@
 mod clients;
 mod commands;
 mod differential;
+mod directories;
 mod durability;
 mod load;
+mod model;
+mod recovery;
 mod reference;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::Command;
 
 use concord_net::resp::Writer;
@@ -16,10 +20,35 @@ use concord_net::resp::Writer;
 use crate::build;
 use crate::running::{self, Running};
 
-fn leveldb() -> Command {
+fn server_command() -> Command {
     let mut command = Command::new(build::probed("concord-leveldb"));
     command.arg("--resp=0");
     command
+}
+
+/// A server whose database is temporary.
+fn leveldb() -> Command {
+    let mut command = server_command();
+    command.arg("--temporary");
+    command
+}
+
+fn open(directory: &Path, flags: &str) -> Running {
+    Running::start(server_command().arg("--data").arg(directory), flags)
+}
+
+/// The same, started by `wrapper`, which must become the server.
+fn open_through(wrapper: &mut Command, directory: &Path, flags: &str) -> Running {
+    let server = server_command();
+    wrapper.arg(server.get_program()).args(server.get_args());
+    Running::start(wrapper.arg("--data").arg(directory), flags)
+}
+
+/// A wrapper that traces all of a server's threads, if that is possible here.
+fn strace() -> Option<Command> {
+    let mut strace = Command::new("strace");
+    strace.args(["--daemonize", "--follow-forks", "--quiet=all"]);
+    running::can_run(Command::new("strace").arg("true")).then_some(strace)
 }
 
 fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {

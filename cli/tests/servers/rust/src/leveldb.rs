@@ -9,6 +9,9 @@ use tempfile::TempDir;
 const OPERATIONS: u64 = 300;
 /// Large, so that a few clients fill the write buffer several times over.
 const VALUE_WORDS: usize = 1024;
+/// Each client has one of these. The longest fills a block, so a table can end between its versions.
+const KEY_BYTES: [usize; 3] = [16, 1 << 10, 8 << 10];
+const KEYS: u64 = 20;
 
 #[derive(Default)]
 pub(crate) struct Store(OnceLock<(Db, TempDir)>);
@@ -22,14 +25,19 @@ impl Store {
         });
         let prefix = format!("{client:04}-");
         let mut model = BTreeMap::new();
+        let key_bytes = KEY_BYTES[client as usize % KEY_BYTES.len()];
+        let key_of =
+            |number: u64| format!("{:-<key_bytes$}", format!("{prefix}{number:02}")).into_bytes();
+        // A read that lasts through many writes, and what it must see.
+        let mut long_read = (db.snapshot(), model.clone());
         let mut random = client;
         for _ in 0..OPERATIONS {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let key = format!("{prefix}{:02}", (random >> 33) % 20).into_bytes();
-            match (random >> 45) % 20 {
+            let key = key_of((random >> 33) % KEYS);
+            match (random >> 45) % 21 {
                 0 => {
                     let mut seen = BTreeMap::new();
-                    db.scan(prefix.as_bytes(), 21, |key, value| {
+                    db.scan(prefix.as_bytes(), KEYS as usize + 1, |key, value| {
                         seen.extend(
                             key.starts_with(prefix.as_bytes())
                                 .then(|| (key.to_vec(), value.to_vec())),
@@ -41,7 +49,16 @@ impl Store {
                 1..3 => {
                     assert!(db.get(&key).unwrap().as_deref() == model.get(&key).map(Vec::as_slice))
                 }
-                3..5 => {
+                3 => {
+                    let (snapshot, then) =
+                        std::mem::replace(&mut long_read, (db.snapshot(), model.clone()));
+                    for key in (0..KEYS).map(key_of) {
+                        let is_right = snapshot.get(&key).unwrap().as_deref()
+                            == then.get(&key).map(Vec::as_slice);
+                        assert!(is_right, "a snapshot differs from the model");
+                    }
+                }
+                4..8 => {
                     db.delete(&key).unwrap();
                     model.remove(&key);
                 }

@@ -1,0 +1,45 @@
+//! Making the name of each new log durable.
+//!
+//! LevelDB syncs a log's contents, but not the directory that names it. A loss of power could then take a
+//! whole log of acknowledged writes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::directory::{file_names, log_number};
+
+pub(super) struct LogNames {
+    directory: PathBuf,
+    /// The log that took the last write, and its length after that. Its name is durable.
+    current: Option<(PathBuf, u64)>,
+}
+
+impl LogNames {
+    pub(super) fn new(directory: &Path) -> Self {
+        Self { directory: directory.into(), current: None }
+    }
+
+    /// For when the database has been reopened.
+    pub(super) fn forget(&mut self) {
+        self.current = None;
+    }
+
+    /// Must follow each write, before the next one starts. It syncs only if the write went to a new log,
+    /// which shows in the known log not having grown.
+    pub(super) fn sync_after_write(&mut self) -> io::Result<()> {
+        if let Some((log, known_len)) = &mut self.current
+            && let Ok(metadata) = fs::metadata(log)
+            && metadata.len() > *known_len
+        {
+            *known_len = metadata.len();
+            return Ok(());
+        }
+        File::open(&self.directory)?.sync_all()?;
+        let newest = file_names(&self.directory)?.into_iter().max_by_key(|name| log_number(name));
+        let log = self.directory.join(newest.ok_or(io::ErrorKind::NotFound)?);
+        let len = fs::metadata(&log)?.len();
+        self.current = Some((log, len));
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Resuming writes after one has failed, as on a full disk.
+//!
+//! Only reopening clears LevelDB's error. It also leaves behind a log that ends in half a record: LevelDB turns
+//! the whole records into a table, and starts a new log. That takes room, and a database that fails to open
+//! serves no reads, so the old one stays open until the disk has shown that it has the room.
+
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Weak;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+use std::{fmt, fs, thread};
+
+use super::Store;
+use super::commit::Failure;
+use super::directory::{file_names, log_number};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A table's index may hold every key of the log a second time.
+const TABLE_BYTES_PER_LOG_BYTE: u64 = 2;
+/// For the few bytes that a table adds to each entry, and for the first writes.
+const SPARE_BYTES: u64 = 1 << 20;
+/// Besides its tables, opening makes a log, a manifest, `CURRENT` and `LOG`.
+const SMALL_FILES: usize = 4;
+
+/// Runs on a thread of its own, until the store is dropped.
+pub(super) fn run(store: &Weak<Store>, failures: Receiver<Failure>) {
+    for failure in failures {
+        log(format_args!("error: {failure}"));
+        // A compaction would reach the same damage again.
+        if failure.is_damage {
+            return;
+        }
+        let mut last_obstacle = String::new();
+        loop {
+            thread::sleep(RETRY_INTERVAL);
+            let Some(store) = store.upgrade() else { return };
+            let Err(obstacle) = try_to_resume(&store) else { break };
+            if obstacle != last_obstacle {
+                log(format_args!("warning: writes cannot resume yet: {obstacle}"));
+                last_obstacle = obstacle;
+            }
+        }
+        log(format_args!("writes have resumed"));
+    }
+}
+
+fn try_to_resume(store: &Store) -> Result<(), String> {
+    let directory = store.directory.path();
+    let bytes = bytes_to_reopen(directory)
+        .map_err(|error| format!("cannot find the database in {}: {error}", directory.display()))?;
+    try_out_room(directory, bytes).map_err(|error| {
+        format!("{} must have room for {bytes} bytes: {error}", directory.display())
+    })?;
+    store.reopen().map_err(|error| error.to_string())
+}
+
+fn bytes_to_reopen(directory: &Path) -> io::Result<u64> {
+    let len = |name: &Path| fs::metadata(directory.join(name)).map(|metadata| metadata.len());
+    // This fails if the database has been removed, where opening would start an empty one.
+    let manifest = fs::read_to_string(directory.join("CURRENT"))?;
+    let mut bytes = SPARE_BYTES + len(manifest.trim_end().as_ref())?;
+    for log in file_names(directory)?.iter().filter(|name| log_number(name).is_some()) {
+        bytes += TABLE_BYTES_PER_LOG_BYTE * len(log.as_ref())?;
+    }
+    Ok(bytes)
+}
+
+/// Takes the room and gives it back. Unlike the count of free blocks, that also meets quotas, limits on files,
+/// and a disk that fails.
+fn try_out_room(directory: &Path, bytes: u64) -> io::Result<()> {
+    let create = |_| tempfile::tempfile_in(directory);
+    let files = (0..=SMALL_FILES).map(create).collect::<io::Result<Vec<_>>>()?;
+    // SAFETY: the descriptor is open, and the call touches no memory of ours.
+    match unsafe { libc::posix_fallocate(files[0].as_raw_fd(), 0, bytes as libc::off_t) } {
+        0 => files[0].sync_all(),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// `eprintln!` would panic if standard error is a file on the full disk.
+fn log(line: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
