@@ -67,6 +67,7 @@ pub use concord_net::{Connection, Frame, Framing, Progress, Reason, Refusal};
 pub use embed::{Job, JobError, QueueFull, Runtime};
 pub use error::Error;
 pub use handler::{Handler, Response};
+pub use metrics::MetricsPage;
 pub use network::Address;
 pub use options::Options;
 pub use preemption::{NoPreempt, NoPreemptGuard, blocking, hint_service_time, no_preempt};

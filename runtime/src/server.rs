@@ -57,7 +57,7 @@ pub fn serve<H: Handler, E: Display>(
         source.open(options, &plans, &counters)?;
     announcements.extend(metrics.as_ref().map(|metrics| metrics.announcement.clone()));
     let _metrics = metrics
-        .map(|metrics| metrics.serve(counters.clone(), options.fast_path.clone()))
+        .map(|metrics| metrics.serve(counters.clone(), options.fast_path.clone(), handler.clone()))
         .transpose()?;
     let facts = ServerFacts {
         dispatchers: plan.dispatchers as u32,

@@ -78,9 +78,11 @@ fn every_flag_and_metric_is_still_there() {
             .split(' ')
             .for_each(|flag| assert!(offered.contains(&flag), "{command:?} has lost {flag}"));
     }
-    let page =
-        Running::start(&mut Command::new(build::probed("concord-leveldb")), "--tcp 0 --hot-keys 1")
-            .scrape();
+    let page = Running::start(
+        &mut Command::new(build::probed("concord-leveldb")),
+        "--tcp 0 --hot-keys 1 --temporary",
+    )
+    .scrape();
     for line in fs::read_to_string(build::source("released/metrics.txt")).unwrap().lines() {
         assert!(page.lines().any(|new| new.starts_with(&format!("{line} "))), "{line} is gone");
     }
@@ -102,7 +104,8 @@ fn saved_workloads_run_and_give_json_of_the_saved_shape() {
     for name in ["concord-leveldb", "concord-synthetic"] {
         std::os::unix::fs::symlink(build::probed(name), project.path("bin").join(name)).unwrap();
     }
-    let server = Running::start(&mut Command::new(build::probed("concord-leveldb")), "--tcp 0");
+    let server =
+        Running::start(&mut Command::new(build::probed("concord-leveldb")), "--tcp 0 --temporary");
     for line in fs::read_to_string(project.path("commands.txt")).unwrap().lines() {
         let (saved, command) = line.split_once(": ").unwrap();
         let old: Value = serde_json::from_slice(&fs::read(project.path(saved)).unwrap()).unwrap();

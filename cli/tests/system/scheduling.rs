@@ -56,7 +56,7 @@ fn several_dispatchers_share_a_replay_after_its_preload() {
 
 #[test]
 fn several_dispatchers_share_ports_and_metrics_but_not_with_another_server() {
-    let flags = "--dispatchers 2 --workers 0 --tcp 0 --udp 0 --resp 0";
+    let flags = "--dispatchers 2 --workers 0 --tcp 0 --udp 0 --resp 0 --temporary";
     let server = Running::start(&mut Command::new(build::probed("concord-leveldb")), flags);
     let workload = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&workload, "version = 1\n[keys]\ncount = 9\n[[class]]\nname = 'a'\nop = 'read-modify-write'\nservice_time = '1us'").unwrap();

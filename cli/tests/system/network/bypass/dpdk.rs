@@ -99,7 +99,7 @@ fn the_load_generator_checks_a_server_over_memif_and_another_can_follow_it() {
         let server = start(
             Command::new(&program),
             "net_memif0,role=server,rsize=12",
-            "--workers 0 --hot-keys 100",
+            "--workers 0 --hot-keys 100 --temporary",
         );
         for _ in 0..3 {
             let output =

@@ -12,7 +12,7 @@ use super::*;
 
 /// One more than there is room for, so that keys are displaced too.
 const KEYS: usize = 4;
-const FLAGS: &str = "--hot-keys 3 --tcp 0 --udp 0 --resp 0";
+const FLAGS: &str = "--hot-keys 3 --tcp 0 --udp 0 --resp 0 --temporary";
 const LEAST_VERSIONS: u32 = 400;
 const LEAST_HITS: f64 = 2_000.0;
 
