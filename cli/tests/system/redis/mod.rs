@@ -6,7 +6,6 @@ mod differential;
 mod directories;
 mod durability;
 mod load;
-mod model;
 mod recovery;
 mod reference;
 
