@@ -25,7 +25,7 @@ const BYTES_PER_CHANGE: usize = 32;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
     "the database takes no writes until {}, because one failed: {cause}",
-    if *is_damage { "it is repaired" } else { "its disk does" }
+    if *is_damage { "it is repaired" } else { "the disk accepts them" }
 )]
 pub(crate) struct Failure {
     pub(crate) cause: String,

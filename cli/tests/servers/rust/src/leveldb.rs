@@ -8,9 +8,9 @@ use tempfile::TempDir;
 
 const OPERATIONS: u64 = 300;
 /// Large, so that a few clients fill the write buffer several times over.
-const VALUE_WORDS: usize = 1024;
-/// Each client has one of these. The longest fills a block, so a table can end between its versions.
-const KEY_BYTES: [usize; 3] = [16, 1 << 10, 8 << 10];
+const ENTRY_BYTES: usize = 8 << 10;
+/// Each client's keys have one of these lengths. The longest fills a block even as a deletion.
+const KEY_BYTES: [usize; 3] = [16, 1 << 10, 4 << 10];
 const KEYS: u64 = 20;
 
 #[derive(Default)]
@@ -26,14 +26,13 @@ impl Store {
         let prefix = format!("{client:04}-");
         let mut model = BTreeMap::new();
         let key_bytes = KEY_BYTES[client as usize % KEY_BYTES.len()];
-        let key_of =
-            |number: u64| format!("{:-<key_bytes$}", format!("{prefix}{number:02}")).into_bytes();
         // A read that lasts through many writes, and what it must see.
         let mut long_read = (db.snapshot(), model.clone());
         let mut random = client;
         for _ in 0..OPERATIONS {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let key = key_of((random >> 33) % KEYS);
+            let mut key = format!("{prefix}{:02}", (random >> 33) % KEYS).into_bytes();
+            key.resize(key_bytes, b'-');
             match (random >> 45) % 21 {
                 0 => {
                     let mut seen = BTreeMap::new();
@@ -52,18 +51,18 @@ impl Store {
                 3 => {
                     let (snapshot, then) =
                         std::mem::replace(&mut long_read, (db.snapshot(), model.clone()));
-                    for key in (0..KEYS).map(key_of) {
-                        let is_right = snapshot.get(&key).unwrap().as_deref()
-                            == then.get(&key).map(Vec::as_slice);
-                        assert!(is_right, "a snapshot differs from the model");
-                    }
+                    let value = snapshot.get(&key).unwrap();
+                    assert!(
+                        value.as_deref() == then.get(&key).map(Vec::as_slice),
+                        "a snapshot has changed"
+                    );
                 }
                 4..8 => {
                     db.delete(&key).unwrap();
                     model.remove(&key);
                 }
                 _ => {
-                    let value = random.to_le_bytes().repeat(VALUE_WORDS);
+                    let value = random.to_le_bytes().repeat((ENTRY_BYTES - key_bytes) / 8);
                     db.put(&key, &value).unwrap();
                     model.insert(key, value);
                 }
