@@ -28,16 +28,16 @@ impl Directory {
     /// Makes it if it is missing. `None` asks for a temporary one.
     pub(crate) fn claim(lasting: Option<&Path>) -> Result<Self, Error> {
         let directory = match lasting {
-            Some(path) => Self::lock(path, None).map_err(|error| failure(path, error)),
+            Some(path) => Self::lock(path.into(), None).map_err(|error| failure(path, error)),
             None => temporary::create()
-                .and_then(|made| Self::lock(&made.path().to_owned(), Some(made)))
+                .and_then(|made| Self::lock(made.path().into(), Some(made)))
                 .map_err(|error| failure(&std::env::temp_dir(), error)),
         }?;
         temporary::remove_abandoned();
         Ok(directory)
     }
 
-    fn lock(path: &Path, temporary: Option<TempDir>) -> io::Result<Self> {
+    fn lock(path: PathBuf, temporary: Option<TempDir>) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         create_durably(&path)?;
         let lock = File::open(&path)?;
