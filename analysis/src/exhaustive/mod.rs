@@ -57,6 +57,8 @@ pub struct Subject {
     pub packet: Option<String>,
     /// For following paths. Checking and writing them may take half as long again.
     pub budget: Duration,
+    /// An argument that marks the end of an array, and lies before its start, as in a bad call.
+    reversed_end: Option<String>,
 }
 
 impl Subject {
@@ -74,6 +76,7 @@ impl Subject {
             sizes: Vec::new(),
             packet: None,
             budget: Self::DEFAULT_BUDGET,
+            reversed_end: None,
         }
     }
 

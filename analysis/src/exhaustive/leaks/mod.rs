@@ -17,7 +17,7 @@ use super::caveats::{gaps, write_remarks};
 use super::explore::{Explorer, Goal};
 use super::path::Path;
 use super::program::{Place, Program};
-use super::world::{Call, ObjectId};
+use super::world::{Call, ObjectId, World};
 use crate::VERSION;
 
 /// A search that starts when the budget is spent still gets this long.
@@ -88,17 +88,44 @@ struct Leak {
 }
 
 impl Leaks {
-    /// What a write through another pointer may have changed is not known. That is enough to prove a function clear,
-    /// but a leak needs real inputs. So those are looked for with separate objects, and with two arguments the same.
     pub(super) fn find(
         program: &Program,
         subject: &Subject,
         secrets: &[String],
     ) -> Result<Self, Error> {
         let deadline = Instant::now() + subject.budget;
+        let usual = Self::with_any_overlap(program, subject, secrets, deadline)?;
+        if usual.verdict != Verdict::Clear {
+            return Ok(usual);
+        }
+        // One search for both orders of a start and an end is much slower.
+        for [start, end] in World::new(program, false).call(subject, secrets)?.ends {
+            let reversed = Subject { reversed_end: Some(end.clone()), ..subject.clone() };
+            let found = Self::with_any_overlap(program, &reversed, secrets, deadline)?;
+            if found.verdict != Verdict::Clear {
+                let note = format!(
+                    "this is if `{end}` lies before `{start}`, which --assume '{start} <= {end}' rules out"
+                );
+                return Ok(Self { notes: vec![note], ..found });
+            }
+        }
+        Ok(usual)
+    }
+
+    /// What a write through another pointer may have changed is not known. That is enough to prove a function clear,
+    /// but a leak needs real inputs. So those are looked for with separate objects, and with two arguments the same.
+    fn with_any_overlap(
+        program: &Program,
+        subject: &Subject,
+        secrets: &[String],
+        deadline: Instant,
+    ) -> Result<Self, Error> {
         let start = |subject: &Subject, ignores_overlaps| {
             let (mut explorer, call) = Explorer::new(program, subject, Goal::Leaks, secrets)?;
             explorer.ignores_overlaps = ignores_overlaps;
+            explorer
+                .solver
+                .hurry(deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME));
             Ok::<_, Error>((explorer, call))
         };
         let (mut explorer, call) = start(subject, true)?;
@@ -113,9 +140,6 @@ impl Leaks {
         }
         let again = |subject: &Subject, ignores_overlaps| {
             let (mut explorer, call) = start(subject, ignores_overlaps)?;
-            explorer
-                .solver
-                .hurry(deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME));
             Self::search(&mut explorer, &call, subject, secrets)
         };
         let overlapping = again(subject, false)?;

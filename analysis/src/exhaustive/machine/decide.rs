@@ -98,7 +98,7 @@ impl Step<'_, '_> {
             None if value.has_invented && !is_for_leaks => {
                 let cause = self.explorer.world.describe_invented(value);
                 let advice = if value.shifts().count() > 1 {
-                    ", which --assume separate may settle,"
+                    " (for buffers that never overlap, try --assume separate)"
                 } else {
                     ""
                 };

@@ -6,7 +6,9 @@ use super::super::Subject;
 use super::super::expr::{Expr, Kind, Lost, mask};
 use super::super::program::{BYTE, Form, Sign, TypeId};
 use super::assume::equated;
-use super::{MAX_OBJECT_BYTES, ObjectId, Origin, PACKET_ADDRESS, Sharing, Variable, World};
+use super::{
+    MAX_OBJECT_BYTES, ObjectId, Origin, PACKET_ADDRESS, SPACING, Sharing, Variable, World,
+};
 
 const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
@@ -28,13 +30,16 @@ pub(crate) struct Call {
     pub(crate) stored: Vec<(ObjectId, u64, Expr)>,
     pub(crate) assumptions: Vec<Expr>,
     pub(crate) notes: Vec<String>,
+    /// The starts and ends of arrays that no `--assume` puts in order.
+    pub(crate) ends: Vec<[String; 2]>,
+    reversed_end: Option<String>,
 }
 
 pub(crate) struct Argument {
     pub(super) in_source: String,
     pub(crate) is_secret: bool,
-    /// Whether its name may make it the end of another. Only Python needs that, and a `--size` rules it out.
-    may_be_end: bool,
+    /// From `--size`.
+    has_size: bool,
     /// In Python.
     pub(crate) name: String,
     /// If it is an integer, with whether that is signed.
@@ -75,7 +80,8 @@ impl Call {
 impl World<'_> {
     /// `secrets` name arguments or global variables.
     pub(crate) fn call(&mut self, subject: &Subject, secrets: &[String]) -> Result<Call, Error> {
-        let (mut call, program) = (Call::default(), self.program);
+        let (mut call, program) =
+            (Call { reversed_end: subject.reversed_end.clone(), ..Call::default() }, self.program);
         if let Some(result) =
             program.signature.result.filter(|&result| self.is_returned_in_memory(result))
         {
@@ -104,10 +110,10 @@ impl World<'_> {
                 pointer: None,
                 length: None,
                 is_secret: false,
-                may_be_end: false,
+                has_size: false,
             };
             let is_own = |size: &String| size.split('=').next() == Some(&argument.in_source);
-            argument.may_be_end = secrets.is_empty() && !subject.sizes.iter().any(is_own);
+            argument.has_size = subject.sizes.iter().any(is_own);
             argument.is_secret =
                 secrets.contains(&argument.in_source) || secrets.contains(&argument.name);
             let is_pointer = matches!(program.types.get(*ty).form, Form::Pointer(_));
@@ -155,7 +161,12 @@ impl World<'_> {
         }
         subject.sizes.iter().try_for_each(|size| self.set_size(&call, size))?;
         for text in &subject.assumptions {
-            call.assumptions.extend(self.assumption(&call, text)?);
+            let is_stated =
+                |[start, end]: &[String; 2]| text.replace(' ', "") == format!("{start}<={end}");
+            match call.ends.iter().position(is_stated) {
+                Some(index) => _ = call.ends.remove(index),
+                None => call.assumptions.extend(self.assumption(&call, text)?),
+            }
         }
         Ok(call)
     }
@@ -254,21 +265,30 @@ impl World<'_> {
             }
             &Form::Pointer(pointee)
                 if is_end(&argument.in_source)
-                    && argument.may_be_end
+                    && !is_secret
+                    && !argument.has_size
                     && let Some(start) = call.arguments.last_mut()
                     && let Some(id) = start.object
                     && matches!(self.objects[id].origin, Origin::Pointee(_))
                     && std::ptr::eq(types.get(self.objects[id].ty), types.get(pointee)) =>
             {
-                let size = self.length(start, self.max_length(pointee)).times(types.bytes(pointee));
+                let (is_reversed, bytes) =
+                    (call.reversed_end.as_ref() == Some(&name), types.bytes(pointee));
+                let (size, distance) = if is_reversed {
+                    let most = (SPACING / 2).checked_div(bytes).unwrap_or(1);
+                    (Expr::word(0), -self.length(start, most).plus(1).times(bytes))
+                } else {
+                    [self.length(start, self.max_length(pointee)).times(bytes); 2].into()
+                };
                 (self.objects[id].is_array, self.objects[id].size) = (true, Some(size));
+                call.ends.push([start.name.clone(), name.clone()]);
                 call.notes.push(format!(
                     "`{name}` is taken for the end of `{}`. If it is not, give it a --size",
                     start.name
                 ));
                 let mark = self.add(Origin::Pointee(name), pointee, None);
                 argument.object = Some(mark);
-                call.pass(&[self.nullable(mark, size + self.objects[id].start())]);
+                call.pass(&[self.nullable(mark, distance + self.objects[id].start())]);
             }
             &Form::Pointer(pointee) => {
                 let id = self.pointee(argument, pointee, None);

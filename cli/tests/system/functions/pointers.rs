@@ -120,7 +120,7 @@ fn a_read_after_a_write_that_may_change_it_is_a_gap() {
 }
 
 #[test]
-fn a_pointer_called_end_may_be_null() {
+fn a_pointer_called_end_may_be_null_or_come_first() {
     let Some(lab) = Lab::new() else { return };
     lab.write_c(&format!(
         "{TABLE} void f(const char *at, const char *end, uint8_t key) {{
@@ -131,6 +131,16 @@ fn a_pointer_called_end_may_be_null() {
     lab.analyze("interface f.c --entry f -o out.py -- -O1", 0);
     let accesses = "[latency(*call, 0, metric='accesses') for call in [(b'', None), (b'', ...), (bytes(9), ...)]]";
     assert_eq!(lab.python(&format!("print({accesses})")), "[4, 1, 19]");
+
+    for (check, status) in [("", 0), ("if (end && end < key) return table[pin];", 1)] {
+        lab.write_c(&format!(
+            "{TABLE} int f(const uint8_t *key, const uint8_t *end, uint8_t pin) {{
+                 {check} int all = 0; while (key < end) all |= *key++; return all;
+             }}"
+        ));
+        lab.analyze("leaks f.c --entry f --secret key --secret pin -- -O1", status);
+        lab.analyze("leaks f.c --entry f --secret key --secret pin --assume key<=end -- -O1", 0);
+    }
 }
 
 #[test]
