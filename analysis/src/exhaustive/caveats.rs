@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::explore::Goal;
 use super::program::Program;
+use super::stand_ins::is_in_libc;
 use crate::interface::{comment, printable};
 
 const MAX_SHOWN_GAPS: usize = 10;
@@ -55,8 +56,7 @@ impl<'program> Caveats<'program> {
         let note = |names: BTreeSet<String>, what| {
             (!names.is_empty()).then(|| format!("{}: {what}", Vec::from_iter(names).join(", ")))
         };
-        let (helpers, libc) =
-            self.stand_ins.iter().cloned().partition(|name| name.starts_with("bpf_"));
+        let (libc, helpers) = self.stand_ins.iter().cloned().partition(|name| is_in_libc(name));
         let (of_libc, of_helpers) = match goal {
             Goal::Costs | Goal::Run => (
                 "the C library's cost is a keyword, which by default is an estimate for glibc with AVX2",

@@ -21,9 +21,14 @@ const ESTIMATES: [(&str, [Line; 2]); 8] = [
     ("strncmp", [[40, 27], [7, 8]]),
 ];
 
+/// The others are helpers of eBPF.
+pub(super) fn is_in_libc(function: &str) -> bool {
+    ESTIMATES.iter().any(|estimate| estimate.0 == function)
+}
+
 /// For one call of `function` on `size` bytes, which only those of the C library depend on.
 pub(super) fn charge(cost: &mut Tally, function: &str, size: Expr) {
-    let size = ESTIMATES.iter().any(|estimate| estimate.0 == function).then_some(size);
+    let size = is_in_libc(function).then_some(size);
     for (index, metric) in METRICS.iter().enumerate() {
         let name = Op::NamedCost(format!("{function}_{metric}"));
         let counts = std::array::from_fn(|own| (own == index).into());

@@ -106,7 +106,7 @@ impl Leaks {
                 let note = format!(
                     "this is if `{end}` lies before `{start}`, which --assume '{start} <= {end}' rules out"
                 );
-                return Ok(Self { notes: vec![note], ..found });
+                return Ok(Self { notes: vec![note], warnings: usual.warnings, ..found });
             }
         }
         Ok(usual)

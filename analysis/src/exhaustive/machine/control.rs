@@ -133,15 +133,7 @@ impl Step<'_, '_> {
                     self.require_known(times, "a charge")
                         .map(|times| self.state.cost.add(times, counts))
                 })?,
-            "concord_charge_named" => {
-                let function = self.text(owner)?;
-                if matches!(self.explorer.goal, Goal::Costs | Goal::Run) {
-                    let size = self.require_known(label, "a size")?;
-                    stand_ins::charge(&mut self.state.cost, &function, size);
-                }
-                self.state.has_used_contract = true;
-                self.explorer.caveats.note_stand_in(function);
-            }
+            "concord_charge_named" => self.charge_named(owner, label)?,
             "concord_uncertain" => {
                 self.require_single_turn()?;
                 self.state.uncertainty = self.state.uncertainty.saturating_add(owner.most);
@@ -179,6 +171,21 @@ impl Step<'_, '_> {
         }
         self.pop()?;
         self.leave_function().map(|()| self.state.ip = self.next)
+    }
+
+    fn charge_named(&mut self, function: Expr, size: Expr) -> Result<(), Stop> {
+        let function = self.text(function)?;
+        self.state.has_used_contract = true;
+        // A contract costs only what it charges, whatever it calls to give its results.
+        if self.state.model_depth.is_some() && stand_ins::is_in_libc(&function) {
+            return Ok(());
+        }
+        if matches!(self.explorer.goal, Goal::Costs | Goal::Run) {
+            let size = self.require_known(size, "a size")?;
+            stand_ins::charge(&mut self.state.cost, &function, size);
+        }
+        self.explorer.caveats.note_stand_in(function);
+        Ok(())
     }
 
     /// Whether the function throws to code that matters. Cleaning up on the way out can leak, but gives no result.

@@ -135,7 +135,8 @@ impl<'a, 'program> Step<'a, 'program> {
     }
 
     /// The paper's model: an access misses if its address depends on the input, and on nothing fetched already.
-    /// A small table is as likely to be cached as a variable. This gives the object and the part of the offset that varies.
+    /// A small table is as likely to be cached as a variable. This gives the object and the part of the offset
+    /// that varies.
     fn may_miss(&self, access: &Access) -> Option<(ObjectId, Expr)> {
         let object = &self.explorer.world.objects[access.object];
         let is_cached = (access.offset.value().is_some()

@@ -49,6 +49,20 @@ fn a_library_calls_cost_is_a_keyword_that_starts_near_glibcs() {
     assert!(errors.iter().all(|errors| is_near(&errors.1)), "{errors:?}");
 }
 
+#[test]
+fn a_contract_that_calls_the_library_costs_only_what_it_charges() {
+    let Some(lab) = Lab::new() else { return };
+    lab.write(
+        "model.c",
+        "#include <string.h>\nvoid concord_model_clear(char *all, size_t n) { memset(all, 0, n); }",
+    );
+    lab.write_c(
+        "void clear(char *, size_t); int f(char *all, size_t n) { clear(all, n); return 1; }",
+    );
+    lab.analyze("interface f.c model.c --entry f -o out.py", 0);
+    assert_eq!(lab.python("print(latency(b'', 2000) - latency(b'', 0))"), "0");
+}
+
 fn write_xdp(lab: &Lab, body: &str) {
     lab.write_c(&format!(
         "#include <linux/bpf.h>
