@@ -1,4 +1,13 @@
 //! Small things that Concord's servers and tools share. This crate's API is internal.
 
+mod counter;
+pub mod flags;
 pub mod memory;
+mod share;
 pub mod stop_signals;
+pub mod sync;
+mod time;
+
+pub use counter::Counter;
+pub use share::Share;
+pub use time::{Nanos, ParseNanosError};

@@ -1,6 +1,6 @@
 //! What every command needs in order to check its arguments.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::Error;
 
 pub(crate) fn usage(message: impl ToString) -> Error {

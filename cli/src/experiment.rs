@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 
-use concord_dispatcher::Nanos;
-use concord_dispatcher::flags::CoreList;
+use concord_base::Nanos;
+use concord_base::flags::CoreList;
 use concord_loadgen::{ClientOptions, Dpdk, Error, Experiment, ServerCommand, Target};
 
 use crate::arguments::{positive_time, usage};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::Rate;
 
 use crate::arguments::{positive_time, usage};

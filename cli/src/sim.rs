@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use concord_analysis::Interface;
-use concord_dispatcher::flags::TimeOrOff;
-use concord_dispatcher::{Nanos, PolicyName};
+use concord_base::Nanos;
+use concord_base::flags::TimeOrOff;
+use concord_dispatcher::PolicyName;
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
 use concord_sim::{Plan, Profile, Simulator};
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::report::{SweepReport, Sweeps};
 
 use crate::arguments::positive_time;

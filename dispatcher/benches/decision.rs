@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::num::NonZeroUsize;
 
-use concord_dispatcher::{Action, Config, CoreId, Nanos, PolicyName, Scheduler, Stop, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Action, Config, CoreId, PolicyName, Scheduler, Stop, TaskId};
 use criterion::Criterion;
 
 /// Every core is busy, and some tasks wait. Each step ends one core's turn.

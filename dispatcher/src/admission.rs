@@ -3,7 +3,7 @@
 //! The signal is queueing delay, as in CoDel (Nichols and Jacobson, 2012): a burst or a stall makes a
 //! queue that soon drains, while overload makes one that stays.
 
-use crate::Nanos;
+use concord_base::Nanos;
 
 /// How much longer than the limit a request may wait, unless one was shed within this same time.
 const GRACE: Nanos = Nanos::from_millis(100);

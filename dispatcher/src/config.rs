@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
-use crate::{Nanos, PolicyName};
+use crate::PolicyName;
+use concord_base::Nanos;
 
 /// The shape of the machine and the rules to schedule by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

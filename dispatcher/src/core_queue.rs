@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use crate::TaskId;
 use crate::policy::Turn;
 use crate::task::Task;
-use crate::{Nanos, TaskId};
+use concord_base::Nanos;
 
 /// A task that runs for less than this may end before the dispatcher could give its core another, or
 /// could move one from behind it.

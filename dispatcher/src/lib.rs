@@ -11,17 +11,12 @@
 mod admission;
 mod config;
 mod core_queue;
-pub mod flags;
 mod policy;
 mod scheduler;
-mod share;
 mod task;
-mod time;
 
 pub use admission::Admission;
 pub use config::Config;
 pub use policy::{PolicyName, UnknownPolicy};
 pub use scheduler::{Action, Scheduler, Stop};
-pub use share::Share;
 pub use task::{CoreId, TaskId};
-pub use time::{Nanos, ParseNanosError};

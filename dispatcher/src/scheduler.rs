@@ -3,7 +3,8 @@
 use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
 use crate::policy::{Policy, Turn};
 use crate::task::Task;
-use crate::{Config, CoreId, Nanos, PolicyName, TaskId};
+use crate::{Config, CoreId, PolicyName, TaskId};
+use concord_base::Nanos;
 
 /// The most tasks that a worker holds unless they are quick. More would only wait behind slow ones.
 const SLOW_DEPTH: usize = 2;

@@ -1,6 +1,6 @@
 //! The names of tasks and cores, and what is known about a task.
 
-use crate::Nanos;
+use concord_base::Nanos;
 
 /// A request in flight. The number may be reused once the request has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,8 @@
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 
-use concord_dispatcher::{Action, Config, CoreId, Nanos, PolicyName, Scheduler, Stop, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Action, Config, CoreId, PolicyName, Scheduler, Stop, TaskId};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::driver::Driver;
 use crate::measure::{self, Conditions, Stalls};

@@ -1,6 +1,6 @@
 //! What an experiment needs from a way of reaching a server.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::ServerFacts;
 
 use crate::measure::Conditions;

@@ -1,6 +1,6 @@
 //! A workload against a server.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::bench::Bench;
 use crate::report::{self, LoadReport};

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use concord_net::{ServerFacts, Status};
 
 use crate::driver::{Driver, Timing};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use serde::{Deserialize, Serialize};
 
 use crate::ParseError;

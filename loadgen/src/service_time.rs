@@ -1,6 +1,6 @@
 //! The undisturbed service times that slowdowns and useful cores are reckoned from.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::driver::{Driver, Timing, median};
 use crate::replay::Replay;

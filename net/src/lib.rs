@@ -6,7 +6,6 @@
 //!
 //! The formats are stable. This crate's Rust API is internal, but for what `concord-runtime` re-exports.
 
-mod counter;
 pub mod dpdk;
 mod framing;
 pub mod kv;
@@ -18,7 +17,6 @@ pub mod sockets;
 pub mod synthetic;
 mod transport;
 
-pub use counter::Counter;
 pub use framing::{Frame, Framing, Progress, Reason, Refusal};
 pub use transport::{
     Connection, Incoming, Reply, ServerFacts, Status, TOO_LARGE, Token, Transport,

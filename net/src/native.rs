@@ -3,7 +3,7 @@
 //! A message is a header and then a payload. Replies carry their request's id, and come in any order.
 
 use bytemuck::{Pod, Zeroable};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::{Frame, Status};
 

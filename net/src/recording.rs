@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 /// The environment variable that starts a recording.
 pub const DIRECTORY_VARIABLE: &str = "CONCORD_RECORDING";

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 /// Asks for an amount of computation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 /// The message for a request past the limit on its size.
 pub const TOO_LARGE: &str = "the request is larger than --max-request";

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use concord_net::native::{REPLY_HEADER, ReplyHeader, RequestHeader};
 use concord_net::resp::Resp;
 use concord_net::sockets::{Counters, Limits, Listener, Protocol, Sockets};

@@ -1,6 +1,6 @@
 //! Each peer answers every request, and rightly.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::{Experiment, Observer, ServerCommand, Target, Workload};
 
 #[test]

@@ -5,14 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use concord::{Options, Runtime};
+use concord_base::sync;
 use criterion::Criterion;
 
 #[path = "../src/cores/link.rs"]
 #[allow(dead_code, reason = "recalls are too rare to matter")]
 mod link;
-#[path = "../src/sync.rs"]
-#[allow(unused_imports, reason = "the link needs only some")]
-mod sync;
 
 /// A request that yields leaves its context, goes through the scheduler and is entered again.
 fn switch(criterion: &mut Criterion) {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use rustix::event::EventfdFlags;
 
 use crate::arch::syscall;

@@ -1,7 +1,7 @@
 //! Times, counted on the request path and read from any thread.
 
-use concord_dispatcher::Nanos;
-use concord_net::Counter;
+use concord_base::Counter;
+use concord_base::Nanos;
 
 /// Each doubling of the time has this many buckets.
 const STEPS: u64 = 16;

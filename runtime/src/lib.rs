@@ -36,7 +36,6 @@ mod recording;
 mod server;
 mod source;
 mod stats;
-mod sync;
 mod thread;
 mod unmap;
 mod wait;
@@ -63,6 +62,7 @@ pub mod fast_path {
     pub use concord_fast_path::{Call, Error, FastPath, Hits, Key, Map, Rule, Verdict};
 }
 
+use concord_base::sync;
 pub use concord_net::{Connection, Frame, Framing, Progress, Reason, Refusal};
 pub use embed::{Job, JobError, QueueFull, Runtime};
 pub use error::Error;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use concord_dispatcher::flags::{CoreList, TimeOrOff};
-use concord_dispatcher::{Config, Nanos, PolicyName};
+use concord_base::Nanos;
+use concord_base::flags::{CoreList, TimeOrOff};
+use concord_dispatcher::{Config, PolicyName};
 
 use crate::cores::Stress;
 use crate::fast_path::FastPath;

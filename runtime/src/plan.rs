@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use concord_dispatcher::{Config, Nanos, Share, flags};
+use concord_base::{Nanos, Share, flags};
+use concord_dispatcher::Config;
 
 use crate::cores::Stress;
 use crate::network::NetworkPlan;

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use concord_net::{Counter, Status, sockets};
+use concord_base::Counter;
+use concord_net::{Status, sockets};
 
 use crate::histogram::{Histogram, Times};
 

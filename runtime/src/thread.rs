@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU32;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use crate::arch::syscall;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::report::{Kind, LoadReport, VERSION};
 use concord_loadgen::{Error, Experiment, Observer, Rate, Target};
 use serde::Serialize;

@@ -3,7 +3,8 @@
 
 use std::collections::VecDeque;
 
-use concord_dispatcher::{Nanos, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::TaskId;
 use concord_loadgen::model::Job;
 
 use crate::timeline::Timeline;

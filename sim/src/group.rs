@@ -3,7 +3,8 @@
 
 use std::collections::VecDeque;
 
-use concord_dispatcher::{Action, Config, CoreId, Nanos, Scheduler, Stop, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Action, Config, CoreId, Scheduler, Stop, TaskId};
 use concord_loadgen::model::{Finished, Job};
 
 use crate::Profile;

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use concord_dispatcher::{Config, Nanos};
+use concord_base::Nanos;
+use concord_dispatcher::Config;
 use concord_loadgen::machine::{self, Burst, Stalls};
 use concord_loadgen::{Error, Event, Observer, ServerCommand};
 

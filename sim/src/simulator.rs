@@ -4,8 +4,9 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use concord_dispatcher::flags::{TimeOrOff, within};
-use concord_dispatcher::{Config, Nanos, PolicyName, Share};
+use concord_base::flags::{TimeOrOff, within};
+use concord_base::{Nanos, Share};
+use concord_dispatcher::{Config, PolicyName};
 use concord_loadgen::Error;
 use concord_loadgen::machine::Stalls;
 use concord_loadgen::model::{Finished, Job, Model};

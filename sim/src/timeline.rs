@@ -1,6 +1,6 @@
 //! A core's own time, which stands still while the host has taken the core away.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use concord_dispatcher::{Nanos, PolicyName};
+use concord_base::Nanos;
+use concord_dispatcher::PolicyName;
 use concord_loadgen::report::Run;
 use concord_loadgen::{Experiment, MeasuredClass, Observer, Target, Workload};
 use concord_sim::{Plan, Profile, Simulator};

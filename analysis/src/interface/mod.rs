@@ -13,7 +13,7 @@ use std::iter::repeat_n;
 use std::path::Path;
 use std::str::FromStr;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::{Error, MeasuredClass, Workload};
 use concord_pass_interface::Site;
 use serde::{Deserialize, Serialize};

@@ -11,8 +11,8 @@ mod runs;
 mod sample;
 mod script;
 
-use concord_dispatcher::Nanos;
-use concord_dispatcher::flags::within;
+use concord_base::Nanos;
+use concord_base::flags::within;
 use concord_loadgen::{Error, Event, Observer, ServerCommand, Workload};
 
 pub(crate) use self::evidence::{percentile, relative_error};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use concord_analysis::{Metric, Study};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::{Error, Experiment, ServerCommand, Workload};
 
 use crate::arguments::{positive_time, usage};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use concord_analysis::Subject;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::arguments::{positive_time, usage};
 

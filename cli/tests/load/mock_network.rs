@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 use concord_net::native::{REQUEST_HEADER, ReplyHeader, RequestHeader};
 

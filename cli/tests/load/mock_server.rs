@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use std::{env, process, thread};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::replay::Injector;
 use concord_net::{Reply, ServerFacts, Status, Transport, kv, synthetic};
 

@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 use concord_net::replay::{Schedule, ScheduleBuilder};
 

@@ -10,8 +10,8 @@ use std::str::FromStr;
 use self::new_first::NewFirst;
 use self::ranked::Ranked;
 use self::round_robin::RoundRobin;
-use crate::Nanos;
 use crate::task::Task;
+use concord_base::Nanos;
 
 /// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
 /// trading places every quantum, and each trade costs a switch and a cold cache.

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::{Policy, Turn};
-use crate::Nanos;
 use crate::task::Task;
+use concord_base::Nanos;
 
 /// How many new tasks in a row may overtake a preempted one.
 const MAX_OVERTAKES: u32 = 32;

@@ -7,8 +7,8 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use super::{Policy, Turn};
-use crate::Nanos;
 use crate::task::Task;
+use concord_base::Nanos;
 
 const WAIT_PER_RANK: u64 = 16;
 /// Beyond this rank, deadlines get no later.

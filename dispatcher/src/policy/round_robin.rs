@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::{Policy, Turn};
-use crate::Nanos;
 use crate::task::Task;
+use concord_base::Nanos;
 
 pub(super) struct RoundRobin {
     quantum: Nanos,

@@ -1,6 +1,6 @@
 //! Verifies that the synthetic server did the work it claims.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::synthetic::{FIRST_STATE, Reply, Request, advance};
 
 use super::{Wrong, each, no_answer};

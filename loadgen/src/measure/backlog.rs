@@ -1,6 +1,6 @@
 //! Whether a server keeps up, which latencies from a short run do not always show.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::report::Backlog;
 

@@ -6,7 +6,7 @@ mod distribution;
 mod stalls;
 mod tally;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 
 use self::backlog::BacklogMeter;

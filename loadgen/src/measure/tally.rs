@@ -2,7 +2,7 @@
 
 use std::array;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 
 use super::{Distribution, Sample, confidence};

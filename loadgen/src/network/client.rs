@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Instant;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 use concord_net::native::{MAX_DATAGRAM, REQUEST_HEADER, RequestHeader};
 use rustix::io::Errno;

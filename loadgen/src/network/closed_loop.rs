@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::resp::Value;
 use concord_net::{Status, kv};
 

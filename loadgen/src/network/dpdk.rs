@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, thread};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::dpdk::{self, Config, Host, MAX_DATAGRAM, Station};
 
 use super::Endpoint;

@@ -1,6 +1,6 @@
 //! The requests that have yet to be answered, by id.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::check::Ticket;
 use crate::workload::Operation;

@@ -27,7 +27,7 @@ use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 
 use self::client::Client;
 use self::closed_loop::Caller;

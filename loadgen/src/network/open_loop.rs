@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 
 use super::client::Client;
 use super::flights::Flight;

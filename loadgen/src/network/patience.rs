@@ -1,6 +1,6 @@
 //! How long a thread waits for replies. It has no clock and no sockets, so tests step it through time.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 /// How long replies are waited for once no more requests will be sent.
 const LINGER: Nanos = Nanos::from_millis(1_000);

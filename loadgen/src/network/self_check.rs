@@ -1,6 +1,6 @@
 //! Whether the figures of a run describe the server, or the client.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Rate;

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::native::{REPLY_HEADER, ReplyHeader};
 
 use super::dpdk::Frames;

@@ -1,6 +1,6 @@
 //! Saturating a synthetic server, to find what its mechanisms cost.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::{Plan, Replay, ServerCommand};
 use crate::driver::{Driver, median};

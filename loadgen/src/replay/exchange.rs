@@ -1,6 +1,6 @@
 //! A replayed request and what became of it.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::replay::Outcome;
 use concord_net::{Status, synthetic};
 

@@ -7,7 +7,7 @@ mod output;
 mod plan;
 mod process;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::{ServerFacts, Status, kv};
 
 pub use self::burst::Burst;

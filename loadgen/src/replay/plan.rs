@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use concord_net::kv;
 use concord_net::replay::{self, MAX_SCHEDULE_BYTES, Schedule, ScheduleBuilder};
 use concord_net::synthetic::MESSAGE_BYTES;

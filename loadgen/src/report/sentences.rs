@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::{
     Client, ClientCheck, Counts, Phase, Point, Run, Server, ServiceSource, Setup, StallFloor,

@@ -2,7 +2,7 @@
 
 mod search;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use self::search::{Bracket, Grade};
 use crate::bench::Bench;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use rand::RngExt;
 use rand_distr::Exp1;
 

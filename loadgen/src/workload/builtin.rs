@@ -1,6 +1,6 @@
 //! The workloads of the Concord paper's evaluation.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::keys::Spelling;
 use super::{

@@ -1,6 +1,6 @@
 //! Turns a workload and a seed into requests.
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use concord_net::synthetic;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 
 pub(crate) use self::amount::Amount;
 pub use self::arrivals::Arrivals;

@@ -1,6 +1,6 @@
 //! A request, before it is encoded for any protocol.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::{kv, synthetic};
 
 use super::Workload;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::report::Run;
 use concord_loadgen::{Experiment, Observer, Target, Workload};
 

@@ -1,7 +1,7 @@
 //! Goodput at three times the load that a server can take.
 
 use anyhow::Result;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::Workload;
 
 use crate::load::{self, Load};

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::resp::ReplyCutter;
 
 use crate::load::{self, Load};

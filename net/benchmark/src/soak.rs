@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_loadgen::Workload;
 use concord_net::native::RequestHeader;
 use rand::rngs::SmallRng;

@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 
 use super::layout::{self, Recorded, Region};
 use super::{Error, FD_VARIABLE};

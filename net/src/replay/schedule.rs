@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::atomic::Ordering;
 
 use bytemuck::Zeroable;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::layout::{self, Header, Planned, Region, Span};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_fast_path::{Origin, Screen, Verdict};
 
 use super::Injector;

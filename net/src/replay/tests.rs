@@ -1,6 +1,6 @@
 use std::os::unix::fs::FileExt;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::*;
 use crate::{Reply, ServerFacts, Status, Token, Transport};

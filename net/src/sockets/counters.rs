@@ -1,6 +1,8 @@
 //! What the sockets have seen.
 
-use crate::{Counter, Reason};
+use concord_base::Counter;
+
+use crate::Reason;
 
 /// Totals since the start, but for the two that say otherwise.
 #[derive(Debug, Default)]

@@ -1,6 +1,6 @@
 //! What clients may use.
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 
 /// Each field but the first is the server flag of the same name.
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_fast_path::Screen;
 use slab::Slab;
 

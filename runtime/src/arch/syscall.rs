@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 const FUTEX_WAIT: usize = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
 const FUTEX_WAKE: usize = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;

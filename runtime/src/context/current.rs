@@ -13,7 +13,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use corosensei::Yielder;
 
 use super::lender::LenderThread;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use corosensei::stack::{STACK_ALIGNMENT, Stack, StackPointer};
 
 use super::{Coroutine, Current, Entry, Handle, Loan, overflow};

@@ -3,7 +3,8 @@
 //! While it serves a request itself, nobody is there to signal it. So it leaves its own signal
 //! raised, and dispatches from the probes' slow path, without leaving the request's context.
 
-use concord_dispatcher::{Action, CoreId, Nanos, Scheduler, Stop, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Action, CoreId, Scheduler, Stop, TaskId};
 use concord_net::Transport;
 
 use super::idle::Idler;

@@ -1,6 +1,7 @@
 //! What a thread does between two looks for work.
 
-use concord_dispatcher::{CoreId, Nanos};
+use concord_base::Nanos;
+use concord_dispatcher::CoreId;
 
 use crate::bell::Bell;
 

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use concord_dispatcher::{Admission, Config, Nanos, Scheduler, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Admission, Config, Scheduler, TaskId};
 use concord_net::{Reply, Status, Transport};
 
 use super::Shared;

@@ -22,7 +22,8 @@ mod worker;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use concord_dispatcher::{CoreId, Nanos, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{CoreId, TaskId};
 use concord_net::{Connection, Transport};
 
 pub(crate) use self::crew::run;

@@ -1,6 +1,6 @@
 //! Turns "look up every so many nanoseconds" into a countdown for probes.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 const LEAST_WORK: u64 = 64;
 /// For each 2.5 µs of the interval. This bounds how late a look can be when fast code is followed by slow code.

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::arch::syscall;
 use crate::bell::Bell;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::bell::Bell;
 

@@ -7,7 +7,7 @@
 
 use std::ptr::NonNull;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::{Assignment, Claim, Feed, Post, Report, Shared, Stress, TurnEnd};
 use crate::arch::ThreadPointer;

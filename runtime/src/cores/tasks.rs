@@ -2,7 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
-use concord_dispatcher::{Config, Nanos, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::{Config, TaskId};
 use concord_net::{Incoming, Token};
 
 use super::Assignment;

@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::crew::Crew;
 use super::post::Claim;

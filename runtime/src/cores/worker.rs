@@ -1,6 +1,7 @@
 //! A worker's feed: its end of the link to the dispatcher.
 
-use concord_dispatcher::{CoreId, Nanos};
+use concord_base::Nanos;
+use concord_dispatcher::CoreId;
 
 use super::idle::Idler;
 use super::link::WorkerEnd;

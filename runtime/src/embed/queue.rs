@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use async_lock::{Semaphore, SemaphoreGuardArc};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::{Incoming, Reply, ServerFacts, Token, Transport};
 
 use super::inbox::Inbox;

@@ -7,7 +7,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
 use super::mutex::{pthread_mutex_lock, pthread_mutex_unlock};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use concord_dispatcher::{Nanos, Share};
+use concord_base::{Nanos, Share};
 use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
 use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 

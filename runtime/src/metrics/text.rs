@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::fast_path::FastPath;
 use crate::histogram::Histogram;

@@ -5,8 +5,8 @@ mod ports;
 
 use std::ops::RangeInclusive;
 
-use concord_dispatcher::flags::TimeOrOff;
-use concord_dispatcher::{Nanos, Share};
+use concord_base::flags::TimeOrOff;
+use concord_base::{Nanos, Share};
 use concord_net::sockets::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

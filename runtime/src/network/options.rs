@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use concord_dispatcher::flags::TimeOrOff;
+use concord_base::flags::TimeOrOff;
 use concord_net::{Framing, dpdk};
 
 pub(crate) const BYPASS: &str = "Around the kernel";

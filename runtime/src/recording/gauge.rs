@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::ptr;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::recording::{Mode, Stretch};
 
 use crate::arch::callgrind::Request;

@@ -8,8 +8,8 @@ mod gauge;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use concord_dispatcher::Nanos;
-use concord_dispatcher::flags::TimeOrOff;
+use concord_base::Nanos;
+use concord_base::flags::TimeOrOff;
 use concord_net::recording::{DIRECTORY_VARIABLE, KEPT_BYTES, Log, Mode, Order, Record};
 
 pub use self::fields::Fields;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use self::table::{Claim, Pages, Table};
 use crate::arch::syscall;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::clock::{self, NANOS_PER_SECOND};
 

@@ -9,7 +9,7 @@ mod parked;
 mod table;
 mod waiters;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::parked::Parked;

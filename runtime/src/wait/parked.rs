@@ -1,6 +1,7 @@
 //! The dispatcher's list of tasks that are parked or away.
 
-use concord_dispatcher::{Nanos, TaskId};
+use concord_base::Nanos;
+use concord_dispatcher::TaskId;
 
 use super::Waiters;
 use crate::context::ContextId;

@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use toml::Spanned;
 
 use self::keyed::Keys;

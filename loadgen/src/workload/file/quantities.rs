@@ -1,7 +1,7 @@
 //! Times, sizes and lengths, fixed or with a distribution.
 
 use bytesize::ByteSize;
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use toml::{Table, Value};
 
 use crate::spelling;

@@ -8,7 +8,7 @@ mod rows;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use self::layout::Layout;
 pub(super) use self::layout::is_likely;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::layout::{Column, Columns, Layout, TWITTER_COLUMNS};
 use super::lines::Lines;

@@ -1,4 +1,4 @@
-use concord_dispatcher::Share;
+use concord_base::Share;
 
 use super::*;
 use crate::workload::{Generator, Operation};

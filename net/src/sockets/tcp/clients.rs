@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use slab::Slab;
 
 use super::acceptor::Door;

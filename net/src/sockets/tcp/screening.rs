@@ -1,6 +1,6 @@
 //! What the fast path's verdicts mean on a connection.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_fast_path::{Origin, Screen, Verdict};
 
 use super::Tcp;

@@ -10,7 +10,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_fast_path::{Origin, Screen, Verdict};
 
 use self::backlog::Backlog;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use std::{io, mem};
 
 use bytemuck::{Pod, Zeroable};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use super::batch::{Batch, Peer};
 use super::device::Device;

@@ -1,7 +1,7 @@
 //! What `concord-synthetic` and `concord-leveldb` do for a request.
 
 use anyhow::{Context, Result, bail};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_leveldb_binding::Db;
 use concord_net::{kv, synthetic};
 use tempfile::TempDir;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::replay::Injector;
 use concord_net::{Reply, Status, Token, Transport};
 

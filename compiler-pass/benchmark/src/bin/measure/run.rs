@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 use concord_net::Status;
 use concord_net::replay::{Schedule, ScheduleBuilder};
 use concord_probe_benchmark::CHECK;

@@ -1,6 +1,6 @@
 //! The results, as Markdown.
 
-use concord_dispatcher::Nanos;
+use concord_base::Nanos;
 
 use crate::build::Built;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 /// Arithmetic saturates, so [`Nanos::MAX`] works as "never". Text always has a unit:
 ///
 /// ```
-/// # use concord_dispatcher::Nanos;
+/// # use concord_base::Nanos;
 /// assert_eq!("2.5us".parse(), Ok(Nanos(2_500)));
 /// assert!("5".parse::<Nanos>().is_err());
 /// ```
