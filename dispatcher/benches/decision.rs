@@ -17,13 +17,14 @@ fn bench(criterion: &mut Criterion, policy: PolicyName, workers: usize, stop: St
         depth,
         quantum,
         policy,
-        restless: false,
+        force_migration: false,
         max_tasks,
     });
     (0..max_tasks).for_each(|task| scheduler.handle_arrival(TaskId(task as u32), Nanos::ZERO));
     while scheduler.poll_action(Nanos::ZERO).is_some() {}
     let (mut cores, mut now) = ((1..=workers).map(CoreId).cycle(), Nanos::ZERO);
-    criterion.bench_function(&format!("{policy}/{workers} workers/{stop:?}"), |bencher| {
+    let end = if stop == Stop::Finished { "Finished" } else { "Preempted" };
+    criterion.bench_function(&format!("{policy}/{workers} workers/{end}"), |bencher| {
         bencher.iter(|| {
             now += Nanos(10);
             let task =
@@ -43,7 +44,7 @@ fn main() {
     for workers in [1, 14] {
         bench(&mut criterion, PolicyName::NewFirst, workers, Stop::Finished);
         for policy in [PolicyName::NewFirst, PolicyName::LeastAttained] {
-            bench(&mut criterion, policy, workers, Stop::Preempted);
+            bench(&mut criterion, policy, workers, Stop::Preempted { expected: Nanos::ZERO });
         }
     }
     criterion.final_summary();

@@ -10,27 +10,27 @@ const GRACE: Nanos = Nanos::from_millis(100);
 
 /// Decides how long a request may wait before it starts.
 #[derive(Clone, Copy, Debug)]
-pub struct Admission {
+pub(crate) struct Admission {
     limit: Nanos,
     overloaded_until: Nanos,
 }
 
 impl Admission {
     /// Holds waits to `limit` for as long as the server is overloaded.
-    pub fn new(limit: Nanos) -> Self {
+    pub(crate) fn new(limit: Nanos) -> Self {
         Self { limit, overloaded_until: Nanos::ZERO }
     }
 
     /// Requests that began to wait before this instant are to be shed. While the central queue has
     /// a task that old, none is to be admitted either.
     #[inline]
-    pub fn cutoff(&self, now: Nanos) -> Nanos {
+    pub(crate) fn cutoff(&self, now: Nanos) -> Nanos {
         let grace = if now < self.overloaded_until { Nanos::ZERO } else { GRACE };
         now.since(self.limit + grace)
     }
 
     /// A request has been shed.
-    pub fn handle_shed(&mut self, now: Nanos) {
+    pub(crate) fn handle_shed(&mut self, now: Nanos) {
         self.overloaded_until = now + GRACE;
     }
 }

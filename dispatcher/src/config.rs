@@ -21,15 +21,15 @@ pub struct Config {
     /// The order of the central queue.
     pub policy: PolicyName,
     /// For stress tests: whether to move tasks between cores as often as possible.
-    pub restless: bool,
+    pub force_migration: bool,
     /// How many tasks exist at once. Task numbers are below this.
     pub max_tasks: usize,
 }
 
-const LONGEST_LOOK_INTERVAL: Nanos = Nanos(2_500);
-const SHORTEST_LOOK_INTERVAL: Nanos = Nanos(250);
-/// With nobody to preempt or to give orders to, a look only sends replies and refuses requests.
-const LEISURELY_LOOK_INTERVAL: Nanos = Nanos::from_micros(100);
+const LONGEST_ROUND_INTERVAL: Nanos = Nanos(2_500);
+const SHORTEST_ROUND_INTERVAL: Nanos = Nanos(250);
+/// With nobody to preempt or to give orders to, a round only sends replies and refuses requests.
+const LEISURELY_ROUND_INTERVAL: Nanos = Nanos::from_micros(100);
 
 const FRESH_PER_CORE: usize = 4;
 
@@ -41,7 +41,7 @@ impl Config {
         depth: NonZeroUsize::new(4).expect("it is not zero"),
         quantum: Some(Nanos::from_micros(5)),
         policy: PolicyName::NewFirst,
-        restless: false,
+        force_migration: false,
         max_tasks: 500,
     };
     /// The quanta that make sense. Below them, switching would take longer than working.
@@ -56,8 +56,6 @@ impl Config {
     pub const CONTEXTS: usize = 4_096;
     /// Each scheduler takes its contexts in blocks of this many.
     pub const CONTEXT_BLOCK: usize = 64;
-    /// The most requests admitted between two rounds of decisions, so that a burst idles no worker.
-    pub const ADMISSION_BATCH: usize = 16;
 
     /// The highest `max_tasks` that each of a server's schedulers can have, if they have these workers between them.
     pub fn most_tasks(dispatchers: usize, workers: usize) -> usize {
@@ -66,25 +64,25 @@ impl Config {
         each.saturating_sub(workers.div_ceil(groups)).saturating_sub(1)
     }
 
-    /// How often the dispatcher looks up from a request of its own.
+    /// How often the dispatcher interrupts a request of its own for a round.
     ///
-    /// A look costs it 40 to 100 ns, while a worker that has run dry waits for the next. The two losses
+    /// A round costs it 40 to 100 ns, while a worker that has run dry waits for the next. The two losses
     /// balance at an interval that falls with the root of the number of workers.
-    pub fn look_interval(&self) -> Nanos {
+    pub fn round_interval(&self) -> Nanos {
         if self.quantum.is_none() && self.workers == 0 {
-            return LEISURELY_LOOK_INTERVAL;
+            return LEISURELY_ROUND_INTERVAL;
         }
-        let for_workers = LONGEST_LOOK_INTERVAL.0 / self.workers.max(1).isqrt() as u64;
+        let for_workers = LONGEST_ROUND_INTERVAL.0 / self.workers.max(1).isqrt() as u64;
         let for_quantum = self.quantum.unwrap_or(Nanos::MAX).0 / 2;
-        Nanos(for_workers.min(for_quantum)).max(SHORTEST_LOOK_INTERVAL)
+        Nanos(for_workers.min(for_quantum)).max(SHORTEST_ROUND_INTERVAL)
     }
 
-    /// How many new requests are let into the central queue. The rest are better off in the transport,
-    /// where they keep no context or buffer out of the cache.
+    /// How many new requests are let into the central queue. The rest stay in the transport, where they occupy no
+    /// context or buffer, and so no cache.
     ///
-    /// That would put them behind preempted ones, so round robin takes them all unless `may_shed`: in a
-    /// socket, connections take turns and requests can still be refused.
-    pub fn max_fresh(&self, may_shed: bool) -> usize {
+    /// Under round robin that would let preempted requests overtake them, so it takes them all. The exception is a
+    /// server that `may_shed`: only a request that is still in its socket can be refused.
+    pub(crate) fn max_fresh(&self, may_shed: bool) -> usize {
         if may_shed || self.policy.favours_new() {
             FRESH_PER_CORE * (self.workers + 1)
         } else {

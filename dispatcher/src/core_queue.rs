@@ -20,7 +20,7 @@ pub(crate) struct Depths {
 
 /// The tasks given to one core and not yet reported back. The core runs them in order.
 ///
-/// Every decision looks at every core, so what it asks first is kept ready.
+/// Every decision reads `len`, `depth` and `preemptible_at` of every core, so those are stored and not derived.
 pub(crate) struct CoreQueue {
     len: usize,
     depth: usize,
@@ -32,7 +32,8 @@ pub(crate) struct CoreQueue {
     running: TaskId,
     turn: Turn,
     behind: VecDeque<Task>,
-    is_signalled: bool,
+    /// When the first task was told to stop, if it has been.
+    signalled_at: Option<Nanos>,
     /// Whether the last task was found to have started, although no report says so yet.
     pub(crate) is_past_recall: bool,
 }
@@ -49,7 +50,7 @@ impl CoreQueue {
             running: TaskId(0),
             turn: Turn { dispatcher_helps, ..Turn::default() },
             behind: VecDeque::with_capacity(depths.quick),
-            is_signalled: false,
+            signalled_at: None,
             is_past_recall: false,
         }
     }
@@ -72,7 +73,7 @@ impl CoreQueue {
     /// Whether it is about to be idle, as its only task has been told to stop.
     #[inline]
     pub(crate) fn is_emptying(&self) -> bool {
-        self.is_signalled && self.len == 1
+        self.signalled_at.is_some() && self.len == 1
     }
 
     #[inline]
@@ -90,9 +91,22 @@ impl CoreQueue {
         (self.len > 0).then_some(&self.turn)
     }
 
+    #[inline]
+    pub(crate) fn signalled_at(&self) -> Option<Nanos> {
+        self.signalled_at
+    }
+
+    /// How long after its signal the running task stopped. A signal that came before the task had had its quantum
+    /// counts from the quantum's end.
+    #[inline]
+    pub(crate) fn lateness(&self, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
+        self.signalled_at.map(|signalled| stopped.since(signalled).min(ran.since(self.quantum)))
+    }
+
     /// Notes that the running task is told to stop, and returns it.
-    pub(crate) fn signal(&mut self) -> TaskId {
-        (self.is_signalled, self.preemptible_at) = (true, Nanos::MAX);
+    pub(crate) fn signal(&mut self, now: Nanos) -> TaskId {
+        self.signalled_at = Some(now);
+        self.preemptible_at = Nanos::MAX;
         self.running
     }
 
@@ -115,7 +129,9 @@ impl CoreQueue {
     #[inline]
     pub(crate) fn pop(&mut self, was_quick: bool, stopped: Nanos) -> Option<TaskId> {
         let task = self.running()?;
-        (self.is_signalled, self.is_past_recall, self.preemptible_at) = (false, false, Nanos::MAX);
+        self.signalled_at = None;
+        self.is_past_recall = false;
+        self.preemptible_at = Nanos::MAX;
         self.len -= 1;
         self.depth = if was_quick { self.depths.quick } else { self.depths.slow };
         if let Some(next) = self.behind.pop_front() {
@@ -126,7 +142,8 @@ impl CoreQueue {
 
     #[inline]
     fn start(&mut self, task: &Task, now: Nanos) {
-        (self.running, self.preemptible_at) = (task.id, now + self.quantum);
+        self.running = task.id;
+        self.preemptible_at = now + self.quantum;
         self.turn = Turn {
             started: now,
             attained_before: task.attained,

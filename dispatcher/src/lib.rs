@@ -1,8 +1,8 @@
 //! Concord's scheduling decisions: which request runs where, and when it is preempted.
 //!
-//! There are no threads, clocks or I/O here. Events go in through `Scheduler::handle_*`, decisions
-//! come out of [`Scheduler::poll_action`], and the time is always a parameter. Nothing allocates
-//! after [`Scheduler::new`].
+//! There are no threads, clocks or I/O here, and the time is always a parameter. [`Group`] runs a dispatcher's round
+//! against a [`Machine`]. Within it, the [`Scheduler`] takes events through its `handle_*` methods and gives decisions
+//! through [`Scheduler::poll_action`]. Nothing allocates after [`Group::new`].
 //!
 //! This crate's Rust API is internal.
 
@@ -11,12 +11,14 @@
 mod admission;
 mod config;
 mod core_queue;
+mod group;
+mod placement;
 mod policy;
 mod scheduler;
 mod task;
 
-pub use admission::Admission;
 pub use config::Config;
+pub use group::{Arrival, Assignment, Group, Machine, Report, Usage, Wake};
 pub use policy::{PolicyName, UnknownPolicy};
 pub use scheduler::{Action, Scheduler, Stop};
 pub use task::{CoreId, TaskId};

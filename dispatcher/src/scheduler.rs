@@ -1,13 +1,11 @@
 //! Matches the central queue to the cores.
 
 use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
+use crate::placement::Placement;
 use crate::policy::{Policy, Turn};
 use crate::task::Task;
-use crate::{Config, CoreId, PolicyName, TaskId};
+use crate::{Config, CoreId, TaskId};
 use concord_base::Nanos;
-
-/// The most tasks that a worker holds unless they are quick. More would only wait behind slow ones.
-const SLOW_DEPTH: usize = 2;
 
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +26,20 @@ pub enum Stop {
     /// It is complete.
     Finished,
     /// It gave way, and wants another turn.
-    Preempted,
-    /// It cannot go on until [`Scheduler::handle_woken`].
-    Parked,
-    /// The same, and what it waits for may be held by a preempted task.
-    AwaitingLock,
-    /// The same, and it took its thread with it. New tasks might all do likewise.
+    Preempted {
+        /// The time that it needs in all, by the application's hint. Zero if there is none.
+        expected: Nanos,
+    },
+    /// It waits to be woken.
+    Parked {
+        /// When it goes on anyway.
+        until: Nanos,
+        /// Whether it waits for a lock, which a preempted task may hold.
+        on_lock: bool,
+    },
+    /// It has moved to another thread, to make a blocking call.
+    Blocking,
+    /// It has kept its thread, and the core has been given another. New tasks might all do likewise.
     Stuck,
 }
 
@@ -50,13 +56,13 @@ pub struct Scheduler {
     cores: Box<[CoreQueue]>,
     /// Indexed by [`TaskId`].
     histories: Box<[History]>,
-    /// The core that loses ties: the dispatcher, which has other duties, unless `restless`.
+    placement: Placement,
+    /// The core that loses ties: the dispatcher, which has other duties, unless `force_migration`.
     last_resort: CoreId,
-    /// How it loses: by half a task, or as published, until every other queue is full.
-    reluctance: usize,
-    restless: bool,
-    is_as_published: bool,
-    /// `None` after any change. Then, nothing is due before this.
+    /// What is added to twice the length of that core's queue when queues are compared.
+    handicap: usize,
+    force_migration: bool,
+    /// No action is due before this. Any event makes it `None`.
     quiet_until: Option<Nanos>,
 }
 
@@ -65,6 +71,8 @@ pub struct Scheduler {
 struct History {
     attained: Nanos,
     expected: Nanos,
+    preemptions: u32,
+    /// `None` until its first turn has ended.
     last_core: Option<CoreId>,
 }
 
@@ -79,20 +87,20 @@ impl Scheduler {
         // The dispatcher has no latency to hide, so it takes one task at a time.
         let own = config.dispatcher_works.into();
         let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, quantum, false);
-        let is_as_published = config.policy == PolicyName::AsPublished;
+        let placement = config.policy.placement();
         let quick = config.depth.get();
-        let slow = if is_as_published { quick } else { quick.min(SLOW_DEPTH) };
+        let slow = quick.min(placement.slow_depth);
         let worker = |_| CoreQueue::new(Depths { slow, quick }, quantum, config.dispatcher_works);
         Self {
             central: config.policy.build(quantum, config.max_tasks),
             central_len: 0,
             fresh_len: 0,
             last_resort: CoreId::DISPATCHER,
-            restless: config.restless,
+            force_migration: config.force_migration,
             cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
             histories: vec![History::default(); config.max_tasks].into(),
-            is_as_published,
-            reluctance: if is_as_published { 2 * config.depth.get() } else { 1 },
+            placement,
+            handicap: if placement.dispatcher_works_last { 2 * quick } else { 1 },
             quiet_until: None,
         }
     }
@@ -104,17 +112,9 @@ impl Scheduler {
         self.enqueue(task, false, now);
     }
 
-    /// A parked task can go on.
+    /// A task that stopped without being finished or preempted can go on.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         self.enqueue(task, false, now);
-    }
-
-    /// The first task in the queue of `core` needs about `expected` in all. Call this before its stop.
-    #[inline]
-    pub fn handle_hint(&mut self, core: CoreId, expected: Nanos) {
-        if let Some(task) = self.cores[core.0].running() {
-            self.histories[task.index()].expected = expected;
-        }
     }
 
     /// The outcome of an [`Action::Recall`].
@@ -139,15 +139,20 @@ impl Scheduler {
             self.cores[core.0].pop(was_quick, stopped).expect("a core only reports its own tasks");
         self.quiet_until = None;
         let history = &mut self.histories[task.index()];
-        (history.attained, history.last_core) = (history.attained + ran, Some(core));
-        if self.restless {
+        history.attained += ran;
+        history.last_core = Some(core);
+        if self.force_migration {
             self.last_resort = core;
         }
         match stop {
-            Stop::Preempted => self.enqueue(task, true, stopped),
-            Stop::AwaitingLock => self.central.hurry_preempted(),
+            Stop::Preempted { expected } => {
+                history.expected = expected;
+                history.preemptions = history.preemptions.saturating_add(1);
+                self.enqueue(task, true, stopped);
+            }
+            Stop::Parked { on_lock: true, .. } => self.central.hurry_preempted(),
             Stop::Stuck => self.central.favour_started(),
-            Stop::Finished | Stop::Parked => {}
+            Stop::Finished | Stop::Parked { .. } | Stop::Blocking => {}
         }
         task
     }
@@ -156,6 +161,40 @@ impl Scheduler {
     #[inline]
     pub fn attained(&self, task: TaskId) -> Nanos {
         self.histories[task.index()].attained
+    }
+
+    #[inline]
+    pub(crate) fn preemptions(&self, task: TaskId) -> u32 {
+        self.histories[task.index()].preemptions
+    }
+
+    /// Whether no turn of `task` has ended yet.
+    #[inline]
+    pub(crate) fn is_new(&self, task: TaskId) -> bool {
+        self.histories[task.index()].last_core.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn workers(&self) -> impl Iterator<Item = CoreId> + use<> {
+        (1..self.cores.len()).map(CoreId)
+    }
+
+    /// The first task in the queue of `core`.
+    #[inline]
+    pub(crate) fn running(&self, core: CoreId) -> Option<TaskId> {
+        self.cores[core.0].running()
+    }
+
+    /// When that task was told to stop, if it has been.
+    #[inline]
+    pub(crate) fn signalled_at(&self, core: CoreId) -> Option<Nanos> {
+        self.cores[core.0].signalled_at()
+    }
+
+    /// How late a worker obeyed its signal. Ask before [`handle_stop`](Self::handle_stop).
+    #[inline]
+    pub(crate) fn lateness(&self, core: CoreId, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
+        self.cores[core.0].lateness(ran, stopped).filter(|_| core != CoreId::DISPATCHER)
     }
 
     /// How many tasks are in the central queue.
@@ -183,7 +222,7 @@ impl Scheduler {
             return None;
         }
         let action = self.decide(now);
-        // A deadline is only worth working out once a poll has come without news.
+        // Working out the deadline costs as much as deciding, so it waits for a second poll with no event between.
         self.quiet_until = match (action, self.quiet_until) {
             (Some(_), _) => None,
             (None, None) => Some(Nanos::ZERO),
@@ -203,7 +242,7 @@ impl Scheduler {
             return Some(Action::Recall { core });
         }
         let core = self.core_to_preempt(now)?;
-        Some(Action::Preempt { core, task: self.cores[core.0].signal() })
+        Some(Action::Preempt { core, task: self.cores[core.0].signal(now) })
     }
 
     #[inline]
@@ -222,7 +261,7 @@ impl Scheduler {
     pub fn next_deadline(&self, now: Nanos) -> Nanos {
         let turn_ends = self.cores.iter().filter_map(|queue| {
             let turn = queue.turn()?;
-            let has_rival = self.is_as_published || queue.len() > 1;
+            let has_rival = self.placement.always_preempts || queue.len() > 1;
             let own =
                 Some(queue.preemptible_at()).filter(|&at| has_rival && now < at && at < Nanos::MAX);
             own.or_else(|| (self.central_len > 0).then(|| self.central.turn_ends(turn)))
@@ -257,10 +296,10 @@ impl Scheduler {
         };
         let (mut best, mut best_rank) = (None, usize::MAX);
         for (core, queue) in self.cores.iter().enumerate() {
-            let rank =
-                2 * queue.len() + if core == self.last_resort.0 { self.reluctance } else { 0 };
+            let rank = 2 * queue.len() + if core == self.last_resort.0 { self.handicap } else { 0 };
             if rank < best_rank && accepts(queue) {
-                (best, best_rank) = (Some(CoreId(core)), rank);
+                best = Some(CoreId(core));
+                best_rank = rank;
             }
         }
         best
@@ -270,14 +309,15 @@ impl Scheduler {
     #[inline]
     fn warm_core(&self, task: &Task) -> Option<CoreId> {
         let last = self.histories[task.id.index()].last_core?;
-        (self.cores[last.0].is_idle() && !self.restless && !self.is_as_published).then_some(last)
+        let is_preferred = self.placement.prefers_last_core && !self.force_migration;
+        (is_preferred && self.cores[last.0].is_idle()).then_some(last)
     }
 
     /// While some core is idle: the others that have a task waiting, and when its wait counts as long.
     #[inline]
     fn recalls(&self) -> impl Iterator<Item = (CoreId, Nanos)> {
         let is_wanted = self.central_len == 0
-            && !self.is_as_published
+            && self.placement.recalls
             && self.cores.iter().any(CoreQueue::is_idle);
         let crowded = self.cores.iter().enumerate().take_while(move |_| is_wanted);
         let crowded = crowded.filter(|(_, queue)| queue.len() > 1 && !queue.is_past_recall);
@@ -288,16 +328,18 @@ impl Scheduler {
     #[inline]
     fn core_to_preempt(&self, now: Nanos) -> Option<CoreId> {
         // Each central task is reason enough to empty one core, and no more.
-        let is_unclaimed = || {
+        let needs_a_core = || {
             let emptying = self.cores.iter().filter(|queue| queue.is_emptying());
             emptying.count() < self.central_len
         };
         let is_wanted = |turn: &Turn| {
-            self.central_len > 0 && self.central.turn_ends(turn) <= now && is_unclaimed()
+            self.central_len > 0 && self.central.turn_ends(turn) <= now && needs_a_core()
         };
         let is_due = |queue: &CoreQueue| {
             queue.preemptible_at() <= now
-                && (queue.len() > 1 || self.is_as_published || queue.turn().is_some_and(is_wanted))
+                && (queue.len() > 1
+                    || self.placement.always_preempts
+                    || queue.turn().is_some_and(is_wanted))
         };
         self.cores.iter().position(is_due).map(CoreId)
     }

@@ -42,15 +42,15 @@ pub(crate) struct Stretch {
 }
 
 impl Stretch {
-    /// Nothing says where in a job it lies. In the middle, no quantum hides it.
+    /// A workload does not say where in a job the stretch lies. It goes in the middle, since one at the start
+    /// could fit within the first quantum and delay nobody.
     pub(crate) fn of(job: &Job) -> Self {
         let (work, length) = (job.work.0 as f64, job.stretch.min(job.work).0 as f64);
         Self { from_ns: (work + length) / 2.0, until_ns: (work - length) / 2.0 }
     }
 }
 
-pub(crate) struct Report {
-    pub(crate) task: TaskId,
+pub(crate) struct EndedTurn {
     pub(crate) ran: Nanos,
     pub(crate) at: Nanos,
     /// Zero if the task has finished.
@@ -86,10 +86,8 @@ impl<'a> Core<'a> {
         stretch: Stretch,
         now: Nanos,
     ) {
-        let (ordered, length) = (
-            self.timeline.own(now + self.costs.handoff),
-            Nanos((work_ns * self.costs.slowdown).ceil() as u64),
-        );
+        let ordered = self.timeline.own(now + self.costs.handoff);
+        let length = Nanos((work_ns * self.costs.slowdown).ceil() as u64);
         self.turns.push_back(Turn {
             task,
             is_new,
@@ -112,8 +110,8 @@ impl<'a> Core<'a> {
             .expect("the scheduler knows what runs");
         let length =
             turn.next_chance(noticed.since(turn.begins).max(quantum), self.costs).min(turn.length);
-        (turn.left_ns, turn.length) =
-            (turn.length.since(length).0 as f64 / self.costs.slowdown, length);
+        turn.left_ns = turn.length.since(length).0 as f64 / self.costs.slowdown;
+        turn.length = length;
         self.replan();
     }
 
@@ -124,8 +122,9 @@ impl<'a> Core<'a> {
         self.turns.pop_back_if(|_| ahead.begins + ahead.length > now).is_some()
     }
 
-    /// For the dispatcher's own core: when it can first look up from its task. Both are in its own time.
-    pub(crate) fn next_look(&self, wanted: Nanos) -> Nanos {
+    /// For the dispatcher's own core: the first instant from `wanted` at which it can start a round. Both are in its
+    /// own time.
+    pub(crate) fn next_probe(&self, wanted: Nanos) -> Nanos {
         let running = self.turns.front().filter(|turn| turn.begins < wanted);
         running.map_or(wanted, |turn| {
             turn.begins + turn.next_chance(wanted.since(turn.begins), self.costs)
@@ -140,12 +139,11 @@ impl<'a> Core<'a> {
         }
     }
 
-    pub(crate) fn take_report(&mut self) -> Report {
+    pub(crate) fn take_ended_turn(&mut self) -> EndedTurn {
         let turn = self.turns.pop_front().expect("a report is of a turn");
         self.free_at = turn.frees_core(self.costs);
         self.replan();
-        Report {
-            task: turn.task,
+        EndedTurn {
             ran: turn.length,
             at: self.timeline.real(turn.begins + turn.length),
             left_ns: turn.left_ns,

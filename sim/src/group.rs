@@ -1,78 +1,60 @@
-//! One dispatcher with its workers. It goes in rounds as the runtime's does, but skips those in which
-//! nothing would happen.
+//! One dispatcher with its workers: the runtime's own [`Group`], on simulated cores. Rounds in which nothing would
+//! happen are skipped.
 
 use std::collections::VecDeque;
 
 use concord_base::Nanos;
-use concord_dispatcher::{Action, Config, CoreId, Scheduler, Stop, TaskId};
+use concord_dispatcher::{
+    Arrival, Assignment, Config, CoreId, Group, Machine, Report, Stop, TaskId, Usage,
+};
 use concord_loadgen::model::{Finished, Job};
 
 use crate::Profile;
 use crate::core::{Core, Costs, Stretch};
 use crate::timeline::Timeline;
 
+pub(crate) struct SimulatedGroup<'a> {
+    group: Group,
+    machine: SimulatedMachine<'a>,
+    /// How often the dispatcher interrupts a request of its own for a round. Zero if that costs nothing.
+    round_interval: Nanos,
+    /// The group's next deadline.
+    deadline: Nanos,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Task {
     job: Job,
     left_ns: f64,
-    preemptions: u16,
 }
 
-pub(crate) struct Group<'a> {
-    scheduler: Scheduler,
+struct SimulatedMachine<'a> {
+    /// The dispatcher's clock, which moves as it spends time. Between rounds it is the end of the last.
+    now: Nanos,
+    round_began: Nanos,
     quantum: Nanos,
     /// The dispatcher's time for an order to a worker or a report from one, and for a signal.
     message: Nanos,
     signalling: Nanos,
-    look_interval: Nanos,
-    max_fresh: usize,
     /// Indexed by [`CoreId`].
     cores: Vec<Core<'a>>,
     /// Requests that are still in the transport.
     waiting: VecDeque<Job>,
     tasks: Vec<Task>,
-    free: Vec<TaskId>,
-    round_ended: Nanos,
-    /// The scheduler's next deadline.
-    deadline: Nanos,
+    /// The replies of this round.
+    finished: Vec<Finished>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> SimulatedGroup<'a> {
     pub(crate) fn new(config: &Config, profile: &'a Profile, seed: u64) -> Self {
-        let time = |nanos: f64| Nanos(nanos.round() as u64);
-        let (handoff, preemption) = (time(profile.handoff_ns), time(profile.preemption_ns));
-        let worker = Costs {
-            handoff,
-            signal: time(profile.signal_ns),
-            request: time(profile.request_ns),
-            preemption,
-            slowdown: profile.slowdown,
-        };
-        let own = Costs {
-            handoff: Nanos::ZERO,
-            signal: Nanos::ZERO,
-            request: time(profile.own_request_ns),
-            preemption,
-            slowdown: profile.slowdown * (1.0 + profile.look_ns / config.look_interval().0 as f64),
-        };
-        let core = |core| {
-            Core::new(
-                Timeline::new(profile, seed.wrapping_add(core as u64)),
-                if core == 0 { own } else { worker },
-            )
-        };
         Self {
-            scheduler: Scheduler::new(config),
-            quantum: config.quantum.unwrap_or(Nanos::MAX),
-            message: time(profile.dispatch_ns / 2.0),
-            signalling: time(profile.signalling_ns),
-            look_interval: if profile.look_ns > 0.0 { config.look_interval() } else { Nanos::ZERO },
-            max_fresh: config.max_fresh(false),
-            cores: (0..=config.workers).map(core).collect(),
-            waiting: VecDeque::new(),
-            tasks: vec![Task::default(); config.max_tasks],
-            free: (0..config.max_tasks as u32).rev().map(TaskId).collect(),
-            round_ended: Nanos::ZERO,
+            group: Group::new(config, None),
+            machine: SimulatedMachine::new(config, profile, seed),
+            round_interval: if profile.look_ns > 0.0 {
+                config.round_interval()
+            } else {
+                Nanos::ZERO
+            },
             deadline: Nanos::MAX,
         }
     }
@@ -80,97 +62,140 @@ impl<'a> Group<'a> {
     /// Jobs must come in order of arrival.
     pub(crate) fn offer(&mut self, job: Job, done: &mut dyn FnMut(Finished)) {
         self.run_until(job.arrival, done);
-        self.waiting.push_back(job);
+        self.machine.waiting.push_back(job);
     }
 
     pub(crate) fn run_until(&mut self, end: Nanos, done: &mut dyn FnMut(Finished)) {
         while let Some(start) = self.next_round().filter(|&start| start < end) {
-            self.round(start, done);
+            self.round(start);
+            self.machine.finished.drain(..).for_each(&mut *done);
         }
-    }
-
-    fn has_room(&self) -> bool {
-        !self.free.is_empty() && self.scheduler.queued_fresh() < self.max_fresh
     }
 
     fn next_round(&mut self) -> Option<Nanos> {
+        let SimulatedMachine { now: round_ended, ref waiting, ref mut cores, .. } = self.machine;
         let arrival =
-            self.waiting.front().filter(|_| self.has_room()).map_or(Nanos::MAX, |job| job.arrival);
-        let news = self.cores[1..]
-            .iter()
-            .map(|core| core.next_report)
-            .fold(arrival.min(self.deadline), Nanos::min);
-        let own_end = self.cores[0].next_report;
-        let mut start = news.min(own_end).max(self.round_ended);
-        // While it runs a request, the dispatcher looks up only now and then.
-        if own_end < Nanos::MAX && self.look_interval > Nanos::ZERO {
-            let looks = start.since(self.round_ended).0.div_ceil(self.look_interval.0).max(1);
+            waiting.front().filter(|_| self.group.has_room()).map_or(Nanos::MAX, |job| job.arrival);
+        let reports = cores[1..].iter().map(|core| core.next_report);
+        let news = reports.fold(arrival.min(self.deadline), Nanos::min);
+        let own = &mut cores[0];
+        let mut start = news.min(own.next_report).max(round_ended);
+        // While it runs a request, the dispatcher starts a round only now and then.
+        if own.next_report < Nanos::MAX && self.round_interval > Nanos::ZERO {
+            let intervals = start.since(round_ended).0.div_ceil(self.round_interval.0).max(1);
             start =
-                own_end.max(self.round_ended).min(self.round_ended + self.look_interval * looks);
+                own.next_report.clamp(round_ended, round_ended + self.round_interval * intervals);
         }
-        let core = &mut self.cores[0];
-        let wanted = (start < Nanos::MAX).then(|| core.timeline.own(start))?;
-        Some(core.timeline.real(core.next_look(wanted)))
+        let wanted = (start < Nanos::MAX).then(|| own.timeline.own(start))?;
+        Some(own.timeline.real(own.next_probe(wanted)))
     }
 
-    fn round(&mut self, start: Nanos, done: &mut dyn FnMut(Finished)) {
-        let mut now = start;
-        for core in 0..self.cores.len() {
-            while self.cores[core].next_report <= start {
-                now += if core == 0 { Nanos::ZERO } else { self.message };
-                self.take_report(CoreId(core), now, done);
-            }
+    fn round(&mut self, start: Nanos) {
+        self.machine.now = start;
+        self.machine.round_began = start;
+        if let Some(own) = self.group.own_task()
+            && let Some(report) = self.machine.take_report(CoreId::DISPATCHER, own.task)
+        {
+            self.group.handle_own_report(report, &mut self.machine);
         }
-        for _ in 0..Config::ADMISSION_BATCH {
-            if !self.has_room() {
-                break;
-            }
-            let Some(job) = self.waiting.pop_front_if(|job| job.arrival <= start) else { break };
-            let task = self.free.pop().expect("there is a free task for each");
-            self.tasks[task.index()] = Task { job, left_ns: job.work.0 as f64, preemptions: 0 };
-            self.scheduler.handle_arrival(task, now);
-        }
-        self.cores[0].interrupt(now.since(start));
-        let decided = now;
-        while let Some(action) = self.scheduler.poll_action(decided) {
-            let cost = self.carry_out(action, now);
-            self.cores[0].interrupt(cost);
-            now += cost;
-        }
-        (self.round_ended, self.deadline) = (now, self.scheduler.next_deadline(decided));
+        let decided = self.group.round(start, &mut self.machine);
+        self.deadline = self.group.next_deadline(decided);
     }
+}
 
-    fn take_report(&mut self, core: CoreId, now: Nanos, done: &mut dyn FnMut(Finished)) {
-        let report = self.cores[core.0].take_report();
-        let stop = if report.left_ns > 0.0 { Stop::Preempted } else { Stop::Finished };
-        self.scheduler.handle_hint(core, self.tasks[report.task.index()].job.work);
-        let id = self.scheduler.handle_stop(core, stop, report.ran, report.at);
-        let task = &mut self.tasks[id.index()];
-        if stop == Stop::Preempted {
-            (task.left_ns, task.preemptions) = (report.left_ns, task.preemptions.saturating_add(1));
-        } else {
-            done(Finished { job: task.job, at: now, preemptions: task.preemptions });
-            self.free.push(id);
-        }
-    }
-
-    /// Returns the dispatcher's time for it.
-    fn carry_out(&mut self, action: Action, now: Nanos) -> Nanos {
-        let (core, cost) = match action {
-            Action::Assign { core, task, .. } => {
-                let Task { job, left_ns, preemptions } = self.tasks[task.index()];
-                self.cores[core.0].assign(task, preemptions == 0, left_ns, Stretch::of(&job), now);
-                (core, self.message)
-            }
-            Action::Preempt { core, task } => {
-                self.cores[core.0].preempt(task, self.quantum, now);
-                (core, self.signalling)
-            }
-            Action::Recall { core } => {
-                self.scheduler.handle_recall(core, self.cores[core.0].recall(now));
-                (core, self.message)
-            }
+impl<'a> SimulatedMachine<'a> {
+    fn new(config: &Config, profile: &'a Profile, seed: u64) -> Self {
+        let time = |nanos: f64| Nanos(nanos.round() as u64);
+        let worker = Costs {
+            handoff: time(profile.handoff_ns),
+            signal: time(profile.signal_ns),
+            request: time(profile.request_ns),
+            preemption: time(profile.preemption_ns),
+            slowdown: profile.slowdown,
         };
-        if core == CoreId::DISPATCHER { Nanos::ZERO } else { cost }
+        let own = Costs {
+            handoff: Nanos::ZERO,
+            signal: Nanos::ZERO,
+            request: time(profile.own_request_ns),
+            slowdown: profile.slowdown * (1.0 + profile.look_ns / config.round_interval().0 as f64),
+            ..worker
+        };
+        let core = |core| {
+            let timeline = Timeline::new(profile, seed.wrapping_add(core as u64));
+            Core::new(timeline, if core == 0 { own } else { worker })
+        };
+        Self {
+            now: Nanos::ZERO,
+            round_began: Nanos::ZERO,
+            quantum: config.quantum.unwrap_or(Nanos::MAX),
+            message: time(profile.dispatch_ns / 2.0),
+            signalling: time(profile.signalling_ns),
+            cores: (0..=config.workers).map(core).collect(),
+            waiting: VecDeque::new(),
+            tasks: vec![Task::default(); config.max_tasks],
+            finished: Vec::new(),
+        }
+    }
+
+    /// Charges the dispatcher for dealing with `core`, which is free if that is its own.
+    fn spend(&mut self, core: CoreId, time: Nanos) {
+        if core != CoreId::DISPATCHER {
+            self.cores[0].interrupt(time);
+            self.now += time;
+        }
+    }
+}
+
+impl Machine for SimulatedMachine<'_> {
+    fn take_report(&mut self, core: CoreId, task: TaskId) -> Option<Report> {
+        if self.cores[core.0].next_report > self.round_began {
+            return None;
+        }
+        self.spend(core, self.message);
+        let turn = self.cores[core.0].take_ended_turn();
+        let task = &mut self.tasks[task.index()];
+        task.left_ns = turn.left_ns;
+        let is_finished = turn.left_ns == 0.0;
+        let stop =
+            if is_finished { Stop::Finished } else { Stop::Preempted { expected: task.job.work } };
+        Some(Report { stop, ran: turn.ran, at: turn.at })
+    }
+
+    fn receive(&mut self, task: TaskId, now: Nanos) -> Arrival {
+        let Some(job) = self.waiting.pop_front_if(|job| job.arrival <= now) else {
+            return Arrival::Nothing;
+        };
+        self.tasks[task.index()] = Task { job, left_ns: job.work.0 as f64 };
+        Arrival::Admitted
+    }
+
+    fn assign(&mut self, core: CoreId, Assignment { task, is_new, .. }: Assignment) {
+        let Task { job, left_ns } = self.tasks[task.index()];
+        self.cores[core.0].assign(task, is_new, left_ns, Stretch::of(&job), self.now);
+        self.spend(core, self.message);
+    }
+
+    fn recall(&mut self, worker: CoreId) -> bool {
+        let is_recalled = self.cores[worker.0].recall(self.now);
+        self.spend(worker, self.message);
+        is_recalled
+    }
+
+    fn preempt(&mut self, core: CoreId, task: TaskId, _: bool) {
+        self.cores[core.0].preempt(task, self.quantum, self.now);
+        self.spend(core, self.signalling);
+    }
+
+    fn now(&mut self) -> Nanos {
+        self.now
+    }
+
+    fn reply(&mut self, task: TaskId, usage: Usage, _: Nanos) {
+        let preemptions = usage.preemptions.try_into().unwrap_or(u16::MAX);
+        self.finished.push(Finished {
+            job: self.tasks[task.index()].job,
+            at: self.now,
+            preemptions,
+        });
     }
 }

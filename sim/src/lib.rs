@@ -1,6 +1,6 @@
 //! A discrete-event simulator of Concord's runtime.
 //!
-//! Every decision is made by the real [`Scheduler`](concord_dispatcher::Scheduler). The simulator adds what
+//! Every decision is made by the runtime's own [`Group`](concord_dispatcher::Group). The simulator adds what
 //! carrying one out costs, from a [`Profile`]. A [`Simulator`] is a target for the load generator, so it
 //! has the same workloads, sweeps and reports as a server.
 //!

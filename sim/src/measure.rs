@@ -94,7 +94,7 @@ fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profi
     let (work, request_ns) =
         (LONG.0.0 as f64, short.interval_ns - short.service_ns + flooded.service_ns);
     let interval =
-        Config { quantum: Some(Nanos::from_micros(1)), ..Config::DEFAULT }.look_interval();
+        Config { quantum: Some(Nanos::from_micros(1)), ..Config::DEFAULT }.round_interval();
     Ok(Profile {
         dispatch_ns: flooded.interval_ns,
         handoff_ns: (round_trip - request_ns - flooded.interval_ns / 2.0) / 2.0,

@@ -13,7 +13,7 @@ use concord_loadgen::model::{Finished, Job, Model};
 use concord_net::ServerFacts;
 
 use crate::Profile;
-use crate::group::Group;
+use crate::group::SimulatedGroup;
 
 pub(crate) const MAX_WORKERS: usize = *Config::WORKERS.end();
 
@@ -119,7 +119,7 @@ impl Simulator {
             depth,
             quantum,
             policy,
-            restless: false,
+            force_migration: false,
             max_tasks: self.contexts,
         }
     }
@@ -155,7 +155,11 @@ impl Model for Simulator {
         done: &mut dyn FnMut(Finished),
     ) {
         let group = |share: Share| {
-            Group::new(&self.config(share), &self.profile, seed << 20 | (share.index << 12) as u64)
+            SimulatedGroup::new(
+                &self.config(share),
+                &self.profile,
+                seed << 20 | (share.index << 12) as u64,
+            )
         };
         let mut groups: Vec<_> = Share::all(self.dispatchers).map(group).collect();
         for (number, job) in jobs.enumerate() {

@@ -10,14 +10,15 @@ use std::str::FromStr;
 use self::new_first::NewFirst;
 use self::ranked::Ranked;
 use self::round_robin::RoundRobin;
+use crate::placement::Placement;
 use crate::task::Task;
 use concord_base::Nanos;
 
 /// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
 /// trading places every quantum, and each trade costs a switch and a cold cache.
-const PATIENCE_QUANTA: u64 = 16;
+const MAX_WAIT_QUANTA: u64 = 16;
 
-/// The order of the central queue, and when its first task may claim a busy core.
+/// The order of the central queue, and when its first task may displace a running one.
 pub(crate) trait Policy: Send {
     fn push(&mut self, task: Task);
 
@@ -71,7 +72,7 @@ pub enum PolicyName {
     ShortestRemaining,
     /// One first-in first-out queue that preempted requests rejoin at the back.
     RoundRobin,
-    /// Round robin as in the paper: it preempts even when nothing waits, and knows nothing of cores.
+    /// Round robin with the paper's placement: it preempts even when nothing waits, and never recalls a task.
     AsPublished,
 }
 
@@ -101,11 +102,18 @@ impl PolicyName {
         !matches!(self, Self::RoundRobin | Self::AsPublished)
     }
 
+    pub(crate) const fn placement(self) -> Placement {
+        match self {
+            Self::AsPublished => Placement::AS_PUBLISHED,
+            _ => Placement::DEFAULT,
+        }
+    }
+
     pub(crate) fn build(self, quantum: Nanos, max_tasks: usize) -> Box<dyn Policy> {
-        let in_order = |patience_quanta| RoundRobin::new(quantum, patience_quanta, max_tasks);
+        let in_order = |max_wait_quanta| RoundRobin::new(quantum, max_wait_quanta, max_tasks);
         match self {
             Self::NewFirst => {
-                Box::new(NewFirst::new(quantum, max_tasks, in_order(PATIENCE_QUANTA)))
+                Box::new(NewFirst::new(quantum, max_tasks, in_order(MAX_WAIT_QUANTA)))
             }
             Self::LeastAttained | Self::ShortestRemaining => {
                 let ranked = Ranked::new(quantum, self == Self::ShortestRemaining, max_tasks);

@@ -9,15 +9,15 @@ use concord_base::Nanos;
 pub(super) struct RoundRobin {
     quantum: Nanos,
     /// The most that the first task waits before it displaces another.
-    patience: Nanos,
+    max_wait: Nanos,
     queue: VecDeque<Task>,
 }
 
 impl RoundRobin {
-    pub(super) fn new(quantum: Nanos, patience_quanta: u64, max_tasks: usize) -> Self {
+    pub(super) fn new(quantum: Nanos, max_wait_quanta: u64, max_tasks: usize) -> Self {
         Self {
             quantum,
-            patience: quantum * patience_quanta,
+            max_wait: quantum * max_wait_quanta,
             queue: VecDeque::with_capacity(max_tasks),
         }
     }
@@ -36,13 +36,13 @@ impl Policy for RoundRobin {
         self.queue.front().map(|task| task.queued_at)
     }
 
-    /// Patience in proportion to a task's length keeps its slowdown bounded, and keeps a task that has
-    /// just made way for a short one from displacing another in turn.
+    /// The first task waits for as long as it has run, up to `max_wait`. That bounds its slowdown, and keeps a task
+    /// that has just made way for a short one from displacing another in turn.
     fn turn_ends(&self, turn: &Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
-        let next = self.queue.front().filter(|_| self.patience > Nanos::ZERO);
+        let next = self.queue.front().filter(|_| self.max_wait > Nanos::ZERO);
         next.map_or(earliest, |next| {
-            earliest.max(turn.started.max(next.queued_at) + next.attained.min(self.patience))
+            earliest.max(turn.started.max(next.queued_at) + next.attained.min(self.max_wait))
         })
     }
 }

@@ -162,16 +162,15 @@ impl Machine {
             Stop::Finished
         } else if let Some(ticks) = job.sleep.take_if(|_| *left <= job.work / 2) {
             self.sleeping.push((now + ticks, task));
-            Stop::Parked
+            Stop::Parked { until: time(now + ticks), on_lock: false }
         } else if core.signal == Some(0) {
             self.waiting.push(task);
             self.preemptions += 1;
-            Stop::Preempted
+            Stop::Preempted { expected: time(job.work) }
         } else {
             core.signal = core.signal.map(|ticks| ticks - 1);
             return;
         };
-        self.scheduler.handle_hint(CoreId(index), time(job.work));
         assert_eq!(
             self.scheduler.handle_stop(CoreId(index), stop, time(core.ran), time(now)),
             task
@@ -193,7 +192,7 @@ fn config(workers: usize, policy: PolicyName) -> Config {
         depth: NonZeroUsize::new(2).unwrap(),
         quantum: Some(time(5)),
         policy,
-        restless: false,
+        force_migration: false,
         max_tasks: 0,
     }
 }
@@ -359,6 +358,11 @@ fn a_long_request_that_is_not_yet_due_does_not_look_like_overload() {
         Scheduler::new(&Config { max_tasks: 1, ..config(0, PolicyName::LeastAttained) });
     scheduler.handle_arrival(TaskId(0), time(0));
     assert!(scheduler.poll_action(time(0)).is_some());
-    scheduler.handle_stop(CoreId::DISPATCHER, Stop::Preempted, time(100), time(100));
+    scheduler.handle_stop(
+        CoreId::DISPATCHER,
+        Stop::Preempted { expected: Nanos::ZERO },
+        time(100),
+        time(100),
+    );
     assert!(!scheduler.has_waited_since(time(1_000)) && scheduler.has_waited_since(time(2_000)));
 }

@@ -1,0 +1,231 @@
+//! One dispatcher with its workers, and the *round* in which it takes in what has happened and acts on it.
+
+mod machine;
+mod tasks;
+mod timers;
+
+use concord_base::Nanos;
+
+pub use self::machine::{Arrival, Assignment, Machine, Report, Usage, Wake};
+use self::tasks::Tasks;
+use crate::admission::Admission;
+use crate::{Action, Config, CoreId, Scheduler, Stop, TaskId};
+
+/// The most requests admitted between two sets of decisions, so that a burst idles no worker.
+const ADMISSION_BATCH: usize = 16;
+
+/// All that a dispatcher knows and decides. The runtime and the simulator each drive one with their own [`Machine`].
+///
+/// The methods of a round are always inlined, so that the runtime can keep them free of probes.
+pub struct Group {
+    scheduler: Scheduler,
+    tasks: Tasks,
+    /// `None` if requests are never shed.
+    admission: Option<Admission>,
+    max_fresh: usize,
+    /// Tasks that workers have finished in this round, and that have not been answered yet.
+    finished: Vec<TaskId>,
+}
+
+impl Group {
+    /// A group with idle cores. Under overload it sheds requests that have waited for `max_queue_delay`.
+    pub fn new(config: &Config, max_queue_delay: Option<Nanos>) -> Self {
+        Self {
+            scheduler: Scheduler::new(config),
+            tasks: Tasks::new(config.max_tasks),
+            admission: max_queue_delay.map(Admission::new),
+            max_fresh: config.max_fresh(max_queue_delay.is_some()),
+            finished: Vec::with_capacity(config.workers * config.depth.get()),
+        }
+    }
+
+    /// The turn on the dispatcher's own core has ended. A round must follow.
+    #[inline(always)]
+    pub fn handle_own_report(&mut self, report: Report, machine: &mut impl Machine) {
+        if let Some(task) = self.handle_report(CoreId::DISPATCHER, report, machine) {
+            self.reply(task, report.at, machine);
+        }
+    }
+
+    /// One round, which begins `now`. Returns the time of its last decisions.
+    #[inline(always)]
+    pub fn round(&mut self, mut now: Nanos, machine: &mut impl Machine) -> Nanos {
+        // Poll before reading the queues. Polling clears the wake-up of a sleeping dispatcher, so the work that it
+        // announced must be looked for afterwards.
+        machine.poll(now);
+        self.collect_reports(machine);
+        self.resume_waiting(now, machine);
+        let mut more_soon = self.admit_and_decide(now, machine);
+        // Replies come after the decisions, so that workers get their next tasks sooner, and the replies' bytes have
+        // time to cross from their caches.
+        if !self.finished.is_empty() {
+            // No latency may be timed to before its reply was in hand.
+            now = machine.now();
+            for index in 0..self.finished.len() {
+                self.reply(self.finished[index], now, machine);
+            }
+            self.finished.clear();
+            // A reply frees a task, and lets its connection's next request in.
+            more_soon |= self.admit_and_decide(now, machine);
+        }
+        machine.flush(now, more_soon);
+        now
+    }
+
+    /// What the dispatcher's own core is to run.
+    #[inline]
+    pub fn own_task(&self) -> Option<Assignment> {
+        self.scheduler.running(CoreId::DISPATCHER).map(|task| self.assignment(task, false))
+    }
+
+    /// Whether the turn on the dispatcher's own core should end.
+    #[inline]
+    pub fn is_own_turn_over(&self) -> bool {
+        self.scheduler.signalled_at(CoreId::DISPATCHER).is_some()
+    }
+
+    /// How many tasks have been admitted and not answered.
+    #[inline]
+    pub fn in_progress(&self) -> usize {
+        self.tasks.in_progress()
+    }
+
+    /// How many tasks are in the central queue.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.scheduler.queued()
+    }
+
+    /// Whether no task can run: each one in progress is parked or away.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.tasks.in_progress() == self.tasks.waiting()
+    }
+
+    /// Whether there is room for a new request. Others stay in the transport.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.next_free().is_some()
+    }
+
+    /// The first instant at which a round may have something to do although nothing has happened. `now` is what the
+    /// last round returned.
+    pub fn next_deadline(&self, now: Nanos) -> Nanos {
+        self.scheduler.next_deadline(now).min(self.tasks.next_due())
+    }
+
+    #[inline(always)]
+    fn collect_reports(&mut self, machine: &mut impl Machine) {
+        for worker in self.scheduler.workers() {
+            while let Some(task) = self.scheduler.running(worker)
+                && let Some(report) = machine.take_report(worker, task)
+            {
+                if let Some(task) = self.handle_report(worker, report, machine) {
+                    self.finished.push(task);
+                }
+            }
+        }
+    }
+
+    /// Returns the task if it has finished.
+    #[inline(always)]
+    fn handle_report(
+        &mut self,
+        core: CoreId,
+        Report { stop, ran, at }: Report,
+        machine: &mut impl Machine,
+    ) -> Option<TaskId> {
+        if let Stop::Preempted { .. } = stop {
+            machine.note_preemption(self.scheduler.lateness(core, ran, at));
+        }
+        let task = self.scheduler.handle_stop(core, stop, ran, at);
+        let can_go_on = match stop {
+            Stop::Finished => return Some(task),
+            Stop::Preempted { .. } => false,
+            Stop::Parked { until, .. } => self.tasks.park(task, until),
+            Stop::Blocking | Stop::Stuck => self.tasks.leave(task),
+        };
+        if can_go_on {
+            self.scheduler.handle_woken(task, at);
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn resume_waiting(&mut self, now: Nanos, machine: &mut impl Machine) {
+        // Wake-ups keep until they are taken, so there is no need to look while nothing waits.
+        if self.tasks.waiting() == 0 {
+            return;
+        }
+        machine.take_wakes(|task, wake| {
+            if self.tasks.wake(task, wake) {
+                self.scheduler.handle_woken(task, now);
+            }
+        });
+        while let Some(task) = self.tasks.wake_due(now) {
+            self.scheduler.handle_woken(task, now);
+        }
+    }
+
+    /// Says whether new or woken tasks were waiting for a core.
+    #[inline(always)]
+    fn admit_and_decide(&mut self, now: Nanos, machine: &mut impl Machine) -> bool {
+        for _ in 0..ADMISSION_BATCH {
+            if !self.admit_or_refuse(now, machine) {
+                break;
+            }
+        }
+        let has_fresh = self.scheduler.queued_fresh() > 0;
+        while let Some(action) = self.scheduler.poll_action(now) {
+            match action {
+                Action::Assign { core, task, behind } => {
+                    machine.assign(core, self.assignment(task, behind));
+                }
+                Action::Recall { core } => self.scheduler.handle_recall(core, machine.recall(core)),
+                Action::Preempt { core, task } => {
+                    machine.preempt(core, task, self.scheduler.is_new(task));
+                }
+            }
+        }
+        has_fresh
+    }
+
+    /// Deals with the next request, if there is one and it need not wait. Says whether it did.
+    #[inline(always)]
+    fn admit_or_refuse(&mut self, now: Nanos, machine: &mut impl Machine) -> bool {
+        if let Some(admission) = &mut self.admission {
+            let cutoff = admission.cutoff(now);
+            if machine.shed(now, cutoff) {
+                admission.handle_shed(now);
+                return true;
+            }
+            if self.scheduler.has_waited_since(cutoff) {
+                return false;
+            }
+        }
+        let Some(task) = self.next_free() else { return false };
+        let arrival = machine.receive(task, now);
+        if arrival == Arrival::Admitted {
+            self.tasks.admit();
+            self.scheduler.handle_arrival(task, now);
+        }
+        arrival != Arrival::Nothing
+    }
+
+    #[inline(always)]
+    fn reply(&mut self, task: TaskId, now: Nanos, machine: &mut impl Machine) {
+        let service = self.scheduler.attained(task);
+        machine.reply(task, Usage { service, preemptions: self.scheduler.preemptions(task) }, now);
+        self.tasks.retire(task);
+    }
+
+    #[inline]
+    fn next_free(&self) -> Option<TaskId> {
+        self.tasks.next_free().filter(|_| self.scheduler.queued_fresh() < self.max_fresh)
+    }
+
+    #[inline]
+    fn assignment(&self, task: TaskId, is_behind: bool) -> Assignment {
+        Assignment { task, is_new: self.scheduler.is_new(task), is_behind }
+    }
+}

@@ -1,0 +1,34 @@
+//! How tasks are placed on cores, apart from their order in the central queue.
+
+/// The choices in which Concord's scheduler differs from the paper's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Placement {
+    /// Whether a turn ends with its quantum even though no task waits.
+    pub(crate) always_preempts: bool,
+    /// The most tasks that a worker holds unless they are quick. More would only wait behind slow ones.
+    pub(crate) slow_depth: usize,
+    /// Whether the dispatcher takes a task only when every worker's queue is full. If not, it merely loses ties.
+    pub(crate) dispatcher_works_last: bool,
+    /// Whether a task resumes on its last core if that is idle, where the cache still has its data.
+    pub(crate) prefers_last_core: bool,
+    /// Whether a task that waits behind a slow one is taken back for an idle core.
+    pub(crate) recalls: bool,
+}
+
+impl Placement {
+    pub(crate) const DEFAULT: Self = Self {
+        always_preempts: false,
+        slow_depth: 2,
+        dispatcher_works_last: false,
+        prefers_last_core: true,
+        recalls: true,
+    };
+
+    pub(crate) const AS_PUBLISHED: Self = Self {
+        always_preempts: true,
+        slow_depth: usize::MAX,
+        dispatcher_works_last: true,
+        prefers_last_core: false,
+        recalls: false,
+    };
+}
