@@ -13,6 +13,7 @@ const SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
     "base/src",
+    "compiler-pass/abi/src",
     "compiler-pass/interface/src",
     "compiler-pass/placement/src",
     "compiler-pass/plugin",
@@ -21,6 +22,8 @@ const SOURCES: &[&str] = &[
     "net/dpdk-sys",
     "net/src",
     "runtime/c",
+    "runtime/context/src",
+    "runtime/interpose/src",
     "runtime/src",
 ];
 

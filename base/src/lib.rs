@@ -1,8 +1,10 @@
 //! Small things that Concord's servers and tools share. This crate's API is internal.
 
+pub mod clock;
 mod counter;
 pub mod flags;
 pub mod memory;
+pub mod reactor;
 mod share;
 pub mod stop_signals;
 pub mod sync;

@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
-use crate::PolicyName;
 use concord_base::Nanos;
+
+use crate::PolicyName;
 
 /// The shape of the machine and the rules to schedule by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use concord_base::Nanos;
+
 use crate::TaskId;
 use crate::policy::Turn;
 use crate::task::Task;
-use concord_base::Nanos;
 
 /// A task that runs for less than this may end before the dispatcher could give its core another, or
 /// could move one from behind it.

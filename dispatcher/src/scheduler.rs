@@ -1,11 +1,12 @@
 //! Matches the central queue to the cores.
 
+use concord_base::Nanos;
+
 use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
 use crate::placement::Placement;
 use crate::policy::{Policy, Turn};
 use crate::task::Task;
 use crate::{Config, CoreId, TaskId};
-use concord_base::Nanos;
 
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 
 use concord_base::Nanos;
+use concord_base::reactor::Reactor;
 
 /// The message for a request past the limit on its size.
 pub const TOO_LARGE: &str = "the request is larger than --max-request";
@@ -13,15 +14,14 @@ pub(crate) const RESET: &str = "a fast-path rule refused the request";
 /// A source of requests and sink of replies.
 ///
 /// The dispatcher calls these between scheduling decisions, while a suspended request may be inside
-/// the allocator or hold any lock. But for [`open`](Self::open), they must not allocate or lock, and
-/// only [`sleep`](Self::sleep) may block. A transport that works from memory needs none of the
-/// provided methods.
+/// the allocator or hold any lock. So they must not allocate, lock or block. A transport that works from memory needs
+/// none of the provided methods.
 pub trait Transport: Send {
-    /// Called once, when the server is ready to serve.
-    fn open(&mut self, facts: &ServerFacts);
-
-    /// Looks for news, unless it did within the last `interval`.
-    fn poll(&mut self, _now: Nanos, _interval: Nanos) {}
+    /// Looks for news. It polls `reactor`, unless that was done within the last `interval`.
+    #[inline]
+    fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
+        reactor.poll_for_waiters(now, interval);
+    }
 
     /// If the next request has been waiting since before `cutoff`, answers it with "overloaded".
     /// Says whether it did.
@@ -49,9 +49,9 @@ pub trait Transport: Send {
         false
     }
 
-    /// Sleeps until there is news, or for `timeout`. Returns `false` if it has no way to.
-    fn sleep(&mut self, _now: Nanos, _timeout: Nanos) -> bool {
-        false
+    /// How long the dispatcher may sleep in the reactor if no event comes.
+    fn longest_sleep(&mut self, _now: Nanos) -> Nanos {
+        Nanos::MAX
     }
 
     /// Stops taking new requests. Those that have arrived may still be received, for a limited time.

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use concord_base::reactor::Reactor;
 use concord_base::{Nanos, Share};
 use concord_net::native::{REPLY_HEADER, ReplyHeader, RequestHeader};
 use concord_net::resp::Resp;
@@ -19,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Server {
     sockets: Sockets,
+    reactor: Reactor,
     counters: Arc<Counters>,
     tcp: SocketAddr,
     udp: SocketAddr,
@@ -42,10 +44,13 @@ impl Server {
         let listeners = [Listener::tcp(any, protocol, 0, 1), Listener::udp(any, 1)]
             .map(|listeners| listeners.unwrap().remove(0));
         let [tcp, udp] = listeners.each_ref().map(Listener::address);
-        let (waker, counters) = (eventfd(0, EventfdFlags::CLOEXEC).unwrap(), Arc::default());
+        let waker = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+        let reactor = Reactor::new(waker.as_fd(), |_| ()).unwrap();
+        let counters = Arc::<Counters>::default();
         let sockets =
-            Sockets::new(listeners.into(), limits, waker.as_fd(), Arc::clone(&counters)).unwrap();
-        Self { sockets, counters, tcp, udp, now: SECOND }
+            Sockets::new(listeners.into(), limits, reactor.registry().clone(), counters.clone())
+                .unwrap();
+        Self { sockets, reactor, counters, tcp, udp, now: SECOND }
     }
 
     fn send_over_tcp(&self, bytes: &[u8]) -> TcpStream {
@@ -65,7 +70,7 @@ impl Server {
     fn wait(&mut self, time: Nanos) {
         let_packets_arrive();
         self.now += time;
-        self.sockets.poll(self.now, Nanos::ZERO);
+        self.sockets.poll(&mut self.reactor, self.now, Nanos::ZERO);
         self.sockets.flush(self.now, false);
     }
 

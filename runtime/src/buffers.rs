@@ -1,6 +1,6 @@
 //! Each task's request and response bytes.
 //!
-//! A task's buffers belong to whoever holds the task: the dispatcher until it sends an assignment,
+//! A task's buffers belong to whoever holds the task: the dispatcher until it sends an order,
 //! the core that runs it until it reports the task finished, and then the dispatcher again.
 
 use std::io;
@@ -8,8 +8,6 @@ use std::io;
 use concord_base::memory;
 use concord_dispatcher::TaskId;
 use memmap2::MmapRaw;
-
-use crate::arch;
 
 /// One mapping for all tasks. Pages take memory only once they have been used.
 pub(crate) struct Buffers {
@@ -34,15 +32,6 @@ impl Buffers {
             (task[0], task[response_offset]) = (1, 1);
         }
         Ok(Self { map: map.into(), max_request, max_response, response_offset, stride })
-    }
-
-    /// Starts to fetch what the dispatcher will use of a task that another core has finished: the response,
-    /// and the room for the next request.
-    #[inline]
-    pub(crate) fn prefetch_finished(&self, task: TaskId) {
-        let request = self.map.as_ptr().wrapping_add(task.index() * self.stride);
-        arch::prefetch(request.wrapping_add(self.response_offset));
-        arch::prefetch_to_write(request);
     }
 
     /// The whole request buffer and the whole response buffer of `task`.

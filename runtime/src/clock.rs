@@ -3,11 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use concord_base::Nanos;
+use concord_base::{Nanos, clock};
+use concord_context::arch;
 
-use crate::{arch, thread};
-
-pub(crate) const NANOS_PER_SECOND: u64 = 1_000_000_000;
+use crate::thread;
 
 /// Long enough for an error of a few parts per million.
 const CALIBRATION: Duration = Duration::from_millis(10);
@@ -45,7 +44,7 @@ impl Clock {
             }
             Self::Kernel => {
                 std::hint::cold_path();
-                read(libc::CLOCK_MONOTONIC)
+                clock::read(libc::CLOCK_MONOTONIC)
             }
         }
     }
@@ -107,22 +106,6 @@ impl Reading {
             nanos((self.uncertain_ticks + later.uncertain_ticks).into()) + by_kernel / 10_000;
         (by_counter - by_kernel).abs() <= uncertainty + i128::from(TOLERATED_SKEW.0)
     }
-}
-
-/// Reads one of the kernel's clocks, or zero if there is no such clock.
-pub(crate) fn read(clock: libc::clockid_t) -> Nanos {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // Not through rustix, whose search for the vDSO crashes under Valgrind.
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    to_nanos(&time)
-}
-
-/// A time before the clock's start counts as zero.
-pub(crate) fn to_nanos(time: &libc::timespec) -> Nanos {
-    u64::try_from(time.tv_sec).map_or(Nanos::ZERO, |seconds| {
-        Nanos(seconds) * NANOS_PER_SECOND + Nanos(time.tv_nsec as u64)
-    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,19 @@
 //! Why a server could not start.
 
+use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::{fmt, io};
+
+use concord_base::flags;
+
+/// Returns `value` if it is in `range`, and otherwise an error that names `flag`.
+pub(crate) fn within<T: PartialOrd + fmt::Display>(
+    flag: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T, Error> {
+    flags::within(flag, value, range).map_err(Error::usage)
+}
 
 /// Why a server could not start. Its message says what to do.
 #[derive(Debug, thiserror::Error)]

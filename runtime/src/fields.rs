@@ -8,7 +8,7 @@ const MAX_TEXT_CHARS: usize = 64;
 /// What [`Handler::describe`](crate::Handler::describe) fills in. It keeps the first 32 fields, and 64
 /// characters of each name and kind. A name that is given again is ignored.
 #[derive(Debug, Default)]
-pub struct Fields(pub(super) Vec<(String, Field)>);
+pub struct Fields(pub(crate) Vec<(String, Field)>);
 
 impl Fields {
     /// A field with one of a few values, such as an operation. Each value gets a formula of its own.

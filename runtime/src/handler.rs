@@ -2,9 +2,11 @@
 
 use std::{fmt, io};
 
+use concord_context::failure;
 use concord_net::{Connection, Status};
 
-use crate::{Fields, MetricsPage};
+use crate::fields::Fields;
+use crate::metrics::MetricsPage;
 
 /// An application: the second and third of the paper's callbacks. The first, set-up, is the
 /// function passed to [`main`](crate::main) or [`serve`](crate::serve).
@@ -30,6 +32,9 @@ pub trait Handler: Send + Sync + 'static {
     fn report_metrics(&self, _page: &mut MetricsPage) {}
 }
 
+/// A handler with its per-worker state.
+pub(crate) type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
+
 /// The reply to one request. It starts empty, and is sent when the handler returns.
 ///
 /// A reply that would pass `--max-response` fails the request.
@@ -38,13 +43,14 @@ pub struct Response<'a> {
     buffer: &'a mut [u8],
     len: usize,
     failed: bool,
+    has_panicked: bool,
     is_last: bool,
     connection: Option<Connection>,
 }
 
 impl<'a> Response<'a> {
     pub(crate) fn new(buffer: &'a mut [u8], connection: Option<Connection>) -> Self {
-        Self { buffer, len: 0, failed: false, is_last: false, connection }
+        Self { buffer, len: 0, failed: false, has_panicked: false, is_last: false, connection }
     }
 
     /// The TCP connection that the request came on, if it came on one.
@@ -100,9 +106,25 @@ impl<'a> Response<'a> {
         self.failed = true;
     }
 
+    /// Runs a handler, and fails the request if it panics or throws.
+    #[inline(always)]
+    pub(crate) fn fill_with(&mut self, mut handle: impl FnMut(&mut Self)) {
+        if let Err(failure) = failure::contain(|| handle(self)) {
+            self.fail(format_args!("the handler {failure}"));
+            self.has_panicked = true;
+            failure.discard();
+        }
+    }
+
+    #[inline]
     pub(crate) fn finish(self) -> Answer {
         let status = if self.failed { Status::Failed } else { Status::Ok };
-        Answer { status, len: self.len as u32, is_last: self.is_last }
+        Answer {
+            status,
+            len: self.len as u32,
+            is_last: self.is_last,
+            has_panicked: self.has_panicked,
+        }
     }
 }
 
@@ -117,12 +139,23 @@ impl io::Write for Response<'_> {
     }
 }
 
-/// What a handler left in its response buffer.
+/// What came of a body.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Answer {
     pub(crate) status: Status,
+    /// How much of the response buffer is in use.
     pub(crate) len: u32,
+    /// Whether the connection is to be closed after the reply.
     pub(crate) is_last: bool,
+    /// Whether it ended in a panic or an exception.
+    pub(crate) has_panicked: bool,
+}
+
+impl Answer {
+    pub(crate) const EMPTY: Self =
+        Self { status: Status::Ok, len: 0, is_last: false, has_panicked: false };
+    pub(crate) const PANICKED: Self =
+        Self { status: Status::Failed, has_panicked: true, ..Self::EMPTY };
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Times, counted on the request path and read from any thread.
 
-use concord_base::Counter;
-use concord_base::Nanos;
+use concord_base::{Counter, Nanos};
 
 /// Each doubling of the time has this many buckets.
 const STEPS: u64 = 16;

@@ -10,35 +10,27 @@
 //!
 //! A server that keeps its own `main` and sockets starts a [`Runtime`] instead, and gives it closures.
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("Concord runs only on x86-64 Linux with glibc");
-#[cfg(target_feature = "crt-static")]
-compile_error!("Concord needs glibc linked dynamically: remove `-C target-feature=+crt-static`");
-
-mod arch;
-mod bell;
+mod body;
 mod buffers;
 mod clock;
-mod context;
 mod cores;
 mod embed;
 mod error;
+mod fields;
 mod handler;
 mod histogram;
-mod interpose;
-mod log;
 mod metrics;
 mod network;
 mod options;
 mod plan;
 mod preemption;
 mod recording;
+mod requests;
 mod server;
 mod source;
 mod stats;
+mod stress;
 mod thread;
-mod unmap;
-mod wait;
 
 pub mod fast_path {
     //! Small handlers that answer, drop, pass on or reset a request before it is queued. They run on the
@@ -62,16 +54,26 @@ pub mod fast_path {
     pub use concord_fast_path::{Call, Error, FastPath, Hits, Key, Map, Rule, Verdict};
 }
 
+#[doc(hidden)]
+pub use concord_abi::no_probes_section;
 use concord_base::sync;
+/// It belongs to its request:
+///
+/// ```compile_fail
+/// let guard = concord::no_preempt();
+/// std::thread::spawn(move || drop(guard));
+/// ```
+pub use concord_context::NoPreemptGuard;
+pub use concord_context::{blocking, no_preempt};
 pub use concord_net::{Connection, Frame, Framing, Progress, Reason, Refusal};
 pub use embed::{Job, JobError, QueueFull, Runtime};
 pub use error::Error;
+pub use fields::Fields;
 pub use handler::{Handler, Response};
 pub use metrics::MetricsPage;
 pub use network::Address;
 pub use options::Options;
-pub use preemption::{NoPreempt, NoPreemptGuard, blocking, hint_service_time, no_preempt};
-pub use recording::Fields;
+pub use preemption::{NoPreempt, hint_service_time};
 pub use server::{main, serve};
 pub use stats::Stats;
 

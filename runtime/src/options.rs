@@ -7,11 +7,11 @@ use bytesize::ByteSize;
 use concord_base::Nanos;
 use concord_base::flags::{CoreList, TimeOrOff};
 use concord_dispatcher::{Config, PolicyName};
+use concord_fast_path::FastPath;
+use concord_net::Framing;
 
-use crate::cores::Stress;
-use crate::fast_path::FastPath;
-use crate::network::{BYPASS, NetworkOptions, SharedFraming};
-use crate::{Address, Framing};
+use crate::network::{Address, BYPASS, NetworkOptions, SharedFraming};
+use crate::stress::Stress;
 
 /// How a server schedules, and its limits.
 ///
@@ -60,6 +60,10 @@ pub struct Options {
     /// For tests: preempt and move requests at every probe, or at random ones chosen by a seed
     #[arg(long, value_name = "every|SEED")]
     pub(crate) stress: Option<Stress>,
+
+    /// For the runtime's own tests: never look again for a wake that may have been missed, so that one which is lost hangs
+    #[arg(long, hide = true)]
+    pub(crate) no_rechecks: bool,
 
     /// How many requests may be in progress at once; later ones wait their turn [default: 500, or as many as fit]
     #[arg(long, value_name = "N", help_heading = "Limits")]

@@ -1,21 +1,25 @@
 //! Options, checked against each other and against the machine.
 
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
-use concord_base::{Nanos, Share, flags};
+use concord_base::{Nanos, Share};
+use concord_context::{Waiters, arch, wait};
 use concord_dispatcher::Config;
+use concord_interpose as interpose;
+use concord_interpose::unmap;
 
-use crate::cores::Stress;
+use crate::error::{Error, within};
 use crate::network::NetworkPlan;
-use crate::recording::Recording;
-use crate::{Error, Options, arch, interpose, thread, unmap, wait};
+use crate::options::Options;
+use crate::stress::Stress;
+use crate::thread;
+
+const _: () = assert!(Config::CONTEXTS == Waiters::MAX);
 
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
-const HELPER_THREADS: RangeInclusive<usize> = 1..=wait::MAX_WAITERS;
+const HELPER_THREADS: RangeInclusive<usize> = 1..=Waiters::MAX;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
 /// In plain bytes: printing a `ByteSize` would make every C server link the maths library.
 const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
@@ -28,8 +32,6 @@ pub(crate) struct Plan {
     /// If there are several, [`groups`](Self::groups) gives the plan for each.
     pub(crate) dispatchers: usize,
     pub(crate) scheduler: Config,
-    /// Set if `concord analyze` started the server.
-    pub(crate) recording: Option<Arc<Recording>>,
     /// The CPU of each thread, the dispatcher's first.
     pub(crate) cpus: Vec<usize>,
     /// Whether some threads share a CPU.
@@ -38,6 +40,7 @@ pub(crate) struct Plan {
     pub(crate) busy_poll: bool,
     pub(crate) has_metrics: bool,
     pub(crate) stress: Option<Stress>,
+    rechecks: bool,
     pub(crate) watchdog: Option<Nanos>,
     pub(crate) spare_threads: usize,
     pub(crate) blocking_threads: usize,
@@ -53,13 +56,13 @@ pub(crate) struct Plan {
 }
 
 /// The processors that this process may use.
-pub(crate) struct Machine {
+pub(crate) struct Processors {
     allowed: Vec<usize>,
     /// How many of them it may keep busy, which a control group can limit.
     usable: usize,
 }
 
-impl Machine {
+impl Processors {
     pub(crate) fn detect() -> Result<Self, Error> {
         let allowed =
             thread::allowed_cpus().map_err(Error::system("read the CPU affinity mask"))?;
@@ -69,11 +72,11 @@ impl Machine {
 }
 
 impl Plan {
-    pub(crate) fn new(options: &Options, machine: &Machine) -> Result<Self, Error> {
+    pub(crate) fn new(options: &Options, processors: &Processors) -> Result<Self, Error> {
         let dispatcher_works = !options.no_dispatcher_work;
         let (cores, usable) = match &options.cores {
-            Some(list) => (check_cores(&list.0, &machine.allowed)?, list.0.len()),
-            None => (&machine.allowed[..], machine.usable),
+            Some(list) => (check_cores(&list.0, &processors.allowed)?, list.0.len()),
+            None => (&processors.allowed[..], processors.usable),
         };
         let dispatchers = within("--dispatchers", options.dispatchers, Config::DISPATCHERS)?;
         let fewest_workers = if dispatcher_works { 0 } else { dispatchers };
@@ -109,16 +112,16 @@ impl Plan {
                 depth,
                 quantum,
                 policy: options.policy,
-                restless: options.stress.is_some(),
+                force_migration: options.stress.is_some(),
                 max_tasks,
             },
-            recording: None,
             cpus: cores.iter().copied().cycle().take(workers + dispatchers).collect(),
             crowded: workers + dispatchers > cores.len(),
-            allowed_cpus: machine.allowed.clone(),
+            allowed_cpus: processors.allowed.clone(),
             busy_poll: options.busy_poll,
             has_metrics: options.network.metrics.is_some(),
             stress: options.stress,
+            rechecks: !options.no_rechecks,
             watchdog: options
                 .watchdog
                 .0
@@ -154,16 +157,28 @@ impl Plan {
                 ..self.clone()
             };
             plan.scheduler.workers = workers;
-            plan.network
-                .iter_mut()
-                .for_each(|network| network.limits = network.limits.for_share(share));
+            if let Some(network) = &mut plan.network {
+                network.limits = network.limits.for_share(share);
+            }
             plan
         };
         Share::all(self.dispatchers).map(group).collect()
     }
 
+    /// Does what affects the whole process. It comes before the application's set-up, whose mappings must be seen.
+    pub(crate) fn prepare_process(&self) -> Result<(), Error> {
+        self.warn();
+        if !interpose::is_in_effect() {
+            interpose::bypass::expect();
+        }
+        if !self.rechecks {
+            wait::disable_rechecks();
+        }
+        self.start_lazy_unmapping()
+    }
+
     /// Says what will make this set-up slow.
-    pub(crate) fn warn(&self) {
+    fn warn(&self) {
         if !arch::probe::process_has_probes() && self.scheduler.quantum.is_some() {
             eprintln!(
                 "warning: this server was built without probes, so it cannot preempt requests: \
@@ -185,8 +200,7 @@ impl Plan {
         }
     }
 
-    /// Before the application maps anything, so that its mappings are seen.
-    pub(crate) fn start_lazy_unmapping(&self) -> Result<(), Error> {
+    fn start_lazy_unmapping(&self) -> Result<(), Error> {
         match self.lazy_unmap {
             // Holding memory is safe only if every call that could map over it is seen.
             Some(_) if !interpose::sees_mappings() => Err(Error::usage(
@@ -201,14 +215,6 @@ impl Plan {
     pub(crate) fn contexts(&self) -> usize {
         self.scheduler.max_tasks + self.cpus.len()
     }
-}
-
-pub(crate) fn within<T: PartialOrd + Display>(
-    flag: &str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<T, Error> {
-    flags::within(flag, value, range).map_err(Error::usage)
 }
 
 fn check_cores<'a>(cores: &'a [usize], allowed: &[usize]) -> Result<&'a [usize], Error> {
@@ -237,8 +243,8 @@ mod tests {
 
     fn plan(flags: &str) -> Result<Plan, String> {
         let options = Options::try_parse_from(format!("server {flags}").split_whitespace());
-        let machine = Machine { allowed: vec![2, 3, 4, 5], usable: 3 };
-        Plan::new(&options.map_err(|error| error.to_string())?, &machine)
+        let processors = Processors { allowed: vec![2, 3, 4, 5], usable: 3 };
+        Plan::new(&options.map_err(|error| error.to_string())?, &processors)
             .map_err(|error| error.to_string())
     }
 
@@ -266,7 +272,7 @@ mod tests {
                 plan(&format!("--dispatchers {dispatchers} --workers 255")).unwrap().groups();
             let blocks =
                 groups.iter().map(|group| group.contexts().div_ceil(Config::CONTEXT_BLOCK));
-            assert!(blocks.sum::<usize>() * Config::CONTEXT_BLOCK <= wait::MAX_WAITERS);
+            assert!(blocks.sum::<usize>() * Config::CONTEXT_BLOCK <= Waiters::MAX);
         }
     }
 

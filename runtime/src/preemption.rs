@@ -1,61 +1,15 @@
 //! What application code can say about being preempted. Outside a request, all of it does nothing.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::marker::PhantomData;
 use std::time::Duration;
 
-use crate::context::{Current, Hold};
-
-/// Runs `work`, which may block its thread, without holding up a core: for `fsync`, a cold read, or
-/// a call into a library that does its own I/O.
-///
-/// The request moves to one of `--blocking-threads` for the call, with its thread-locals, and then
-/// rejoins the queue. That takes tens of microseconds. Locks, condition variables and sleeps do not
-/// need this.
-pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
-    struct Restore(Option<bool>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            Current::with(|current| Some(current?.set_blocking(self.0?)));
-        }
-    }
-    let _restore = Restore(Current::with(|current| Some(current?.set_blocking(true))));
-    work()
-}
+use concord_context::{Current, no_preempt};
 
 /// Says about how much time on a core this request needs in all, for `--policy shortest-remaining`. It
 /// counts from the request's next preemption. A wrong hint costs only latency.
 #[inline]
 pub fn hint_service_time(time: Duration) {
-    Current::with(|current| current.map(|current| current.expected.set(time.into())));
-}
-
-/// Defers preemption until the guard is dropped. Guards nest.
-///
-/// This is for speed, such as around a spin lock, and is no lock itself: other cores keep running.
-/// The request still gives up its core if it waits, and the watchdog still gives the core to
-/// another thread if the guard lasts too long.
-#[inline]
-pub fn no_preempt() -> NoPreemptGuard {
-    Current::with(|current| current.map(|current| current.hold(Hold::Guard)));
-    NoPreemptGuard(PhantomData)
-}
-
-/// See [`no_preempt`]. It belongs to its request:
-///
-/// ```compile_fail
-/// let guard = concord::no_preempt();
-/// std::thread::spawn(move || drop(guard));
-/// ```
-#[derive(Debug)]
-#[must_use = "preemption is deferred only until the guard is dropped"]
-pub struct NoPreemptGuard(PhantomData<*const ()>);
-
-impl Drop for NoPreemptGuard {
-    #[inline]
-    fn drop(&mut self) {
-        Current::with(|current| current.map(|current| current.release(Hold::Guard)));
-    }
+    Current::with(|current| current.map(|current| current.hint_service_time(time.into())));
 }
 
 /// An allocator that is never preempted. One that was compiled with probes is correct without
@@ -117,7 +71,7 @@ macro_rules! no_probes {
     ($(#[$attribute:meta])* $visibility:vis $(extern $abi:literal)? fn $($rest:tt)*) => {
         $(#[$attribute])*
         #[inline(never)]
-        #[unsafe(link_section = ".text.concord_no_probes")]
+        #[unsafe(link_section = $crate::no_probes_section!())]
         $visibility $(extern $abi)? fn $($rest)*
     };
 }

@@ -1,119 +1,131 @@
-//! The dispatcher's dealings with its transport: requests in, and replies out.
+//! Requests from a transport, as a dispatcher's intake: bytes in, and replies out.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use concord_abi::no_probes_section;
 use concord_base::Nanos;
-use concord_dispatcher::{Admission, Config, Scheduler, TaskId};
-use concord_net::{Reply, Status, Transport};
+use concord_base::reactor::Reactor;
+use concord_dispatcher::{TaskId, Usage};
+use concord_net::{Reply, Status, TOO_LARGE, Token, Transport};
 
-use super::Shared;
-use super::tasks::Tasks;
+use crate::body::Body;
+use crate::buffers::Buffers;
+use crate::cores::{Activity, Intake, Received};
+use crate::error::Error;
 use crate::handler::Answer;
 use crate::plan::Plan;
+use crate::stats::Counters;
 
-pub(super) struct Intake<'a> {
-    shared: &'a Shared,
-    pub(super) transport: Box<dyn Transport>,
-    /// `None` if nothing is ever shed.
-    admission: Option<Admission>,
-    max_fresh: usize,
-    is_draining: bool,
-    has_metrics: bool,
+pub(crate) struct Requests<T> {
+    transport: T,
+    buffers: Buffers,
+    /// Indexed by task.
+    pending: Box<[Pending]>,
+    /// Set from outside: take no more requests, and finish those that have arrived. `None` once that has been done.
+    drain_request: Option<Arc<AtomicBool>>,
+    counters: Arc<Counters>,
+    /// Only the metrics show the histograms of latency and service time.
+    records_times: bool,
 }
 
-impl<'a> Intake<'a> {
-    pub(super) fn new(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> Self {
-        let network = plan.network.as_ref();
-        Self {
-            shared,
-            transport,
-            admission: network.map(|network| Admission::new(network.max_queue_delay)),
-            max_fresh: plan.scheduler.max_fresh(network.is_some()),
-            is_draining: false,
-            has_metrics: plan.has_metrics,
-        }
-    }
+/// What the reply to a request in progress needs.
+#[derive(Clone, Copy, Default)]
+struct Pending {
+    token: Token,
+    arrived: Nanos,
+    len: usize,
+}
 
-    /// Requests for which there is no room stay in the transport. Says whether any were dealt with.
-    #[inline]
-    pub(super) fn admit(
-        &mut self,
-        tasks: &mut Tasks,
-        scheduler: &mut Scheduler,
-        now: Nanos,
-    ) -> bool {
-        if self.shared.draining.load(Ordering::Relaxed)
-            && !std::mem::replace(&mut self.is_draining, true)
+impl<T: Transport> Requests<T> {
+    pub(crate) fn new(
+        plan: &Plan,
+        transport: T,
+        counters: Arc<Counters>,
+        drain_request: Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
+        let tasks = plan.scheduler.max_tasks;
+        let buffers = Buffers::new(tasks, plan.max_request, plan.max_response).map_err(
+            Error::system("reserve --max-request and --max-response for each of --contexts"),
+        )?;
+        Ok(Self {
+            transport,
+            buffers,
+            pending: vec![Pending::default(); tasks].into(),
+            drain_request: Some(drain_request),
+            counters,
+            records_times: plan.has_metrics,
+        })
+    }
+}
+
+impl<T: Transport> Intake for Requests<T> {
+    #[unsafe(link_section = no_probes_section!())]
+    fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
+        self.transport.poll(reactor, now, interval);
+        if let Some(request) = self.drain_request.take_if(|request| request.load(Ordering::Relaxed))
         {
+            // The signal handlers keep a reference, so dropping this one frees nothing.
+            drop(request);
             self.transport.drain(now);
         }
-        let mut step = || {
-            if let Some(admission) = &mut self.admission {
-                let cutoff = admission.cutoff(now);
-                if self.transport.shed(now, cutoff) {
-                    admission.handle_shed(now);
-                    return true;
-                }
-                if scheduler.has_waited_since(cutoff) {
-                    return false;
-                }
-            }
-            scheduler.queued_fresh() < self.max_fresh && self.admit_one(tasks, scheduler, now)
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
+    fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
+        self.transport.shed(now, cutoff)
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
+    unsafe fn receive(&mut self, task: TaskId, now: Nanos) -> Received {
+        // SAFETY: the caller vouches that the task is free.
+        let (room, response) = unsafe { self.buffers.of(task) };
+        let Some(incoming) = self.transport.receive(now, room) else { return Received::Nothing };
+        let Some(request) = room.get(..incoming.len) else {
+            let reply =
+                Reply { status: Status::Rejected, body: TOO_LARGE.as_bytes(), ..Reply::default() };
+            self.transport.reply(incoming.token, &reply, now);
+            return Received::Refused;
         };
-        (0..Config::ADMISSION_BATCH).take_while(|_| step()).count() > 0
+        self.pending[task.index()] =
+            Pending { token: incoming.token, arrived: incoming.arrived, len: incoming.len };
+        Received::Body(Body::request(request, response, incoming.connection))
     }
 
-    #[inline]
-    fn admit_one(&mut self, tasks: &mut Tasks, scheduler: &mut Scheduler, now: Nanos) -> bool {
-        let Some(id) = tasks.next_free() else { return false };
-        // SAFETY: a free task is the dispatcher's.
-        let (room, _) = unsafe { self.shared.buffers.of(id) };
-        let Some(incoming) = self.transport.receive(now, room) else { return false };
-        if incoming.len <= room.len() {
-            tasks.occupy(&incoming);
-            scheduler.handle_arrival(id, now);
-        } else {
-            let (token, body) = (incoming.token, concord_net::TOO_LARGE.as_bytes());
-            self.shared.counters.count_reply(Status::Rejected);
-            self.transport.reply(
-                token,
-                &Reply { status: Status::Rejected, body, ..Reply::default() },
-                now,
-            );
-        }
-        true
-    }
-
-    /// Passes on a finished task's answer, and frees the task.
-    ///
-    /// # Safety
-    /// The task must have been handed back to the dispatcher.
-    #[inline(always)]
-    pub(super) unsafe fn reply(
-        &mut self,
-        tasks: &mut Tasks,
-        id: TaskId,
-        answer: Answer,
-        service: Nanos,
-        now: Nanos,
-    ) {
-        // SAFETY: passed on to the caller.
-        let (request, response) = unsafe { self.shared.buffers.of(id) };
-        let task = &tasks[id];
+    #[unsafe(link_section = no_probes_section!())]
+    unsafe fn reply(&mut self, task: TaskId, answer: Answer, usage: Usage, now: Nanos) {
+        // SAFETY: the caller vouches that the task's body has ended.
+        let (request, response) = unsafe { self.buffers.of(task) };
+        let Pending { token, arrived, len } = self.pending[task.index()];
         let reply = Reply {
             status: answer.status,
             body: &response[..answer.len as usize],
-            service,
-            preemptions: task.preemptions,
-            request: &request[..task.assignment.request_len as usize],
+            service: usage.service,
+            preemptions: usage.preemptions,
+            request: &request[..len],
             is_last: answer.is_last,
         };
-        self.transport.reply(task.token, &reply, now);
-        self.shared.counters.count_reply(reply.status);
-        if self.has_metrics {
-            self.shared.counters.latency.record(now.since(task.arrived));
-            self.shared.counters.service.record(service);
+        self.transport.reply(token, &reply, now);
+        if self.records_times {
+            self.counters.latency.record(now.since(arrived));
+            self.counters.service.record(usage.service);
         }
-        tasks.release(id);
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
+    fn flush(&mut self, now: Nanos, more_soon: bool) -> Activity {
+        self.transport.flush(now, more_soon);
+        Activity {
+            has_used_kernel: self.transport.has_used_kernel(),
+            has_served: self.transport.has_served(),
+        }
+    }
+
+    fn longest_sleep(&mut self, now: Nanos) -> Nanos {
+        self.transport.longest_sleep(now)
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.transport.is_exhausted()
     }
 }

@@ -7,17 +7,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use concord_base::stop_signals;
-use concord_net::{ServerFacts, Transport};
+use concord_context::waker::wake_dispatchers;
+use concord_context::{arch, log};
+use concord_net::ServerFacts;
 
-use crate::bell::DOORBELL;
 use crate::clock::Clock;
-use crate::cores::{self, Shared};
+use crate::cores::{self, Cores, Intake, NewContext};
+use crate::error::Error;
+use crate::handler::{Handler, Response};
 use crate::metrics::Metrics;
-use crate::plan::{Machine, Plan};
+use crate::options::Options;
+use crate::plan::{Plan, Processors};
 use crate::recording::Recording;
 use crate::source::{Opened, Source};
-use crate::stats::Counters;
-use crate::{Error, Handler, Options, Stats, arch, log};
+use crate::stats::{Counters, Stats};
 
 /// A whole server's `main`: reads [`Options`] from the command line, calls [`serve`], and prints
 /// any error.
@@ -37,40 +40,38 @@ pub fn serve<H: Handler, E: Display>(
     let recording = Recording::from_env()?;
     let undisturbed = recording.as_ref().map(|recording| recording.undisturbed(options));
     let options = undisturbed.as_ref().unwrap_or(options);
-    let mut plan = Plan { recording, ..Plan::new(options, &Machine::detect()?)? };
+    let mut plan = Plan::new(options, &Processors::detect()?)?;
     let source = Source::choose(options, &plan)?;
-    // Nothing rings a bell when a scheduled request is due, or when DPDK has one.
+    // Nothing wakes a sleeping dispatcher when a scheduled request is due, or when DPDK has one.
     plan.busy_poll |= matches!(source, Source::Replay(_)) || options.network.dpdk.is_some();
     let metrics = options.network.metrics.map(Metrics::bind).transpose()?;
-    plan.warn();
-    plan.start_lazy_unmapping()?;
-    let draining = drain_on_signals().map_err(Error::system("handle signals"))?;
-    let (handler, plans) = (Arc::new(setup().map_err(Error::setup)?), plan.groups());
+    plan.prepare_process()?;
+    let drain_request = drain_on_signals().map_err(Error::system("handle signals"))?;
+    let handler = Arc::new(setup().map_err(Error::setup)?);
     let clock = Clock::for_cpus(&plan.cpus);
-    let shared = plans.iter().map(|plan| Shared::new(plan, clock, &handler, draining.clone()));
-    let shared = shared.collect::<Result<Vec<_>, _>>()?;
+    let set_up_group = |plan| {
+        let (handler, recording) = (handler.clone(), recording.clone());
+        Cores::new(plan, clock, move |context| serve_in(context, &*handler, recording.as_deref()))
+    };
+    let groups = plan.groups().into_iter().map(set_up_group).collect::<Result<Vec<_>, _>>()?;
     if plan.has_callbacks {
         cores::panic_hook::install();
     }
-    let counters: Vec<_> = shared.iter().map(|shared| shared.counters.clone()).collect();
-    let Opened { mut transports, mut announcements, xdp: _xdp } =
-        source.open(options, &plans, &counters)?;
+    let counters: Vec<_> = groups.iter().map(|group| group.counters().clone()).collect();
+    let Opened { intakes, mut announcements, xdp: _xdp } =
+        source.open(options, &groups, &facts(&plan), &drain_request)?;
     announcements.extend(metrics.as_ref().map(|metrics| metrics.announcement.clone()));
     let _metrics = metrics
-        .map(|metrics| metrics.serve(counters.clone(), options.fast_path.clone(), handler.clone()))
+        .map(|metrics| {
+            metrics.serve(counters.clone(), options.fast_path.clone(), move |page| {
+                handler.report_metrics(page)
+            })
+        })
         .transpose()?;
-    let facts = ServerFacts {
-        dispatchers: plan.dispatchers as u32,
-        workers: plan.scheduler.workers as u32,
-        dispatcher_works: plan.scheduler.dispatcher_works,
-        quantum: plan.scheduler.quantum,
-        has_probes: arch::probe::process_has_probes(),
-    };
-    transports.iter_mut().for_each(|transport| transport.open(&facts));
-    run_groups(&plans, &shared, transports, || {
+    run_groups(groups, intakes, &drain_request, || {
         announcements.iter().for_each(|line| log::line(format_args!("{line}")))
     })?;
-    plan.recording.as_deref().map_or(Ok(()), Recording::save)?;
+    recording.as_deref().map_or(Ok(()), Recording::save)?;
     let stats = Counters::total(&counters).snapshot();
     if stats.panicked + stats.stuck > 0 {
         eprintln!(
@@ -81,24 +82,50 @@ pub fn serve<H: Handler, E: Display>(
     Ok(stats)
 }
 
+/// A context's home thread, from its set-up to its end.
+fn serve_in<H: Handler>(context: NewContext<'_>, handler: &H, recording: Option<&Recording>) {
+    let mut local = handler.setup_worker();
+    let mut handle = |request: &[u8], response: &mut Response<'_>| {
+        handler.handle(&mut local, request, response);
+    };
+    let Some(recording) = recording else { return context.serve(&mut handle) };
+    let describe = |request: &[u8], fields: &mut _| handler.describe(request, fields);
+    context
+        .serve(&mut |request, response| recording.serve(&mut handle, &describe, request, response));
+}
+
+fn facts(plan: &Plan) -> ServerFacts {
+    ServerFacts {
+        dispatchers: plan.dispatchers as u32,
+        workers: plan.scheduler.workers as u32,
+        dispatcher_works: plan.scheduler.dispatcher_works,
+        quantum: plan.scheduler.quantum,
+        has_probes: arch::probe::process_has_probes(),
+    }
+}
+
 /// The calling thread watches the first group. If one cannot start, the others are drained.
 fn run_groups(
-    plans: &[Plan],
-    shared: &[Shared],
-    transports: Vec<Box<dyn Transport>>,
+    groups: Vec<Cores>,
+    intakes: Vec<Box<dyn Intake>>,
+    drain_request: &AtomicBool,
     on_start: impl Fn() + Sync,
 ) -> Result<(), Error> {
-    let starting = AtomicUsize::new(plans.len());
+    let starting = AtomicUsize::new(groups.len());
     let give_up = |_: &Error| {
-        shared[0].draining.store(true, Relaxed);
-        DOORBELL.ring(u32::MAX);
+        drain_request.store(true, Relaxed);
+        wake_dispatchers();
     };
-    let run = &|(group, transport): (usize, Box<dyn Transport>)| {
-        let on_start = || (starting.fetch_sub(1, Relaxed) == 1).then(&on_start).unwrap_or_default();
-        cores::run(&plans[group], &shared[group], transport, on_start).inspect_err(give_up)
+    let run = &|(group, intake): (Cores, Box<dyn Intake>)| {
+        let on_start = || {
+            if starting.fetch_sub(1, Relaxed) == 1 {
+                on_start();
+            }
+        };
+        group.run(intake, on_start).inspect_err(give_up)
     };
     std::thread::scope(|scope| {
-        let mut groups = transports.into_iter().enumerate();
+        let mut groups = groups.into_iter().zip(intakes);
         let first = groups.next().expect("there is a dispatcher");
         let spawn = |group| {
             std::thread::Builder::new()
@@ -116,8 +143,8 @@ fn drain_on_signals() -> std::io::Result<Arc<AtomicBool>> {
     let draining = Arc::new(AtomicBool::new(false));
     stop_signals::handle(&draining)?;
     for signal in stop_signals::SIGNALS {
-        // SAFETY: ringing uses only atomics and system calls, as a signal handler may.
-        unsafe { signal_hook::low_level::register(signal, || DOORBELL.ring(u32::MAX))? };
+        // SAFETY: the function is async-signal-safe.
+        unsafe { signal_hook::low_level::register(signal, wake_dispatchers)? };
     }
     Ok(draining)
 }

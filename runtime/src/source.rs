@@ -1,15 +1,18 @@
 //! Where a server's requests come from.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use concord_fast_path::{Screen, xdp};
-use concord_net::Transport;
 use concord_net::replay::{Injector, Screened};
+use concord_net::{ServerFacts, Transport};
 
+use crate::cores::{Cores, Intake};
+use crate::error::Error;
 use crate::network::Ports;
+use crate::options::Options;
 use crate::plan::Plan;
-use crate::stats::Counters;
-use crate::{Error, Options};
+use crate::requests::Requests;
 
 /// It is settled before the application's set-up, which may be slow.
 pub(crate) enum Source {
@@ -20,8 +23,8 @@ pub(crate) enum Source {
 /// A source that is ready to be served.
 #[derive(Default)]
 pub(crate) struct Opened {
-    /// One for each dispatcher.
-    pub(crate) transports: Vec<Box<dyn Transport>>,
+    /// One for each group.
+    pub(crate) intakes: Vec<Box<dyn Intake>>,
     /// Lines to log once the server is ready.
     pub(crate) announcements: Vec<String>,
     pub(crate) xdp: Option<xdp::Attachment>,
@@ -42,47 +45,54 @@ impl Source {
         }
     }
 
+    /// Once `drain_request` is set, the intakes take no more requests.
     pub(crate) fn open(
         self,
         options: &Options,
-        plans: &[Plan],
-        counters: &[Arc<Counters>],
+        groups: &[Cores],
+        facts: &ServerFacts,
+        drain_request: &Arc<AtomicBool>,
     ) -> Result<Opened, Error> {
         let fast_path = options.fast_path.as_ref();
+        let mut opened = Opened::default();
         match self {
             Self::Replay(injector) => {
-                let transport = |injector| match fast_path {
-                    Some(fast_path) => Box::new(Screened(injector, Screen::new(fast_path))) as _,
-                    None => Box::new(injector) as _,
-                };
-                let injectors = injector.split(plans.len()).map_err(Error::usage)?;
-                Ok(Opened {
-                    transports: injectors.into_iter().map(transport).collect(),
-                    ..Opened::default()
-                })
+                let injectors = injector.split(groups.len()).map_err(Error::usage)?;
+                for (mut injector, group) in injectors.into_iter().zip(groups) {
+                    injector.open(facts);
+                    opened.intakes.push(match fast_path {
+                        Some(rules) => {
+                            intake(Screened(injector, Screen::new(rules)), group, drain_request)?
+                        }
+                        None => intake(injector, group, drain_request)?,
+                    });
+                }
             }
             Self::Network(mut ports) => {
-                let xdp = fast_path.and_then(|rules| {
-                    ports.attach_xdp(rules, &options.network.xdp, plans[0].max_request)
-                });
-                let announcements = std::mem::take(&mut ports.announcements);
-                let dispatcher = |(plan, counters): (&Plan, &Arc<Counters>)| {
-                    (
-                        plan.network.as_ref().expect("ports come with limits").limits,
-                        counters.sockets.clone(),
-                    )
-                };
-                let sockets = ports.into_transports(
-                    plans.iter().zip(counters).map(dispatcher).collect(),
-                    fast_path,
-                );
-                let sockets = sockets.map_err(Error::system("set up the sockets"))?;
-                Ok(Opened {
-                    transports: sockets.into_iter().map(|one| Box::new(one) as _).collect(),
-                    announcements,
-                    xdp,
-                })
+                let max_request = groups[0].plan().max_request;
+                opened.xdp = fast_path
+                    .and_then(|rules| ports.attach_xdp(rules, &options.network.xdp, max_request));
+                for group in groups {
+                    let limits =
+                        group.plan().network.as_ref().expect("ports come with limits").limits;
+                    let counters = group.counters().sockets.clone();
+                    let sockets = ports
+                        .take_transport(limits, group.registry().clone(), counters, fast_path)
+                        .map_err(Error::system("set up the sockets"))?;
+                    opened.intakes.push(intake(sockets, group, drain_request)?);
+                }
+                opened.announcements = ports.announcements;
             }
         }
+        Ok(opened)
     }
+}
+
+fn intake(
+    transport: impl Transport + 'static,
+    group: &Cores,
+    drain_request: &Arc<AtomicBool>,
+) -> Result<Box<dyn Intake>, Error> {
+    let counters = group.counters().clone();
+    Ok(Box::new(Requests::new(group.plan(), transport, counters, drain_request.clone())?))
 }

@@ -1,8 +1,6 @@
 //! What a server has done so far.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use concord_base::Counter;
@@ -37,7 +35,7 @@ impl Stats {
     }
 }
 
-/// The live form of [`Stats`] and of the metrics. The dispatcher writes all but two; anyone may read.
+/// The live form of [`Stats`] and of the metrics. The dispatcher writes all but one; anyone may read.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Counters {
@@ -47,8 +45,7 @@ pub(crate) struct Counters {
     pub(crate) preemptions: Counter,
     /// Written by the watchdog.
     pub(crate) stuck: Counter,
-    /// Written by any request.
-    pub(crate) panicked: AtomicU64,
+    pub(crate) panicked: Counter,
     /// Requests in the central queue now.
     pub(crate) queued: Counter,
     /// Requests that hold a context now.
@@ -76,7 +73,6 @@ impl Counters {
         for group in groups {
             total.plain().zip(group.plain()).for_each(|(sum, part)| sum.add(part.get()));
             total.histograms().zip(group.histograms()).for_each(|(sum, part)| sum.absorb(part));
-            total.panicked.fetch_add(group.panicked.load(Relaxed), Relaxed);
         }
         total
     }
@@ -88,12 +84,13 @@ impl Counters {
             rejected,
             preemptions,
             stuck,
+            panicked,
             queued,
             in_progress,
             sockets,
             ..
         } = self;
-        [completed, failed, rejected, preemptions, stuck, queued, in_progress]
+        [completed, failed, rejected, preemptions, stuck, panicked, queued, in_progress]
             .into_iter()
             .chain(sockets.all())
     }
@@ -113,7 +110,7 @@ impl Counters {
                 .sum(),
             preemptions: self.preemptions.get(),
             stuck: self.stuck.get(),
-            panicked: self.panicked.load(Relaxed),
+            panicked: self.panicked.get(),
             lateness: self.lateness.snapshot(),
         }
     }

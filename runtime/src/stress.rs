@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::arch::probe::ProbeBlock;
+use concord_context::arch::probe::ProbeBlock;
 
 /// At which probes a request yields.
 #[derive(Clone, Copy, Debug)]
@@ -14,15 +14,15 @@ pub(crate) enum Stress {
 
 impl Stress {
     /// Each core draws its own sequence.
-    pub(super) fn for_core(self, core: usize) -> Self {
+    pub(crate) fn for_core(self, core: usize) -> Self {
         match self {
             Self::Every => Self::Every,
             Self::Random(seed) => Self::Random(seed ^ (core as u64) << 32),
         }
     }
 
-    /// Chooses the next probe to yield at.
-    pub(super) fn aim(&mut self, probe: &ProbeBlock) {
+    /// Chooses the probe to yield at.
+    pub(crate) fn choose_next_probe(&mut self, probe: &ProbeBlock) {
         probe.raise();
         probe.set_countdown(match self {
             Self::Every => 0,

@@ -6,21 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU32;
 
 use concord_base::Nanos;
+use concord_context::arch::syscall;
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
-
-use crate::arch::syscall;
 
 /// The kernel's number for a thread.
 pub(crate) type ThreadId = libc::pid_t;
 
 /// Stands for the calling thread in [`confine`].
 pub(crate) const SELF: ThreadId = 0;
-
-/// The thread that runs this code. A library's `gettid` might lead to the runtime's replacement.
-pub(crate) fn id() -> ThreadId {
-    // SAFETY: the call has no arguments.
-    unsafe { syscall::raw(libc::SYS_gettid, [0; 6]) as ThreadId }
-}
 
 /// The CPUs that the calling thread may run on.
 pub(crate) fn allowed_cpus() -> io::Result<Vec<usize>> {
@@ -35,12 +28,6 @@ pub(crate) fn confine(thread: ThreadId, cpus: &[usize]) -> bool {
     sched_setaffinity(Pid::from_raw(thread), &set).is_ok()
 }
 
-/// Lets another thread have this CPU.
-pub(crate) fn yield_cpu() {
-    // SAFETY: the call has no arguments.
-    unsafe { syscall::raw(libc::SYS_sched_yield, [0; 6]) };
-}
-
 /// Puts the kernel thread to sleep for about `span`, where the C library's calls might park a request.
 pub(crate) fn nap(span: Nanos) {
     syscall::futex_wait(&AtomicU32::new(0), 0, span);
@@ -49,7 +36,7 @@ pub(crate) fn nap(span: Nanos) {
 /// How long a thread of this process has run for.
 pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
     // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
-    crate::clock::read(!thread << 3 | 6)
+    concord_base::clock::read(!thread << 3 | 6)
 }
 
 /// What a thread is doing.

@@ -1,6 +1,7 @@
 //! Whatever is correct on a thread pool is correct here, preempted at every probe.
 //!
-//! The watchdog is off, so that it cannot hide a wait that blocks its core.
+//! The watchdog is off, so that it cannot hide a wait that blocks its core. Nor does a parked request look again by
+//! itself, which would hide a lost wake.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -12,6 +13,10 @@ use crate::run::{Served, attempt, serve, succeed};
 use crate::running::can_run;
 
 const REQUESTS: u64 = 24;
+
+/// These wait for what only polling can notice: the end of a thread, or an unlock inside glibc.
+const POLLING: [&str; 6] =
+    ["join", "future", "condvar-by-thread", "shared-condvar", "call-once-nested", "call-once-fork"];
 
 pub(crate) fn rust() -> PathBuf {
     build::probed("concord-test-server")
@@ -64,7 +69,8 @@ fn requests(scenario: &str) -> Vec<String> {
 
 /// The answers must be the numbers of the requests, each once.
 fn check_with(server: &Path, scenario: &str, flags: &str) -> Served {
-    let served = serve(server, &format!("{flags} --watchdog off"), &requests(scenario));
+    let rechecks = if POLLING.contains(&scenario) { "" } else { "--no-rechecks" };
+    let served = serve(server, &format!("{flags} --watchdog off {rechecks}"), &requests(scenario));
     let context = format!("{server:?} {scenario} {flags}: {:?}", served.replies);
     let mut answers: Vec<u64> =
         served.replies.iter().map(|reply| reply.text.parse().expect(&context)).collect();

@@ -1,7 +1,6 @@
 //! What is known about the functions that a function calls.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::CStr;
 
 use concord_placement::{Limits, Summary};
 
@@ -9,7 +8,7 @@ use crate::llvm::{Analyses, Function, Instruction, Module};
 
 /// Where `CONCORD_NO_PROBES` and `concord::no_probes!` put a function. Every language can name a
 /// section, and the name reaches the IR unchanged.
-const OPT_OUT_SECTION: &CStr = c".text.concord_no_probes";
+const OPT_OUT_SECTION: &str = concord_abi::no_probes_section!();
 
 /// Where a call leads.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,12 +1,13 @@
 //! The counting mode: marks every loop, function and call to another module.
 //!
 //! A mark is a no-op, and an ELF note that says where and what it is. For an analysis the runtime
-//! turns each into an increment (`runtime/src/arch/counters.rs`), so one build gives both counts and times.
+//! turns each into an increment (`runtime/src/recording/counters.rs`), so one build gives both counts and times.
 //! Marks are found before probes are placed and added after, so that neither changes the other.
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use concord_abi::{Note, SITE_NO_OP, SITE_NOTE};
 use concord_pass_interface::{Event, Site};
 
 use crate::emit::DONE_MARK;
@@ -112,13 +113,16 @@ impl Mark {
         let mut escaped = String::new();
         text.iter().for_each(|byte| _ = write!(escaped, "\\{byte:03o}"));
         let (label, size) = (".Lconcord_site${:uid}", 4 + text.len());
+        let no_op = SITE_NO_OP.map(|byte| byte.to_string()).join(", ");
+        let Note { name, version } = SITE_NOTE;
+        let name_size = name.len() + 1;
         let assembly = format!(
             r#"{label}:
-            .byte 0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0
+            .byte {no_op}
             .pushsection .note.concord.sites, "ao?", @note, {label}
             .balign 4
-            .long 12, {size}, 1
-            .asciz "ConcordSite"
+            .long {name_size}, {size}, {version}
+            .asciz "{name}"
             .long {label} - .
             .ascii "{escaped}"
             .popsection"#

@@ -1,38 +1,18 @@
-//! Writing probes into the IR, and recognising them again.
-//!
-//! ```text
-//! if fs:[PACING or LISTENING] != 0 {      // almost never, except on a core that times itself
-//!     fs:[COUNTDOWN] -= work;             // these two lines only in a pacing probe; the slow
-//!     if fs:[COUNTDOWN] < 0               // path does the same for the others
-//!         call fs:[SLOW_PATH];
-//! }
-//! ```
-//!
-//! or, as the pacing byte is itself an amount of work, with one branch that is rare on every core:
-//!
-//! ```text
-//! fs:[COUNTDOWN] -= fs:[PACING];
-//! if fs:[COUNTDOWN] < 0
-//!     call fs:[SLOW_PATH];
-//! ```
-//!
-//! `runtime/src/arch/probe.rs` is the other half, and says why these places are free to use.
+//! Writing probes into the IR, and recognising them again. [`concord_abi`] shows their forms.
 
 use std::collections::{HashMap, HashSet};
 
+use concord_abi::{PROBES_NOTE, offset};
 use concord_placement::{LoopBound, Probe, Work};
 
 use crate::cost;
 use crate::form::Form;
 use crate::llvm::{Block, Builder, CountedExit, Function, Instruction, Module, NaturalLoop};
 
-const PACING_BYTE: u64 = 0x60;
-const LISTENING_BYTE: u64 = 0x61;
-const COUNTDOWN: u64 = 0x64;
-const SLOW_PATH: u64 = 0x68;
-
-/// Tells the runtime that this code has probes. Its type, 1, is the version of the layout above.
-const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0Concord\0";
+const PACING_BYTE: u64 = offset::PACING as u64;
+const LISTENING_BYTE: u64 = offset::LISTENING as u64;
+const COUNTDOWN: u64 = offset::COUNTDOWN as u64;
+const SLOW_PATH: u64 = offset::SLOW_PATH as u64;
 
 /// On every function that has its probes, as some pipelines run the pass twice.
 pub(crate) const DONE_MARK: &str = "concord-probed";
@@ -50,6 +30,15 @@ const GATED_TAG: &str = "concord.gated";
 /// On the branch that ends each turn of a strip-mined loop.
 const STRIP_TAG: &str = "concord.strip";
 
+/// Tells the runtime that this code has probes.
+fn probes_note() -> Vec<u8> {
+    let name = [PROBES_NOTE.name.as_bytes(), b"\0"].concat();
+    let mut note = [name.len() as u32, 0, PROBES_NOTE.version].map(u32::to_le_bytes).concat();
+    note.extend(name);
+    note.resize(note.len().next_multiple_of(4), 0);
+    note
+}
+
 /// Adds probes to one module.
 pub(crate) struct Emitter {
     module: Module,
@@ -59,7 +48,7 @@ pub(crate) struct Emitter {
 
 impl Emitter {
     pub(crate) fn new(module: Module) -> Self {
-        module.add_note(c"concord_probes_v1", NOTE);
+        module.add_note(c"concord_probes_v1", &probes_note());
         Self { module, shared: HashMap::new() }
     }
 

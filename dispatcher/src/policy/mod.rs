@@ -7,12 +7,13 @@ mod round_robin;
 use std::fmt;
 use std::str::FromStr;
 
+use concord_base::Nanos;
+
 use self::new_first::NewFirst;
 use self::ranked::Ranked;
 use self::round_robin::RoundRobin;
 use crate::placement::Placement;
 use crate::task::Task;
-use concord_base::Nanos;
 
 /// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
 /// trading places every quantum, and each trade costs a switch and a cold cache.

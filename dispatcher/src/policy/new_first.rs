@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use concord_base::Nanos;
+
 use super::{Policy, Turn};
 use crate::task::Task;
-use concord_base::Nanos;
 
 /// How many new tasks in a row may overtake a preempted one.
 const MAX_OVERTAKES: u32 = 32;

@@ -6,9 +6,10 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
+use concord_base::Nanos;
+
 use super::{Policy, Turn};
 use crate::task::Task;
-use concord_base::Nanos;
 
 const WAIT_PER_RANK: u64 = 16;
 /// Beyond this rank, deadlines get no later.

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use concord_base::Nanos;
+
 use super::{Policy, Turn};
 use crate::task::Task;
-use concord_base::Nanos;
 
 pub(super) struct RoundRobin {
     quantum: Nanos,

@@ -77,6 +77,16 @@ impl Injector {
         Share::all(count).map(part).collect()
     }
 
+    /// Tells the load generator how the server is set up. Call it once the server is ready.
+    pub fn open(&mut self, facts: &ServerFacts) {
+        let header = self.region.header_mut();
+        (header.workers, header.dispatchers) = (facts.workers, facts.dispatchers);
+        header.quantum_ns = facts.quantum.map_or(0, |quantum| quantum.0);
+        header.flags = layout::OPENED
+            | if facts.dispatcher_works { layout::DISPATCHER_WORKS } else { 0 }
+            | if facts.has_probes { layout::HAS_PROBES } else { 0 };
+    }
+
     /// No request will be received before this. `None` if none is left.
     pub fn next_arrival(&self) -> Option<Nanos> {
         let planned = self.region.planned()[..self.end].get(self.next)?;
@@ -111,15 +121,6 @@ impl Injector {
 }
 
 impl Transport for Injector {
-    fn open(&mut self, facts: &ServerFacts) {
-        let header = self.region.header_mut();
-        (header.workers, header.dispatchers) = (facts.workers, facts.dispatchers);
-        header.quantum_ns = facts.quantum.map_or(0, |quantum| quantum.0);
-        header.flags = layout::OPENED
-            | if facts.dispatcher_works { layout::DISPATCHER_WORKS } else { 0 }
-            | if facts.has_probes { layout::HAS_PROBES } else { 0 };
-    }
-
     #[inline]
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
         if self.is_exhausted() || self.awaits_sequential {

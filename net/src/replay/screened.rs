@@ -7,7 +7,7 @@ use concord_fast_path::{Origin, Screen, Verdict};
 
 use super::Injector;
 use crate::transport::RESET;
-use crate::{Incoming, Reply, ServerFacts, Status, Token, Transport};
+use crate::{Incoming, Reply, Status, Token, Transport};
 
 /// Every request of a replay has an outcome.
 const DROPPED: &str = "a fast-path rule dropped the request";
@@ -16,10 +16,6 @@ const DROPPED: &str = "a fast-path rule dropped the request";
 pub struct Screened(pub Injector, pub Screen);
 
 impl Transport for Screened {
-    fn open(&mut self, facts: &ServerFacts) {
-        self.0.open(facts);
-    }
-
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
         let Self(injector, screen) = self;
         let incoming = injector.receive(now, room)?;

@@ -3,17 +3,17 @@
 mod counters;
 mod limits;
 mod listener;
-mod poller;
 mod pool;
 mod protocol;
+mod source;
 mod tcp;
 mod udp;
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
+use concord_base::reactor::{Reactor, Registry};
 use concord_fast_path::Screen;
 use slab::Slab;
 
@@ -21,12 +21,12 @@ pub use self::counters::Counters;
 pub use self::limits::Limits;
 use self::listener::Kind;
 pub use self::listener::Listener;
-use self::poller::{Poller, Source};
 pub use self::protocol::Protocol;
+use self::source::Source;
 use self::tcp::Tcp;
 use self::udp::{Datagram, Udp};
 use crate::native::{self, ReplyHeader};
-use crate::{Incoming, Reply, ServerFacts, Token, Transport, dpdk};
+use crate::{Incoming, Reply, Token, Transport, dpdk};
 
 /// How often timeouts are checked.
 const TICK: Nanos = Nanos::from_millis(20);
@@ -64,7 +64,7 @@ enum Route {
 
 /// All of a server's sockets.
 pub struct Sockets {
-    poller: Poller,
+    registry: Arc<Registry>,
     tcp: Tcp,
     udp: Udp,
     /// Without any, there is nothing to ask the kernel.
@@ -73,7 +73,6 @@ pub struct Sockets {
     pending: Slab<Pending>,
     /// How many requests can be pending.
     contexts: usize,
-    polled_at: Nanos,
     ticked_at: Nanos,
     stage: Stage,
     has_used_kernel: bool,
@@ -83,34 +82,31 @@ pub struct Sockets {
 unsafe impl Send for Sockets {}
 
 impl Sockets {
-    /// Each write to `waker`, an eventfd, ends a [`sleep`](Transport::sleep).
+    /// They must be polled with the reactor that `registry` belongs to.
     pub fn new(
         listeners: Vec<Listener>,
         limits: Limits,
-        waker: BorrowedFd<'_>,
+        registry: Arc<Registry>,
         counters: Arc<Counters>,
     ) -> io::Result<Self> {
-        let poller = Poller::new()?;
-        poller.watch(waker, Source::Waker)?;
         let (mut tcp, mut udp) = (Tcp::new(limits, counters.clone())?, Udp::new(limits, counters)?);
         let has_sockets = !listeners.is_empty();
         for Listener { socket, kind, address } in listeners {
             match kind {
-                Kind::Udp => udp.listen(socket, address.port(), &poller)?,
+                Kind::Udp => udp.listen(socket, address.port(), &registry)?,
                 Kind::Tcp(protocol, number) => {
-                    tcp.listen(socket, address.port(), protocol, number, &poller)?
+                    tcp.listen(socket, address.port(), protocol, number, &registry)?
                 }
             }
         }
         Ok(Self {
-            poller,
+            registry,
             tcp,
             udp,
             has_sockets,
             screen: None,
             pending: Slab::with_capacity(limits.contexts),
             contexts: limits.contexts,
-            polled_at: Nanos::ZERO,
             ticked_at: Nanos::ZERO,
             stage: Stage::Serving,
             has_used_kernel: false,
@@ -147,9 +143,7 @@ impl Sockets {
 }
 
 impl Transport for Sockets {
-    fn open(&mut self, _: &ServerFacts) {}
-
-    fn poll(&mut self, now: Nanos, interval: Nanos) {
+    fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
         match self.stage {
             Stage::Serving => self.has_used_kernel |= self.udp.read_dpdk(&mut self.screen, now),
             Stage::Draining(until) if now >= until => {
@@ -159,24 +153,23 @@ impl Transport for Sockets {
             }
             Stage::Draining(_) | Stage::Finishing => {}
         }
-        if !self.has_sockets
-            || now.since(self.polled_at) < interval.max(self.backlog_poll_interval(now))
-        {
-            return;
+        if !self.has_sockets {
+            return reactor.poll_for_waiters(now, interval);
         }
-        (self.polled_at, self.has_used_kernel) = (now, true);
-        for (source, flags) in self.poller.poll() {
-            match source {
+        let Some(events) = reactor.poll(now, interval.max(self.backlog_poll_interval(now))) else {
+            return;
+        };
+        for (token, flags) in events {
+            match Source::from_token(token) {
                 Source::Connection(index) => self.tcp.handle_event(index, flags, now),
                 Source::Listener(index) => self.tcp.handle_knock(index),
                 Source::Udp(index) => self.udp.handle_event(index),
-                Source::Waker => {}
             }
         }
         if !self.is_draining() {
             self.udp.read_sockets(&mut self.screen, now);
         }
-        self.tcp.accept(&self.poller, now);
+        self.tcp.accept(&self.registry, now);
         if now.since(self.ticked_at) >= TICK {
             self.ticked_at = now;
             self.tcp.tick(self.is_draining(), now);
@@ -247,13 +240,13 @@ impl Transport for Sockets {
         self.screen.as_mut().is_some_and(Screen::has_intervened)
     }
 
-    fn sleep(&mut self, now: Nanos, timeout: Nanos) -> bool {
+    fn longest_sleep(&mut self, now: Nanos) -> Nanos {
         let has_request =
             self.tcp.head(&mut self.screen, now).is_some() || self.udp.waiting_since().is_some();
         let has_chores = self.tcp.has_chores()
             || self.udp.has_output()
             || self.udp.has_unread() && !self.is_draining();
-        let longest = if has_chores {
+        if has_chores {
             Nanos::ZERO
         } else if has_request && self.pending.len() == self.contexts {
             BACKLOG_SLEEP
@@ -263,14 +256,12 @@ impl Transport for Sockets {
             TICK
         } else {
             Nanos::MAX
-        };
-        self.poller.sleep(timeout.min(longest));
-        true
+        }
     }
 
     fn drain(&mut self, now: Nanos) {
         self.udp.read_all(&mut self.screen, now);
-        self.tcp.drain(&self.poller, now);
+        self.tcp.drain(&self.registry, now);
         self.stage = Stage::Draining(now + MAX_DRAIN);
     }
 

@@ -1,153 +1,136 @@
-//! Contexts: where requests run.
-//!
-//! A context is a real thread, the *lender*, that sleeps while cores borrow its stack and its
-//! thread-local storage. A core enters one by switching both. To the code inside, thread-locals,
-//! `errno`, panics and lock ownership therefore behave as on one thread of a pool, no matter which
-//! core runs it.
-//!
-//! ```text
-//! high   +------------------------+  <- thread pointer while a core is inside
-//!        | control block, TLS     |
-//!        +------------------------+
-//!        | the lender's frames    |  hold the handler's `Local` and the coroutine
-//!        | 32 KiB kept free       |  for glibc's own signals to the lender
-//!        +------------------------+
-//!        | the requests' stack    |
-//!        +------------------------+
-//! low    | guard page             |
-//! ```
+//! A group's contexts from the outside: starting them, and switching into one.
 
-mod current;
-mod cxx;
-pub(crate) mod failure;
-mod lender;
-mod overflow;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 
-use std::sync::Arc;
+use concord_abi::no_probes_section;
+use concord_base::reactor::Registry;
 
-pub(crate) use self::current::{Current, Handle, Hold};
-use self::lender::Lender;
-pub(crate) use self::overflow::with_signal_stack;
 use crate::arch::probe::ProbeBlock;
 use crate::arch::{ThreadPointer, TlsSwitch, foreign};
-use crate::cores::{Seat, TurnEnd};
-use crate::plan::Plan;
-use crate::wait::Waiters;
-use crate::{Error, Handler};
+use crate::current::Current;
+use crate::handoff::{ContextId, CoreGuard};
+use crate::home::{HomeThread, Loan, SleepingThread};
+use crate::state::{Core, Entry, Exit};
 
-/// The number of a context within its server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ContextId(pub(crate) u16);
-
-impl ContextId {
-    #[inline]
-    pub(crate) fn index(self) -> usize {
-        self.0.into()
-    }
+/// Why contexts could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The system refused a thread.
+    #[error(transparent)]
+    Spawn(#[from] io::Error),
+    /// The panic hook has printed the cause.
+    #[error("the per-worker set-up panicked")]
+    SetUp,
 }
 
-/// Who enters a context.
-#[derive(Clone, Copy)]
-pub(crate) enum Entry {
-    /// A core. The seat's lifetime is erased; it is only used until the context next leaves.
-    Core(std::ptr::NonNull<Seat<'static>>),
-    /// A thread for blocking calls.
-    Away,
-    /// The lender, to end the context for good.
-    End,
-}
-
-/// Why a context leaves.
-pub(crate) enum Exit {
-    /// It has no task, and the seat already holds its next assignment.
-    Idle,
-    Turn(TurnEnd),
-    /// It has been away, and wants a core again. Any seat that it was entered with is gone.
-    Returning,
-}
-
-type Coroutine = corosensei::Coroutine<Entry, Exit, (), lender::LentStack>;
-
-/// A server's contexts. They must all be idle when this is dropped.
-pub(crate) struct Contexts {
-    lenders: Vec<Lender>,
+/// A fixed number of contexts, for cores whose state is `C`. They must all be idle when this is dropped.
+pub struct Contexts<C: 'static> {
+    threads: Vec<SleepingThread<C>>,
     switch: TlsSwitch,
-    waiters: Waiters,
+    /// Whether a thread is inside each. Only debug builds keep track.
+    is_entered: Box<[AtomicBool]>,
 }
 
-impl Contexts {
-    /// Starts `count` lenders, and waits until each has run the handler's per-worker set-up.
-    pub(crate) fn new<H: Handler>(
-        handler: &Arc<H>,
+impl<C: Core> Contexts<C> {
+    /// Starts `count` home threads, one after another. Each runs `main`, which does its own set-up and then calls
+    /// [`HomeThread::lend`]. Their waits for descriptors go to `registry`.
+    pub fn start(
         count: usize,
-        plan: &Plan,
-    ) -> Result<Self, Error> {
-        static PREPARE_PROCESS: std::sync::Once = std::sync::Once::new();
+        stack_bytes: usize,
+        registry: &Arc<Registry>,
+        main: Arc<dyn Fn(HomeThread<'_, C>) + Send + Sync>,
+    ) -> Result<Self, StartError> {
+        static PREPARE_PROCESS: Once = Once::new();
         PREPARE_PROCESS.call_once(|| {
             foreign::prepare_unwinder();
             // SAFETY: the handler only writes thread-locals.
             unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) };
         });
-        let waiters = Waiters::reserve(count)?;
-        let start =
-            |index| Lender::start(handler.clone(), waiters.of(ContextId(index as u16)), plan);
-        let lenders = (0..count).map(start).collect::<Result<_, _>>()?;
-        Ok(Self { lenders, switch: TlsSwitch::detect(), waiters })
+        let start = |index| {
+            let id = ContextId(index as u16);
+            SleepingThread::start(id, stack_bytes, registry.clone(), main.clone())?
+                .ok_or(StartError::SetUp)
+        };
+        Ok(Self {
+            threads: (0..count).map(start).collect::<Result<_, _>>()?,
+            switch: TlsSwitch::detect(),
+            is_entered: (0..count).map(|_| AtomicBool::new(false)).collect(),
+        })
     }
 
-    pub(crate) fn waiters(&self) -> &Waiters {
-        &self.waiters
-    }
-
+    /// The state that the context's probes read.
     #[inline]
-    pub(crate) fn probe(&self, id: ContextId) -> &ProbeBlock {
-        // SAFETY: the lender's thread lives until `self` is dropped.
-        unsafe { ProbeBlock::of(self.lenders[id.index()].loan().thread) }
+    pub fn probe(&self, id: ContextId) -> &ProbeBlock {
+        // SAFETY: the home thread lives until `self` is dropped.
+        unsafe { ProbeBlock::of(self.threads[id.index()].loan.storage) }
     }
 
-    /// Runs the context on this thread until it leaves.
+    /// Whether the caller runs in one of these.
+    pub fn contains_caller(&self) -> bool {
+        self.threads.iter().any(|thread| thread.loan.storage == ThreadPointer::current())
+    }
+
+    /// Runs the context on this thread, with the core, until it leaves.
     ///
     /// # Safety
     /// No other thread may be inside it, and the last one's leaving must have happened before this.
     #[inline]
-    pub(crate) unsafe fn enter(&self, id: ContextId, entry: Entry) -> Exit {
+    pub unsafe fn enter<'a>(&self, id: ContextId, core: CoreGuard<'a, C>) -> Exit<'a, C> {
+        // SAFETY: the context gives up the guard, or its lease, before it leaves. So it keeps neither beyond this call.
+        let core = unsafe { std::mem::transmute::<CoreGuard<'a, C>, CoreGuard<'static, C>>(core) };
         // SAFETY: passed on to the caller.
-        let exit = unsafe { switch_to(self.lenders[id.index()].loan(), self.switch, entry) };
-        if let Exit::Returning = exit {
-            self.waiters.announce_return(id);
+        unsafe { self.switch_to(id, Entry::Core(core)) }
+    }
+
+    /// Runs a context that left with [`Suspension::Blocking`](crate::Suspension::Blocking), until it wants a core.
+    ///
+    /// # Safety
+    /// As for [`enter`](Self::enter).
+    pub unsafe fn enter_for_blocking_call(&self, id: ContextId) {
+        // SAFETY: passed on to the caller.
+        let exit = unsafe { self.switch_to(id, Entry::BlockingThread) };
+        debug_assert!(matches!(exit, Exit::Returned(_)));
+    }
+
+    #[inline]
+    unsafe fn switch_to(&self, id: ContextId, entry: Entry<C>) -> Exit<'static, C> {
+        debug_assert!(
+            !self.is_entered[id.index()].swap(true, Relaxed),
+            "{id:?} is running already"
+        );
+        // SAFETY: passed on to the caller.
+        let exit = unsafe { switch_to(&self.threads[id.index()].loan, self.switch, entry) };
+        debug_assert!(self.is_entered[id.index()].swap(false, Relaxed));
+        // Only now that this thread has left the context may a core enter it.
+        if let Exit::Returned(waiter) = exit {
+            waiter.announce_return();
         }
         exit
     }
 }
 
-/// What a sleeping lender has lent.
-#[derive(Clone, Copy)]
-struct Loan {
-    thread: ThreadPointer,
-    coroutine: std::ptr::NonNull<Coroutine>,
-}
-
-// SAFETY: a coroutine is not `Send` because its frames may hold what belongs to one thread. This
-// one always runs with the same thread's storage and identity, so to its frames it never moves.
-unsafe impl Send for Loan {}
-// SAFETY: as above; `switch_to` demands exclusive use.
-unsafe impl Sync for Loan {}
-
-/// The one function that sees two threads' storage. It is never inlined and uses no thread-local,
-/// so the compiler cannot carry the address of one across the switch.
+/// Sees two threads' storage. It is never inlined and uses no thread-local, so the compiler cannot carry the address of
+/// one across the switch.
 ///
 /// # Safety
-/// The lender must be asleep and nobody else inside its context.
+/// The home thread must be asleep, and nobody else inside its context.
 #[inline(never)]
-#[unsafe(link_section = ".text.concord_no_probes")]
-unsafe fn switch_to(mut loan: Loan, switch: TlsSwitch, entry: Entry) -> Exit {
+#[unsafe(link_section = no_probes_section!())]
+unsafe fn switch_to<C: Core>(
+    loan: &Loan<C>,
+    switch: TlsSwitch,
+    entry: Entry<C>,
+) -> Exit<'static, C> {
     let own = ThreadPointer::current();
-    // SAFETY: the caller vouches that the storage and the coroutine are free to use, and the
-    // coroutine catches every panic, so the switch back is always reached.
+    // SAFETY: the caller vouches that the storage and the coroutine are free to use. Bodies do not unwind, and a panic
+    // of the runtime's own ends the process, so nothing else runs before the switch back.
     unsafe {
-        switch.set(loan.thread);
-        let result = loan.coroutine.as_mut().resume(entry);
+        switch.set(loan.storage);
+        let result = (*loan.coroutine.as_ptr()).resume(entry);
         switch.set(own);
-        result.as_yield().expect("only its lender ends a context")
+        result.as_yield().expect("only its home thread ends a context")
     }
 }

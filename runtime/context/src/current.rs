@@ -1,305 +1,293 @@
-//! The inside of a context: serving requests, and giving up the core.
-//!
-//! Code here is in one of two states. While the *application* runs, probes are armed and the seat
-//! is left with its post, where the watchdog may take it. While the *runtime* runs, probes are
-//! disarmed and the seat is in hand. Armed code, the runtime's own included, can continue on
-//! another core at any point.
-//!
-//! A context whose seat was taken, or that makes a blocking call, is *away*: it runs on a thread
-//! that serves no core. To become the runtime again it first leaves, and waits its turn.
+//! The context as the code inside it sees it.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, compiler_fence};
 
+use concord_abi::no_probes_section;
 use concord_base::Nanos;
-use corosensei::Yielder;
+use concord_base::reactor::Registry;
 
-use super::lender::LenderThread;
-use super::{Entry, Exit, failure};
-use crate::Response;
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
-use crate::arch::{self, FloatState, ThreadPointer, context_slot};
-use crate::cores::{Claim, Seat, TurnEnd};
-use crate::handler::Answer;
-use crate::recording::Gauge;
-use crate::wait::Waiter;
+use crate::arch::{ThreadPointer, context_slot};
+use crate::holds::{Hold, Holds};
+use crate::waiters::Waiter;
 
-/// Why preemption is deferred. Each kind counts in its own half of a word.
-#[derive(Clone, Copy)]
-pub(crate) enum Hold {
-    /// A lock whose waiters park, so that deferring is only for speed and can be cut short. It must
-    /// be: the holder may be spinning until a preempted request has run.
-    Lock = 1,
-    /// Anything else.
-    Guard = 1 << 16,
+/// Why a context ends its turn before its body has.
+#[derive(Clone, Copy, Debug)]
+pub enum Suspension {
+    /// It wants another turn.
+    Preempted {
+        /// The application's hint of the body's whole time, or zero.
+        expected: Nanos,
+    },
+    /// It waits until its [`Waiter`] is woken.
+    Parked {
+        /// After about this long it goes on anyway.
+        timeout: Nanos,
+        /// Whether it waits for a lock, which a preempted task may hold.
+        on_lock: bool,
+    },
+    /// A thread for blocking calls must enter it next.
+    Blocking,
 }
 
-/// How many looks a lock defers a preemption for: 0.1 ms on a worker, 1 ms on the dispatcher.
-const MAX_DEFERRALS: u32 = 500;
+/// The changes of state that application code can cause. `state.rs` implements them, for any kind of core. Probes are
+/// disarmed during each.
+pub(crate) trait Transitions {
+    fn on_probe(&self, current: &Current<'_>);
+    fn end_turn(&self, current: &Current<'_>, why: Suspension);
+    fn begin_blocking(&self, current: &Current<'_>);
+    fn end_blocking(&self, current: &Current<'_>);
+    fn is_blocking(&self) -> bool;
+}
+
+/// Follows a body closely, in place of preempting it. Probes are disarmed during each call.
+pub trait Observer {
+    /// The body has a core, and is about to go on.
+    fn on_resume(&self, current: &Current<'_>);
+    /// The body has ended, or is about to leave its core. This may come twice in a row.
+    fn on_pause(&self);
+    /// The probe that returns to `address` has taken the slow path.
+    fn on_probe(&self, current: &Current<'_>, address: usize);
+}
+
+/// What never changes about a context.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity<'a> {
+    /// The kernel's number for the home thread.
+    pub(crate) thread_id: libc::pid_t,
+    /// The lowest usable address of the stack, just above the guard page.
+    pub(crate) stack_bottom: usize,
+    /// The size of the stack, as the user set it.
+    pub(crate) stack_bytes: usize,
+    pub(crate) registry: &'a Registry,
+}
 
 /// The context that this code runs in.
-pub(crate) struct Current<'a> {
-    yielder: &'a Yielder<Entry, Exit>,
-    /// Who entered last.
-    entry: Cell<Entry>,
-    /// What gets the seat back from its post.
-    claim: Cell<Option<Claim<'static>>>,
-    pub(crate) probe: &'a ProbeBlock,
-    pub(crate) waiter: Waiter,
-    pub(crate) lender: LenderThread,
-    /// Null unless the present request is being recorded.
-    pub(crate) gauge: Cell<*const Gauge>,
-    /// Locks and guards that defer preemption. This and `deferred` are atomic because a probe
-    /// interrupts code the way a signal does, without the compiler knowing.
-    holds: AtomicU32,
-    /// How often the present preemption has been put off.
-    deferred: AtomicU32,
-    in_blocking_call: Cell<bool>,
-    /// The present request's hint of its service time, or zero.
-    pub(crate) expected: Cell<Nanos>,
+pub struct Current<'a> {
+    pub(crate) identity: Identity<'a>,
+    transitions: &'a dyn Transitions,
+    probe: &'a ProbeBlock,
+    holds: Holds,
+    waiter: Cell<Waiter>,
+    /// The present body's hint of its service time, or zero.
+    expected: Cell<Nanos>,
+    observer: Cell<Option<NonNull<dyn Observer>>>,
 }
 
-pub(crate) type Handle<'a> = &'a mut dyn FnMut(&[u8], &mut Response<'_>);
+/// While this lives, [`Current::with`] finds the context.
+pub(crate) struct Registration<'a>(&'a Current<'a>);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        context_slot::set(ptr::null());
+        self.0.probe.clear();
+    }
+}
+
+impl<'a> Current<'a> {
+    /// Must run inside the context.
+    pub(crate) fn new(identity: Identity<'a>, transitions: &'a dyn Transitions) -> Self {
+        Self {
+            identity,
+            transitions,
+            // SAFETY: this code runs with the storage of the home thread, which outlives its coroutine.
+            probe: unsafe { ProbeBlock::of(ThreadPointer::current()) },
+            holds: Holds::default(),
+            waiter: Cell::default(),
+            expected: Cell::default(),
+            observer: Cell::new(None),
+        }
+    }
+
+    pub(crate) fn register(&'a self) -> Registration<'a> {
+        context_slot::set(ptr::from_ref(self).cast());
+        Registration(self)
+    }
+}
 
 impl Current<'_> {
-    /// The body of a context's coroutine. The handler keeps its probes, as `contain` hides it from inlining.
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    #[inline(never)]
-    pub(super) fn serve(
-        yielder: &Yielder<Entry, Exit>,
-        entry: Entry,
-        waiter: Waiter,
-        lender: LenderThread,
-        float: FloatState,
-        handle: Handle<'_>,
-    ) {
-        // SAFETY: this code runs with the storage of the lender, which outlives the coroutine.
-        let probe = unsafe { ProbeBlock::of(ThreadPointer::current()) };
-        let (claim, holds, deferred, in_blocking_call, expected) = Default::default();
-        let current = Current {
-            yielder,
-            entry: Cell::new(entry),
-            claim,
-            probe,
-            waiter,
-            lender,
-            gauge: Cell::new(ptr::null()),
-            holds,
-            deferred,
-            in_blocking_call,
-            expected,
-        };
-        context_slot::set(ptr::from_ref(&current).cast());
-        float.restore();
-        while let Entry::Core(_) = current.entry.get() {
-            while let Some(answer) = current.serve_new_task(handle) {
-                current.with_seat(|seat| seat.end_turn(TurnEnd::Finished(answer)));
-            }
-            current.leave(Exit::Idle);
-        }
-        context_slot::set(ptr::null());
-        probe.clear();
-    }
-
-    /// For the child of a `fork`, which has none of the runtime's threads: makes this an ordinary one.
-    pub(super) extern "C" fn forget_in_child() {
-        probe::disarm();
-        Current::with(|current| current.map(|current| current.probe.clear()));
-        context_slot::set(ptr::null());
-    }
-
     /// Runs `action` with the current context, or with `None` on an ordinary thread.
     #[inline]
-    pub(crate) fn with<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
-        // SAFETY: the pointer is set only while `serve`, further up this stack, keeps it valid.
+    pub fn with<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
+        // SAFETY: the pointer is set only while a `Registration`, further up this stack, borrows the context.
         action(unsafe { context_slot::get().cast::<Current<'_>>().as_ref() })
     }
 
+    /// The same, but also with `None` where the context cannot give up its core: in a signal handler, and in the
+    /// runtime and what that calls. Such code has to wait as an ordinary thread does.
     #[inline]
-    fn serve_new_task(&self, handle: Handle<'_>) -> Option<Answer> {
-        let (assignment, shared) = self.with_seat(|seat| Some((seat.new_task()?, seat.shared)))?;
-        // SAFETY: the assignment gave this core the task, and it stays in this context to its end.
-        let (request, response) = unsafe { shared.buffers.of(assignment.task) };
-        // The dispatcher was the last to use them.
-        arch::prefetch(request.as_ptr());
-        arch::prefetch_to_write(response.as_ptr());
-        let request = &request[..assignment.request_len as usize];
-        let mut response = Response::new(response, assignment.connection);
-        // A lock that outlives its request must not shield every later one.
-        self.holds.store(0, Relaxed);
-        self.expected.set(Nanos::ZERO);
-        self.begin_turn();
-        self.leave_seat(true);
-        probe::arm();
-        if !failure::answer(&mut response, |response| handle(request, response)) {
-            shared.counters.panicked.fetch_add(1, Relaxed);
-        }
+    pub fn with_suspendable<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
+        Self::with(|current| action(current.filter(|_| probe::is_armed())))
+    }
+
+    /// For the child of a `fork`, which has none of the runtime's threads: makes this an ordinary one.
+    pub(crate) extern "C" fn forget_in_child() {
         probe::disarm();
-        self.take_seat();
-        Some(response.finish())
+        Self::with(|current| current.map(|current| current.probe.clear()));
+        context_slot::set(ptr::null());
     }
 
-    /// Defers preemption until the matching [`release`](Self::release).
-    #[inline]
-    pub(crate) fn hold(&self, hold: Hold) {
-        self.holds.store(self.holds.load(Relaxed).saturating_add(hold as u32), Relaxed);
-        compiler_fence(SeqCst);
+    /// The kernel's number for the context's home thread.
+    pub fn thread_id(&self) -> libc::pid_t {
+        self.identity.thread_id
     }
 
-    /// Ends a [`hold`](Self::hold), and takes the preemption that the last one deferred.
+    /// The state that this context's probes read.
     #[inline]
-    pub(crate) fn release(&self, hold: Hold) {
-        compiler_fence(SeqCst);
-        let holds = self.holds.load(Relaxed);
-        // A lock may have been taken in an earlier request, or by another thread.
-        let is_held = (holds / hold as u32) as u16 > 0;
-        let holds = if is_held { holds - hold as u32 } else { holds };
-        self.holds.store(holds, Relaxed);
-        compiler_fence(SeqCst);
-        if holds == 0 && self.deferred.load(Relaxed) > 0 {
-            self.give_way();
+    pub fn probe(&self) -> &ProbeBlock {
+        self.probe
+    }
+
+    /// The present body's place in the wait table.
+    #[inline]
+    pub fn waiter(&self) -> Waiter {
+        self.waiter.get()
+    }
+
+    /// Says how much time on a core the present body needs in all.
+    #[inline]
+    pub fn hint_service_time(&self, time: Nanos) {
+        self.expected.set(time);
+    }
+
+    /// Defers preemption until the matching [`end_hold`](Self::end_hold).
+    #[inline]
+    pub fn begin_hold(&self, hold: Hold) {
+        self.holds.begin(hold);
+    }
+
+    /// If that was the last hold, takes the preemption that it deferred.
+    #[inline]
+    pub fn end_hold(&self, hold: Hold) {
+        if self.holds.end(hold) {
+            self.yield_now();
         }
     }
 
-    /// If a lock or a guard is held, silences the probes and gives way at the release. Says whether one is.
+    /// Whether a lock or a guard defers preemption.
     #[inline]
-    pub(crate) fn defer_if_held(&self) -> bool {
-        let is_held = self.holds.load(Relaxed) > 0;
-        if is_held {
-            self.probe.clear();
-            self.deferred.store(1, Relaxed);
-        }
-        is_held
+    pub fn is_held(&self) -> bool {
+        self.holds.has_any()
     }
 
-    /// Ends the turn now. Says whether it could.
-    #[cold]
-    pub(crate) fn give_way(&self) -> bool {
-        self.as_runtime(|| self.suspend(TurnEnd::Preempted { expected: self.expected.get() }))
-    }
-
-    /// Gives up the core until this context's waiter is woken or about `timeout` has passed.
-    pub(crate) fn park(&self, timeout: Nanos, on_lock: bool) {
-        self.as_runtime(|| {
-            let until = self.with_seat(|seat| seat.shared.clock.now()) + timeout;
-            self.suspend(TurnEnd::Parked { until, on_lock });
-        });
-    }
-
-    /// Moves to a thread that may block, or back to a core. Returns where it was.
-    pub(crate) fn set_blocking(&self, blocking: bool) -> bool {
-        let was_blocking = self.in_blocking_call.get();
-        if was_blocking != blocking && !self.as_runtime(|| self.in_blocking_call.set(blocking)) {
-            self.in_blocking_call.set(blocking);
-        }
-        was_blocking
-    }
-
-    /// Runs `action` with the seat in hand. Does nothing, and says so, within a signal handler:
-    /// that may have interrupted the runtime itself, and must return on the thread that it came to.
-    fn as_runtime(&self, action: impl FnOnce()) -> bool {
-        let was_armed = probe::disarm();
-        if was_armed {
-            Gauge::of(self).map(Gauge::pause);
-            self.take_seat();
-            action();
-            if self.in_blocking_call.get() {
-                self.leave(Exit::Turn(TurnEnd::Blocking));
-            } else {
-                self.leave_seat(true);
-                Gauge::of(self).inspect(|gauge| gauge.resume(self));
-            }
-            probe::arm();
-        }
-        was_armed
-    }
-
+    /// Silences the probes, and has the end of the last hold end the turn.
     #[inline]
-    fn leave_seat(&self, has_progressed: bool) {
-        self.claim.set(Some(self.with_seat(|seat| seat.leave_at_post(has_progressed))));
-    }
-
-    #[inline]
-    fn try_take_seat(&self) -> bool {
-        self.claim.take().is_some_and(Claim::redeem)
-    }
-
-    #[inline]
-    fn take_seat(&self) {
-        if !self.try_take_seat() {
-            self.come_back();
-        }
-    }
-
-    #[cold]
-    fn come_back(&self) {
+    pub fn defer_until_release(&self) {
         self.probe.clear();
-        self.leave(Exit::Returning);
-        self.begin_turn();
+        self.holds.note_deferral();
     }
 
-    /// Ends the turn, and returns when the task's next one has begun, on any core.
-    #[inline]
-    fn suspend(&self, end: TurnEnd) {
-        self.leave(Exit::Turn(end));
-        self.begin_turn();
+    /// Ends the turn, and asks for another.
+    #[cold]
+    pub fn yield_now(&self) {
+        self.call_runtime(|| self.transitions.end_turn(self, self.preempted()));
+    }
+
+    /// Gives up the core until the context's waiter is woken or about `timeout` has passed. May return early.
+    pub(crate) fn park(&self, timeout: Nanos, on_lock: bool) {
+        debug_assert!(probe::is_armed(), "the caller would spin: it must use `with_suspendable`");
+        let why = Suspension::Parked { timeout, on_lock };
+        self.call_runtime(|| self.transitions.end_turn(self, why));
+    }
+
+    /// Moves to a thread for blocking calls. Says whether it did, which it does not if it is on one already.
+    pub(crate) fn begin_blocking(&self) -> bool {
+        let mut has_moved = false;
+        self.call_runtime(|| {
+            has_moved = !self.transitions.is_blocking();
+            if has_moved {
+                self.transitions.begin_blocking(self);
+            }
+        });
+        has_moved
+    }
+
+    /// Moves back to a core.
+    pub(crate) fn end_blocking(&self) {
+        self.call_runtime(|| self.transitions.end_blocking(self));
+    }
+
+    /// Runs `body`, which must not unwind, with its probes leading to `observer`.
+    #[unsafe(link_section = no_probes_section!())]
+    #[inline(never)]
+    pub fn observe(&self, observer: &(impl Observer + 'static), body: &mut dyn FnMut()) {
+        assert!(probe::disarm(), "only a body can be observed");
+        self.observer.set(Some(NonNull::from(observer as &dyn Observer)));
+        self.probe.install::<Observed>();
+        observer.on_resume(self);
+        probe::arm();
+        std::hint::black_box(body)();
+        probe::disarm();
+        observer.on_pause();
+        self.probe.clear();
+        self.probe.install::<Scheduled>();
+        self.observer.set(None);
+        probe::arm();
     }
 
     #[inline]
-    fn begin_turn(&self) {
-        self.deferred.store(0, Relaxed);
-        self.with_seat(|seat| seat.begin_turn(self.probe));
+    pub(crate) fn begin_body(&self, waiter: Waiter) {
+        self.waiter.set(waiter);
+        self.expected.set(Nanos::ZERO);
+        // A lock that outlives its request must not shield every later one.
+        self.holds.clear();
     }
 
     #[inline]
-    fn leave(&self, exit: Exit) {
-        let (float, errno) = (FloatState::save(), crate::interpose::errno());
-        self.entry.set(self.yielder.suspend(exit));
-        float.restore();
-        crate::interpose::set_errno(errno);
+    pub(crate) fn holds(&self) -> &Holds {
+        &self.holds
     }
 
-    /// Only with the seat in hand.
     #[inline]
-    fn with_seat<R>(&self, action: impl FnOnce(&mut Seat<'static>) -> R) -> R {
-        let Entry::Core(seat) = self.entry.get() else { unreachable!("only a core has a seat") };
-        let mut seat: NonNull<Seat<'_>> = seat;
-        // SAFETY: the core lent its seat until this context leaves, and the watchdog can take it
-        // only from its post. Probes are disarmed, and the seat calls no application code.
-        action(unsafe { seat.as_mut() })
+    pub(crate) fn preempted(&self) -> Suspension {
+        Suspension::Preempted { expected: self.expected.get() }
+    }
+
+    /// Runs `transition` disarmed. Does nothing where probes are disarmed already: a signal handler may have
+    /// interrupted the runtime itself, and must return on the kernel thread that it came to.
+    #[inline(always)]
+    fn call_runtime(&self, transition: impl FnOnce()) {
+        if !probe::disarm() {
+            return;
+        }
+        if let Some(observer) = self.observer() {
+            observer.on_pause();
+        }
+        transition();
+        if let Some(observer) = self.observer().filter(|_| !self.transitions.is_blocking()) {
+            observer.on_resume(self);
+        }
+        probe::arm();
     }
 
     #[inline(always)]
-    fn on_probe(&self) {
-        let (holds, deferred) = (self.holds.load(Relaxed), self.deferred.load(Relaxed));
-        let may_yield = holds == 0 || holds < Hold::Guard as u32 && deferred >= MAX_DEFERRALS;
-        if self.in_blocking_call.get() {
-            self.probe.clear();
-        } else if self.try_take_seat() {
-            let is_due = self.with_seat(|seat| seat.should_yield(self.probe));
-            self.deferred.store(if is_due { deferred.saturating_add(1) } else { 0 }, Relaxed);
-            if is_due && may_yield {
-                self.suspend(TurnEnd::Preempted { expected: self.expected.get() });
-            }
-            // A request that defers for too long counts as stuck.
-            self.leave_seat(may_yield || !is_due);
-        } else if holds < Hold::Guard as u32 {
-            self.take_seat();
-            self.leave_seat(true);
-        } else {
-            self.defer_if_held();
-        }
+    fn observer(&self) -> Option<&dyn Observer> {
+        // SAFETY: the pointer is set only while `observe`, further up this stack, borrows the observer.
+        self.observer.get().map(|observer| unsafe { observer.as_ref() })
     }
 }
 
-impl SlowPath for Current<'_> {
-    #[unsafe(link_section = ".text.concord_no_probes")]
+/// The usual slow path.
+pub(crate) struct Scheduled;
+
+impl SlowPath for Scheduled {
+    #[unsafe(link_section = no_probes_section!())]
     extern "C" fn slow_path(_: usize) {
-        // The dispatcher's transport may make system calls on this thread's behalf.
-        let errno = crate::interpose::errno();
-        Current::with(|current| current.map(Current::on_probe));
-        crate::interpose::set_errno(errno);
+        Current::with(|current| current.map(|current| current.transitions.on_probe(current)));
+    }
+}
+
+/// The slow path of a body that has an [`Observer`].
+struct Observed;
+
+impl SlowPath for Observed {
+    #[unsafe(link_section = no_probes_section!())]
+    extern "C" fn slow_path(address: usize) {
+        Current::with(|current| {
+            if let Some((current, observer)) = current.zip(current.and_then(Current::observer)) {
+                observer.on_probe(current, address);
+            }
+        });
     }
 }

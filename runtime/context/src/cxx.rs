@@ -99,7 +99,7 @@ impl Library {
 /// # Safety
 /// This thread must have just caught `exception`.
 #[cold]
-pub(super) unsafe fn end(exception: NonNull<Exception>) -> Option<String> {
+pub(crate) unsafe fn end(exception: NonNull<Exception>) -> Option<String> {
     // SAFETY: the exception is the caller's, and the calls are those of a `catch` block, in its order.
     unsafe {
         let is_cxx = exception.as_ref().class.to_be_bytes()[4..7] == *b"C++";

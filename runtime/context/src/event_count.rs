@@ -1,62 +1,71 @@
 //! Lets threads sleep until there is something to do, without a lock or an allocation.
-
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
+//!
+//! A sleeper counts itself in and *then* looks for work. Whoever makes work publishes it and *then* reads the count.
+//! With a fence inside each pair, at least one of them sees the other, so no wake-up is lost.
 
 use concord_base::Nanos;
-use rustix::event::EventfdFlags;
 
 use crate::arch::syscall;
+use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::{AtomicU32, fence};
 
-/// Wakes every sleeping dispatcher. A lock does not know which server its waiters belong to, and
-/// a process rarely has more than one.
-pub(crate) static DOORBELL: Bell = Bell::new();
+/// How many threads sleep, or are about to. This is the protocol above, for any way of sleeping.
+#[derive(Debug, Default)]
+pub(crate) struct Sleepers(AtomicU32);
 
-pub(crate) struct Bell {
-    rings: AtomicU32,
-    sleepers: AtomicU32,
-    /// For sleepers that wait on descriptors too.
-    waker: OnceLock<OwnedFd>,
+impl Sleepers {
+    /// Call after publishing work. Says whether somebody may have missed it, and so must be woken.
+    #[inline]
+    pub(crate) fn need_waking(&self) -> bool {
+        fence(SeqCst);
+        self.0.load(Relaxed) != 0
+    }
+
+    /// Counts the caller in while it runs `look_and_sleep`.
+    pub(crate) fn join(&self, look_and_sleep: impl FnOnce()) {
+        self.0.fetch_add(1, Relaxed);
+        fence(SeqCst);
+        look_and_sleep();
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
-impl Bell {
-    pub(crate) const fn new() -> Self {
-        Self { rings: AtomicU32::new(0), sleepers: AtomicU32::new(0), waker: OnceLock::new() }
-    }
+/// The protocol above, on a futex.
+#[derive(Debug, Default)]
+pub struct EventCount {
+    sleepers: Sleepers,
+    /// Counts notifications, so that one which comes between a look and the sleep prevents the sleep.
+    epoch: AtomicU32,
+}
 
-    /// An eventfd that each ring writes to, so that the `look` of a [`sleep`](Self::sleep) can do its
-    /// own sleeping. Nothing reads it: watch its edges.
-    pub(crate) fn waker(&self) -> io::Result<BorrowedFd<'_>> {
-        let new = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(self.waker.get_or_init(|| new).as_fd())
-    }
-
-    /// Call after making the work visible. Costs no system call unless someone sleeps.
+impl EventCount {
+    /// Call after publishing work. Costs no system call unless somebody sleeps.
     #[inline]
-    pub(crate) fn ring(&self, sleepers: u32) {
-        fence(SeqCst);
-        if self.sleepers.load(Relaxed) != 0 {
-            self.rings.fetch_add(1, SeqCst);
-            syscall::futex_wake(&self.rings, sleepers);
-            if let Some(waker) = self.waker.get() {
-                let _ = rustix::io::write(waker, &1_u64.to_ne_bytes());
-            }
+    pub fn notify_one(&self) {
+        self.notify(1);
+    }
+
+    /// The same for every sleeper.
+    pub fn notify_all(&self) {
+        self.notify(u32::MAX);
+    }
+
+    #[inline]
+    fn notify(&self, sleepers: u32) {
+        if self.sleepers.need_waking() {
+            self.epoch.fetch_add(1, Release);
+            syscall::futex_wake(&self.epoch, sleepers);
         }
     }
 
-    /// Calls `look`, and sleeps for as long as it says, or until a ring. A ring for work that `look`
-    /// missed is never lost.
-    pub(crate) fn sleep(&self, look: impl FnOnce() -> Nanos) {
-        self.sleepers.fetch_add(1, SeqCst);
-        let rings = self.rings.load(SeqCst);
-        fence(SeqCst);
-        let timeout = look();
-        if timeout > Nanos::ZERO {
-            syscall::futex_wait(&self.rings, rings, timeout);
-        }
-        self.sleepers.fetch_sub(1, Relaxed);
+    /// Calls `look`, and sleeps for as long as that says, or until a notification. May return early.
+    pub fn wait(&self, look: impl FnOnce() -> Nanos) {
+        self.sleepers.join(|| {
+            let epoch = self.epoch.load(Acquire);
+            let timeout = look();
+            if timeout > Nanos::ZERO {
+                syscall::futex_wait(&self.epoch, epoch, timeout);
+            }
+        });
     }
 }

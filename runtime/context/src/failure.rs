@@ -4,12 +4,13 @@ use std::any::Any;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 
-use super::cxx;
-use crate::Response;
 use crate::arch::foreign;
+use crate::cxx;
 
 /// Why application code did not return.
-pub(crate) enum Failure {
+#[derive(Debug)]
+pub enum Failure {
+    /// With its payload.
     Panic(Box<dyn Any + Send>),
     /// The name of its type, if that is known.
     Exception(Option<String>),
@@ -17,7 +18,7 @@ pub(crate) enum Failure {
 
 /// Runs `body`, and lets nothing unwind out of it.
 #[inline]
-pub(crate) fn contain(mut body: impl FnMut()) -> Result<(), Failure> {
+pub fn contain(mut body: impl FnMut()) -> Result<(), Failure> {
     match panic::catch_unwind(AssertUnwindSafe(|| foreign::catch(&mut body))) {
         Ok(None) => Ok(()),
         // SAFETY: it has just been caught.
@@ -27,8 +28,8 @@ pub(crate) fn contain(mut body: impl FnMut()) -> Result<(), Failure> {
 }
 
 impl Failure {
-    /// A payload's own drop may panic too.
-    pub(crate) fn discard(self) {
+    /// Drops it, and contains any panic of the payload's own drop.
+    pub fn discard(self) {
         std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(self))));
     }
 }
@@ -46,16 +47,4 @@ impl fmt::Display for Failure {
             }
         }
     }
-}
-
-/// Runs a handler, and fails its response if it panics or throws. Says whether it returned.
-#[inline(always)]
-pub(crate) fn answer(
-    response: &mut Response<'_>,
-    mut handle: impl FnMut(&mut Response<'_>),
-) -> bool {
-    let Err(failure) = contain(|| handle(response)) else { return true };
-    response.fail(format_args!("the handler {failure}"));
-    failure.discard();
-    false
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::{Cursor, Write};
 
 /// Writes one line to standard error, cut to a few hundred bytes.
-pub(crate) fn line(message: fmt::Arguments<'_>) {
+pub fn line(message: fmt::Arguments<'_>) {
     let mut buffer = Cursor::new([0; 512]);
     let _ = writeln!(buffer, "{message}");
     // SAFETY: that many bytes of the buffer have been written.

@@ -5,7 +5,7 @@ use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 use std::sync::{Once, OnceLock};
 
-use super::Current;
+use crate::current::Current;
 use crate::log;
 
 /// A large frame can step this far over the guard page, and still be taken for an overflow.
@@ -16,7 +16,7 @@ const SIGNAL_STACK_BYTES: usize = 64 << 10;
 static PREVIOUS: OnceLock<libc::sighandler_t> = OnceLock::new();
 
 /// Puts a check for overflows in front of the present handler, once for the process.
-pub(super) fn install_handler() {
+pub(crate) fn install_handler() {
     static INSTALL: Once = Once::new();
     // SAFETY: all zeroes is a valid `sigaction`, and the handler has the signature for its flags.
     INSTALL.call_once(|| unsafe {
@@ -31,7 +31,7 @@ pub(super) fn install_handler() {
 }
 
 /// Runs `body` with somewhere for this kernel thread to handle an overflow.
-pub(crate) fn with_signal_stack(body: impl FnOnce()) {
+pub fn with_signal_stack(body: impl FnOnce()) {
     let mut memory = std::mem::MaybeUninit::<[u8; SIGNAL_STACK_BYTES]>::uninit();
     let stack = libc::stack_t {
         ss_sp: memory.as_mut_ptr().cast(),
@@ -51,12 +51,13 @@ extern "C-unwind" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, frame: 
     // SAFETY: the kernel passes the details, which hold an address unless a process sent the signal.
     let address =
         unsafe { info.as_ref().filter(|info| info.si_code > 0).map(|info| info.si_addr()) };
-    if let Some((address, lender)) = address.zip(Current::with(|current| Some(current?.lender)))
-        && (lender.stack_bottom - OVERSHOOT_BYTES..lender.stack_bottom).contains(&address.addr())
+    if let Some((address, (bottom, bytes))) = address.zip(Current::with(|current| {
+        current.map(|it| (it.identity.stack_bottom, it.identity.stack_bytes))
+    })) && (bottom - OVERSHOOT_BYTES..bottom).contains(&address.addr())
     {
         log::line(format_args!(
             "error: a request overflowed its stack of {} KiB: raise --stack-size",
-            lender.stack_setting >> 10
+            bytes >> 10
         ));
         std::process::abort();
     }

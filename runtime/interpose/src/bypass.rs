@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::glibc;
-use crate::arch::replace_by_tail_call;
-use crate::wait;
+use concord_context::{replace_by_tail_call, wait};
+
+use crate::glibc;
 
 const SIGNALLING: [&CStr; 4] =
     [c"pthread_cond_signal", c"pthread_cond_broadcast", c"cnd_signal", c"cnd_broadcast"];
@@ -18,12 +18,12 @@ const SIGNALLING: [&CStr; 4] =
 static IS_POSSIBLE: AtomicBool = AtomicBool::new(false);
 
 /// Ask after enlisting in the wait table: a later change wakes the caller.
-pub(super) fn is_possible() -> bool {
+pub(crate) fn is_possible() -> bool {
     IS_POSSIBLE.load(Relaxed)
 }
 
 /// From now on, some code may bypass the replacements.
-pub(crate) fn expect() {
+pub fn expect() {
     if !IS_POSSIBLE.swap(true, SeqCst) {
         wait::wake_everyone();
     }

@@ -4,13 +4,13 @@ use std::ffi::c_int;
 
 use libc::{pthread_cond_t, pthread_mutex_t, pthread_once_t, timespec};
 
-use super::condvar::{
+use crate::condvar::{
     pthread_cond_broadcast, pthread_cond_signal, pthread_cond_timedwait, pthread_cond_wait,
 };
-use super::mutex::{
+use crate::mutex::{
     pthread_mutex_lock, pthread_mutex_timedlock, pthread_mutex_trylock, pthread_mutex_unlock,
 };
-use super::replace;
+use crate::replace;
 
 /// `thrd_success`, `thrd_busy`, `thrd_timedout` or `thrd_error`.
 fn translate(status: c_int) -> c_int {
@@ -42,16 +42,16 @@ replace! {
     }
 
     fn call_once(once: *mut pthread_once_t, routine: extern "C-unwind" fn()) -> () {
-        super::once::pthread_once(once, routine);
+        crate::once::pthread_once(once, routine);
     }
 
     fn thrd_yield() -> () {
-        super::sleep::sched_yield();
+        crate::sleep::sched_yield();
     }
 
     fn thrd_join(thread: libc::pthread_t, result: *mut c_int) -> c_int {
         let mut value = std::ptr::null_mut();
-        let status = super::threads::pthread_join(thread, &mut value);
+        let status = crate::threads::pthread_join(thread, &mut value);
         if status == 0 && !result.is_null() {
             result.write(value.addr() as c_int);
         }
@@ -59,7 +59,7 @@ replace! {
     }
 
     fn thrd_sleep(span: *const timespec, left: *mut timespec) -> c_int {
-        match super::sleep::clock_nanosleep(libc::CLOCK_REALTIME, 0, span, left) {
+        match crate::sleep::clock_nanosleep(libc::CLOCK_REALTIME, 0, span, left) {
             0 => 0,
             libc::EINTR => -1,
             _ => -2,

@@ -8,12 +8,12 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use concord_base::Nanos;
+use concord_context::wait::{self, Deadline};
+use concord_context::{Current, Hold};
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
-use super::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
-use super::{by_caller, bypass, glibc, replace};
-use crate::context::{Current, Hold};
-use crate::wait::{self, Deadline};
+use crate::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
+use crate::{by_caller, bypass, glibc, replace};
 
 /// How long a request waits at a time where a signal may bypass the table.
 const BYPASS_RECHECK: Nanos = Nanos::from_millis(10);
@@ -25,9 +25,9 @@ unsafe fn wait_in_table(
     deadline: Deadline,
 ) -> c_int {
     // Enlisting before unlocking is what makes the two one step to a signaller.
-    current.waiter.enlist(cond.addr());
+    current.waiter().enlist(cond.addr());
     // The turn is about to end anyway, so a deferred preemption need not be taken on unlocking.
-    current.hold(Hold::Lock);
+    current.begin_hold(Hold::Lock);
     // SAFETY: the caller passes a mutex.
     let status = unsafe { pthread_mutex_unlock(mutex) };
     let woken = match status {
@@ -36,9 +36,9 @@ unsafe fn wait_in_table(
                 || deadline.remaining().is_some()
         }
         0 => wait::until_woken(current, cond.addr(), deadline),
-        _ => current.waiter.withdraw(cond.addr()),
+        _ => current.waiter().withdraw(cond.addr()),
     };
-    current.release(Hold::Lock);
+    current.end_hold(Hold::Lock);
     if status != 0 {
         return status;
     }
@@ -95,7 +95,7 @@ unsafe fn wait(
                 libc::PTHREAD_PROCESS_SHARED,
             ) =>
             {
-                crate::blocking(in_glibc)
+                concord_context::blocking(in_glibc)
             }
             Ok(deadline) => wait_in_table(current, cond, mutex, deadline),
         }

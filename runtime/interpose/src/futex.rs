@@ -2,12 +2,12 @@
 //! initialisers and futures are built.
 
 use std::ffi::{c_int, c_long};
-use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::thread_id;
-use crate::context::Current;
-use crate::wait::{self, Deadline};
-use crate::{arch, unmap};
+use concord_context::wait::{self, Deadline};
+use concord_context::{Current, arch};
+
+use crate::{thread_id, unmap};
 
 /// Declared variadic in C. On x86-64 integer arguments are passed the same way either way.
 #[unsafe(no_mangle)]
@@ -23,7 +23,7 @@ unsafe extern "C" fn syscall(
 ) -> c_long {
     let arguments = [a, b, c, d, e, f];
     // SAFETY: the caller keeps the system call's contract.
-    super::from_kernel(unsafe {
+    crate::from_kernel(unsafe {
         match number {
             libc::SYS_futex => futex(arguments),
             libc::SYS_gettid => thread_id::of_caller() as isize,
@@ -43,14 +43,14 @@ unsafe extern "C" fn syscall(
 }
 
 /// Waits while `word` holds `expected`, as a request or as a thread. May return early.
-pub(super) fn wait_while(word: &AtomicU32, expected: u32) {
+pub(crate) fn wait_while(word: &AtomicU32, expected: u32) {
     let operation = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: the word is alive, and there is no timeout.
     unsafe { futex([word.as_ptr().expose_provenance(), operation, expected as usize, 0, 0, 0]) };
 }
 
 /// Wakes every request and thread that waits on `word`, which may have been freed.
-pub(super) fn wake_all(word: *mut u32) {
+pub(crate) fn wake_all(word: *mut u32) {
     let operation = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: a wake accesses no memory.
     unsafe { futex([word.addr(), operation, i32::MAX as usize, 0, 0, 0]) };
@@ -61,14 +61,11 @@ unsafe fn futex(arguments: [usize; 6]) -> isize {
     let operation = operation as c_int;
     // SAFETY: the caller keeps the system call's contract.
     let kernel = || unsafe { arch::syscall::raw(libc::SYS_futex, arguments) };
-    let wake = |address, limit| {
-        // The caller may have changed the word with a plain store, counting on the kernel's barrier.
-        fence(Ordering::SeqCst);
-        wait::wake(address, limit) as isize
-    };
+    // The caller may have changed the word with a plain store, counting on the kernel's fence.
+    let wake = |address, limit| wait::wake_after_store(address, limit) as isize;
     match operation & libc::FUTEX_CMD_MASK {
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if address != 0 && address.is_multiple_of(4) => {
-            Current::with(|current| match current {
+            Current::with_suspendable(|current| match current {
                 // SAFETY: the caller passes a futex word, and a timeout or null.
                 Some(current) => unsafe {
                     let word = AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address));

@@ -39,14 +39,14 @@ fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void
 /// Gives each name a module with the function's `address`.
 macro_rules! addresses {
     ($version:literal: $($name:ident),*) => {$(
-        pub(super) mod $name {
+        pub(crate) mod $name {
             use super::{AtomicPtr, c_void, resolve};
 
             /// Null until the function has been looked up.
-            pub(in crate::interpose) static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+            pub(crate) static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
             #[inline]
-            pub(in crate::interpose) extern "C" fn address() -> *const c_void {
+            pub(crate) extern "C" fn address() -> *const c_void {
                 resolve(&CACHE, concat!(stringify!($name), "\0"), $version)
             }
 
@@ -65,7 +65,7 @@ macro_rules! originals {
         addresses!($version: $name);
 
         #[inline]
-        pub(super) unsafe fn $name($($argument: $type),*) $(-> $result)? {
+        pub(crate) unsafe fn $name($($argument: $type),*) $(-> $result)? {
             // Cancelling a thread unwinds it from inside these.
             type Function = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
             // SAFETY: the signature is glibc's, and the caller keeps the function's contract.

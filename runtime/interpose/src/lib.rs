@@ -6,8 +6,10 @@
 //! threads share locks.
 //!
 //! Each function's safety contract is that of the glibc function of the same name.
+//!
+//! This crate's Rust API is internal.
 
-pub(crate) mod bypass;
+pub mod bypass;
 mod c11;
 mod condvar;
 mod futex;
@@ -23,11 +25,12 @@ mod sleep;
 mod small_locks;
 mod thread_id;
 mod threads;
+pub mod unmap;
 
 use std::ffi::{CStr, c_int, c_long, c_void};
 
-use crate::arch::loaded;
-use crate::context::Current;
+use concord_context::arch::loaded;
+use concord_context::{Current, errno};
 
 /// Defines functions under glibc's names. Cancelling a thread, or throwing from a callback, unwinds
 /// through them.
@@ -35,7 +38,7 @@ macro_rules! replace {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[unsafe(no_mangle)]
         #[allow(clippy::unused_unit, reason = "the macro needs a result type")]
-        pub(super) unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+        pub(crate) unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the caller keeps glibc's contract, and the body passes the arguments only to
             // functions with the same one.
             unsafe { $body }
@@ -44,16 +47,17 @@ macro_rules! replace {
 }
 use replace;
 
+/// Chooses by whether the caller can park. One that cannot, such as a signal handler, waits as a thread does.
 #[inline]
 fn by_caller<R>(request: impl FnOnce(&Current<'_>) -> R, ordinary_thread: impl FnOnce() -> R) -> R {
-    Current::with(|current| match current {
+    Current::with_suspendable(|current| match current {
         Some(current) => request(current),
         None => ordinary_thread(),
     })
 }
 
 /// Whether other libraries' calls reach the replacements. They do not if this one was loaded late.
-pub(crate) fn is_in_effect() -> bool {
+pub fn is_in_effect() -> bool {
     // SAFETY: the names are C strings, and the C library is loaded already.
     unsafe {
         let (name, glibc) = (
@@ -65,7 +69,7 @@ pub(crate) fn is_in_effect() -> bool {
 }
 
 /// Whether every library's calls that map memory reach the replacements, and no others'.
-pub(crate) fn sees_mappings() -> bool {
+pub fn sees_mappings() -> bool {
     let owner = |address: *const c_void| loaded::object_at(address).map(|object| object.dli_fbase);
     // SAFETY: the name is a C string.
     let first = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
@@ -77,7 +81,7 @@ pub(crate) fn sees_mappings() -> bool {
 #[inline]
 fn from_kernel(result: isize) -> c_long {
     if (-4095..0).contains(&result) {
-        set_errno(-result as c_int);
+        errno::set(-result as c_int);
         return -1;
     }
     result as c_long
@@ -85,15 +89,5 @@ fn from_kernel(result: isize) -> c_long {
 
 /// The convention of returning -1 and setting `errno`.
 fn with_errno(outcome: Result<(), c_int>) -> c_int {
-    outcome.map_err(set_errno).map_or(-1, |()| 0)
-}
-
-pub(crate) fn errno() -> c_int {
-    // SAFETY: the location is this thread's, and always valid.
-    unsafe { *libc::__errno_location() }
-}
-
-pub(crate) fn set_errno(value: c_int) {
-    // SAFETY: the location is this thread's, and always valid.
-    unsafe { *libc::__errno_location() = value }
+    outcome.map_err(errno::set).map_or(-1, |()| 0)
 }

@@ -3,20 +3,20 @@
 
 use std::ffi::c_int;
 
-use crate::context::{Current, Hold};
-use crate::wait::{self, Deadline};
+use concord_context::wait::{self, Deadline};
+use concord_context::{Current, Hold};
 
 /// A time long past, with which glibc's timed calls report errors but never wait.
-pub(super) const PAST: libc::timespec = libc::timespec { tv_sec: -1, tv_nsec: 0 };
+pub(crate) const PAST: libc::timespec = libc::timespec { tv_sec: -1, tv_nsec: 0 };
 
 /// Calls one of glibc's `trylock` functions.
 #[inline]
-pub(super) fn try_lock(attempt: impl FnOnce() -> c_int) -> c_int {
-    Current::with(|current| {
-        current.inspect(|current| current.hold(Hold::Lock));
+pub(crate) fn try_lock(attempt: impl FnOnce() -> c_int) -> c_int {
+    Current::with_suspendable(|current| {
+        current.inspect(|current| current.begin_hold(Hold::Lock));
         let status = attempt();
         if !matches!(status, 0 | libc::EOWNERDEAD) {
-            current.inspect(|current| current.release(Hold::Lock));
+            current.inspect(|current| current.end_hold(Hold::Lock));
         }
         status
     })
@@ -25,7 +25,7 @@ pub(super) fn try_lock(attempt: impl FnOnce() -> c_int) -> c_int {
 /// Calls `attempt` until it stops saying `EBUSY`. Before the first wait, `prepare` gives the
 /// deadline, or an error.
 #[inline]
-pub(super) fn lock<T>(
+pub(crate) fn lock<T>(
     current: &Current<'_>,
     lock: *mut T,
     attempt: impl Fn() -> c_int,
@@ -43,10 +43,10 @@ pub(super) fn lock<T>(
 /// Takes the status of one of glibc's `unlock` functions. The lock may already be freed, but only
 /// its address is used.
 #[inline]
-pub(super) fn unlocked<T>(lock: *mut T, waiters: usize, status: c_int) -> c_int {
+pub(crate) fn unlocked<T>(lock: *mut T, waiters: usize, status: c_int) -> c_int {
     if status == 0 {
         wait::wake(lock.addr(), waiters);
-        Current::with(|current| current.map(|current| current.release(Hold::Lock)));
+        Current::with_suspendable(|current| current.map(|current| current.end_hold(Hold::Lock)));
     }
     status
 }

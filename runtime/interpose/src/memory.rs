@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::off_t;
 
-use super::{from_kernel, glibc, replace};
-use crate::unmap;
+use crate::{from_kernel, glibc, replace, unmap};
 
 /// Whether a call is for the next library, which may be a profiler's. An allocator may make one before that has been
 /// looked up, and looking it up then could allocate.

@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use concord_context::Current;
+use concord_context::wait::Deadline;
 use libc::{clockid_t, pthread_mutex_t, timespec};
 
-use super::lock::{PAST, lock, try_lock, unlocked};
-use super::{by_caller, glibc, replace};
-use crate::context::Current;
-use crate::wait::Deadline;
+use crate::lock::{PAST, lock, try_lock, unlocked};
+use crate::{by_caller, glibc, replace};
 
 #[inline]
 unsafe fn lock_until(

@@ -8,10 +8,10 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use concord_context::{Current, Hold};
 use libc::pthread_once_t;
 
-use super::{futex, replace};
-use crate::context::{Current, Hold};
+use crate::{futex, replace};
 
 const UNUSED: u32 = 0;
 const RUNNING: u32 = 1;
@@ -45,7 +45,7 @@ impl Drop for Run<'_> {
         let address = self.state.as_ptr();
         self.state.store(self.outcome, Release);
         futex::wake_all(address);
-        Current::with(|current| current.map(|current| current.release(Hold::Lock)));
+        Current::with_suspendable(|current| current.map(|current| current.end_hold(Hold::Lock)));
     }
 }
 
@@ -60,7 +60,7 @@ fn run_or_wait(state: &AtomicU32, routine: extern "C-unwind" fn()) {
             Err(_) => futex::wait_while(state, running),
         }
     }
-    Current::with(|current| current.map(|current| current.hold(Hold::Lock)));
+    Current::with_suspendable(|current| current.map(|current| current.begin_hold(Hold::Lock)));
     let mut run = Run { state, outcome: UNUSED };
     routine();
     run.outcome = DONE;

@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
+use concord_context::Current;
+use concord_context::wait::Deadline;
 use libc::{CLOCK_REALTIME, clockid_t, pthread_rwlock_t, timespec};
 
-use super::lock::{PAST, lock, try_lock, unlocked};
-use super::{by_caller, glibc, replace};
-use crate::context::Current;
-use crate::wait::Deadline;
+use crate::lock::{PAST, lock, try_lock, unlocked};
+use crate::{by_caller, glibc, replace};
 
 type Attempt = unsafe fn(*mut pthread_rwlock_t) -> c_int;
 const READ: Attempt = glibc::pthread_rwlock_tryrdlock;

@@ -2,24 +2,24 @@
 
 use std::ffi::c_int;
 
+use concord_context::wait::{self, Deadline};
+use concord_context::{Current, errno};
 use libc::{clockid_t, sem_t, timespec};
 
-use super::{by_caller, errno, glibc, replace, set_errno, with_errno};
-use crate::context::Current;
-use crate::wait::{self, Deadline};
+use crate::{by_caller, glibc, replace, with_errno};
 
 unsafe fn wait_until(
     current: &Current<'_>,
     semaphore: *mut sem_t,
     deadline: Result<Deadline, c_int>,
 ) -> c_int {
-    let before = errno();
+    let before = errno::get();
     // SAFETY: the caller passes a semaphore.
     let attempt = |_| (unsafe { libc::sem_trywait(semaphore) } == 0).then_some(());
     let outcome = deadline.and_then(|deadline| {
         wait::retry(current, semaphore.addr(), deadline, attempt).ok_or(libc::ETIMEDOUT)
     });
-    set_errno(before);
+    errno::set(before);
     with_errno(outcome)
 }
 

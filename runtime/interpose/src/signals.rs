@@ -4,24 +4,26 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use concord_abi::no_probes_section;
+use concord_context::arch::probe;
 use libc::sighandler_t;
 
-use super::{glibc, replace};
-use crate::arch::probe;
+use crate::{glibc, replace};
 
 /// The application's handler for each signal.
 static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; _];
 
-crate::no_probes! {
-    extern "C-unwind" fn run_disarmed(signal: c_int, info: *mut c_void, frame: *mut c_void) {
-        let was_armed = probe::disarm();
-        let handler = HANDLERS[signal as usize].load(Ordering::Acquire);
-        // SAFETY: a handler is stored before this is installed for its signal. It may be called
-        // with all three arguments, whichever of them it uses.
-        unsafe { std::mem::transmute::<usize, extern "C-unwind" fn(c_int, _, _)>(handler)(signal, info, frame) };
-        if was_armed {
-            probe::arm();
-        }
+#[inline(never)]
+#[unsafe(link_section = no_probes_section!())]
+extern "C-unwind" fn run_disarmed(signal: c_int, info: *mut c_void, frame: *mut c_void) {
+    type Handler = extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
+    let was_armed = probe::disarm();
+    let handler = HANDLERS[signal as usize].load(Ordering::Acquire);
+    // SAFETY: a handler is stored before this is installed for its signal. It may be called
+    // with all three arguments, whichever of them it uses.
+    unsafe { std::mem::transmute::<usize, Handler>(handler)(signal, info, frame) };
+    if was_armed {
+        probe::arm();
     }
 }
 

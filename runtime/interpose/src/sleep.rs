@@ -2,15 +2,15 @@
 
 use std::ffi::{c_int, c_uint};
 
+use concord_context::Current;
+use concord_context::wait::{self, Deadline};
 use libc::{clockid_t, timespec};
 
-use super::{by_caller, glibc, replace};
-use crate::context::Current;
-use crate::wait::{self, Deadline};
+use crate::{by_caller, glibc, replace};
 
 /// Says whether it slept. If not, glibc sleeps, or reports what is wrong with the arguments.
 fn sleeps(deadline: impl FnOnce() -> Result<Deadline, c_int>) -> bool {
-    Current::with(|current| {
+    Current::with_suspendable(|current| {
         current.is_some_and(|current| {
             deadline().map(|deadline| wait::sleep(current, deadline)).is_ok()
         })
@@ -41,6 +41,10 @@ replace! {
     }
 
     fn sched_yield() -> c_int {
-        if by_caller(|current| current.give_way(), || false) { 0 } else { glibc::sched_yield() }
+        let as_request = |current: &Current<'_>| {
+            current.yield_now();
+            0
+        };
+        by_caller(as_request, || glibc::sched_yield())
     }
 }

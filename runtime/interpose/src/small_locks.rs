@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 use std::sync::atomic::{Ordering, fence};
 
+use concord_context::wait::Deadline;
 use libc::{FILE, pthread_spinlock_t};
 
-use super::lock::{lock, try_lock, unlocked};
-use super::{by_caller, glibc, replace};
-use crate::wait::Deadline;
+use crate::lock::{lock, try_lock, unlocked};
+use crate::{by_caller, glibc, replace};
 
 replace! {
     fn pthread_spin_lock(spin: *mut pthread_spinlock_t) -> c_int {

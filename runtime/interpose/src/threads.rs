@@ -2,12 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
+use concord_context::wait::{self, Deadline};
+use concord_context::{Current, replace_by_tail_call};
 use libc::{pthread_attr_t, pthread_t};
 
-use super::{by_caller, glibc, replace};
-use crate::arch::replace_by_tail_call;
-use crate::context::Current;
-use crate::wait::{self, Deadline};
+use crate::{by_caller, glibc, replace};
 
 /// The child of a real `vfork` would run on the request's stack with its probes armed, and could be
 /// moved to one of the parent's threads. POSIX lets `fork` stand in for it.
@@ -15,7 +14,7 @@ extern "C" fn choose_vfork() -> *const c_void {
     unsafe extern "C" {
         fn __vfork() -> libc::pid_t;
     }
-    by_caller(|_| libc::fork as *const c_void, || __vfork as *const c_void)
+    if Current::with(|current| current.is_some()) { libc::fork as _ } else { __vfork as _ }
 }
 
 replace_by_tail_call! {
@@ -40,11 +39,11 @@ unsafe fn join(current: &Current<'_>, thread: pthread_t, result: *mut *mut c_voi
 replace! {
     // A new thread inherits its creator's CPUs. A core's thread has just one, and a busy one.
     fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, start: *const c_void, argument: *mut c_void) -> c_int {
-        crate::blocking(|| glibc::pthread_create(thread, attributes, start, argument))
+        concord_context::blocking(|| glibc::pthread_create(thread, attributes, start, argument))
     }
 
     fn thrd_create(thread: *mut pthread_t, start: *const c_void, argument: *mut c_void) -> c_int {
-        crate::blocking(|| glibc::thrd_create(thread, start, argument))
+        concord_context::blocking(|| glibc::thrd_create(thread, start, argument))
     }
 
     fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int {

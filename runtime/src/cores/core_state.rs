@@ -1,146 +1,225 @@
 //! One core's loop, and its side of each turn.
 //!
-//! A core owns one idle context, its *home*, and starts new tasks there, so that tasks which finish
-//! within their turn need no switch at all. Each task brings one context along too. When a turn
-//! ends, the core keeps whichever of the two it can best use and reports the other back. The pool
-//! is therefore the dispatcher's alone, and a core never lacks a context.
+//! A core has a context of its own, and starts new tasks there. So tasks that finish within their turn need no switch
+//! at all. Each task brings an idle context along too. If a new task is suspended, it keeps the one that it ran in, and
+//! the core takes the other. When a resumed task finishes, the core stays where it is, and the task gets the core's.
+//! Every task and every core thus has exactly one context at all times, and there is no pool to lock or to run dry.
 
-use std::ptr::NonNull;
+use std::sync::Arc;
 
+use concord_abi::no_probes_section;
 use concord_base::Nanos;
+use concord_context::arch::ThreadPointer;
+use concord_context::arch::probe::ProbeBlock;
+use concord_context::{ContextId, Contexts, Core, CoreGuard, Exit, Suspension, Waiter};
+use concord_dispatcher::{CoreId, Report, Stop, TaskId};
 
-use super::{Assignment, Claim, Feed, Post, Report, Shared, Stress, TurnEnd};
-use crate::arch::ThreadPointer;
-use crate::arch::probe::ProbeBlock;
-use crate::context::{ContextId, Entry, Exit};
+use super::shared::Shared;
+use crate::body::Body;
+use crate::handler::Answer;
+use crate::plan::Plan;
+use crate::stress::Stress;
 
-/// A core's state. The core's loop lends it to the context that it enters.
-// Aligned so that two cores' seats never share a cache line.
-#[repr(align(128))]
-pub(crate) struct Seat<'a> {
-    pub(crate) shared: &'a Shared,
-    post: &'a Post,
-    /// Goes up whenever the core shows that it is not stuck.
-    progress: u64,
-    feed: Box<dyn Feed + 'a>,
-    home: ContextId,
-    /// `None` once the server has stopped.
-    assignment: Option<Assignment>,
-    turn_started: Nanos,
+/// An order to run a task for one turn.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Order {
+    pub(super) task: TaskId,
+    /// The context that the task is suspended in or, if it is new, an idle one.
+    pub(super) context: ContextId,
+    /// `None` unless the task is new.
+    pub(super) body: Option<Body>,
+}
+
+/// How an order went.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TurnReport {
+    pub(super) report: Report,
+    /// The context that the task is suspended in or, if it has finished, an idle one.
+    pub(super) context: ContextId,
+    /// It means nothing unless the task has finished.
+    pub(super) answer: Answer,
+}
+
+// Each shares one cache line with its sequence number in a link.
+const _: () = assert!(size_of::<Order>() <= 56 && size_of::<TurnReport>() <= 56);
+
+/// Where a core's orders come from. A worker gets them over its link, and the dispatcher makes them itself.
+///
+/// As with [`Core`], no method may allocate or lock. Link-time optimisation would put probes into them, which are
+/// harmless but slow, so the busy ones are in the section that gets none.
+pub(super) trait TaskSource: Send {
+    /// The calling thread, whose storage is at `thread`, serves the core from now on.
+    fn adopt(&mut self, _thread: ThreadPointer) {}
+
+    /// Waits for an order. `None` means that the server has stopped.
+    fn next_order(&mut self) -> Option<Order>;
+
+    /// A turn starts `now`, in the context that owns `probe`.
+    fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos);
+
+    /// A probe has taken the slow path. Sets when the next one will.
+    fn on_probe(&mut self, probe: &ProbeBlock) -> ProbeResult;
+
+    /// The turn is over. Goes on as [`next_order`](Self::next_order) does.
+    fn report(&mut self, report: TurnReport) -> Option<Order>;
+}
+
+/// What a core learns at a probe.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ProbeResult {
+    /// The time, if the dispatcher has asked for the turn to end.
+    pub(super) signal_seen_at: Option<Nanos>,
+    /// What the core has just spent in system calls, which is not the task's time.
+    pub(super) kernel_time: Nanos,
+}
+
+/// All of a core's state. It lives in a [`HandoffSlot`](concord_context::HandoffSlot).
+pub(crate) struct CoreState {
+    id: CoreId,
+    shared: Arc<Shared>,
+    source: Box<dyn TaskSource>,
+    /// `None` before the first and after the last.
+    order: Option<Order>,
+    /// When the turn began, moved forward by any time that was not the task's.
+    turn_began: Nanos,
+    quantum: Nanos,
     stress: Option<Stress>,
 }
 
-impl<'a> Seat<'a> {
+impl CoreState {
     pub(super) fn new(
-        shared: &'a Shared,
-        post: &'a Post,
-        feed: Box<dyn Feed + 'a>,
-        home: ContextId,
-        stress: Option<Stress>,
+        id: CoreId,
+        plan: &Plan,
+        shared: Arc<Shared>,
+        source: Box<dyn TaskSource>,
     ) -> Self {
         Self {
+            id,
             shared,
-            post,
-            progress: 0,
-            feed,
-            home,
-            assignment: None,
-            turn_started: Nanos::ZERO,
-            stress,
+            source,
+            order: None,
+            turn_began: Nanos::ZERO,
+            quantum: plan.scheduler.quantum.unwrap_or(Nanos::MAX),
+            stress: plan.stress.map(|stress| stress.for_core(id.0)),
         }
     }
 
-    /// Runs tasks until the server stops, or the watchdog gives the seat to another thread.
-    ///
-    /// # Safety
-    /// The seat must be the caller's alone: new, or taken from its post.
-    #[unsafe(link_section = ".text.concord_no_probes")]
+    /// Serves the core on this thread until the server stops, or the watchdog takes it away.
+    #[unsafe(link_section = no_probes_section!())]
     #[inline(never)]
-    pub(super) unsafe fn run(seat: *mut Self) {
-        // SAFETY: no reference is kept while a context has the seat, or made after it was lost.
-        // A context is either one core's home or travels with one task, and the dispatcher passes
-        // a task on only after its report or its return, sent once the context has left.
-        unsafe {
-            let shared = (*seat).shared;
-            (*seat).feed.adopt(ThreadPointer::current());
-            match (*seat).assignment {
-                Some(_) => (*seat).end_turn(TurnEnd::Stuck),
-                None => (*seat).assignment = (*seat).feed.next(),
-            }
-            while (*seat).assignment.is_some() {
-                let (running, _) = (*seat).contexts();
-                match shared
-                    .contexts
-                    .enter(running, Entry::Core(NonNull::new_unchecked(seat.cast())))
-                {
-                    Exit::Idle => {}
-                    Exit::Turn(end) => (*seat).end_turn(end),
-                    Exit::Returning => return,
-                }
-            }
-        }
-    }
-
-    /// Called just before application code runs. The seat must not be used again until the claim
-    /// has been redeemed.
-    #[inline]
-    pub(crate) fn leave_at_post(&mut self, has_progressed: bool) -> Claim<'a> {
-        self.progress += u64::from(has_progressed);
-        self.post.leave(self.progress, self.contexts().0)
-    }
-
-    /// The task to start next in the home context, unless the core has something else to do.
-    #[inline]
-    pub(crate) fn new_task(&self) -> Option<Assignment> {
-        self.assignment.filter(|assignment| !assignment.started)
-    }
-
-    /// Called from the task's context, just before the application's code runs or resumes.
-    #[inline]
-    pub(crate) fn begin_turn(&mut self, probe: &ProbeBlock) {
-        self.turn_started = self.shared.clock.now();
-        self.feed.begin_turn(probe, self.turn_started);
-        self.stress.iter_mut().for_each(|stress| stress.aim(probe));
-    }
-
-    #[inline]
-    pub(crate) fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
-        let is_due = self.feed.should_yield(probe);
-        self.stress.iter_mut().for_each(|stress| stress.aim(probe));
-        is_due || self.stress.is_some()
-    }
-
-    /// Reports the turn and waits for the next assignment. A finished task calls this from its
-    /// context; for any other, the core does after the context has left.
-    #[inline(always)]
-    pub(crate) fn end_turn(&mut self, end: TurnEnd) {
-        let at = self.shared.clock.now();
-        let (running, idle) = self.contexts();
-        let probe = self.shared.contexts.probe(running);
-        match end {
-            // It is still running, and should come back at its next probe.
-            TurnEnd::Stuck => probe.raise(),
-            // Before the report, because only after it can a signal be meant for the next turn.
-            _ => probe.clear(),
-        }
-        if let TurnEnd::Blocking = end {
-            self.shared.blocking_calls.post(running.index());
-        }
-        let (home, context) =
-            if let TurnEnd::Finished(_) = end { (running, idle) } else { (idle, running) };
-        self.home = home;
-        self.assignment =
-            self.feed.report(Report { end, context, home, ran: at.since(self.turn_started), at });
-    }
-
-    /// The context that the assigned task runs in, and the other one that this core holds.
-    #[inline]
-    fn contexts(&self) -> (ContextId, ContextId) {
-        let assignment = self.assignment.expect("a turn has an assignment");
-        if assignment.started {
-            (assignment.context, self.home)
+    pub(super) fn serve(mut core: CoreGuard<'_, Self>, contexts: &Contexts<Self>) {
+        core.source.adopt(ThreadPointer::current());
+        if let Some(stuck) = core.running_context() {
+            // It still runs on the core's former thread, and should come back at its next probe.
+            contexts.probe(stuck).raise();
+            core.suspend_task(|_| Stop::Stuck);
         } else {
-            (self.home, assignment.context)
+            core.order = core.source.next_order();
         }
+        while let Some(running) = core.running_context() {
+            // SAFETY: the context is this core's own, or it came with the order. The dispatcher sends an order only
+            // after the task's report or its return, both of which are sent after the context has been left.
+            core = match unsafe { contexts.enter(running, core) } {
+                Exit::Idle(core) => core,
+                Exit::Suspended(mut core, why) => {
+                    // This comes before the report, since only after that can a signal be meant for the next turn.
+                    contexts.probe(running).clear();
+                    core.handle_suspension(running, why);
+                    core
+                }
+                Exit::Returned(_) => return,
+            };
+        }
+    }
+
+    /// The context that the present order's task runs in.
+    #[inline]
+    fn running_context(&self) -> Option<ContextId> {
+        let order = self.order.as_ref()?;
+        Some(if order.body.is_some() { self.shared.own_context(self.id) } else { order.context })
+    }
+
+    #[inline(always)]
+    fn handle_suspension(&mut self, context: ContextId, why: Suspension) {
+        if let Suspension::Blocking = why {
+            self.shared.blocking_calls.push(context);
+        }
+        self.suspend_task(|now| match why {
+            Suspension::Preempted { expected } => Stop::Preempted { expected },
+            Suspension::Parked { timeout, on_lock } => {
+                Stop::Parked { until: now + timeout, on_lock }
+            }
+            Suspension::Blocking => Stop::Blocking,
+        });
+    }
+
+    /// Reports a task that keeps the context it ran in. `stop` is given the time.
+    #[inline(always)]
+    fn suspend_task(&mut self, stop: impl FnOnce(Nanos) -> Stop) {
+        let now = self.shared.clock.now();
+        let context = self.context_for_task(true);
+        self.report(stop(now), context, Answer::EMPTY, now);
+    }
+
+    /// Divides the two contexts that the core holds, as the top of this file says. Returns the task's.
+    #[inline(always)]
+    fn context_for_task(&self, is_suspended: bool) -> ContextId {
+        let order = self.order.as_ref().expect("a turn has an order");
+        if order.body.is_some() != is_suspended {
+            return order.context;
+        }
+        let own = self.shared.own_context(self.id);
+        self.shared.set_own_context(self.id, order.context);
+        own
+    }
+
+    /// Returns with the next order.
+    #[inline(always)]
+    fn report(&mut self, stop: Stop, context: ContextId, answer: Answer, at: Nanos) {
+        let report = Report { stop, ran: at.since(self.turn_began), at };
+        self.order = self.source.report(TurnReport { report, context, answer });
+    }
+}
+
+impl Core for CoreState {
+    type Body = Body;
+    type Outcome = Answer;
+
+    #[inline(always)]
+    fn new_body(&mut self) -> Option<(Body, Waiter)> {
+        let order = self.order.as_ref()?;
+        let body = order.body?;
+        body.prefetch_to_run();
+        Some((body, self.shared.waiters.get(order.task.index())))
+    }
+
+    #[inline(always)]
+    fn begin_turn(&mut self, probe: &ProbeBlock) {
+        self.turn_began = self.shared.clock.now();
+        self.source.begin_turn(probe, self.turn_began);
+        if let Some(stress) = &mut self.stress {
+            stress.choose_next_probe(probe);
+        }
+    }
+
+    /// A signal may have been meant for the previous task, or sent before this one got going. Either way the task keeps
+    /// its whole quantum.
+    #[inline(always)]
+    fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
+        let ProbeResult { signal_seen_at, kernel_time } = self.source.on_probe(probe);
+        self.turn_began += kernel_time;
+        if let Some(stress) = &mut self.stress {
+            stress.choose_next_probe(probe);
+            return true;
+        }
+        signal_seen_at.is_some_and(|now| now.since(self.turn_began) >= self.quantum)
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, probe: &ProbeBlock, answer: Answer) {
+        let now = self.shared.clock.now();
+        probe.clear();
+        let context = self.context_for_task(false);
+        self.report(Stop::Finished, context, answer, now);
     }
 }

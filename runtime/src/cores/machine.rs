@@ -1,92 +1,206 @@
-//! What the dispatcher remembers about each request in progress.
+//! The real machine behind a dispatcher's [`Group`](concord_dispatcher::Group): it carries events in and decisions out,
+//! and makes none itself.
 
-use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use concord_base::Nanos;
-use concord_dispatcher::{Config, TaskId};
-use concord_net::{Incoming, Token};
+use concord_base::reactor::Reactor;
+use concord_context::{ContextId, Contexts, arch};
+use concord_dispatcher::{Arrival, Assignment, CoreId, Machine, Report, Stop, TaskId, Usage, Wake};
+use concord_net::Status;
 
-use super::Assignment;
-use crate::context::ContextId;
+use super::core_state::{CoreState, Order, TurnReport};
+use super::intake::{Intake, Received};
+use super::link::DispatcherEnd;
+use super::shared::Shared;
+use crate::body::Body;
+use crate::handler::Answer;
 
-/// Task `n` starts out with context `n`; the cores' homes come after those.
-pub(super) fn first_home(config: &Config, core: usize) -> ContextId {
-    ContextId((config.max_tasks + core) as u16)
+/// What a task carries between its turns.
+struct Task {
+    /// The context that it is suspended in or, if it is new or finished, an idle one.
+    context: ContextId,
+    /// `None` until the task's number is first used.
+    body: Option<Body>,
+    /// It means nothing unless the task has finished.
+    answer: Answer,
 }
 
-pub(super) struct Task {
-    pub(super) assignment: Assignment,
-    pub(super) token: Token,
-    pub(super) arrived: Nanos,
-    pub(super) preemptions: u32,
+/// Each method is always inlined into the round, which has no probes.
+pub(super) struct RealMachine {
+    pub(super) shared: Arc<Shared>,
+    contexts: Arc<Contexts<CoreState>>,
+    pub(super) intake: Box<dyn Intake>,
+    pub(super) reactor: Reactor,
+    /// Worker `n` is at index `n - 1`.
+    links: Box<[DispatcherEnd<Order, TurnReport>]>,
+    tasks: Box<[Task]>,
+    /// The next round polls the reactor unless that was done within this time.
+    pub(super) poll_interval: Nanos,
+    /// When there was last anything to do.
+    pub(super) busy_at: Nanos,
+    /// Whether the last round made a system call.
+    pub(super) has_used_kernel: bool,
 }
 
-pub(super) struct Tasks {
-    all: Box<[Task]>,
-    /// Last in, first out, so that the same few buffers and contexts stay in the cache.
-    free: Vec<TaskId>,
+impl RealMachine {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        contexts: Arc<Contexts<CoreState>>,
+        intake: Box<dyn Intake>,
+        reactor: Reactor,
+        links: Vec<DispatcherEnd<Order, TurnReport>>,
+        max_tasks: usize,
+    ) -> Self {
+        let unused =
+            |number| Task { context: ContextId(number as u16), body: None, answer: Answer::EMPTY };
+        Self {
+            shared,
+            contexts,
+            intake,
+            reactor,
+            links: links.into(),
+            tasks: (0..max_tasks).map(unused).collect(),
+            poll_interval: Nanos::ZERO,
+            busy_at: Nanos::ZERO,
+            has_used_kernel: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn order_for(&self, Assignment { task, is_new, .. }: Assignment) -> Order {
+        let Task { context, body, .. } = self.tasks[task.index()];
+        Order { task, context, body: body.filter(|_| is_new) }
+    }
+
+    /// Keeps what the task carries, and returns the rest.
+    #[inline(always)]
+    pub(super) fn unpack(&mut self, task: TaskId, turn: TurnReport) -> Report {
+        let task = &mut self.tasks[task.index()];
+        task.context = turn.context;
+        task.answer = turn.answer;
+        turn.report
+    }
+
+    pub(super) fn has_report(&self) -> bool {
+        self.links.iter().any(DispatcherEnd::has_report)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_reports(&self) {
+        self.links.iter().for_each(|link| arch::prefetch(link.next_report()));
+    }
 }
 
-impl Tasks {
-    pub(super) fn new(count: usize) -> Self {
-        let ids = (0..count as u32).map(TaskId);
-        let unused = |task: TaskId| Task {
-            assignment: Assignment {
-                task,
-                context: ContextId(task.0 as u16),
-                started: false,
-                request_len: 0,
-                connection: None,
-            },
-            token: Token::default(),
-            arrived: Nanos::ZERO,
-            preemptions: 0,
+impl Machine for RealMachine {
+    #[inline(always)]
+    fn poll(&mut self, now: Nanos) {
+        self.intake.poll(&mut self.reactor, now, self.poll_interval);
+    }
+
+    #[inline(always)]
+    fn take_report(&mut self, worker: CoreId, task: TaskId) -> Option<Report> {
+        let link = &mut self.links[worker.0 - 1];
+        let turn = link.receive()?;
+        arch::prefetch_to_write(link.next_order());
+        if let (Stop::Finished, Some(body)) = (turn.report.stop, &self.tasks[task.index()].body) {
+            body.prefetch_to_reply();
+        }
+        Some(self.unpack(task, turn))
+    }
+
+    #[inline(always)]
+    fn note_preemption(&mut self, lateness: Option<Nanos>) {
+        self.shared.counters.preemptions.increment();
+        if let Some(lateness) = lateness {
+            self.shared.counters.lateness.record(lateness);
+        }
+    }
+
+    #[inline(always)]
+    fn take_wakes(&mut self, mut handle: impl FnMut(TaskId, Wake)) {
+        self.shared.waiters.take_woken(|task| handle(TaskId(task as u32), Wake::Woken));
+        self.shared.waiters.take_returned(|task| handle(TaskId(task as u32), Wake::Returned));
+    }
+
+    #[inline(always)]
+    fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
+        let has_shed = self.intake.shed(now, cutoff);
+        if has_shed {
+            self.busy_at = now;
+        }
+        has_shed
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, task: TaskId, now: Nanos) -> Arrival {
+        // SAFETY: a group asks only for a free task.
+        let arrival = match unsafe { self.intake.receive(task, now) } {
+            Received::Nothing => return Arrival::Nothing,
+            Received::Body(body) => {
+                self.tasks[task.index()].body = Some(body);
+                Arrival::Admitted
+            }
+            Received::Refused => {
+                self.shared.counters.count_reply(Status::Rejected);
+                Arrival::Refused
+            }
         };
-        Self { all: ids.clone().map(unused).collect(), free: ids.rev().collect() }
+        self.busy_at = now;
+        arrival
     }
 
-    /// The task that the next [`occupy`](Self::occupy) will use, if there is room for one.
-    #[inline]
-    pub(super) fn next_free(&self) -> Option<TaskId> {
-        self.free.last().copied()
+    /// The dispatcher's own core asks the group for its task.
+    #[inline(always)]
+    fn assign(&mut self, core: CoreId, assignment: Assignment) {
+        if core != CoreId::DISPATCHER {
+            let order = self.order_for(assignment);
+            self.links[core.0 - 1].send(order, assignment.is_behind);
+            self.shared.idling.wake(core);
+        }
     }
 
-    #[inline]
-    pub(super) fn occupy(&mut self, incoming: &Incoming) {
-        let id = self.free.pop().expect("the caller found a free task");
-        let task = &mut self[id];
-        (task.token, task.arrived, task.preemptions) = (incoming.token, incoming.arrived, 0);
-        task.assignment = Assignment {
-            started: false,
-            request_len: incoming.len as u32,
-            connection: incoming.connection,
-            ..task.assignment
-        };
+    #[inline(always)]
+    fn recall(&mut self, worker: CoreId) -> bool {
+        self.links[worker.0 - 1].recall()
     }
 
-    #[inline]
-    pub(super) fn release(&mut self, id: TaskId) {
-        self.free.push(id);
+    /// The dispatcher's own core asks the group whether its turn is over.
+    #[inline(always)]
+    fn preempt(&mut self, core: CoreId, task: TaskId, is_new: bool) {
+        if core != CoreId::DISPATCHER {
+            let running = if is_new {
+                self.shared.own_context(core)
+            } else {
+                self.tasks[task.index()].context
+            };
+            self.contexts.probe(running).raise();
+        }
     }
 
-    #[inline]
-    pub(super) fn in_use(&self) -> usize {
-        self.all.len() - self.free.len()
+    #[inline(always)]
+    fn now(&mut self) -> Nanos {
+        self.shared.clock.now()
     }
-}
 
-impl Index<TaskId> for Tasks {
-    type Output = Task;
-
-    #[inline]
-    fn index(&self, id: TaskId) -> &Task {
-        &self.all[id.index()]
+    #[inline(always)]
+    fn reply(&mut self, task: TaskId, usage: Usage, now: Nanos) {
+        let answer = self.tasks[task.index()].answer;
+        // SAFETY: a group replies only after the report that the task has finished, which brought this answer.
+        unsafe { self.intake.reply(task, answer, usage, now) };
+        if answer.has_panicked {
+            self.shared.counters.panicked.increment();
+        }
+        self.shared.counters.count_reply(answer.status);
     }
-}
 
-impl IndexMut<TaskId> for Tasks {
-    #[inline]
-    fn index_mut(&mut self, id: TaskId) -> &mut Task {
-        &mut self.all[id.index()]
+    #[inline(always)]
+    fn flush(&mut self, now: Nanos, more_soon: bool) {
+        let activity = self.intake.flush(now, more_soon);
+        if activity.has_served {
+            self.busy_at = now;
+        }
+        self.has_used_kernel =
+            activity.has_used_kernel | self.reactor.take_has_polled() | self.shared.idling.naps();
     }
 }

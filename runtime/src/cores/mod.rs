@@ -1,169 +1,144 @@
-//! The threads that run requests: the dispatcher and the workers.
+//! The cores of one group, a dispatcher and its workers, and the threads that serve them.
 //!
-//! Both run the same loop, [`Seat::run`]. They differ in their [`Feed`]: a worker gets its
-//! assignments over a [`link`], while the dispatcher makes them itself.
+//! Every core runs the same loop, in `core_state.rs`. They differ in their `TaskSource`: a worker gets its orders over
+//! a link, while the dispatcher makes them itself, by running rounds.
 
-mod crew;
+mod blocking_calls;
+mod core_state;
 mod dispatcher;
 mod idle;
 mod intake;
 mod link;
+mod machine;
 mod pacer;
 pub(crate) mod panic_hook;
 mod phase;
-mod pool;
-mod post;
-mod seat;
-mod stress;
-mod tasks;
+mod shared;
+mod threads;
 mod watchdog;
 mod worker;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 
-use concord_base::Nanos;
-use concord_dispatcher::{CoreId, TaskId};
-use concord_net::{Connection, Transport};
+use concord_base::reactor::{Reactor, Registry};
+use concord_context::waker::Waker;
+use concord_context::{Contexts, HomeThread, StartError, wait};
+use concord_dispatcher::CoreId;
 
-pub(crate) use self::crew::run;
-use self::phase::Phase;
-use self::pool::Pool;
-pub(crate) use self::post::Claim;
-use self::post::Post;
-pub(crate) use self::seat::Seat;
-pub(crate) use self::stress::Stress;
-use crate::arch::ThreadPointer;
-use crate::arch::probe::ProbeBlock;
-use crate::bell::Bell;
-use crate::buffers::Buffers;
+use self::core_state::{CoreState, TaskSource};
+use self::dispatcher::Dispatcher;
+pub(crate) use self::intake::{Activity, Intake, Received};
+use self::machine::RealMachine;
+use self::shared::Shared;
+use self::threads::Threads;
+use self::watchdog::Watchdog;
+use self::worker::Worker;
 use crate::clock::Clock;
-use crate::context::{ContextId, Contexts};
-use crate::handler::Answer;
+use crate::error::Error;
+use crate::handler::Handle;
 use crate::plan::Plan;
 use crate::stats::Counters;
-use crate::{Error, Handler, interpose};
 
-/// What the cores of one server have in common.
-pub(crate) struct Shared {
-    pub(crate) clock: Clock,
-    pub(crate) contexts: Contexts,
-    pub(crate) buffers: Buffers,
-    pub(crate) counters: Arc<Counters>,
-    /// Set from outside: admit nothing more, and finish what was admitted.
-    pub(crate) draining: Arc<AtomicBool>,
-    phase: Phase,
-    posts: Box<[Post]>,
-    /// The contexts that wait for a thread to block on.
-    blocking_calls: Pool,
-    /// One for each core if threads share CPUs, and otherwise none.
-    nap_bells: Box<[Bell]>,
+/// One group's cores, with their contexts set up, before they serve.
+pub(crate) struct Cores {
+    plan: Plan,
+    shared: Arc<Shared>,
+    contexts: Arc<Contexts<CoreState>>,
+    waker: &'static Waker,
+    reactor: Reactor,
 }
 
-impl Shared {
-    pub(crate) fn new<H: Handler>(
-        plan: &Plan,
+impl Cores {
+    /// Each context's home thread calls `set_up`, which calls [`NewContext::serve`].
+    pub(crate) fn new(
+        plan: Plan,
         clock: Clock,
-        handler: &Arc<H>,
-        draining: Arc<AtomicBool>,
+        set_up: impl Fn(NewContext<'_>) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if !interpose::is_in_effect() {
-            interpose::bypass::expect();
+        let shared = Arc::new(Shared::new(&plan, clock)?);
+        let waker = Waker::of_dispatchers().map_err(Error::system("open an eventfd"))?;
+        let reactor = waker
+            .new_reactor(wait::wake_descriptor)
+            .map_err(Error::system("open an epoll instance"))?;
+        let main = Arc::new(move |thread: HomeThread<'_, CoreState>| set_up(NewContext(thread)));
+        let contexts = Contexts::start(plan.contexts(), plan.stack_bytes, reactor.registry(), main);
+        let contexts = contexts.map_err(|error| match error {
+            StartError::Spawn(error) => {
+                Error::system("start a thread for each of --contexts")(error)
+            }
+            StartError::SetUp => Error::setup(error),
+        })?;
+        Ok(Self { plan, shared, contexts: Arc::new(contexts), waker, reactor })
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub(crate) fn counters(&self) -> &Arc<Counters> {
+        &self.shared.counters
+    }
+
+    /// Where a transport registers its sockets.
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        self.reactor.registry()
+    }
+
+    pub(crate) fn membership(&self) -> Membership {
+        Membership(Arc::downgrade(&self.contexts))
+    }
+
+    /// Serves until `intake` is exhausted, with the calling thread as the watchdog. Calls `on_start` once nothing can
+    /// fail any more.
+    pub(crate) fn run(self, intake: Box<dyn Intake>, on_start: impl FnOnce()) -> Result<(), Error> {
+        let Self { plan, shared, contexts, waker, reactor } = self;
+        let config = &plan.scheduler;
+        let (links, worker_ends): (Vec<_>, Vec<_>) =
+            (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
+        let machine = RealMachine::new(
+            shared.clone(),
+            contexts.clone(),
+            intake,
+            reactor,
+            links,
+            config.max_tasks,
+        );
+        let mut sources: Vec<Box<dyn TaskSource>> =
+            vec![Box::new(Dispatcher::new(&plan, machine, waker))];
+        for (id, link) in (1..).map(CoreId).zip(worker_ends) {
+            let unmaps = plan.lazy_unmap.is_some();
+            sources.push(Box::new(Worker { id, shared: shared.clone(), link, unmaps }));
         }
-        Ok(Self {
-            clock,
-            contexts: Contexts::new(handler, plan.contexts(), plan)?,
-            buffers: Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response)
-                .map_err(Error::system(
-                    "reserve --max-request and --max-response for each of --contexts",
-                ))?,
-            counters: Default::default(),
-            draining,
-            phase: Phase::new(),
-            posts: plan.cpus.iter().map(|_| Post::default()).collect(),
-            blocking_calls: Pool::new(plan.contexts()),
-            nap_bells: plan.cpus.iter().filter(|_| plan.crowded).map(|_| Bell::new()).collect(),
-        })
+        let core = |(id, source)| CoreState::new(CoreId(id), &plan, shared.clone(), source);
+        let cores = sources.into_iter().enumerate().map(core).collect();
+        let threads = Threads::new(&plan, &shared, &contexts, cores);
+        let mut watchdog = Watchdog::new(&threads);
+        threads.run(on_start, || watchdog.run())
     }
 }
 
-/// One seat for each of the plan's threads, the dispatcher's first.
-fn seats<'a>(plan: &Plan, shared: &'a Shared, transport: Box<dyn Transport>) -> Vec<Seat<'a>> {
-    let config = &plan.scheduler;
-    let (links, worker_ends): (Vec<_>, Vec<_>) =
-        (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
-    let mut feeds: Vec<Box<dyn Feed + 'a>> =
-        vec![Box::new(dispatcher::Dispatcher::new(plan, shared, transport, links))];
-    for (core, end) in (1..).map(CoreId).zip(worker_ends) {
-        feeds.push(Box::new(worker::Worker::new(plan, shared, core, end)));
+/// A context's home thread, while it sets itself up.
+pub(crate) struct NewContext<'a>(HomeThread<'a, CoreState>);
+
+impl NewContext<'_> {
+    /// Lets the cores use this context, with `handle` for its requests. Returns when they have stopped.
+    pub(crate) fn serve(self, handle: Handle<'_>) {
+        self.0.lend(
+            #[inline(always)]
+            |body| {
+                // SAFETY: a body is in only the order for its task's first turn, which one core takes. The dispatcher
+                // leaves the task's buffers alone until the report that it has finished.
+                unsafe { body.run(handle) }
+            },
+        );
     }
-    let seat = |(core, feed)| {
-        let stress = plan.stress.map(|stress| stress.for_core(core));
-        Seat::new(shared, &shared.posts[core], feed, tasks::first_home(config, core), stress)
-    };
-    feeds.into_iter().enumerate().map(seat).collect()
 }
 
-/// Where a core's work comes from. Every method may be called on a context's stack, while other
-/// requests are suspended inside the allocator or hold locks: none may allocate or lock.
-///
-/// Link-time optimisation would put probes into them, which are harmless but slow. So the busy ones are in the
-/// section of [`no_probes`](crate::no_probes).
-trait Feed: Send {
-    /// The calling thread, whose storage is at `thread`, serves the core from now on.
-    fn adopt(&mut self, _thread: ThreadPointer) {}
+/// Tells whether code runs in one of a group's contexts.
+pub(crate) struct Membership(Weak<Contexts<CoreState>>);
 
-    /// Waits for the next assignment. `None` means that the server has stopped.
-    fn next(&mut self) -> Option<Assignment>;
-
-    /// A turn starts at `now`, in the context that owns `probe`.
-    fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos);
-
-    /// A probe has taken the slow path. Sets when the next one will, and says whether to yield.
-    fn should_yield(&mut self, probe: &ProbeBlock) -> bool;
-
-    /// The turn is over. Goes on as [`next`](Self::next) does.
-    fn report(&mut self, report: Report) -> Option<Assignment>;
-}
-
-/// An order to run a task for one turn.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Assignment {
-    pub(crate) task: TaskId,
-    /// The context that the task is suspended in or, if it has not started, an idle one.
-    context: ContextId,
-    started: bool,
-    pub(crate) request_len: u32,
-    pub(crate) connection: Option<Connection>,
-}
-
-/// How a turn went.
-#[derive(Clone, Copy, Debug)]
-struct Report {
-    end: TurnEnd,
-    /// The context that the task is suspended in or, if it has finished, an idle one.
-    context: ContextId,
-    /// The context in which the core will start its next new task.
-    home: ContextId,
-    ran: Nanos,
-    at: Nanos,
-}
-
-/// Why a turn ended.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum TurnEnd {
-    Finished(Answer),
-    /// With the application's hint, or zero.
-    Preempted {
-        expected: Nanos,
-    },
-    /// The task waits to be woken, or for a time to come.
-    Parked {
-        until: Nanos,
-        on_lock: bool,
-    },
-    /// The task is away to make a blocking call.
-    Blocking,
-    /// The task is away because the watchdog took its seat.
-    Stuck,
+impl Membership {
+    pub(crate) fn includes_caller(&self) -> bool {
+        self.0.upgrade().is_some_and(|contexts| contexts.contains_caller())
+    }
 }

@@ -7,9 +7,8 @@
 use std::cell::Cell;
 use std::panic;
 
-use crate::arch::probe;
-use crate::context::Current;
-use crate::log;
+use concord_context::arch::probe;
+use concord_context::{Current, log};
 
 thread_local! {
     static SERVES_CORES: Cell<bool> = const { Cell::new(false) };

@@ -1,29 +1,25 @@
-//! Whether a server is serving, asleep or stopped. The dispatcher alone decides, for all its
-//! threads, so that a worker with a CPU of its own never has to be woken for a task.
+//! Whether a group is serving, asleep or stopped. The dispatcher decides for all its threads, so that a worker with a
+//! CPU of its own never has to be woken for a task.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
-
-use crate::arch::syscall;
-use crate::bell::Bell;
+use concord_context::EventCount;
+use concord_context::arch::syscall;
 
 const SERVING: u32 = 0;
 const ASLEEP: u32 = 1;
 const STOPPED: u32 = 2;
 
-pub(crate) struct Phase {
+#[derive(Default)]
+pub(super) struct Phase {
     current: AtomicU32,
-    /// For the watchdog, which has no need to hear of anything else.
-    stopping: Bell,
+    /// For the watchdog, which should not be woken by the other changes.
+    stopping: EventCount,
 }
 
 impl Phase {
-    pub(super) fn new() -> Self {
-        Self { current: AtomicU32::new(SERVING), stopping: Bell::new() }
-    }
-
     pub(super) fn fall_asleep(&self) {
         self.current.store(ASLEEP, Relaxed);
     }
@@ -34,7 +30,7 @@ impl Phase {
 
     pub(super) fn stop(&self) {
         self.announce(STOPPED);
-        self.stopping.ring(1);
+        self.stopping.notify_one();
     }
 
     fn announce(&self, phase: u32) {
@@ -42,9 +38,13 @@ impl Phase {
         syscall::futex_wake(&self.current, u32::MAX);
     }
 
-    /// For an idle worker: sleeps while the server does, and says whether to go on.
+    pub(super) fn is_stopped(&self) -> bool {
+        self.current.load(Relaxed) == STOPPED
+    }
+
+    /// For an idle worker. Says whether to go on.
     #[inline]
-    pub(super) fn follow(&self) -> bool {
+    pub(super) fn wait_while_asleep(&self) -> bool {
         let phase = self.current.load(Relaxed);
         if phase == ASLEEP {
             syscall::futex_wait(&self.current, ASLEEP, Nanos::MAX);
@@ -52,10 +52,9 @@ impl Phase {
         phase != STOPPED
     }
 
-    /// For the watchdog: sleeps for about `period`, and says whether to go on.
-    pub(super) fn watch(&self, period: Nanos) -> bool {
-        let is_stopped = || self.current.load(Relaxed) == STOPPED;
-        self.stopping.sleep(|| if is_stopped() { Nanos::ZERO } else { period });
-        !is_stopped()
+    /// For the watchdog: sleeps for about `period`, and says whether the group has stopped.
+    pub(super) fn stops_within(&self, period: Nanos) -> bool {
+        self.stopping.wait(|| if self.is_stopped() { Nanos::ZERO } else { period });
+        self.is_stopped()
     }
 }

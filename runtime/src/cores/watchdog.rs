@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use concord_base::Nanos;
+use concord_context::{Lease, log};
 
-use super::crew::Crew;
-use super::post::Claim;
+use super::core_state::CoreState;
+use super::threads::Threads;
 use crate::clock::Clock;
-use crate::log;
 use crate::thread::{self, Activity};
 
 /// A suspect gets this many chances, each this long, to show that it only lacked a CPU.
@@ -20,65 +20,66 @@ const CHANCE: Duration = Duration::from_micros(200);
 /// Far more than it takes to reach a probe.
 const PROOF_OF_RUNNING: Nanos = Nanos::from_micros(100);
 
-pub(super) struct Watchdog<'a, 'server> {
-    crew: &'a Crew<'server>,
-    /// For each core, the last claim seen at its post, and since when.
-    seen: Box<[(u64, Nanos)]>,
+pub(super) struct Watchdog<'a> {
+    threads: &'a Threads<'a>,
+    /// For each core, the last lease that was seen, and since when.
+    seen: Box<[Option<(Lease<'a, CoreState>, Nanos)>]>,
     /// Which kinds of place have been logged: by system call, then the two other activities.
     logged: [bool; 514],
     has_run_out: bool,
 }
 
-impl<'a, 'server> Watchdog<'a, 'server> {
-    pub(super) fn new(crew: &'a Crew<'server>) -> Self {
-        let seen = vec![(0, Nanos::ZERO); crew.plan.cpus.len()].into();
-        Self { crew, seen, logged: [false; _], has_run_out: false }
+impl<'a> Watchdog<'a> {
+    pub(super) fn new(threads: &'a Threads<'a>) -> Self {
+        let seen = vec![None; threads.slots.len()].into();
+        Self { threads, seen, logged: [false; _], has_run_out: false }
     }
 
-    /// Returns when the server has stopped.
+    /// Returns when the group has stopped.
     pub(super) fn run(&mut self) {
-        let (shared, delay) = (self.crew.shared, self.crew.plan.watchdog.unwrap_or(Nanos::MAX));
-        while shared.phase.watch(Nanos(delay.0 / 2)) {
-            for core in 0..self.seen.len() {
-                let Some(claim) = shared.posts[core].claim() else { continue };
-                // This thread runs on any CPU, not just those that the server's clock is good for.
-                let now = Clock::Kernel.now();
-                let (number, since) = self.seen[core];
-                if number != claim.number {
-                    self.seen[core] = (claim.number, now);
-                    continue;
-                }
-                // A long request that nobody has signalled has had no reason to come back.
-                shared.contexts.probe(claim.running()).poke();
-                if now.since(since) >= delay
-                    && let Some(activity) = self.confirm(core, claim)
-                {
-                    self.replace(core, claim, activity);
-                }
-            }
+        let limit = self.threads.plan.watchdog.unwrap_or(Nanos::MAX);
+        while !self.threads.shared.phase.stops_within(Nanos(limit.0 / 2)) {
+            (0..self.seen.len()).for_each(|core| self.check(core, limit));
+        }
+    }
+
+    fn check(&mut self, core: usize, limit: Nanos) {
+        let Some(lease) = self.threads.slots[core].lease() else { return };
+        // This thread runs on any CPU, not just on those that the group's clock is good for.
+        let now = Clock::Kernel.now();
+        let Some((_, since)) = self.seen[core].filter(|&(seen, _)| seen == lease) else {
+            self.seen[core] = Some((lease, now));
+            return;
+        };
+        // A long request that nobody has signalled has had no reason to come back.
+        self.threads.contexts.probe(lease.context()).request_heartbeat();
+        if now.since(since) >= limit
+            && let Some(activity) = self.confirm(core, lease)
+        {
+            self.replace(core, lease, activity);
         }
     }
 
     /// Tells a stuck request from one whose CPU the host or the kernel has taken away, by going to
     /// that CPU: if this thread runs there, and then sleeps, the suspect has had its chance.
-    fn confirm(&self, core: usize, claim: Claim<'_>) -> Option<Activity> {
-        let (plan, post) = (self.crew.plan, &self.crew.shared.posts[core]);
-        let suspect = post.thread.load(Relaxed);
+    fn confirm(&self, core: usize, lease: Lease<'a, CoreState>) -> Option<Activity> {
+        let Threads { plan, slots, serving, .. } = self.threads;
+        let suspect = serving[core].load(Relaxed);
         thread::confine(thread::SELF, &plan.cpus[core..=core]);
         let stays_stuck = (0..CHANCES).all(|_| {
             let before = thread::cpu_time(suspect);
             std::thread::sleep(CHANCE);
             let has_run = thread::cpu_time(suspect).since(before) >= PROOF_OF_RUNNING;
-            post.claim().is_none_or(|latest| latest.number == claim.number)
+            slots[core].lease().is_none_or(|latest| latest == lease)
                 && (has_run || Activity::of(suspect) != Activity::Running)
         });
         thread::confine(thread::SELF, &plan.allowed_cpus);
         stays_stuck.then(|| Activity::of(suspect))
     }
 
-    fn replace(&mut self, core: usize, claim: Claim<'_>, activity: Activity) {
-        let Crew { plan, shared, vacancies, spares, .. } = self.crew;
-        let stuck = shared.posts[core].thread.load(Relaxed);
+    fn replace(&mut self, core: usize, lease: Lease<'a, CoreState>, activity: Activity) {
+        let Threads { plan, shared, serving, spares, .. } = self.threads;
+        let stuck = serving[core].load(Relaxed);
         if spares.load(Relaxed) == 0 {
             if !std::mem::replace(&mut self.has_run_out, true) {
                 log::line(format_args!(
@@ -88,14 +89,13 @@ impl<'a, 'server> Watchdog<'a, 'server> {
             }
             return;
         }
-        if !claim.redeem() {
-            return;
-        }
+        let Some(state) = lease.try_acquire() else { return };
         spares.fetch_sub(1, Relaxed);
         shared.counters.stuck.increment();
-        // Before the vacancy, which the stuck thread itself may take if it has just come back.
+        // Unpin the stuck thread before handing the core on. If it has just come back, it may adopt the core itself,
+        // and pin itself again.
         thread::confine(stuck, &plan.allowed_cpus);
-        vacancies.post(core);
+        self.threads.hand_to_spare(state);
         let kind = match activity {
             Activity::InSystemCall(number, _) => (number as usize).min(511),
             Activity::Running => 512,

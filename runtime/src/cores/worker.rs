@@ -1,87 +1,76 @@
-//! A worker's feed: its end of the link to the dispatcher.
+//! A worker's source of tasks: its end of the link to the dispatcher.
 
+use std::sync::Arc;
+
+use concord_abi::no_probes_section;
 use concord_base::Nanos;
+use concord_context::arch::probe::ProbeBlock;
+use concord_context::arch::{self};
 use concord_dispatcher::CoreId;
+use concord_interpose::unmap;
 
-use super::idle::Idler;
+use super::core_state::{Order, ProbeResult, TaskSource, TurnReport};
 use super::link::WorkerEnd;
-use super::{Assignment, Feed, Report, Shared};
-use crate::arch::{self, probe::ProbeBlock};
-use crate::plan::Plan;
+use super::shared::Shared;
 
-/// The work between looks at the clock while a signal cannot yet be obeyed: roughly 200 ns.
+/// The work between two readings of the clock while a signal cannot yet be obeyed: roughly 200 ns.
 const RECHECK_WORK: i32 = 1_500;
 
 #[repr(align(128))]
-pub(super) struct Worker<'a> {
-    shared: &'a Shared,
-    link: WorkerEnd<Assignment, Report>,
-    quantum: Nanos,
-    quantum_ends: Nanos,
-    idler: Idler<'a>,
+pub(super) struct Worker {
+    pub(super) id: CoreId,
+    pub(super) shared: Arc<Shared>,
+    pub(super) link: WorkerEnd<Order, TurnReport>,
+    /// Whether it unmaps lazily released memory while idle.
+    pub(super) unmaps: bool,
 }
 
-impl<'a> Worker<'a> {
-    pub(super) fn new(
-        plan: &Plan,
-        shared: &'a Shared,
-        core: CoreId,
-        link: WorkerEnd<Assignment, Report>,
-    ) -> Self {
-        Self {
-            shared,
-            link,
-            quantum: plan.scheduler.quantum.unwrap_or(Nanos::MAX),
-            quantum_ends: Nanos::MAX,
-            idler: Idler::new(&shared.nap_bells, core),
-        }
-    }
-
-    /// To write, as taking an order that could be recalled does.
+impl Worker {
+    /// The line is fetched for writing, since taking an order that could be recalled writes to it.
     #[inline]
-    fn fetch_next_order(&self) {
+    fn prefetch_next_order(&self) {
         arch::prefetch_to_write(self.link.next_order());
     }
 }
 
-impl Feed for Worker<'_> {
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    fn next(&mut self) -> Option<Assignment> {
+impl TaskSource for Worker {
+    #[unsafe(link_section = no_probes_section!())]
+    fn next_order(&mut self) -> Option<Order> {
         loop {
-            if let Some(assignment) = self.link.receive() {
-                return Some(assignment);
+            if let Some(order) = self.link.receive() {
+                return Some(order);
             }
-            if !self.shared.phase.follow() {
+            if !self.shared.phase.wait_while_asleep() {
                 return None;
             }
-            crate::unmap::use_idle_core();
-            self.idler.relax(|| self.link.has_order());
+            if self.unmaps {
+                unmap::use_idle_core();
+            }
+            self.shared.idling.relax(self.id, || self.link.has_order());
         }
     }
 
-    fn begin_turn(&mut self, _: &ProbeBlock, now: Nanos) {
-        self.quantum_ends = now + self.quantum;
-        self.fetch_next_order();
+    fn begin_turn(&mut self, _: &ProbeBlock, _: Nanos) {
+        self.prefetch_next_order();
     }
 
-    /// The signal may have been meant for the previous task, or sent before this one got going.
-    /// Either way the task keeps its whole quantum.
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
-        if probe.was_only_poked() {
-            return false;
+    #[unsafe(link_section = no_probes_section!())]
+    fn on_probe(&mut self, probe: &ProbeBlock) -> ProbeResult {
+        if probe.take_heartbeat_request() {
+            return ProbeResult::default();
         }
-        self.fetch_next_order();
+        self.prefetch_next_order();
         probe.set_countdown(RECHECK_WORK);
-        self.shared.clock.now() >= self.quantum_ends
+        ProbeResult { signal_seen_at: Some(self.shared.clock.now()), ..ProbeResult::default() }
     }
 
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    fn report(&mut self, report: Report) -> Option<Assignment> {
-        // First, because taking an order waits for earlier stores, and a report's line is on another core.
+    #[unsafe(link_section = no_probes_section!())]
+    fn report(&mut self, report: TurnReport) -> Option<Order> {
+        // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the
+        // report's cache line to come from the dispatcher.
         let waiting = self.link.receive();
         self.link.send(report);
-        self.idler.wake(CoreId::DISPATCHER);
-        waiting.or_else(|| self.next())
+        self.shared.idling.wake(CoreId::DISPATCHER);
+        waiting.or_else(|| self.next_order())
     }
 }

@@ -4,50 +4,57 @@
 //! that writer may be a request suspended on the reader's own core, so the reader never waits: an
 //! unfinished slot just looks empty.
 
-use crate::sync::AtomicU64;
+use std::ptr::{self, NonNull};
+
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{AtomicPtr, AtomicU64};
 
 const CLOSED: u64 = 1 << 63;
 
-/// Carries numbers other than zero. The users must see to it that no more than its capacity are in
-/// it at once.
-pub(super) struct Inbox {
-    slots: Box<[AtomicU64]>,
+/// The users must see to it that no more than its capacity are in it at once, and that it is drained. Otherwise items
+/// are leaked.
+pub(super) struct Inbox<T> {
+    slots: Box<[AtomicPtr<T>]>,
     /// How many places have been given out, and whether any more will be.
     reserved: AtomicU64,
 }
 
-impl Inbox {
+impl<T: Send> Inbox<T> {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            slots: (0..capacity).map(|_| AtomicU64::new(0)).collect(),
+            slots: (0..capacity).map(|_| AtomicPtr::new(ptr::null_mut())).collect(),
             reserved: AtomicU64::new(0),
         }
     }
 
-    fn slot(&self, place: u64) -> &AtomicU64 {
+    fn slot(&self, place: u64) -> &AtomicPtr<T> {
         &self.slots[(place % self.slots.len() as u64) as usize]
     }
 
-    /// Says whether the inbox was still open. If so, the reader will get `item`.
-    pub(super) fn push(&self, item: u64) -> bool {
+    /// Gives `item` back if the inbox is closed. Otherwise the reader will get it.
+    pub(super) fn push(&self, item: Box<T>) -> Result<(), Box<T>> {
         let reserve = |reserved| (reserved & CLOSED == 0).then_some(reserved + 1);
-        self.reserved
-            .fetch_update(AcqRel, Relaxed, reserve)
-            .map(|place| self.slot(place).store(item, Release))
-            .is_ok()
+        let Ok(place) = self.reserved.fetch_update(AcqRel, Relaxed, reserve) else {
+            return Err(item);
+        };
+        self.slot(place).store(Box::into_raw(item), Release);
+        Ok(())
     }
 
     pub(super) fn close(&self) {
         self.reserved.fetch_or(CLOSED, Relaxed);
     }
 
-    /// For the one reader, which has taken `taken` items so far.
+    /// The next item for a reader that has taken `taken` so far.
+    ///
+    /// # Safety
+    /// Only one thread at a time may call this.
     #[inline]
-    pub(super) fn take(&self, taken: u64) -> Option<u64> {
-        let item = Some(self.slot(taken).load(Acquire)).filter(|&item| item != 0)?;
-        self.slot(taken).store(0, Relaxed);
-        Some(item)
+    pub(super) unsafe fn take(&self, taken: u64) -> Option<Box<T>> {
+        let item = NonNull::new(self.slot(taken).load(Acquire))?;
+        self.slot(taken).store(ptr::null_mut(), Relaxed);
+        // SAFETY: `push` made the pointer from a box, and the only reader has just cleared its slot.
+        Some(unsafe { Box::from_raw(item.as_ptr()) })
     }
 
     /// Whether the reader has taken all that it ever will.

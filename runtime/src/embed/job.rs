@@ -6,10 +6,10 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
+use concord_context::failure::{Failure, contain};
 use futures_channel::oneshot;
 
-use super::queue::{Queue, Work};
-use crate::context::failure::{Failure, contain};
+use super::queue::Queue;
 
 /// The result of a closure given to [`Runtime::spawn`](crate::Runtime::spawn). Any executor can
 /// poll it.
@@ -26,7 +26,7 @@ pub struct Job<T> {
 impl<T: Send + 'static> Job<T> {
     pub(super) fn new(queue: &Arc<Queue>, closure: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, result) = oneshot::channel();
-        let work: Work = Box::new(move || {
+        let work = move || {
             if sender.is_canceled() {
                 return true;
             }
@@ -36,21 +36,22 @@ impl<T: Send + 'static> Job<T> {
             let has_succeeded = outcome.is_ok();
             let outcome = outcome.map(|()| value.expect("it returned")).map_err(JobError::failed);
             // Waking takes the executor's locks, for which its own threads would have to wait.
-            let guard = crate::no_preempt();
+            let guard = concord_context::no_preempt();
             let unwanted = sender.send(outcome);
-            drop((guard, unwanted));
+            drop(guard);
+            drop(unwanted);
             has_succeeded
-        });
-        let Some(place) = queue.places.try_acquire_arc() else {
+        };
+        let Some(permit) = queue.permits.try_acquire_arc() else {
             // The mutex is only there to make the job `Sync`.
             let (queue, work) = (queue.clone(), Mutex::new(work));
             let submission = async move {
-                let place = queue.places.acquire_arc().await;
-                queue.submit(work.into_inner().unwrap_or_else(PoisonError::into_inner), place);
+                let permit = queue.permits.acquire_arc().await;
+                queue.submit(work.into_inner().unwrap_or_else(PoisonError::into_inner), permit);
             };
             return Self { submission: Some(Box::pin(submission)), result };
         };
-        queue.submit(work, place);
+        queue.submit(work, permit);
         Self { submission: None, result }
     }
 }

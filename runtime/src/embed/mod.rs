@@ -9,12 +9,13 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 pub use self::job::{Job, JobError};
-use self::queue::{Queue, Receiver, Runner};
-
+use self::queue::{Closures, Queue};
 use crate::clock::Clock;
-use crate::cores::{self, Shared};
-use crate::plan::{Machine, Plan};
-use crate::{Error, Options, Stats};
+use crate::cores::{Cores, Membership};
+use crate::error::Error;
+use crate::options::Options;
+use crate::plan::{Plan, Processors};
+use crate::stats::{Counters, Stats};
 
 /// Runs closures preemptively, for a server that keeps its own `main`, sockets and executor. It
 /// takes the place of a thread pool, such as Tokio's `spawn_blocking`.
@@ -32,8 +33,8 @@ use crate::{Error, Options, Stats};
 /// Dropping it waits for every closure that is in its queue.
 pub struct Runtime {
     queue: Arc<Queue>,
-    /// Weak, so that the contexts end on the watchdog's thread, and never from inside one of them.
-    shared: std::sync::Weak<Shared>,
+    counters: Arc<Counters>,
+    membership: Membership,
     watchdog: Option<JoinHandle<()>>,
 }
 
@@ -59,26 +60,26 @@ impl Runtime {
                 "an embedded runtime has one dispatcher: for more, start several runtimes",
             ));
         }
-        // Requests are addresses, and replies go their own way.
-        let plan =
-            Plan { max_request: 8, max_response: 0, ..Plan::new(options, &Machine::detect()?)? };
-        plan.warn();
-        plan.start_lazy_unmapping()?;
+        let plan = Plan::new(options, &Processors::detect()?)?;
+        plan.prepare_process()?;
         let queue = Arc::new(Queue::new(plan.queue));
         let clock = Clock::for_cpus(&plan.cpus);
-        let shared =
-            Arc::new(Shared::new(&plan, clock, &Arc::new(Runner(queue.clone())), Arc::default())?);
-        let (weak, receiver) = (Arc::downgrade(&shared), Box::new(Receiver::new(queue.clone())));
+        let cores = Cores::new(plan, clock, |context| {
+            context.serve(&mut |_, _| unreachable!("an embedded runtime runs only closures"));
+        })?;
+        let counters = cores.counters().clone();
+        let membership = cores.membership();
+        let closures = Box::new(Closures::new(queue.clone()));
         let (report, started) = mpsc::channel();
         let serve = move || {
-            if let Err(error) = cores::run(&plan, &shared, receiver, || drop(report.send(Ok(())))) {
+            if let Err(error) = cores.run(closures, || drop(report.send(Ok(())))) {
                 let _ = report.send(Err(error));
             }
         };
         let watchdog = std::thread::Builder::new().name("concord-watch".into()).spawn(serve);
         let watchdog = Some(watchdog.map_err(Error::system("start a thread"))?);
         started.recv().expect("the thread reports either way")?;
-        Ok(Self { queue, shared: weak, watchdog })
+        Ok(Self { queue, counters, membership, watchdog })
     }
 
     /// Queues `closure`, and returns a future for its result.
@@ -92,18 +93,18 @@ impl Runtime {
     /// Queues `closure`, which delivers its own result and cannot be cancelled. If the queue is
     /// full, drops it instead.
     pub fn try_execute(&self, closure: impl FnOnce() + Send + 'static) -> Result<(), QueueFull> {
-        let place = self.queue.places.try_acquire_arc().ok_or(QueueFull)?;
+        let permit = self.queue.permits.try_acquire_arc().ok_or(QueueFull)?;
         let work = move || {
             closure();
             true
         };
-        self.queue.submit(Box::new(work), place);
+        self.queue.submit(work, permit);
         Ok(())
     }
 
     /// The totals so far. A job counts a moment after its result is delivered.
     pub fn stats(&self) -> Stats {
-        self.shared.upgrade().expect("it runs until it is dropped").counters.snapshot()
+        self.counters.snapshot()
     }
 }
 
@@ -111,7 +112,8 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         self.queue.close();
         // A job that held the last reference would wait for itself.
-        if let Some(watchdog) = self.watchdog.take().filter(|_| !self.queue.is_running_caller()) {
+        if let Some(watchdog) = self.watchdog.take().filter(|_| !self.membership.includes_caller())
+        {
             let _ = watchdog.join();
         }
     }

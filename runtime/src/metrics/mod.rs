@@ -10,16 +10,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
+use concord_base::reactor::Reactor;
 use concord_base::{Nanos, Share};
+use concord_context::waker::Waker;
+use concord_fast_path::FastPath;
 use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
 use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 
 pub use self::page::MetricsPage;
-use crate::bell::Bell;
 use crate::clock::Clock;
-use crate::fast_path::FastPath;
+use crate::error::Error;
+use crate::network;
+use crate::network::Address;
 use crate::stats::Counters;
-use crate::{Address, Error, Handler, network};
 
 const LIMITS: Limits = Limits {
     share: Share::WHOLE,
@@ -41,7 +44,7 @@ pub(crate) struct Metrics {
 
 /// Serves until it is dropped.
 pub(crate) struct Serving {
-    stop: Arc<(AtomicBool, Bell)>,
+    stop: Arc<(AtomicBool, Waker)>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -56,20 +59,23 @@ impl Metrics {
         self,
         counters: Vec<Arc<Counters>>,
         fast_path: Option<FastPath>,
-        handler: Arc<impl Handler>,
+        add_own: impl Fn(&mut MetricsPage) + Send + 'static,
     ) -> Result<Serving, Error> {
         let start = || {
-            let stop = Arc::new((AtomicBool::new(false), Bell::new()));
-            let sockets = Sockets::new(self.listeners, LIMITS, stop.1.waker()?, Arc::default())?;
+            let stop = Arc::new((AtomicBool::new(false), Waker::new()?));
+            let reactor = stop.1.new_reactor(|_| ())?;
+            let sockets =
+                Sockets::new(self.listeners, LIMITS, reactor.registry().clone(), Arc::default())?;
             let its_stop = stop.clone();
             let thread = std::thread::Builder::new().name("concord-metrics".into());
             let page = move || {
                 let builtin = text::render(&Counters::total(&counters), fast_path.as_ref());
                 let mut page = MetricsPage(builtin);
-                handler.report_metrics(&mut page);
+                add_own(&mut page);
                 page.0
             };
-            let thread = thread.spawn(move || answer_scrapes(sockets, &page, &its_stop))?;
+            let thread =
+                thread.spawn(move || answer_scrapes(sockets, reactor, &page, &its_stop))?;
             io::Result::Ok(Serving { stop, thread: Some(thread) })
         };
         start().map_err(Error::system("serve metrics"))
@@ -79,20 +85,21 @@ impl Metrics {
 impl Drop for Serving {
     fn drop(&mut self) {
         self.stop.0.store(true, Ordering::Relaxed);
-        self.stop.1.ring(1);
+        self.stop.1.notify_all();
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 fn answer_scrapes(
     mut sockets: Sockets,
+    mut reactor: Reactor,
     page: &dyn Fn() -> String,
-    (is_stopped, bell): &(AtomicBool, Bell),
+    (is_stopped, waker): &(AtomicBool, Waker),
 ) {
     let mut room = vec![0; LIMITS.max_request];
     while !is_stopped.load(Ordering::Relaxed) {
         let now = Clock::Kernel.now();
-        sockets.poll(now, Nanos::ZERO);
+        sockets.poll(&mut reactor, now, Nanos::ZERO);
         if let Some(incoming) = sockets.receive(now, &mut room) {
             let (token, response) = (incoming.token, respond(&room[..incoming.len], page));
             sockets.reply(
@@ -102,11 +109,10 @@ fn answer_scrapes(
             );
         }
         sockets.flush(now, false);
-        bell.sleep(|| {
+        waker.wait(|| {
             if !is_stopped.load(Ordering::Relaxed) {
-                sockets.sleep(now, Nanos::MAX);
+                reactor.sleep(sockets.longest_sleep(now));
             }
-            Nanos::ZERO
         });
     }
 }

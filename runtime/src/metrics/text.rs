@@ -4,11 +4,11 @@ use std::fmt::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
+use concord_fast_path::FastPath;
+use concord_interpose::unmap;
 
-use crate::fast_path::FastPath;
 use crate::histogram::Histogram;
 use crate::stats::Counters;
-use crate::unmap;
 
 /// Buckets end at powers of two nanoseconds: from 128 ns to 17 s.
 const BUCKET_BITS: std::ops::RangeInclusive<u32> = 7..=34;
@@ -52,7 +52,7 @@ impl Page {
             ("direct", unmap::COUNTERS.direct.load(Relaxed)),
         ])?;
         for (name, help, value) in [
-            ("panics_total", "Failed requests that ended in a panic or an exception", counters.panicked.load(Relaxed)),
+            ("panics_total", "Failed requests that ended in a panic or an exception", counters.panicked.get()),
             ("preemptions_total", "Times that a request was preempted", counters.preemptions.get()),
             ("stuck_total", "Times that the watchdog gave a core to a spare thread", counters.stuck.get()),
             ("connections_total", "Connections accepted", sockets.accepted.get()),

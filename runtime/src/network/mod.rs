@@ -13,8 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::options::Address;
 pub(crate) use self::options::{BYPASS, NetworkOptions, SharedFraming};
 pub(crate) use self::ports::{Ports, listen};
-use crate::Error;
-use crate::plan::within;
+use crate::error::{Error, within};
 
 const CONNECTIONS: RangeInclusive<usize> = 1..=1 << 22;
 const DEFAULT_CONNECTIONS: usize = 16_384;

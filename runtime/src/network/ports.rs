@@ -4,14 +4,13 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use concord_base::reactor::Registry;
 use concord_fast_path::{FastPath, Screen, xdp};
 use concord_net::dpdk;
 use concord_net::sockets::{Counters, Limits, Listener, Protocol, Sockets};
 
 use super::{Address, NetworkOptions, SharedFraming};
-use crate::Error;
-use crate::bell::DOORBELL;
-use crate::plan::within;
+use crate::error::{Error, within};
 
 pub(crate) struct Ports {
     /// For each address, one for each dispatcher.
@@ -100,24 +99,23 @@ impl Ports {
         attachment.ok()
     }
 
-    /// One for each of `dispatchers`.
-    pub(crate) fn into_transports(
-        mut self,
-        dispatchers: Vec<(Limits, Arc<Counters>)>,
+    /// One dispatcher's share of the ports.
+    pub(crate) fn take_transport(
+        &mut self,
+        limits: Limits,
+        registry: Arc<Registry>,
+        counters: Arc<Counters>,
         fast_path: Option<&FastPath>,
-    ) -> io::Result<Vec<Sockets>> {
-        let open = |(limits, counters)| {
-            let own = self.listeners.iter_mut().filter_map(Vec::pop).collect();
-            let mut sockets = Sockets::new(own, limits, DOORBELL.waker()?, counters)?;
-            if let Some(host) = self.hosts.pop() {
-                sockets.listen_with_dpdk(host, self.dpdk_port);
-            }
-            if let Some(fast_path) = fast_path {
-                sockets.set_screen(Screen::new(fast_path));
-            }
-            Ok(sockets)
-        };
-        dispatchers.into_iter().map(open).collect()
+    ) -> io::Result<Sockets> {
+        let own = self.listeners.iter_mut().filter_map(Vec::pop).collect();
+        let mut sockets = Sockets::new(own, limits, registry, counters)?;
+        if let Some(host) = self.hosts.pop() {
+            sockets.listen_with_dpdk(host, self.dpdk_port);
+        }
+        if let Some(fast_path) = fast_path {
+            sockets.set_screen(Screen::new(fast_path));
+        }
+        Ok(sockets)
     }
 }
 

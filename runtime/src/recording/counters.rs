@@ -6,11 +6,9 @@
 
 use std::io;
 
-use super::{loaded, syscall};
+use concord_abi::{SITE_NO_OP, SITE_NOTE};
+use concord_context::arch::{loaded, syscall};
 
-const NOTE_NAME: &[u8] = b"ConcordSite\0";
-const NOTE_VERSION: u32 = 1;
-const NO_OP: [u8; 9] = [0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
 const INCREMENT: [u8; 5] = [0x65, 0x48, 0xff, 0x04, 0x25];
 const ARCH_SET_GS: usize = 0x1001;
 const PAGE: usize = 4096;
@@ -24,7 +22,7 @@ pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
         Some((address as u64, description.to_vec()))
     };
     let mut sites = Vec::new();
-    loaded::visit_notes(NOTE_NAME, NOTE_VERSION, |note| sites.extend(site(note)));
+    loaded::visit_notes(SITE_NOTE, |note| sites.extend(site(note)));
     sites
 }
 
@@ -76,14 +74,14 @@ impl Counters {
             };
             protect(libc::PROT_WRITE)?;
             for (index, site) in own {
-                let mut increment = NO_OP;
+                let mut increment = SITE_NO_OP;
                 increment[..5].copy_from_slice(&INCREMENT);
                 increment[5..].copy_from_slice(&(address as u32 + 8 * index).to_le_bytes());
                 let place = std::ptr::with_exposed_provenance_mut::<[u8; 9]>(site.0 as usize);
                 // SAFETY: the pass left room for this instruction there, and told the compiler that
                 // the flags change. It stays as it is if a debugger has put something else there.
                 unsafe {
-                    if place.read_volatile() == NO_OP {
+                    if place.read_volatile() == SITE_NO_OP {
                         place.write_volatile(increment);
                     }
                 }
@@ -102,7 +100,7 @@ impl Counters {
     }
 
     /// The counts that are not zero, which become so. No thread may be followed meanwhile.
-    #[unsafe(link_section = ".text.concord_no_probes")]
+    #[unsafe(link_section = concord_abi::no_probes_section!())]
     #[inline(never)]
     pub(crate) fn take(self) -> Vec<(u64, u64)> {
         let start = std::ptr::with_exposed_provenance_mut::<u64>(self.address + 8 * self.len);

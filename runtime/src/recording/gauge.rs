@@ -2,20 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
-use std::ptr;
 
+use concord_abi::no_probes_section;
 use concord_base::Nanos;
+use concord_context::{Current, Observer};
 use concord_net::recording::{Mode, Stretch};
 
-use crate::arch::callgrind::Request;
-use crate::arch::counters::Counters;
-use crate::arch::probe::{self, SlowPath};
+use super::callgrind::Request;
+use super::counters::Counters;
 use crate::clock::Clock;
-use crate::context::Current;
 
 const KEPT_STRETCHES: usize = 16;
 
-pub(crate) struct Gauge {
+pub(super) struct Gauge {
     mode: Mode,
     counters: Option<Counters>,
     clock: Clock,
@@ -31,53 +30,6 @@ impl Gauge {
     pub(super) fn new(mode: Mode, counters: Option<Counters>, clock: Clock) -> Self {
         let (began, present, longest, time) = Default::default();
         Self { mode, counters, clock, began, present, longest, time }
-    }
-
-    /// Runs `handle`, which must not unwind.
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    #[inline(never)]
-    pub(super) fn measure(&self, current: &Current<'_>, handle: &mut dyn FnMut()) {
-        probe::disarm();
-        current.gauge.set(self);
-        current.probe.install::<Self>();
-        self.resume(current);
-        probe::arm();
-        std::hint::black_box(handle)();
-        probe::disarm();
-        self.pause();
-        current.probe.clear();
-        current.probe.install::<Current<'_>>();
-        current.gauge.set(ptr::null());
-        probe::arm();
-    }
-
-    /// The one that measures the present request, if it is being recorded.
-    #[inline(always)]
-    pub(crate) fn of<'a>(current: &'a Current<'_>) -> Option<&'a Self> {
-        // SAFETY: the pointer is set only while `measure`, further up this stack, borrows the gauge.
-        unsafe { current.gauge.get().as_ref() }
-    }
-
-    /// The request has a core. Probes must be disarmed.
-    #[inline(always)]
-    pub(crate) fn resume(&self, current: &Current<'_>) {
-        current.probe.clear();
-        if self.mode == Mode::Stretch {
-            current.probe.raise();
-        }
-        self.counters.inspect(|counters| counters.follow_this_thread(true));
-        self.began.set(Some(self.clock.now()));
-        Request::ToggleCollecting.send();
-    }
-
-    /// The request leaves its core, if it has one. Probes must be disarmed.
-    #[inline(always)]
-    pub(crate) fn pause(&self) {
-        if let Some(began) = self.began.take() {
-            Request::ToggleCollecting.send();
-            self.end_stretch(began, 0);
-            self.counters.inspect(|counters| counters.follow_this_thread(false));
-        }
     }
 
     #[inline(always)]
@@ -96,23 +48,43 @@ impl Gauge {
     }
 }
 
-impl SlowPath for Gauge {
-    /// Here the request could have been preempted, unless it holds a lock. Then it gives way at the release.
-    #[unsafe(link_section = ".text.concord_no_probes")]
-    extern "C" fn slow_path(probe: usize) {
-        Current::with(|current| {
-            let Some((current, gauge)) = current.zip(current.and_then(Self::of)) else { return };
-            match gauge.began.get().filter(|_| gauge.mode == Mode::Stretch) {
-                Some(_) if current.defer_if_held() => {
-                    let present = gauge.present.get();
-                    gauge.present.set(Stretch { was_held: true, probe: probe as u64, ..present });
-                }
-                Some(began) => {
-                    gauge.end_stretch(began, probe as u64);
-                    gauge.began.set(Some(gauge.clock.now()));
-                }
-                None => current.probe.clear(),
+impl Observer for Gauge {
+    #[unsafe(link_section = no_probes_section!())]
+    #[inline(always)]
+    fn on_resume(&self, current: &Current<'_>) {
+        current.probe().clear();
+        if self.mode == Mode::Stretch {
+            current.probe().raise();
+        }
+        self.counters.inspect(|counters| counters.follow_this_thread(true));
+        self.began.set(Some(self.clock.now()));
+        Request::ToggleCollecting.send();
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
+    #[inline(always)]
+    fn on_pause(&self) {
+        if let Some(began) = self.began.take() {
+            Request::ToggleCollecting.send();
+            self.end_stretch(began, 0);
+            self.counters.inspect(|counters| counters.follow_this_thread(false));
+        }
+    }
+
+    /// Here the request could have been preempted, unless it holds a lock. Then it could be at the release.
+    #[unsafe(link_section = no_probes_section!())]
+    fn on_probe(&self, current: &Current<'_>, address: usize) {
+        match self.began.get().filter(|_| self.mode == Mode::Stretch) {
+            Some(_) if current.is_held() => {
+                current.defer_until_release();
+                let present = self.present.get();
+                self.present.set(Stretch { was_held: true, probe: address as u64, ..present });
             }
-        });
+            Some(began) => {
+                self.end_stretch(began, address as u64);
+                self.began.set(Some(self.clock.now()));
+            }
+            None => current.probe().clear(),
+        }
     }
 }

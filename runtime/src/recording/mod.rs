@@ -2,23 +2,27 @@
 //!
 //! The requests come from a replay, one at a time, and run in an ordinary context on the dispatcher's core.
 
-mod fields;
+mod callgrind;
+mod counters;
 mod gauge;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use concord_base::Nanos;
 use concord_base::flags::TimeOrOff;
+use concord_base::{Nanos, clock};
+use concord_context::Current;
 use concord_net::recording::{DIRECTORY_VARIABLE, KEPT_BYTES, Log, Mode, Order, Record};
 
-pub use self::fields::Fields;
-pub(crate) use self::gauge::Gauge;
-use crate::arch::callgrind::Request;
-use crate::arch::counters::{self, Counters};
-use crate::clock::{self, Clock};
-use crate::context::{Current, Handle, failure};
-use crate::{Error, Options, Response, thread};
+use self::callgrind::Request;
+use self::counters::Counters;
+use self::gauge::Gauge;
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::fields::Fields;
+use crate::handler::{Handle, Response};
+use crate::options::Options;
+use crate::thread;
 
 /// At each pause, background threads get time to finish, so that every run meets the same state. They
 /// count as finished once they use under a twentieth of a nap. A run takes only so many naps.
@@ -99,8 +103,8 @@ impl Recording {
     ) {
         let Some(is_last) = self.admit() else { return handle(request, response) };
         let gauge = Gauge::new(self.order.mode, self.counters, self.clock);
-        let mut answer = || _ = failure::answer(response, |response| handle(request, response));
-        Current::with(|current| gauge.measure(current.expect("this is a request"), &mut answer));
+        let mut answer = || response.fill_with(|response| handle(request, response));
+        Current::with(|current| current.expect("this is a request").observe(&gauge, &mut answer));
         Request::Dump.send();
         if is_last {
             Request::StopInstrumenting.send();
@@ -113,9 +117,10 @@ impl Recording {
         if let Some(counters) = self.counters {
             let mut fields = Fields::default();
             describe(request, &mut fields);
-            (record.counts, record.fields) = (counters.take(), fields.0);
-            (record.len, record.start) =
-                (request.len() as u64, request[..request.len().min(KEPT_BYTES)].to_vec());
+            record.counts = counters.take();
+            record.fields = fields.0;
+            record.len = request.len() as u64;
+            record.start = request[..request.len().min(KEPT_BYTES)].to_vec();
         }
         self.progress.lock().expect(UNPOISONED).log.records.push(record);
     }

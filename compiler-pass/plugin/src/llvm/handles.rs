@@ -147,9 +147,9 @@ impl Function {
         llvm!(LLVMGetIntrinsicID(self.0)) != 0
     }
 
-    pub(crate) fn is_in_section(self, section: &CStr) -> bool {
+    pub(crate) fn is_in_section(self, section: &str) -> bool {
         let own = llvm!(LLVMGetSection(self.0));
-        !own.is_null() && llvm!(CStr::from_ptr(own)) == section
+        !own.is_null() && llvm!(CStr::from_ptr(own)).to_bytes() == section.as_bytes()
     }
 
     /// For one of LLVM's own attributes, such as `naked`.

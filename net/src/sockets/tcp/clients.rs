@@ -8,13 +8,14 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
+use concord_base::reactor::Registry;
 use slab::Slab;
 
 use super::acceptor::Door;
 use super::client::{Client, Phase};
 use crate::Connection;
-use crate::sockets::poller::{Poller, Source};
 use crate::sockets::pool::{Full, Pool};
+use crate::sockets::source::Source;
 use crate::sockets::{Counters, Limits};
 
 /// Every connection's timeouts are checked once in this many ticks.
@@ -64,11 +65,11 @@ impl Clients {
         &mut self,
         socket: OwnedFd,
         (door, listener): (usize, u32),
-        poller: &Poller,
+        registry: &Registry,
         now: Nanos,
     ) {
         let index = self.table.vacant_key();
-        if poller.watch(&socket, Source::Connection(index)).is_err() {
+        if Source::Connection(index).watch(&socket, registry).is_err() {
             return self.counters.refused.increment();
         }
         let share = self.limits.share;

@@ -12,6 +12,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
+use concord_base::reactor::Registry;
 use concord_fast_path::Screen;
 use rustix::event::epoll::EventFlags;
 
@@ -20,8 +21,8 @@ use self::client::{Client, Phase};
 use self::clients::Clients;
 use self::input::Next;
 use super::listener::BACKLOG;
-use super::poller::{Poller, Source};
 use super::protocol::{OVERLOADED, Protocol, RefusalBuffer};
+use super::source::Source;
 use super::{Counters, Limits};
 use crate::native::ReplyHeader;
 use crate::{Connection, Reason, Refusal, Reply, Status, TOO_LARGE};
@@ -81,9 +82,9 @@ impl Tcp {
         port: u16,
         protocol: Protocol,
         number: u32,
-        poller: &Poller,
+        registry: &Registry,
     ) -> io::Result<()> {
-        poller.watch(&socket, Source::Listener(self.doors.len()))?;
+        Source::Listener(self.doors.len()).watch(&socket, registry)?;
         self.doors.push(Door::new(socket, port, protocol, number));
         Ok(())
     }
@@ -102,19 +103,21 @@ impl Tcp {
 
     /// Takes at most one client from each listener.
     #[inline]
-    pub(super) fn accept(&mut self, poller: &Poller, now: Nanos) {
+    pub(super) fn accept(&mut self, registry: &Registry, now: Nanos) {
         for door in 0..self.doors.len() {
             if self.doors[door].may_have_clients {
-                self.accept_one(door, poller, now);
+                self.accept_one(door, registry, now);
             }
         }
     }
 
     /// Says whether a client was waiting.
-    fn accept_one(&mut self, index: usize, poller: &Poller, now: Nanos) -> bool {
+    fn accept_one(&mut self, index: usize, registry: &Registry, now: Nanos) -> bool {
         let door = &mut self.doors[index];
         match door.accept(self.clients.has_room(), &mut self.reserve, &mut self.refusal_buffer) {
-            Accepted::Client(socket) => self.clients.add(socket, (index, door.number), poller, now),
+            Accepted::Client(socket) => {
+                self.clients.add(socket, (index, door.number), registry, now)
+            }
             Accepted::Refused => self.counters.count(Reason::TooManyConnections),
             Accepted::Nobody => return false,
         }
@@ -339,10 +342,10 @@ impl Tcp {
     }
 
     /// Closes the listeners, and limits each client to the requests that have arrived.
-    pub(super) fn drain(&mut self, poller: &Poller, now: Nanos) {
+    pub(super) fn drain(&mut self, registry: &Registry, now: Nanos) {
         for door in 0..self.doors.len() {
             // Closing resets the connections that wait to be accepted, whatever they have sent.
-            (0..BACKLOG).all(|_| self.accept_one(door, poller, now));
+            (0..BACKLOG).all(|_| self.accept_one(door, registry, now));
             self.doors[door].close();
         }
         self.clients.change_all(Client::drain, &self.doors, now);

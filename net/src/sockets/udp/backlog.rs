@@ -3,8 +3,7 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use concord_base::Nanos;
-use concord_base::memory;
+use concord_base::{Nanos, memory};
 use memmap2::MmapMut;
 
 use super::outbox::Route;

@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
+use concord_base::reactor::Registry;
 use concord_fast_path::{Origin, Screen, Verdict};
 
 use self::backlog::Backlog;
@@ -20,8 +21,8 @@ pub(super) use self::batch::report_local_addresses;
 use self::device::{Device, Link};
 use self::outbox::Outbox;
 pub(super) use self::outbox::Route;
-use super::poller::{Poller, Source};
 use super::protocol::OVERLOADED;
+use super::source::Source;
 use super::{Counters, Limits};
 use crate::native::{DecodeError, REQUEST_HEADER, ReplyHeader, RequestHeader};
 use crate::transport::RESET;
@@ -60,8 +61,13 @@ impl Udp {
         })
     }
 
-    pub(super) fn listen(&mut self, socket: OwnedFd, port: u16, poller: &Poller) -> io::Result<()> {
-        poller.watch(&socket, Source::Udp(self.devices.len()))?;
+    pub(super) fn listen(
+        &mut self,
+        socket: OwnedFd,
+        port: u16,
+        registry: &Registry,
+    ) -> io::Result<()> {
+        Source::Udp(self.devices.len()).watch(&socket, registry)?;
         self.devices.push(Device { link: Link::Socket { socket, is_readable: false }, port });
         Ok(())
     }

@@ -3,17 +3,19 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
+use concord_abi::Note;
+
 type Visitor<'a> = &'a mut dyn FnMut(&libc::Elf64_Phdr, Range<usize>);
 
 /// The executable or library that holds `address`.
-pub(crate) fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
+pub fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     let mut found = std::mem::MaybeUninit::uninit();
     // SAFETY: `dladdr` takes any address, and fills in the struct when it succeeds.
     unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }
 }
 
 /// Shows `visit` each loaded segment and its addresses. No library is unloaded meanwhile.
-pub(super) fn visit_segments(mut visit: Visitor<'_>) {
+pub fn visit_segments(mut visit: Visitor<'_>) {
     unsafe extern "C" fn each(
         object: *mut libc::dl_phdr_info,
         _: usize,
@@ -35,15 +37,20 @@ pub(super) fn visit_segments(mut visit: Visitor<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
-/// Shows `visit` the contents of each ELF note with that name and type.
-pub(super) fn visit_notes(name: &[u8], kind: u32, mut visit: impl FnMut(&[u8])) {
+/// Shows `visit` the contents of each ELF note of that kind.
+pub fn visit_notes(kind: Note, mut visit: impl FnMut(&[u8])) {
     visit_segments(&mut |header, addresses| {
         if header.p_type == libc::PT_NOTE && header.p_align <= 4 {
             let start = std::ptr::with_exposed_provenance(addresses.start);
             // SAFETY: a note segment is mapped and readable.
             let mut rest: &[u8] = unsafe { std::slice::from_raw_parts(start, addresses.len()) };
             let notes = std::iter::from_fn(|| next_note(&mut rest));
-            notes.filter(|note| (note.0, note.1) == (name, kind)).for_each(|note| visit(note.2));
+            for (name, version, contents) in notes {
+                if name.strip_suffix(b"\0") == Some(kind.name.as_bytes()) && version == kind.version
+                {
+                    visit(contents);
+                }
+            }
         }
     });
 }

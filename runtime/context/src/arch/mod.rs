@@ -1,39 +1,36 @@
-//! Everything that is specific to x86-64 Linux with glibc.
+//! What is specific to x86-64 Linux with glibc.
 
-pub(crate) mod callgrind;
 pub(crate) mod context_slot;
-pub(crate) mod counters;
 mod float;
 pub(crate) mod foreign;
-pub(crate) mod loaded;
-pub(crate) mod probe;
-pub(crate) mod syscall;
+pub mod loaded;
+pub mod probe;
+pub mod syscall;
 mod tail_call;
 mod thread_pointer;
 
 use std::arch::asm;
 
 pub(crate) use float::FloatState;
-pub(crate) use tail_call::replace_by_tail_call;
-pub(crate) use thread_pointer::{ThreadPointer, TlsSwitch};
+pub use thread_pointer::{ThreadPointer, TlsSwitch};
 
 /// The time-stamp counter.
 #[inline]
-pub(crate) fn ticks() -> u64 {
+pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 /// Starts to fetch the cache line at `address`, so that a later read need not wait for another core.
 #[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     // SAFETY: it is only a hint, and any address will do.
     unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }
 
 /// The same for a write.
 #[inline(always)]
-pub(crate) fn prefetch_to_write<T>(address: *const T) {
+pub fn prefetch_to_write<T>(address: *const T) {
     // SAFETY: as above. Processors without the instruction ignore it.
     unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }

@@ -1,44 +1,34 @@
-//! The runtime's half of a probe. The compiler pass emits the other half:
-//!
-//! ```text
-//! if fs:[signal] != 0 {                   // one of two bytes, by the kind of probe
-//!     fs:[countdown] -= work;             // optional: the trampoline counts too
-//!     if fs:[countdown] < 0
-//!         call fs:[slow_path];            // preserve_most
-//! }
-//! ```
-//!
-//! Frequent pacing probes skip the test, and always subtract their byte from the countdown. So no
-//! other thread may write the countdown, and it must not be left negative.
-//!
-//! These are the last two of the four words that glibc's thread control block reserves for
-//! compilers' transactional memory; GCC's libitm uses the first two. A fixed place needs no symbol,
-//! so a probe works in any shared library, and links without the runtime.
+//! The runtime's half of a probe: the state that it reads, and the way into its slow path. [`concord_abi`] shows the
+//! half that the compiler pass emits.
 
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicUsize};
 
+use concord_abi::{PROBES_NOTE, offset};
+
 use super::ThreadPointer;
 
-const BLOCK_OFFSET: usize = 0x60;
+const BLOCK_OFFSET: usize = offset::PACING;
 const ARMED: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, armed);
-const COUNTDOWN: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, countdown);
+const COUNTDOWN: usize = offset::COUNTDOWN;
 
-/// The work that a frequent probe stands for. Too much would exhaust the pacer's largest countdown
-/// early, and waste time on looking at the clock.
+const _: () = assert!(
+    offset::LISTENING == BLOCK_OFFSET + 1
+        && offset::COUNTDOWN == BLOCK_OFFSET + offset_of!(ProbeBlock, countdown)
+        && offset::SLOW_PATH == BLOCK_OFFSET + offset_of!(ProbeBlock, slow_path)
+);
+
+/// The pacing byte while it is set, which is also the work that a frequent probe subtracts. A larger value would use
+/// up even the longest countdown before the next round is due, and so waste time on reading the clock.
 const PACING: u16 = 32;
 const RAISED: u16 = 0xff00 | PACING;
-
-/// The name and the type of the ELF note that the pass leaves in code that uses this layout.
-const NOTE_NAME: &[u8] = b"Concord\0";
-const LAYOUT_VERSION: u32 = 1;
 
 /// One thread's probe state. The dispatcher and the watchdog set `signal`; all else is written by whoever runs
 /// with this thread's storage.
 #[repr(C)]
-pub(crate) struct ProbeBlock {
+pub struct ProbeBlock {
     /// A byte for pacing probes, then one for listening probes. Each is 0 unless set.
     signal: AtomicU16,
     /// Set only while application code runs. Link-time optimisation puts probes into the runtime's
@@ -64,44 +54,45 @@ impl ProbeBlock {
 
     /// Makes probes count down, and take the slow path when they reach zero.
     #[inline]
-    pub(crate) fn raise(&self) {
+    pub fn raise(&self) {
         self.signal.store(RAISED, Relaxed);
     }
 
     /// The same for pacing probes alone, which are few enough to leave counting all the time.
     #[inline]
-    pub(crate) fn pace(&self) {
+    pub fn pace(&self) {
         self.signal.store(PACING, Relaxed);
     }
 
-    /// Asks a worker for a sign of life, unless it has been signalled anyway.
-    pub(crate) fn poke(&self) {
+    /// Makes a worker take the slow path once, to show that it is not stuck, unless it has been signalled anyway.
+    pub fn request_heartbeat(&self) {
         let _ = self.signal.compare_exchange(0, PACING, Relaxed, Relaxed);
     }
 
-    /// Undoes a [`poke`](Self::poke), and says whether that was all that had been asked.
+    /// Says whether a heartbeat was all that had been asked for, and if so clears the request.
     #[inline]
-    pub(crate) fn was_only_poked(&self) -> bool {
+    pub fn take_heartbeat_request(&self) -> bool {
         self.signal.load(Relaxed) == PACING
             && self.signal.compare_exchange(PACING, 0, Relaxed, Relaxed).is_ok()
     }
 
     /// Makes probes do nothing until the next `raise`, and then take the slow path at once.
     #[inline]
-    pub(crate) fn clear(&self) {
+    pub fn clear(&self) {
         self.signal.store(0, Relaxed);
         self.set_countdown(0);
     }
 
+    /// Sets how much work passes before a signalled probe takes the slow path.
     #[inline]
-    pub(crate) fn set_countdown(&self, work: i32) {
+    pub fn set_countdown(&self, work: i32) {
         self.countdown.store(work, Relaxed);
     }
 }
 
 /// Lets this thread's probes take the slow path. Memory accesses do not move across this.
 #[inline(always)]
-pub(crate) fn arm() {
+pub fn arm() {
     // SAFETY: the byte is this thread's `ProbeBlock::armed`.
     unsafe { asm!("mov byte ptr fs:[{}], 1", const ARMED, options(nostack, preserves_flags)) };
 }
@@ -109,7 +100,7 @@ pub(crate) fn arm() {
 /// Keeps this thread's probes off the slow path, and says whether they were allowed on it. Memory
 /// accesses do not move across this.
 #[inline(always)]
-pub(crate) fn disarm() -> bool {
+pub fn disarm() -> bool {
     let was_armed: u8;
     // SAFETY: the byte is this thread's `ProbeBlock::armed`.
     unsafe {
@@ -125,9 +116,14 @@ pub(crate) fn disarm() -> bool {
 }
 
 /// Whether this thread's probes may take the slow path.
-pub(crate) fn is_armed() -> bool {
-    // SAFETY: a thread outlives its own calls.
-    unsafe { ProbeBlock::of(ThreadPointer::current()) }.armed.load(Relaxed)
+#[inline(always)]
+pub fn is_armed() -> bool {
+    let is_armed: u8;
+    // SAFETY: the byte is this thread's `ProbeBlock::armed`.
+    unsafe {
+        asm!("mov {}, byte ptr fs:[{}]", out(reg_byte) is_armed, const ARMED, options(pure, readonly, nostack, preserves_flags));
+    }
+    is_armed != 0
 }
 
 /// What a probe does when its countdown runs out.
@@ -177,8 +173,8 @@ extern "C" fn trampoline<T: SlowPath>() {
 }
 
 /// Whether the executable, or any library loaded so far, was compiled with probes.
-pub(crate) fn process_has_probes() -> bool {
+pub fn process_has_probes() -> bool {
     let mut has_note = false;
-    super::loaded::visit_notes(NOTE_NAME, LAYOUT_VERSION, |_| has_note = true);
+    super::loaded::visit_notes(PROBES_NOTE, |_| has_note = true);
     has_note
 }

@@ -14,7 +14,7 @@ const FUTEX_WAKE: usize = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize
 /// # Safety
 /// Whatever system call `number` requires of its arguments.
 #[inline(always)]
-pub(crate) unsafe fn raw(number: libc::c_long, arguments: [usize; 6]) -> isize {
+pub unsafe fn raw(number: libc::c_long, arguments: [usize; 6]) -> isize {
     let result;
     // SAFETY: this is the kernel's calling convention; the rest is passed on to the caller.
     unsafe {
@@ -35,8 +35,20 @@ pub(crate) unsafe fn raw(number: libc::c_long, arguments: [usize; 6]) -> isize {
     result
 }
 
+/// The kernel's number for the thread that runs this code, which in a request `gettid` is not.
+pub fn thread_id() -> libc::pid_t {
+    // SAFETY: the call has no arguments.
+    unsafe { raw(libc::SYS_gettid, [0; 6]) as libc::pid_t }
+}
+
+/// Lets another thread have this CPU.
+pub fn yield_cpu() {
+    // SAFETY: the call has no arguments.
+    unsafe { raw(libc::SYS_sched_yield, [0; 6]) };
+}
+
 /// Sleeps if `word` holds `expected`, for at most `timeout`. May return early.
-pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Nanos) {
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Nanos) {
     let span = Duration::from(timeout);
     let span =
         libc::timespec { tv_sec: span.as_secs() as i64, tv_nsec: span.subsec_nanos().into() };
@@ -48,7 +60,7 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Nanos) {
 }
 
 /// Wakes up to `limit` threads that sleep on `word`.
-pub(crate) fn futex_wake(word: &AtomicU32, limit: u32) {
+pub fn futex_wake(word: &AtomicU32, limit: u32) {
     let limit = limit.min(i32::MAX as u32) as usize;
     // SAFETY: a wake accesses no memory.
     unsafe { raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAKE, limit, 0, 0, 0]) };

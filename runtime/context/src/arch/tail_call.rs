@@ -3,6 +3,7 @@
 
 /// Defines each function to call `choose` with its first three arguments, and then to jump to the address
 /// that `choose` returns, with the same arguments.
+#[macro_export]
 macro_rules! replace_by_tail_call {
     ($($name:ident => $choose:path,)*) => {$(
         #[unsafe(no_mangle)]
@@ -27,4 +28,3 @@ macro_rules! replace_by_tail_call {
         }
     )*};
 }
-pub(crate) use replace_by_tail_call;

@@ -6,11 +6,12 @@ use super::syscall;
 
 /// The address of a thread's control block, and with it of all its thread-locals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ThreadPointer(pub(super) usize);
+pub struct ThreadPointer(pub(super) usize);
 
 impl ThreadPointer {
+    /// That of the storage which this code runs with.
     #[inline]
-    pub(crate) fn current() -> Self {
+    pub fn current() -> Self {
         let address;
         // SAFETY: the ABI makes the first word of the control block point to the block itself.
         unsafe {
@@ -22,14 +23,16 @@ impl ThreadPointer {
 
 /// A way to change the thread pointer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum TlsSwitch {
+pub enum TlsSwitch {
+    /// `wrfsbase`.
     Instruction,
     /// For old kernels and Valgrind, which lack `wrfsbase`. About 25 times slower.
     SystemCall,
 }
 
 impl TlsSwitch {
-    pub(crate) fn detect() -> Self {
+    /// The quickest way that works here.
+    pub fn detect() -> Self {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
         // SAFETY: `getauxval` has no preconditions.
         match unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE {
@@ -43,7 +46,7 @@ impl TlsSwitch {
     /// # Safety
     /// No other kernel thread may be using them.
     #[inline(never)]
-    pub(crate) unsafe fn run_with(self, target: ThreadPointer, action: &mut dyn FnMut()) {
+    pub unsafe fn run_with(self, target: ThreadPointer, action: &mut dyn FnMut()) {
         let own = ThreadPointer::current();
         // SAFETY: passed on to the caller. `action` is opaque, so none of it is inlined here, and
         // the runtime aborts on a panic of its own.

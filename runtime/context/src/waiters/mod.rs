@@ -1,93 +1,88 @@
-//! The process's one wait table, and each server's share of it. Locks are shared by all threads,
-//! so the table must be as well.
+//! The process's one wait table, and each group's share of it. Locks are shared by all threads, so the table must be
+//! as well.
+
+mod table;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Mutex, PoisonError};
 
-use concord_dispatcher::Config;
+use self::table::Table;
+use crate::waker::wake_dispatchers;
 
-use super::table::Table;
-use crate::Error;
-use crate::bell::DOORBELL;
-use crate::context::ContextId;
-
-/// A block of contexts is a word of bits.
-const WORDS: usize = Config::CONTEXTS / Config::CONTEXT_BLOCK;
-const _: () = assert!(Config::CONTEXT_BLOCK == u64::BITS as usize);
+const WORDS: usize = 64;
 const BUCKETS: usize = 256;
-
-/// The most contexts in one process.
-pub(crate) const MAX_WAITERS: usize = Config::CONTEXTS;
 
 // SAFETY: the table consists of atomic integers.
 static TABLE: Table<BUCKETS, WORDS> = unsafe { std::mem::zeroed() };
 
-/// A bit for each of the table's words that some server uses.
+/// A bit for each of the table's words that some group uses.
 static RESERVED: Mutex<u64> = Mutex::new(0);
 
-/// Wakes up to `limit` requests that wait on `address`, and counts them. The caller must have
-/// changed what they wait for with an atomic read-modify-write, or under a lock.
+/// Wakes up to `limit` requests that wait on `address`, and counts them. The caller must have changed what they wait
+/// for with an atomic read-modify-write, or under a lock that they held when they enlisted.
 #[inline]
-pub(crate) fn wake(address: usize, limit: usize) -> usize {
+pub fn wake(address: usize, limit: usize) -> usize {
     let woken = TABLE.wake(address, limit);
     if woken > 0 {
-        DOORBELL.ring(u32::MAX);
+        wake_dispatchers();
     }
     woken
 }
 
-/// Wakes every request that waits, whatever for.
-pub(crate) fn wake_everyone() {
-    TABLE.wake_everyone();
-    DOORBELL.ring(u32::MAX);
+/// The same for a caller that has changed it in any other way.
+pub fn wake_after_store(address: usize, limit: usize) -> usize {
+    fence(Ordering::SeqCst);
+    wake(address, limit)
 }
 
-/// One server's places in the table, one for each context.
-pub(crate) struct Waiters {
+/// Wakes every request that waits, whatever for.
+pub fn wake_everyone() {
+    TABLE.wake_everyone();
+    wake_dispatchers();
+}
+
+/// One group's places in the table, numbered from zero.
+#[derive(Debug)]
+pub struct Waiters {
     words: Range<usize>,
-    /// For each context, whether it has been away and is now waiting for a core.
-    returned: Box<[AtomicBool]>,
 }
 
 impl Waiters {
-    pub(crate) fn reserve(count: usize) -> Result<Self, Error> {
+    /// The most in one process. Each group takes its own in blocks of 64.
+    pub const MAX: usize = 64 * WORDS;
+
+    /// `None` if the process's other groups leave no room for `count`.
+    pub fn reserve(count: usize) -> Option<Self> {
         let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
         let len = count.div_ceil(64);
-        let mut candidates = (0..=WORDS - len).map(|start| start..start + len);
-        let words = candidates.find(|words| *reserved & mask(words) == 0).ok_or_else(|| {
-            Error::usage(format_args!(
-                "the servers in one process share {MAX_WAITERS} contexts: lower --contexts"
-            ))
-        })?;
+        let mut candidates = (0..=WORDS.checked_sub(len)?).map(|start| start..start + len);
+        let words = candidates.find(|words| *reserved & mask(words) == 0)?;
         *reserved |= mask(&words);
-        Ok(Self { words, returned: (0..count).map(|_| AtomicBool::new(false)).collect() })
+        Some(Self { words })
     }
 
-    pub(crate) fn capacity(&self) -> usize {
-        self.words.len() * 64
-    }
-
-    pub(crate) fn of(&self, context: ContextId) -> Waiter {
-        Waiter(self.words.start * 64 + context.index())
-    }
-
-    pub(crate) fn announce_return(&self, context: ContextId) {
-        self.returned[context.index()].store(true, Ordering::Release);
-        TABLE.mark_woken(self.of(context).0);
-        DOORBELL.ring(u32::MAX);
-    }
-
-    pub(super) fn take_return(&self, context: ContextId) -> bool {
-        self.returned[context.index()].swap(false, Ordering::Acquire)
-    }
-
-    /// The contexts that were woken since the last call. Some may have begun another wait since.
+    /// The place with that number.
     #[inline]
-    pub(super) fn take_woken(&self) -> impl Iterator<Item = ContextId> + use<> {
-        self.words.clone().enumerate().flat_map(|(index, word)| {
-            TABLE.take_woken(word).map(move |bit| ContextId((index * 64 + bit) as u16))
-        })
+    pub fn get(&self, number: usize) -> Waiter {
+        debug_assert!(number < 64 * self.words.len());
+        Waiter(self.words.start * 64 + number)
+    }
+
+    /// Shows `handle` the number of each that was woken since the last call. Its wait may be over by now.
+    #[inline]
+    pub fn take_woken(&self, mut handle: impl FnMut(usize)) {
+        for (index, word) in self.words.clone().enumerate() {
+            TABLE.take_woken(word).for_each(|bit| handle(index * 64 + bit));
+        }
+    }
+
+    /// The same for each whose context has run without a core, and has now left to wait for one.
+    #[inline]
+    pub fn take_returned(&self, mut handle: impl FnMut(usize)) {
+        for (index, word) in self.words.clone().enumerate() {
+            TABLE.take_returned(word).for_each(|bit| handle(index * 64 + bit));
+        }
     }
 }
 
@@ -101,21 +96,27 @@ fn mask(words: &Range<usize>) -> u64 {
     words.clone().map(|word| 1 << word).sum()
 }
 
-/// One context's place in the table.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Waiter(usize);
+/// One task's place in the table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waiter(usize);
 
 impl Waiter {
-    pub(crate) fn enlist(self, address: usize) {
+    /// Starts a wait. From now on a wake of `address` finds it.
+    pub fn enlist(self, address: usize) {
         TABLE.enlist(self.0, address);
     }
 
     /// Ends the wait, and says whether it was woken.
-    pub(crate) fn withdraw(self, address: usize) -> bool {
+    pub fn withdraw(self, address: usize) -> bool {
         TABLE.withdraw(self.0, address)
     }
 
-    pub(super) fn is_waiting(self) -> bool {
+    pub(crate) fn is_waiting(self) -> bool {
         TABLE.is_waiting(self.0)
+    }
+
+    pub(crate) fn announce_return(self) {
+        TABLE.mark_returned(self.0);
+        wake_dispatchers();
     }
 }

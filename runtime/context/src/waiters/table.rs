@@ -5,12 +5,12 @@
 //! addresses has a bit for each of them.
 //!
 //! A waiter enlists and *then* checks its condition; a waker changes the condition and *then* looks
-//! here. With a full barrier inside each pair, at least one of them sees the other.
+//! here. With a fence inside each pair, at least one of them sees the other.
 
 use crossbeam_utils::CachePadded;
 
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::{AtomicU64, fence};
+use crate::sync::{AtomicU64, fence, fence_after_read_modify_write};
 
 /// Holds up to `64 * WORDS` waiters. All zeroes is an empty table.
 pub(super) struct Table<const BUCKETS: usize, const WORDS: usize> {
@@ -18,6 +18,8 @@ pub(super) struct Table<const BUCKETS: usize, const WORDS: usize> {
     pub(super) entries: [[Entry; 64]; WORDS],
     /// Waiters that were woken since their dispatcher last looked.
     pub(super) woken: CachePadded<[AtomicU64; WORDS]>,
+    /// The same for those whose contexts have run without a core, and now want one.
+    pub(super) returned: CachePadded<[AtomicU64; WORDS]>,
 }
 
 #[repr(C)]
@@ -69,9 +71,10 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
     }
 
     /// Wakes up to `limit` waiters on `address`, longest waiting first, and counts them. The caller
-    /// must have passed a full barrier since it changed what they wait for.
+    /// must have changed what they wait for with a read-modify-write, or have passed a fence since.
     #[inline]
     pub(super) fn wake(&self, address: usize, limit: usize) -> usize {
+        fence_after_read_modify_write();
         match self.bucket(address).population.load(Acquire) {
             0 => 0,
             _ => self.wake_members(address, limit),
@@ -87,14 +90,14 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
                 .filter(|&waiter| self.entry(waiter).address.load(Relaxed) == address as u64)
         };
         if limit >= 64 * WORDS {
-            return waiting().filter(|&waiter| self.claim(waiter, address)).count();
+            return waiting().filter(|&waiter| self.try_wake(waiter, address)).count();
         }
         let mut count = 0;
         while count < limit
             && let Some(first) =
                 waiting().min_by_key(|&waiter| self.entry(waiter).ticket.load(Relaxed))
         {
-            count += usize::from(self.claim(first, address));
+            count += usize::from(self.try_wake(first, address));
         }
         count
     }
@@ -104,26 +107,25 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
         fence(SeqCst);
         for waiter in 0..64 * WORDS {
             if let address @ 1.. = self.entry(waiter).address.load(Relaxed) {
-                self.claim(waiter, address as usize);
+                self.try_wake(waiter, address as usize);
             }
         }
     }
 
-    fn claim(&self, waiter: usize, address: usize) -> bool {
+    fn try_wake(&self, waiter: usize, address: usize) -> bool {
         let won = self
             .entry(waiter)
             .address
             .compare_exchange(address as u64, 0, Release, Relaxed)
             .is_ok();
         if won {
-            self.mark_woken(waiter);
+            self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
         }
         won
     }
 
-    /// Asks the waiter's dispatcher to look at it.
-    pub(super) fn mark_woken(&self, waiter: usize) {
-        self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
+    pub(super) fn mark_returned(&self, waiter: usize) {
+        self.returned[waiter / 64].fetch_or(1 << (waiter % 64), Release);
     }
 
     /// Which of waiters `64 * word..` were woken since the last call.
@@ -132,10 +134,23 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
         &self,
         word: usize,
     ) -> impl Iterator<Item = usize> + use<BUCKETS, WORDS> {
-        // Reading first keeps the cache line shared while nothing happens.
-        let bits = &self.woken[word];
-        ones(if bits.load(Relaxed) == 0 { 0 } else { bits.swap(0, Acquire) })
+        take_ones(&self.woken[word])
     }
+
+    /// Which of them have returned since the last call.
+    #[inline]
+    pub(super) fn take_returned(
+        &self,
+        word: usize,
+    ) -> impl Iterator<Item = usize> + use<BUCKETS, WORDS> {
+        take_ones(&self.returned[word])
+    }
+}
+
+#[inline]
+fn take_ones(bits: &AtomicU64) -> impl Iterator<Item = usize> + use<> {
+    // Reading first keeps the cache line shared while nothing happens.
+    ones(if bits.load(Relaxed) == 0 { 0 } else { bits.swap(0, Acquire) })
 }
 
 /// The positions of the set bits.

@@ -10,15 +10,14 @@ mod table;
 use std::ffi::{c_int, c_long};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use concord_base::Nanos;
+use concord_context::arch::syscall;
+use concord_context::{Current, EventCount};
 
-use self::table::{Claim, Pages, Table};
-use crate::arch::syscall;
-use crate::bell::Bell;
-use crate::context::Current;
+use self::table::{Pages, Table, Taken};
 
 /// An idle core takes this much at once, so that a request that comes meanwhile waits only tens of microseconds.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
@@ -33,15 +32,18 @@ static LIMIT: AtomicUsize = AtomicUsize::new(0);
 /// About how much waits for an idle core, with small mappings counted at their share of a batch.
 static GATHERED: AtomicUsize = AtomicUsize::new(0);
 static TABLE: Table = Table::new();
-static BELL: Bell = Bell::new();
+/// Wakes the thread. It exists once that does.
+static RELEASED: OnceLock<EventCount> = OnceLock::new();
 
-pub(crate) static COUNTERS: Counters =
-    Counters { lazy: AtomicU64::new(0), direct: AtomicU64::new(0) };
+/// The totals for the process.
+pub static COUNTERS: Counters = Counters { lazy: AtomicU64::new(0), direct: AtomicU64::new(0) };
 
 /// Requests' calls of `munmap`, while lazy unmapping is on.
-pub(crate) struct Counters {
-    pub(crate) lazy: AtomicU64,
-    pub(crate) direct: AtomicU64,
+pub struct Counters {
+    /// Those that were put off.
+    pub lazy: AtomicU64,
+    /// Those that went to the kernel at once.
+    pub direct: AtomicU64,
 }
 
 #[inline]
@@ -49,12 +51,13 @@ pub(crate) fn is_on() -> bool {
     LIMIT.load(Relaxed) != 0
 }
 
-pub(crate) fn held_bytes() -> usize {
+/// The memory that waits to be unmapped.
+pub fn held_bytes() -> usize {
     TABLE.held_bytes()
 }
 
 /// Turns it on for the rest of the process's life, or changes the limit.
-pub(crate) fn start(limit: usize) -> std::io::Result<()> {
+pub fn start(limit: usize) -> std::io::Result<()> {
     /// The child has no thread to return memory, and keeps what was held.
     extern "C" fn stop_in_child() {
         LIMIT.store(0, Relaxed);
@@ -62,7 +65,10 @@ pub(crate) fn start(limit: usize) -> std::io::Result<()> {
     static STARTING: Mutex<()> = Mutex::new(());
     let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
     if LIMIT.load(Relaxed) == 0 {
-        std::thread::Builder::new().name("concord-unmap".into()).spawn(return_batches)?;
+        let released = RELEASED.get_or_init(EventCount::default);
+        std::thread::Builder::new()
+            .name("concord-unmap".into())
+            .spawn(|| return_batches(released))?;
         // SAFETY: the function only stores to an atomic.
         unsafe { libc::pthread_atfork(None, None, Some(stop_in_child)) };
     }
@@ -70,10 +76,10 @@ pub(crate) fn start(limit: usize) -> std::io::Result<()> {
     Ok(())
 }
 
-fn return_batches() {
-    let mut room = vec![Claim::default(); table::SLOTS];
+fn return_batches(released: &EventCount) {
+    let mut room = vec![Taken::default(); table::SLOTS];
     loop {
-        BELL.sleep(|| if held_bytes() == 0 { Nanos::MAX } else { Nanos::ZERO });
+        released.wait(|| if held_bytes() == 0 { Nanos::MAX } else { Nanos::ZERO });
         let mut idle_periods = 0;
         while idle_periods < IDLE_PERIODS {
             std::thread::sleep(PERIOD);
@@ -86,11 +92,11 @@ fn return_batches() {
 
 /// For a core that has nothing to do: returns a small batch, if one has gathered.
 #[inline]
-pub(crate) fn use_idle_core() {
+pub fn use_idle_core() {
     #[cold]
     fn return_small_batch() {
         TABLE.unmap_released(
-            &mut [Claim::default(); SMALL_BATCH_MAPPINGS],
+            &mut [Taken::default(); SMALL_BATCH_MAPPINGS],
             SMALL_BATCH_BYTES,
             unmap_now,
         );
@@ -126,8 +132,8 @@ fn intercept(
     limit: usize,
     kernel: impl Fn() -> isize,
 ) -> isize {
-    // Others may be waiting for a range that this has claimed.
-    let _guard = crate::no_preempt();
+    // Others may be waiting for a range that this is unmapping.
+    let _guard = concord_context::no_preempt();
     let settle = |address, bytes| TABLE.settle(Pages::covering(address, bytes), unmap_now);
     let with_room = || match kernel() {
         // The second is for locked memory, as under `mlockall`.
@@ -187,7 +193,7 @@ fn hold(address: usize, bytes: usize, limit: usize) -> bool {
     if bytes <= SMALL_BATCH_BYTES {
         GATHERED.fetch_add(bytes.max(SMALL_BATCH_BYTES / SMALL_BATCH_MAPPINGS), Relaxed);
     }
-    BELL.ring(1);
+    RELEASED.get().inspect(|released| released.notify_one());
     true
 }
 

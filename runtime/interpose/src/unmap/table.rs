@@ -2,10 +2,12 @@
 //!
 //! Allocators and signal handlers map memory, so there is no lock on the whole, and a call waits only for ranges that
 //! are being unmapped and are in its way. A slot is one word, which goes from free to
-//! *mapped*, *released* and *claimed*, and back to free. Only whoever has claimed it changes a claimed slot.
+//! *mapped*, *released* and *unmapping*, and back to free. Only the thread that is unmapping it changes it then.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use concord_context::arch::syscall;
 
 pub(super) const SLOTS: usize = 2_048;
 /// A mapping's slot is among this many, which make a cache line.
@@ -20,7 +22,7 @@ const FIRST_BITS: u32 = u64::BITS - STATE_BITS - COUNT_BITS;
 const FREE: u64 = 0;
 const MAPPED: u64 = 1;
 const RELEASED: u64 = 2;
-const CLAIMED: u64 = 3;
+const UNMAPPING: u64 = 3;
 
 /// A range of page numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,13 +70,13 @@ impl Pages {
     }
 }
 
-/// A claimed range, and its slot.
-pub(super) type Claim = (Pages, usize);
+/// A range that is being unmapped, and its slot.
+pub(super) type Taken = (Pages, usize);
 
 #[repr(C, align(64))]
 pub(super) struct Table {
     slots: [AtomicU64; SLOTS],
-    /// Of those that are released or claimed.
+    /// Of those that are released or being unmapped.
     held_bytes: AtomicUsize,
 }
 
@@ -138,12 +140,12 @@ impl Table {
             {
                 match state {
                     MAPPED => _ = change(slot, word, FREE),
-                    RELEASED if change(slot, word, pages.in_state(CLAIMED)) => {
+                    RELEASED if change(slot, word, pages.in_state(UNMAPPING)) => {
                         // If that fails it must be forgotten all the same, since the range is about to be used.
                         unmap(pages);
                         self.free(slot, pages);
                     }
-                    _ => crate::thread::yield_cpu(),
+                    _ => syscall::yield_cpu(),
                 }
             }
         }
@@ -153,23 +155,23 @@ impl Table {
     /// fails on is tried again next time.
     pub(super) fn unmap_released(
         &self,
-        room: &mut [Claim],
+        room: &mut [Taken],
         mut max_bytes: usize,
         unmap: impl Fn(Pages) -> bool,
     ) {
-        let claims = self.slots.iter().enumerate().filter_map(|(index, slot)| {
+        let taken = self.slots.iter().enumerate().filter_map(|(index, slot)| {
             let word = slot.load(Relaxed);
             let (pages, state) = Pages::with_state(word);
-            let is_claimed = state == RELEASED
+            let is_taken = state == RELEASED
                 && pages.bytes() <= max_bytes
-                && change(slot, word, pages.in_state(CLAIMED));
-            is_claimed.then(|| {
+                && change(slot, word, pages.in_state(UNMAPPING));
+            is_taken.then(|| {
                 max_bytes -= pages.bytes();
                 (pages, index)
             })
         });
-        // The room is looked at first, so that nothing is claimed without a place in it.
-        let count = room.iter_mut().zip(claims).map(|(place, claim)| *place = claim).count();
+        // The room is looked at first, so that nothing is taken without a place in it.
+        let count = room.iter_mut().zip(taken).map(|(place, range)| *place = range).count();
         let batch = &mut room[..count];
         batch.sort_unstable();
         for run in batch.chunk_by(|(lower, _), (upper, _)| lower.end == upper.first) {
@@ -183,8 +185,8 @@ impl Table {
         }
     }
 
-    fn free(&self, claimed: &AtomicU64, pages: Pages) {
-        claimed.store(FREE, SeqCst);
+    fn free(&self, slot: &AtomicU64, pages: Pages) {
+        slot.store(FREE, SeqCst);
         self.held_bytes.fetch_sub(pages.bytes(), SeqCst);
     }
 }
@@ -221,10 +223,10 @@ mod tests {
         let mappings = [pages(14, 20), pages(30, 31), pages(10, 14), pages(20, 30)];
         let table = with_mappings(&mappings);
         assert!(mappings[..3].iter().all(|&mapping| table.release(mapping, NO_LIMIT)));
-        table.unmap_released(&mut [Claim::default(); 9], NO_LIMIT, |_| false);
+        table.unmap_released(&mut [Taken::default(); 9], NO_LIMIT, |_| false);
         assert_eq!(table.held_bytes(), 11 << PAGE_BITS);
         assert_eq!(
-            unmapped_by(|unmap| table.unmap_released(&mut [Claim::default(); 9], NO_LIMIT, unmap)),
+            unmapped_by(|unmap| table.unmap_released(&mut [Taken::default(); 9], NO_LIMIT, unmap)),
             [pages(10, 20), pages(30, 31)]
         );
         assert_eq!(table.held_bytes(), 0);
@@ -237,7 +239,7 @@ mod tests {
         assert!(mappings.iter().all(|&mapping| table.release(mapping, NO_LIMIT)));
         for expected in [2, 1, 0] {
             let batch = unmapped_by(|unmap| {
-                table.unmap_released(&mut [Claim::default(); 2], 9 << PAGE_BITS, unmap)
+                table.unmap_released(&mut [Taken::default(); 2], 9 << PAGE_BITS, unmap)
             });
             assert_eq!(batch.len(), expected);
         }

@@ -1,0 +1,64 @@
+//! Where a dispatcher's tasks come from, and where their results go.
+
+use concord_base::Nanos;
+use concord_base::reactor::Reactor;
+use concord_dispatcher::{TaskId, Usage};
+
+use crate::body::Body;
+use crate::handler::Answer;
+
+/// A source of bodies. The dispatcher calls it while suspended requests may be inside the allocator or hold any lock,
+/// so it must not allocate, lock or block.
+pub(crate) trait Intake: Send {
+    /// Polls `reactor`, unless that was done within the last `interval`.
+    fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
+        reactor.poll_for_waiters(now, interval);
+    }
+
+    /// Refuses the next request if it has waited since before `cutoff`. Says whether it did.
+    fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
+        false
+    }
+
+    /// The next body, for `task`.
+    ///
+    /// # Safety
+    /// The task must have no body that has yet to end.
+    unsafe fn receive(&mut self, task: TaskId, now: Nanos) -> Received;
+
+    /// Passes on what came of the task's body.
+    ///
+    /// # Safety
+    /// That body must have ended, with `answer`.
+    unsafe fn reply(&mut self, _task: TaskId, _answer: Answer, _usage: Usage, _now: Nanos) {}
+
+    /// Ends a round. If `more_soon`, some replies may be held back briefly, to go out together.
+    fn flush(&mut self, _now: Nanos, _more_soon: bool) -> Activity {
+        Activity::default()
+    }
+
+    /// How long the dispatcher may sleep if nothing wakes it.
+    fn longest_sleep(&mut self, _now: Nanos) -> Nanos {
+        Nanos::MAX
+    }
+
+    /// Whether no body will ever come again, and no reply is left to send.
+    fn is_exhausted(&self) -> bool;
+}
+
+/// What came of asking for the next body.
+pub(crate) enum Received {
+    Nothing,
+    Body(Body),
+    /// A request was too large, and has been answered.
+    Refused,
+}
+
+/// What an intake has done in one round.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Activity {
+    /// It has made a system call, so the round's time is out of date.
+    pub(crate) has_used_kernel: bool,
+    /// Its fast path has dealt with a request, so the server is not idle.
+    pub(crate) has_served: bool,
+}
