@@ -1,4 +1,4 @@
-//! The rules as a dispatcher sees them. `cli/tests/system` has them in a server and in the kernel.
+//! The rules as a dispatcher sees them. `tests/system` has them in a server and in the kernel.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;

@@ -46,7 +46,7 @@ fn an_error_path_that_clears_a_page_is_found_and_a_projector_sees_it_too() {
     let report = lab.analyze("cache tables.c --entry fetch -o out.py", 0).stdout;
     let line = 1 + lab.read("tables.c").lines().position(|line| line.contains("memset(")).unwrap();
     assert!(report.contains(&format!("warning: tables.c:{line} clears 4096 bytes of `page`, which evicts 64 lines, on a path that returns -2")), "{report}");
-    let manual = include_str!("../../../../docs/caches.md");
+    let manual = include_str!("../../../docs/caches.md");
     let projector = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(lab.python(&projector.replace("from distillate", "from out")), "65");
 }

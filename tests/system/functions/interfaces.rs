@@ -92,7 +92,7 @@ fn the_structures_work_and_keep_their_contracts() {
 #[test]
 fn a_contract_of_the_users_own_replaces_a_function_without_source() {
     let Some(lab) = Lab::new() else { return };
-    let manual = include_str!("../../../../docs/contracts.md");
+    let manual = include_str!("../../../docs/contracts.md");
     let model =
         manual.split("```c\n").find(|block| block.contains("concord_model_queue_push")).unwrap();
     lab.write("model.c", model.split("```").next().unwrap());

@@ -14,15 +14,15 @@ use crate::running::{Running, connect, rest};
 
 #[test]
 fn the_examples_work_in_all_three_languages() {
-    for echo in [build::plain("echo"), build::server("../../examples/echo.c")] {
+    for echo in [build::plain("echo"), build::server("../examples/echo.c")] {
         assert_eq!(serve(&echo, "", &["hello"]).replies[0].text, "hello");
     }
-    let counter = build::server("../../examples/count_words.cpp");
+    let counter = build::server("../examples/count_words.cpp");
     let replies = serve(&counter, "--contexts 1", &["a", "b", "", "a"]).replies;
     assert_eq!([0, 1, 3].map(|index| &replies[index].text[..]), ["1", "1", "2"]);
     assert_eq!(replies[2].status, Status::Failed);
 
-    let embedded = build::server("../../examples/embedded.c");
+    let embedded = build::server("../examples/embedded.c");
     let printed = succeed(std::process::Command::new(embedded).args(["3000000", "100"])).stdout;
     let mut lines: Vec<_> = printed.lines().collect();
     lines.sort_unstable();

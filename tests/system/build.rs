@@ -21,7 +21,7 @@ pub(crate) fn scratch(name: &str) -> PathBuf {
 }
 
 pub(crate) fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(name)
 }
 
 /// One of the workspace's servers, as `concord cargo build --release` makes it.
@@ -90,7 +90,7 @@ pub(crate) fn shared_library_flags() -> [String; 3] {
 }
 
 pub(crate) fn include_dir() -> PathBuf {
-    source("../../runtime/c/include")
+    source("../runtime/c/include")
 }
 
 /// A user's directory, with a space in its path, and Concord installed on the `PATH`.

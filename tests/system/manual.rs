@@ -9,7 +9,7 @@ use crate::namespace;
 use crate::run::succeed;
 
 fn page(name: &str) -> String {
-    fs::read_to_string(build::source("../../docs").join(name)).unwrap()
+    fs::read_to_string(build::source("../docs").join(name)).unwrap()
 }
 
 fn blocks(name: &str, language: &str) -> Vec<String> {
@@ -24,7 +24,7 @@ fn desk() -> Project {
         symlink(build::probed(name), project.path("bin").join(name)).unwrap();
     }
     symlink(build::plain("echo"), project.path("server")).unwrap();
-    symlink(build::source("../../examples"), project.path("examples")).unwrap();
+    symlink(build::source("../examples"), project.path("examples")).unwrap();
     project
 }
 
@@ -102,7 +102,7 @@ fn the_porting_guide_shows_the_port_as_it_is() {
 
 #[test]
 fn every_link_leads_somewhere() {
-    let docs = build::source("../../docs");
+    let docs = build::source("../docs");
     let pages = fs::read_dir(&docs)
         .unwrap()
         .map(|entry| entry.unwrap().path())

@@ -60,7 +60,7 @@ fn a_framing_never_sees_the_thread_locals_of_a_request_that_it_interrupts() {
 #[test]
 fn a_c_framing_frames_skips_refuses_and_closes() {
     let server = Running::start(
-        &mut Command::new(build::server("../../examples/lines.c")),
+        &mut Command::new(build::server("../examples/lines.c")),
         "--tcp 0 --max-request 128",
     );
     assert_eq!(exchange(&server, "one\n\nthree\nquit\nlate\n"), "1 4\n1 6\n1 5\n");

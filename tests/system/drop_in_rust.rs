@@ -136,6 +136,6 @@ fn a_default_toolchain_with_another_llvm_gives_way_to_ours_unless_it_is_named() 
     script(&project, "bin/rustup", "exit 1");
     assert_eq!(chosen("build", None), "");
 
-    let pinned = fs::read_to_string(source("../../rust-toolchain.toml")).unwrap();
+    let pinned = fs::read_to_string(source("../rust-toolchain.toml")).unwrap();
     assert!(pinned.contains(concat!("channel = \"", env!("CARGO_PKG_RUST_VERSION"), "\"")));
 }
