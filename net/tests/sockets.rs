@@ -116,7 +116,7 @@ fn a_request_that_came_in_pieces_does_not_time_out_while_it_waits_for_the_server
         client.write_all(&request[50..]).unwrap();
         server.wait(MOMENT);
         if is_read {
-            server.sockets.sleep(server.now, Nanos::ZERO);
+            server.sockets.longest_sleep(server.now);
         }
         (0..3).for_each(|_| server.wait(SECOND));
         assert!(server.serve(), "{is_read}");
