@@ -14,14 +14,22 @@ choose() {
     fi
 }
 
-# A table's name, a subcommand, a label, then arguments. `concord` exits with 1 if no rate passes, which is a result too.
-record() {
+# `concord` exits with 1 if no rate passes, which is a result too.
+concord_json() {
     local status=0
-    PATH=$probed:$PATH "$concord" "$2" "${options[@]}" --seed $((${round:-0} * 100 + 1)) --json "${@:4}" \
-        >"$results/sweep" || status=$?
+    PATH=$probed:$PATH "$concord" "$@" >"$results/sweep" || status=$?
     [[ -s $results/sweep ]] || return "$status"
-    jq -c --arg name "$3" '.targets[]? // . | {workload, "label": (.label // $name), useful_cores}' \
-        "$results/sweep" | tee -a "$results/$1" >&2
+    cat "$results/sweep"
+}
+
+# A table's name, a subcommand, a label, then arguments.
+record() {
+    local measure=(concord_json)
+    # A simulation is quick, and may write a report as well.
+    [[ $2 == sim ]] || measure=(remember concord_json)
+    "${measure[@]}" "$2" "${options[@]}" --seed $((${round:-0} * 100 + 1)) --json "${@:4}" >"$results/recorded"
+    jq -c --arg name "$3" '.targets[]? // . | {row: (.label // $name), column: "`\(.workload)`", value: .useful_cores}' \
+        "$results/recorded" | tee -a "$results/$1" >&2
 }
 
 # A table's name, then LABEL=COMMAND for each target.
@@ -34,16 +42,8 @@ simulate_into() {
     record "$1" sim "${@:2}"
 }
 
-# A row for each label and a column for each workload, with the median and the range.
 cores_table() {
-    jq -rs 'def two: . * 100 | round / 100;
-        def in_order(key): reduce (.[] | key) as $one ([]; if index($one) then . else . + [$one] end);
-        def cell: sort | map(two) | if length > 1 then "\(.[length / 2 | floor]) (\(.[0])-\(.[-1]))" else "\(.[0] // "")" end;
-        . as $all | in_order(.workload) as $columns
-        | "| Useful cores | \($columns | map("`\(.)`") | join(" | ")) |", "|---|\($columns | map("---|") | add)",
-          (in_order(.label)[] as $row | "| \($row) | \([$columns[] as $column
-              | [$all[] | select(.label == $row and .workload == $column).useful_cores] | cell] | join(" | ")) |")
-    ' "$results/$1"
+    median_table "Useful cores" "$results/$1"
 }
 
 # Whether to sweep that label on $workload. With RIVALS=closest, rounds after the first have only Concord, the peer
@@ -56,8 +56,8 @@ is_wanted() {
     Concord) ;;
     'Concord as published') $helps ;;
     Concord*) ! $helps ;;
-    *) [[ $1 == "$(jq -rs --arg name "$workload" 'map(select(.workload == $name and (.label | startswith("Concord") | not)))
-        | group_by(.label) | max_by(map(.useful_cores) | sort | .[length / 2 | floor])[0].label' "$results/peers")" ]] ;;
+    *) [[ $1 == "$(jq -rs --arg name "\`$workload\`" 'map(select(.column == $name and (.row | startswith("Concord") | not)))
+        | group_by(.row) | max_by(map(.value) | sort | .[length / 2 | floor])[0].row' "$results/peers")" ]] ;;
     esac
 }
 
@@ -92,6 +92,19 @@ scheduling() {
         done
     done
     cores_table peers
+}
+
+# The README's first row.
+headline_cores() {
+    local round peer
+    build_baseline --package concord-peers
+    choose bimodal-ycsb
+    printf -v peer '%q synthetic' "$plain/peer"
+    for ((round = 1; round <= rounds; round++)); do
+        sweep_into headline "Concord=$(printf %q "$probed/concord-synthetic")" "Tokio=$peer tokio" \
+            "Run to completion, one queue=$peer single-queue"
+    done
+    cores_table headline
 }
 
 # A workload, then flags. Each is swept beside the defaults.
@@ -129,8 +142,12 @@ policies() {
 }
 
 notification() {
+    local round
     build_baseline --package concord-peers
-    "$plain/notification"
+    for ((round = 1; round <= rounds * 5; round++)); do
+        remember "$plain/notification" >>"$results/notification"
+    done
+    median_table "Percent added, by quantum" "$results/notification"
 }
 
 costs() {

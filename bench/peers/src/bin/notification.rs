@@ -1,5 +1,5 @@
 //! What it costs a worker to learn that its quantum is over, by each mechanism. As in the paper's figure
-//! 3.5, nothing is done about it: there is no switch. Prints Markdown.
+//! 3.5, nothing is done about it: there is no switch. Prints one run as lines of JSON, for `scripts/bench`.
 
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
@@ -108,7 +108,6 @@ fn main() -> Result<()> {
     core_affinity::set_for_current(worker);
     // SAFETY: the handler only stores to an atomic.
     unsafe { libc::signal(libc::SIGUSR1, on_signal as extern "C" fn(libc::c_int) as usize) };
-    println!("| Quantum, µs | Probes, % added | `rdtsc` | Signals |\n|---|---|---|---|");
     for micros in QUANTA_US {
         let mut runs = [Mechanism::None, Mechanism::Probe, Mechanism::Clock, Mechanism::Signal]
             .map(|one| (one, Vec::new()));
@@ -123,9 +122,10 @@ fn main() -> Result<()> {
         }
         let [plain, others @ ..] =
             runs.map(|(_, mut times)| *times.select_nth_unstable(ROUNDS / 2).1);
-        let [probe, clock, signal] =
-            others.map(|time| 100.0 * (time.div_duration_f64(plain) - 1.0));
-        println!("| {micros} | {probe:.1} | {clock:.1} | {signal:.0} |");
+        for (name, time) in ["Probes", "`rdtsc`", "Signals"].into_iter().zip(others) {
+            let percent = 100.0 * (time.div_duration_f64(plain) - 1.0);
+            println!(r#"{{"row": "{name}", "column": "{micros} µs", "value": {percent:.0}}}"#);
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use concord_base::Nanos;
 
 use crate::build::{Builder, Built};
 use crate::run::{Mode, Server};
@@ -42,6 +43,9 @@ struct Arguments {
     /// How often each build of each program is started
     #[arg(long, default_value_t = 30)]
     rounds: usize,
+    /// Measure only the time that probes add on a worker, and print only its mean
+    #[arg(long)]
+    headline: bool,
     /// The programs to measure [default: all]
     programs: Vec<String>,
 }
@@ -52,6 +56,9 @@ fn main() -> Result<()> {
         arguments.programs = REAL_PROGRAMS.into_iter().chain(KERNELS).map(String::from).collect();
     }
     let builder = Builder::new(arguments.concord, arguments.scratch)?;
+    if arguments.headline {
+        return headline(&builder, &arguments.programs, arguments.rounds);
+    }
     let mut rows = Vec::new();
     for program in &arguments.programs {
         eprintln!("Building and checking {program}");
@@ -64,6 +71,25 @@ fn main() -> Result<()> {
     }
     table::print(&rows, |row| !KERNELS.contains(&row.program));
     Ok(())
+}
+
+fn headline(builder: &Builder, programs: &[String], rounds: usize) -> Result<()> {
+    let builds =
+        programs.iter().map(|program| builder.build(program)).collect::<Result<Vec<_>>>()?;
+    let mut times = vec![Vec::new(); programs.len()];
+    for _ in 0..rounds {
+        for ((program, builds), times) in programs.iter().zip(&builds).zip(&mut times) {
+            times.push(time_each(program, builds, Mode::Worker)?);
+        }
+    }
+    table::print_headline(&times);
+    Ok(())
+}
+
+fn time_each(program: &str, builds: &[Built; 3], mode: Mode) -> Result<[Nanos; 3]> {
+    let [plain, concord, paper] =
+        builds.each_ref().map(|build| Server { program, path: &build.path }.fastest_run(mode));
+    Ok([plain?, concord?, paper?])
 }
 
 fn check_and_count(program: &str, builds: [Built; 3]) -> Result<Row<'_>> {
@@ -85,12 +111,8 @@ fn check_and_count(program: &str, builds: [Built; 3]) -> Result<Row<'_>> {
 fn time_once(row: &mut Row<'_>, round: usize) -> Result<()> {
     let servers =
         row.builds.each_ref().map(|build| Server { program: row.program, path: &build.path });
-    for (mode, times) in
-        [(Mode::Worker, &mut row.on_worker), (Mode::SelfTimed, &mut row.self_timed)]
-    {
-        let [plain, concord, paper] = servers.map(|server| server.fastest_run(mode));
-        times.push([plain?, concord?, paper?]);
-    }
+    row.on_worker.push(time_each(row.program, &row.builds, Mode::Worker)?);
+    row.self_timed.push(time_each(row.program, &row.builds, Mode::SelfTimed)?);
     if round % 8 == 1 {
         for (lateness, server) in row.lateness.iter_mut().zip(servers).skip(1) {
             lateness.push(server.lateness()?);

@@ -30,15 +30,12 @@ impl<'a> Row<'a> {
         let fastest = |rounds: &[[Nanos; 3]]| {
             ratio(&|build| rounds.iter().map(|round| round[build].0).min().unwrap_or(0) as f64)
         };
-        let paired = |rounds: &[[Nanos; 3]]| {
-            median(rounds.iter().map(|round| ratio(&|build| round[build].0 as f64)))
-        };
         [
             fastest(&self.on_worker),
-            paired(&self.on_worker),
+            paired(&self.on_worker, build),
             ratio(&|build| self.instructions[build] as f64),
             fastest(&self.self_timed),
-            paired(&self.self_timed),
+            paired(&self.self_timed, build),
             ratio(&|build| self.builds[build].compile_seconds),
             ratio(&|build| self.builds[build].code_bytes as f64),
         ]
@@ -48,6 +45,11 @@ impl<'a> Row<'a> {
     fn lateness(&self, build: usize, percentile: usize) -> f64 {
         median(self.lateness[build].iter().map(|both| both[percentile].0 as f64 / 1e3))
     }
+}
+
+/// The median, over the rounds, of how many times longer `build` took than the one without probes.
+fn paired(rounds: &[[Nanos; 3]], build: usize) -> f64 {
+    median(rounds.iter().map(|round| round[build].0 as f64 / round[0].0 as f64))
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
@@ -73,6 +75,15 @@ fn print_line(
 fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len() as f64;
     (values.map(f64::ln).sum::<f64>() / count).exp()
+}
+
+/// Takes each program's rounds on a worker.
+pub(crate) fn print_headline(programs: &[Vec<[Nanos; 3]>]) {
+    let [concord, paper] = [1, 2].map(|build| {
+        (geometric_mean(programs.iter().map(|rounds| paired(rounds, build))) - 1.0) * 100.0
+    });
+    println!("| Run time that probes add, % | Concord | The paper's placement |\n|---|---|---|");
+    println!("| Geometric mean of {} programs | {concord:.1} | {paper:.0} |", programs.len());
 }
 
 pub(crate) fn print(rows: &[Row<'_>], is_real: impl Fn(&Row<'_>) -> bool) {
