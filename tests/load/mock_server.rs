@@ -2,6 +2,9 @@
 //!
 //! Its arguments are a protocol (`synthetic`, `kv` or `echo`) and then perhaps a fault, or `holding=KEY`.
 //! Its clock is virtual and every request takes a fixed time, so results do not depend on the machine.
+//!
+//! With `MOCK_SLOWDOWN` set it stands in for `concord-synthetic`. It then ignores its arguments, and a request takes
+//! that many times its work, and 100 ns more.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +18,9 @@ use concord_net::{Reply, ServerFacts, Status, Transport, kv, synthetic};
 pub(crate) const VICTIM: u64 = 20;
 
 pub(crate) fn serve(mut injector: Injector) {
-    let arguments: Vec<_> = env::args().skip(1).collect();
+    let slowdown = env::var("MOCK_SLOWDOWN").ok().map(|factor| factor.parse::<u64>().unwrap());
+    let arguments: Vec<_> =
+        if slowdown.is_some() { vec!["synthetic".into()] } else { env::args().skip(1).collect() };
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
     println!("mock: on standard output");
     eprintln!("mock: a warning");
@@ -58,6 +63,9 @@ pub(crate) fn serve(mut injector: Injector) {
             }
             _ => {}
         }
+        let service = slowdown.map_or(service, |factor| {
+            synthetic::Request::decode(payload).unwrap().work * factor + Nanos(100)
+        });
         now += service;
         let reply = Reply { status, body: &body, service, preemptions: 1, ..Reply::default() };
         injector.reply(token, &reply, now);

@@ -86,27 +86,28 @@ fn the_seed_decides_what_is_sent() {
     assert!(first.len() > 100 && first == sent(1) && first != sent(2));
 }
 
+/// The rate is low, so that a client that waits for each reply catches up even on a busy machine.
 fn paused(flags: &str) -> Value {
     let mock = Mock::start("tcp", |number, payload| {
-        thread::sleep(Duration::from_millis(if number == 500 { 100 } else { 0 }));
+        thread::sleep(Duration::from_millis(if number == 50 { 200 } else { 0 }));
         honest(payload)
     });
-    let load = "load --rate 1k --duration 1s --arrivals uniform --workload fixed-1us --connections 1 --json";
+    let load = "load --rate 100 --duration 1s --arrivals uniform --workload fixed-1us --connections 1 --json";
     let report = concord(&format!("{load} {} {flags}", mock.url), 0).json();
-    assert_eq!((counts(&report), mock.requests()), ([1_000, 1_000, 0, 0, 0], 1_000));
+    assert_eq!((counts(&report), mock.requests()), ([100, 100, 0, 0, 0], 100));
     report
 }
 
 /// A client that timed from the actual send, or waited for replies, would see one slow request.
 fn a_pause_delays_every_request_that_was_due_in_it() {
     let report = paused("");
-    assert!(report["latency_us"]["p95"].as_f64().unwrap() >= 50_000.0, "{report}");
-    assert_eq!(json!([report["samples"], report["client_check"]["held_back"]]), json!([900, 0]));
+    assert!(report["latency_us"]["p95"].as_f64().unwrap() >= 100_000.0, "{report}");
+    assert_eq!(json!([report["samples"], report["client_check"]["held_back"]]), json!([90, 0]));
 }
 
 fn a_limit_on_pipelining_holds_requests_back() {
     let report = paused("--pipeline 1");
-    assert!(report["latency_us"]["p95"].as_f64().unwrap() >= 50_000.0, "{report}");
+    assert!(report["latency_us"]["p95"].as_f64().unwrap() >= 100_000.0, "{report}");
     assert!(report["client_check"]["held_back"].as_u64().unwrap() > 0);
 }
 

@@ -1,4 +1,4 @@
-//! `concord sim`, with costs that need no measuring.
+//! `concord sim`, with costs that are given, or measured on a mock.
 
 use libtest_mimic::Trial;
 use serde_json::json;
@@ -13,7 +13,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_plan_has_no_more_contexts_than_a_server_can,
         a_saved_profile_gives_the_same_run,
         a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
-        impossible_set_ups_are_explained
+        impossible_set_ups_are_explained,
+        costs_are_measured_unless_the_machine_is_busy
     ]
 }
 
@@ -102,4 +103,35 @@ fn impossible_set_ups_are_explained() {
     ] {
         assert_has(&concord(&format!("sim --workload {flags}"), 2).stderr, &[words]);
     }
+}
+
+fn costs_are_measured_unless_the_machine_is_busy() {
+    let folder = Folder::new();
+    let directory = folder.0.path();
+    std::os::unix::fs::symlink("mock", directory.join("concord-synthetic")).unwrap();
+    let measure = |slowdown| {
+        let sim = "sim --workload fixed-1us --workers 2 --rate 10k --duration 10ms --slo p50<=1s";
+        let mut command = folder.command(&format!("{sim} --save-profile costs.toml"));
+        let output =
+            command.env("PATH", directory).env("MOCK_SLOWDOWN", slowdown).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (status, stderr) = measure("2");
+    if std::thread::available_parallelism().unwrap().get() == 1 {
+        return assert_has(&stderr, &["takes two cores"]);
+    }
+    assert_eq!(status, Some(1), "{stderr}");
+    assert_has(&stderr, &["too busy to measure, as work took 2.0 times"]);
+
+    let (status, stderr) = measure("1");
+    assert_eq!(status, Some(0), "{stderr}");
+    let profile = folder.read("costs.toml");
+    let cost = |key: &str| -> f64 {
+        profile
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(" = ")?.parse().ok())
+            .unwrap()
+    };
+    assert!((1.0..1.01).contains(&cost("slowdown")), "{profile}");
+    assert!((100.0..105.0).contains(&cost("dispatch_ns")), "{profile}");
 }

@@ -1,5 +1,6 @@
 /* Answers "fibonacci N" with the sum of the first N Fibonacci numbers, and how often the kernel
- * thread changed meanwhile. Nothing here yields. */
+ * thread changed meanwhile. "until-moved N" works that out again and again, until some request has seen
+ * such a change. Nothing here yields. */
 #define _GNU_SOURCE
 #include <concord.h>
 #include <stdio.h>
@@ -23,12 +24,16 @@ static void handle(void *app, void *local, const uint8_t *request, size_t len,
     long count = atol(strchr(text, ' ')), sum = 0, moves = 0;
     concord_hint_service_time(1000 * count);
     long last = kernel_thread();
-    for (long n = 0; n < count; n++) {
-        sum += fibonacci(n);
-        long thread = kernel_thread();
-        moves += thread != last;
-        last = thread;
-    }
+    static _Atomic long all_moves;
+    do {
+        sum = 0;
+        for (long n = 0; n < count; n++) {
+            sum += fibonacci(n);
+            long thread = kernel_thread();
+            moves += thread != last;
+            last = thread;
+        }
+    } while ((all_moves += moves) == 0 && text[0] == 'u');
     concord_respond(response, text, sprintf(text, "%ld %ld", sum, moves));
 }
 

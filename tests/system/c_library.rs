@@ -10,7 +10,7 @@ use concord_net::Status;
 
 use crate::build::{self, Project};
 use crate::run::{attempt, serve, succeed};
-use crate::running::{Running, connect, rest};
+use crate::running::{Running, can_run, connect, rest};
 
 #[test]
 fn the_examples_work_in_all_three_languages() {
@@ -94,8 +94,8 @@ fn gdb_shows_a_handlers_stack() {
         "-nx -batch -ex run -ex backtrace --args {} --contexts 1",
         crate::safety::cxx().display()
     );
-    if std::process::Command::new("gdb").arg("--version").output().is_err() {
-        return eprintln!("skipped: gdb is not installed");
+    if !can_run(Command::new("gdb").arg("--version")) {
+        return;
     }
     let (_, output) = attempt(Path::new("gdb"), &flags, &["trap 0"]);
     let frames: Vec<_> = output.stdout.lines().filter(|line| line.starts_with('#')).collect();

@@ -15,7 +15,11 @@ struct Seen {
 }
 
 fn sum_fibonacci(server: &Path, flags: &str) -> Seen {
-    let served = serve(server, flags, &["fibonacci 30"; 15]);
+    run(server, flags, "fibonacci 30")
+}
+
+fn run(server: &Path, flags: &str, request: &str) -> Seen {
+    let served = serve(server, flags, &[request; 15]);
     let mut seen = Seen { preemptions: 0, moves: 0, stderr: served.output.stderr };
     for reply in served.replies {
         let (sum, moves) = reply.text.split_once(' ').unwrap();
@@ -32,9 +36,9 @@ fn is_preempted_and_moves(server: &Path) {
         "--workers 1 --policy round-robin",
         "--workers 2 --no-dispatcher-work --jbsq 1",
     ] {
-        // On a busy machine, one run may end before the dispatcher and a worker have cores at once.
-        let mut runs = (0..20).map(|_| sum_fibonacci(server, flags));
-        let seen = runs.find(|seen| seen.preemptions > 0 && seen.moves > 0).expect(flags);
+        // These repeat their sum until one of them has moved, so a busy machine only makes them take longer.
+        let seen = run(server, flags, "until-moved 30");
+        assert!(seen.preemptions > 0 && seen.moves > 0, "{flags}");
         assert!(!seen.stderr.contains(NO_PROBES));
     }
     let alone = sum_fibonacci(server, "--workers 0");

@@ -123,7 +123,7 @@ fn probes_change_no_result() {
     let avx2 = if is_x86_feature_detected!("avx2") { "-mavx2" } else { "-msse2" };
     let avx512 = if is_x86_feature_detected!("avx512vl") { "-mavx512vl" } else { avx2 };
     if avx2 != "-mavx2" {
-        eprintln!("skipped the AVX2 cases: this processor lacks it");
+        crate::running::skip("this processor lacks AVX2");
     }
     for (seed, (level, vectors, bound)) in [
         ("-O0", avx2, 4096),

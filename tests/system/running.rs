@@ -33,10 +33,6 @@ pub(crate) fn can_run(command: &mut Command) -> bool {
 /// Says that a test is skipped. CI must run them all.
 pub(crate) fn skip(reason: &str) {
     assert!(std::env::var_os("CONCORD_TEST_EVERYTHING").is_none(), "{reason}");
-    note_skipped(reason);
-}
-
-pub(crate) fn note_skipped(reason: &str) {
     // The test harness would hide what `eprintln!` prints.
     let _ = writeln!(std::io::stderr(), "SKIPPED a test, because {reason}");
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::build;
 use crate::run::{output, succeed};
-use crate::running::{Running, note_skipped};
+use crate::running::{Running, can_run};
 
 fn concord(words: &str) -> Command {
     let mut command = build::concord();
@@ -101,18 +101,19 @@ fn the_simulator_measures_leveldb() {
     assert!(service_us("SCAN") > service_us("GET"), "{report}");
 }
 
+/// Which of the two is right depends on what else runs. `tests/load/sim.rs` checks each against a mock.
 #[test]
-fn the_simulator_measures_this_machine_unless_it_is_busy() {
-    if !crate::running::can_run(Command::new("sh").args(["-c", "test $(nproc) -gt 1"])) {
+fn the_simulator_measures_this_machine_or_says_how_busy_it_is() {
+    if !can_run(Command::new("sh").args(["-c", "test $(nproc) -gt 1"])) {
         return;
     }
-    let mut attempts = (0..3).map(|_| output(&mut simulate("--workload fixed-1us")));
-    let Some(measured) = attempts.find(|attempt| !attempt.stderr.contains("too busy to measure"))
-    else {
-        // No tool is missing, and refusing is then right, so CI does not fail either.
-        return note_skipped("the machine is too busy to measure");
-    };
-    assert!(measured.status.success(), "{}", measured.stderr);
-    let report = assert_all_completed(&measured.stdout);
-    assert!(report["target"].as_str().unwrap().contains("Linux"));
+    let measured = output(&mut simulate("--workload fixed-1us"));
+    if let Some((_, rest)) = measured.stderr.split_once("too busy to measure, as work took ") {
+        let slowdown: f64 = rest.split(' ').next().unwrap().parse().unwrap();
+        assert!(measured.status.code() == Some(1) && slowdown >= 1.6, "{}", measured.stderr);
+    } else {
+        assert!(measured.status.success(), "{}", measured.stderr);
+        let report = assert_all_completed(&measured.stdout);
+        assert!(report["target"].as_str().unwrap().contains("Linux"));
+    }
 }

@@ -13,6 +13,8 @@ mod thread_state;
 use std::hint::black_box;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use concord::{Handler, Response};
 
@@ -30,7 +32,8 @@ impl Handler for Scenarios {
         let (scenario, number) = str::from_utf8(request).unwrap().split_once(' ').unwrap();
         let number = number.trim_end().parse().unwrap();
         let reply = match scenario {
-            "fibonacci" => fibonacci_and_moves(number),
+            "fibonacci" => fibonacci_and_moves(number, false),
+            "until-moved" => fibonacci_and_moves(number, true),
             "fill" => "x".repeat(number as usize),
             "panic" => panic!("number {number}"),
             "allocator" => allocator::churn(number).to_string(),
@@ -57,16 +60,23 @@ fn dawdle() {
     black_box(fibonacci(black_box(8)));
 }
 
-/// The sum of the first `count` Fibonacci numbers, and how often the kernel thread changed.
-fn fibonacci_and_moves(count: u64) -> String {
+/// The sum of the first `count` Fibonacci numbers, and how often the kernel thread changed. With `until_moved`, it
+/// works that out again and again, until some request has seen such a change.
+fn fibonacci_and_moves(count: u64, until_moved: bool) -> String {
     // rustix asks the kernel itself, where glibc's `gettid` would give the request's own id.
     let thread = rustix::thread::gettid;
-    let (mut sum, mut moves, mut last) = (0, 0, thread());
-    for n in 0..count {
-        sum += fibonacci(n);
-        moves += u32::from(std::mem::replace(&mut last, thread()) != last);
+    static ALL_MOVES: AtomicU32 = AtomicU32::new(0);
+    let (mut moves, mut last) = (0, thread());
+    loop {
+        let mut sum = 0;
+        for n in 0..count {
+            sum += fibonacci(n);
+            moves += u32::from(std::mem::replace(&mut last, thread()) != last);
+        }
+        if ALL_MOVES.fetch_add(moves, Relaxed) + moves > 0 || !until_moved {
+            return format!("{sum} {moves}");
+        }
     }
-    format!("{sum} {moves}")
 }
 
 fn main() -> ExitCode {
