@@ -16,7 +16,7 @@ use concord::{Frame, Framing, Handler, Progress, Reason, Refusal, Response};
 use httparse::{EMPTY_HEADER, Request, Status};
 
 const MAX_HEADERS: usize = 64;
-/// It is parsed again whenever more of it arrives, so it must be short.
+/// A request's head is parsed again whenever more of it arrives, so it must be short.
 const MAX_HEAD: usize = 8 << 10;
 
 const MAX_BLOCKED: usize = 1_000;

@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicU64;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::rule::Stored;
+use crate::rule::OwnedVerdict;
 
 const ENTRIES_PER_TABLE: usize = 512;
 
 pub(crate) struct Entry {
-    pub(crate) verdict: Stored,
+    pub(crate) verdict: OwnedVerdict,
     pub(crate) hits: AtomicU64,
 }
 
@@ -20,7 +20,7 @@ type Table = HashMap<Arc<[u8]>, Arc<Entry>>;
 
 #[derive(Clone)]
 pub(crate) struct Entries {
-    /// A power of two of them.
+    /// The number of tables is a power of two.
     tables: Box<[Table]>,
     hasher: RandomState,
     len: usize,

@@ -31,7 +31,7 @@ pub(crate) struct KernelHits {
 /// The live form of [`Hits`].
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Tally {
+pub(crate) struct HitCounters {
     answered: AtomicU64,
     dropped: AtomicU64,
     passed: AtomicU64,
@@ -39,7 +39,7 @@ pub(crate) struct Tally {
     in_kernel: AtomicU64,
 }
 
-impl Tally {
+impl HitCounters {
     #[inline]
     pub(crate) fn count(&self, verdict: Verdict<'_>) {
         let counter = match verdict {
@@ -51,7 +51,7 @@ impl Tally {
         counter.fetch_add(1, Relaxed);
     }
 
-    /// Keeps the kernel's counts when its program goes.
+    /// Adds the kernel's counts, so that they are kept when its program is detached.
     #[cfg(feature = "xdp")]
     pub(crate) fn absorb(&self, KernelHits { answered, dropped }: KernelHits) {
         self.answered.fetch_add(answered, Relaxed);

@@ -1,11 +1,11 @@
 //! Small handlers that deal with a request before it is queued, after XPS (Kumar, *Taming Latency in
 //! Data Center Applications*, 2019).
 //!
-//! The application changes a [`FastPath`] and its [`Map`]s. Each dispatcher reads them through a
-//! [`Screen`], which never waits for a writer. The kernel may hold a copy too, and leaves to the
-//! dispatcher whatever it cannot be sure of, so a request has the same fate in both places.
+//! The application changes a [`FastPath`] and its [`Map`]s. Each dispatcher reads them through its own
+//! [`Rules`], which never waits for a writer. The kernel may hold a copy too, and leaves to the
+//! dispatcher whatever it cannot be sure of, so a request gets the same verdict in both places.
 //!
-//! This crate's Rust API is internal, but for what `concord-runtime` re-exports.
+//! This crate's Rust API is internal, except for what `concord-runtime` re-exports.
 
 mod entries;
 mod error;
@@ -13,7 +13,7 @@ mod hits;
 mod map;
 mod registry;
 mod rule;
-mod screen;
+mod rules;
 mod tables;
 #[cfg_attr(not(feature = "xdp"), path = "xdp/absent.rs")]
 pub mod xdp;
@@ -23,7 +23,7 @@ pub use hits::Hits;
 pub use map::Map;
 pub use registry::FastPath;
 pub use rule::{Call, Key, Rule, Verdict};
-pub use screen::{Origin, Screen};
+pub use rules::{Origin, Rules};
 
 const MAX_RULES: usize = 32;
 const MAX_MAPS: usize = 32;

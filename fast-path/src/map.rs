@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::entries::Entry;
 use crate::error::{Cause, check_len};
-use crate::rule::Stored;
+use crate::rule::OwnedVerdict;
 use crate::tables::Change;
 use crate::{Error, FastPath, MAX_KEY, Verdict};
 
@@ -27,7 +27,7 @@ impl Map {
     /// Adds or replaces an entry, with no hits yet. A key has at most 1 KiB. A full map takes no new key.
     pub fn insert(&self, key: &[u8], verdict: Verdict<'_>) -> Result<(), Error> {
         check_len("a key", key.len(), MAX_KEY)?;
-        let entry = Arc::new(Entry { verdict: Stored::new(verdict), hits: 0.into() });
+        let entry = Arc::new(Entry { verdict: OwnedVerdict::new(verdict), hits: 0.into() });
         entry.verdict.check()?;
         let (map, mut writer) = (self.id.index, self.fast_path.lock());
         let has_room = {
@@ -41,7 +41,7 @@ impl Map {
         Ok(())
     }
 
-    /// Says whether the key was there. No request that arrives after this has returned finds it.
+    /// Returns whether the key was there. No request that arrives after this has returned finds it.
     pub fn remove(&self, key: &[u8]) -> bool {
         let (map, mut writer) = (self.id.index, self.fast_path.lock());
         let was_there = writer.tables().maps[map].get(key).is_some();

@@ -8,11 +8,11 @@ use left_right::{ReadGuard, ReadHandle, WriteHandle};
 use crate::error::Cause;
 use crate::map::MapId;
 use crate::rule::{self, Action};
-use crate::tables::{Change, Named, Tables};
+use crate::tables::{Change, NamedRule, Tables};
 use crate::xdp::Kernel;
 use crate::{Error, Hits, MAX_ENTRIES, MAX_MAPS, MAX_NAME, MAX_RULES, Map, Rule};
 
-/// Named [`Rule`]s, and the [`Map`]s that they use. Clones share them.
+/// NamedRule [`Rule`]s, and the [`Map`]s that they use. Clones share them.
 ///
 /// Any thread or request may change them while the server runs. A change holds for every request that
 /// arrives after its call has returned, on the dispatcher and in the kernel.
@@ -26,7 +26,7 @@ pub(crate) struct Writer {
 }
 
 impl FastPath {
-    /// Without rules, so that every request passes.
+    /// A fast path without rules, so that every request passes.
     pub fn new() -> Self {
         let (tables, _) = left_right::new_from_empty(Tables::new());
         Self(Arc::new(Mutex::new(Writer { tables, kernel: None, total_capacity: 0 })))
@@ -52,7 +52,7 @@ impl FastPath {
         } else {
             let is_free = |&slot: &usize| rules.iter().all(|named| named.slot != slot);
             let slot = (0..MAX_RULES).find(is_free).ok_or(Cause::TooManyRules)?;
-            rules.push(Named { name: name.into(), slot, rule, tally: Arc::default() });
+            rules.push(NamedRule { name: name.into(), slot, rule, counters: Arc::default() });
             None
         };
         replace_rules(writer, rules, replaced);
@@ -93,12 +93,12 @@ impl FastPath {
         let tables = writer.tables();
         let named = tables.rule(name)?;
         let in_kernel = writer.kernel.as_ref().map(|kernel| kernel.rule_hits(named.slot));
-        Some(named.tally.total_with(in_kernel.unwrap_or_default()))
+        Some(named.counters.total_with(in_kernel.unwrap_or_default()))
     }
 
-    /// None of the application's code runs while it is held.
+    /// None of the application's code runs while this lock is held.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Writer> {
-        // A writer may have it, and be waiting for that very rule to end.
+        // Locking from a rule's function could deadlock: a writer may hold the lock while it waits for that function.
         assert!(
             !rule::is_calling(),
             "a rule's function may use the fast path only through its call"
@@ -123,11 +123,15 @@ impl Writer {
     }
 }
 
-/// `outgoing` keeps a rule's function alive until the lock is free. Dropping what that has captured may use the
+/// `outgoing` keeps a rule's function alive until the lock is free. Dropping the function's captured values may use the
 /// fast path, or panic, which inside `publish` would poison the tables for good.
-fn replace_rules(mut writer: MutexGuard<'_, Writer>, rules: Vec<Named>, outgoing: Option<Rule>) {
+fn replace_rules(
+    mut writer: MutexGuard<'_, Writer>,
+    rules: Vec<NamedRule>,
+    outgoing: Option<Rule>,
+) {
     writer.apply(Change::Rules(rules));
-    // Waits for the readers of the old ones.
+    // Publishing a second time waits until no dispatcher reads the old rules.
     writer.tables.publish();
     drop(writer);
     drop(outgoing);

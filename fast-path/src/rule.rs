@@ -25,12 +25,12 @@ pub enum Verdict<'a> {
 
 /// A [`Verdict`] that owns its answer.
 #[derive(Clone, Debug)]
-pub(crate) enum Stored {
+pub(crate) enum OwnedVerdict {
     Answer(Box<[u8]>),
     Other(Verdict<'static>),
 }
 
-impl Stored {
+impl OwnedVerdict {
     pub(crate) fn new(verdict: Verdict<'_>) -> Self {
         match verdict {
             Verdict::Answer(answer) => Self::Answer(answer.into()),
@@ -87,7 +87,7 @@ impl Key {
 pub struct Call<'a> {
     /// What the handler would get.
     pub request: &'a [u8],
-    /// As for [`Rule::on_listener`].
+    /// The number of the request's listener, as in [`Rule::on_listener`].
     pub listener: usize,
     /// 16 KiB to write an answer in.
     pub room: &'a mut [u8],
@@ -95,7 +95,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The verdict for `key`, which counts as a hit of it. A map of another fast path has none.
+    /// The verdict for `key`, which counts as a hit of that key. A map of another fast path has none.
     #[inline]
     pub fn look_up(&self, map: &Map, key: &[u8]) -> Option<Verdict<'a>> {
         self.tables.look_up(map.id, key)
@@ -119,8 +119,8 @@ type Function = dyn for<'a> Fn(Call<'a>) -> Verdict<'a> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) enum Action {
-    Always(Stored),
-    LookUp { map: MapId, key: Key, otherwise: Stored },
+    Always(OwnedVerdict),
+    LookUp { map: MapId, key: Key, otherwise: OwnedVerdict },
     Call(Arc<Function>),
 }
 
@@ -142,12 +142,12 @@ impl Rule {
 
     /// Gives each request the same verdict.
     pub fn always(verdict: Verdict<'_>) -> Self {
-        Self::new(Action::Always(Stored::new(verdict)))
+        Self::new(Action::Always(OwnedVerdict::new(verdict)))
     }
 
     /// Gives each request the verdict that `map` has for its `key`, or else `otherwise`.
     pub fn look_up(map: &Map, key: Key, otherwise: Verdict<'_>) -> Self {
-        Self::new(Action::LookUp { map: map.id, key, otherwise: Stored::new(otherwise) })
+        Self::new(Action::LookUp { map: map.id, key, otherwise: OwnedVerdict::new(otherwise) })
     }
 
     /// Has `function` decide, always on the dispatcher. All new requests wait meanwhile, and the one that it
@@ -162,14 +162,14 @@ impl Rule {
         Self::new(Action::Call(Arc::new(function)))
     }
 
-    /// Only for requests that come to this port of the server. Those of a replay come to none.
+    /// Only for requests that come to this port of the server. A replay's requests have no port.
     #[must_use]
     pub fn on_port(self, port: u16) -> Self {
         Self { port: Some(port), ..self }
     }
 
     /// Only for requests that come through the listener with this number, as `Connection::listener` counts. Zero
-    /// stands for all but those of `Options::listen`.
+    /// stands for every request that does not come through a listener of `Options::listen`.
     #[must_use]
     pub fn on_listener(self, listener: usize) -> Self {
         Self { listener: Some(listener), ..self }

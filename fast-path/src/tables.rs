@@ -6,32 +6,32 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::entries::{Entries, Entry};
-use crate::hits::Tally;
+use crate::hits::HitCounters;
 use crate::map::MapId;
 use crate::{MAX_KEY, Rule, Verdict};
 
 #[derive(Clone)]
 pub(crate) struct Tables {
-    /// Tells this fast path's maps from others'.
+    /// A number unique to this fast path, by which its maps are told from those of another.
     pub(crate) owner: u64,
     /// In the order in which they are tried.
-    pub(crate) rules: Vec<Named>,
+    pub(crate) rules: Vec<NamedRule>,
     pub(crate) maps: Vec<Entries>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Named {
+pub(crate) struct NamedRule {
     pub(crate) name: String,
     /// A number below `MAX_RULES`, which stays with the name.
     pub(crate) slot: usize,
     pub(crate) rule: Rule,
-    pub(crate) tally: Arc<Tally>,
+    pub(crate) counters: Arc<HitCounters>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Change {
-    Rules(Vec<Named>),
-    /// With its capacity.
+    Rules(Vec<NamedRule>),
+    /// Adds a map with this capacity.
     NewMap(usize),
     /// `None` removes the key.
     Entry {
@@ -47,7 +47,7 @@ impl Tables {
         Self { owner: OWNERS.fetch_add(1, Relaxed), rules: Vec::new(), maps: Vec::new() }
     }
 
-    pub(crate) fn rule(&self, name: &str) -> Option<&Named> {
+    pub(crate) fn rule(&self, name: &str) -> Option<&NamedRule> {
         self.rules.iter().find(|named| named.name == name)
     }
 

@@ -39,7 +39,7 @@ fn serve_with_epoll(streams: &[TcpStream], stop: &AtomicBool) {
 }
 
 /// Multishot receives and batched sends. It does without `DEFER_TASKRUN`, which ties a ring to one
-/// thread: the watchdog can give the dispatcher another.
+/// thread: the watchdog can move the dispatcher to another thread.
 fn serve_with_io_uring(streams: &[TcpStream], stop: &AtomicBool) {
     const BUFFERS: u16 = 1024;
     let mut buffers = vec![[0_u8; 128]; BUFFERS.into()];

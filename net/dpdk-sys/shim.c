@@ -13,8 +13,8 @@ struct bytes {
 };
 
 /* A pool hands out the buffers that were freed longest ago, and so misses the processor's caches, unless its caller
- * is one of DPDK's logical cores. Ours change, but only one at a time uses a queue and its pool. So for the length
- * of a call, that one goes by the queue's number. */
+ * is one of DPDK's logical cores. The calling thread can change, but only one at a time uses a queue and its pool. So for
+ * the length of a call, the thread poses as the logical core that has the queue's number. */
 #define AS_CORE(queue, call)                             \
     ({                                                   \
         unsigned own_core = RTE_PER_LCORE(_lcore_id);    \

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use concord_net::native::{self, REQUEST_HEADER, ReplyHeader, RequestHeader};
-use concord_net::{Frame, kv, synthetic};
+use concord_wire::native::{self, REQUEST_HEADER, ReplyHeader, RequestHeader};
+use concord_wire::{Frame, kv, synthetic};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(Some(header)) = RequestHeader::decode(data) {

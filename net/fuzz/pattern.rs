@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use concord_net::resp::Pattern;
+use concord_wire::resp::Pattern;
 
 libfuzzer_sys::fuzz_target!(|data: (&[u8], &[u8])| {
     let (text, key) = data;

@@ -3,8 +3,8 @@
 
 #![no_main]
 
-use concord_net::resp::{Command, ReplyCutter, Resp, Writer};
-use concord_net::{Frame, Framing};
+use concord_wire::resp::{Command, ReplyCutter, Resp, Writer};
+use concord_wire::{Frame, Framing};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&piece, mut input)) = data.split_first() else { return };

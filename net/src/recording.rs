@@ -1,4 +1,4 @@
-//! What `concord analyze` and a server tell each other, beside a replay of sequential requests.
+//! What `concord analyze` and a server tell each other when the server records a replay of sequential requests.
 //!
 //! [`DIRECTORY_VARIABLE`] names a directory. The server finds an [`Order`] there, and leaves a [`Log`]. Both
 //! files start with the version. Numbers are little-endian `u64`s, and a list or text starts with its length.
@@ -18,7 +18,7 @@ const VERSION: u64 = 1;
 const ORDER_FILE: &str = "order";
 const LOG_FILE: &str = "log";
 
-/// What a recording measures. Each would disturb the others.
+/// What a recording measures. It measures only one thing, because each measurement would disturb the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// How often each site is passed. Under Callgrind, each request also gets a dump.
@@ -34,7 +34,7 @@ pub enum Mode {
 pub struct Order {
     /// What to measure.
     pub mode: Mode,
-    /// Which requests, in order, counting from the first of the preload.
+    /// Which requests to record, in order, counting from the first of the preload.
     pub windows: Vec<Range<u64>>,
     /// The requests before which background threads get time to finish, in order.
     pub pauses: Vec<u64>,
@@ -60,7 +60,7 @@ pub struct Record {
     pub stretches: Vec<Stretch>,
     /// Indices into [`Log::sites`], and their counts.
     pub counts: Vec<(u64, u64)>,
-    /// As the application describes it.
+    /// The application's description of the request.
     pub fields: Vec<(String, Field)>,
     /// Its size.
     pub len: u64,
@@ -71,7 +71,7 @@ pub struct Record {
 /// A time in which a request could not be preempted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stretch {
-    /// How many came before it in its request.
+    /// How many stretches came before it in its request.
     pub number: u64,
     /// How long it lasted.
     pub time: Nanos,
@@ -114,14 +114,14 @@ impl Log {
     }
 }
 
-fn save(contents: &impl Wire, path: &Path) -> io::Result<()> {
+fn save(contents: &impl Encoding, path: &Path) -> io::Result<()> {
     let mut bytes = Vec::new();
     VERSION.put(&mut bytes);
     contents.put(&mut bytes);
     std::fs::write(path, bytes)
 }
 
-fn load<T: Wire>(path: &Path) -> io::Result<T> {
+fn load<T: Encoding>(path: &Path) -> io::Result<T> {
     let bytes = &mut &std::fs::read(path)?[..];
     let problem = match u64::take(bytes) {
         Some(VERSION) => match T::take(bytes) {
@@ -133,13 +133,13 @@ fn load<T: Wire>(path: &Path) -> io::Result<T> {
     Err(io::Error::new(ErrorKind::InvalidData, problem))
 }
 
-/// Servers link this crate, so it does without serde.
-trait Wire: Sized {
+/// The encoding of the two files. It does not use serde, because every server links this crate.
+trait Encoding: Sized {
     fn put(&self, bytes: &mut Vec<u8>);
     fn take(bytes: &mut &[u8]) -> Option<Self>;
 }
 
-impl Wire for u8 {
+impl Encoding for u8 {
     fn put(&self, bytes: &mut Vec<u8>) {
         bytes.push(*self);
     }
@@ -149,7 +149,7 @@ impl Wire for u8 {
     }
 }
 
-impl Wire for u64 {
+impl Encoding for u64 {
     fn put(&self, bytes: &mut Vec<u8>) {
         bytes.extend(self.to_le_bytes());
     }
@@ -159,7 +159,7 @@ impl Wire for u64 {
     }
 }
 
-impl<T: Wire> Wire for Vec<T> {
+impl<T: Encoding> Encoding for Vec<T> {
     fn put(&self, bytes: &mut Vec<u8>) {
         (self.len() as u64).put(bytes);
         self.iter().for_each(|item| item.put(bytes));
@@ -170,7 +170,7 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-impl<A: Wire, B: Wire> Wire for (A, B) {
+impl<A: Encoding, B: Encoding> Encoding for (A, B) {
     fn put(&self, bytes: &mut Vec<u8>) {
         self.0.put(bytes);
         self.1.put(bytes);
@@ -181,7 +181,7 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
     }
 }
 
-impl Wire for Field {
+impl Encoding for Field {
     fn put(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::Number(number) => (false, *number).put(bytes),
@@ -191,29 +191,29 @@ impl Wire for Field {
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         if bool::take(bytes)? {
-            Wire::take(bytes).map(Self::Kind)
+            Encoding::take(bytes).map(Self::Kind)
         } else {
-            Wire::take(bytes).map(Self::Number)
+            Encoding::take(bytes).map(Self::Number)
         }
     }
 }
 
 /// For a type that is stored as another.
-macro_rules! wire_as {
+macro_rules! encode_as {
     ($($type:ty: $into:expr, $from:expr;)*) => {$(
-        impl Wire for $type {
+        impl Encoding for $type {
             fn put(&self, bytes: &mut Vec<u8>) {
                 $into(self).put(bytes);
             }
 
             fn take(bytes: &mut &[u8]) -> Option<Self> {
-                $from(Wire::take(bytes)?)
+                $from(Encoding::take(bytes)?)
             }
         }
     )*};
 }
 
-wire_as! {
+encode_as! {
     bool: |flag: &bool| u8::from(*flag), |byte: u8| Some(byte != 0);
     Nanos: |time: &Nanos| time.0, |nanos| Some(Nanos(nanos));
     String: |text: &String| text.clone().into_bytes(), |bytes| String::from_utf8(bytes).ok();
@@ -221,21 +221,21 @@ wire_as! {
 }
 
 /// For a struct that is stored field by field.
-macro_rules! wire_fields {
+macro_rules! encode_fields {
     ($($type:ty { $($field:ident),* })*) => {$(
-        impl Wire for $type {
+        impl Encoding for $type {
             fn put(&self, bytes: &mut Vec<u8>) {
                 $(self.$field.put(bytes);)*
             }
 
             fn take(bytes: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: Wire::take(bytes)?),* })
+                Some(Self { $($field: Encoding::take(bytes)?),* })
             }
         }
     )*};
 }
 
-wire_fields! {
+encode_fields! {
     Range<u64> { start, end }
     Order { mode, windows, pauses, core }
     Log { sites, records }

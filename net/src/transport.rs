@@ -5,10 +5,12 @@ use std::num::NonZeroU64;
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
 
+use crate::Status;
+
 /// The message for a request past the limit on its size.
 pub const TOO_LARGE: &str = "the request is larger than --max-request";
 
-/// The message for a request that is reset, and has no connection.
+/// The message for a request that a fast-path rule resets, if it has no connection to reset.
 pub(crate) const RESET: &str = "a fast-path rule refused the request";
 
 /// A source of requests and sink of replies.
@@ -17,34 +19,34 @@ pub(crate) const RESET: &str = "a fast-path rule refused the request";
 /// the allocator or hold any lock. So they must not allocate, lock or block. A transport that works from memory needs
 /// none of the provided methods.
 pub trait Transport: Send {
-    /// Looks for news. It polls `reactor`, unless that was done within the last `interval`.
+    /// Checks for new input. It polls `reactor`, unless that was done within the last `interval`.
     #[inline]
     fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
         reactor.poll_for_waiters(now, interval);
     }
 
     /// If the next request has been waiting since before `cutoff`, answers it with "overloaded".
-    /// Says whether it did.
+    /// Returns whether it did.
     fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
         false
     }
 
-    /// Copies the next request that has arrived by `now` to the start of `room`, if it fits. Either
-    /// way it gets exactly one [`reply`](Self::reply).
+    /// Copies the next request that has arrived by `now` to the start of `room`, if it fits. The request
+    /// must get exactly one [`reply`](Self::reply), even if it did not fit.
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming>;
 
     /// Takes the reply to the request that was received with `token`.
     fn reply(&mut self, token: Token, reply: &Reply<'_>, now: Nanos);
 
-    /// Sends replies. If `more_soon`, some may be held back briefly, to go out together.
+    /// Sends replies. If `more_soon`, more replies are expected shortly, so some may be delayed to go out together.
     fn flush(&mut self, _now: Nanos, _more_soon: bool) {}
 
-    /// Whether it has made a system call since this was last asked, so that `now` is out of date.
+    /// Whether it has made a system call since the last call of this method. If so, `now` is out of date.
     fn has_used_kernel(&mut self) -> bool {
         false
     }
 
-    /// Whether the fast path has dealt with a request since this was last asked, so that the server is not idle.
+    /// Whether the fast path has dealt with a request since the last call of this method. If so, the server is not idle.
     fn has_served(&mut self) -> bool {
         false
     }
@@ -89,7 +91,7 @@ impl Incoming {
     }
 }
 
-/// A client's TCP connection. No two of a server's are equal.
+/// A client's TCP connection. No two connections of a server are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Connection {
     pub(crate) id: NonZeroU64,
@@ -112,30 +114,6 @@ impl Connection {
     /// Which call of `Options::listen` it came through, counting from 1. Zero stands for `--tcp`.
     pub fn listener(self) -> usize {
         self.listener as usize
-    }
-}
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Status {
-    /// The handler answered.
-    #[default]
-    Ok = 1,
-    /// The handler reported an error or panicked. The body is a message.
-    Failed = 2,
-    /// The handler never saw the request. The body is a message.
-    Rejected = 3,
-    /// The same, because the server is too busy. The request may be sent again later.
-    Overloaded = 4,
-}
-
-impl Status {
-    /// The status that is stored or sent as `code`.
-    pub(crate) fn from_code(code: u8) -> Option<Self> {
-        [Self::Ok, Self::Failed, Self::Rejected, Self::Overloaded]
-            .into_iter()
-            .find(|&status| status as u8 == code)
     }
 }
 

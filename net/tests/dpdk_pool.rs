@@ -1,4 +1,4 @@
-//! A process can start DPDK only once, so this has one to itself.
+//! A process can start DPDK only once, so this test has a process to itself.
 
 use concord_net::dpdk::{self, Config, Station, Unsent};
 

@@ -10,13 +10,13 @@ use concord_base::reactor::Reactor;
 use concord_base::{Nanos, Share};
 use concord_net::native::{REPLY_HEADER, ReplyHeader, RequestHeader};
 use concord_net::resp::Resp;
-use concord_net::sockets::{Counters, Limits, Listener, Protocol, Sockets};
+use concord_net::sockets::{BoundSocket, Counters, Limits, Protocol, Sockets};
 use concord_net::{Incoming, Reply, Status, Transport};
 use rustix::event::{EventfdFlags, eventfd};
 
 const MOMENT: Nanos = Nanos::from_millis(1);
 const SECOND: Nanos = Nanos::from_millis(1_000);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Server {
     sockets: Sockets,
@@ -41,28 +41,28 @@ impl Server {
             idle_timeout: Nanos::MAX,
         };
         let any = SocketAddr::from(([127, 0, 0, 1], 0));
-        let listeners = [Listener::tcp(any, protocol, 0, 1), Listener::udp(any, 1)]
-            .map(|listeners| listeners.unwrap().remove(0));
-        let [tcp, udp] = listeners.each_ref().map(Listener::address);
+        let bound = [BoundSocket::tcp(any, protocol, 0, 1), BoundSocket::udp(any, 1)]
+            .map(|bound| bound.unwrap().remove(0));
+        let [tcp, udp] = bound.each_ref().map(BoundSocket::address);
         let waker = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
         let reactor = Reactor::new(waker.as_fd(), |_| ()).unwrap();
         let counters = Arc::<Counters>::default();
         let sockets =
-            Sockets::new(listeners.into(), limits, reactor.registry().clone(), counters.clone())
+            Sockets::new(bound.into(), limits, reactor.registry().clone(), counters.clone())
                 .unwrap();
         Self { sockets, reactor, counters, tcp, udp, now: SECOND }
     }
 
     fn send_over_tcp(&self, bytes: &[u8]) -> TcpStream {
         let mut client = TcpStream::connect(self.tcp).unwrap();
-        client.set_read_timeout(Some(PATIENCE)).and(client.set_nodelay(true)).unwrap();
+        client.set_read_timeout(Some(TIMEOUT)).and(client.set_nodelay(true)).unwrap();
         client.write_all(bytes).unwrap();
         client
     }
 
     fn send_over_udp(&self, bytes: &[u8]) -> UdpSocket {
         let client = UdpSocket::bind("127.0.0.1:0").unwrap();
-        client.set_read_timeout(Some(PATIENCE)).and(client.send_to(bytes, self.udp)).unwrap();
+        client.set_read_timeout(Some(TIMEOUT)).and(client.send_to(bytes, self.udp)).unwrap();
         client
     }
 
@@ -82,7 +82,7 @@ impl Server {
         })
     }
 
-    /// Says whether there was a request to answer.
+    /// Returns whether there was a request to answer.
     fn serve(&mut self) -> bool {
         let Some(incoming) = self.receive() else { return false };
         self.sockets.reply(incoming.token, &Reply::default(), self.now);

@@ -54,6 +54,33 @@ pub mod fast_path {
     pub use concord_fast_path::{Call, Error, FastPath, Hits, Key, Map, Rule, Verdict};
 }
 
+pub mod wire {
+    //! The codecs and the framing that the bundled servers use. They work on slices of bytes, and do no I/O.
+    //!
+    //! A server that accepts [`kv`] or [`synthetic`] payloads can be driven by the built-in workloads of `concord load`.
+
+    pub use concord_wire::{kv, synthetic};
+
+    pub mod resp {
+        //! The server's side of Redis's protocol. Pass [`Resp`] to [`Options::listen`](crate::Options::listen) as the
+        //! framing. The handler then reads each request as a [`Command`], and answers with a [`Writer`].
+        //!
+        //! ```
+        //! use concord::wire::resp::{Command, Writer};
+        //!
+        //! let command = Command::new(b"*2\r\n$4\r\nECHO\r\n$2\r\nhi\r\n")?;
+        //! let mut response = Vec::new();
+        //! Writer::new(|bytes| response.extend_from_slice(bytes)).bulk(command.words().last().unwrap());
+        //! assert_eq!(response, b"$2\r\nhi\r\n");
+        //! # Ok::<(), concord::wire::resp::UnbalancedQuotes>(())
+        //! ```
+
+        pub use concord_wire::resp::{
+            Arguments, Command, Pattern, Resp, UnbalancedQuotes, Writer, integer,
+        };
+    }
+}
+
 #[doc(hidden)]
 pub use concord_abi::no_probes_section;
 use concord_base::sync;
@@ -65,7 +92,8 @@ use concord_base::sync;
 /// ```
 pub use concord_context::NoPreemptGuard;
 pub use concord_context::{blocking, no_preempt};
-pub use concord_net::{Connection, Frame, Framing, Progress, Reason, Refusal};
+pub use concord_net::Connection;
+pub use concord_wire::{Frame, Framing, Progress, Reason, Refusal};
 pub use embed::{Job, JobError, QueueFull, Runtime};
 pub use error::Error;
 pub use fields::Fields;

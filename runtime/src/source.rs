@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use concord_fast_path::{Screen, xdp};
-use concord_net::replay::{Injector, Screened};
+use concord_fast_path::{Rules, xdp};
+use concord_net::replay::{Injector, WithRules};
 use concord_net::{ServerFacts, Transport};
 
 use crate::cores::{Cores, Intake};
@@ -62,7 +62,7 @@ impl Source {
                     injector.open(facts);
                     opened.intakes.push(match fast_path {
                         Some(rules) => {
-                            intake(Screened(injector, Screen::new(rules)), group, drain_request)?
+                            intake(WithRules(injector, Rules::new(rules)), group, drain_request)?
                         }
                         None => intake(injector, group, drain_request)?,
                     });

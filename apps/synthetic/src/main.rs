@@ -6,8 +6,8 @@
 use std::convert::Infallible;
 use std::process::ExitCode;
 
+use concord::wire::synthetic::{FIRST_STATE, Pace, Request, advance};
 use concord::{Handler, Response};
-use concord_net::synthetic::{FIRST_STATE, Pace, Request, advance};
 
 /// Does as much work as each request asks for.
 #[derive(clap::Parser)]

@@ -1,4 +1,4 @@
-//! What stands for the kernel's side in a build without the `xdp` feature.
+//! A stand-in for the kernel's side in a build without the `xdp` feature.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use crate::FastPath;
 use crate::hits::KernelHits;
 use crate::tables::Change;
 
-/// There is never one.
+/// Without the feature, nothing is ever attached.
 pub enum Attachment {}
 
 /// Says that the feature is missing.

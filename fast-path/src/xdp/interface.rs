@@ -36,7 +36,8 @@ impl<'a> Interface<'a> {
         find().map_err(|error| format!("cannot look at {name}: {error}"))
     }
 
-    /// Where `sockets` are reached on it. Even for a wildcard that is its own addresses only: the program must
+    /// The addresses at which `sockets` are reached on this interface. A wildcard stands only for the interface's own
+    /// addresses: the program must
     /// not answer what the machine would forward.
     pub(super) fn endpoints(&self, sockets: &[SocketAddr]) -> Result<Vec<Endpoint>, String> {
         let mut endpoints = Vec::new();

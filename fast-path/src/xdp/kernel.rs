@@ -17,7 +17,7 @@ use super::layout::{Config, Endpoint, Entry, Key, Rule};
 use super::links;
 use crate::hits::KernelHits;
 use crate::rule::Action;
-use crate::tables::{Change, Named, Tables};
+use crate::tables::{Change, NamedRule, Tables};
 use crate::{MAX_RULES, Verdict};
 
 pub(crate) struct Kernel {
@@ -26,12 +26,12 @@ pub(crate) struct Kernel {
     config: Box<Config>,
     entries: HashMap<MapData, Key, Entry>,
     counts: PerCpuArray<MapData, [u64; 2]>,
-    /// For each slot that has a rule, what was counted there before it.
+    /// For each slot that has a rule, the counts that earlier rules left in the slot.
     earlier_counts: [Option<KernelHits>; MAX_RULES],
     /// The copy has missed a change, so the generation stays odd.
     is_broken: bool,
     /// A forked child shares the maps, and must leave them alone.
-    lineage: usize,
+    fork_count: usize,
 }
 
 /// Lets the program act again when it is dropped.
@@ -60,7 +60,7 @@ impl Kernel {
             counts: take("counts").try_into()?,
             earlier_counts: [None; _],
             is_broken: false,
-            lineage: links::lineage(),
+            fork_count: links::fork_count(),
         };
         kernel.config.endpoints[..endpoints.len()].copy_from_slice(endpoints);
         kernel.generation().fetch_or(1, SeqCst);
@@ -75,7 +75,7 @@ impl Kernel {
     }
 
     pub(crate) fn pause_and_apply(&mut self, change: &Change) -> Option<Pause<'_>> {
-        if self.lineage != links::lineage() {
+        if self.fork_count != links::fork_count() {
             return None;
         }
         self.generation().fetch_or(1, SeqCst);
@@ -130,7 +130,7 @@ impl Kernel {
         }
     }
 
-    fn set_rules(&mut self, rules: &[Named]) -> Result<(), MapError> {
+    fn set_rules(&mut self, rules: &[NamedRule]) -> Result<(), MapError> {
         let mut earlier_counts = [None; _];
         for (named, own) in rules.iter().zip(0..) {
             let verdict = match &named.rule.action {
@@ -144,7 +144,8 @@ impl Kernel {
             earlier_counts[named.slot] =
                 self.earlier_counts[named.slot].or_else(|| Some(self.rule_hits(named.slot)));
         }
-        (self.config.rule_count, self.earlier_counts) = (rules.len() as u32, earlier_counts);
+        self.config.rule_count = rules.len() as u32;
+        self.earlier_counts = earlier_counts;
         // SAFETY: the mapping has room for it there. The program bounds whatever it reads meanwhile.
         unsafe {
             self.shared

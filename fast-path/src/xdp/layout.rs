@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::rule::Action;
-use crate::tables::Named;
+use crate::tables::NamedRule;
 use crate::{MAX_MAPS, MAX_PATTERN, MAX_RULES, Verdict};
 
 pub(super) const MAX_ENDPOINTS: usize = 32;
 const MAX_KEY: usize = 62;
 const MAX_ANSWER: usize = 1440;
-/// IPv4's, UDP's and the native reply's.
+/// The sizes of the IPv4, UDP and native reply headers.
 const HEADERS: usize = 20 + 8 + 32;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,7 +56,7 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    pub(super) fn new(Named { slot, rule, .. }: &Named) -> Self {
+    pub(super) fn new(NamedRule { slot, rule, .. }: &NamedRule) -> Self {
         let mut own = Self {
             pattern_end: match rule.listener {
                 // No datagram is that long, or comes through such a listener.
@@ -99,7 +99,7 @@ impl Key {
         Some(key)
     }
 
-    /// Of the verdict that the rule in `slot` gives when it finds no other.
+    /// The key of the verdict that the rule in `slot` gives when it finds no other.
     pub(super) fn of_rule(slot: usize) -> Self {
         Self { map: (MAX_MAPS + slot) as u8, ..Self::zeroed() }
     }
@@ -121,7 +121,8 @@ impl Entry {
         let mut entry = Self::zeroed();
         match verdict {
             Verdict::Answer(answer) if answer.len() <= MAX_ANSWER => {
-                (entry.verdict, entry.len) = (1, answer.len() as u16);
+                entry.verdict = 1;
+                entry.len = answer.len() as u16;
                 entry.answer[..answer.len()].copy_from_slice(answer);
                 let words = entry.answer[..answer.len().next_multiple_of(2)].as_chunks().0;
                 entry.sum = words.iter().map(|&word| u32::from(u16::from_ne_bytes(word))).sum();

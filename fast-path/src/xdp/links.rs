@@ -7,7 +7,7 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use aya::programs::links::FdLink;
 
-/// Each with its fast path's `owner`.
+/// Each link, with the `owner` number of its fast path.
 static LINKS: Mutex<Vec<(u64, FdLink)>> = Mutex::new(Vec::new());
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
@@ -18,8 +18,8 @@ extern "C" fn after_fork_in_child() {
     }
 }
 
-/// It differs between a process and its children, once any link has been kept.
-pub(super) fn lineage() -> usize {
+/// How many forks led to this process. The count differs between a process and its children, once any link has been kept.
+pub(super) fn fork_count() -> usize {
     FORKS.load(Relaxed)
 }
 

@@ -55,7 +55,7 @@ pub fn attach(
     let start = || -> Result<_, Box<dyn Error>> {
         let mut program = EbpfLoader::new().btf(None).load(PROGRAM)?;
         let xdp: &mut Xdp =
-            program.program_mut("screen").expect("it is in the object").try_into()?;
+            program.program_mut("apply_rules").expect("it is in the object").try_into()?;
         xdp.load()?;
         // Until it has its maps' contents, the program passes everything on.
         let mut links = Vec::new();
@@ -80,7 +80,7 @@ impl Drop for Attachment {
         links::close(writer.tables().owner);
         let kernel = writer.kernel.take().expect("it was attached");
         for named in &writer.tables().rules {
-            named.tally.absorb(kernel.rule_hits(named.slot));
+            named.counters.absorb(kernel.rule_hits(named.slot));
         }
         for (map, entries) in writer.tables().maps.iter().enumerate() {
             for (key, entry) in entries.iter() {

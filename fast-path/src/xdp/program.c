@@ -158,7 +158,7 @@ static __always_inline __u64 inner_headers_sum(const struct headers *headers) {
 
 static __always_inline int is_intact(const struct headers *headers, struct scratch *scratch, __u64 len) {
     __u64 sum = pseudo_header_sum(headers);
-    /* The second is how a sender on this machine leaves it, for a card that the packet never passes. */
+    /* A sender on this machine sums only the pseudo-header, and leaves the rest to a card that the packet never passes. */
     if (headers->udp.check == 0 || headers->udp.check == fold(sum)) return 1;
     __builtin_memset(scratch->request + len, 0, 4);
     for (__u64 start = 0; start < MAX_REQUEST && start < len; start += SUM_AT_ONCE) {
@@ -291,7 +291,7 @@ __noinline int copy_answer(const struct entry *entry) {
 }
 
 SEC("xdp")
-int screen(struct xdp_md *packet) {
+int apply_rules(struct xdp_md *packet) {
     const struct headers *headers = (void *)(long)packet->data;
     const struct shared *config = element(&shared, 0);
     struct scratch *scratch = element(&scratches, 0);

@@ -1,4 +1,4 @@
-//! What stands for a host in a build without the `dpdk` feature.
+//! A stand-in for `Host` in a build without the `dpdk` feature.
 
 #![allow(missing_docs, reason = "host.rs documents each of these")]
 

@@ -33,7 +33,7 @@ pub fn open(config: &Config, queues: usize) -> Result<Vec<Host>, Error> {
     let port = Arc::new(Port::start(config, queues)?);
     let identity = Identity { mac: port.mac, ip: config.address.octets() };
     let host = |queue| {
-        // SAFETY: each queue gets one of each.
+        // SAFETY: the port has this queue, and it gets only one `Inbound` and one `Outbound`.
         let (inbound, outbound) =
             unsafe { (Inbound::new(&port, queue), Outbound::new(&port, queue)) };
         Host { identity, inbound, outbound, neighbour: None, port: port.clone() }
@@ -51,7 +51,7 @@ impl Host {
         )
     }
 
-    /// Shows `visit` a burst of what has arrived, but for ARP. Returns how many frames that was.
+    /// Shows `visit` a burst of what has arrived, except for ARP. Returns how many frames that was.
     #[inline]
     pub fn receive(&mut self, mut visit: impl FnMut(Result<Datagram<'_>, Discard>)) -> usize {
         let Self { identity, inbound, outbound, neighbour, .. } = self;
@@ -83,7 +83,7 @@ impl Host {
         self.outbound.flush()
     }
 
-    /// Gives those up, and says how many they were.
+    /// Drops the frames that the device has not taken, and returns how many there were.
     #[inline]
     pub fn discard_unsent(&mut self) -> usize {
         self.outbound.discard()
@@ -116,7 +116,7 @@ impl Host {
     }
 }
 
-/// If it cannot be sent, it is asked for again.
+/// A failure to send is ignored, because an unanswered ARP request is repeated.
 #[cold]
 fn send_arp(outbound: &mut Outbound, kind: Arp, from: &Identity, to: &Identity) {
     let _ = outbound.push(&packet::arp(kind, from, to), &[]);

@@ -4,7 +4,7 @@
 //! the three together. Without the `dpdk` feature there is no `Host`, and [`open`] says so.
 
 #[cfg(feature = "dpdk")]
-mod gate;
+mod burst_lock;
 #[cfg_attr(not(feature = "dpdk"), path = "absent.rs")]
 mod host;
 #[cfg(feature = "dpdk")]
@@ -38,9 +38,9 @@ pub struct Config {
 }
 
 impl Config {
-    /// Enough for two full rings, and one below a power of two, which wastes least.
+    /// Enough for two full rings, and one below a power of two, the size at which DPDK's pools waste least memory.
     pub const DEFAULT_BUFFERS: u32 = 8_191;
-    /// Drivers take up to two bursts at once.
+    /// The allowed sizes of a pool. The lower bound allows for drivers that take up to two bursts at once.
     pub const BUFFERS: RangeInclusive<u32> = 128..=1 << 22;
 }
 
@@ -50,12 +50,12 @@ pub enum Error {
     /// The flags or the build are at fault.
     #[error("{0}")]
     Usage(String),
-    /// DPDK or the device is.
+    /// DPDK or the device is at fault.
     #[error("{0}")]
     Failed(String),
 }
 
-/// One end of a datagram's way.
+/// The addresses of a datagram's sender or receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Station {

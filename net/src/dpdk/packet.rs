@@ -31,7 +31,7 @@ pub(super) enum Arp {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Packet<'a> {
     Udp(Datagram<'a>),
-    /// With its sender.
+    /// An ARP message, and its sender.
     Arp(Arp, Identity),
 }
 
@@ -81,7 +81,7 @@ fn is_intact(udp: &UdpSlice<'_>, source: [u8; 4], destination: [u8; 4]) -> bool 
     let pseudo_header = Sum16BitWords::new().add_4bytes(source).add_4bytes(destination);
     let pseudo_header =
         pseudo_header.add_2bytes([0, IpNumber::UDP.0]).add_2bytes(udp.length().to_be_bytes());
-    // Linux leaves the rest to the card, and what crosses a veth meets none.
+    // Linux sums only the pseudo-header and leaves the rest to the card, but a packet on a veth passes no card.
     let unfinished = (!pseudo_header.ones_complement()).to_be();
     [0, unfinished].contains(&udp.checksum())
         || pseudo_header.add_slice(udp.slice()).ones_complement() == 0

@@ -7,7 +7,7 @@ use std::{io, ptr};
 
 use concord_dpdk_sys as sys;
 
-use super::gate::Gate;
+use super::burst_lock::BurstLock;
 use super::{Config, Error};
 
 const MAX_DESCRIPTORS: u32 = 2_048;
@@ -23,7 +23,7 @@ pub(super) struct Port {
     pub(super) mac: [u8; 6],
     /// One for each pair of queues.
     pub(super) pools: Vec<*mut sys::Pool>,
-    gate: Option<Arc<Gate>>,
+    lock: Option<Arc<BurstLock>>,
     _eal: Eal,
 }
 
@@ -48,10 +48,10 @@ impl Eal {
             let taken = unsafe { sys::rte_eal_init(count, pointers.leak().as_mut_ptr()) };
             if taken < 0 { Err(sys::concord_dpdk_errno()) } else { Ok(taken) }
         };
-        // It pins the thread that starts it to one core, and threads inherit that.
+        // DPDK gets a thread of its own to start on, because it pins that thread to one core, which new threads inherit.
         match std::thread::spawn(start).join().expect("it does not panic") {
             Ok(taken) => {
-                // It runs now, so its ports must be closed even if the arguments are refused.
+                // DPDK is running now, so its ports must be closed even if the arguments are refused.
                 let eal = Self;
                 if taken != count - 1 {
                     return Err(Error::Usage(
@@ -76,7 +76,7 @@ impl Eal {
 /// under DPDK's interrupt thread, which nothing stops.
 impl Drop for Eal {
     fn drop(&mut self) {
-        // SAFETY: whatever uses a port owns this. None that is left was started.
+        // SAFETY: a `Port` owns this `Eal`, so no port is in use any more. The ports that are left were never started.
         unsafe {
             for _ in 0..sys::rte_eth_dev_count_avail() {
                 sys::rte_eth_dev_close(sys::rte_eth_find_next(0));
@@ -93,7 +93,7 @@ impl Port {
             driver: String::new(),
             mac: [0; _],
             pools: Vec::new(),
-            gate: None,
+            lock: None,
             _eal: eal,
         };
         let (mut driver, mut max_queues, mut mac) = (ptr::null(), 0, [0; 3]);
@@ -101,22 +101,22 @@ impl Port {
         unsafe {
             check("look at", sys::concord_dpdk_describe(port.id, &mut driver, &mut max_queues))?;
             check("look at", sys::rte_eth_macaddr_get(port.id, &mut mac))?;
-            (port.driver, port.mac) =
-                (CStr::from_ptr(driver).to_string_lossy().into(), bytemuck::cast(mac));
+            port.driver = CStr::from_ptr(driver).to_string_lossy().into();
+            port.mac = bytemuck::cast(mac);
         }
         check_queues(&port.driver, queues, max_queues.into())?;
         port.pools = (0..queues)
             .map(|queue| port.make_pool(queue, config.buffers))
             .collect::<Result<_, _>>()?;
-        // A card keeps a buffer for each, in both directions.
+        // A card keeps a buffer for each descriptor, in both directions.
         let descriptors = MAX_DESCRIPTORS.min(1 << (config.buffers / 3).ilog2()) as u16;
         // SAFETY: there are that many pools.
         let result = unsafe {
             sys::concord_dpdk_start(port.id, queues as u16, port.pools.as_ptr(), descriptors)
         };
         match (check("start", result), port.driver == MEMIF) {
-            (Ok(()), is_memif) => port.gate = is_memif.then(|| Gate::install(port.id)),
-            // Its error number means nothing.
+            (Ok(()), is_memif) => port.lock = is_memif.then(|| BurstLock::install(port.id)),
+            // memif's error number says nothing about the cause.
             (Err(_), true) => {
                 return Err(Error::Failed(
                     "cannot start memif: one side needs `role=server`, and must be listening first"
@@ -132,11 +132,11 @@ impl Port {
         Ok(port)
     }
 
-    /// Runs a burst, unless the driver is busy for longer than `patience`.
+    /// Runs a burst, unless the driver is busy for longer than `timeout`.
     #[inline]
-    pub(super) fn burst(&self, patience: Duration, burst: impl FnOnce() -> u16) -> usize {
-        match &self.gate {
-            Some(gate) => gate.pass(patience).map_or(0, |_passage| burst()).into(),
+    pub(super) fn burst(&self, timeout: Duration, burst: impl FnOnce() -> u16) -> usize {
+        match &self.lock {
+            Some(lock) => lock.try_lock(timeout).map_or(0, |_guard| burst()).into(),
             None => burst().into(),
         }
     }
@@ -176,8 +176,8 @@ impl Drop for Port {
             sys::rte_eth_dev_stop(self.id);
             sys::rte_eth_dev_close(self.id);
         };
-        match &self.gate {
-            Some(gate) => gate.retire(close),
+        match &self.lock {
+            Some(lock) => lock.retire(close),
             None => close(),
         }
     }
@@ -187,7 +187,7 @@ fn check_queues(driver: &str, queues: usize, available: usize) -> Result<(), Err
     let problem = match driver {
         // A queue that its peer lacks would read the first one's ring.
         MEMIF if queues > 1 => "memif serves one dispatcher only".to_owned(),
-        // The kernel deals out packets to all that it has.
+        // The kernel spreads packets over all of the port's queues, even those that nothing reads.
         "net_af_packet" if queues != available => format!(
             "af_packet needs a pair of queues for each dispatcher, and no more: give it `qpairs={queues}`"
         ),

@@ -10,12 +10,12 @@ use super::port::Port;
 use super::{BURST, Unsent};
 
 /// What is not sent may be dropped, so it is worth waiting out a stall of the driver's thread.
-const SEND_PATIENCE: Duration = Duration::from_millis(100);
+const SEND_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) struct Inbound {
     port: Arc<Port>,
     queue: u16,
-    /// Only meaningful during a call. They are here to keep them off a request's stack.
+    /// These two arrays are used only during `receive`. They are fields in order to keep them off a request's stack.
     buffers: [*mut sys::Buffer; BURST],
     frames: [sys::Bytes; BURST],
 }
@@ -45,7 +45,7 @@ impl Inbound {
     #[inline]
     pub(super) fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         let (buffers, frames) = (self.buffers.as_mut_ptr(), self.frames.as_mut_ptr());
-        // SAFETY: the queue is this one's alone, and both arrays have that much room.
+        // SAFETY: nothing else receives from the queue, and both arrays have that much room.
         let receive = || unsafe {
             sys::concord_dpdk_receive(self.port.id, self.queue, buffers, frames, BURST as u16)
         };
@@ -97,11 +97,11 @@ impl Outbound {
     pub(super) fn flush(&mut self) -> usize {
         if self.len > 0 {
             let buffers = self.buffers.as_mut_ptr();
-            // SAFETY: the queue is this one's alone, and so are that many buffers. Those that are sent are forgotten.
+            // SAFETY: nothing else sends to the queue, and `self` owns `len` buffers. It forgets those that are sent.
             let send = || unsafe {
                 sys::concord_dpdk_send(self.port.id, self.queue, buffers, self.len as u16)
             };
-            let sent = self.port.burst(SEND_PATIENCE, send);
+            let sent = self.port.burst(SEND_TIMEOUT, send);
             self.buffers.copy_within(sent..self.len, 0);
             self.len -= sent;
         }
@@ -112,7 +112,7 @@ impl Outbound {
     #[inline]
     pub(super) fn discard(&mut self) -> usize {
         if self.len > 0 {
-            // SAFETY: that many buffers are this one's, and are forgotten.
+            // SAFETY: `self` owns `len` buffers, and forgets them below.
             unsafe {
                 sys::concord_dpdk_free(self.queue, self.buffers.as_mut_ptr(), self.len as u16)
             };

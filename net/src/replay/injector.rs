@@ -15,15 +15,16 @@ pub struct Injector {
     region: Region,
     sequential: usize,
     cutoff: Nanos,
-    /// The first request not yet injected, and the first that never will be.
+    /// The first request that has not been injected yet.
     next: usize,
+    /// The first request that will never be injected.
     end: usize,
     awaits_sequential: bool,
     /// The instant that planned times count from. It is set anew for each sequential request,
     /// and a last time for the timed part.
     origin: Option<Nanos>,
     share: Share,
-    /// The origin of the timed part, for all shares. [`UNSET`] until one of them gets there.
+    /// The origin of the timed part, for all shares. It is [`UNSET`] until one of them reaches that part.
     start: Arc<AtomicU64>,
     file: File,
 }
@@ -35,7 +36,7 @@ impl Injector {
     pub fn from_env() -> Result<Option<Self>, Error> {
         let Some(fd) = std::env::var_os(FD_VARIABLE) else { return Ok(None) };
         let fd: u32 = fd.to_str().and_then(|fd| fd.parse().ok()).ok_or(Error::NotASchedule)?;
-        // Reopened, not adopted: nothing proves that this process's other code does not own it.
+        // The file is opened again, because other code in this process may own the descriptor.
         let file = OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{fd}"));
         Self::new(&file.map_err(|_| Error::NotASchedule)?).map(Some)
     }
@@ -80,14 +81,15 @@ impl Injector {
     /// Tells the load generator how the server is set up. Call it once the server is ready.
     pub fn open(&mut self, facts: &ServerFacts) {
         let header = self.region.header_mut();
-        (header.workers, header.dispatchers) = (facts.workers, facts.dispatchers);
+        header.workers = facts.workers;
+        header.dispatchers = facts.dispatchers;
         header.quantum_ns = facts.quantum.map_or(0, |quantum| quantum.0);
         header.flags = layout::OPENED
             | if facts.dispatcher_works { layout::DISPATCHER_WORKS } else { 0 }
             | if facts.has_probes { layout::HAS_PROBES } else { 0 };
     }
 
-    /// No request will be received before this. `None` if none is left.
+    /// The earliest time at which a request can be received, or `None` if none is left.
     pub fn next_arrival(&self) -> Option<Nanos> {
         let planned = self.region.planned()[..self.end].get(self.next)?;
         Some(
@@ -136,7 +138,8 @@ impl Transport for Injector {
             return None;
         }
         let token = Token(self.next as u64);
-        (self.awaits_sequential, self.next) = (self.next < self.sequential, self.next + 1);
+        self.awaits_sequential = self.next < self.sequential;
+        self.next += 1;
         if self.share.count > 1 {
             self.skip_others();
         }
@@ -166,7 +169,8 @@ impl Transport for Injector {
             answered.fetch_add(1, Ordering::Release);
         }
         if index < self.sequential {
-            (self.origin, self.awaits_sequential) = (None, false);
+            self.origin = None;
+            self.awaits_sequential = false;
         }
     }
 

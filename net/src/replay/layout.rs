@@ -140,10 +140,10 @@ impl Region {
         Self { map, arrays }
     }
 
-    /// `place` is that of the header or of an array, and `T` is what it holds.
+    /// The start and length must be those of the header or of an array, and `T` must be the type that it holds.
     #[inline]
     fn items<T: Pod>(&self, (start, len): (usize, usize)) -> &[T] {
-        // SAFETY: those lie inside the mapping, and are aligned as the arrays of words come first. By the
+        // SAFETY: the items lie inside the mapping, and are aligned because the arrays of words come first. By the
         // module's rule the other process does not write while this one reads them.
         unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(start).cast(), len) }
     }

@@ -11,12 +11,12 @@
 mod injector;
 mod layout;
 mod schedule;
-mod screened;
+mod with_rules;
 
 pub use injector::Injector;
 pub use layout::MAX_SCHEDULE_BYTES;
 pub use schedule::{Outcome, Schedule, ScheduleBuilder};
-pub use screened::Screened;
+pub use with_rules::WithRules;
 
 /// The environment variable that holds the number of the schedule's file descriptor.
 const FD_VARIABLE: &str = "CONCORD_REPLAY_FD";
@@ -31,7 +31,7 @@ pub enum Error {
         MAX_SCHEDULE_BYTES >> 30
     )]
     TooLarge,
-    /// The two sides are of different releases.
+    /// The server and the load generator are of different releases.
     #[error(
         "the replay schedule has version {0}, but this server reads version {ours}: \
          rebuild the server against the Concord that runs the load",
@@ -41,7 +41,7 @@ pub enum Error {
     /// The descriptor holds something else.
     #[error("{FD_VARIABLE} does not name a replay schedule: unset it, or use `concord load`")]
     NotASchedule,
-    /// The system refused.
+    /// A system call failed.
     #[error("cannot map the replay schedule: {0}")]
     Io(#[from] std::io::Error),
 }

@@ -1,10 +1,10 @@
-//! What the sockets have seen.
+//! The sockets' metrics.
 
 use concord_base::Counter;
 
 use crate::Reason;
 
-/// Totals since the start, but for the two that say otherwise.
+/// Totals since the start, except for `open` and `buffered`.
 #[derive(Debug, Default)]
 pub struct Counters {
     /// Connections that were accepted.
@@ -36,7 +36,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Always in the same order.
+    /// Every counter, always in the same order.
     pub fn all(&self) -> [&Counter; 13] {
         [
             &self.accepted,
@@ -61,8 +61,8 @@ impl Counters {
             Reason::TooLarge => self.too_large.increment(),
             Reason::Invalid => self.invalid.increment(),
             Reason::TooManyConnections => self.refused.increment(),
-            // The dispatcher counts what handlers do.
-            Reason::Failed => {}
+            // The dispatcher counts handlers' failures.
+            _ => {}
         }
     }
 }

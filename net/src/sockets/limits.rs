@@ -1,4 +1,4 @@
-//! What clients may use.
+//! Limits on the memory, connections and time that clients may use.
 
 use concord_base::{Nanos, Share};
 
@@ -11,17 +11,17 @@ pub struct Limits {
     pub contexts: usize,
     /// The most bytes in what a handler gets.
     pub max_request: usize,
-    /// Open TCP connections.
+    /// The most open TCP connections.
     pub max_connections: usize,
-    /// Requests of one connection in progress at once.
+    /// The most requests of one connection in progress at once.
     pub max_pipeline: usize,
     /// With this many bytes waiting for a client to read them, its further requests wait too.
     pub max_unsent: usize,
     /// The memory for all connections' input and output.
     pub max_buffered: usize,
-    /// For a request to arrive whole, and for a client to take any of its waiting output.
+    /// How long a request may take to arrive whole, and a client to read any of its waiting output.
     pub client_timeout: Nanos,
-    /// For a connection to go without a request.
+    /// How long a connection may go without a request.
     pub idle_timeout: Nanos,
 }
 

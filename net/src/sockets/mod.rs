@@ -1,8 +1,8 @@
 //! The transport for a real network: UDP and TCP on ordinary non-blocking sockets and epoll, and UDP through DPDK.
 
+mod bound;
 mod counters;
 mod limits;
-mod listener;
 mod pool;
 mod protocol;
 mod source;
@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::{Reactor, Registry};
-use concord_fast_path::Screen;
+use concord_fast_path::Rules;
 use slab::Slab;
 
+pub use self::bound::BoundSocket;
+use self::bound::Kind;
 pub use self::counters::Counters;
 pub use self::limits::Limits;
-use self::listener::Kind;
-pub use self::listener::Listener;
 pub use self::protocol::Protocol;
 use self::source::Source;
 use self::tcp::Tcp;
@@ -30,8 +30,8 @@ use crate::{Incoming, Reply, Token, Transport, dpdk};
 
 /// How often timeouts are checked.
 const TICK: Nanos = Nanos::from_millis(20);
-/// While requests are waiting anyway, news of more is not urgent, and is cheaper in batches. Polls are
-/// then this share of their wait apart, within these bounds.
+/// While requests are waiting anyway, finding more is not urgent, and is cheaper in batches. The interval between polls
+/// is then the first request's wait divided by this number, within the bounds below.
 const POLLS_PER_WAIT: u64 = 16;
 const BACKLOG_POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(20), Nanos::from_micros(250)];
 /// How often a sleeping server looks at requests that it has no room for, in order to shed them.
@@ -40,7 +40,7 @@ const BACKLOG_SLEEP: Nanos = Nanos::from_millis(1);
 /// slowly, could keep the server for hours.
 const MAX_DRAIN: Nanos = Nanos::from_millis(10_000);
 
-/// How far the server is on its way out.
+/// How far the server has got in shutting down.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Serving,
@@ -67,9 +67,9 @@ pub struct Sockets {
     registry: Arc<Registry>,
     tcp: Tcp,
     udp: Udp,
-    /// Without any, there is nothing to ask the kernel.
+    /// Without sockets, the reactor is polled only for parked requests.
     has_sockets: bool,
-    screen: Option<Screen>,
+    rules: Option<Rules>,
     pending: Slab<Pending>,
     /// How many requests can be pending.
     contexts: usize,
@@ -78,20 +78,20 @@ pub struct Sockets {
     has_used_kernel: bool,
 }
 
-// SAFETY: what is not `Send` in it is reference counts and pointers that lead only to its own parts.
+// SAFETY: the only parts that are not `Send` are reference counts and pointers, which lead only to other parts of it.
 unsafe impl Send for Sockets {}
 
 impl Sockets {
-    /// They must be polled with the reactor that `registry` belongs to.
+    /// The sockets must be polled with the reactor that `registry` belongs to.
     pub fn new(
-        listeners: Vec<Listener>,
+        bound: Vec<BoundSocket>,
         limits: Limits,
         registry: Arc<Registry>,
         counters: Arc<Counters>,
     ) -> io::Result<Self> {
         let (mut tcp, mut udp) = (Tcp::new(limits, counters.clone())?, Udp::new(limits, counters)?);
-        let has_sockets = !listeners.is_empty();
-        for Listener { socket, kind, address } in listeners {
+        let has_sockets = !bound.is_empty();
+        for BoundSocket { socket, kind, address } in bound {
             match kind {
                 Kind::Udp => udp.listen(socket, address.port(), &registry)?,
                 Kind::Tcp(protocol, number) => {
@@ -104,7 +104,7 @@ impl Sockets {
             tcp,
             udp,
             has_sockets,
-            screen: None,
+            rules: None,
             pending: Slab::with_capacity(limits.contexts),
             contexts: limits.contexts,
             ticked_at: Nanos::ZERO,
@@ -113,14 +113,14 @@ impl Sockets {
         })
     }
 
-    /// Serves UDP at `port` of `host` too. Nothing wakes a sleeper for that.
+    /// Serves UDP at `port` of `host` too. DPDK raises no events, so the dispatcher must not sleep.
     pub fn listen_with_dpdk(&mut self, host: dpdk::Host, port: u16) {
         self.udp.listen_with_dpdk(host, port);
     }
 
-    /// Has every request meet the fast path's rules before it waits for the dispatcher.
-    pub fn set_screen(&mut self, screen: Screen) {
-        self.screen = Some(screen);
+    /// Applies the fast path's rules to every request before it waits for the dispatcher.
+    pub fn set_rules(&mut self, rules: Rules) {
+        self.rules = Some(rules);
     }
 
     #[inline]
@@ -145,7 +145,7 @@ impl Sockets {
 impl Transport for Sockets {
     fn poll(&mut self, reactor: &mut Reactor, now: Nanos, interval: Nanos) {
         match self.stage {
-            Stage::Serving => self.has_used_kernel |= self.udp.read_dpdk(&mut self.screen, now),
+            Stage::Serving => self.has_used_kernel |= self.udp.read_dpdk(&mut self.rules, now),
             Stage::Draining(until) if now >= until => {
                 self.stage = Stage::Finishing;
                 self.tcp.finish(now);
@@ -161,13 +161,13 @@ impl Transport for Sockets {
         };
         for (token, flags) in events {
             match Source::from_token(token) {
-                Source::Connection(index) => self.tcp.handle_event(index, flags, now),
-                Source::Listener(index) => self.tcp.handle_knock(index),
+                Source::Connection(index) => self.tcp.handle_connection_event(index, flags, now),
+                Source::Listener(index) => self.tcp.handle_listener_event(index),
                 Source::Udp(index) => self.udp.handle_event(index),
             }
         }
         if !self.is_draining() {
-            self.udp.read_sockets(&mut self.screen, now);
+            self.udp.read_sockets(&mut self.rules, now);
         }
         self.tcp.accept(&self.registry, now);
         if now.since(self.ticked_at) >= TICK {
@@ -186,8 +186,8 @@ impl Transport for Sockets {
         self.tcp.waiting_since().is_some_and(is_late)
             && self
                 .tcp
-                .head(&mut self.screen, now)
-                .is_some_and(|head| is_late(head.waiting_since) && self.tcp.shed(head, now))
+                .peek(&mut self.rules, now)
+                .is_some_and(|front| is_late(front.waiting_since) && self.tcp.shed(front, now))
     }
 
     /// Takes from TCP or UDP, whichever has waited longer.
@@ -197,11 +197,11 @@ impl Transport for Sockets {
             let index = self.pending.insert(Pending { route, id: native::id_of(header), arrived });
             Incoming::copy(Token(index as u64), payload, room, arrived)
         };
-        Some(match (self.tcp.head(&mut self.screen, now), self.udp.waiting_since()) {
-            (Some(head), udp) if udp.is_none_or(|udp| head.waiting_since <= udp) => {
-                self.tcp.receive(head, now, |request, header_len, connection| {
-                    let route = Route::Tcp(head.index);
-                    let incoming = start(request, header_len, route, head.waiting_since);
+        Some(match (self.tcp.peek(&mut self.rules, now), self.udp.waiting_since()) {
+            (Some(front), udp) if udp.is_none_or(|udp| front.waiting_since <= udp) => {
+                self.tcp.receive(front, now, |request, header_len, connection| {
+                    let route = Route::Tcp(front.index);
+                    let incoming = start(request, header_len, route, front.waiting_since);
                     Incoming { connection: Some(connection), ..incoming }
                 })
             }
@@ -237,16 +237,16 @@ impl Transport for Sockets {
     }
 
     fn has_served(&mut self) -> bool {
-        self.screen.as_mut().is_some_and(Screen::has_intervened)
+        self.rules.as_mut().is_some_and(Rules::has_intervened)
     }
 
     fn longest_sleep(&mut self, now: Nanos) -> Nanos {
         let has_request =
-            self.tcp.head(&mut self.screen, now).is_some() || self.udp.waiting_since().is_some();
-        let has_chores = self.tcp.has_chores()
+            self.tcp.peek(&mut self.rules, now).is_some() || self.udp.waiting_since().is_some();
+        let has_pending_io = self.tcp.has_pending_io()
             || self.udp.has_output()
             || self.udp.has_unread() && !self.is_draining();
-        if has_chores {
+        if has_pending_io {
             Nanos::ZERO
         } else if has_request && self.pending.len() == self.contexts {
             BACKLOG_SLEEP
@@ -260,14 +260,14 @@ impl Transport for Sockets {
     }
 
     fn drain(&mut self, now: Nanos) {
-        self.udp.read_all(&mut self.screen, now);
+        self.udp.read_all(&mut self.rules, now);
         self.tcp.drain(&self.registry, now);
         self.stage = Stage::Draining(now + MAX_DRAIN);
     }
 
     fn is_exhausted(&self) -> bool {
         self.is_draining()
-            && !self.tcp.has_clients()
+            && !self.tcp.has_connections()
             && !self.has_backlog()
             && !self.udp.has_output()
     }

@@ -1,5 +1,5 @@
-//! Bounded memory for buffers, apart from the application's allocator: a suspended request may be
-//! inside that. An idle connection holds none of it.
+//! Bounded memory for buffers, separate from the application's allocator because a suspended request may be
+//! inside that allocator. An idle connection holds none of this memory.
 
 use std::alloc::Layout;
 use std::cell::{Cell, RefCell};
@@ -34,7 +34,7 @@ impl Pool {
         let memory = MmapRaw::from(memory::reserve(bytes)?);
         let start = NonNull::new(memory.as_mut_ptr()).expect("a mapping is not at zero");
         let mut blocks = rlsf::Tlsf::new();
-        // SAFETY: nothing else uses the mapping, and the two are dropped together.
+        // SAFETY: nothing else uses the mapping, and it is dropped together with `blocks`.
         unsafe { blocks.insert_free_block_ptr(NonNull::slice_from_raw_parts(start, bytes)) };
         Ok(Self(Rc::new(Arena { blocks: blocks.into(), in_use: 0.into(), _memory: memory })))
     }
@@ -43,7 +43,7 @@ impl Pool {
         self.0.in_use.get()
     }
 
-    /// Holds no memory yet.
+    /// A vector that holds no memory yet.
     #[inline]
     pub(super) fn empty<T>(&self) -> PoolVec<T> {
         PoolVec::new_in(self.clone())
@@ -57,7 +57,7 @@ impl Pool {
     }
 }
 
-/// `extend_from_slice`, which for this `Vec` copies byte by byte, as one copy that never grows it.
+/// Appends `bytes` in one copy, without growing `buffer`. This `Vec`'s `extend_from_slice` would copy byte by byte.
 ///
 /// # Panics
 /// If `bytes` do not fit.

@@ -1,11 +1,11 @@
-//! The native protocol and an application's framing, behind one face.
+//! One interface to the native protocol and to an application's framing.
 
 use std::io::{Cursor, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use crate::native::{self, ReplyHeader};
-use crate::{Frame, Framing, Progress, Reason, Refusal, Status};
+use crate::{Frame, Framing, Progress, Refusal};
 
 /// Room to write a refusal in.
 pub(super) type RefusalBuffer = [u8; 4096];
@@ -17,7 +17,7 @@ pub(super) const OVERLOADED: &str = "overloaded: the request waited longer than 
 pub enum Protocol {
     /// See [`native`].
     Native,
-    /// The application's own.
+    /// The application's own protocol.
     Framed(Arc<dyn Framing>),
 }
 
@@ -25,7 +25,7 @@ impl Protocol {
     #[inline]
     pub(super) fn frame(&self, input: &[u8], progress: &mut Progress) -> Frame {
         let Self::Framed(framing) = self else { return native::frame(input) };
-        match contain(|| framing.frame(input, progress)) {
+        match catch_panic(|| framing.frame(input, progress)) {
             Some(Frame::Request(0) | Frame::Skip(0)) => {
                 Frame::Invalid("the server's framing gave a length of zero")
             }
@@ -45,10 +45,10 @@ impl Protocol {
 
     pub(super) fn may_shed(&self, request: &[u8]) -> bool {
         let Self::Framed(framing) = self else { return true };
-        contain(|| framing.may_shed(request)).unwrap_or(true)
+        catch_panic(|| framing.may_shed(request)).unwrap_or(true)
     }
 
-    /// `None` if the connection must be closed instead.
+    /// The response for `refusal`, or `None` if the connection must be closed instead.
     pub(super) fn refuse<'a>(
         &self,
         refusal: &Refusal<'_>,
@@ -58,28 +58,18 @@ impl Protocol {
         let write = || match self {
             Self::Framed(framing) => framing.refuse(refusal, &mut response),
             Self::Native => {
-                response.write_all(&native_header(refusal).encode())?;
+                response.write_all(&ReplyHeader::of_refusal(refusal).encode())?;
                 response.write_all(refusal.message.as_bytes())
             }
         };
-        contain(write)?.ok()?;
+        catch_panic(write)?.ok()?;
         let len = response.position() as usize;
         Some(&buffer[..len])
     }
 }
 
-/// `None` after a panic. Its payload is leaked, since dropping that might panic too.
+/// Returns `None` if `call` panics. The panic's payload is leaked, since dropping it might panic too.
 #[inline]
-fn contain<T>(call: impl FnOnce() -> T) -> Option<T> {
+fn catch_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(call)).map_err(std::mem::forget).ok()
-}
-
-pub(super) fn native_header(refusal: &Refusal<'_>) -> ReplyHeader {
-    let status = match refusal.reason {
-        Reason::Failed => Status::Failed,
-        Reason::TooLarge | Reason::Invalid => Status::Rejected,
-        Reason::Overloaded | Reason::TooManyConnections => Status::Overloaded,
-    };
-    let (id, len) = (native::id_of(refusal.request), refusal.message.len() as u32);
-    ReplyHeader { id, len, status, ..ReplyHeader::default() }
 }

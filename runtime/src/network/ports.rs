@@ -5,18 +5,18 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use concord_base::reactor::Registry;
-use concord_fast_path::{FastPath, Screen, xdp};
+use concord_fast_path::{FastPath, Rules, xdp};
 use concord_net::dpdk;
-use concord_net::sockets::{Counters, Limits, Listener, Protocol, Sockets};
+use concord_net::sockets::{BoundSocket, Counters, Limits, Protocol, Sockets};
 
 use super::{Address, NetworkOptions, SharedFraming};
 use crate::error::{Error, within};
 
 pub(crate) struct Ports {
-    /// For each address, one for each dispatcher.
-    listeners: Vec<Vec<Listener>>,
+    /// For each address, one socket for each dispatcher.
+    bound: Vec<Vec<BoundSocket>>,
     udp_addresses: Vec<SocketAddr>,
-    /// One for each dispatcher, or none; and the UDP port that they serve.
+    /// With DPDK, one host for each dispatcher. They all serve `dpdk_port`.
     hosts: Vec<dpdk::Host>,
     dpdk_port: u16,
     /// Lines to log once the server is ready.
@@ -27,10 +27,9 @@ impl Ports {
     pub(crate) fn open(options: &NetworkOptions, dispatchers: usize) -> Result<Self, Error> {
         let framed = |framing: &SharedFraming| Protocol::Framed(framing.0.clone());
         let protocol = options.tcp_framing.as_ref().map_or(Protocol::Native, framed);
-        let udp = options
-            .udp
-            .iter()
-            .map(|&address| listen("udp", address, |address| Listener::udp(address, dispatchers)));
+        let udp = options.udp.iter().map(|&address| {
+            listen("udp", address, |address| BoundSocket::udp(address, dispatchers))
+        });
         let tcp = options.tcp.iter().map(|&address| (address, protocol.clone(), 0));
         let further = options
             .further
@@ -38,13 +37,15 @@ impl Ports {
             .zip(1..)
             .map(|((address, framing), number)| (*address, framed(framing), number));
         let tcp = tcp.chain(further).map(|(address, protocol, number)| {
-            listen("tcp", address, |address| Listener::tcp(address, protocol, number, dispatchers))
+            listen("tcp", address, |address| {
+                BoundSocket::tcp(address, protocol, number, dispatchers)
+            })
         });
-        let (listeners, announcements): (Vec<_>, _) = udp.chain(tcp).collect::<Result<_, _>>()?;
+        let (bound, announcements): (Vec<_>, _) = udp.chain(tcp).collect::<Result<_, _>>()?;
         let udp_addresses =
-            listeners[..options.udp.len()].iter().map(|shared| shared[0].address()).collect();
+            bound[..options.udp.len()].iter().map(|shared| shared[0].address()).collect();
         let mut ports =
-            Self { listeners, udp_addresses, hosts: Vec::new(), dpdk_port: 0, announcements };
+            Self { bound, udp_addresses, hosts: Vec::new(), dpdk_port: 0, announcements };
         if let Some(address) = options.dpdk {
             ports.start_dpdk(options, address, dispatchers)?;
         }
@@ -107,25 +108,25 @@ impl Ports {
         counters: Arc<Counters>,
         fast_path: Option<&FastPath>,
     ) -> io::Result<Sockets> {
-        let own = self.listeners.iter_mut().filter_map(Vec::pop).collect();
+        let own = self.bound.iter_mut().filter_map(Vec::pop).collect();
         let mut sockets = Sockets::new(own, limits, registry, counters)?;
         if let Some(host) = self.hosts.pop() {
             sockets.listen_with_dpdk(host, self.dpdk_port);
         }
         if let Some(fast_path) = fast_path {
-            sockets.set_screen(Screen::new(fast_path));
+            sockets.set_rules(Rules::new(fast_path));
         }
         Ok(sockets)
     }
 }
 
-/// Returns the listeners on one address, with a line that announces them.
+/// Returns the sockets on one address, with a line that announces them.
 pub(crate) fn listen(
     scheme: &str,
     Address(address): Address,
-    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Vec<Listener>>,
-) -> Result<(Vec<Listener>, String), Error> {
-    let listeners = bind(address).map_err(|error| {
+    bind: impl FnOnce(std::net::SocketAddr) -> io::Result<Vec<BoundSocket>>,
+) -> Result<(Vec<BoundSocket>, String), Error> {
+    let bound = bind(address).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => ": stop what is using the port, or choose another",
             io::ErrorKind::AddrNotAvailable => ": this machine has no such address",
@@ -134,6 +135,6 @@ pub(crate) fn listen(
         };
         Error::listen(format_args!("{scheme}://{address}: {error}{advice}"))
     })?;
-    let line = format!("listening on {scheme}://{}", listeners[0].address());
-    Ok((listeners, line))
+    let line = format!("listening on {scheme}://{}", bound[0].address());
+    Ok((bound, line))
 }

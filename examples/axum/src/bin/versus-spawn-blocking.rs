@@ -20,7 +20,7 @@ const SHORT: Duration = Duration::from_micros(2);
 const LONG: Duration = Duration::from_millis(2);
 
 fn work(steps: u64) -> u64 {
-    concord_net::synthetic::advance(black_box(1), steps)
+    concord::wire::synthetic::advance(black_box(1), steps)
 }
 
 fn pin(core: usize) {

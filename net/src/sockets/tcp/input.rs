@@ -7,7 +7,7 @@ use crate::{Frame, Progress};
 /// What the input starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Next {
-    /// Nothing whole.
+    /// No whole request.
     Nothing,
     /// This many bytes that are no request.
     Skip(usize),
@@ -23,7 +23,7 @@ pub(super) struct Input {
     /// Bytes before this have been consumed.
     start: usize,
     progress: Progress,
-    /// The framing's last word on the first request, and how many bytes it had seen.
+    /// The framing's latest result for the first request, and how many bytes it had seen by then.
     known: (Frame, usize),
     /// Bytes that were consumed before they arrived.
     to_discard: usize,
@@ -45,7 +45,7 @@ impl Input {
         &self.buffer[self.start..]
     }
 
-    /// Whether it is between requests.
+    /// Whether no part of a request is held or still to be discarded.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.buffer.is_empty() && self.to_discard == 0
@@ -64,13 +64,14 @@ impl Input {
     pub(super) fn push(&mut self, bytes: &[u8]) -> Result<(), Full> {
         let (discarded, kept) = bytes.split_at(self.to_discard.min(bytes.len()));
         if self.buffer.capacity() - self.buffer.len() < kept.len() {
-            // Doubling, so that a request which trickles in is copied only a few times.
+            // The buffer doubles, so that a request which trickles in is copied only a few times.
             let held = self.bytes();
             let whole = if let Frame::Request(len) = self.known.0 { len } else { usize::MAX };
             let capacity = whole.min(2 * held.len()).max(held.len() + kept.len());
             let mut larger = self.buffer.allocator().with_capacity(capacity)?;
             pool::append(&mut larger, held);
-            (self.buffer, self.start) = (larger, 0);
+            self.buffer = larger;
+            self.start = 0;
         }
         pool::append(&mut self.buffer, kept);
         self.to_discard -= discarded.len();
@@ -88,19 +89,21 @@ impl Input {
             Frame::Request(len) if len > limit => Next::TooLarge(Some(len)),
             Frame::Request(len) if len <= bytes.len() => Next::Request(len),
             Frame::Partial if bytes.len() > limit => Next::TooLarge(None),
-            Frame::Partial | Frame::Request(_) => Next::Nothing,
             Frame::Invalid(message) => Next::Invalid(message),
             Frame::Skip(len) => Next::Skip(len),
+            _ => Next::Nothing,
         }
     }
 
     /// Drops `len` bytes, including any that have yet to arrive.
     #[inline]
     pub(super) fn consume(&mut self, len: usize) {
-        (self.progress, self.known) = ([0; 2], (Frame::Partial, 0));
+        self.progress = [0; 2];
+        self.known = (Frame::Partial, 0);
         match len.checked_sub(self.bytes().len()) {
             Some(to_come) => {
-                (self.buffer, self.start) = (self.buffer.allocator().empty(), 0);
+                self.buffer = self.buffer.allocator().empty();
+                self.start = 0;
                 self.to_discard = to_come;
             }
             None => self.start += len,

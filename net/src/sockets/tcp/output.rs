@@ -8,7 +8,7 @@ use crate::sockets::pool::{self, Full, Pool, PoolVec};
 const FIRST_CHUNK: usize = 1 << 10;
 const CHUNK: usize = 32 << 10;
 
-/// In chunks, so that growing never copies what a slow client has left here.
+/// The bytes are kept in chunks, so that growing never copies what a slow client has not read yet.
 pub(super) struct Output {
     chunks: PoolVec<PoolVec<u8>>,
     /// How much of the first chunk has been sent.
@@ -26,7 +26,7 @@ impl Output {
         self.len
     }
 
-    /// Leaves in `bytes` what there was no room for.
+    /// Appends `bytes`, and leaves in `bytes` what there was no room for.
     #[inline]
     pub(super) fn push(&mut self, bytes: &mut &[u8]) -> Result<(), Full> {
         while !bytes.is_empty() {
@@ -35,7 +35,8 @@ impl Output {
                     let (now, later) =
                         bytes.split_at(bytes.len().min(chunk.capacity() - chunk.len()));
                     pool::append(chunk, now);
-                    (*bytes, self.len) = (later, self.len + now.len());
+                    *bytes = later;
+                    self.len += now.len();
                 }
                 None => {
                     let size = self.len.max(bytes.len()).clamp(FIRST_CHUNK, CHUNK);
@@ -55,21 +56,24 @@ impl Output {
             self.chunks.get(count).filter(|_| count < slices.len() && total < 2 * CHUNK)
         {
             slices[count] = IoSlice::new(&chunk[if count == 0 { self.sent } else { 0 }..]);
-            (count, total) = (count + 1, total + slices[count].len());
+            total += slices[count].len();
+            count += 1;
         }
         &slices[..count]
     }
 
     #[inline]
     pub(super) fn consume(&mut self, len: usize) {
-        (self.len, self.sent) = (self.len - len, self.sent + len);
+        self.len -= len;
+        self.sent += len;
         if self.len == 0 {
             *self = Self::new(self.chunks.allocator());
             return;
         }
         let mut whole = 0;
         while let Some(rest) = self.sent.checked_sub(self.chunks[whole].len()) {
-            (whole, self.sent) = (whole + 1, rest);
+            whole += 1;
+            self.sent = rest;
         }
         self.chunks.drain(..whole);
     }

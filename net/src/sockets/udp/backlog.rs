@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// What precedes a datagram's bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Label {
+struct Metadata {
     arrived: u64,
     len: usize,
     route: Route,
@@ -33,19 +33,19 @@ pub(super) struct Backlog {
     /// Where the first datagram starts, and where the next will.
     front: usize,
     back: usize,
-    /// If the later ones have gone back to the start of the ring: where the earlier ones end.
-    turn: Option<usize>,
+    /// Where the earlier datagrams end, if the later ones have wrapped around to the start of the ring.
+    wrap: Option<usize>,
     len: usize,
 }
 
 fn footprint(len: usize) -> usize {
-    size_of::<Label>() + len.next_multiple_of(align_of::<Label>())
+    size_of::<Metadata>() + len.next_multiple_of(align_of::<Metadata>())
 }
 
 impl Backlog {
     pub(super) fn new() -> io::Result<Self> {
         let ring = memory::reserve(MAX_BYTES)?;
-        Ok(Self { ring, front: 0, back: 0, turn: None, len: 0 })
+        Ok(Self { ring, front: 0, back: 0, wrap: None, len: 0 })
     }
 
     #[inline]
@@ -53,32 +53,35 @@ impl Backlog {
         self.len == 0
     }
 
-    /// When the first arrived.
+    /// When the first datagram arrived.
     #[inline]
     pub(super) fn since(&self) -> Option<Nanos> {
-        (!self.is_empty()).then(|| Nanos(self.label_at(self.front).arrived))
+        (!self.is_empty()).then(|| Nanos(self.metadata_at(self.front).arrived))
     }
 
-    /// Says whether there was room.
+    /// Returns whether there was room.
     #[inline]
     pub(super) fn push(&mut self, Datagram { bytes, route, arrived }: Datagram<'_>) -> bool {
         if self.is_empty() {
-            // The start is the part that is in the processor's cache.
-            (self.front, self.back) = (0, 0);
+            // Start again at the beginning of the ring, which is the part that is in the processor's cache.
+            self.front = 0;
+            self.back = 0;
         }
         let size = footprint(bytes.len());
-        if self.turn.is_none() && self.back + size > self.ring.len() && size <= self.front {
-            (self.turn, self.back) = (Some(self.back), 0);
+        if self.wrap.is_none() && self.back + size > self.ring.len() && size <= self.front {
+            self.wrap = Some(self.back);
+            self.back = 0;
         }
-        let end = if self.turn.is_some() { self.front } else { self.ring.len() };
+        let end = if self.wrap.is_some() { self.front } else { self.ring.len() };
         if self.back + size > end || self.len == MAX_DATAGRAMS {
             return false;
         }
-        let (label, room) = self.ring[self.back..].split_at_mut(size_of::<Label>());
-        *bytemuck::from_bytes_mut(label) =
-            Label { arrived: arrived.0, len: bytes.len(), route: *route };
+        let (metadata, room) = self.ring[self.back..].split_at_mut(size_of::<Metadata>());
+        *bytemuck::from_bytes_mut(metadata) =
+            Metadata { arrived: arrived.0, len: bytes.len(), route: *route };
         room[..bytes.len()].copy_from_slice(bytes);
-        (self.back, self.len) = (self.back + size, self.len + 1);
+        self.back += size;
+        self.len += 1;
         true
     }
 
@@ -86,21 +89,22 @@ impl Backlog {
     pub(super) fn pop(&mut self) -> Option<Datagram<'_>> {
         self.len = self.len.checked_sub(1)?;
         let start = self.front;
-        self.front += footprint(self.label_at(start).len);
-        if self.turn == Some(self.front) {
-            (self.front, self.turn) = (0, None);
+        self.front += footprint(self.metadata_at(start).len);
+        if self.wrap == Some(self.front) {
+            self.front = 0;
+            self.wrap = None;
         }
-        let Label { arrived, len, route } = self.label_at(start);
+        let Metadata { arrived, len, route } = self.metadata_at(start);
         Some(Datagram {
-            bytes: &self.ring[start + size_of::<Label>()..][..*len],
+            bytes: &self.ring[start + size_of::<Metadata>()..][..*len],
             route,
             arrived: Nanos(*arrived),
         })
     }
 
     #[inline]
-    fn label_at(&self, start: usize) -> &Label {
-        bytemuck::from_bytes(&self.ring[start..][..size_of::<Label>()])
+    fn metadata_at(&self, start: usize) -> &Metadata {
+        bytemuck::from_bytes(&self.ring[start..][..size_of::<Metadata>()])
     }
 }
 

@@ -11,10 +11,11 @@ use crate::dpdk::{self, Station};
 const DATAGRAMS: usize = dpdk::BURST;
 /// A socket's batch is smaller, since each datagram there keeps the dispatcher for microseconds.
 pub(super) const PER_SYSTEM_CALL: usize = 16;
-/// More than any datagram, and not a power of two, so that their starts fall in different cache sets.
+/// The distance between received datagrams. It exceeds any datagram, and is not a power of two, so that their starts
+/// fall in different cache sets.
 const STRIDE: usize = (64 << 10) + 128;
 
-/// Where a datagram came from and went to, in its device's forms.
+/// Where a datagram came from and went to, in the form that its device uses.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(in crate::sockets) struct Peer {
@@ -81,10 +82,10 @@ pub(super) struct Batch {
     /// Pages take memory only once they have been used.
     bytes: memmap2::MmapMut,
     peers: [Peer; DATAGRAMS],
-    /// Those that are pushed lie side by side, and so share pages and cache lines.
+    /// Where each datagram is in `bytes`. Pushed datagrams lie side by side, and so share pages and cache lines.
     places: [Range<usize>; DATAGRAMS],
     len: usize,
-    /// Only meaningful during a system call. They are here to keep them off a request's stack.
+    /// These two arrays are used only during a system call. They are fields in order to keep them off a request's stack.
     parts: [libc::iovec; PER_SYSTEM_CALL],
     headers: [libc::mmsghdr; PER_SYSTEM_CALL],
 }
@@ -124,16 +125,17 @@ impl Batch {
         let (its_header, its_body) = self.bytes[place.clone()].split_at_mut(header.len());
         its_header.copy_from_slice(header);
         its_body.copy_from_slice(body);
-        (self.peers[self.len], self.places[self.len]) = (*peer, place);
+        self.peers[self.len] = *peer;
+        self.places[self.len] = place;
         self.len += 1;
     }
 
-    /// Replaces the contents with what has arrived. Says whether there may be more.
+    /// Replaces the contents with what has arrived. Returns whether there may be more.
     pub(super) fn receive(&mut self, socket: &OwnedFd) -> bool {
         for (index, peer) in self.peers[..PER_SYSTEM_CALL].iter_mut().enumerate() {
             self.places[index] = index * STRIDE..(index + 1) * STRIDE;
-            (peer.address_len, peer.local_len) =
-                (size_of_val(&peer.address) as u32, size_of_val(&peer.local));
+            peer.address_len = size_of_val(&peer.address) as u32;
+            peer.local_len = size_of_val(&peer.local);
         }
         let headers = self.describe(PER_SYSTEM_CALL);
         // SAFETY: that many headers have just been pointed at buffers of the sizes that they state.

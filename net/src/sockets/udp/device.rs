@@ -17,12 +17,12 @@ pub(super) enum Link {
         socket: OwnedFd,
         is_readable: bool,
     },
-    /// No event says that it has something.
+    /// It raises no events, so it must be polled.
     Dpdk(Box<dpdk::Host>),
 }
 
 impl Device {
-    /// Whether it is a socket that may have something.
+    /// Whether it is a socket that may have datagrams.
     #[inline]
     pub(super) fn is_readable(&self) -> bool {
         matches!(self.link, Link::Socket { is_readable: true, .. })

@@ -1,5 +1,5 @@
-//! Requests over UDP. They are read as soon as they come, since the kernel would drop silently what
-//! the server could have refused aloud.
+//! Requests over UDP. They are read as soon as they come, because the kernel silently drops what it has no room for,
+//! whereas the server can answer "overloaded".
 
 mod backlog;
 mod batch;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
-use concord_fast_path::{Origin, Screen, Verdict};
+use concord_fast_path::{Origin, Rules, Verdict};
 
 use self::backlog::Backlog;
 pub(super) use self::backlog::Datagram;
@@ -28,8 +28,8 @@ use crate::native::{DecodeError, REQUEST_HEADER, ReplyHeader, RequestHeader};
 use crate::transport::RESET;
 use crate::{Reason, Refusal, TOO_LARGE, dpdk};
 
-/// While requests are waiting anyway, DPDK is read this long after the last time, and so much later for each datagram
-/// that it then had. So a flood stays in the device, and leaves time to serve.
+/// While requests are waiting anyway, reads from DPDK are this far apart, plus the time below for each datagram that
+/// the last read brought. So a flood stays in the device, and leaves time to serve.
 const DPDK_BACKLOG_INTERVAL: Nanos = Nanos::from_micros(4);
 const DPDK_INTERVAL_PER_DATAGRAM: Nanos = Nanos::from_micros(2);
 
@@ -39,7 +39,7 @@ const WRONG_LENGTH: &str = "the datagram's size is not what its header says";
 
 pub(super) struct Udp {
     devices: Vec<Device>,
-    /// Which of them is DPDK's, and when it is to be read even if requests are waiting.
+    /// The index of DPDK's device, and when it is to be read even if requests are waiting.
     dpdk: Option<(usize, Nanos)>,
     inbound: Box<Batch>,
     waiting: Backlog,
@@ -85,37 +85,37 @@ impl Udp {
 
     /// Takes one batch from each socket that has any.
     #[inline]
-    pub(super) fn read_sockets(&mut self, screen: &mut Option<Screen>, now: Nanos) {
+    pub(super) fn read_sockets(&mut self, rules: &mut Option<Rules>, now: Nanos) {
         for device in 0..self.devices.len() {
             if self.devices[device].is_readable() {
-                self.read_batch(device, screen, now);
+                self.read_batch(device, rules, now);
             }
         }
     }
 
-    /// Takes one burst from DPDK, if that is due. Says whether there was any datagram.
+    /// Takes one burst from DPDK, if that is due. Returns whether there was any datagram.
     #[inline]
-    pub(super) fn read_dpdk(&mut self, screen: &mut Option<Screen>, now: Nanos) -> bool {
+    pub(super) fn read_dpdk(&mut self, rules: &mut Option<Rules>, now: Nanos) -> bool {
         let Some((device, _)) = self.dpdk.filter(|&(_, due)| self.waiting.is_empty() || now >= due)
         else {
             return false;
         };
-        let count = self.read_batch(device, screen, now);
+        let count = self.read_batch(device, rules, now);
         self.dpdk =
             Some((device, now + DPDK_BACKLOG_INTERVAL + DPDK_INTERVAL_PER_DATAGRAM * count as u64));
         count > 0
     }
 
-    /// Takes all that has arrived, or as much as could wait.
-    pub(super) fn read_all(&mut self, screen: &mut Option<Screen>, now: Nanos) {
+    /// Takes all that has arrived, up to as many datagrams as the backlog holds.
+    pub(super) fn read_all(&mut self, rules: &mut Option<Rules>, now: Nanos) {
         for device in 0..self.devices.len() {
             let batches = backlog::MAX_DATAGRAMS / self.devices[device].max_batch();
-            (0..batches).all(|_| self.read_batch(device, screen, now) > 0);
+            (0..batches).all(|_| self.read_batch(device, rules, now) > 0);
         }
     }
 
     /// Returns how many datagrams there were.
-    fn read_batch(&mut self, device: usize, screen: &mut Option<Screen>, now: Nanos) -> usize {
+    fn read_batch(&mut self, device: usize, rules: &mut Option<Rules>, now: Nanos) -> usize {
         let Self { devices, inbound, waiting, outbox, .. } = self;
         devices[device].receive(inbound, &self.counters);
         let origin = Origin { port: Some(devices[device].port), listener: 0 };
@@ -134,7 +134,7 @@ impl Udp {
                     continue;
                 }
             };
-            match screen.as_mut().map(|screen| screen.judge(origin, payload)) {
+            match rules.as_mut().map(|rules| rules.evaluate(origin, payload)) {
                 Some(Verdict::Answer(answer)) => {
                     outbox.push(devices, &route, ReplyHeader::of_answer(id, answer), answer, now)
                 }
@@ -155,7 +155,7 @@ impl Udp {
         self.waiting.since()
     }
 
-    /// Whether the kernel may have more.
+    /// Whether the kernel may have more datagrams.
     pub(super) fn has_unread(&self) -> bool {
         self.devices.iter().any(Device::is_readable)
     }
@@ -192,18 +192,19 @@ impl Udp {
         self.outbox.push(&mut self.devices, route, header, body, now);
     }
 
-    /// Says whether it sent anything.
+    /// Returns whether it sent anything.
     #[inline]
     pub(super) fn flush(&mut self, now: Nanos, more_soon: bool) -> bool {
         self.outbox.flush(&mut self.devices, now, more_soon)
     }
 }
 
-type Objection = (Reason, &'static str);
+/// Why a datagram is refused, and the message for its client.
+type Rejection = (Reason, &'static str);
 
 /// A request's id and payload, or else what to refuse it with, if anything.
 #[inline]
-fn decode(bytes: &[u8], max_request: usize) -> Result<(u64, &[u8]), Option<Objection>> {
+fn decode(bytes: &[u8], max_request: usize) -> Result<(u64, &[u8]), Option<Rejection>> {
     match RequestHeader::decode(bytes) {
         // An answer to this might be answered in turn, without end.
         Ok(None) | Err(DecodeError::Foreign) => Err(None),

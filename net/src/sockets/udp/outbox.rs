@@ -10,18 +10,19 @@ use concord_base::Nanos;
 use super::batch::{Batch, Peer};
 use super::device::Device;
 use crate::native::{REPLY_HEADER, ReplyHeader};
-use crate::sockets::{Counters, protocol};
+use crate::sockets::Counters;
 use crate::{Refusal, Status};
 
-/// A batch saves only the system call, a small part of each datagram's cost.
-const MAX_HOLD: Nanos = Nanos::from_micros(5);
+/// How long a reply waits to share a batch. This is short because a batch saves only the system call, a small part
+/// of each datagram's cost.
+const MAX_DELAY: Nanos = Nanos::from_micros(5);
 
 /// Sending a refusal takes microseconds. So that a flood leaves time to serve, refusals get one part
 /// in this many of the core, and beyond that requests are dropped without one.
 const REFUSAL_SHARE: u64 = 16;
-/// They may take their share of this long in advance, so that a burst is answered in full.
+/// Refusals may use their share of this much time in advance, so that a burst is answered in full.
 const REFUSAL_CREDIT: Nanos = Nanos::from_millis(1_000);
-/// A send that takes longer was interrupted.
+/// The most that one refusal is charged. A send that takes longer must have been interrupted.
 const MAX_REFUSAL_COST: Nanos = Nanos::from_micros(50);
 
 const TOO_LARGE: &str = "the response does not fit in a datagram: use TCP";
@@ -80,7 +81,8 @@ impl Outbox {
             self.flush(devices, now, false);
         }
         if self.is_empty() {
-            (self.device, self.since) = (route.device, now);
+            self.device = route.device;
+            self.since = now;
         }
         self.batch.push(&route.peer, &header.encode(), body);
     }
@@ -97,7 +99,7 @@ impl Outbox {
         }
     }
 
-    /// The same, for a refusal that is counted elsewhere. Says whether there was time for it.
+    /// Like [`refuse`](Self::refuse), but does not count the refusal. Returns whether refusals had time left for it.
     pub(super) fn push_refusal(
         &mut self,
         devices: &mut [Device],
@@ -112,7 +114,7 @@ impl Outbox {
         self.push(
             devices,
             route,
-            protocol::native_header(refusal),
+            ReplyHeader::of_refusal(refusal),
             refusal.message.as_bytes(),
             now,
         );
@@ -120,10 +122,10 @@ impl Outbox {
         true
     }
 
-    /// Says whether it sent anything.
+    /// Returns whether it sent anything.
     #[inline]
     pub(super) fn flush(&mut self, devices: &mut [Device], now: Nanos, more_soon: bool) -> bool {
-        let is_due = !self.is_empty() && (!more_soon || now.since(self.since) >= MAX_HOLD);
+        let is_due = !self.is_empty() && (!more_soon || now.since(self.since) >= MAX_DELAY);
         if is_due {
             self.send(devices, now);
         }

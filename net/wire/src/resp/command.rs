@@ -38,7 +38,7 @@ impl<'a> Command<'a> {
     }
 }
 
-/// What is left of a [`Command`].
+/// An iterator over the remaining words of a [`Command`].
 #[derive(Clone, Debug)]
 pub struct Arguments<'a> {
     rest: &'a [u8],

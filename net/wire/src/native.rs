@@ -5,22 +5,22 @@
 use bytemuck::{Pod, Zeroable};
 use concord_base::Nanos;
 
-use crate::{Frame, Status};
+use crate::{Frame, Reason, Refusal, Status};
 
-/// No text starts with this byte, so a client of another protocol is found out at once.
+/// No text starts with this byte, so a client of another protocol is detected at once.
 const MAGIC: u8 = 0xc0;
 const VERSION: u8 = 1;
 
 /// The size of a request's header.
-pub const REQUEST_HEADER: usize = size_of::<Common>();
+pub const REQUEST_HEADER: usize = size_of::<CommonFields>();
 /// The size of a reply's header.
-pub const REPLY_HEADER: usize = size_of::<ReplyWire>();
+pub const REPLY_HEADER: usize = size_of::<ReplyFields>();
 /// The largest message over UDP, header included: what fits in one IPv4 datagram.
 pub const MAX_DATAGRAM: usize = 65_507;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Common {
+struct CommonFields {
     magic: u8,
     version: u8,
     /// Zero in a request.
@@ -32,8 +32,8 @@ struct Common {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct ReplyWire {
-    common: Common,
+struct ReplyFields {
+    common: CommonFields,
     queued_ns: [u8; 8],
     service_ns: [u8; 8],
 }
@@ -66,14 +66,16 @@ pub struct ReplyHeader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.as_str())]
 pub enum DecodeError {
-    /// It is another protocol, or a message for the other direction.
+    /// The bytes are another protocol, or a message for the other direction.
     Foreign,
-    /// It is of another version, or has flags that this one does not know.
+    /// The header is of another version, or has flags that this version does not know.
     Unsupported,
 }
 
 impl DecodeError {
-    pub(crate) fn as_str(self) -> &'static str {
+    /// The message for the client.
+    #[inline]
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Foreign => "this port speaks Concord's native protocol, and that was not it",
             Self::Unsupported => "only version 1 of the protocol is supported, with no flags",
@@ -81,7 +83,8 @@ impl DecodeError {
     }
 }
 
-impl Common {
+impl CommonFields {
+    #[inline]
     fn new(status: u8, len: u32, id: u64) -> Self {
         let (len, id) = (len.to_le_bytes(), id.to_le_bytes());
         Self { magic: MAGIC, version: VERSION, status, flags: 0, len, id }
@@ -102,14 +105,15 @@ impl Common {
 
 impl RequestHeader {
     /// The header as it is sent.
+    #[inline]
     pub fn encode(self) -> [u8; REQUEST_HEADER] {
-        bytemuck::cast(Common::new(0, self.len, self.id))
+        bytemuck::cast(CommonFields::new(0, self.len, self.id))
     }
 
     /// The header at the start of `bytes`, or `None` if they are too few.
     #[inline]
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>, DecodeError> {
-        Ok(Common::decode(bytes, true)?.map(|common| Self {
+        Ok(CommonFields::decode(bytes, true)?.map(|common| Self {
             id: u64::from_le_bytes(common.id),
             len: u32::from_le_bytes(common.len),
         }))
@@ -117,17 +121,33 @@ impl RequestHeader {
 }
 
 impl ReplyHeader {
-    /// For an answer from the fast path, which takes no time.
+    /// The header for an answer from the fast path, whose times are zero.
     #[inline]
-    pub(crate) fn of_answer(id: u64, answer: &[u8]) -> Self {
+    pub fn of_answer(id: u64, answer: &[u8]) -> Self {
         Self { id, len: answer.len() as u32, ..Self::default() }
+    }
+
+    /// The header for a refusal, whose payload is its message.
+    #[inline]
+    pub fn of_refusal(refusal: &Refusal<'_>) -> Self {
+        let status = match refusal.reason {
+            Reason::Failed => Status::Failed,
+            Reason::TooLarge | Reason::Invalid => Status::Rejected,
+            Reason::Overloaded | Reason::TooManyConnections => Status::Overloaded,
+        };
+        Self {
+            id: id_of(refusal.request),
+            len: refusal.message.len() as u32,
+            status,
+            ..Self::default()
+        }
     }
 
     /// The header as it is sent.
     #[inline]
     pub fn encode(self) -> [u8; REPLY_HEADER] {
-        bytemuck::cast(ReplyWire {
-            common: Common::new(self.status as u8, self.len, self.id),
+        bytemuck::cast(ReplyFields {
+            common: CommonFields::new(self.status as u8, self.len, self.id),
             queued_ns: self.queued.0.to_le_bytes(),
             service_ns: self.service.0.to_le_bytes(),
         })
@@ -135,9 +155,9 @@ impl ReplyHeader {
 
     /// The header at the start of `bytes`, or `None` if they are too few.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>, DecodeError> {
-        Common::decode(bytes, false)?;
+        CommonFields::decode(bytes, false)?;
         let Some(bytes) = bytes.get(..REPLY_HEADER) else { return Ok(None) };
-        let ReplyWire { common, queued_ns, service_ns } = bytemuck::pod_read_unaligned(bytes);
+        let ReplyFields { common, queued_ns, service_ns } = bytemuck::pod_read_unaligned(bytes);
         Ok(Some(Self {
             id: u64::from_le_bytes(common.id),
             len: u32::from_le_bytes(common.len),
@@ -160,8 +180,8 @@ pub fn frame(input: &[u8]) -> Frame {
 
 /// The id in a request of any version, or zero if it has none.
 #[inline]
-pub(crate) fn id_of(request: &[u8]) -> u64 {
-    let common = request.get(..REQUEST_HEADER).map(bytemuck::pod_read_unaligned::<Common>);
+pub fn id_of(request: &[u8]) -> u64 {
+    let common = request.get(..REQUEST_HEADER).map(bytemuck::pod_read_unaligned::<CommonFields>);
     common.filter(|common| common.magic == MAGIC).map_or(0, |common| u64::from_le_bytes(common.id))
 }
 

@@ -5,7 +5,9 @@ use std::io;
 use super::{Writer, integer, line};
 use crate::{Frame, Framing, Progress, Reason, Refusal};
 
+/// Redis's limit on an inline command.
 const MAX_INLINE: usize = 64 << 10;
+/// The default of Redis's `proto-max-bulk-len`.
 const MAX_BULK: i64 = 512 << 20;
 /// A longer line cannot hold a length, so there is no need to wait for its end.
 const MAX_LENGTH_LINE: usize = 24;
@@ -15,7 +17,7 @@ const BAD_LENGTH: Frame = Frame::Invalid("Protocol error: invalid bulk length");
 const NOT_BULK: Frame = Frame::Invalid("Protocol error: expected '$' before each argument");
 const LONG_INLINE: Frame = Frame::Invalid("Protocol error: too big inline request");
 
-/// The framing. Its requests are for [`Command`](super::Command) to read.
+/// The framing of Redis's protocol. Read its requests with [`Command`](super::Command).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resp;
 
@@ -27,8 +29,8 @@ impl Framing for Resp {
         frame
     }
 
-    /// Only walks over keys are shed. They cause overload, and refusing them undoes nothing. Clients take
-    /// any other error as final, and a refused write or MULTI would change what later commands do.
+    /// Only commands that scan keys are shed. They cause overload, and refusing one has no side effect. Clients take
+    /// an error from any other command as final, and a refused write or MULTI would change what later commands do.
     fn may_shed(&self, request: &[u8]) -> bool {
         // An array's first line and its name's length each end in two separators.
         let place = if request[0] == b'*' { 4 } else { 0 };
@@ -39,7 +41,7 @@ impl Framing for Resp {
 
     fn refuse(&self, refusal: &Refusal<'_>, response: &mut dyn io::Write) -> io::Result<()> {
         let message = match refusal.reason {
-            // Clients know this one by its words.
+            // Clients recognise this error by its exact text.
             Reason::TooManyConnections => "max number of clients reached",
             _ => refusal.message,
         };
@@ -54,7 +56,7 @@ impl Framing for Resp {
     }
 }
 
-/// Progress is where the next argument starts, and how many are still to come.
+/// The progress holds where the next argument starts, and how many are still to come.
 #[inline]
 fn array(input: &[u8], [offset, left]: &mut Progress) -> Result<Frame, Frame> {
     if *offset == 0 {
@@ -71,7 +73,8 @@ fn array(input: &[u8], [offset, left]: &mut Progress) -> Result<Frame, Frame> {
             return Err(NOT_BULK);
         }
         let (size @ 0..=MAX_BULK, len) = length(rest, BAD_LENGTH)? else { return Err(BAD_LENGTH) };
-        (*offset, *left) = (*offset + len + size as usize + 2, *left - 1);
+        *offset += len + size as usize + 2;
+        *left -= 1;
     }
     Ok(Frame::Request(*offset))
 }
@@ -86,7 +89,7 @@ fn length(bytes: &[u8], invalid: Frame) -> Result<(i64, usize), Frame> {
     }
 }
 
-/// Progress is how far there is no line end.
+/// The progress holds how many bytes have been searched for a line end.
 fn inline(input: &[u8], [searched, _]: &mut Progress) -> Frame {
     let input = &input[..input.len().min(MAX_INLINE + 1)];
     let Some(end) = input[*searched..].iter().position(|&byte| byte == b'\n') else {

@@ -20,7 +20,7 @@ pub trait Framing: Send + Sync + 'static {
     fn refuse(&self, refusal: &Refusal<'_>, response: &mut dyn io::Write) -> io::Result<()>;
 
     /// Whether each request of a connection starts only when the one before has finished. If not,
-    /// they run at once and their responses overtake each other, so these need to carry an id.
+    /// they run concurrently and their responses can overtake each other, so each response needs to carry an id.
     fn is_in_order(&self) -> bool {
         true
     }
@@ -33,14 +33,14 @@ pub trait Framing: Send + Sync + 'static {
     }
 }
 
-/// A [`Framing`]'s notes on the request that is arriving.
+/// Two numbers in which a [`Framing`] can record how far it has parsed the request that is arriving.
 pub type Progress = [usize; 2];
 
 /// What some input starts with. A length may reach past what has arrived, and must not be zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Frame {
-    /// There is no telling yet.
+    /// More input is needed to tell.
     Partial,
     /// A request of this length.
     Request(usize),
@@ -54,9 +54,9 @@ pub enum Frame {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Refusal<'a> {
-    /// For choosing an error code.
+    /// The cause, from which to choose an error code.
     pub reason: Reason,
-    /// For people. At most 1 KiB. A handler's own message may hold any character, line ends too.
+    /// A description for people, of at most 1 KiB. A handler's own message may hold any character, including line ends.
     pub message: &'a str,
     /// As much of the request as there is, which may be nothing.
     pub request: &'a [u8],
@@ -81,7 +81,8 @@ pub enum Reason {
 impl<'a> Refusal<'a> {
     const MAX_MESSAGE: usize = 1024;
 
-    /// Keeps as much of `message` as is text and fits.
+    /// Cuts `message` at 1 KiB, or at the first byte that is not UTF-8.
+    #[inline]
     pub fn new(reason: Reason, message: &'a [u8], request: &'a [u8]) -> Self {
         let mut texts = message[..message.len().min(Self::MAX_MESSAGE)].utf8_chunks();
         Self { reason, message: texts.next().map_or("", |text| text.valid()), request }

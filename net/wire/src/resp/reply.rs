@@ -9,13 +9,14 @@ impl<F: FnMut(&[u8])> Writer<F> {
         Self(write)
     }
 
-    /// A word such as `OK`.
+    /// Writes a word such as `OK`.
     #[inline]
     pub fn status(&mut self, word: &'static str) {
         self.line(b"+", word.as_bytes());
     }
 
-    /// `code` is a word such as `ERR`. Line ends in `message` become spaces, so that it may quote a client.
+    /// Writes an error. `code` is a word such as `ERR`. Line ends in `message` become spaces, so that it may
+    /// quote a client.
     pub fn error(&mut self, code: &'static str, message: &str) {
         self.0(b"-");
         self.0(code.as_bytes());
@@ -26,13 +27,13 @@ impl<F: FnMut(&[u8])> Writer<F> {
         self.0(b"\r\n");
     }
 
-    /// A number.
+    /// Writes a number.
     #[inline]
     pub fn integer(&mut self, value: i64) {
         self.number(b":", value);
     }
 
-    /// Any bytes.
+    /// Writes a string of any bytes.
     #[inline]
     pub fn bulk(&mut self, bytes: &[u8]) {
         self.number(b"$", bytes.len());
@@ -40,23 +41,23 @@ impl<F: FnMut(&[u8])> Writer<F> {
         self.0(b"\r\n");
     }
 
-    /// The absence of a value.
+    /// Writes the absence of a value.
     #[inline]
     pub fn null(&mut self, is_resp3: bool) {
         self.0(if is_resp3 { b"_\r\n" } else { b"$-1\r\n" });
     }
 
-    /// To be followed by `len` values.
+    /// Starts an array. `len` values must follow.
     pub fn array(&mut self, len: usize) {
         self.number(b"*", len);
     }
 
-    /// To be followed by `len` keys, each with its value.
+    /// Starts a map. `len` keys must follow, each with its value.
     pub fn map(&mut self, len: usize, is_resp3: bool) {
         if is_resp3 { self.number(b"%", len) } else { self.array(2 * len) }
     }
 
-    /// Text for people.
+    /// Writes text that is meant to be shown to people as it is.
     pub fn text(&mut self, text: &str, is_resp3: bool) {
         if is_resp3 {
             self.number(b"=", text.len() + 4);
@@ -66,7 +67,7 @@ impl<F: FnMut(&[u8])> Writer<F> {
         }
     }
 
-    /// Values that another writer has encoded.
+    /// Writes values that another writer has encoded.
     pub fn encoded(&mut self, bytes: &[u8]) {
         self.0(bytes);
     }

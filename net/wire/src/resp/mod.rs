@@ -12,7 +12,7 @@ pub use pattern::Pattern;
 pub use reply::Writer;
 pub use value::{Malformed, ReplyCutter, Value};
 
-/// A decimal integer in its one shortest spelling, as Redis requires of lengths and of counters.
+/// Parses a decimal integer. Only its shortest spelling is accepted, as Redis requires of lengths and of counters.
 #[inline]
 pub fn integer(text: &[u8]) -> Option<i64> {
     match text {

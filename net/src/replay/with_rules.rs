@@ -3,25 +3,25 @@
 use std::time::Instant;
 
 use concord_base::Nanos;
-use concord_fast_path::{Origin, Screen, Verdict};
+use concord_fast_path::{Origin, Rules, Verdict};
 
 use super::Injector;
 use crate::transport::RESET;
 use crate::{Incoming, Reply, Status, Token, Transport};
 
-/// Every request of a replay has an outcome.
+/// Every request of a replay needs an outcome, so a dropped one is rejected with this message.
 const DROPPED: &str = "a fast-path rule dropped the request";
 
-/// An [`Injector`] whose requests meet the rules first.
-pub struct Screened(pub Injector, pub Screen);
+/// An [`Injector`] whose requests go through the fast path's rules first.
+pub struct WithRules(pub Injector, pub Rules);
 
-impl Transport for Screened {
+impl Transport for WithRules {
     fn receive(&mut self, now: Nanos, room: &mut [u8]) -> Option<Incoming> {
-        let Self(injector, screen) = self;
+        let Self(injector, rules) = self;
         let incoming = injector.receive(now, room)?;
         let Some(request) = room.get(..incoming.len) else { return Some(incoming) };
         let start = Instant::now();
-        let (status, body) = match screen.judge(Origin::default(), request) {
+        let (status, body) = match rules.evaluate(Origin::default(), request) {
             Verdict::Answer(answer) => (Status::Ok, answer),
             Verdict::Drop => (Status::Rejected, DROPPED.as_bytes()),
             Verdict::Reset => (Status::Rejected, RESET.as_bytes()),

@@ -14,8 +14,8 @@ pub struct Origin {
     pub listener: usize,
 }
 
-/// Runs the rules for one transport. Once made, it neither allocates nor waits.
-pub struct Screen {
+/// Evaluates the rules for one transport. Once made, it neither allocates nor waits.
+pub struct Rules {
     tables: ReadHandle<Tables>,
     room: Box<[u8]>,
     /// A copy of the latest answer, so that no writer waits while it is sent.
@@ -25,8 +25,8 @@ pub struct Screen {
     _fast_path: FastPath,
 }
 
-impl Screen {
-    /// For the rules of `fast_path`, as they change.
+impl Rules {
+    /// A view of the rules of `fast_path`, which follows every later change.
     pub fn new(fast_path: &FastPath) -> Self {
         Self {
             tables: fast_path.lock().reader(),
@@ -37,16 +37,16 @@ impl Screen {
         }
     }
 
-    /// The verdict of the first rule that is for `request`. It is counted, so ask only once.
+    /// The verdict of the first rule that is for `request`. The verdict is counted, so evaluate each request only once.
     #[inline]
-    pub fn judge(&mut self, origin: Origin, request: &[u8]) -> Verdict<'_> {
+    pub fn evaluate(&mut self, origin: Origin, request: &[u8]) -> Verdict<'_> {
         let tables = self.tables.enter().expect("the writer is alive");
         let Some(named) = tables.rules.iter().find(|named| named.rule.is_for(origin, request))
         else {
             return Verdict::Pass;
         };
         let verdict = named.rule.decide(&tables, origin.listener, request, &mut self.room);
-        named.tally.count(verdict);
+        named.counters.count(verdict);
         self.has_intervened |= verdict != Verdict::Pass;
         match verdict {
             Verdict::Answer(answer) => {
@@ -60,7 +60,7 @@ impl Screen {
         }
     }
 
-    /// Whether it has kept any request from the handler since this was last asked.
+    /// Whether any verdict has been other than `Pass` since the last call of this method.
     #[inline]
     pub fn has_intervened(&mut self) -> bool {
         std::mem::take(&mut self.has_intervened)

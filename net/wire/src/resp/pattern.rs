@@ -1,6 +1,6 @@
 //! The glob patterns of KEYS and SCAN: `*`, `?`, `[a-z]`, `[^abc]`, and `\` to escape.
 
-/// A bit for each byte.
+/// A set of bytes, with one bit for each of the 256 values.
 type Set = [u64; 4];
 
 #[derive(Clone, Copy, Debug)]
@@ -13,18 +13,18 @@ enum Token {
 /// A compiled pattern. Matching takes at most the pattern's length times the key's.
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    /// Each stands for one byte.
+    /// Each token matches one byte of a key.
     tokens: Vec<Token>,
     /// The places among `tokens` where there are stars.
     stars: Vec<usize>,
-    /// The first has every byte, for `?`.
+    /// The first set has every byte, and stands for `?`.
     sets: Vec<Set>,
     /// Redis matches the empty key with `*`, but not with `**`.
     matches_empty: bool,
 }
 
 impl Pattern {
-    /// Any bytes are a pattern: a `[` with no `]` runs to the end.
+    /// Compiles `text`. That never fails: a `[` with no `]` runs to the end.
     pub fn new(text: &[u8]) -> Self {
         let (mut tokens, mut stars, mut sets) = (Vec::new(), Vec::new(), vec![[u64::MAX; 4]]);
         let mut rest = text;

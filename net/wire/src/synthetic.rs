@@ -10,7 +10,7 @@ use concord_base::Nanos;
 pub struct Request {
     /// How long the work takes on the server without probes or interruptions.
     pub work: Nanos,
-    /// Mixed into the reply, so that a reply to another request does not pass for this one's.
+    /// Mixed into the reply, so that a reply to another request cannot be mistaken for this one's.
     pub nonce: u64,
 }
 
@@ -26,7 +26,7 @@ pub struct Reply {
 /// The size of every request and every reply: two little-endian words.
 pub const MESSAGE_BYTES: usize = 16;
 
-/// Where every request's computation starts.
+/// The state in which every request's computation starts: the first 64 bits of the fraction of π.
 pub const FIRST_STATE: u64 = 0x243f_6a88_85a3_08d3;
 
 /// The work itself. Each step needs the one before, so no compiler or core can skip or overlap
@@ -48,8 +48,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Times `advance`, which takes that many steps without probes. The fastest of many short runs counts,
-    /// as the one least disturbed.
+    /// Times `advance`, which must take the given number of steps without probes. The fastest of many short runs
+    /// counts, because it was disturbed least.
     pub fn measure(advance: fn(u64) -> u64) -> Self {
         const STEPS: u64 = 30_000;
         let run = |_| {

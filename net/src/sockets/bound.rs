@@ -16,8 +16,8 @@ const UDP_BUFFER: usize = 4 << 20;
 /// How long a connection is silent before the kernel checks that its client is still there.
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
-/// A bound socket.
-pub struct Listener {
+/// A UDP socket or a listening TCP socket, for [`Sockets`](super::Sockets) to serve.
+pub struct BoundSocket {
     pub(super) socket: OwnedFd,
     pub(super) address: SocketAddr,
     pub(super) kind: Kind,
@@ -30,13 +30,14 @@ pub(super) enum Kind {
     Tcp(Protocol, u32),
 }
 
-impl Listener {
-    /// `count` listeners on one port, for the native protocol over UDP. The kernel divides the clients among them.
+impl BoundSocket {
+    /// Binds `count` sockets to one port, for the native protocol over UDP. The kernel divides the clients among them.
     pub fn udp(address: SocketAddr, count: usize) -> io::Result<Vec<Self>> {
         Self::open(address, &Kind::Udp, count)
     }
 
-    /// The same for TCP. `number` is what [`Connection::listener`](crate::Connection::listener) will give.
+    /// Like [`udp`](Self::udp), but the sockets listen for TCP. `number` is what
+    /// [`Connection::listener`](crate::Connection::listener) will give.
     pub fn tcp(
         address: SocketAddr,
         protocol: Protocol,
@@ -46,7 +47,7 @@ impl Listener {
         Self::open(address, &Kind::Tcp(protocol, number), count)
     }
 
-    /// With the port that the kernel chose, if it was asked for port 0.
+    /// The socket's address. It has the port that the kernel chose, if it was asked for port 0.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -91,7 +92,7 @@ fn open_udp(address: SocketAddr) -> io::Result<OwnedFd> {
 fn open_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = open(address, SocketType::STREAM)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
-    // Connections inherit these.
+    // Accepted connections inherit these options.
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEPALIVE)?;

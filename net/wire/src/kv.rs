@@ -40,11 +40,12 @@ pub enum Reply<'a> {
 
 /// Why some bytes are not a request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum DecodeError {
-    /// The first byte means nothing.
+    /// The first byte is no known operation or kind of reply.
     #[error("a key-value message cannot start with the byte {0:#04x}")]
     UnknownKind(u8),
-    /// The message ends early or late.
+    /// The message is too short or too long for its kind.
     #[error("the key-value message has the wrong length for its kind")]
     WrongLength,
 }
