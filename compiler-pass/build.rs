@@ -21,6 +21,7 @@ const SOURCES: &[&str] = &[
     "fast-path",
     "net/dpdk-sys",
     "net/src",
+    "net/wire/src",
     "runtime/c",
     "runtime/context/src",
     "runtime/interpose/src",

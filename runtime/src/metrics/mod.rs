@@ -14,7 +14,7 @@ use concord_base::reactor::Reactor;
 use concord_base::{Nanos, Share};
 use concord_context::waker::Waker;
 use concord_fast_path::FastPath;
-use concord_net::sockets::{Limits, Listener, Protocol, Sockets};
+use concord_net::sockets::{BoundSocket, Limits, Protocol, Sockets};
 use concord_net::{Frame, Framing, Progress, Reason, Refusal, Reply, Transport};
 
 pub use self::page::MetricsPage;
@@ -38,7 +38,7 @@ const LIMITS: Limits = Limits {
 
 /// A bound port.
 pub(crate) struct Metrics {
-    listeners: Vec<Listener>,
+    listeners: Vec<BoundSocket>,
     pub(crate) announcement: String,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Serving {
 
 impl Metrics {
     pub(crate) fn bind(address: Address) -> Result<Self, Error> {
-        let bind = |address| Listener::tcp(address, Protocol::Framed(Arc::new(Head)), 0, 1);
+        let bind = |address| BoundSocket::tcp(address, Protocol::Framed(Arc::new(Head)), 0, 1);
         let (listeners, line) = network::listen("http", address, bind)?;
         Ok(Self { listeners, announcement: line + "/metrics" })
     }
