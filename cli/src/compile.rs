@@ -8,6 +8,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use concord_compiler::Driver;
 
+use crate::bundle;
+
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
@@ -23,8 +25,8 @@ pub(crate) fn called_by_alias() -> Option<(Driver, Args)> {
     Some((driver, Args { arguments: arguments.collect() }))
 }
 
-/// Becomes the real tool, so this returns only on failure.
+/// Replaces this process with the real tool, so it returns only on failure.
 pub(crate) fn run(driver: Driver, args: Args) -> anyhow::Result<ExitCode> {
-    let mut tool = driver.command(&args.arguments)?;
+    let mut tool = driver.command(&bundle::unpack()?, &args.arguments)?;
     Err(tool.exec()).with_context(|| format!("cannot run {}", tool.get_program().display()))
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use concord_loadgen::machine::{self, Finding};
 
-use crate::output;
+use crate::{bundle, output};
 
 /// Check that the toolchain and the machine suit Concord
 #[derive(clap::Args)]
@@ -17,8 +17,8 @@ pub(crate) fn run(_: Args) -> anyhow::Result<ExitCode> {
     let line =
         |verdict, name, text: &str| output::print(format_args!("{verdict:<8} {name:<19} {text}\n"));
     let mut status = ExitCode::SUCCESS;
-    for (name, result) in concord_compiler::check_toolchain() {
-        match result {
+    for (name, check) in concord_compiler::TOOLCHAIN_CHECKS {
+        match bundle::unpack().and_then(|files| Ok(check(&files)?)) {
             Ok(version) => line("ok", name, &version)?,
             Err(error) => {
                 line("FAILED", name, &error.to_string())?;

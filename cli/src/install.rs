@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+use crate::bundle;
+
 /// Install the C headers, libconcord, its pkg-config and CMake files, and concord_nf.c
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -18,7 +20,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { prefix }: Args) -> anyhow::Result<ExitCode> {
-    concord_compiler::install_c_library(&prefix)
+    bundle::install_c_library(&prefix)
         .with_context(|| format!("cannot install in {}", prefix.display()))?;
     Ok(ExitCode::SUCCESS)
 }

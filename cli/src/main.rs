@@ -2,9 +2,12 @@
 
 mod analyze;
 mod arguments;
+mod bundle;
 mod compare;
 mod compile;
 mod completions;
+#[cfg(test)]
+mod dep_info;
 mod doctor;
 #[cfg(test)]
 mod examples;
@@ -24,9 +27,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use concord_compiler::Driver;
 
-/// The exit status for bad usage or input, as clap's is. A failed check or run is 1.
+/// The exit status for bad usage or input, which clap uses too. A failed check or run exits with 1.
 const BAD_INPUT: u8 = 2;
-/// As a shell reports Ctrl-C.
+/// The exit status that a shell reports after Ctrl-C.
 const INTERRUPTED: u8 = 130;
 
 /// Tools for servers whose requests Concord preempts

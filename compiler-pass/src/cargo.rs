@@ -13,10 +13,10 @@ use concord_pass_interface::{LinkTime, REPORT_VARIABLE, Settings};
 
 use crate::arguments::{option, own};
 use crate::version::{TOOLCHAIN_VARIABLE, substitute_rustc};
-use crate::{Driver, Error, Kit, RUST_TOOLCHAIN, TARGET, rustc};
+use crate::{Driver, Error, RUST_TOOLCHAIN, SupportFiles, TARGET, rustc};
 
 pub(crate) fn command(
-    kit: &Kit,
+    files: &SupportFiles,
     settings: &Settings,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
@@ -41,7 +41,7 @@ pub(crate) fn command(
         note(format_args!("uses Rust {RUST_TOOLCHAIN}, whose LLVM its plugin needs"));
         cargo.env(TOOLCHAIN_VARIABLE, RUST_TOOLCHAIN);
     }
-    cargo.env("RUSTC_WRAPPER", kit.program(Driver::RustcWrapper));
+    cargo.env("RUSTC_WRAPPER", files.program(Driver::RustcWrapper));
     // Cargo would otherwise remember the wrapper's answer to `-vV`, which depends on the settings.
     cargo.env("CARGO_CACHE_RUSTC_INFO", "0");
     let user_flags = config.rustflags(TARGET).map_err(unreadable)?.unwrap_or_default().flags;
@@ -60,10 +60,10 @@ pub(crate) fn command(
     // C code is linked by rustc, whose linker has no plugin.
     cargo.env(LinkTime::VARIABLE, LinkTime::Absent.as_str());
     for (variable, driver) in [("CC", Driver::C), ("CXX", Driver::Cxx)] {
-        // The `cc` crate prefers the second form, so a user's own would otherwise win.
+        // The `cc` crate prefers the variable that names the target, so override that one too.
         cargo
-            .env(variable, kit.program(driver))
-            .env(format!("{variable}_{TARGET}"), kit.program(driver));
+            .env(variable, files.program(driver))
+            .env(format!("{variable}_{TARGET}"), files.program(driver));
     }
     if option(arguments, "--target-dir").is_none()
         && let Some(ordinary) = target_directory(arguments)

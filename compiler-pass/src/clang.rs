@@ -9,7 +9,7 @@ use concord_pass_interface::{LinkTime, Settings};
 
 use crate::arguments::{joined, with_response_files};
 use crate::fingerprint::Fingerprint;
-use crate::{Error, Kit, LLVM_MAJOR, object_caches, version};
+use crate::{Error, LLVM_MAJOR, SupportFiles, object_caches, version};
 
 pub(crate) const CLANG_VARIABLE: &str = "CONCORD_CLANG";
 
@@ -20,7 +20,7 @@ pub(crate) enum Language {
 }
 
 pub(crate) fn command(
-    kit: &Kit,
+    files: &SupportFiles,
     settings: &Settings,
     language: Language,
     arguments: &[OsString],
@@ -31,11 +31,11 @@ pub(crate) fn command(
         clang.arg("--driver-mode=g++");
     }
     let mut before =
-        vec![joined("-fpass-plugin=", kit.plugin()), joined("-idirafter", kit.include_dir())];
+        vec![joined("-fpass-plugin=", &files.plugin), joined("-idirafter", &files.include_dir)];
     // Contexts' stacks lie side by side, so a large frame must not step over a guard page.
     before.push("-fstack-clash-protection".into());
     // `-B` as well, so that `-print-file-name=libconcord.a` finds it.
-    before.push(joined("-B", kit.lib_dir()));
+    before.push(joined("-B", &files.lib_dir));
     if settings.needs_lines() {
         before.push("-gline-tables-only".into());
     }
@@ -48,27 +48,27 @@ pub(crate) fn command(
     let words = with_response_files(arguments);
     let link_time = LinkTime::from_env().unwrap_or_else(|| link_time(&words));
     clang.env(LinkTime::VARIABLE, link_time.as_str());
-    let fingerprint = Fingerprint::of(settings, link_time, Some(&behind_links(&program)));
+    let fingerprint = Fingerprint::of(files, settings, link_time, Some(&real_compiler(&program)));
     before.extend(object_caches::flags(fingerprint.for_cache(settings), &words));
-    add_quietly(&mut clang, before.into_iter().chain(linker_flags(kit, &words)));
-    let (options, files) = arguments.split_at(crate::arguments::own(arguments).count());
+    add_quietly(&mut clang, before.into_iter().chain(linker_flags(files, &words)));
+    let (options, inputs) = arguments.split_at(crate::arguments::own(arguments).count());
     clang.args(
         options
             .iter()
             .filter(|&option| option != "-P" || !object_caches::parent_is_sccache_server()),
     );
-    // Last, so that an installed library in one of the user's own directories wins.
+    // This goes last, so that an installed library in one of the user's own directories wins.
     if words.iter().any(|word| ["-lconcord", "concord", "-l:libconcord.a"].contains(&&word[..])) {
-        add_quietly(&mut clang, [joined("-L", kit.lib_dir())]);
+        add_quietly(&mut clang, [joined("-L", &files.lib_dir)]);
     }
-    // In case it names this very driver.
-    clang.args(files).env_remove(CLANG_VARIABLE);
+    // The variable may name this driver itself, which would then run itself for ever.
+    clang.args(inputs).env_remove(CLANG_VARIABLE);
     Ok(clang)
 }
 
 /// One of LLVM's own tools, from beside clang.
 pub(crate) fn tool(name: &str, arguments: &[OsString]) -> Result<Command, Error> {
-    let mut tool = Command::new(behind_links(&find()?).with_file_name(name));
+    let mut tool = Command::new(real_compiler(&find()?).with_file_name(name));
     tool.args(arguments);
     Ok(tool)
 }
@@ -94,8 +94,8 @@ fn link_time(words: &[String]) -> LinkTime {
     }
 }
 
-/// What it takes for link-time optimisation to add the probes.
-fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
+/// The flags that make link-time optimisation add the probes.
+fn linker_flags(files: &SupportFiles, words: &[String]) -> Vec<OsString> {
     let optimises = last(words, &["-flto", "-fno-lto"]).is_some_and(|flag| flag != "-fno-lto");
     let stops_early = words
         .iter()
@@ -120,8 +120,11 @@ fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
     {
         return Vec::new();
     }
-    let mut flags =
-        vec!["-fuse-ld=lld".into(), "-Xlinker".into(), joined("--load-pass-plugin=", kit.plugin())];
+    let mut flags = vec![
+        "-fuse-ld=lld".into(),
+        "-Xlinker".into(),
+        joined("--load-pass-plugin=", &files.plugin),
+    ];
     if last(words, &["-O"]) == Some("-O0") {
         // Unoptimised ThinLTO calls no plugin. Code compiled at -O0 is marked to stay unoptimised.
         flags.push("-Wl,--lto-O1".into());
@@ -129,11 +132,12 @@ fn linker_flags(kit: &Kit, words: &[String]) -> Vec<OsString> {
     flags
 }
 
-/// A clang that the plugin fits.
+/// Finds a clang that can load the plugin.
 pub fn find() -> Result<PathBuf, Error> {
     let first = |name: &str| on_path(name.as_ref()).next();
     let chosen = env::var_os(CLANG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
-    // Asking takes as long as compiling a small file, and this name already answers.
+    // Asking clang for its version takes as long as compiling a small file, so trust a name that
+    // includes the version.
     if let (None, Some(clang)) = (&chosen, first(&format!("clang-{LLVM_MAJOR}"))) {
         return Ok(clang);
     }
@@ -141,8 +145,9 @@ pub fn find() -> Result<PathBuf, Error> {
     version::of_clang(clang.as_os_str()).map(|_| clang)
 }
 
-/// The file that runs in the end. A cache that is called by a compiler's name runs the next of that name.
-pub(crate) fn behind_links(clang: &Path) -> PathBuf {
+/// The compiler that `clang` leads to, past symbolic links and caches. A cache that is called by a
+/// compiler's name runs the next program of that name on the `PATH`.
+pub(crate) fn real_compiler(clang: &Path) -> PathBuf {
     let name = clang.file_name().unwrap_or_default();
     let has_directory = clang != name;
     (has_directory.then(|| clang.to_owned()).into_iter().chain(on_path(name)))

@@ -1,4 +1,4 @@
-//! Checks that the toolchain can build with probes, by having it do so.
+//! Checks that the toolchain can build with probes, by building small programs.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,42 +6,48 @@ use std::process::Command;
 use concord_pass_interface::REPORT_VARIABLE;
 
 use crate::version::{self, Rustc};
-use crate::{Driver, Error, Report, TARGET, clang};
+use crate::{Driver, Error, Report, SupportFiles, TARGET, clang};
 
 const C_LOOP: &str = "int main(int count, char **_) { volatile int i = 0; while (i < count) i++; }";
 const RUST_LOOP: &str = "fn main() { while std::hint::black_box(false) {} }";
 
-/// The name of each part of the toolchain, with its version or what is wrong with it.
-pub fn check_toolchain() -> Vec<(&'static str, Result<String, Error>)> {
-    let clang_with = |flags: &[&str]| {
-        let version = version::of_clang(clang::find()?.as_os_str())?;
-        build(Driver::C, flags, "loop.c", C_LOOP).map(|()| format!("clang {version}"))
-    };
-    let rustc = || {
-        let rustc = version::substitute_rustc().unwrap_or("rustc".into());
-        let Rustc { release, llvm } = Rustc::ask(rustc.as_os_str())?;
-        build(
-            Driver::RustcWrapper,
-            &[&rustc.to_string_lossy(), "--target", TARGET],
-            "loop.rs",
-            RUST_LOOP,
-        )?;
-        Ok(format!("rustc {release}, LLVM {llvm}"))
-    };
-    vec![
-        ("C and C++", clang_with(&["-O2"])),
-        ("C and C++ with LTO", clang_with(&["-O2", "-flto"])),
-        ("Rust", rustc()),
-    ]
+/// Tests one part of the toolchain, and returns its version or what is wrong with it.
+pub type Check = fn(&SupportFiles) -> Result<String, Error>;
+
+/// The name of each part of the toolchain, with its check.
+pub const TOOLCHAIN_CHECKS: [(&str, Check); 3] = [
+    ("C and C++", |files| check_clang(files, &["-O2"])),
+    ("C and C++ with LTO", |files| check_clang(files, &["-O2", "-flto"])),
+    ("Rust", check_rustc),
+];
+
+fn check_clang(files: &SupportFiles, flags: &[&str]) -> Result<String, Error> {
+    let version = version::of_clang(clang::find()?.as_os_str())?;
+    build(files, Driver::C, flags, "loop.c", C_LOOP)?;
+    Ok(format!("clang {version}"))
 }
 
-fn build(driver: Driver, flags: &[&str], file: &str, source: &str) -> Result<(), Error> {
+fn check_rustc(files: &SupportFiles) -> Result<String, Error> {
+    let rustc = version::substitute_rustc().unwrap_or("rustc".into());
+    let Rustc { release, llvm } = Rustc::ask(rustc.as_os_str())?;
+    let flags = [&rustc.to_string_lossy(), "--target", TARGET];
+    build(files, Driver::RustcWrapper, &flags, "loop.rs", RUST_LOOP)?;
+    Ok(format!("rustc {release}, LLVM {llvm}"))
+}
+
+fn build(
+    files: &SupportFiles,
+    driver: Driver,
+    flags: &[&str],
+    file: &str,
+    source: &str,
+) -> Result<(), Error> {
     let failed = |error| Error::Run { program: "a trial build".into(), error };
     let directory = tempfile::tempdir().map_err(failed)?;
     let file = directory.path().join(file);
     std::fs::write(&file, source).map_err(failed)?;
     let arguments: Vec<_> = flags.iter().map(Into::into).chain([file.into()]).collect();
-    run_and_find_probes(driver.command(&arguments)?, directory.path()).map_err(failed)
+    run_and_find_probes(driver.command(files, &arguments)?, directory.path()).map_err(failed)
 }
 
 fn run_and_find_probes(mut compiler: Command, directory: &Path) -> std::io::Result<()> {

@@ -1,7 +1,6 @@
 //! Why a driver cannot run its tool.
 
 use std::io;
-use std::path::PathBuf;
 
 use crate::{LLVM_MAJOR, RUST_TOOLCHAIN};
 
@@ -10,10 +9,6 @@ use crate::{LLVM_MAJOR, RUST_TOOLCHAIN};
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
-    #[error(
-        "cannot unpack Concord's compiler plugin into {path}: {error}. Set CONCORD_CACHE_DIR to a directory of your own"
-    )]
-    Unpack { path: PathBuf, error: io::Error },
     #[error(
         "cannot find clang {LLVM_MAJOR}: install it (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), \
          or set CONCORD_CLANG to its path"

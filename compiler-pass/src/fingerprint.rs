@@ -6,23 +6,29 @@ use std::path::Path;
 
 use concord_pass_interface::{LinkTime, Settings};
 
-use crate::Kit;
+use crate::SupportFiles;
 
 /// A digest of the plugin, its settings and the clang that loads it.
 #[derive(Clone, Copy)]
 pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {
-    /// `clang` is the compiler itself, and no link to a cache.
-    pub(crate) fn of(settings: &Settings, link_time: LinkTime, clang: Option<&Path>) -> Self {
+    /// `clang` must be the compiler itself, not a link to ccache or sccache.
+    pub(crate) fn of(
+        files: &SupportFiles,
+        settings: &Settings,
+        link_time: LinkTime,
+        clang: Option<&Path>,
+    ) -> Self {
         let file = clang.and_then(|clang| clang.metadata().ok());
         let mut hasher = DefaultHasher::new();
-        (Kit::DIGEST, format!("{settings:?}"), link_time.as_str()).hash(&mut hasher);
+        (files.digest, format!("{settings:?}"), link_time.as_str()).hash(&mut hasher);
         (clang, file.map(|file| (file.len(), file.modified().ok()))).hash(&mut hasher);
         Self(hasher.finish())
     }
 
-    /// No cache keeps what a compilation appends to the report, so one that reports matches no other.
+    /// A cache does not replay what a compilation appends to the report. So a compilation that
+    /// reports gets a random fingerprint, and always misses the cache.
     pub(crate) fn for_cache(self, settings: &Settings) -> Self {
         if settings.report.is_some() { Self(RandomState::new().hash_one(self.0)) } else { self }
     }

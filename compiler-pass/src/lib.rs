@@ -1,7 +1,7 @@
 //! Compiler drivers: clang and cargo, with Concord's probes.
 //!
 //! Each driver prepares a [`Command`] for the real tool. The `concord` executable is all of them,
-//! told apart by the name that it is called by.
+//! told apart by the name that it is called by. It also supplies the [`SupportFiles`].
 //!
 //! This crate's Rust API is internal.
 
@@ -11,10 +11,10 @@ mod clang;
 mod doctor;
 mod error;
 mod fingerprint;
-mod kit;
 mod object_caches;
 mod report;
 mod rustc;
+mod support_files;
 mod version;
 
 use std::ffi::{OsStr, OsString};
@@ -23,15 +23,14 @@ use std::process::Command;
 use concord_pass_interface::Settings;
 
 pub use crate::clang::find as find_clang;
-pub use crate::doctor::check_toolchain;
+pub use crate::doctor::{Check, TOOLCHAIN_CHECKS};
 pub use crate::error::Error;
-use crate::kit::Kit;
-pub use crate::kit::install_c_library;
 pub use crate::report::Report;
+pub use crate::support_files::SupportFiles;
 
 /// The major version of LLVM that the plugin is built for.
 const LLVM_MAJOR: u32 = 22;
-/// Rustup's name for a toolchain that has it.
+/// Rustup's name for a toolchain with that LLVM.
 const RUST_TOOLCHAIN: &str = env!("CARGO_PKG_RUST_VERSION");
 
 /// The one target that probes work on.
@@ -46,7 +45,7 @@ pub enum Driver {
     Cxx,
     /// For `cargo`.
     Cargo,
-    /// What [`Cargo`](Self::Cargo) has cargo run rustc through.
+    /// The wrapper around rustc that [`Cargo`](Self::Cargo) gives to cargo.
     RustcWrapper,
     /// One of LLVM's tools. CMake looks for those that LTO needs under the compiler's own prefix.
     Tool(&'static str),
@@ -54,7 +53,7 @@ pub enum Driver {
 
 impl Driver {
     /// The drivers that build tools run by name, with those names.
-    const ALIASES: [(Self, &str); 5] = [
+    pub const ALIASES: [(Self, &str); 5] = [
         (Self::Tool("llvm-ar"), "concord-llvm-ar"),
         (Self::Tool("llvm-ranlib"), "concord-llvm-ranlib"),
         (Self::C, "concord-cc"),
@@ -68,15 +67,14 @@ impl Driver {
     }
 
     /// The command that does what the real tool would with `arguments`, but with probes.
-    pub fn command(self, arguments: &[OsString]) -> Result<Command, Error> {
+    pub fn command(self, files: &SupportFiles, arguments: &[OsString]) -> Result<Command, Error> {
         let settings = Settings::from_env().map_err(Error::Usage)?;
-        let kit = Kit::unpack()?;
         match self {
-            Self::C => clang::command(&kit, &settings, clang::Language::C, arguments),
-            Self::Cxx => clang::command(&kit, &settings, clang::Language::Cxx, arguments),
+            Self::C => clang::command(files, &settings, clang::Language::C, arguments),
+            Self::Cxx => clang::command(files, &settings, clang::Language::Cxx, arguments),
             Self::Tool(name) => clang::tool(name, arguments),
-            Self::Cargo => cargo::command(&kit, &settings, arguments),
-            Self::RustcWrapper => rustc::command(&kit, &settings, arguments),
+            Self::Cargo => cargo::command(files, &settings, arguments),
+            Self::RustcWrapper => rustc::command(files, &settings, arguments),
         }
     }
 }

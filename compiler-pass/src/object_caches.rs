@@ -29,14 +29,16 @@ pub(crate) fn flags(fingerprint: Fingerprint, words: &[String]) -> Vec<OsString>
         let lines = format!("#line 1 \"{fingerprint}\"\n#line 1 \"<command line>\"");
         flags.push(format!("-U__concord_fingerprint\n{lines}").into());
     } else if words.iter().any(lists_dependencies) && parent_is_ccache_in_depend_mode() {
-        // That mode never preprocesses. It stores nothing that depends on a device.
+        // Depend mode never preprocesses, so it would miss the fingerprint. Listing a device as a
+        // dependency stops it from storing the object.
         flags.extend(["-Xclang".into(), "-fdepfile-entry=/dev/null".into()]);
     }
     flags
 }
 
-/// Whether this is sccache asking for the text to hash, for which its `-P` would drop the line marker.
-/// The commands that it only passes on come from its client, which has arguments.
+/// Whether sccache's server is asking for preprocessed text to hash. It passes `-P`, which would
+/// drop the line marker. Commands that sccache does not cache come from its client instead, which
+/// differs from the server in having arguments.
 pub(crate) fn parent_is_sccache_server() -> bool {
     fs::read_to_string(of_parent("cmdline"))
         .is_ok_and(|words| words.split('\0').count() == 2 && words.ends_with("sccache\0"))

@@ -9,7 +9,7 @@ use concord_pass_interface::{LinkTime, Settings};
 use crate::arguments::{joined, option};
 use crate::fingerprint::Fingerprint;
 use crate::version::Rustc;
-use crate::{Error, Kit, TARGET, clang};
+use crate::{Error, SupportFiles, TARGET, clang};
 
 /// The user's own wrapper, such as sccache, or empty.
 pub(crate) const NEXT_WRAPPER: &str = "CONCORD_NEXT_RUSTC_WRAPPER";
@@ -18,7 +18,7 @@ pub(crate) const LINKER_OPTIMISES: &str = "CONCORD_LINKER_PLUGIN_LTO";
 
 /// `arguments` start with the compiler to run.
 pub(crate) fn command(
-    kit: &Kit,
+    files: &SupportFiles,
     settings: &Settings,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
@@ -31,17 +31,18 @@ pub(crate) fn command(
     if arguments.iter().any(|argument| argument == "-vV") {
         Rustc::ask(compiler)?;
         // Cargo rebuilds everything when this answer changes, and with it the C of build scripts.
-        let clang = clang::find().ok().map(|clang| clang::behind_links(&clang));
-        println!("concord: {}", Fingerprint::of(settings, link_time(), clang.as_deref()));
+        let clang = clang::find().ok().map(|clang| clang::real_compiler(&clang));
+        println!("concord: {}", Fingerprint::of(files, settings, link_time(), clang.as_deref()));
     } else if option(arguments, "--target").is_some_and(|target| target == TARGET) {
-        add_probes(&mut rustc, kit, settings, arguments);
+        add_probes(&mut rustc, files, settings, arguments);
         if env::var_os("RUSTC_BOOTSTRAP").is_none() && Rustc::ask(compiler)?.is_stable() {
-            // The plugin flag is unstable. The language stays as stable as it was.
+            // The plugin flag is unstable. Unstable language features stay forbidden.
             rustc.env("RUSTC_BOOTSTRAP", "1").arg("-Zallow-features=");
         }
         if next.is_some() {
             // Settings travel in the environment, where a caching wrapper would not see them change.
-            let fingerprint = Fingerprint::of(settings, link_time(), None).for_cache(settings);
+            let fingerprint =
+                Fingerprint::of(files, settings, link_time(), None).for_cache(settings);
             rustc.arg(format!("--cfg=concord_fingerprint=\"{fingerprint}\""));
         }
     }
@@ -52,7 +53,12 @@ fn link_time() -> LinkTime {
     if env::var_os(LINKER_OPTIMISES).is_some() { LinkTime::Absent } else { LinkTime::Certain }
 }
 
-fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[OsString]) {
+fn add_probes(
+    rustc: &mut Command,
+    files: &SupportFiles,
+    settings: &Settings,
+    arguments: &[OsString],
+) {
     // The last value of `-C name=value`, which cargo writes as two words and users often as one.
     let codegen = |name: &str| {
         let words = arguments.iter().rev().filter_map(|argument| argument.to_str());
@@ -60,7 +66,7 @@ fn add_probes(rustc: &mut Command, kit: &Kit, settings: &Settings, arguments: &[
             .map(|word| word.strip_prefix("-C").unwrap_or(word))
             .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
     };
-    rustc.arg(joined("-Zllvm-plugins=", kit.plugin()));
+    rustc.arg(joined("-Zllvm-plugins=", &files.plugin));
     rustc.env(LinkTime::VARIABLE, link_time().as_str());
     if codegen("opt-level").is_none_or(|level| level == "0") && codegen("lto") == Some("thin") {
         // Unoptimised ThinLTO calls no plugin, yet may link optimised crates that wait for it.

@@ -10,33 +10,33 @@ use crate::{Error, LLVM_MAJOR, RUST_TOOLCHAIN};
 /// How rustup is told which toolchain to run.
 pub(crate) const TOOLCHAIN_VARIABLE: &str = "RUSTUP_TOOLCHAIN";
 
-fn answer(question: &mut Command) -> Result<String, Error> {
-    let program = question.get_program().display().to_string();
-    let refusal = |error| Error::Run { program: program.clone(), error };
-    let output = question.env_remove(crate::clang::CLANG_VARIABLE).output().map_err(refusal)?;
+fn output_of(command: &mut Command) -> Result<String, Error> {
+    let program = command.get_program().display().to_string();
+    let failed = |error| Error::Run { program: program.clone(), error };
+    let output = command.env_remove(crate::clang::CLANG_VARIABLE).output().map_err(failed)?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(refusal(std::io::Error::other(
+        false => Err(failed(std::io::Error::other(
             String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         ))),
     }
 }
 
-fn is_ours(version: &str) -> bool {
+fn matches_plugin(version: &str) -> bool {
     version.split('.').next().and_then(|major| major.parse().ok()) == Some(LLVM_MAJOR)
 }
 
-/// The version of `clang`, if the plugin fits it.
+/// The version of `clang`, if it can load the plugin.
 pub(crate) fn of_clang(clang: &OsStr) -> Result<String, Error> {
-    let version = answer(Command::new(clang).arg("-dumpversion"))?.trim().to_owned();
-    if is_ours(&version) {
+    let version = output_of(Command::new(clang).arg("-dumpversion"))?.trim().to_owned();
+    if matches_plugin(&version) {
         Ok(version)
     } else {
         Err(Error::WrongClang { program: clang.display().to_string(), version })
     }
 }
 
-/// A Rust compiler that the plugin fits.
+/// A Rust compiler that can load the plugin.
 pub(crate) struct Rustc {
     pub(crate) release: String,
     pub(crate) llvm: String,
@@ -44,12 +44,12 @@ pub(crate) struct Rustc {
 
 impl Rustc {
     pub(crate) fn ask(rustc: &OsStr) -> Result<Self, Error> {
-        let answer = answer(Command::new(rustc).arg("-vV"))?;
+        let answer = output_of(Command::new(rustc).arg("-vV"))?;
         let field = |name| {
             answer.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("unknown").to_owned()
         };
         let (release, llvm) = (field("release: "), field("LLVM version: "));
-        if is_ours(&llvm) {
+        if matches_plugin(&llvm) {
             Ok(Self { release, llvm })
         } else {
             Err(Error::WrongRustc { release, llvm })
@@ -62,8 +62,8 @@ impl Rustc {
     }
 }
 
-/// The compiler of [`RUST_TOOLCHAIN`], if that is installed, and the user has not named a toolchain, and the one
-/// that rustup would run has another LLVM.
+/// The compiler of [`RUST_TOOLCHAIN`], for use when rustup's default has the wrong LLVM. `None` if
+/// the default will do, if the user has named a toolchain, or if ours is not installed.
 pub(crate) fn substitute_rustc() -> Option<PathBuf> {
     let is_wrong = || matches!(Rustc::ask("rustc".as_ref()), Err(Error::WrongRustc { .. }));
     if env::var_os(TOOLCHAIN_VARIABLE).is_some() || !is_wrong() {
@@ -71,5 +71,5 @@ pub(crate) fn substitute_rustc() -> Option<PathBuf> {
     }
     let mut rustup = Command::new("rustup");
     rustup.args(["which", "--toolchain", RUST_TOOLCHAIN, "rustc"]).env("RUSTUP_AUTO_INSTALL", "0");
-    answer(&mut rustup).ok().map(|path| path.trim_end().into())
+    output_of(&mut rustup).ok().map(|path| path.trim_end().into())
 }

@@ -1,6 +1,6 @@
 //! What the drivers and the plugin tell each other. Settings go one way, through the environment:
 //! the one channel that reaches the plugin through make, cargo, clang, rustc and the linker alike.
-//! Records of what it did come back in a file.
+//! Records of what the plugin did come back in a file.
 
 mod record;
 mod settings;

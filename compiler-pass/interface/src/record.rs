@@ -1,4 +1,4 @@
-//! The report file: one JSON object a line, one line a function.
+//! The report file: a line of JSON for each function.
 
 use serde::{Deserialize, Serialize};
 

@@ -68,15 +68,15 @@ impl Settings {
     }
 }
 
-/// What to do with code that link-time optimisation will see again. Probes keep that from
-/// vectorising, so they are best added after it, if the plugin will be there to do so.
+/// What to do with code that link-time optimisation will see again. Probes prevent vectorisation,
+/// so they are best added after that step, provided that the plugin is loaded then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkTime {
-    /// The plugin may not be there: add the probes now.
+    /// The plugin may not be loaded at link time: add the probes now.
     Absent,
-    /// It should be: wait, and make the link fail if it is not.
+    /// The linker should load the plugin: leave the probes to it, and make the link fail otherwise.
     Expected,
-    /// The compiler itself will run it.
+    /// The compiler itself does the link-time optimisation, with the plugin loaded.
     Certain,
 }
 

@@ -19,21 +19,21 @@ pub struct Site {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    /// Turns of a loop as it was compiled.
+    /// Iterations of a loop as it was compiled.
     Turn {
         /// Tells apart the loops of one line, such as a vector loop and its remainder.
         part: u32,
     },
-    /// The same, for a loop whose length the compiler knows.
+    /// Iterations of a loop whose trip count the compiler knows.
     FixedTurn {
-        /// As above.
+        /// Tells apart the loops of one line.
         part: u32,
     },
     /// Calls of the function.
     Entry,
-    /// Its calls to a function of another module.
+    /// The function's calls to a function of another module.
     Call {
-        /// Perhaps mangled.
+        /// The callee's name, which may be mangled.
         callee: String,
     },
 }

@@ -6,7 +6,8 @@ use petgraph::visit::EdgeRef;
 
 use crate::{Node, NodeId};
 
-/// What a probe's code size is worth, as a share of the function's calls on which one runs.
+/// The cost of a probe's code size. The unit is the cost of running one probe in every call of the
+/// function.
 const SIZE_COST: f64 = 0.3;
 /// Flows are integers, so that an edge is either full or not.
 const UNITS_PER_CALL: f64 = 256.0;

@@ -10,8 +10,8 @@ pub type NodeId = usize;
 pub struct Function {
     /// The nodes, in any order.
     pub nodes: Vec<Node>,
-    /// Natural loops that may go without a probe in every turn, inner ones first. Any other cycle
-    /// needs no mention.
+    /// Natural loops that may go without a probe in every iteration, inner ones first. Other cycles
+    /// need not be listed.
     pub loops: Vec<Loop>,
 }
 
@@ -36,8 +36,8 @@ pub enum Probe {
     /// Also counts down for a core that times itself, which costs several cycles each time. Every
     /// cycle and every branching recursion has one.
     Pacing,
-    /// Does not. It bounds only the work in a chain of calls or of returns, and the stack's size
-    /// limits how long those can be.
+    /// Does not count down. It bounds only the work in a chain of calls or of returns, and the
+    /// stack's size limits how long those can be.
     Listening,
 }
 
@@ -46,11 +46,11 @@ pub enum Probe {
 pub struct Loop {
     /// The only node outside the loop that leads to it. It does no work, and leads nowhere else.
     pub preheader: NodeId,
-    /// Where each turn starts.
+    /// Where each iteration starts.
     pub header: NodeId,
     /// All its nodes, those of inner loops included.
     pub members: Vec<NodeId>,
-    /// The most turns that it ever takes, if known.
+    /// The most iterations that it ever takes, if known.
     pub max_trips: Option<u64>,
 }
 

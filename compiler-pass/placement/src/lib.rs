@@ -23,6 +23,6 @@ mod verify;
 pub use graph::{Function, Loop, Node, NodeId, Probe};
 pub use limits::{Callers, Limits};
 pub use loops::LoopBound;
-pub use place::{Plan, place, place_as_published};
+pub use place::{ProbePlan, place, place_as_published};
 pub use summary::{Summary, Work};
 pub use verify::{Verified, Violation, verify};

@@ -20,7 +20,8 @@ pub struct Limits {
 pub enum Callers {
     /// Code that relies on [`Limits::unknown_call`].
     Unknown,
-    /// Only code that will be given the function's own summary, and can take on some of its probes.
+    /// Only code that will be given the function's own summary, and so can hold probes in the
+    /// function's place.
     Informed,
 }
 

@@ -1,26 +1,28 @@
-//! Loops that need no probe in every turn. Each is folded into its preheader, which leaves the
+//! Loops that need no probe in every iteration. Each is folded into its preheader, which leaves the
 //! rest of the placement a graph in which every cycle needs a probe.
 
 use crate::graph::{cycle_heads, reverse_postorder};
 use crate::{Limits, Loop, Node, NodeId, Summary, Work};
 
-/// Below this, counting turns costs as much as it saves.
+/// The fewest iterations between a gate's probes. With fewer, counting costs as much as it saves.
 const MIN_PERIOD: u64 = 32;
 
-/// A gate pays only if the calls that need probes of their own run in fewer turns than this.
+/// A gate pays only if the calls that need probes of their own run in less than this share of
+/// iterations.
 const RARELY: f64 = 0.25;
 
-/// Why a loop does without a probe in every turn.
+/// Why a loop does without a probe in every iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoopBound {
-    /// It ends by itself within this many turns.
+    /// It ends by itself within this many iterations.
     Short(u64),
-    /// It meets a probe at least once in this many turns, counted from its start.
+    /// A counter, its *gate*, runs a probe at least once in this many iterations, counted from the
+    /// loop's start.
     Gated(u64),
 }
 
-/// One turn of a loop that has no cycle but its own.
-pub(crate) struct Turn {
+/// One iteration of a loop that has no cycle but its own.
+pub(crate) struct Iteration {
     nodes: Vec<NodeId>,
     /// The nodes that may meet a probe or take unknown time. Each needs a probe right after it.
     calls: Vec<NodeId>,
@@ -29,7 +31,7 @@ pub(crate) struct Turn {
     is_member: Vec<bool>,
 }
 
-impl Turn {
+impl Iteration {
     pub(crate) fn of(nodes: &[Node], the_loop: &Loop) -> Option<Self> {
         let mut is_member = vec![false; nodes.len()];
         the_loop.members.iter().for_each(|&node| is_member[node] = true);
@@ -50,7 +52,7 @@ impl Turn {
         Some(Self { nodes: order, calls, work, is_member })
     }
 
-    /// How the loop is best bounded, if not by a probe in every turn.
+    /// How the loop is best bounded, if not by a probe in every iteration.
     pub(crate) fn choose_bound(
         &self,
         nodes: &[Node],
@@ -66,7 +68,7 @@ impl Turn {
         let calls: f64 = self.calls.iter().map(|&call| nodes[call].frequency).sum();
         let gated = LoopBound::Gated(period);
         let pays = period >= MIN_PERIOD && calls <= RARELY * nodes[the_loop.header].frequency;
-        // The gate takes the header's start, so no probe can.
+        // The gate goes at the start of the header, so no other probe can go there.
         let is_possible = !self.after_calls(nodes).contains(&the_loop.header)
             && self.summary(nodes, gated).reach() <= limits.bound();
         (pays && is_possible).then_some(gated)
@@ -78,10 +80,11 @@ impl Turn {
         successors.copied().filter(|&node| self.is_member[node]).collect()
     }
 
-    /// The whole loop. Its `reach` also bounds the work between any two probes inside.
+    /// The summary of the whole loop. Its `reach` also bounds the work between any two probes
+    /// inside.
     pub(crate) fn summary(&self, nodes: &[Node], bound: LoopBound) -> Summary {
-        let (LoopBound::Short(turns) | LoopBound::Gated(turns)) = bound;
-        let run = Summary::work(turns.saturating_mul(self.work));
+        let (LoopBound::Short(iterations) | LoopBound::Gated(iterations)) = bound;
+        let run = Summary::work(iterations.saturating_mul(self.work));
         let gate = run.then(Summary::PROBE).then(run);
         let mut whole = if matches!(bound, LoopBound::Gated(_)) { run.or(gate) } else { run };
         for call in self.calls.iter().map(|&call| &nodes[call]) {

@@ -5,8 +5,8 @@
 
 use crate::{Limits, Node, NodeId, Probe, Work};
 
-/// How many calls that need pacing each node stands for. A callee's summary says so by allowing
-/// [`Limits::quick`] work for each.
+/// How many calls that need pacing each node stands for. A callee's summary encodes the number, by
+/// allowing [`Limits::quick`] work for each such call.
 pub(crate) fn calls_in(nodes: &[Node], limits: Limits) -> Vec<Work> {
     let calls = |node: &Node| Some(node.effect.tail.and(node.effect.through)? / limits.quick());
     nodes.iter().map(|node| calls(node).unwrap_or(0)).collect()

@@ -2,7 +2,7 @@
 
 use crate::cut::{Role, cheapest_cut};
 use crate::graph::{cycle_heads, reverse_postorder};
-use crate::loops::Turn;
+use crate::loops::Iteration;
 use crate::summary::sum;
 use crate::{
     Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
@@ -10,40 +10,40 @@ use crate::{
 
 /// What to add to a function.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub struct ProbePlan {
     /// The nodes to put a probe before.
     pub probes: Vec<(NodeId, Probe)>,
-    /// For each of [`Function::loops`], its bound and the most work in one turn, or `None` if each
-    /// turn meets a probe.
+    /// For each of [`Function::loops`], its bound and the most work in one iteration, or `None` if each
+    /// iteration meets a probe.
     pub loops: Vec<Option<(LoopBound, Work)>>,
 }
 
 /// The probes that make `function` keep to `limits`, as few and as rarely run as can be found.
-pub fn place(function: &Function, limits: Limits, callers: Callers) -> Plan {
+pub fn place(function: &Function, limits: Limits, callers: Callers) -> ProbePlan {
     let nodes = &mut function.nodes.clone()[..];
     let mut calls = pacing::calls_in(nodes, limits);
     let bound_loop = |the_loop| {
-        let turn = Turn::of(nodes, the_loop)?;
-        let bound = turn.choose_bound(nodes, the_loop, limits)?;
-        probe_all(nodes, turn.after_calls(nodes), Probe::Pacing);
-        turn.fold(nodes, &mut calls, the_loop, bound);
-        Some((bound, turn.work))
+        let iteration = Iteration::of(nodes, the_loop)?;
+        let bound = iteration.choose_bound(nodes, the_loop, limits)?;
+        probe_all(nodes, iteration.after_calls(nodes), Probe::Pacing);
+        iteration.fold(nodes, &mut calls, the_loop, bound);
+        Some((bound, iteration.work))
     };
     let loops = function.loops.iter().map(bound_loop).collect();
     break_cycles(nodes);
-    // Further probes only add barriers, so the order stays good.
+    // Further probes only add barriers, so the order stays valid.
     let order = flow::order(nodes).expect("every cycle has a probe");
     let allowance = limits.allowance(callers);
     limit_head(nodes, &order, allowance);
     pacing::promote(nodes, &order, calls);
     limit_tail(nodes, &order, allowance);
     limit_gaps(nodes, &order, limits.bound());
-    Plan { probes: probes_of(nodes), loops }
+    ProbePlan { probes: probes_of(nodes), loops }
 }
 
-/// The paper's placement, which promises no bound: at the entry, in every turn of every loop, and
+/// The paper's placement, which promises no bound: at the entry, in every iteration of every loop, and
 /// on both sides of each of `external_calls`.
-pub fn place_as_published(function: &Function, external_calls: &[NodeId]) -> Plan {
+pub fn place_as_published(function: &Function, external_calls: &[NodeId]) -> ProbePlan {
     let nodes = &mut function.nodes.clone()[..];
     let after_calls =
         external_calls.iter().flat_map(|&call| function.nodes[call].successors.iter().copied());
@@ -56,7 +56,7 @@ pub fn place_as_published(function: &Function, external_calls: &[NodeId]) -> Pla
             .chain(after_calls),
         Probe::Pacing,
     );
-    Plan { probes: probes_of(nodes), loops: vec![None; function.loops.len()] }
+    ProbePlan { probes: probes_of(nodes), loops: vec![None; function.loops.len()] }
 }
 
 fn probe_all(nodes: &mut [Node], chosen: impl IntoIterator<Item = NodeId>, probe: Probe) {
@@ -72,7 +72,7 @@ fn probes_of(nodes: &[Node]) -> Vec<(NodeId, Probe)> {
 fn break_cycles(nodes: &mut [Node]) {
     let heads = cycle_heads(nodes, &reverse_postorder(nodes, [0], |_| true), |_| true);
     for (index, &head) in heads.iter().enumerate().rev() {
-        // Cycles through an earlier head are that head's business.
+        // Cycles through an earlier head are broken when that head is visited.
         let mut is_blocked: Vec<_> = nodes.iter().map(Node::is_barrier).collect();
         heads[..index].iter().for_each(|&outer| is_blocked[outer] = true);
         let reached = reverse_postorder(nodes, [head], |node| !is_blocked[node]);

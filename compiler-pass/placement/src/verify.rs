@@ -1,6 +1,6 @@
 //! Checking a function that has its probes.
 
-use crate::loops::Turn;
+use crate::loops::Iteration;
 use crate::summary::sum;
 use crate::{
     Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
@@ -18,13 +18,13 @@ pub struct Verified {
 /// How a function breaks its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
-    /// The node is on such a cycle.
+    /// This node is on a cycle without a probe.
     #[error("a cycle has no probe")]
     Cycle(NodeId),
-    /// By the end of the node.
+    /// A path does this much work without a probe by the end of this node.
     #[error("a path does {1} units of work between probes")]
     Gap(NodeId, Work),
-    /// Its callers assume less.
+    /// The function has this summary, which exceeds what its callers assume.
     #[error("it does too much work next to its entry or its return: {0:?}")]
     Convention(Summary),
 }
@@ -40,13 +40,15 @@ pub fn verify(
     let mut calls = pacing::calls_in(nodes, limits);
     for (the_loop, bound) in function.loops.iter().zip(loop_bounds) {
         let Some(bound) = *bound else { continue };
-        let turn = Turn::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
-        if let Some(&node) =
-            turn.after_calls(nodes).iter().find(|&&node| nodes[node].probe != Some(Probe::Pacing))
+        let iteration = Iteration::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
+        if let Some(&node) = iteration
+            .after_calls(nodes)
+            .iter()
+            .find(|&&node| nodes[node].probe != Some(Probe::Pacing))
         {
             return Err(Violation::Cycle(node));
         }
-        turn.fold(nodes, &mut calls, the_loop, bound);
+        iteration.fold(nodes, &mut calls, the_loop, bound);
     }
     let order = flow::order(nodes).map_err(Violation::Cycle)?;
     let before = flow::forward(nodes, &order, |_, _, _| ());
@@ -77,8 +79,8 @@ pub fn verify(
     Ok(Verified { summary, longest_gap })
 }
 
-/// The most calls on a path through the function that meets no pacing probe. One that listens
-/// counts as a call itself. Fails if some cycle meets no pacing probe.
+/// The most calls on a path through the function that meets no pacing probe. A function with a
+/// listening probe counts as at least one call. Fails if some cycle meets no pacing probe.
 fn unpaced_calls(nodes: &mut [Node], calls: &[Work]) -> Result<Option<Work>, Violation> {
     let mut listens = false;
     for node in nodes.iter_mut() {

@@ -2,7 +2,7 @@
 //! running the functions, which shares no code with the placement.
 
 use concord_placement::{
-    Callers, Function, Limits, Loop, LoopBound, Node, NodeId, Plan, Probe, Summary, Violation,
+    Callers, Function, Limits, Loop, LoopBound, Node, NodeId, Probe, ProbePlan, Summary, Violation,
     Work, place, verify,
 };
 use proptest::prelude::*;
@@ -125,7 +125,7 @@ fn lower(function: &mut Function, code: &Code, frequency: f64, next: NodeId) -> 
     }
 }
 
-fn apply(function: &Function, plan: &Plan) -> (Function, Vec<Option<LoopBound>>) {
+fn apply(function: &Function, plan: &ProbePlan) -> (Function, Vec<Option<LoopBound>>) {
     let mut probed = function.clone();
     plan.probes.iter().for_each(|&(node, probe)| probed.nodes[node].probe = Some(probe));
     (probed, plan.loops.iter().map(|bound| bound.map(|(bound, _)| bound)).collect())
@@ -138,20 +138,20 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
     let convention = limits.unknown_call();
     let at_entry = limits.bound() - convention.head.unwrap();
     let (mut at, mut since_probe, mut longest, mut has_probed) = (ENTRY, at_entry, 0, false);
-    let mut turns = vec![0_u64; function.loops.len()];
-    let mut habit = vec![0; function.nodes.len()];
+    let mut iterations = vec![0_u64; function.loops.len()];
+    let mut favoured_branch = vec![0; function.nodes.len()];
     for _ in 0..4_000 {
         let node = &function.nodes[at];
         let mut probes = node.probe.is_some();
         let mut must_leave = false;
         for (index, the_loop) in function.loops.iter().enumerate() {
             if at == the_loop.preheader {
-                turns[index] = 0;
+                iterations[index] = 0;
             } else if at == the_loop.header {
-                turns[index] += 1;
-                probes |= matches!(bounds[index], Some(LoopBound::Gated(period)) if turns[index].is_multiple_of(period));
+                iterations[index] += 1;
+                probes |= matches!(bounds[index], Some(LoopBound::Gated(period)) if iterations[index].is_multiple_of(period));
             } else if at == the_loop.header + 1 {
-                must_leave = the_loop.max_trips == Some(turns[index]);
+                must_leave = the_loop.max_trips == Some(iterations[index]);
             }
         }
         if probes {
@@ -178,9 +178,9 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
         }
         // Branches mostly repeat themselves, so that loops run long and on one path.
         if rng.next_u32().is_multiple_of(64) {
-            habit[at] = rng.next_u32() as usize % node.successors.len();
+            favoured_branch[at] = rng.next_u32() as usize % node.successors.len();
         }
-        at = node.successors[if must_leave { 1 } else { habit[at] }];
+        at = node.successors[if must_leave { 1 } else { favoured_branch[at] }];
     }
     longest
 }
@@ -205,7 +205,7 @@ proptest! {
     }
 }
 
-fn plan(code: &Code) -> Plan {
+fn plan(code: &Code) -> ProbePlan {
     place(&build(code), Limits::default(), Callers::Unknown)
 }
 
@@ -217,7 +217,7 @@ fn unknown_call() -> Code {
 fn small_leaves_and_short_loops_get_no_probe() {
     assert_eq!(plan(&Code::Work(100)).probes, []);
     let short = plan(&Code::Loop(Code::Work(9).into(), Some(8)));
-    assert_eq!(short, Plan { probes: vec![], loops: vec![Some((LoopBound::Short(8), 10))] });
+    assert_eq!(short, ProbePlan { probes: vec![], loops: vec![Some((LoopBound::Short(8), 10))] });
 }
 
 #[test]

@@ -51,7 +51,7 @@ struct ProbePass : PassInfoMixin<ProbePass> {
     return PreservedAnalyses::none();
   }
 
-  // Also at -O0.
+  // Makes the pass run at -O0 too.
   static bool isRequired() { return true; }
 };
 
@@ -238,17 +238,17 @@ Instruction *concord_insert_rare_block(Value *condition, Instruction *before) {
 Instruction *concord_gate_loop(BasicBlock *preheader, BasicBlock *header, uint32_t period) {
   IRBuilder<> builder(header, header->begin());
   Value *full = builder.getInt32(period);
-  PHINode *turns_left = builder.CreatePHI(full->getType(), 2);
+  PHINode *iterations_left = builder.CreatePHI(full->getType(), 2);
   builder.SetInsertPoint(header->getFirstInsertionPt());
   Instruction *body = &*builder.GetInsertPoint();
-  Value *fewer = builder.CreateSub(turns_left, builder.getInt32(1));
+  Value *fewer = builder.CreateSub(iterations_left, builder.getInt32(1));
   Instruction *gate = insert_rare_block(builder.CreateIsNull(fewer), body);
   builder.SetInsertPoint(body);
   PHINode *next = builder.CreatePHI(full->getType(), 2);
   next->addIncoming(fewer, header);
   next->addIncoming(full, gate->getParent());
   for (BasicBlock *from : predecessors(header))
-    turns_left->addIncoming(from == preheader ? full : next, from);
+    iterations_left->addIncoming(from == preheader ? full : next, from);
   return gate;
 }
 
@@ -276,7 +276,7 @@ bool concord_count_exit(FunctionAnalysisManager *analyses, BasicBlock *header, C
 //                ^          |       |
 //                '- back <--'       |
 //                    ^------ gate <-'
-// The first strip is the short one, so that both counters run out in the loop's last turn.
+// The first strip is the short one, so that both counters run out in the loop's last iteration.
 Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, CountedExit exit,
                                      uint32_t bits) {
   LLVMContext &context = header->getContext();
@@ -293,14 +293,14 @@ Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, 
   BasicBlock *back = BasicBlock::Create(context, "", header->getParent());
   header->replacePhiUsesWith(test, back);
   builder.SetInsertPoint(header, header->begin());
-  PHINode *turns = builder.CreatePHI(one->getType(), 3);
+  PHINode *iterations = builder.CreatePHI(one->getType(), 3);
   PHINode *strips = builder.CreatePHI(repeats->getType(), 3);
 
   latch->getTerminator()->eraseFromParent();
   builder.SetInsertPoint(latch);
   builder.SetCurrentDebugLocation(exit.branch->getDebugLoc());
-  Value *fewer_turns = builder.CreateSub(turns, one);
-  builder.CreateCondBr(builder.CreateIsNull(fewer_turns), test, back,
+  Value *fewer_iterations = builder.CreateSub(iterations, one);
+  builder.CreateCondBr(builder.CreateIsNull(fewer_iterations), test, back,
                        MDBuilder(context).createBranchWeights(1, 31));
 
   if (exit.branch->getSuccessor(0) != header)
@@ -322,11 +322,11 @@ Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, 
     counter->addIncoming(initial, preheader);
     counter->addIncoming(next, back);
   };
-  carry(turns, first, fewer_turns, full);
+  carry(iterations, first, fewer_iterations, full);
   carry(strips, further_strips, strips, fewer_strips);
   builder.CreateBr(header);
   // The code generator sinks increments into `back`. That is free if it can then rotate the loop,
-  // but a search loop would take a second jump in every turn. Without `back`, it nests two loops.
+  // but a search loop would take a second jump in every iteration. Without `back`, it nests two loops.
   if (exit.has_other_exits)
     TryToSimplifyUncondBranchFromEmptyBlock(back);
   return gate_end;

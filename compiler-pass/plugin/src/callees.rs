@@ -31,9 +31,10 @@ pub(crate) struct Callees {
 impl Callees {
     pub(crate) fn new(module: Module, analyses: Analyses, limits: Limits) -> Self {
         // These are compiled without vector registers, so they would not save them around a probe.
-        let keepers = module.functions().filter(|function| function.keeps_all_registers());
+        let register_preserving =
+            module.functions().filter(|function| function.keeps_all_registers());
         // In a static executable, resolvers run before there is a thread pointer.
-        let roots = module.ifunc_resolvers().chain(keepers);
+        let roots = module.ifunc_resolvers().chain(register_preserving);
         let mut exempt: HashSet<_> = callees_first(roots).into_iter().collect();
         let opts_out = |function: &Function| {
             function.is_in_section(OPT_OUT_SECTION) || function.has_attribute("naked")
@@ -73,7 +74,8 @@ impl Callees {
         let unprobed = Summary { head: Some(0), ..Summary::work(self.limits.quick() / 4) };
         match target {
             _ if call.calls_with_attribute("returns_twice") => self.limits.returns_twice(),
-            // Such functions start with a probe, which spares every check that calls one.
+            // A `noreturn` function starts with a probe, so the error checks that call one need
+            // none.
             _ if call.calls_with_attribute("noreturn") => Summary { through: Some(0), ..unprobed },
             // The unwinder has just spent longer than any bound, so clean-up code is not held to one.
             _ if is_unwinding => Summary { through: Some(0), ..unprobed },

@@ -13,12 +13,12 @@ const SLOW: Work = 20;
 const LIBRARY_MATHS: Work = 48;
 /// The call or jump, and the callee's saving and restoring of registers.
 const CALL: Work = 4;
-/// Charged to each turn of a loop that follows pointers, since every turn may miss the cache.
+/// Charged to each iteration of a loop that follows pointers, since every iteration may miss the cache.
 pub(crate) const POINTER_CHASE: Work = 64;
 
-/// What a probe outside a gate is taken to stand for, when it counts down.
+/// The work that a probe outside a gate subtracts from the countdown.
 pub(crate) const BETWEEN_PROBES: Work = 64;
-/// The same for one that runs often. The runtime puts as much in the pacing byte.
+/// The work that a frequent probe subtracts. The runtime puts the same amount in the pacing byte.
 pub(crate) const BETWEEN_FREQUENT_PROBES: Work = 32;
 
 /// Up to this size, a fixed `memcpy` or `memset` is plain work.
@@ -30,7 +30,7 @@ const FREE_INTRINSICS: &[&str] =
 const MATHS_INTRINSICS: &[&str] =
     &["pow", "exp.", "exp2", "exp10", "log", "sin", "cos", "tan", "asin", "acos", "atan"];
 
-/// The work of an instruction, or `None` for a call whose work is the callee's to say.
+/// The work of an instruction, or `None` for a call whose work depends on the callee.
 pub(crate) fn work(instruction: Instruction) -> Option<Work> {
     use Opcode::*;
     let has_constant =
@@ -77,7 +77,7 @@ fn intrinsic_work(call: Instruction) -> Option<Work> {
     }
 }
 
-/// Whether some load's address depends on what a load in the previous turn returned.
+/// Whether some load's address depends on what a load in the previous iteration returned.
 pub(crate) fn chases_pointers(the_loop: &NaturalLoop) -> bool {
     let blocks: HashSet<Block> = the_loop.blocks.iter().copied().collect();
     let header = the_loop.blocks[0].instructions();

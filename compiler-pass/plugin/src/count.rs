@@ -14,7 +14,7 @@ use crate::emit::DONE_MARK;
 use crate::llvm::{Analyses, Block, Frame, Function, Instruction, Module, NaturalLoop};
 
 const COUNTED_MARK: &str = "concord-counted";
-/// A loop that was inlined from these is named by its caller, whom the user knows.
+/// A loop that was inlined from these paths is attributed to its caller, which is the user's code.
 const LIBRARY_PATHS: [&str; 5] =
     ["/rustc/", "/rust/deps/", "library/", "/usr/include/", "/usr/lib/"];
 

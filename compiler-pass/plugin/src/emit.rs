@@ -27,7 +27,7 @@ const EXTRA_WORK_TAG: &str = "concord.extra";
 /// On a preheader's terminator.
 const SHORT_TAG: &str = "concord.short";
 const GATED_TAG: &str = "concord.gated";
-/// On the branch that ends each turn of a strip-mined loop.
+/// On the branch that ends each iteration of a strip-mined loop.
 const STRIP_TAG: &str = "concord.strip";
 
 /// Tells the runtime that this code has probes.
@@ -42,7 +42,7 @@ fn probes_note() -> Vec<u8> {
 /// Adds probes to one module.
 pub(crate) struct Emitter {
     module: Module,
-    /// The functions that hold a whole probe, by name, once needed.
+    /// The functions that hold a whole probe, by name. Each is made when it is first needed.
     shared: HashMap<String, Function>,
 }
 
@@ -100,7 +100,7 @@ impl Emitter {
         entry: Instruction,
         header: Block,
         bound: LoopBound,
-        turn_work: Work,
+        iteration_work: Work,
         exit: Option<CountedExit>,
     ) {
         match bound {
@@ -117,7 +117,7 @@ impl Emitter {
                     None => (header.gate_loop(entry.block(), period as u32), period),
                 };
                 // Rounded, so that gates share a few functions.
-                self.probe(gate, Probe::Pacing, Form::Call(1 << (period * turn_work).ilog2()));
+                self.probe(gate, Probe::Pacing, Form::Call(1 << (period * iteration_work).ilog2()));
             }
         }
     }
@@ -156,7 +156,7 @@ pub(crate) fn bound_of(the_loop: &NaturalLoop) -> Option<LoopBound> {
     entry.tag(SHORT_TAG).map(LoopBound::Short).or_else(gated)
 }
 
-/// The block's successors, less the way back within a strip. What is left has the shape of
+/// The block's successors, without the back edge within a strip. What is left has the shape of
 /// the original loop.
 pub(crate) fn successors(block: Block) -> impl Iterator<Item = Block> {
     block.successors().take(if block.terminator().tag(STRIP_TAG).is_some() {

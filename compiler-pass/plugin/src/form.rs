@@ -28,7 +28,7 @@ const TYPICAL_CALL: f64 = 40.0;
 
 /// A node that runs more often than this in each call is in a loop that matters.
 const IN_A_LOOP: f64 = 1.5;
-/// In work done by the function for each time that the probe runs.
+/// If a function does more work than this for each run of a probe, that probe can be a call.
 const CALL_IS_NEGLIGIBLE: f64 = 1_000.0;
 
 /// The work that a processor does while one subtraction from memory waits for the one before.
@@ -37,7 +37,7 @@ const STORE_TO_LOAD: Work = 12;
 /// Chooses forms for one function's probes.
 pub(crate) struct Forms<'a> {
     nodes: &'a [Node],
-    /// Where the turns of innermost loops start. A loop behind many branches looks rare to the
+    /// Where the iterations of innermost loops start. A loop behind many branches looks rare to the
     /// compiler, yet that is where a parser or a compressor spends its time.
     innermost_headers: HashSet<NodeId>,
     is_cold: bool,

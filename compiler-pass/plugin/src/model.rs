@@ -18,7 +18,7 @@ pub(crate) struct Model {
 }
 
 /// What [`Model::of`] needs besides the function.
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct ModelInputs<'a> {
     pub(crate) callees: &'a Callees,
     pub(crate) limits: Limits,
     pub(crate) loops: &'a [NaturalLoop],
@@ -26,20 +26,17 @@ pub(crate) struct Surroundings<'a> {
 
 impl Model {
     /// Every node's frequency is left at one, and every loop's trip count unknown.
-    pub(crate) fn of(function: Function, surroundings: &Surroundings<'_>) -> Self {
+    pub(crate) fn of(function: Function, inputs: &ModelInputs<'_>) -> Self {
         let mut model = Self { graph: Default::default(), starts: Vec::new(), calls: Vec::new() };
         let preheaders: HashSet<_> =
-            surroundings.loops.iter().map(|the_loop| the_loop.preheader).collect();
+            inputs.loops.iter().map(|the_loop| the_loop.preheader).collect();
         let without_unwinding = reachable_without_unwinding(function);
         let mut nodes_of = HashMap::<Block, Range<NodeId>>::new();
         for block in function.blocks() {
             let first = model.starts.len();
-            model.add_block(block, surroundings.limits.quick(), |call| {
-                let target = surroundings.callees.target(function, call);
-                (
-                    target,
-                    surroundings.callees.summary(call, target, !without_unwinding.contains(&block)),
-                )
+            model.add_block(block, inputs.limits.quick(), |call| {
+                let target = inputs.callees.target(function, call);
+                (target, inputs.callees.summary(call, target, !without_unwinding.contains(&block)))
             });
             if preheaders.contains(&block) {
                 model.add_node(block.terminator(), first);
@@ -53,7 +50,7 @@ impl Model {
             last.successors.dedup();
             last.returns = block.terminator().opcode() == Opcode::LLVMRet;
         }
-        model.graph.loops = surroundings
+        model.graph.loops = inputs
             .loops
             .iter()
             .map(|the_loop| Loop {

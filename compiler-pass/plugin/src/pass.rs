@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 
 use concord_pass_interface::{FunctionRecord, Placement, Settings};
-use concord_placement::{Callers, LoopBound, Plan, Probe, Verified, Violation, Work};
+use concord_placement::{Callers, LoopBound, Probe, ProbePlan, Verified, Violation, Work};
 
 use crate::callees::{Callees, Target, callees_first};
 use crate::emit::{DONE_MARK, Emitter};
 use crate::form::Forms;
 use crate::llvm::{Analyses, Function, Module, NaturalLoop, Opcode};
-use crate::model::{Model, Surroundings};
+use crate::model::{Model, ModelInputs};
 use crate::{cost, emit, record};
 
-/// With more work than this in a turn, counting turns costs less than setting up strips.
+/// With more work than this in an iteration, counting iterations costs less than setting up strips.
 const TIGHT_LOOP: Work = 32;
 
 struct Pass<'a> {
@@ -20,8 +20,8 @@ struct Pass<'a> {
     settings: &'a Settings,
     callees: Callees,
     emitter: Emitter,
-    /// The callees of every function begun so far. One that is here before its own turn recurses,
-    /// so a caller has had to assume that it keeps the convention.
+    /// The callees of every function begun so far. A function that is in this set before it is
+    /// instrumented is recursive, so a caller has had to assume that it keeps the convention.
     assumed: HashSet<Function>,
 }
 
@@ -33,7 +33,8 @@ pub(crate) fn run(module: Module, analyses: Analyses, settings: &Settings) -> Ve
     if functions.is_empty() {
         return Vec::new();
     }
-    // All first, because this decides which calls are tail calls.
+    // Prepare every function before instrumenting any, because preparing decides which calls are
+    // tail calls.
     functions.iter().for_each(|&function| analyses.prepare(function));
     let mut pass = Pass {
         analyses,
@@ -83,7 +84,7 @@ impl Pass<'_> {
     fn model(&self, function: Function, loops: &[NaturalLoop]) -> Model {
         Model::of(
             function,
-            &Surroundings { callees: &self.callees, limits: self.settings.limits, loops },
+            &ModelInputs { callees: &self.callees, limits: self.settings.limits, loops },
         )
     }
 
@@ -103,7 +104,7 @@ impl Pass<'_> {
         model
     }
 
-    fn plan(&self, model: &Model, callers: Callers) -> Plan {
+    fn plan(&self, model: &Model, callers: Callers) -> ProbePlan {
         if self.settings.placement == Placement::Paper {
             let is_external = |&&(node, target): &&(usize, Target)| {
                 target == Target::Unprobed
@@ -117,8 +118,15 @@ impl Pass<'_> {
         }
     }
 
-    fn apply(&mut self, function: Function, plan: &Plan, model: &Model, loops: &[NaturalLoop]) {
-        // First, because it needs analyses that any change to control flow makes stale.
+    fn apply(
+        &mut self,
+        function: Function,
+        plan: &ProbePlan,
+        model: &Model,
+        loops: &[NaturalLoop],
+    ) {
+        // Count the exits first, because that needs analyses that any change to control flow makes
+        // stale.
         let count_exit = |(bound, the_loop): (&Option<_>, _)| {
             matches!(bound, Some((LoopBound::Gated(_), ..=TIGHT_LOOP)))
                 .then(|| self.analyses.count_exit(the_loop))?
@@ -129,9 +137,15 @@ impl Pass<'_> {
             self.emitter.probe(model.starts[node], kind, forms.choose(node, kind));
         }
         for (index, the_loop) in loops.iter().enumerate() {
-            if let Some((bound, turn_work)) = plan.loops[index] {
+            if let Some((bound, iteration_work)) = plan.loops[index] {
                 let entry = model.starts[model.graph.loops[index].preheader];
-                self.emitter.bound_loop(entry, the_loop.blocks[0], bound, turn_work, exits[index]);
+                self.emitter.bound_loop(
+                    entry,
+                    the_loop.blocks[0],
+                    bound,
+                    iteration_work,
+                    exits[index],
+                );
             }
         }
     }

@@ -18,7 +18,7 @@ pub(crate) struct NaturalLoop {
     pub(crate) blocks: Vec<Block>,
 }
 
-/// A test at the end of a loop's turn that leaves after a number of turns known at its start.
+/// A test at the end of a loop's iteration that leaves after a number of iterations known at its start.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CountedExit {
@@ -128,7 +128,7 @@ impl Analyses {
         llvm!(concord_has_fixed_trips(self, the_loop.blocks[0]))
     }
 
-    /// If the loop has such an exit and counting is cheap, has its preheader count the turns.
+    /// If the loop has such an exit and counting is cheap, has its preheader count the iterations.
     pub(crate) fn count_exit(self, the_loop: &NaturalLoop) -> Option<CountedExit> {
         let mut exit = std::mem::MaybeUninit::uninit();
         llvm!(
@@ -194,15 +194,15 @@ impl Block {
         llvm!(concord_first_real(self))
     }
 
-    /// Adds a block to the loop with this header that runs once in `period` turns. Returns its
+    /// Adds a block to the loop with this header that runs once in `period` iterations. Returns its
     /// terminator.
     pub(crate) fn gate_loop(self, preheader: Block, period: u32) -> Instruction {
         llvm!(concord_gate_loop(preheader, self, period))
     }
 
-    /// The same for a period of `2^bits`, at no cost in each turn: the gate's counter takes the
-    /// place of the loop's own test. The latch's first successor then leads to the gate, and its
-    /// second to the next turn.
+    /// Like [`gate_loop`](Self::gate_loop), for a period of `2^bits`, at no cost in each iteration:
+    /// the gate's counter takes the place of the loop's own test. The latch's first successor then
+    /// leads to the gate, and its second to the next iteration.
     pub(crate) fn strip_mine_loop(
         self,
         preheader: Block,

@@ -45,7 +45,7 @@ impl Builder {
 
     fn load_thread_byte(&self, offset: u64) -> LLVMValueRef {
         let load = self.load_thread(llvm!(LLVMInt8TypeInContext(self.context)), offset);
-        // So that it is never hoisted, or merged with another.
+        // A volatile load is never hoisted, or merged with another.
         llvm!(LLVMSetVolatile(load, 1));
         load
     }
@@ -65,7 +65,8 @@ impl Builder {
         )
     }
 
-    /// The same by the byte at `byte_offset`, whose load it returns too.
+    /// Counts down by the byte at `byte_offset`. Returns that byte's load, and whether the integer
+    /// is now negative.
     pub(crate) fn count_down_by_thread_byte(
         &self,
         offset: u64,
@@ -84,8 +85,8 @@ impl Builder {
         self.compare_with_zero(LLVMIntPredicate::LLVMIntSLT, new)
     }
 
-    /// `preserve_most`, under which the caller saves only the vector registers that it needs.
-    /// `preserve_all` would be cheaper still, but does not keep their upper halves.
+    /// Calls with `preserve_most`, under which the caller saves only the vector registers that it
+    /// needs. `preserve_all` would be cheaper still, but does not keep their upper halves.
     fn call(&self, function: LLVMValueRef) -> Instruction {
         let signature = llvm!(LLVMFunctionType(
             LLVMVoidTypeInContext(self.context),
@@ -110,8 +111,8 @@ impl Builder {
         self.call(function.0)
     }
 
-    /// Ends such a function, in place of the terminator that this builder stands before, with a
-    /// jump to the address at `offset` from the thread pointer.
+    /// Replaces the terminator of this builder's block, in a `preserve_most` function, with a jump
+    /// to the address at `offset` from the thread pointer.
     pub(crate) fn jump_to_thread_function(self, offset: u64) {
         let replaced = llvm!(LLVMGetBasicBlockTerminator(LLVMGetInsertBlock(self.builder)));
         let call =

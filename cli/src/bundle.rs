@@ -1,4 +1,5 @@
-//! The files that the executable carries, and where they are unpacked for compilers to find.
+//! The plugin and the C library that the executable carries, and how they are written to disk.
+//! `build.rs` builds them.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,20 +7,25 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use crate::{Driver, Error};
+use anyhow::anyhow;
+use concord_compiler::{Driver, SupportFiles};
 
-macro_rules! carried {
+macro_rules! built {
     ($name:literal) => {
         include_bytes!(concat!(env!("OUT_DIR"), "/", $name))
     };
 }
 
+/// Identifies the contents of the files that `build.rs` provides.
+const DIGEST: &str = env!("BUNDLE_DIGEST");
+
 const PLUGIN: &str = "lib/concord-plugin.so";
 
-const HEADER: (&str, &[u8]) = ("include/concord.h", carried!("concord.h"));
-static STATIC_LIBRARY: &[u8] = carried!("libconcord_c.a");
+const HEADER: (&str, &[u8]) = ("include/concord.h", built!("concord.h"));
+static STATIC_LIBRARY: &[u8] = built!("libconcord_c.a");
 
-/// An archive cannot say what it needs. So with DPDK, `libconcord.a` is a linker script, as glibc's `libm.a` is.
+/// An archive cannot name the libraries that it needs. So with DPDK, `libconcord.a` is a linker
+/// script that names them, as glibc's `libm.a` is.
 fn write_static_library(root: &Path) -> io::Result<()> {
     if !cfg!(feature = "dpdk") {
         return write_all(root, &[("lib/libconcord.a", STATIC_LIBRARY)]);
@@ -36,14 +42,14 @@ fn write_static_library(root: &Path) -> io::Result<()> {
 
 /// Writes the C headers, both libraries, the files for pkg-config and CMake, and the source of the structures
 /// for network functions.
-pub fn install_c_library(prefix: &Path) -> io::Result<()> {
+pub(crate) fn install_c_library(prefix: &Path) -> io::Result<()> {
     let pkg_config = include_str!("../../runtime/c/share/concord.pc")
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"));
     write_all(
         prefix,
         &[
             HEADER,
-            ("lib/libconcord.so.0", carried!("libconcord_c.so")),
+            ("lib/libconcord.so.0", built!("libconcord_c.so")),
             ("include/concord_model.h", include_bytes!("../../analysis/c/concord_model.h")),
             ("include/concord_nf.h", include_bytes!("../../analysis/c/concord_nf.h")),
             ("share/concord/concord_nf.c", include_bytes!("../../analysis/c/concord_nf.c")),
@@ -70,49 +76,33 @@ fn write_all(root: &Path, files: &[(&str, &[u8])]) -> io::Result<()> {
     })
 }
 
-/// A directory with the plugin, the C header and library, and the drivers under their own names.
-#[derive(Debug)]
-pub(crate) struct Kit {
-    root: PathBuf,
-}
-
-impl Kit {
-    /// Identifies the contents of the carried files.
-    pub(crate) const DIGEST: &str = env!("CARRIED_DIGEST");
-
-    /// Finds this executable's kit in the user's cache, unpacking it first if need be.
-    pub(crate) fn unpack() -> Result<Self, Error> {
-        let mut refusal = None;
-        for cache in caches() {
-            match unpack_into(&cache) {
-                Ok(root) => return Ok(Self { root }),
-                Err(error) => refusal = refusal.or(Some(Error::Unpack { path: cache, error })),
+/// Finds this executable's files in the user's cache, unpacking them first if need be.
+pub(crate) fn unpack() -> anyhow::Result<SupportFiles> {
+    let mut first_failure = None;
+    for cache in caches() {
+        match unpack_into(&cache) {
+            Ok(root) => {
+                return Ok(SupportFiles {
+                    plugin: root.join(PLUGIN),
+                    include_dir: root.join("include"),
+                    lib_dir: root.join("lib"),
+                    bin_dir: root.join("bin"),
+                    digest: DIGEST,
+                });
             }
+            Err(error) => first_failure = first_failure.or(Some((cache, error))),
         }
-        Err(refusal.expect("there is always a cache to try"))
     }
-
-    pub(crate) fn plugin(&self) -> PathBuf {
-        self.root.join(PLUGIN)
-    }
-
-    pub(crate) fn include_dir(&self) -> PathBuf {
-        self.root.join("include")
-    }
-
-    pub(crate) fn lib_dir(&self) -> PathBuf {
-        self.root.join("lib")
-    }
-
-    pub(crate) fn program(&self, driver: Driver) -> PathBuf {
-        let alias = Driver::ALIASES.iter().find(|&&(candidate, _)| candidate == driver);
-        self.root.join("bin").join(alias.expect("only drivers with a name are asked for").1)
-    }
+    let (cache, error) = first_failure.expect("there is always a cache to try");
+    Err(anyhow!(
+        "cannot unpack Concord's compiler plugin into {}: {error}. Set CONCORD_CACHE_DIR to a \
+         directory of your own",
+        cache.display()
+    ))
 }
 
 fn user() -> u32 {
-    // SAFETY: `geteuid` has no preconditions.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 /// The directories to try, best first.
@@ -129,7 +119,7 @@ fn caches() -> Vec<PathBuf> {
 
 fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
-    // Compilers load code from here, so it must not be someone else's to change.
+    // Compilers load code from here, so no other user may own the directory.
     if [fs::symlink_metadata(cache)?, fs::metadata(cache)?]
         .iter()
         .any(|metadata| metadata.uid() != user())
@@ -138,15 +128,15 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     }
     let executable = env::current_exe()?;
     let mut key = DefaultHasher::new();
-    (Kit::DIGEST, &executable).hash(&mut key);
+    (DIGEST, &executable).hash(&mut key);
     let root = std::path::absolute(cache)?.join(format!("{:016x}", key.finish()));
     if root.is_dir() {
         return Ok(root);
     }
     // Parallel builds all get here at once. Each fills its own directory, and one rename wins.
     let staging = tempfile::tempdir_in(cache)?;
-    // No shared library, since programs linked to it would break when the cache is cleared.
-    write_all(staging.path(), &[HEADER, (PLUGIN, carried!("libconcord_plugin.so"))])?;
+    // The shared library is left out: programs linked to it would break when the cache is cleared.
+    write_all(staging.path(), &[HEADER, (PLUGIN, built!("libconcord_plugin.so"))])?;
     write_static_library(staging.path())?;
     fs::create_dir(staging.path().join("bin"))?;
     for (_, alias) in Driver::ALIASES {
