@@ -39,7 +39,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let comparison = results.compare(args.tolerance);
     args.output.open(args.files.iter().map(PathBuf::as_path))?.write(&comparison, &results)?;
     ensure!(
-        !comparison.is_void,
+        !comparison.nothing_judged,
         usage("no two results could be judged: to only show them, pass --tolerance off")
     );
     ensure!(comparison.regressions.is_empty(), "some figures got worse, beyond noise");

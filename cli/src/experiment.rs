@@ -69,14 +69,16 @@ pub(crate) struct ExperimentArgs {
 }
 
 impl ExperimentArgs {
-    /// One for each target, of which there is at least one.
+    /// An experiment for each target. There is always at least one.
     pub(crate) fn experiments(&self) -> Result<Vec<Experiment>, Error> {
         let targets = self.targets()?;
         let mut client = ClientOptions::default();
-        (client.connections, client.threads, client.pipeline) =
-            (self.connections, self.threads, self.pipeline);
+        client.connections = self.connections;
+        client.threads = self.threads;
+        client.pipeline = self.pipeline;
         client.cores = self.cores.clone().unwrap_or_default().0;
-        (client.separate_classes, client.allow_misses) = (self.separate_classes, self.allow_misses);
+        client.separate_classes = self.separate_classes;
+        client.allow_misses = self.allow_misses;
         if (client != ClientOptions::default() || self.dpdk.is_some())
             && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
         {
@@ -90,8 +92,9 @@ impl ExperimentArgs {
         client.dpdk = self.dpdk.map(|address| Dpdk::start(address, eal)).transpose()?;
         let experiment = |(label, target)| {
             let mut experiment = self.workload.experiment(&workload, target);
-            (experiment.label, experiment.client, experiment.timeout) =
-                (label, client.clone(), self.timeout);
+            experiment.label = label;
+            experiment.client = client.clone();
+            experiment.timeout = self.timeout;
             experiment
         };
         Ok(targets.into_iter().map(experiment).collect())
@@ -141,7 +144,7 @@ fn target(text: &str) -> Result<(Option<String>, Target), Error> {
         Some(word) if word.contains("://") => rest.parse().map(Target::Network),
         _ if label.is_some() => rest.parse().map(Target::Replay),
         _ => {
-            // What comes before may be the password of a mistyped URL.
+            // The text before an `@` may be the password of a mistyped URL.
             let shown =
                 text.rsplit_once('@').map_or(text.to_owned(), |(_, rest)| format!("...@{rest}"));
             return Err(usage(format!("unexpected argument `{shown}`: {ADVICE}")));

@@ -31,14 +31,14 @@ pub(crate) struct OutputArgs {
 
 pub(crate) struct Output {
     json: bool,
-    csv: Option<Reserved>,
-    page: Option<Reserved>,
+    csv: Option<ReservedFile>,
+    page: Option<ReservedFile>,
     /// The files that are read or written already.
     taken: Vec<PathBuf>,
 }
 
 /// A file that has been found writable before a run, and that keeps its contents until there is a result.
-pub(crate) struct Reserved {
+pub(crate) struct ReservedFile {
     path: PathBuf,
     file: File,
     is_new: bool,
@@ -54,7 +54,7 @@ impl OutputArgs {
 }
 
 impl Output {
-    /// One that will not overwrite `inputs`.
+    /// An output that will not overwrite `inputs`.
     pub(crate) fn beside<'a>(inputs: impl Iterator<Item = &'a Path>) -> Self {
         Self {
             json: false,
@@ -64,7 +64,7 @@ impl Output {
         }
     }
 
-    pub(crate) fn reserve(&mut self, path: PathBuf) -> Result<Reserved, Error> {
+    pub(crate) fn reserve(&mut self, path: PathBuf) -> Result<ReservedFile, Error> {
         let refuse = |why: &dyn Display| usage(format!("cannot write {}: {why}", path.display()));
         if path.canonicalize().is_ok_and(|real| real.is_file() && self.taken.contains(&real)) {
             return Err(refuse(&"this command already reads or writes it"));
@@ -73,7 +73,7 @@ impl Output {
         let file =
             File::options().append(true).create(true).open(&path).map_err(|why| refuse(&why))?;
         self.taken.extend(path.canonicalize());
-        Ok(Reserved { path, file, is_new })
+        Ok(ReservedFile { path, file, is_new })
     }
 
     /// Tries every destination, even if one fails.
@@ -89,7 +89,7 @@ impl Output {
     }
 }
 
-impl Reserved {
+impl ReservedFile {
     pub(crate) fn write(mut self, contents: &str) -> anyhow::Result<()> {
         // A pipe cannot be emptied, and what /dev/stdout leads to must not be.
         let is_stream = !self.path.is_file()
@@ -103,7 +103,7 @@ impl Reserved {
     }
 }
 
-impl Drop for Reserved {
+impl Drop for ReservedFile {
     fn drop(&mut self) {
         if self.is_new {
             // At worst an empty file is left.

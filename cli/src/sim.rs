@@ -10,7 +10,7 @@ use concord_base::Nanos;
 use concord_base::flags::TimeOrOff;
 use concord_dispatcher::PolicyName;
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
-use concord_sim::{Plan, Profile, Simulator};
+use concord_sim::{CapacityPlan, Profile, Simulator};
 
 use crate::arguments::{positive_time, usage};
 use crate::experiment::MAX_TARGETS;
@@ -20,7 +20,7 @@ use crate::{progress, sweep};
 
 const LOCAL: &str = "local";
 const SERVER: &str = "The simulated server (a list tries each)";
-/// What a plan tries, unless it is told.
+/// The quanta that a plan tries, unless `--quantum` is given.
 const PLANNED_QUANTA_US: [u64; 4] = [20, 10, 5, 2];
 
 /// Simulate a server with any number of cores: find its highest rate, or the cores that a rate needs
@@ -105,7 +105,8 @@ struct Variant {
 struct Variants(Vec<Variant>);
 
 impl Variants {
-    /// Makes one of each for each of `values`, if there are any. `apply` also names the value.
+    /// Replaces each variant with a copy for each of `values`, if there are any. `apply` sets the
+    /// value, and returns its name.
     fn vary<T: Copy>(
         &mut self,
         values: &[T],
@@ -161,7 +162,8 @@ impl Args {
         };
         let mut variants = Variants(self.profile.iter().map(profile).collect::<Result<_, _>>()?);
         variants.vary(&self.dispatchers, |simulator, count| {
-            (simulator.dispatchers, simulator.workers) = (count, count);
+            simulator.dispatchers = count;
+            simulator.workers = count;
             format!("{count} dispatchers")
         })?;
         variants.vary(&self.workers, |simulator, count| {
@@ -202,12 +204,12 @@ impl Args {
             .workload
             .experiment(&workload, Target::Model(Arc::new(variants[0].simulator.clone())));
         if common.baseline.is_none() && workload.needs_key_value_times() {
-            common.baseline = Some(bundled("concord-leveldb"));
+            common.baseline = Some(installed_server("concord-leveldb"));
         }
         common.fix_service_times(observer)?;
         let is_local = variants.iter().any(|variant| variant.is_local);
         let local = is_local
-            .then(|| Profile::measure(&bundled("concord-synthetic"), observer))
+            .then(|| Profile::measure(&installed_server("concord-synthetic"), observer))
             .transpose()?;
         let setup = |Variant { names, mut simulator, is_local }| {
             if let Some(local) = local.as_ref().filter(|_| is_local) {
@@ -223,7 +225,7 @@ impl Args {
 }
 
 /// A server that is installed beside this command, or else is on the `PATH`.
-fn bundled(name: &str) -> ServerCommand {
+fn installed_server(name: &str) -> ServerCommand {
     let beside = std::env::current_exe()
         .map(|own| own.with_file_name(name))
         .ok()
@@ -251,14 +253,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             );
         }
         Some(rate) if args.workers.is_empty() => {
-            let plan = Plan::find(&setups, rate, args.duration, observer)?;
+            let plan = CapacityPlan::find(&setups, rate, args.duration, observer)?;
             output.write(&plan, &plan.choices[..].into())?;
             plan.best.is_some()
         }
         Some(rate) => {
             let report = setups[0].0.load(
                 rate,
-                args.duration.unwrap_or(Plan::usual_duration(rate)),
+                args.duration.unwrap_or(CapacityPlan::usual_duration(rate)),
                 observer,
             )?;
             output.write(&report, &std::slice::from_ref(&report).into())?;

@@ -38,7 +38,7 @@ pub(crate) struct WorkloadArgs {
 }
 
 impl WorkloadArgs {
-    /// What may be the paths of files to read.
+    /// The arguments that may be paths of input files.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.arrivals.iter().chain(&self.workload).map(Path::new)
     }
@@ -58,8 +58,10 @@ impl WorkloadArgs {
 
     pub(crate) fn experiment(&self, workload: &Workload, target: Target) -> Experiment {
         let mut experiment = Experiment::new(workload.clone(), target);
-        (experiment.objectives, experiment.pooled) = (self.objectives.clone(), self.pooled);
-        (experiment.baseline, experiment.seed) = (self.baseline.clone(), self.seed);
+        experiment.objectives = self.objectives.clone();
+        experiment.pooled = self.pooled;
+        experiment.baseline = self.baseline.clone();
+        experiment.seed = self.seed;
         experiment.overwrite = self.overwrite;
         experiment
     }

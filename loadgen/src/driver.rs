@@ -22,7 +22,7 @@ pub(crate) trait Driver {
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error>;
 
-    /// The most that a sweep may ask for.
+    /// The highest rate that a sweep may ask for.
     fn highest_rate(&self, duration: Nanos) -> Rate;
 
     /// How the server described itself in the latest run, if it did.
@@ -50,7 +50,7 @@ pub(crate) struct Timing {
     pub(crate) service: Option<Nanos>,
 }
 
-/// The median of a class's figures. Never zero, as it is divided by.
+/// The median of a class's figures. It is never zero, since callers divide by it.
 pub(crate) fn median(
     timings: &[Timing],
     class: usize,

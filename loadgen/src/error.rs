@@ -44,12 +44,12 @@ pub enum Error {
     /// The schedule could not be made.
     #[error(transparent)]
     Schedule(#[from] replay::Error),
-    /// The system refused something that a run takes.
+    /// The operating system refused something that a run needs.
     #[error("cannot make the run: {0}")]
     Io(io::Error),
 }
 
-/// Not as its source, which would be printed a second time.
+/// This is not `#[from]`, which would make the I/O error a source and so print it twice.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(error)

@@ -2,8 +2,8 @@
 
 use concord_base::Nanos;
 
-use crate::bench::Bench;
 use crate::report::{self, LoadReport};
+use crate::runner::Runner;
 use crate::service_time::ServiceTime;
 use crate::{ClientOptions, Error, Objective, Observer, Rate, ServerCommand, Target, Workload};
 
@@ -15,7 +15,7 @@ pub struct Experiment {
     pub workload: Workload,
     /// The server.
     pub target: Target,
-    /// How to reach it, if that is over a network.
+    /// How to reach a server that is on a network.
     pub client: ClientOptions,
     /// The same server built without probes, for measuring service times.
     pub baseline: Option<ServerCommand>,
@@ -69,16 +69,16 @@ impl Experiment {
             let advice = "is less than one request: raise the rate or the duration";
             return Err(Error::Usage(format!("{rate} for {duration} {advice}")));
         }
-        let mut bench = Bench::new(self)?;
-        let stall_floor = bench.stall_floor(observer);
-        let run = bench.run(rate, duration, self.seed, observer)?;
-        Ok(LoadReport { setup: bench.setup(report::Kind::Load, stall_floor, Some(&run)), run })
+        let mut runner = Runner::new(self)?;
+        let stall_floor = runner.stall_floor(observer);
+        let run = runner.run(rate, duration, self.seed, observer)?;
+        Ok(LoadReport { setup: runner.setup(report::Kind::Load, stall_floor, Some(&run)), run })
     }
 
-    /// Measures the service times once, for all later runs of this and of its clones. That suits a model,
-    /// whose speed does not drift.
+    /// Measures the service times once, for all later runs of this experiment and its clones. That
+    /// suits a model, whose speed does not drift.
     pub fn fix_service_times(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
-        let Bench { mut calibrator, mut driver, .. } = Bench::new(self)?;
+        let Runner { mut calibrator, mut driver, .. } = Runner::new(self)?;
         let times = calibrator.calibrate(&mut *driver, Nanos::MAX, observer)?;
         drop(driver);
         self.service_times = Some(times);

@@ -3,13 +3,12 @@
 //! An [`Experiment`] runs a [`Workload`] against a [`Target`], at one [`Rate`] ([`Experiment::load`])
 //! or in search of the highest one that meets some [`Objective`]s ([`sweep`]).
 //!
-//! `bench` takes one run through the modules in this order: `workload` makes requests, a `driver` (`replay`,
-//! `network` or `model`) has a server answer them, `check` verifies the replies, `measure` turns the timings into
-//! figures, and [`report`] presents them.
+//! `runner` takes one run through the modules in this order: `workload` makes requests, a `driver`
+//! (`replay`, `network` or `model`) has a server answer them, `check` verifies the replies,
+//! `measure` turns the timings into figures, and [`report`] presents them.
 //!
 //! This crate's Rust API is internal.
 
-mod bench;
 mod check;
 mod driver;
 mod error;
@@ -23,6 +22,7 @@ mod observer;
 mod rate;
 mod replay;
 pub mod report;
+mod runner;
 mod service_time;
 mod spelling;
 mod sweep;

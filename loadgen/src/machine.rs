@@ -12,7 +12,7 @@ pub use crate::replay::Burst;
 pub struct Finding {
     /// What was looked at.
     pub name: &'static str,
-    /// If not, the text says what follows from it.
+    /// Whether it suits Concord. If not, the text gives the consequence.
     pub is_good: bool,
     /// What was found.
     pub text: String,

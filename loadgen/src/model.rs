@@ -13,12 +13,13 @@ use crate::report::Run;
 use crate::workload::Generator;
 use crate::{Error, Observer, Rate, Workload};
 
-/// The most in one run. An overloaded model holds nearly all of them in memory.
+/// The most requests in one run. An overloaded model holds nearly all of them in memory.
 const MAX_REQUESTS: f64 = 1e8;
-/// About how many a sweep's point has for each core, and at least.
+/// About how many requests a sweep's point has for each core. It has at least `FEWEST_REQUESTS`.
 const REQUESTS_PER_CORE: u32 = 12_000;
 const FEWEST_REQUESTS: u32 = 150_000;
-/// A rare class may be the one that decides, so a point has this many of each, if it then has no more than this.
+/// A rare class may decide the result. So a point is lengthened until it has this many requests of
+/// each class, or `MOST_FOR_RARE_CLASS` in all.
 const REQUESTS_PER_CLASS: f64 = 4_000.0;
 const MOST_FOR_RARE_CLASS: f64 = 1e6;
 /// How many times longer a sweep's confirmation is.
@@ -29,7 +30,7 @@ pub trait Model: Debug + Display + Send + Sync {
     /// The server that it stands for.
     fn facts(&self) -> ServerFacts;
 
-    /// Those that its cores suffer.
+    /// The stalls of its cores.
     fn stalls(&self) -> Stalls;
 
     /// Serves every one of `jobs`, which are in order of arrival, and tells `done` of each.
@@ -84,7 +85,7 @@ impl Driver for Simulation<'_> {
         let (mut generator, mut meter, mut ended) =
             (Generator::new(workload, seed, Share::WHOLE), Meter::new(conditions), Ok(()));
         let mut job = |arrival: Result<Nanos, Error>| {
-            observer.go_on()?;
+            observer.check_interrupted()?;
             let request = generator.next()?;
             let class = usize::from(request.class.expect("a timed request has a class"));
             let work = request.operation.work().or(service_times[class].map(|time| time.typical));
@@ -117,7 +118,7 @@ impl Driver for Simulation<'_> {
         Some(self.model.facts())
     }
 
-    /// What a simulated run costs is its requests, not its seconds.
+    /// A simulation's cost depends on the number of requests, so that decides the duration.
     fn usual_duration(&self, capacity: Rate) -> Nanos {
         let requests =
             (REQUESTS_PER_CORE * self.model.facts().serving_cores()).max(FEWEST_REQUESTS);

@@ -1,4 +1,4 @@
-//! An experiment's ties to whoever started it: news goes out, and an interruption may come in.
+//! How an experiment reports its progress to its caller, and how the caller interrupts it.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,16 +8,17 @@ use crate::Error;
 use crate::measure::Conditions;
 use crate::report::Point;
 
-/// How often progress is looked at.
+/// How often progress is reported.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 
-/// News from a running experiment.
+/// Something that happened in a running experiment.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A step has begun.
     Stage(&'a str),
-    /// Sent a few times a second while a server runs, whose cores the observer must not use up.
+    /// Sent a few times a second while a server runs. Handling it must be cheap, since the server
+    /// needs the cores.
     Progress {
         /// Requests answered so far.
         answered: u64,
@@ -43,12 +44,12 @@ impl<'a> Observer<'a> {
         Self { callback: Box::new(callback), lines_shown: HashSet::new(), interruption }
     }
 
-    /// For an observer on another thread.
+    /// The flag that interrupts the experiment, for sharing with an observer on another thread.
     pub fn interruption(&self) -> &'a AtomicBool {
         self.interruption
     }
 
-    /// Passes on some news.
+    /// Passes `event` to the callback.
     pub fn announce(&mut self, event: Event<'_>) {
         (self.callback)(event);
     }
@@ -57,12 +58,12 @@ impl<'a> Observer<'a> {
         self.announce(Event::Stage(&format!("{rate} for {duration}")));
     }
 
-    pub(crate) fn go_on(&self) -> Result<(), Error> {
+    pub(crate) fn check_interrupted(&self) -> Result<(), Error> {
         if self.interruption.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 }
 
-/// One that ignores the news, and never interrupts.
+/// An observer that ignores all events, and never interrupts.
 impl Default for Observer<'_> {
     fn default() -> Self {
         static NEVER: AtomicBool = AtomicBool::new(false);

@@ -13,8 +13,8 @@ const BUDGET: Nanos = Nanos::from_millis(40);
 /// Bounds on how often each class is sent in an unloaded run.
 pub(crate) const MIN_ROUNDS: usize = 5;
 const MAX_ROUNDS: usize = 1_001;
-/// One short run catches the core at one of its speeds. So a long run under load gets a further unloaded one
-/// for each so much of its time, up to a limit.
+/// One short run catches the core at one of its speeds. So there is one unloaded run for each such
+/// period of the run under load, up to `MAX_RUNS`.
 const LOADED_PER_RUN: Nanos = Nanos::from_millis(600);
 const MAX_RUNS: u64 = 8;
 

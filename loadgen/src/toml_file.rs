@@ -30,7 +30,7 @@ pub(crate) fn parse<T: DeserializeOwned>(
         let line = text.lines().nth(number - 1).unwrap_or_default();
         Error::in_file(path, Some(number), reword(why.message()) + paste_hint(line))
     };
-    // First, since another version's keys would be reported as misspellings.
+    // Check the version first, since another version's keys would be reported as misspellings.
     let stated = toml::from_str::<Versioned>(text).map_err(explain)?.version;
     if let Some(other) = stated.as_ref().filter(|stated| *stated.get_ref() != i64::from(version)) {
         let message = format!("this release reads version {version}, not {}", other.get_ref());

@@ -1,7 +1,7 @@
 //! Keeps a run from changing or deleting a value that the load generator did not write.
 //!
-//! Each of its [values](value) shows that it is one. So the keys that a run will change are read before
-//! it begins, and the timed requests are the same as without the check.
+//! The load generator can recognise its own [values](value). So the keys that a run will change are
+//! read before it begins, and the timed requests are the same as without the check.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ const BATCH_KEYS: usize = 1 << 19;
 const BATCH_BYTES: usize = 64 << 20;
 
 /// Takes each request that is going to be sent.
-pub(crate) type Announce<'a> = &'a mut dyn FnMut(Request<'_>) -> Result<(), Error>;
+pub(crate) type RequestSink<'a> = &'a mut dyn FnMut(Request<'_>) -> Result<(), Error>;
 
 #[derive(Default)]
 pub(crate) struct WriteGuard {
@@ -33,11 +33,12 @@ impl WriteGuard {
         Self { is_needed, checked: HashSet::new() }
     }
 
-    /// Has `inspect` [`judge`] each key that the requests of `rehearse` change, unless it has done so before.
+    /// Finds the keys that the requests from `list_requests` change, and passes those not yet
+    /// checked to `inspect`, which must read each and call [`check_may_change`].
     pub(crate) fn check(
         &mut self,
         observer: &mut Observer<'_>,
-        rehearse: impl FnOnce(Announce<'_>) -> Result<(), Error>,
+        list_requests: impl FnOnce(RequestSink<'_>) -> Result<(), Error>,
         mut inspect: impl FnMut(&[Vec<u8>], &mut Observer<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         if !self.is_needed {
@@ -48,8 +49,8 @@ impl WriteGuard {
             inspect(batch, observer)
         };
         let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-        rehearse(&mut |request| {
-            observer.go_on()?;
+        list_requests(&mut |request| {
+            observer.check_interrupted()?;
             let Operation::Keyed(access) = request.operation else { return Ok(()) };
             if !access.verb.changes_key() || self.checked.contains(&access.key) {
                 return Ok(());
@@ -71,7 +72,7 @@ impl WriteGuard {
 
 /// Fails unless `reply`, to a read of `key`, shows that the key may be changed. Its last `cut_off` bytes
 /// were not kept.
-pub(crate) fn judge(
+pub(crate) fn check_may_change(
     workload: &Workload,
     key: &[u8],
     reply: kv::Reply<'_>,
@@ -79,7 +80,8 @@ pub(crate) fn judge(
 ) -> Result<(), Error> {
     let is_ours = |bytes: &[u8]| {
         let size = bytes.len() + cut_off;
-        // A very short value may match by chance, so it counts only if the workload writes such.
+        // A very short value may match by chance, so it counts only if the workload writes values
+        // that short.
         size >= OWNER_BYTES.min(workload.value_sizes().0 as usize)
             && value::read(Fingerprint::of(key), bytes, size).is_ok()
     };
@@ -90,7 +92,7 @@ pub(crate) fn judge(
     }
 }
 
-/// The value is not shown, as it may be a secret.
+/// The error for a key with another program's value. The value is not shown, as it may be a secret.
 pub(crate) fn foreign_value(key: &[u8]) -> Error {
     refusal(&format!(
         "the server's key {} has a value that Concord did not write, and the workload would change it",
@@ -98,7 +100,7 @@ pub(crate) fn foreign_value(key: &[u8]) -> Error {
     ))
 }
 
-/// For a read of `key` that the server did not complete.
+/// The message for a read of `key` that the server did not complete.
 pub(crate) fn unreadable(key: &[u8], reply: &[u8]) -> String {
     format!(
         "did not show what the key {} holds, which is checked before it is written unless you pass --overwrite: {}",
@@ -122,7 +124,7 @@ mod tests {
         let may_change = |key: &[u8], size| {
             let mut bytes = Vec::new();
             value::write(Fingerprint::of(b"key"), size, Stamp::first(3), &mut bytes);
-            judge(&workload, key, kv::Reply::Value(&bytes), 0).is_ok()
+            check_may_change(&workload, key, kv::Reply::Value(&bytes), 0).is_ok()
         };
         for size in 0..50 {
             assert_eq!(may_change(b"key", size), size >= OWNER_BYTES, "{size}");

@@ -11,26 +11,29 @@ use serde::Serialize;
 use crate::Simulator;
 use crate::simulator::MAX_WORKERS;
 
-/// About how many requests a trial has, unless its duration is given; and the least time that it covers.
+/// About how many requests a trial has, unless its duration is given. It lasts at least
+/// `SHORTEST_TRIAL`.
 const REQUESTS: f64 = 400_000.0;
 const SHORTEST_TRIAL: Nanos = Nanos::from_millis(50);
-/// How many times longer the run is that confirms a choice, and its most requests.
+/// The run that confirms a choice is this many times longer, up to `MOST_TO_CONFIRM` requests.
 const CONFIRMATION: f64 = 4.0;
 const MOST_TO_CONFIRM: f64 = 2e7;
 /// A fuller server may pass any short run, although its queue never stops growing.
-const FULLEST: f64 = 0.98;
-/// If this many times the cores that the work fills do not do, then cores are not what is lacking.
-const MOST_SPARE: f64 = 16.0;
+const MAX_UTILISATION: f64 = 0.98;
+/// The search gives up at this many times the cores that the work fills, since more cores will not
+/// help.
+const MAX_OVERPROVISIONING: f64 = 16.0;
 
 /// The fewest cores with which each of several set-ups meets the objectives.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Plan {
+pub struct CapacityPlan {
     version: u32,
     kind: Kind,
     /// What must be served.
     pub rate: Rate,
-    /// For each set-up, a run with the fewest workers that do, or else with the most that were tried.
+    /// For each set-up, a run with the fewest workers that meet the objectives, or else with the
+    /// most that were tried.
     pub choices: Vec<LoadReport>,
     /// The index of the first choice with the fewest cores, if any meets the objectives.
     pub best: Option<usize>,
@@ -38,7 +41,7 @@ pub struct Plan {
     pub flags: Option<String>,
 }
 
-impl Plan {
+impl CapacityPlan {
     /// Tries each set-up's experiment with its simulator, whose number of workers is varied.
     pub fn find(
         setups: &[(Experiment, Simulator)],
@@ -81,27 +84,29 @@ fn fewest_workers(
     [short, long]: [Nanos; 2],
     trial: &mut impl FnMut(usize, Nanos) -> Result<LoadReport, Error>,
 ) -> Result<LoadReport, Error> {
-    let (least, helpers) = if simulator.dispatcher_works {
+    let (least, serving_dispatchers) = if simulator.dispatcher_works {
         (0, simulator.dispatchers)
     } else {
         (simulator.dispatchers, 0)
     };
     let offered = trial(least, short)?.run.offered_cores.unwrap_or_default();
     let filled = offered * simulator.profile.slowdown;
-    let least = ((filled / FULLEST).ceil() as usize).saturating_sub(helpers).max(least);
+    let least =
+        ((filled / MAX_UTILISATION).ceil() as usize).saturating_sub(serving_dispatchers).max(least);
     if least > MAX_WORKERS {
         return Err(Error::Usage(format!(
             "that rate fills {filled:.0} cores, and a server has at most {MAX_WORKERS} workers: \
              plan for each server's share of it"
         )));
     }
-    let most = ((filled.max(1.0) * MOST_SPARE) as usize).clamp(least, MAX_WORKERS);
+    let most = ((filled.max(1.0) * MAX_OVERPROVISIONING) as usize).clamp(least, MAX_WORKERS);
     let (mut low, mut high, mut report) = (least, least, trial(least, short)?);
     while !report.run.met {
         if high == most {
             return Ok(report);
         }
-        (low, high) = (high + 1, (2 * high + 1).min(most));
+        low = high + 1;
+        high = (2 * high + 1).min(most);
         report = trial(high, short)?;
     }
     while low < high {
@@ -114,7 +119,8 @@ fn fewest_workers(
         if report.run.met || high == most {
             return Ok(report);
         }
-        (high, step) = ((high + step).min(most), 2 * step);
+        high = (high + step).min(most);
+        step *= 2;
     }
 }
 
@@ -129,7 +135,7 @@ fn cores(choice: &LoadReport) -> u32 {
     choice.setup.server.as_ref().map_or(0, |server| server.dispatchers + server.workers)
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for CapacityPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for choice in &self.choices {
             let name = choice.setup.label.as_ref().unwrap_or(&choice.setup.target);

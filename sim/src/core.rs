@@ -34,7 +34,8 @@ struct Turn {
     stretch: Stretch,
 }
 
-/// A part of a task's work that cannot be preempted: from when this much is left, until that much is.
+/// A part of a task's work that cannot be preempted. It starts when `from_ns` of work is left, and
+/// ends when `until_ns` is.
 #[derive(Clone, Copy)]
 pub(crate) struct Stretch {
     from_ns: f64,
@@ -115,7 +116,7 @@ impl<'a> Core<'a> {
         self.replan();
     }
 
-    /// Says whether the last task was still waiting.
+    /// Takes back the last task in the queue, unless it has started. Says whether it did.
     pub(crate) fn recall(&mut self, now: Nanos) -> bool {
         let now = self.timeline.own(now + self.costs.handoff);
         let ahead = self.turns[self.turns.len() - 2];
@@ -131,7 +132,7 @@ impl<'a> Core<'a> {
         })
     }
 
-    /// For the dispatcher's own core, whose task stands still while it dispatches.
+    /// Delays the task on the dispatcher's own core by the `time` spent on dispatching.
     pub(crate) fn interrupt(&mut self, time: Nanos) {
         if let Some(turn) = self.turns.front_mut() {
             turn.begins += time;

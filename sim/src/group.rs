@@ -77,9 +77,9 @@ impl<'a> SimulatedGroup<'a> {
         let arrival =
             waiting.front().filter(|_| self.group.has_room()).map_or(Nanos::MAX, |job| job.arrival);
         let reports = cores[1..].iter().map(|core| core.next_report);
-        let news = reports.fold(arrival.min(self.deadline), Nanos::min);
+        let next_event = reports.fold(arrival.min(self.deadline), Nanos::min);
         let own = &mut cores[0];
-        let mut start = news.min(own.next_report).max(round_ended);
+        let mut start = next_event.min(own.next_report).max(round_ended);
         // While it runs a request, the dispatcher starts a round only now and then.
         if own.next_report < Nanos::MAX && self.round_interval > Nanos::ZERO {
             let intervals = start.since(round_ended).0.div_ceil(self.round_interval.0).max(1);

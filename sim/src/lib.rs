@@ -14,6 +14,6 @@ mod profile;
 mod simulator;
 mod timeline;
 
-pub use capacity::Plan;
+pub use capacity::CapacityPlan;
 pub use profile::Profile;
 pub use simulator::Simulator;

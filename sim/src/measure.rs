@@ -11,7 +11,7 @@ use crate::Profile;
 
 /// Each figure is the median of this many rounds.
 const ROUNDS: usize = 5;
-/// Probes and a drifting clock explain no more than this.
+/// Probes and a drifting clock cannot explain a greater slowdown, so it shows a busy machine.
 const MOST_SLOWDOWN: f64 = 1.6;
 const EMPTY: (Nanos, u64) = (Nanos(1), 60_000);
 const SHORT: (Nanos, u64) = (Nanos::from_micros(2), 8_000);
@@ -75,7 +75,8 @@ fn per_running_second(stalls: &Stalls) -> f64 {
 }
 
 fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profile, Error> {
-    // Few contexts, as under a load that the server keeps up with. Many would not stay in the cache.
+    // Use few contexts, as a server does when it keeps up with its load. Many would not stay in the
+    // cache.
     let server = synthetic.with("--contexts 16");
     let worker = server.with("--workers 1 --no-dispatcher-work");
     let mut burst = |server: &ServerCommand, flags, (work, count)| {
@@ -86,7 +87,8 @@ fn round(synthetic: &ServerCommand, observer: &mut Observer<'_>) -> Result<Profi
     let short = burst(&worker, "--quantum off", SHORT)?;
     let long = burst(&worker, "--quantum off", LONG)?;
     let preempted = burst(&worker, "--quantum 1us --policy round-robin", LONG)?;
-    // Looks so frequent that they stand out from the drift in a core's speed. With one context, nothing waits.
+    // A short quantum makes the dispatcher's rounds so frequent that their cost stands out from the
+    // drift in a core's speed. With one context, nothing waits.
     let looking = burst(&synthetic.with("--contexts 1"), "--workers 0 --quantum 1us", LONG)?;
     let plain = burst(&server, "--workers 0 --quantum off", LONG)?;
     let round_trip = Burst::unloaded_latency(&worker, EMPTY.0, observer)?.0 as f64;

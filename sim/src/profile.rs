@@ -32,7 +32,8 @@ pub struct Profile {
     pub own_request_ns: f64,
     /// A core's time for a preemption and a resumption.
     pub preemption_ns: f64,
-    /// The dispatcher's time for looking up from a request of its own. If that is zero, it looks all the time.
+    /// The dispatcher's time for interrupting a request of its own to run a round. With zero, it
+    /// notices every event at once.
     pub look_ns: f64,
     /// A core's time for each unit of work, with its probes.
     pub slowdown: f64,
@@ -67,8 +68,8 @@ impl Profile {
     }
 
     /// The thesis's cycles at 2 GHz: 120 to signal, 150 to notice, 400 for a round trip, and a switch of
-    /// 100 ns. Probes add 1.04%, and the dispatcher's `rdtsc` 13.7%, which is what these looks come to with
-    /// 14 workers. The dispatcher's time for a turn is our assumption: the round trip.
+    /// 100 ns. Probes add 1.04%, and the dispatcher's `rdtsc` 13.7%, which is what `look_ns` comes
+    /// to with 14 workers. The dispatcher's time for a turn is our assumption: the round trip.
     pub(crate) fn paper() -> Self {
         Self {
             name: "Concord as published".to_owned(),

@@ -88,13 +88,13 @@ impl Simulator {
         Config::most_tasks(self.dispatchers, self.workers)
     }
 
-    /// The same with that many workers, and fewer contexts if they leave no room for its own.
+    /// A copy with that many workers, and with fewer contexts if the present number no longer fits.
     pub(crate) fn with_workers(&self, workers: usize) -> Self {
         let resized = Self { workers, ..self.clone() };
         Self { contexts: self.contexts.min(resized.most_contexts()), ..resized }
     }
 
-    /// What makes a real server like this one.
+    /// The flags that give a real server these settings.
     pub(crate) fn flags(&self) -> String {
         let usual = Self::new(Profile::ideal());
         let unusual = [

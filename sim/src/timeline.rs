@@ -8,8 +8,8 @@ use rand_distr::Exp1;
 
 use crate::Profile;
 
-/// Stalls that are this many back are forgotten. Nothing asks that far into the past.
-const MEMORY: usize = 1 << 16;
+/// At least this many of the latest stalls are kept. Nothing asks that far into the past.
+const STALLS_KEPT: usize = 1 << 16;
 
 /// Stalls come at random, with lengths drawn from the profile's.
 pub(crate) struct Timeline<'a> {
@@ -36,14 +36,14 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// When the core has had `own` of time.
+    /// The real time at which the core's own time reaches `own`.
     #[inline]
     pub(crate) fn real(&mut self, own: Nanos) -> Nanos {
         let (before, _) = self.around(|stall| stall.own <= own);
         before.ends + own.since(before.own)
     }
 
-    /// How much time the core has had by `real`.
+    /// The core's own time at the real time `real`.
     #[inline]
     pub(crate) fn own(&mut self, real: Nanos) -> Nanos {
         let (before, after) = self.around(|stall| stall.ends <= real);
@@ -66,7 +66,7 @@ impl<'a> Timeline<'a> {
                     .choose(&mut self.rng)
                     .map_or(0, |micros| (micros * 1e3) as u64),
             );
-            self.stalls.drain(..if self.stalls.len() > 2 * MEMORY { MEMORY } else { 0 });
+            self.stalls.drain(..if self.stalls.len() > 2 * STALLS_KEPT { STALLS_KEPT } else { 0 });
             self.stalls.push(Stall { own: last.own + gap, ends: last.ends + gap + length });
         }
         let place = self.stalls.iter().rposition(is_past).unwrap_or(0);

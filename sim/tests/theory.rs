@@ -6,14 +6,17 @@ use concord_base::Nanos;
 use concord_dispatcher::PolicyName;
 use concord_loadgen::report::Run;
 use concord_loadgen::{Experiment, MeasuredClass, Observer, Target, Workload};
-use concord_sim::{Plan, Profile, Simulator};
+use concord_sim::{CapacityPlan, Profile, Simulator};
 
 /// One queue, for workers that cost nothing to feed.
 fn single_queue(workers: usize, quantum: Option<Nanos>) -> Simulator {
     let mut simulator = Simulator::new(Profile::ideal());
-    (simulator.workers, simulator.dispatcher_works, simulator.jbsq) = (workers, false, 1);
-    (simulator.quantum, simulator.policy, simulator.contexts) =
-        (quantum, PolicyName::RoundRobin, 4_000);
+    simulator.workers = workers;
+    simulator.dispatcher_works = false;
+    simulator.jbsq = 1;
+    simulator.quantum = quantum;
+    simulator.policy = PolicyName::RoundRobin;
+    simulator.contexts = 4_000;
     simulator
 }
 
@@ -59,7 +62,8 @@ fn several_workers_are_m_m_k() {
 #[test]
 fn each_of_several_dispatchers_is_m_m_1() {
     let mut simulator = single_queue(4, None);
-    (simulator.dispatchers, simulator.contexts) = (4, 1_000);
+    simulator.dispatchers = 4;
+    simulator.contexts = 1_000;
     assert_near(run("exp-1us", &simulator, 2e6, 4e5).overall.mean_us.unwrap().0, 2.0);
 }
 
@@ -76,8 +80,10 @@ fn a_short_quantum_is_processor_sharing() {
 fn costs_add_up_in_an_unloaded_request_and_bound_the_rate() {
     let mut simulator = single_queue(8, None);
     let profile = &mut simulator.profile;
-    (profile.dispatch_ns, profile.handoff_ns, profile.request_ns, profile.slowdown) =
-        (400.0, 30.0, 7.0, 1.5);
+    profile.dispatch_ns = 400.0;
+    profile.handoff_ns = 30.0;
+    profile.request_ns = 7.0;
+    profile.slowdown = 1.5;
     assert_near(run("fixed-1us", &simulator, 1e3, 1e3).overall.latency_us.unwrap().p50.0, 1.767);
     assert_near(run("fixed-1us", &simulator, 5e6, 1e5).completed_rate.per_second(), 2.5e6);
 }
@@ -96,7 +102,8 @@ fn usable_shares_agree_with_the_reference() {
     ] {
         for (quantum, share) in [None, quantum].into_iter().zip(shares) {
             let mut experiment = experiment(workload, &single_queue(workers, quantum));
-            (experiment.objectives, experiment.pooled) = (vec![objective.parse().unwrap()], true);
+            experiment.objectives = vec![objective.parse().unwrap()];
+            experiment.pooled = true;
             for (offset, is_met) in [(-0.06, true), (0.06, false)] {
                 let rate = (share + offset) * workers as f64 / mean_s;
                 let run = load(&experiment, rate, requests);
@@ -116,9 +123,13 @@ fn a_plan_has_the_fewest_workers_that_do() {
         |quantum| (experiment("bimodal-ycsb", &single_queue(1, quantum)), single_queue(1, quantum));
     let (setups, duration) =
         ([None, Some(Nanos::from_micros(5))].map(setup), Nanos::from_millis(300));
-    let plan =
-        Plan::find(&setups, "60k".parse().unwrap(), Some(duration), &mut Observer::default())
-            .unwrap();
+    let plan = CapacityPlan::find(
+        &setups,
+        "60k".parse().unwrap(),
+        Some(duration),
+        &mut Observer::default(),
+    )
+    .unwrap();
     for (choice, (_, simulator)) in plan.choices.iter().zip(&setups) {
         let fewer = choice.setup.server.as_ref().unwrap().workers as usize - 1;
         assert!(
@@ -141,7 +152,8 @@ fn a_stretch_that_cannot_be_preempted_delays_short_requests_by_its_length() {
         let workload =
             Workload::of_measured("mix", &classes, vec!["p95<=50x".parse().unwrap()]).unwrap();
         let mut simulator = Simulator::new(Profile::ideal());
-        (simulator.workers, simulator.dispatcher_works) = (workers, workers == 0);
+        simulator.workers = workers;
+        simulator.dispatcher_works = workers == 0;
         let run =
             load(&Experiment::new(workload, Target::Model(Arc::new(simulator))), 600.0, 4_000.0);
         serde_json::to_value(run).unwrap()["classes"]["short"]["latency_us"]["p99.9"]

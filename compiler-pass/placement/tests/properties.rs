@@ -155,7 +155,8 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
             }
         }
         if probes {
-            (since_probe, has_probed) = (0, true);
+            since_probe = 0;
+            has_probed = true;
         }
         match node.effect {
             Summary { through: Some(work), tail, .. }
@@ -165,7 +166,8 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
             }
             Summary { head, tail, .. } => {
                 longest = longest.max(since_probe + head.unwrap());
-                (since_probe, has_probed) = (tail.unwrap(), true);
+                since_probe = tail.unwrap();
+                has_probed = true;
             }
         }
         longest = longest.max(since_probe);
@@ -173,7 +175,9 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
             let allowed =
                 if has_probed { convention.tail.unwrap() } else { at_entry + limits.quick() };
             assert!(since_probe <= allowed, "returned after {since_probe} units of work");
-            (at, since_probe, has_probed) = (ENTRY, at_entry, false);
+            at = ENTRY;
+            since_probe = at_entry;
+            has_probed = false;
             continue;
         }
         // Branches mostly repeat themselves, so that loops run long and on one path.

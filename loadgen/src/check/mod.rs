@@ -1,16 +1,16 @@
 //! Verifies every reply of a run.
 //!
 //! A replay is checked afterwards, against its whole [`history`]. Over a network nothing is kept for
-//! long, so a [`Referee`] checks each reply as it comes.
+//! long, so an [`OnlineChecker`] checks each reply as it comes.
 
 mod history;
-mod ledger;
-mod referee;
+mod online;
 mod synthetic;
+mod versions;
 
 use concord_net::kv;
 
-pub(crate) use self::referee::{Referee, Ticket};
+pub(crate) use self::online::{KeySnapshot, OnlineChecker};
 use crate::replay::Exchange;
 use crate::spelling::quote;
 use crate::workload::value::{self, STAMP_BYTES, Stamp};
@@ -56,7 +56,7 @@ pub(crate) fn replay<'a>(
     })
 }
 
-/// Shows `check` the start and the size of each completed request's reply.
+/// Calls `check` with the start and the size of each completed request's reply.
 fn each<'a>(
     exchanges: impl Iterator<Item = Exchange<'a>>,
     mut check: impl FnMut(&Exchange<'a>, &'a [u8], usize) -> Result<(), String>,
@@ -70,7 +70,7 @@ fn each<'a>(
     Ok(())
 }
 
-/// `reply` is the start of one of `len` bytes.
+/// Compares a reply with the expected one. The reply had `len` bytes, and `reply` is its start.
 fn as_expected(payload: &Payload, reply: &[u8], len: usize) -> Result<(), String> {
     match &payload.expected_reply {
         Some(expected) if reply != expected || len != expected.len() => Err(format!(
@@ -83,8 +83,8 @@ fn as_expected(payload: &Payload, reply: &[u8], len: usize) -> Result<(), String
     }
 }
 
-/// What can be told from one reply alone, whose last `cut_off` bytes were not kept. Gives the stamp of a
-/// value that has one.
+/// Checks one reply without regard to other requests. Its last `cut_off` bytes were not kept.
+/// Returns the value's stamp, if it has one.
 #[inline]
 fn key_value(
     operation: Operation,

@@ -6,7 +6,7 @@ use concord_net::synthetic::{FIRST_STATE, Reply, Request, advance};
 use super::{Wrong, each, no_answer};
 use crate::replay::Exchange;
 
-/// A step is a chain of three instructions, which no core finishes this often.
+/// A step is a chain of three instructions, so no core runs this many steps in a nanosecond.
 const MAX_STEPS_PER_NS: u64 = 8;
 /// Not even an unoptimised build under an emulator takes this long.
 const MAX_NS_PER_STEP: u64 = 500;
@@ -32,15 +32,17 @@ pub(super) fn check<'a>(
     each(exchanges, |exchange, reply, _| digests.check(request(exchange), reply))
 }
 
-/// States along that walk, from which any other is a few steps away.
+/// A table of the states at regular numbers of steps. Any other state is a few steps from one of
+/// them.
 pub(super) struct Digests {
-    /// They are 2 to this power steps apart.
+    /// The states are `2^stride_bits` steps apart.
     stride_bits: u32,
     states: Vec<u64>,
 }
 
 impl Digests {
-    /// Enough for a core that takes a step in 0.8 ns, which is five cycles at over 6 GHz.
+    /// A table that covers `most` work on a core that takes a step in 0.8 ns, which is five cycles
+    /// at over 6 GHz.
     pub(super) fn for_work(most: Nanos) -> Self {
         Self::up_to((most.0 + most.0 / 4).min(MAX_TABLE_STEPS))
     }

@@ -1,18 +1,18 @@
 //! How far a percentile can be trusted, and whether it was still moving.
 //!
 //! Latencies are not independent: a queue or a stall slows many requests in a row. So the uncertainty
-//! of a percentile's rank comes from how much consecutive stretches of the run disagree (the method of
+//! of a percentile's rank comes from how much consecutive batches of the run disagree (the method of
 //! batch means), and is then read off the distribution as a range of values (Woodruff, 1952).
 
 use super::Distribution;
 use crate::report::{Confidence, Drift, Figure, Interval};
 
-/// Student's t for 95%, for 2 to 8 degrees of freedom; and its limit.
+/// Student's t for 95% confidence, for 2 to 8 degrees of freedom. `NORMAL` is its limit for many.
 const STUDENT: [f64; 7] = [4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31];
 const NORMAL: f64 = 1.96;
 /// How many samples must lie beyond a percentile.
 const FEWEST_IN_TAIL: f64 = 10.0;
-/// Fewer stretches say too little about how much they differ.
+/// Fewer batches say too little about how much they differ.
 const FEWEST_BATCHES: usize = 3;
 /// A smaller change is within what a core's speed drifts by.
 const DRIFT_FACTOR: f64 = 1.25;

@@ -31,7 +31,8 @@ impl Default for Distribution {
 }
 
 impl Distribution {
-    /// One that has its memory already, so that recording does not hold up a client.
+    /// An empty distribution with its memory allocated, so that recording does not hold up a
+    /// client.
     pub(crate) fn prepared() -> Self {
         let mut distribution = Self::default();
         distribution.record(Some(USUAL_MOST));
@@ -102,7 +103,7 @@ impl Distribution {
         (self.samples() > 0).then_some(Figure(mean))
     }
 
-    /// With the infinite samples, so that other tools do not overlook them.
+    /// The histogram includes the infinite samples, so that other tools do not overlook them.
     pub(crate) fn to_histogram(&self) -> Histogram<u64> {
         let mut histogram = self.finite.clone();
         if self.infinite > 0 {

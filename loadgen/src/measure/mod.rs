@@ -13,7 +13,7 @@ use self::backlog::BacklogMeter;
 pub(crate) use self::distribution::Distribution;
 pub use self::stalls::Stalls;
 pub(crate) use self::stalls::every_core;
-use self::tally::{STRETCHES, Tally};
+use self::tally::{BATCHES, Tally};
 use crate::rate::seconds;
 use crate::report::{ALL_CLASSES, ClassResult, Run};
 use crate::service_time::{ServiceTime, mean_seconds};
@@ -46,9 +46,9 @@ pub(crate) struct Sample {
     pub(crate) arrival: Nanos,
     /// The work that it asked for, if it is synthetic.
     pub(crate) work: Option<Nanos>,
-    /// With its latency. `None` if it was lost.
+    /// The reply's status and latency. `None` if the request was lost.
     pub(crate) reply: Option<(Status, Nanos)>,
-    /// Only replay can tell.
+    /// `None` over a network, where the client cannot know.
     pub(crate) preemptions: Option<u16>,
 }
 
@@ -62,12 +62,14 @@ impl Sample {
 /// Takes samples in any order, in memory that does not grow with their number.
 pub(crate) struct Meter<'a> {
     conditions: Conditions<'a>,
-    stretch: Nanos,
+    batch_length: Nanos,
     tallies: Vec<Tally>,
     backlog: BacklogMeter,
-    /// Between the end of the warm-up and the end of the run, whenever they arrived.
+    /// How many requests completed between the end of the warm-up and the end of the run, whenever
+    /// they arrived.
     completions: u64,
-    /// What was said of the first request that failed, and of the first that was rejected.
+    /// The arrival and the description of the first request that failed, and of the first that was
+    /// rejected.
     failure: Option<(Nanos, String)>,
     rejection: Option<(Nanos, String)>,
 }
@@ -76,7 +78,7 @@ impl<'a> Meter<'a> {
     pub(crate) fn new(conditions: Conditions<'a>) -> Self {
         Self {
             conditions,
-            stretch: Nanos(conditions.duration.0.div_ceil(STRETCHES as u64)),
+            batch_length: Nanos(conditions.duration.0.div_ceil(BATCHES as u64)),
             tallies: conditions.workload.classes.iter().map(|_| Tally::prepared()).collect(),
             backlog: BacklogMeter::new(conditions.duration),
             completions: 0,
@@ -90,13 +92,13 @@ impl<'a> Meter<'a> {
     pub(crate) fn record(&mut self, sample: &Sample, explain: impl FnOnce() -> String) {
         let &Sample { class, arrival, work, reply, .. } = sample;
         let service = work.or(self.conditions.service_times[class].map(|time| time.typical));
-        let stretch = (arrival.0 as f64 / self.stretch.0 as f64) as usize;
-        self.tallies[class].record(sample, stretch, service);
+        let batch = (arrival.0 as f64 / self.batch_length.0 as f64) as usize;
+        self.tallies[class].record(sample, batch, service);
         self.backlog.record(arrival, reply.map(|(_, latency)| latency));
         match reply {
             Some((Status::Ok, latency)) => {
                 self.completions += u64::from(
-                    (self.stretch..self.conditions.duration).contains(&(arrival + latency)),
+                    (self.batch_length..self.conditions.duration).contains(&(arrival + latency)),
                 );
             }
             Some((Status::Failed, _)) => {
@@ -119,7 +121,7 @@ impl<'a> Meter<'a> {
         let Conditions { workload, objectives, pooled, service_times, rate, duration, .. } =
             self.conditions;
         let end = interrupted_at.map_or(duration, |at| at.min(duration));
-        let keeps_warm_up = interrupted_at.is_some() && end < self.stretch * 2;
+        let keeps_warm_up = interrupted_at.is_some() && end < self.batch_length * 2;
         if keeps_warm_up {
             self.tallies.iter_mut().for_each(Tally::keep_warm_up);
         }
@@ -129,15 +131,15 @@ impl<'a> Meter<'a> {
         let (warm_up, completions) = if keeps_warm_up {
             (Nanos::ZERO, overall.counts.completed)
         } else {
-            (self.stretch, self.completions)
+            (self.batch_length, self.completions)
         };
 
         let named = || workload.classes.iter().map(|class| &class.name).zip(&self.tallies);
         let (together, apart): (Vec<_>, Vec<_>) =
             objectives.iter().partition(|slo| pooled && slo.class.is_none());
         let verdicts: Vec<_> = named()
-            .flat_map(|(name, tally)| apart.iter().filter_map(move |slo| tally.judge(name, slo)))
-            .chain(together.iter().filter_map(|slo| all.judge(ALL_CLASSES, slo)))
+            .flat_map(|(name, tally)| apart.iter().filter_map(move |slo| tally.verdict(name, slo)))
+            .chain(together.iter().filter_map(|slo| all.verdict(ALL_CLASSES, slo)))
             .collect();
         let classes = named().zip(service_times).map(|((name, tally), time)| {
             let result = ClassResult {

@@ -38,7 +38,7 @@ impl Stalls {
         Self { lengths: lengths.collect(), core_time: SPIN * cores.len() as u32 }
     }
 
-    /// The same on every core.
+    /// Measures the stalls of every core that this process may use.
     pub fn of_this_machine() -> Self {
         Self::measure(&every_core())
     }

@@ -10,13 +10,13 @@ use crate::Objective;
 use crate::objective::Limit;
 use crate::report::{Counts, Drift, Summary, Unit, Verdict};
 
-/// A run is cut into this many stretches, of which the first is the warm-up.
-pub(super) const STRETCHES: usize = 10;
+/// A run is cut into this many batches, of which the first is the warm-up.
+pub(super) const BATCHES: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Tally {
     counts: Counts,
-    latency: [Distribution; STRETCHES],
+    latency: [Distribution; BATCHES],
     /// During the warm-up, and after it.
     slowdown: [Distribution; 2],
 }
@@ -32,7 +32,7 @@ impl Tally {
     }
 
     #[inline]
-    pub(super) fn record(&mut self, sample: &Sample, stretch: usize, service: Option<Nanos>) {
+    pub(super) fn record(&mut self, sample: &Sample, batch: usize, service: Option<Nanos>) {
         let counts = &mut self.counts;
         counts.sent += 1;
         if let Some(preemptions) = sample.preemptions {
@@ -45,9 +45,9 @@ impl Tally {
             None => counts.lost += 1,
         }
         let latency = sample.completed_in();
-        self.latency[stretch.min(STRETCHES - 1)].record(latency.map(|latency| latency.0));
+        self.latency[batch.min(BATCHES - 1)].record(latency.map(|latency| latency.0));
         if let Some(service) = service {
-            self.slowdown[stretch.min(1)].record(
+            self.slowdown[batch.min(1)].record(
                 latency.map(|latency| (latency.0 as f64 * 1e3 / service.0.max(1) as f64) as u64),
             );
         }
@@ -69,9 +69,9 @@ impl Tally {
 
     /// Makes the warm-up count, for a run that ended too soon to have much else.
     pub(super) fn keep_warm_up(&mut self) {
-        for stretches in [&mut self.latency[..], &mut self.slowdown] {
-            let warm_up = std::mem::take(&mut stretches[0]);
-            stretches[1].merge(&warm_up);
+        for batches in [&mut self.latency[..], &mut self.slowdown] {
+            let warm_up = std::mem::take(&mut batches[0]);
+            batches[1].merge(&warm_up);
         }
     }
 
@@ -92,12 +92,12 @@ impl Tally {
     }
 
     pub(super) fn drift(&self) -> Option<Drift> {
-        let used = self.latency.iter().rposition(|stretch| stretch.samples() > 0)?;
+        let used = self.latency.iter().rposition(|batch| batch.samples() > 0)?;
         confidence::drift(self.latency.get(1..=used)?)
     }
 
-    /// `None` if the objective is for another class, or there is nothing to judge by.
-    pub(super) fn judge(&self, class: &str, objective: &Objective) -> Option<Verdict> {
+    /// `None` if the objective is for another class, or there is nothing to verdict by.
+    pub(super) fn verdict(&self, class: &str, objective: &Objective) -> Option<Verdict> {
         let (distribution, limit, unit) = match objective.limit {
             Limit::Latency(limit) => (&self.latency(), limit.0 as f64 / 1e3, Unit::Micros),
             Limit::Slowdown(limit) => (&self.slowdown[1], limit, Unit::Slowdown),

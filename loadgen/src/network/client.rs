@@ -9,28 +9,28 @@ use concord_net::native::{MAX_DATAGRAM, REQUEST_HEADER, RequestHeader};
 use rustix::io::Errno;
 
 use super::connect::REFUSED;
-use super::flights::{Flight, Flights};
-use super::links::MAX_REPLY_MIB;
-use super::wire::{Clock, Fault, Received, Wire};
+use super::in_flight::{InFlight, Pending};
+use super::sockets::MAX_REPLY_MIB;
+use super::transport::{Clock, Fault, Received, Transport};
 use super::{Endpoint, Scheme, redis};
 use crate::Error;
-use crate::check::Referee;
+use crate::check::OnlineChecker;
 use crate::spelling::quote;
 use crate::workload::{Access, Operation, Request};
 
 pub(super) struct Client<'a> {
     endpoint: &'a Endpoint,
-    referee: &'a Referee<'a>,
-    pub(super) wire: Wire<'a>,
-    pub(super) flights: Flights,
+    checker: &'a OnlineChecker<'a>,
+    pub(super) transport: Transport<'a>,
+    pub(super) in_flight: InFlight,
     pub(super) clock: Clock,
     pub(super) answered: u64,
     value: Vec<u8>,
 }
 
 /// A request with its reply, which has been checked.
-pub(super) struct Landing<'a> {
-    pub(super) flight: Flight,
+pub(super) struct Answer<'a> {
+    pub(super) pending: Pending,
     pub(super) status: Status,
     pub(super) body: &'a [u8],
     pub(super) service: Option<Nanos>,
@@ -38,18 +38,18 @@ pub(super) struct Landing<'a> {
 }
 
 impl<'a> Client<'a> {
-    /// `capacity` is that of its [`Flights`].
+    /// `capacity` is that of its [`InFlight`].
     pub(super) fn new(
         endpoint: &'a Endpoint,
-        referee: &'a Referee<'a>,
-        wire: Wire<'a>,
+        checker: &'a OnlineChecker<'a>,
+        transport: Transport<'a>,
         capacity: usize,
     ) -> Self {
         Self {
             endpoint,
-            referee,
-            wire,
-            flights: Flights::new(capacity, endpoint.scheme == Scheme::Udp),
+            checker,
+            transport,
+            in_flight: InFlight::new(capacity, endpoint.scheme == Scheme::Udp),
             clock: Clock(Instant::now()),
             answered: 0,
             value: Vec::new(),
@@ -58,7 +58,7 @@ impl<'a> Client<'a> {
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.flights.has_room() && self.wire.has_room()
+        self.in_flight.has_room() && self.transport.has_room()
     }
 
     /// Returns the request's id, and any request that was given up for it. Its lateness counts from `due`.
@@ -68,12 +68,12 @@ impl<'a> Client<'a> {
         request: &Request<'_>,
         arrival: Option<Nanos>,
         due: Option<Nanos>,
-    ) -> (u64, Option<Flight>) {
-        let (&Request { class, operation, .. }, workload) = (request, self.referee.workload);
-        let ticket = self.referee.issue(operation, &mut self.value);
+    ) -> (u64, Option<Pending>) {
+        let (&Request { class, operation, .. }, workload) = (request, self.checker.workload);
+        let snapshot = self.checker.on_send(operation, &mut self.value);
         let (id, expired) =
-            self.flights.insert(|id| Flight { id, class, operation, ticket, arrival });
-        self.wire.queue(id, class.map_or(0, usize::from), due, |output| {
+            self.in_flight.insert(|id| Pending { id, class, operation, snapshot, arrival });
+        self.transport.queue(id, class.map_or(0, usize::from), due, |output| {
             if self.endpoint.scheme == Scheme::Redis {
                 return redis::encode(request, workload, &self.value, output);
             }
@@ -86,23 +86,23 @@ impl<'a> Client<'a> {
         (id, expired)
     }
 
-    /// See [`Links::flush`](super::links::Links::flush).
+    /// See [`Sockets::flush`](super::sockets::Sockets::flush).
     #[inline]
     pub(super) fn flush(&mut self, offered: impl FnMut(Nanos)) -> Result<(), Error> {
-        self.wire.flush(self.clock, offered).map_err(|fault| self.explain(fault))
+        self.transport.flush(self.clock, offered).map_err(|fault| self.explain(fault))
     }
 
     /// Takes the replies that have arrived, without waiting.
     #[inline]
-    pub(super) fn receive(&mut self, mut landed: impl FnMut(Landing<'_>)) -> Result<(), Error> {
-        let Self { endpoint, referee, wire, flights, answered, .. } = self;
-        let result = wire.receive(self.clock, |reply| {
-            match flights.remove(reply.id) {
-                Some(flight) => {
-                    landed(land(endpoint, referee, flight, &reply).map_err(Fault::Explained)?)
-                }
+    pub(super) fn receive(&mut self, mut on_answer: impl FnMut(Answer<'_>)) -> Result<(), Error> {
+        let Self { endpoint, checker, transport, in_flight, answered, .. } = self;
+        let result = transport.receive(self.clock, |reply| {
+            match in_flight.remove(reply.id) {
+                Some(pending) => on_answer(
+                    check_reply(endpoint, checker, pending, &reply).map_err(Fault::Explained)?,
+                ),
                 // The network may repeat a datagram, or deliver it after its request has expired.
-                None if endpoint.scheme == Scheme::Udp && flights.has_issued(reply.id) => {
+                None if endpoint.scheme == Scheme::Udp && in_flight.has_issued(reply.id) => {
                     return Ok(());
                 }
                 None => return Err(Fault::Explained(endpoint.fault(unasked(&reply)))),
@@ -113,7 +113,7 @@ impl<'a> Client<'a> {
         result.map_err(|fault| self.explain(fault))
     }
 
-    /// For a server that has let `timeout` pass without a reply.
+    /// The error for a server that has let `timeout` pass without a reply.
     pub(super) fn silence(&self, timeout: Nanos) -> Error {
         self.endpoint.fault(match self.answered {
             0 if self.endpoint.scheme != Scheme::Redis => {
@@ -121,7 +121,7 @@ impl<'a> Client<'a> {
             }
             answered => format!(
                 "was silent for {timeout} after answering {answered} requests, with {} to go: if it is only slow, raise --timeout",
-                self.flights.len()
+                self.in_flight.len()
             ),
         })
     }
@@ -130,7 +130,7 @@ impl<'a> Client<'a> {
         let progress = format!(
             "after answering {} requests, with {} to go",
             self.answered,
-            self.flights.len()
+            self.in_flight.len()
         );
         self.endpoint.fault(match fault {
             Fault::Explained(error) => return error,
@@ -158,29 +158,29 @@ impl<'a> Client<'a> {
 }
 
 #[inline]
-fn land<'r>(
+fn check_reply<'r>(
     endpoint: &Endpoint,
-    referee: &Referee<'_>,
-    flight: Flight,
+    checker: &OnlineChecker<'_>,
+    pending: Pending,
     reply: &Received<'r>,
-) -> Result<Landing<'r>, Error> {
-    let Flight { operation, ticket, .. } = flight;
+) -> Result<Answer<'r>, Error> {
+    let Pending { operation, snapshot, .. } = pending;
     let (status, body) = reply
         .header
         .map_or_else(|| redis::status(reply.body), |header| (header.status, reply.body));
     let checked = match (status, reply.header) {
-        (Status::Ok, Some(_)) => referee.check(operation, ticket, body),
-        (Status::Ok, None) => redis::check(referee, operation, ticket, body),
+        (Status::Ok, Some(_)) => checker.check(operation, snapshot, body),
+        (Status::Ok, None) => redis::check(checker, operation, snapshot, body),
         (_, None) if let Some(problem) = redis::unsuitable(operation, body) => {
             return Err(endpoint.fault(problem));
         }
         _ => Ok(()),
     };
     checked
-        .map_err(|problem| Error::WrongReply { request: describe(referee, &flight), problem })?;
-    referee.settle(operation, ticket, status == Status::Ok);
-    Ok(Landing {
-        flight,
+        .map_err(|problem| Error::WrongReply { request: describe(checker, &pending), problem })?;
+    checker.on_reply(operation, snapshot, status == Status::Ok);
+    Ok(Answer {
+        pending,
         status,
         body,
         service: reply.header.map(|header| header.service),
@@ -201,21 +201,22 @@ fn unasked(reply: &Received<'_>) -> String {
     }
 }
 
-fn describe(referee: &Referee<'_>, flight: &Flight) -> String {
-    let request = referee.workload.describe_request(flight.number(), flight.class, flight.arrival);
-    match (flight.operation, referee.workload.key_space()) {
+fn describe(checker: &OnlineChecker<'_>, pending: &Pending) -> String {
+    let request =
+        checker.workload.describe_request(pending.number(), pending.class, pending.arrival);
+    match (pending.operation, checker.workload.key_space()) {
         (Operation::Keyed(Access { number: Some(number), .. }), Some(keys)) => {
             let mut key = Vec::new();
-            keys.spell(number, &mut key);
+            keys.write_key(number, &mut key);
             format!("{request} for {}", quote(&key, key.len()))
         }
         _ => request,
     }
 }
 
-impl Landing<'_> {
+impl Answer<'_> {
     /// Names the request, and quotes the reply.
-    pub(super) fn explain(&self, referee: &Referee<'_>) -> String {
-        format!("{}: {}", describe(referee, &self.flight), quote(self.body, self.body.len()))
+    pub(super) fn explain(&self, checker: &OnlineChecker<'_>) -> String {
+        format!("{}: {}", describe(checker, &self.pending), quote(self.body, self.body.len()))
     }
 }

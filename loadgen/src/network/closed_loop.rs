@@ -7,7 +7,7 @@ use concord_base::Nanos;
 use concord_net::resp::Value;
 use concord_net::{Status, kv};
 
-use super::client::{Client, Landing};
+use super::client::{Answer, Client};
 use super::{Network, Scheme, redis};
 use crate::driver::Timing;
 use crate::observer::TICK;
@@ -17,9 +17,9 @@ use crate::{Error, Event, Observer, write_guard};
 /// Keys are checked and loaded this many at a time, on this many connections.
 const WINDOW: usize = 64;
 const CONNECTIONS: usize = 2;
-/// Or fewer, so that a socket's buffer holds them.
+/// A window also ends at this size, so that a socket's buffer can hold it.
 const WINDOW_BYTES: usize = 64 << 10;
-const FLIGHTS: usize = 1 << 12;
+const MAX_IN_FLIGHT: usize = 1 << 12;
 /// How long a datagram goes unanswered before it is sent again, besides its own work.
 const RESEND_AFTER: Nanos = Nanos::from_millis(500);
 const BACK_OFF: Duration = Duration::from_millis(10);
@@ -40,7 +40,7 @@ struct Call {
     class: Option<u8>,
     operation: Operation,
     key: Vec<u8>,
-    /// The id and the time of its latest try, unless it is to be sent.
+    /// The id and the time of its latest attempt. `None` if it is waiting to be sent.
     sent: Option<(u64, Nanos)>,
 }
 
@@ -51,8 +51,12 @@ impl<'a, 'o> Caller<'a, 'o> {
         total: u64,
     ) -> Result<Self, Error> {
         let sockets = network.open_sockets(CONNECTIONS.min(network.client.connections))?;
-        let client =
-            Client::new(network.endpoint, &network.referee, network.wire(sockets, 1)?, FLIGHTS);
+        let client = Client::new(
+            network.endpoint,
+            &network.checker,
+            network.transport(sockets, 1)?,
+            MAX_IN_FLIGHT,
+        );
         Ok(Self {
             network,
             observer,
@@ -94,9 +98,9 @@ impl<'a, 'o> Caller<'a, 'o> {
             (self.network.experiment.timeout, self.client.clock.now(), None);
         self.window_bytes = 0;
         while !self.window.is_empty() {
-            self.observer.go_on()?;
+            self.observer.check_interrupted()?;
             self.send()?;
-            self.client.wire.wait(TICK.min(timeout.into()));
+            self.client.transport.wait(TICK.min(timeout.into()));
             let waiting = self.window.len();
             if let Some(reason) = self.receive()? {
                 refusal = Some(reason);
@@ -104,7 +108,8 @@ impl<'a, 'o> Caller<'a, 'o> {
             }
             let now = self.client.clock.now();
             if self.window.len() < waiting {
-                (last_served, refusal) = (now, None);
+                last_served = now;
+                refusal = None;
             } else if now.since(last_served) > timeout {
                 let refused =
                     |reason| self.network.endpoint.fault(format!("kept refusing {reason}"));
@@ -124,11 +129,11 @@ impl<'a, 'o> Caller<'a, 'o> {
     fn send(&mut self) -> Result<(), Error> {
         for call in &mut self.window {
             let now = self.client.clock.now();
-            // A user's own request might not bear being run twice.
+            // It may not be safe to run a user's own request twice.
             let may_repeat = self.network.endpoint.scheme == Scheme::Udp
                 && !matches!(call.operation, Operation::Payload(_));
-            let patience = RESEND_AFTER + call.operation.work().unwrap_or_default() * 2;
-            if call.sent.is_none_or(|(_, at)| may_repeat && now.since(at) > patience)
+            let resend_after = RESEND_AFTER + call.operation.work().unwrap_or_default() * 2;
+            if call.sent.is_none_or(|(_, at)| may_repeat && now.since(at) > resend_after)
                 && self.client.has_room()
             {
                 let request =
@@ -141,34 +146,35 @@ impl<'a, 'o> Caller<'a, 'o> {
 
     /// If the server was too busy for some request, returns what it said.
     fn receive(&mut self) -> Result<Option<String>, Error> {
-        let (referee, mut refusal, mut failure) = (&self.network.referee, None, None);
-        self.client.receive(|landing| {
+        let (checker, mut refusal, mut failure) = (&self.network.checker, None, None);
+        self.client.receive(|answer| {
             let sent = |(place, call): (usize, &Call)| {
-                call.sent.filter(|&(id, _)| id == landing.flight.id).map(|(_, at)| (place, at))
+                call.sent.filter(|&(id, _)| id == answer.pending.id).map(|(_, at)| (place, at))
             };
             let Some((place, sent_at)) = self.window.iter().enumerate().find_map(sent) else {
                 return;
             };
-            match (landing.status, landing.flight.class) {
+            match (answer.status, answer.pending.class) {
                 (Status::Overloaded, _) => {
-                    (self.window[place].sent, refusal) = (None, Some(landing.explain(referee)))
+                    self.window[place].sent = None;
+                    refusal = Some(answer.explain(checker));
                 }
                 (_, None)
                     if matches!(
-                        landing.flight.operation,
+                        answer.pending.operation,
                         Operation::Keyed(Access { verb: Verb::Get, .. })
                     ) =>
                 {
                     let key = self.window.swap_remove(place).key;
-                    failure = failure.take().or(self.network.judge(&key, &landing).err());
+                    failure = failure.take().or(self.network.check_may_change(&key, &answer).err());
                 }
                 (Status::Failed | Status::Rejected, None) => {
-                    let problem = format!("did not complete {}", landing.explain(referee));
+                    let problem = format!("did not complete {}", answer.explain(checker));
                     failure = Some(self.network.endpoint.fault(problem));
                 }
                 (_, class) => {
                     self.window.swap_remove(place);
-                    let (latency, service) = (landing.at.since(sent_at), landing.service);
+                    let (latency, service) = (answer.at.since(sent_at), answer.service);
                     self.timings.extend(class.map(|class| Timing {
                         class: class.into(),
                         latency,
@@ -193,16 +199,20 @@ impl Network<'_> {
         caller.finish().map(drop)
     }
 
-    fn judge(&self, key: &[u8], &Landing { status, body, .. }: &Landing<'_>) -> Result<(), Error> {
+    fn check_may_change(
+        &self,
+        key: &[u8],
+        &Answer { status, body, .. }: &Answer<'_>,
+    ) -> Result<(), Error> {
         let reply = match (status, self.endpoint.scheme) {
             (Status::Ok, Scheme::Redis) => match redis::values(body).next() {
                 Some(Value::Bulk(value)) => kv::Reply::Value(value),
                 _ => kv::Reply::Missing,
             },
-            (Status::Ok, _) => kv::Reply::decode(body).expect("the referee has accepted it"),
+            (Status::Ok, _) => kv::Reply::decode(body).expect("the checker has accepted it"),
             _ if redis::is_wrong_type(body) => return Err(write_guard::foreign_value(key)),
             _ => return Err(self.endpoint.fault(write_guard::unreadable(key, body))),
         };
-        write_guard::judge(&self.experiment.workload, key, reply, 0)
+        write_guard::check_may_change(&self.experiment.workload, key, reply, 0)
     }
 }

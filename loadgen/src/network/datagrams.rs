@@ -8,7 +8,8 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 const RECEIVED_AT_ONCE: usize = 16;
-/// More than any datagram, and not a power of two, so that their starts fall in different cache sets.
+/// The distance between receive buffers. It exceeds any datagram, and is not a power of two, so
+/// that the buffers start in different cache sets.
 const STRIDE: usize = (64 << 10) + 128;
 /// Bounds on what the kernel is asked to cut into datagrams. A piece must fit in a packet on any path.
 const MAX_SEGMENTS: usize = 48;
@@ -17,7 +18,7 @@ const MAX_SEGMENT_BYTES: usize = 1_200;
 pub(super) struct Datagrams {
     headers: MultiHeaders<()>,
     bytes: Vec<u8>,
-    /// Cleared if the kernel or the device turns out not to do it.
+    /// Whether to use UDP segmentation offload. Cleared if the kernel or the device refuses it.
     can_segment: bool,
 }
 
@@ -59,7 +60,7 @@ impl Datagrams {
         }
     }
 
-    /// Some of those that have arrived.
+    /// Receives a batch of the datagrams that have arrived.
     #[inline]
     pub(super) fn receive(
         &mut self,
@@ -73,7 +74,8 @@ impl Datagrams {
         for message in
             recvmmsg(socket.as_raw_fd(), &mut self.headers, &mut rooms, MsgFlags::empty(), None)?
         {
-            (sizes[count], count) = (message.bytes, count + 1);
+            sizes[count] = message.bytes;
+            count += 1;
         }
         Ok(self.bytes.chunks(STRIDE).zip(sizes).take(count).map(|(room, size)| &room[..size]))
     }

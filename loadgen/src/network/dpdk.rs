@@ -9,12 +9,12 @@ use concord_base::Nanos;
 use concord_net::dpdk::{self, Config, Host, MAX_DATAGRAM, Station};
 
 use super::Endpoint;
-use super::wire::{Clock, Fault, Received};
+use super::transport::{Clock, Fault, Received};
 use crate::Error;
 
 /// The ports that requests come from.
 const PORTS: Range<u16> = 1_024..u16::MAX;
-/// So that two runs in a row share no port.
+/// This is few enough that two runs in a row share no port.
 pub(super) const MAX_CONNECTIONS: usize = 16_384;
 /// With this many requests that the device has not taken, no further one is queued.
 const MAX_UNSENT: usize = 256;
@@ -25,7 +25,8 @@ pub struct Dpdk(Arc<Mutex<Shared>>);
 
 struct Shared {
     host: Host,
-    /// Each run has new ports, so that it takes no late reply to another's request for its own.
+    /// Each run has new ports, so that it cannot mistake a late reply to an earlier run for its
+    /// own.
     next_port: u16,
 }
 
@@ -60,7 +61,7 @@ impl fmt::Debug for Dpdk {
     }
 }
 
-/// One run's use of the port. Its methods are those of [`Links`](super::links::Links).
+/// One run's use of the port. Its methods are those of [`Sockets`](super::sockets::Sockets).
 pub(super) struct Frames<'a> {
     shared: MutexGuard<'a, Shared>,
     server: Station,
@@ -135,7 +136,9 @@ impl<'a> Frames<'a> {
             if self.shared.host.push(port, &self.server, &self.output[bytes..][..len]).is_err() {
                 break;
             }
-            (self.last_port, requests, bytes) = (port, requests + 1, bytes + len);
+            self.last_port = port;
+            requests += 1;
+            bytes += len;
         }
         self.shared.host.flush();
         if requests > 0 {
@@ -178,7 +181,7 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    /// Nothing says when there is news.
+    /// DPDK is polled and has nothing to sleep on, so this only yields.
     pub(super) fn wait(&self) {
         thread::yield_now();
     }

@@ -44,7 +44,7 @@ impl Scheme {
 }
 
 impl Endpoint {
-    /// At least one.
+    /// Resolves the host to at least one address.
     pub(super) fn addresses(&self) -> Result<Vec<SocketAddr>, Error> {
         let found = (self.host.trim_matches(['[', ']']), self.port).to_socket_addrs();
         let mut addresses: Vec<_> =

@@ -1,8 +1,8 @@
 //! Load over UDP and TCP, in Concord's native protocol or in Redis's.
 //!
-//! Each thread has its own share of the arrivals, and its own `Client`: a `wire` of sockets or DPDK, and
-//! `flights` for the unanswered requests. `open_loop` drives it by the clock, and `closed_loop` by the
-//! replies. Threads share only the `Referee`.
+//! Each thread has its own share of the arrivals, and its own `Client`: a `transport` of sockets or DPDK, and
+//! `in_flight` for the unanswered requests. `open_loop` drives it by the clock, and `closed_loop` by the
+//! replies. Threads share only the `OnlineChecker`.
 
 mod client;
 mod closed_loop;
@@ -10,15 +10,15 @@ mod connect;
 mod datagrams;
 mod dpdk;
 mod endpoint;
-mod flights;
-mod links;
+mod in_flight;
 mod open_loop;
 mod options;
-mod patience;
 mod receipts;
 mod redis;
+mod reply_timeout;
 mod self_check;
-mod wire;
+mod sockets;
+mod transport;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,21 +34,21 @@ use self::closed_loop::Caller;
 pub use self::dpdk::Dpdk;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::Scheme;
-use self::open_loop::{Outcome, Sender, Signals};
+use self::open_loop::{Outcome, Sender, SharedStatus};
 pub use self::options::ClientOptions;
 use self::receipts::Receipts;
-use crate::check::Referee;
+use crate::check::OnlineChecker;
 use crate::driver::{Driver, Timing};
 use crate::measure::Conditions;
 use crate::observer::TICK;
 use crate::report::{self, Run};
 use crate::workload::{Generator, Verb};
-use crate::write_guard::{Announce, WriteGuard};
+use crate::write_guard::{RequestSink, WriteGuard};
 use crate::{Error, Event, Experiment, Observer, Rate};
 
-/// The capacity of each thread's `Flights`.
-const FLIGHTS: usize = 1 << 18;
-/// Beyond what a thread can send, so that only a mistake is refused.
+/// The capacity of each thread's `InFlight`.
+const MAX_IN_FLIGHT: usize = 1 << 18;
+/// This is more than a thread can send, so that only a mistake is refused.
 const MAX_RATE_PER_THREAD: f64 = 1e7;
 /// Time for every thread to wake before the clock starts.
 const LEAD: Duration = Duration::from_millis(5);
@@ -57,7 +57,7 @@ pub(crate) struct Network<'a> {
     experiment: &'a Experiment,
     endpoint: &'a Endpoint,
     pub(crate) client: report::Client,
-    referee: Referee<'a>,
+    checker: OnlineChecker<'a>,
     guard: WriteGuard,
     /// For the user's own Redis commands, once their keys have been checked.
     receipts: Option<Receipts<'a>>,
@@ -78,7 +78,7 @@ impl<'a> Network<'a> {
             client: experiment
                 .client
                 .resolve(endpoint.scheme, experiment.workload.classes.len())?,
-            referee: Referee::new(&experiment.workload, experiment.client.allow_misses),
+            checker: OnlineChecker::new(&experiment.workload, experiment.client.allow_misses),
             guard: WriteGuard::new(experiment),
             receipts: None,
             most_work: experiment.workload.most_work(),
@@ -88,11 +88,11 @@ impl<'a> Network<'a> {
     }
 
     /// Brings the server to the state that a run starts from, unless that or the run would change a value
-    /// that is not ours. `run` gives the run's requests. See [`Generator::preload`] for `pace`.
+    /// that is not ours. `run` lists the run's requests. See [`Generator::preload`] for `pace`.
     fn prepare(
         &mut self,
         pace: Option<(Rate, Nanos)>,
-        run: impl FnOnce(Announce<'_>) -> Result<(), Error>,
+        run: impl FnOnce(RequestSink<'_>) -> Result<(), Error>,
         observer: &mut Observer<'_>,
     ) -> Result<(), Error> {
         let Experiment { workload, overwrite, .. } = self.experiment;
@@ -104,7 +104,7 @@ impl<'a> Network<'a> {
         let mut guard = std::mem::take(&mut self.guard);
         let checked = guard.check(
             observer,
-            |announce| self.set_up(pace, announce).and_then(|()| run(announce)),
+            |sink| self.set_up(pace, sink).and_then(|()| run(sink)),
             |keys, observer| self.inspect(keys, observer),
         );
         self.guard = guard;
@@ -118,12 +118,13 @@ impl<'a> Network<'a> {
         self.set_up(pace, &mut |request| caller.call(request))?;
         caller.finish()?;
         // A trace's keys depend on how far it is played.
-        (self.is_preloaded, self.has_backlog) = (!workload.is_traced(), false);
+        self.is_preloaded = !workload.is_traced();
+        self.has_backlog = false;
         Ok(())
     }
 
     /// The requests of [`prepare`](Self::prepare).
-    fn set_up(&self, pace: Option<(Rate, Nanos)>, send: Announce<'_>) -> Result<(), Error> {
+    fn set_up(&self, pace: Option<(Rate, Nanos)>, send: RequestSink<'_>) -> Result<(), Error> {
         let Experiment { workload, seed, .. } = self.experiment;
         let mut generator = Generator::new(workload, *seed, Share::WHOLE);
         if self.has_backlog {
@@ -143,7 +144,7 @@ impl<'a> Network<'a> {
         for (index, socket) in self.open_sockets(connections)?.into_iter().enumerate() {
             shares[index % threads].push(socket);
         }
-        let signals = &Signals {
+        let shared = &SharedStatus {
             interruption: observer.interruption,
             has_failed: false.into(),
             answered: 0.into(),
@@ -151,17 +152,17 @@ impl<'a> Network<'a> {
         let (ready, start) = (&Barrier::new(threads), &OnceLock::new());
         let run = move |index, core: Option<usize>, sockets| {
             core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            let client = self
-                .wire(sockets, lanes)
-                .map(|wire| Client::new(self.endpoint, &self.referee, wire, FLIGHTS));
+            let client = self.transport(sockets, lanes).map(|transport| {
+                Client::new(self.endpoint, &self.checker, transport, MAX_IN_FLIGHT)
+            });
             let sender = client.and_then(|client| {
                 Sender::new(self, client, conditions, Share { index, count: threads })
             });
             ready.wait();
             let outcome = sender.and_then(|sender| {
-                sender.run(*start.get_or_init(|| Instant::now() + LEAD), signals)
+                sender.run(*start.get_or_init(|| Instant::now() + LEAD), shared)
             });
-            outcome.inspect_err(|_| signals.has_failed.store(true, Relaxed))
+            outcome.inspect_err(|_| shared.has_failed.store(true, Relaxed))
         };
         thread::scope(|scope| {
             let (running, all_ended) = mpsc::channel::<()>();
@@ -175,7 +176,7 @@ impl<'a> Network<'a> {
             let total = conditions.rate.requests_in(conditions.duration) as u64;
             while all_ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 observer
-                    .announce(Event::Progress { answered: signals.answered.load(Relaxed), total });
+                    .announce(Event::Progress { answered: shared.answered.load(Relaxed), total });
             }
             threads
                 .into_iter()
@@ -194,7 +195,7 @@ impl Driver for Network<'_> {
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Timing>, Error> {
         let Experiment { workload, seed, .. } = self.experiment;
-        let requests = |send: Announce<'_>| {
+        let requests = |send: RequestSink<'_>| {
             let mut generator = Generator::new(workload, *seed, Share::WHOLE);
             classes.iter().try_for_each(|&class| send(generator.of_class(class)))
         };
@@ -219,21 +220,21 @@ impl Driver for Network<'_> {
             )));
         }
         let threads = self.client.threads;
-        let requests = |announce: Announce<'_>| open_loop::rehearse(conditions, threads, announce);
+        let requests = |sink: RequestSink<'_>| open_loop::list_requests(conditions, threads, sink);
         self.prepare(Some((rate, duration)), requests, observer)?;
-        observer.go_on()?;
+        observer.check_interrupted()?;
         observer.announce_run(&conditions);
         let mut outcomes = self.run_threads(conditions, observer)?.into_iter();
-        let Outcome { mut meter, effort, mut interrupted_at } =
+        let Outcome { mut meter, stats, mut interrupted_at } =
             outcomes.next().expect("there is a thread");
-        let mut efforts = vec![effort];
+        let mut all_stats = vec![stats];
         for other in outcomes {
             meter.merge(other.meter);
-            efforts.push(other.effort);
+            all_stats.push(other.stats);
             interrupted_at = interrupted_at.max(other.interrupted_at);
         }
         let mut run = meter.finish(interrupted_at);
-        run.client_check = Some(self_check::judge(&efforts, &run));
+        run.client_check = Some(self_check::assess(&all_stats, &run));
         self.has_backlog = run.overall.counts.lost > 0;
         self.is_preloaded &= !workload.uses(Verb::Delete);
         Ok(run)

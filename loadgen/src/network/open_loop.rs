@@ -8,15 +8,15 @@ use std::time::Instant;
 use concord_base::{Nanos, Share};
 
 use super::client::Client;
-use super::flights::Flight;
-use super::patience::{Advice, Patience};
-use super::self_check::{Effort, processor_time};
-use super::wire::Clock;
+use super::in_flight::Pending;
+use super::reply_timeout::{Decision, ReplyTimeout};
+use super::self_check::{SenderStats, processor_time};
+use super::transport::Clock;
 use super::{Network, Scheme};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};
 use crate::workload::{Generator, Times};
-use crate::write_guard::Announce;
+use crate::write_guard::RequestSink;
 
 /// A client that has fallen behind still reads replies after this many requests.
 const SENDS_AT_ONCE: usize = 256;
@@ -25,7 +25,7 @@ const REPORT_INTERVAL: Nanos = Nanos::from_millis(10);
 const WAKE_EARLY: Nanos = Nanos::from_millis(20);
 
 /// What the threads of a run share.
-pub(super) struct Signals<'a> {
+pub(super) struct SharedStatus<'a> {
     pub(super) interruption: &'a AtomicBool,
     pub(super) has_failed: AtomicBool,
     pub(super) answered: AtomicU64,
@@ -33,7 +33,7 @@ pub(super) struct Signals<'a> {
 
 pub(super) struct Outcome<'a> {
     pub(super) meter: Meter<'a>,
-    pub(super) effort: Effort,
+    pub(super) stats: SenderStats,
     pub(super) interrupted_at: Option<Nanos>,
 }
 
@@ -45,26 +45,28 @@ pub(super) struct Sender<'a> {
     times: Times,
     /// When the next request is due, if there is one.
     next: Option<Nanos>,
-    /// Requests due by this time had to wait for room, which is the server's doing.
+    /// Requests due by this time had to wait for room. The server caused that, so it does not count
+    /// as the client's lateness.
     blocked_until: Option<Nanos>,
-    /// When no more is sent: at the cutoff, or sooner if all has been.
+    /// When sending stops: at the cutoff, or sooner if every request has been sent.
     end: Nanos,
-    patience: Patience,
+    reply_timeout: ReplyTimeout,
     outcome: Outcome<'a>,
 }
 
-/// Draws the very requests that the [`Sender`]s of so many threads will, as far as they may have new keys.
-pub(super) fn rehearse(
+/// Passes `sink` the same requests that the [`Sender`]s of `threads` threads will send. It stops
+/// where no further request can have a new key.
+pub(super) fn list_requests(
     Conditions { workload, rate, duration, seed, .. }: Conditions<'_>,
     threads: usize,
-    announce: Announce<'_>,
+    sink: RequestSink<'_>,
 ) -> Result<(), Error> {
     for share in (0..threads).map(|index| Share { index, count: threads }) {
         let mut generator = Generator::new(workload, seed, share);
         let times = workload.arrivals.times(rate, duration, seed, share)?;
         for time in times.take(workload.requests_with_new_keys()) {
             time?;
-            announce(generator.next()?)?;
+            sink(generator.next()?)?;
         }
     }
     Ok(())
@@ -88,7 +90,7 @@ impl<'a> Sender<'a> {
             times,
             blocked_until: None,
             end: conditions.cutoff(),
-            patience: Patience::new(
+            reply_timeout: ReplyTimeout::new(
                 network.experiment.timeout,
                 conditions.cutoff(),
                 network.most_work,
@@ -96,7 +98,7 @@ impl<'a> Sender<'a> {
             ),
             outcome: Outcome {
                 meter: Meter::new(conditions),
-                effort: Effort::new(),
+                stats: SenderStats::new(),
                 interrupted_at: None,
             },
         })
@@ -105,7 +107,7 @@ impl<'a> Sender<'a> {
     pub(super) fn run(
         mut self,
         start: Instant,
-        signals: &Signals<'_>,
+        shared: &SharedStatus<'_>,
     ) -> Result<Outcome<'a>, Error> {
         while Instant::now() < start {
             std::hint::spin_loop();
@@ -118,21 +120,22 @@ impl<'a> Sender<'a> {
             let did_work = self.send(now)? | self.receive()?;
             let before = std::mem::replace(&mut now, clock.now());
             if did_work && now < self.conditions.duration {
-                self.outcome.effort.busy += now.since(before);
+                self.outcome.stats.busy += now.since(before);
             }
             if now < next_report {
                 continue;
             }
             next_report = now + REPORT_INTERVAL;
-            signals.answered.fetch_add(self.client.answered - reported, Relaxed);
+            shared.answered.fetch_add(self.client.answered - reported, Relaxed);
             reported = self.client.answered;
-            if signals.has_failed.load(Relaxed) {
+            if shared.has_failed.load(Relaxed) {
                 break;
             }
-            if signals.interruption.load(Relaxed) && self.outcome.interrupted_at.is_none() {
-                (self.outcome.interrupted_at, self.end) = (Some(now), self.end.min(now));
+            if shared.interruption.load(Relaxed) && self.outcome.interrupted_at.is_none() {
+                self.outcome.interrupted_at = Some(now);
+                self.end = self.end.min(now);
             }
-            if self.client.flights.len() == 0
+            if self.client.in_flight.len() == 0
                 && self.next.is_some_and(|next| next > now + WAKE_EARLY + REPORT_INTERVAL)
             {
                 thread::sleep(REPORT_INTERVAL.into());
@@ -140,16 +143,16 @@ impl<'a> Sender<'a> {
                 now = clock.now();
             }
         }
-        self.outcome.effort.awake = now.since(asleep);
-        self.outcome.effort.on_core = processor_time().since(processor_before);
-        self.give_up(signals)?;
+        self.outcome.stats.awake = now.since(asleep);
+        self.outcome.stats.on_core = processor_time().since(processor_before);
+        self.give_up(shared)?;
         Ok(self.outcome)
     }
 
     /// Says whether any request was due.
     #[inline]
     fn send(&mut self, now: Nanos) -> Result<bool, Error> {
-        let (Outcome { meter, effort, .. }, mut count) = (&mut self.outcome, 0);
+        let (Outcome { meter, stats, .. }, mut count) = (&mut self.outcome, 0);
         while let Some(arrival) =
             self.next.filter(|&arrival| arrival <= now && now < self.end && count < SENDS_AT_ONCE)
         {
@@ -157,23 +160,25 @@ impl<'a> Sender<'a> {
                 self.blocked_until = Some(now);
                 break;
             }
-            self.patience.handle_send(now, self.client.flights.len() == 0);
+            self.reply_timeout.handle_send(now, self.client.in_flight.len() == 0);
             let is_held_back = self.blocked_until.is_some_and(|until| arrival <= until);
             let (_, expired) = self.client.queue(
                 &self.generator.next()?,
                 Some(arrival),
                 (!is_held_back).then_some(arrival),
             );
-            expired.iter().for_each(|flight| meter.record(&unanswered(flight), String::new));
-            effort.held_back += u64::from(is_held_back);
-            effort.sent_in_time += u64::from(now < self.conditions.duration);
+            if let Some(expired) = expired {
+                meter.record(&unanswered(&expired), String::new);
+            }
+            stats.held_back += u64::from(is_held_back);
+            stats.sent_in_time += u64::from(now < self.conditions.duration);
             count += 1;
             self.next = self.times.next().transpose()?;
         }
         if self.next.is_none() {
             self.end = self.end.min(now);
         }
-        self.client.flush(|lateness| effort.lateness.record(Some(lateness.0)))?;
+        self.client.flush(|lateness| stats.lateness.record(Some(lateness.0)))?;
         Ok(count > 0)
     }
 
@@ -181,13 +186,13 @@ impl<'a> Sender<'a> {
     #[inline]
     fn receive(&mut self) -> Result<bool, Error> {
         let before = self.client.answered;
-        if self.client.flights.len() > 0 {
-            self.client.receive(|landing| {
-                let sample = unanswered(&landing.flight);
-                let latency = landing.at.since(sample.arrival);
-                let sample = Sample { reply: Some((landing.status, latency)), ..sample };
-                self.outcome.meter.record(&sample, || landing.explain(&self.network.referee));
-                self.patience.handle_reply(landing.at, latency);
+        if self.client.in_flight.len() > 0 {
+            self.client.receive(|answer| {
+                let sample = unanswered(&answer.pending);
+                let latency = answer.at.since(sample.arrival);
+                let sample = Sample { reply: Some((answer.status, latency)), ..sample };
+                self.outcome.meter.record(&sample, || answer.explain(&self.network.checker));
+                self.reply_timeout.handle_reply(answer.at, latency);
             })?;
         }
         Ok(self.client.answered > before)
@@ -195,26 +200,26 @@ impl<'a> Sender<'a> {
 
     #[inline]
     fn is_over(&mut self, now: Nanos) -> Result<bool, Error> {
-        if self.client.flights.len() == 0 {
+        if self.client.in_flight.len() == 0 {
             return Ok(now >= self.end);
         }
-        match self.patience.advise(now, now < self.end, self.outcome.interrupted_at) {
-            Advice::Hung => Err(self.client.silence(self.network.experiment.timeout)),
-            advice => Ok(advice == Advice::GiveUp),
+        match self.reply_timeout.decide(now, now < self.end, self.outcome.interrupted_at) {
+            Decision::Hung => Err(self.client.silence(self.network.experiment.timeout)),
+            decision => Ok(decision == Decision::GiveUp),
         }
     }
 
     /// Counts as lost what was not answered, and what was due but never sent.
-    fn give_up(&mut self, signals: &Signals<'_>) -> Result<(), Error> {
-        let Outcome { meter, effort, interrupted_at } = &mut self.outcome;
+    fn give_up(&mut self, shared: &SharedStatus<'_>) -> Result<(), Error> {
+        let Outcome { meter, stats, interrupted_at } = &mut self.outcome;
         self.client
-            .flights
+            .in_flight
             .iter()
-            .for_each(|flight| meter.record(&unanswered(flight), String::new));
-        effort.dropped_replies = self.client.wire.dropped_replies();
+            .for_each(|pending| meter.record(&unanswered(pending), String::new));
+        stats.dropped_replies = self.client.transport.dropped_replies();
         let last = interrupted_at.map_or(Nanos::MAX, |at| at.since(REPORT_INTERVAL));
         while let Some(arrival) =
-            self.next.filter(|&arrival| arrival < last && !signals.has_failed.load(Relaxed))
+            self.next.filter(|&arrival| arrival < last && !shared.has_failed.load(Relaxed))
         {
             let request = self.generator.next()?;
             let class = request.class.expect("a timed request has a class").into();
@@ -228,7 +233,7 @@ impl<'a> Sender<'a> {
                 },
                 String::new,
             );
-            effort.unsent += 1;
+            stats.unsent += 1;
             self.next = self.times.next().transpose()?;
         }
         Ok(())
@@ -236,12 +241,12 @@ impl<'a> Sender<'a> {
 }
 
 #[inline]
-fn unanswered(flight: &Flight) -> Sample {
-    let (class, arrival) = flight.class.zip(flight.arrival).expect("a timed request has both");
+fn unanswered(pending: &Pending) -> Sample {
+    let (class, arrival) = pending.class.zip(pending.arrival).expect("a timed request has both");
     Sample {
         class: class.into(),
         arrival,
-        work: flight.operation.work(),
+        work: pending.operation.work(),
         reply: None,
         preemptions: None,
     }

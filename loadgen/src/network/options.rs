@@ -7,7 +7,7 @@ use crate::{Error, report};
 const MAX_THREADS: usize = 256;
 const MAX_CONNECTIONS: usize = 65_000;
 const NATIVE_CONNECTIONS: usize = 16;
-/// More, because a slow request holds up the others on its connection.
+/// Redis gets more connections, because a slow request holds up the others on its connection.
 const REDIS_CONNECTIONS: usize = 64;
 
 /// How to reach a server over a network. Start from the default, and set the fields that differ.

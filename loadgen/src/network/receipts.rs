@@ -1,14 +1,14 @@
 //! Keeps the user's own Redis commands from changing a value that no earlier run left.
 //!
 //! Such commands write values that do not show where they came from. So an experiment ends by storing a
-//! receipt beside each, with a digest of it. A value that fits its receipt may be changed again.
+//! receipt beside each, with a digest of it. A value that matches its receipt may be changed again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::TcpStream;
 
 use concord_net::resp::{Command, Value};
 
-use super::{Endpoint, connect, links, redis};
+use super::{Endpoint, connect, redis, sockets};
 use crate::spelling::quote;
 use crate::workload::value::{self, Fingerprint, Stamp};
 use crate::{Error, Experiment, Observer, write_guard};
@@ -33,7 +33,7 @@ pub(super) struct Receipts<'a> {
 }
 
 impl<'a> Receipts<'a> {
-    /// Fails unless each key that the payloads can change is missing, or fits its receipt.
+    /// Fails unless each key that the payloads can change is missing, or matches its receipt.
     pub(super) fn check(
         experiment: &'a Experiment,
         endpoint: &'a Endpoint,
@@ -41,7 +41,7 @@ impl<'a> Receipts<'a> {
     ) -> Result<Self, Error> {
         let (mut server, mut keys) = (Server::connect(experiment, endpoint)?, BTreeSet::new());
         for payload in experiment.workload.payloads() {
-            observer.go_on()?;
+            observer.check_interrupted()?;
             let command = Command::new(&payload.bytes).expect("payloads have been checked");
             for key in server.keys_changed_by(&command.words().collect::<Vec<_>>())? {
                 if !keys.contains(&key) {
@@ -91,7 +91,7 @@ impl<'a> Server<'a> {
     }
 
     fn call(&mut self, words: &[&[u8]]) -> Result<Vec<u8>, Error> {
-        redis::exchange(&mut self.stream, words, links::MAX_REPLY_MIB << 20).map_err(|why| {
+        redis::exchange(&mut self.stream, words, sockets::MAX_REPLY_MIB << 20).map_err(|why| {
             self.endpoint.fault(format!("failed while its keys were being checked: {why}"))
         })
     }
@@ -140,7 +140,8 @@ impl<'a> Server<'a> {
             matches!(value::read(Fingerprint::of(&name), bytes, bytes.len()), Ok(Some(_)))
         };
         let may_change = match redis::values(&reply).next() {
-            // Not by reading it, since another program's value may be huge.
+            // Ask whether the key exists without reading it, since another program's value may be
+            // huge.
             Some(Value::Null) => self.call(&[b"EXISTS", key])? == b":0\r\n",
             Some(Value::Bulk(stored)) if is_receipt(stored) => {
                 self.receipt_for(key)?.is_none_or(|fitting| fitting == stored)
@@ -151,7 +152,7 @@ impl<'a> Server<'a> {
         if may_change { Ok(()) } else { Err(write_guard::foreign_value(key)) }
     }
 
-    /// The receipt that fits the key's present value, if it has one.
+    /// The receipt that matches the key's present value, if it has one.
     fn receipt_for(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let mut reply = self.call(&[b"GET", key])?;
         let is_string = !redis::is_wrong_type(&reply);

@@ -8,14 +8,14 @@ use concord_net::{Frame, Framing, Status, kv};
 
 use super::Endpoint;
 use crate::Workload;
-use crate::check::{Referee, Ticket, no_answer};
+use crate::check::{KeySnapshot, OnlineChecker, no_answer};
 use crate::spelling::quote;
 use crate::workload::value::Fingerprint;
 use crate::workload::{Access, Operation, Protocol, Request, Verb};
 
 /// Makes `KEYS` visit every key and return none.
 const NO_KEY: &[u8] = b"*no-such-key*";
-/// How errors start that mean "not now".
+/// The prefixes of errors which mean that the server is too busy for now.
 const REFUSALS: [&str; 5] = ["ERR overloaded", "BUSY", "LOADING", "OOM", "TRYAGAIN"];
 const MAX_GREETING_BYTES: usize = 4 << 10;
 
@@ -178,9 +178,9 @@ pub(super) fn values(mut reply: &[u8]) -> impl Iterator<Item = Value<'_>> {
 /// Checks a whole `reply` that is no error.
 #[inline]
 pub(super) fn check(
-    referee: &Referee<'_>,
+    checker: &OnlineChecker<'_>,
     operation: Operation,
-    ticket: Ticket,
+    snapshot: KeySnapshot,
     reply: &[u8],
 ) -> Result<(), String> {
     let mut values = values(reply);
@@ -190,11 +190,11 @@ pub(super) fn check(
             Operation::Payload(_),
             Some(Value::Status(text) | Value::Integer(text) | Value::Bulk(text)),
         ) => {
-            return referee
-                .check(operation, ticket, text)
-                .or_else(|why| referee.check(operation, ticket, reply).map_err(|_| why));
+            return checker
+                .check(operation, snapshot, text)
+                .or_else(|why| checker.check(operation, snapshot, reply).map_err(|_| why));
         }
-        (Operation::Payload(_), _) => return referee.check(operation, ticket, reply),
+        (Operation::Payload(_), _) => return checker.check(operation, snapshot, reply),
         (Operation::ScanAll, Some(Value::Array(0))) => return Ok(()),
         (Operation::Keyed(access), Some(first)) => match (access.verb, first) {
             (Verb::Get | Verb::ReadModifyWrite, Value::Bulk(value)) => {
@@ -205,12 +205,12 @@ pub(super) fn check(
             | (Verb::Delete, Value::Integer(b"0" | b"1")) => Some(kv::Reply::Done),
             (Verb::Scan, Value::Array(_)) => range(values)
                 .map(|(entries, first)| {
-                    // The key that it starts from is read as by a GET.
+                    // Check the scan's start key as if a GET had read it.
                     let own = first.filter(|(key, _)| Fingerprint::of(key) == access.key);
                     let read = own.map_or(kv::Reply::Missing, |(_, value)| kv::Reply::Value(value));
-                    referee.check_key_value(
+                    checker.check_key_value(
                         Operation::Keyed(Access { verb: Verb::Get, ..access }),
-                        ticket,
+                        snapshot,
                         read,
                     )?;
                     Ok::<_, String>(kv::Reply::Scanned { entries, bytes: 0 })
@@ -220,7 +220,11 @@ pub(super) fn check(
         },
         _ => None,
     };
-    referee.check_key_value(operation, ticket, answer.ok_or_else(|| no_answer(reply, reply.len()))?)
+    checker.check_key_value(
+        operation,
+        snapshot,
+        answer.ok_or_else(|| no_answer(reply, reply.len()))?,
+    )
 }
 
 type Entry<'a> = (&'a [u8], &'a [u8]);
@@ -233,7 +237,8 @@ fn range<'a>(mut values: impl Iterator<Item = Value<'a>>) -> Option<(u64, Option
         if previous.replace(key) >= Some(key) {
             return None;
         }
-        (count, first) = (count + 1, first.or(Some((key, value))));
+        count += 1;
+        first = first.or(Some((key, value)));
     }
     Some((count, first))
 }
@@ -245,19 +250,19 @@ mod tests {
     #[test]
     fn a_range_starts_at_its_key_and_is_in_order_and_within_its_limit() {
         let workload = Workload::find("get-scan").unwrap();
-        let (referee, mut value) = (Referee::new(&workload, false), Vec::new());
+        let (checker, mut value) = (OnlineChecker::new(&workload, false), Vec::new());
         let access = |verb, amount| {
             Operation::Keyed(Access { verb, number: Some(0), key: Fingerprint::of(b"a"), amount })
         };
-        referee.settle(
+        checker.on_reply(
             access(Verb::Put, 32),
-            referee.issue(access(Verb::Put, 32), &mut value),
+            checker.on_send(access(Verb::Put, 32), &mut value),
             true,
         );
         let scan = |words: &[&[u8]]| {
             let (operation, mut reply) = (access(Verb::Scan, 2), Vec::new());
             write(words, &mut reply);
-            check(&referee, operation, referee.issue(operation, &mut Vec::new()), &reply)
+            check(&checker, operation, checker.on_send(operation, &mut Vec::new()), &reply)
         };
         assert_eq!(scan(&[b"a", &value, b"b", b"?"]), Ok(()));
         for (words, problem) in [

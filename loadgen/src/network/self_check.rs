@@ -7,19 +7,20 @@ use crate::Rate;
 use crate::measure::Distribution;
 use crate::report::{ClientCheck, Percentiles, Run};
 
-/// A client whose median lateness is above this is the bottleneck if that is also above this share of some
-/// class's median latency, or if it sent less than this share of the requests in time.
+/// A client is the bottleneck if its median lateness is above this, and one of two things holds:
+/// the lateness is above `HARMLESS_SHARE` of some class's median latency, or the client sent less
+/// than `RATE_REACHED` of the requests in time.
 const HARMLESS_LATENESS_US: f64 = 10.0;
 const HARMLESS_SHARE: f64 = 0.25;
 const RATE_REACHED: f64 = 0.95;
-/// With fewer, a cold start could decide it.
+/// With fewer samples, a cold start alone could make the client look late.
 const FEWEST_SAMPLES: u64 = 20;
 /// Lateness spoils a percentile if it is above this share of the latency there.
 const SPOILING_SHARE: f64 = 0.5;
 
-/// What one thread saw of itself.
+/// What one sending thread measured about itself.
 #[derive(Default)]
-pub(super) struct Effort {
+pub(super) struct SenderStats {
     pub(super) lateness: Distribution,
     pub(super) sent_in_time: u64,
     pub(super) held_back: u64,
@@ -32,7 +33,7 @@ pub(super) struct Effort {
     pub(super) on_core: Nanos,
 }
 
-impl Effort {
+impl SenderStats {
     pub(super) fn new() -> Self {
         Self { lateness: Distribution::prepared(), ..Self::default() }
     }
@@ -43,8 +44,8 @@ pub(super) fn processor_time() -> Nanos {
     Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-pub(super) fn judge(threads: &[Effort], run: &Run) -> ClientCheck {
-    let sum = |count: fn(&Effort) -> u64| threads.iter().map(count).sum();
+pub(super) fn assess(threads: &[SenderStats], run: &Run) -> ClientCheck {
+    let sum = |count: fn(&SenderStats) -> u64| threads.iter().map(count).sum();
     let duration = Nanos((run.duration_s * 1e9) as u64);
     let share = |part: Nanos, whole: Nanos| (part.0 as f64 / whole.0.max(1) as f64).min(1.0);
     let lateness_us =

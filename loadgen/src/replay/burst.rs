@@ -2,7 +2,7 @@
 
 use concord_base::Nanos;
 
-use super::{Plan, Replay, ServerCommand};
+use super::{Replay, RequestList, ServerCommand};
 use crate::driver::{Driver, median};
 use crate::measure::Conditions;
 use crate::{Error, Experiment, Observer, Rate, Target, Workload};
@@ -24,7 +24,8 @@ pub struct Burst {
 }
 
 impl Burst {
-    /// The server must get through them within a quarter of a second.
+    /// Sends `count` requests of `work` each. The server must finish them within a quarter of a
+    /// second.
     pub fn run(
         server: &ServerCommand,
         work: Nanos,
@@ -43,10 +44,10 @@ impl Burst {
             duration: INSTANT,
             seed: 1,
         };
-        let mut plan = Plan::loaded(&conditions)?;
-        Replay::new(&experiment, server).play(&mut plan, observer)?;
-        observer.go_on()?;
-        let outcomes = || plan.exchanges().filter_map(|exchange| exchange.completed());
+        let mut list = RequestList::loaded(&conditions)?;
+        Replay::new(&experiment, server).play(&mut list, observer)?;
+        observer.check_interrupted()?;
+        let outcomes = || list.exchanges().filter_map(|exchange| exchange.completed());
         let each = |total: u64| total as f64 / outcomes().count().max(1) as f64;
         Ok(Self {
             interval_ns: each(outcomes().map(|outcome| outcome.latency.0).max().unwrap_or(0)),

@@ -21,7 +21,7 @@ impl ServerCommand {
         (!words.is_empty()).then_some(Self { words, variables: Vec::new() })
     }
 
-    /// The same with further arguments, which are separated by spaces.
+    /// This command with further arguments, which are separated by spaces.
     pub fn with(&self, arguments: &str) -> Self {
         Self {
             words: self
@@ -34,7 +34,7 @@ impl ServerCommand {
         }
     }
 
-    /// The same, run by another program, such as Valgrind.
+    /// This command, run by another program, such as Valgrind.
     pub fn under(&self, prefix: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self {
             words: prefix.into_iter().map(Into::into).chain(self.words.iter().cloned()).collect(),
@@ -42,7 +42,7 @@ impl ServerCommand {
         }
     }
 
-    /// The same, with a variable in its environment.
+    /// This command, with a variable in its environment.
     pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((name, value.into()));
         self

@@ -9,7 +9,7 @@ use crate::measure::Sample;
 use crate::spelling::quote;
 use crate::workload::Protocol;
 
-/// What a request's payload does not say.
+/// Which part of the workload a request came from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin {
     /// `None` for a preload request.

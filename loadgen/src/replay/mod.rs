@@ -4,8 +4,8 @@ mod burst;
 mod command;
 mod exchange;
 mod output;
-mod plan;
 mod process;
+mod request_list;
 
 use concord_base::Nanos;
 use concord_net::{ServerFacts, Status, kv};
@@ -13,8 +13,8 @@ use concord_net::{ServerFacts, Status, kv};
 pub use self::burst::Burst;
 pub use self::command::ServerCommand;
 pub(crate) use self::exchange::Exchange;
-use self::plan::Plan;
 use self::process::Supervisor;
+use self::request_list::RequestList;
 use crate::driver::{Driver, Timing};
 use crate::measure::{Conditions, Meter};
 use crate::observer::Observer;
@@ -25,11 +25,12 @@ use crate::{Error, Experiment, Rate, check};
 pub(crate) struct Replay<'a> {
     experiment: &'a Experiment,
     command: &'a ServerCommand,
-    /// No run under load would show a baseline's failures, and the time that one takes is no service time.
+    /// A failed request is an error in a baseline. Its time is not a service time, and a baseline
+    /// has no run under load that would report the failure.
     is_baseline: bool,
     /// A fresh server may still open a database that has data.
     guard: WriteGuard,
-    /// From the latest run.
+    /// How the server described itself in the latest run.
     facts: Option<ServerFacts>,
 }
 
@@ -49,7 +50,10 @@ impl<'a> Replay<'a> {
     }
 
     /// Fails on the first of `exchanges` that was not completed.
-    fn insist<'e>(&self, mut exchanges: impl Iterator<Item = Exchange<'e>>) -> Result<(), Error> {
+    fn require_completed<'e>(
+        &self,
+        mut exchanges: impl Iterator<Item = Exchange<'e>>,
+    ) -> Result<(), Error> {
         match exchanges.find(|exchange| exchange.completed().is_none()) {
             Some(first) => Err(Error::Server {
                 target: self.command.to_string(),
@@ -59,23 +63,25 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Fails if `plan` would change a value that is not ours. A server of its own is asked, so that the one
-    /// that is measured starts as cold as ever.
-    fn check_keys(&mut self, plan: &Plan, observer: &mut Observer<'_>) -> Result<(), Error> {
+    /// Fails if `list` would change a value that is not ours. A separate server process answers the
+    /// reads, so that they do not warm up the one that is measured.
+    fn check_keys(&mut self, list: &RequestList, observer: &mut Observer<'_>) -> Result<(), Error> {
         let Experiment { workload, timeout, .. } = self.experiment;
-        let judge = |(key, read): (&Vec<u8>, Exchange<'_>)| {
+        let check_read = |(key, read): (&Vec<u8>, Exchange<'_>)| {
             let Some(outcome) = read.completed() else {
                 let reply = read.outcome.map_or(&[][..], |outcome| outcome.reply);
                 let problem = write_guard::unreadable(key, reply);
                 return Err(Error::Server { target: self.command.to_string(), problem });
             };
             match kv::Reply::decode(outcome.reply) {
-                Ok(reply @ (kv::Reply::Missing | kv::Reply::Value(_))) => write_guard::judge(
-                    workload,
-                    key,
-                    reply,
-                    outcome.reply_len - outcome.reply.len(),
-                ),
+                Ok(reply @ (kv::Reply::Missing | kv::Reply::Value(_))) => {
+                    write_guard::check_may_change(
+                        workload,
+                        key,
+                        reply,
+                        outcome.reply_len - outcome.reply.len(),
+                    )
+                }
                 _ => Err(Error::WrongReply {
                     request: read.describe(workload),
                     problem: check::no_answer(outcome.reply, outcome.reply_len),
@@ -84,30 +90,33 @@ impl<'a> Replay<'a> {
         };
         self.guard.check(
             observer,
-            |announce| plan.keyed_requests().try_for_each(announce),
+            |sink| list.keyed_requests().try_for_each(sink),
             |keys, observer| {
-                let reads = Plan::inspecting(workload, keys)?;
+                let reads = RequestList::inspecting(workload, keys)?;
                 Supervisor::new(*timeout, observer).run(self.command, &reads)?;
-                observer.go_on()?;
-                keys.iter().zip(reads.exchanges()).try_for_each(judge)
+                observer.check_interrupted()?;
+                keys.iter().zip(reads.exchanges()).try_for_each(check_read)
             },
         )
     }
 
-    /// Insists on a whole preload and on right replies. Says when it was interrupted, if it was.
+    /// Has a fresh server answer `list`, and fails if the preload is incomplete or a reply is
+    /// wrong. Returns when the run was interrupted, if it was.
     fn play(
         &mut self,
-        plan: &mut Plan,
+        list: &mut RequestList,
         observer: &mut Observer<'_>,
     ) -> Result<Option<Nanos>, Error> {
         let Experiment { workload, timeout, .. } = self.experiment;
-        self.facts = Some(Supervisor::new(*timeout, observer).run(self.command, plan)?);
-        let interrupted_at = match observer.go_on() {
+        self.facts = Some(Supervisor::new(*timeout, observer).run(self.command, list)?);
+        let interrupted_at = match observer.check_interrupted() {
             Ok(()) => None,
-            Err(interrupted) => Some(plan.cut_short().ok_or(interrupted)?),
+            Err(interrupted) => Some(list.cut_short().ok_or(interrupted)?),
         };
-        self.insist(plan.exchanges().take_while(|exchange| exchange.origin.class.is_none()))?;
-        check::replay(workload, plan.exchanges())?;
+        self.require_completed(
+            list.exchanges().take_while(|exchange| exchange.origin.class.is_none()),
+        )?;
+        check::replay(workload, list.exchanges())?;
         Ok(interrupted_at)
     }
 }
@@ -121,11 +130,11 @@ impl Experiment {
         requests: impl Iterator<Item = (usize, u64)>,
         observer: &mut Observer<'_>,
     ) -> Result<(), Error> {
-        let mut plan = self.in_order(requests)?;
+        let mut list = self.in_order(requests)?;
         let mut replay = Replay::new(self, server);
-        replay.play(&mut plan, observer)?;
-        observer.go_on()?;
-        replay.insist(plan.exchanges())
+        replay.play(&mut list, observer)?;
+        observer.check_interrupted()?;
+        replay.require_completed(list.exchanges())
     }
 
     /// Fails if [`play_in_order`](Self::play_in_order) would change a value that Concord did not write, unless
@@ -139,8 +148,12 @@ impl Experiment {
         Replay::new(self, server).check_keys(&self.in_order(requests)?, observer)
     }
 
-    fn in_order(&self, requests: impl Iterator<Item = (usize, u64)>) -> Result<Plan, Error> {
-        Plan::unloaded(&self.workload, requests.map(|(class, seed)| (class, Some(seed))), self.seed)
+    fn in_order(&self, requests: impl Iterator<Item = (usize, u64)>) -> Result<RequestList, Error> {
+        RequestList::unloaded(
+            &self.workload,
+            requests.map(|(class, seed)| (class, Some(seed))),
+            self.seed,
+        )
     }
 }
 
@@ -150,18 +163,18 @@ impl Driver for Replay<'_> {
         classes: &[usize],
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Timing>, Error> {
-        let mut plan = Plan::unloaded(
+        let mut list = RequestList::unloaded(
             &self.experiment.workload,
             classes.iter().map(|&class| (class, None)),
             self.experiment.seed,
         )?;
-        self.check_keys(&plan, observer)?;
-        self.play(&mut plan, observer)?;
+        self.check_keys(&list, observer)?;
+        self.play(&mut list, observer)?;
         if self.is_baseline {
             let has_failed = |exchange: &Exchange<'_>| {
                 exchange.outcome.is_some_and(|outcome| outcome.status == Status::Failed)
             };
-            self.insist(plan.exchanges().filter(has_failed))?;
+            self.require_completed(list.exchanges().filter(has_failed))?;
         }
         let timing = |exchange: Exchange<'_>| {
             let (class, outcome) = exchange.origin.class.zip(exchange.outcome)?;
@@ -171,7 +184,7 @@ impl Driver for Replay<'_> {
                 service: Some(outcome.service),
             })
         };
-        Ok(plan.exchanges().filter_map(timing).collect())
+        Ok(list.exchanges().filter_map(timing).collect())
     }
 
     fn loaded(
@@ -179,12 +192,12 @@ impl Driver for Replay<'_> {
         conditions: Conditions<'_>,
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error> {
-        let (workload, mut plan) = (conditions.workload, Plan::loaded(&conditions)?);
-        self.check_keys(&plan, observer)?;
+        let (workload, mut list) = (conditions.workload, RequestList::loaded(&conditions)?);
+        self.check_keys(&list, observer)?;
         observer.announce_run(&conditions);
-        let interrupted_at = self.play(&mut plan, observer)?;
+        let interrupted_at = self.play(&mut list, observer)?;
         let mut meter = Meter::new(conditions);
-        for exchange in plan.exchanges() {
+        for exchange in list.exchanges() {
             if let Some(sample) = exchange.sample(workload) {
                 meter.record(&sample, || exchange.explain(workload));
             }
@@ -194,7 +207,7 @@ impl Driver for Replay<'_> {
 
     fn highest_rate(&self, duration: Nanos) -> Rate {
         // Half, because a schedule is held twice while it is being made.
-        Rate(plan::highest_rate(&self.experiment.workload, duration).0 / 2.0)
+        Rate(request_list::highest_rate(&self.experiment.workload, duration).0 / 2.0)
     }
 
     fn facts(&self) -> Option<ServerFacts> {

@@ -36,7 +36,8 @@ impl Output {
         earlier: &HashSet<String>,
         mut show: impl FnMut(&str),
     ) -> io::Result<()> {
-        // Only what is there now, or a server that prints without end would never be timed out.
+        // Read only what is there now. Otherwise a server that prints without end would never be
+        // timed out.
         let mut unread =
             self.writer.metadata()?.len().saturating_sub(self.reader.stream_position()?);
         while unread > 0 {

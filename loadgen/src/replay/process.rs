@@ -13,13 +13,13 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 
 use super::output::Output;
-use super::{Plan, ServerCommand};
+use super::{RequestList, ServerCommand};
 use crate::observer::{Observer, TICK};
 use crate::{Error, Event};
 
 /// The longest wait between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
-/// How a server says that it refuses its own flags.
+/// The exit status of a server that refuses its flags.
 const BAD_USAGE: i32 = 2;
 
 pub(super) struct Supervisor<'a, 'o> {
@@ -39,37 +39,37 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         Self { timeout: timeout.into(), observer }
     }
 
-    /// Has a fresh server play `plan`: to its end, unless the experiment is interrupted.
+    /// Has a fresh server play `list`: to its end, unless the experiment is interrupted.
     pub(super) fn run(
         &mut self,
         command: &ServerCommand,
-        plan: &Plan,
+        list: &RequestList,
     ) -> Result<ServerFacts, Error> {
-        self.observer.go_on()?;
+        self.observer.check_interrupted()?;
         let mut output = Output::new()?;
         let mut spawner = command.to_command();
         spawner.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
-        plan.schedule.attach_to(&mut spawner);
+        list.schedule.attach_to(&mut spawner);
         let started = Instant::now();
         let mut server = Process::spawn(spawner).map_err(|why| cannot_start(command, &why))?;
 
-        let ending = self.watch(&mut server, plan, &mut output)?;
+        let ending = self.watch(&mut server, list, &mut output)?;
         if !matches!(ending, Ending::Exited(_)) {
             server.stop(GRACE.min(self.timeout))?;
         }
         let Observer { callback, lines_shown, .. } = self.observer;
         output.finish(lines_shown, |line| callback(Event::ServerOutput(line)))?;
         // Ctrl-C reaches the server too, which may have ended in any way.
-        if let Err(interrupted) = self.observer.go_on() {
-            return plan.schedule.server_facts().ok_or(interrupted);
+        if let Err(interrupted) = self.observer.check_interrupted() {
+            return list.schedule.server_facts().ok_or(interrupted);
         }
-        self.judge(command, plan, ending, started.elapsed())
+        self.interpret_ending(command, list, ending, started.elapsed())
     }
 
     fn watch(
         &mut self,
         server: &mut Process,
-        plan: &Plan,
+        list: &RequestList,
         output: &mut Output,
     ) -> io::Result<Ending> {
         let (mut answered, mut last_answer) = (0, Instant::now());
@@ -77,35 +77,36 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             if let Some(status) = server.wait(TICK)? {
                 return Ok(Ending::Exited(status));
             }
-            if self.observer.go_on().is_err() {
+            if self.observer.check_interrupted().is_err() {
                 return Ok(Ending::Interrupted);
             }
-            if plan.schedule.answered() > answered {
-                (answered, last_answer) = (plan.schedule.answered(), Instant::now());
-            } else if last_answer.elapsed() > self.timeout + plan.longest_gap {
+            if list.schedule.answered() > answered {
+                answered = list.schedule.answered();
+                last_answer = Instant::now();
+            } else if last_answer.elapsed() > self.timeout + list.longest_gap {
                 return Ok(Ending::Hung);
             }
             let Observer { callback, lines_shown, .. } = self.observer;
             output.forward(lines_shown, |line| callback(Event::ServerOutput(line)))?;
-            callback(Event::Progress { answered, total: plan.len() as u64 });
+            callback(Event::Progress { answered, total: list.len() as u64 });
         }
     }
 
-    fn judge(
+    fn interpret_ending(
         &self,
         command: &ServerCommand,
-        plan: &Plan,
+        list: &RequestList,
         ending: Ending,
         lifetime: Duration,
     ) -> Result<ServerFacts, Error> {
         const ADVICE: &str = "only a server built on Concord's runtime can replay a schedule";
-        let (answered, total) = (plan.schedule.answered(), plan.len() as u64);
+        let (answered, total) = (list.schedule.answered(), list.len() as u64);
         let progress = format!("after answering {answered} of {total} requests");
         let timeout = Nanos::from(self.timeout);
-        let problem = match (ending, plan.schedule.server_facts()) {
+        let problem = match (ending, list.schedule.server_facts()) {
             (Ending::Exited(status), Some(facts)) if status.success() => {
                 // Only a server that has passed the cutoff may leave requests unanswered.
-                if answered == total || lifetime > plan.cutoff.into() {
+                if answered == total || lifetime > list.cutoff.into() {
                     return Ok(facts);
                 }
                 format!("exited early, {progress}")

@@ -48,7 +48,7 @@ pub struct Comparison<'a> {
     pub regressions: Vec<String>,
     /// Whether there was something to judge, and yet nothing could be.
     #[serde(skip)]
-    pub is_void: bool,
+    pub nothing_judged: bool,
     /// The results that could not be judged, and why.
     skipped: Vec<String>,
     #[serde(skip)]
@@ -63,7 +63,7 @@ impl Results {
             version: VERSION,
             kind: Kind::Compare,
             judged: 0,
-            is_void: false,
+            nothing_judged: false,
             regressions: Vec::new(),
             skipped: Vec::new(),
             results: self,
@@ -96,7 +96,7 @@ impl Results {
                 comparison.regressions.extend(worse);
             }
         }
-        Comparison { is_void: comparison.judged == 0 && self.0.len() > 1, ..comparison }
+        Comparison { nothing_judged: comparison.judged == 0 && self.0.len() > 1, ..comparison }
     }
 }
 
@@ -114,7 +114,7 @@ fn conditions(result: &Labelled) -> String {
     )
 }
 
-/// Of all its points, since a rare class may be missing from some.
+/// The objectives of all the sweep's points, since a rare class may be missing from some.
 fn objectives(sweep: &SweepReport) -> String {
     let verdicts = sweep.points.iter().flat_map(|point| &point.run.objectives);
     let distinct: BTreeSet<_> =
@@ -234,7 +234,7 @@ impl Display for Comparison<'_> {
     }
 }
 
-/// One for the sweeps and one for the single runs, if there are any.
+/// A table for the sweeps and one for the single runs, if there are any.
 pub(super) fn tables(results: &[&Labelled]) -> Vec<Table> {
     let header = ["label", "rate", "class", "p50", "p95", "p99", "p99.9", "objective"];
     let loads =

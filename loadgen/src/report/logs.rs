@@ -22,7 +22,7 @@ use crate::{Error, text_file};
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 const UNTAGGED: &str = "untagged";
 const MAX_TAGS: usize = 1_024;
-/// As HdrHistogram's own tools write it.
+/// The line of column names, as HdrHistogram's own tools write it.
 const LEGEND: &str =
     r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#;
 

@@ -7,7 +7,7 @@ use crate::Rate;
 
 const SIZE: (u32, u32) = (560, 360);
 const FONT: &str = "sans-serif";
-/// Okabe and Ito's, which stay distinct to the colour-blind.
+/// Okabe and Ito's palette, whose colours stay distinct to the colour-blind.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -39,7 +39,7 @@ pub(super) struct Plot {
     pub(super) axis: Axis,
     /// Whether values are slowdowns, and not microseconds.
     pub(super) is_slowdown: bool,
-    /// Each one's name and points. Its place decides its colour.
+    /// Each curve's name and points. Its index decides its colour.
     pub(super) curves: Vec<(String, Vec<(f64, f64)>)>,
     /// The objective, and the value that it allows.
     pub(super) limit: Option<(String, f64)>,

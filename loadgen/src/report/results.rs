@@ -59,7 +59,7 @@ impl Results {
     }
 }
 
-/// In the order in which each key first comes.
+/// Groups `items` by key, in the order in which each key first appears.
 pub(super) fn group<T: Copy, K: std::hash::Hash + Eq>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(T) -> K,
@@ -107,7 +107,7 @@ impl Report {
         }
     }
 
-    /// The one that stands for the report.
+    /// The run that represents the report.
     pub(super) fn main_run(&self) -> Option<&Run> {
         match self {
             Self::Load(load) => Some(&load.run),

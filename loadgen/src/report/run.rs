@@ -32,7 +32,7 @@ pub struct Run {
     pub objectives: Vec<Verdict>,
     /// Whether the server kept up. Only a whole run can tell.
     pub backlog: Option<Backlog>,
-    /// Whether the client did, if there was one.
+    /// Whether the client kept up, if there was one.
     pub client_check: Option<ClientCheck>,
     /// The classes' service times, averaged by weight, if all are known.
     pub mean_service_us: Option<f64>,
@@ -42,7 +42,7 @@ pub struct Run {
     pub offered_cores: Option<f64>,
     /// The first failed request, with the start of the server's message.
     pub first_failure: Option<String>,
-    /// Likewise the first rejected one.
+    /// The first rejected request, with the start of the server's message.
     pub first_rejection: Option<String>,
 }
 
@@ -63,7 +63,7 @@ pub struct Summary {
     pub samples: u64,
     /// From planned arrival to reply; `None` without samples.
     pub latency_us: Option<Percentiles>,
-    /// The mean of the same.
+    /// The mean latency.
     pub mean_us: Option<Figure>,
     /// How far the percentiles of latency can be trusted.
     pub confidence_us: Confidence,
@@ -116,9 +116,9 @@ impl ClassResult {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Drift {
-    /// In the first.
+    /// The median in the first third.
     pub early_us: Figure,
-    /// In the last.
+    /// The median in the last third.
     pub late_us: Figure,
     /// Whether they differ by over a quarter, and steadily so.
     pub drifting: bool,
@@ -130,7 +130,8 @@ pub struct Drift {
 pub struct ClientCheck {
     /// How fast it sent, while requests were arriving.
     pub sent_rate: Rate,
-    /// From a request's planned arrival until the system call that sends it, but for those held back.
+    /// From a request's planned arrival until the system call that sends it, leaving out requests
+    /// that were held back.
     pub lateness_us: Option<Percentiles>,
     /// Requests that waited for room, because too many were unread or unanswered.
     pub held_back: u64,
@@ -142,7 +143,8 @@ pub struct ClientCheck {
     pub busy_share: f64,
     /// The share of a core that the system gave to the thread which got least.
     pub core_share: f64,
-    /// If so, the figures describe the client rather than the server.
+    /// Whether the client was the bottleneck. If so, the figures describe the client rather than
+    /// the server.
     pub was_bottleneck: bool,
     /// The percentiles at which its lateness is over half of some class's latency.
     pub spoils: Vec<String>,

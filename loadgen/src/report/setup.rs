@@ -18,15 +18,15 @@ pub struct Setup {
     pub label: Option<String>,
     /// The workload's name.
     pub workload: String,
-    /// How they were spread over time.
+    /// How requests were spread over time.
     pub arrivals: String,
     /// How requests reached the server.
     pub mode: String,
     /// The server's command line or URL.
     pub target: String,
-    /// Only a replayed server describes itself.
+    /// The server's settings. A server on a network does not report them.
     pub server: Option<Server>,
-    /// A replay has none.
+    /// The client's settings, for a run over a network.
     pub client: Option<Client>,
     /// The baseline's command line.
     pub baseline: Option<String>,
@@ -82,11 +82,11 @@ impl Server {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Client {
-    /// Of all threads together.
+    /// The number of connections, over all threads.
     pub connections: usize,
-    /// Each keeps a core busy.
+    /// The number of threads, each of which keeps a core busy.
     pub threads: usize,
-    /// Those that the threads were pinned to, if any.
+    /// The cores that the threads were pinned to, if any.
     pub cores: Vec<usize>,
     /// The limit on a connection's unanswered requests, if there was one.
     pub pipeline: Option<usize>,
@@ -103,12 +103,12 @@ pub struct Client {
 pub struct StallFloor {
     /// Shorter pauses are not counted.
     pub threshold_us: f64,
-    /// On each core, on average.
+    /// The mean rate of stalls on each core.
     pub stalls_per_second: f64,
     /// The share of arrivals at a core, from 0 to 1, that would wait longer than the threshold.
     pub delayed_share: f64,
     /// The longest stall seen.
     pub longest_us: f64,
-    /// The percentiles that this share reaches.
+    /// The percentiles that the delayed share is large enough to affect.
     pub spoils: Vec<String>,
 }

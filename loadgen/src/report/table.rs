@@ -7,7 +7,7 @@ use comfy_table::{CellAlignment, presets};
 
 use super::{Figure, Percentiles, Run, Summary, SweepReport, Unit, Verdict};
 
-/// It displays as aligned text.
+/// Rows of cells under a header, which display as aligned text.
 pub struct Table {
     pub(super) header: Vec<&'static str>,
     /// The columns that are aligned to the right.

@@ -5,10 +5,10 @@ mod search;
 use concord_base::Nanos;
 
 use self::search::{Bracket, Grade};
-use crate::bench::Bench;
 use crate::driver::median;
 use crate::rate::seconds;
 use crate::report::{Kind, Phase, Point, Run, StallFloor, SweepReport, Unit, Verdict};
+use crate::runner::Runner;
 use crate::service_time::{MIN_ROUNDS, mean_seconds};
 use crate::{Error, Event, Experiment, Observer, Rate};
 
@@ -27,12 +27,12 @@ pub fn sweep(
     duration: Option<Nanos>,
     observer: &mut Observer<'_>,
 ) -> Result<Vec<SweepReport>, Error> {
-    let benches = experiments.iter().map(Bench::new).collect::<Result<Vec<_>, _>>()?;
-    if let Some(problem) = benches.iter().find_map(Bench::unjudged) {
+    let runners = experiments.iter().map(Runner::new).collect::<Result<Vec<_>, _>>()?;
+    if let Some(problem) = runners.iter().find_map(Runner::unusable_objective) {
         return Err(Error::Usage(problem));
     }
-    let begin = |bench| Sweep::begin(bench, duration, observer);
-    let mut sweeps = benches.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
+    let begin = |runner| Sweep::begin(runner, duration, observer);
+    let mut sweeps = runners.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
     'rounds: while sweeps.iter().any(|sweep| sweep.next_trial().is_some()) {
         for sweep in &mut sweeps {
             match sweep.advance(observer) {
@@ -42,13 +42,13 @@ pub fn sweep(
         }
     }
     if sweeps.iter().all(|sweep| sweep.points.is_empty()) {
-        observer.go_on()?;
+        observer.check_interrupted()?;
     }
     Ok(sweeps.into_iter().map(|sweep| sweep.report(observer)).collect())
 }
 
 struct Sweep<'a> {
-    bench: Bench<'a>,
+    runner: Runner<'a>,
     duration: Nanos,
     bracket: Bracket,
     stall_floor: StallFloor,
@@ -57,14 +57,14 @@ struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     fn begin(
-        mut bench: Bench<'a>,
+        mut runner: Runner<'a>,
         duration: Option<Nanos>,
         observer: &mut Observer<'_>,
     ) -> Result<Self, Error> {
-        let stall_floor = bench.stall_floor(observer);
-        let capacity = estimate_capacity(&mut bench, observer)?;
-        let duration = duration.unwrap_or(bench.driver.usual_duration(Rate(capacity)));
-        let highest = bench.driver.highest_rate(bench.driver.confirmation(duration)).0;
+        let stall_floor = runner.stall_floor(observer);
+        let capacity = estimate_capacity(&mut runner, observer)?;
+        let duration = duration.unwrap_or(runner.driver.usual_duration(Rate(capacity)));
+        let highest = runner.driver.highest_rate(runner.driver.confirmation(duration)).0;
         let capacity = capacity.min(highest);
         let lowest = (capacity * LOWEST_LOAD).max(FEWEST_REQUESTS / seconds(duration));
         if lowest > capacity / 4.0 {
@@ -75,7 +75,7 @@ impl<'a> Sweep<'a> {
         }
         let bracket =
             Bracket { lowest: Rate(lowest), capacity: Rate(capacity), highest: Rate(highest) };
-        Ok(Self { bench, duration, bracket, stall_floor, points: Vec::new() })
+        Ok(Self { runner, duration, bracket, stall_floor, points: Vec::new() })
     }
 
     fn next_trial(&self) -> Option<(Rate, Phase)> {
@@ -86,14 +86,14 @@ impl<'a> Sweep<'a> {
     fn advance(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
         let Some((rate, phase)) = self.next_trial() else { return Ok(()) };
         let duration = if phase == Phase::Confirm {
-            self.bench.driver.confirmation(self.duration)
+            self.runner.driver.confirmation(self.duration)
         } else {
             self.duration
         };
-        let seed = self.bench.experiment.seed.wrapping_add(self.points.len() as u64);
-        let point = Point { phase, run: self.bench.run(rate, duration, seed, observer)? };
+        let seed = self.runner.experiment.seed.wrapping_add(self.points.len() as u64);
+        let point = Point { phase, run: self.runner.run(rate, duration, seed, observer)? };
         // Part of a run says nothing of its rate.
-        observer.go_on()?;
+        observer.check_interrupted()?;
         observer.announce(Event::Point(&point));
         self.points.push(point);
         Ok(())
@@ -101,10 +101,10 @@ impl<'a> Sweep<'a> {
 
     fn report(self, observer: &mut Observer<'_>) -> SweepReport {
         // A sweep is long enough for other work to have started on the machine meanwhile.
-        let floors = [self.bench.stall_floor(observer), self.stall_floor.clone()];
+        let floors = [self.runner.stall_floor(observer), self.stall_floor.clone()];
         let worse = floors.into_iter().max_by(|a, b| a.delayed_share.total_cmp(&b.delayed_share));
         let (confirmed, main_run) = (Point::confirmed(&self.points), Point::main_run(&self.points));
-        let mut setup = self.bench.setup(Kind::Sweep, worse.expect("there are two"), main_run);
+        let mut setup = self.runner.setup(Kind::Sweep, worse.expect("there are two"), main_run);
         setup.notes.extend(self.notes(confirmed.map(|run| run.rate)));
         SweepReport {
             setup,
@@ -142,15 +142,15 @@ impl<'a> Sweep<'a> {
 }
 
 /// In requests a second: what the server's cores could serve, or else one request for each round trip.
-fn estimate_capacity(bench: &mut Bench<'_>, observer: &mut Observer<'_>) -> Result<f64, Error> {
+fn estimate_capacity(runner: &mut Runner<'_>, observer: &mut Observer<'_>) -> Result<f64, Error> {
     observer.announce(Event::Stage("trying the server unloaded"));
-    let workload = &bench.experiment.workload;
+    let workload = &runner.experiment.workload;
     let classes: Vec<_> = (0..workload.classes.len()).collect();
-    let timings = bench.driver.unloaded(&classes.repeat(MIN_ROUNDS), observer)?;
-    if let Some(facts) = bench.driver.facts()
+    let timings = runner.driver.unloaded(&classes.repeat(MIN_ROUNDS), observer)?;
+    if let Some(facts) = runner.driver.facts()
         && let Some(mean) = mean_seconds(
             workload,
-            &bench.calibrator.calibrate(&mut *bench.driver, Nanos::ZERO, observer)?,
+            &runner.calibrator.calibrate(&mut *runner.driver, Nanos::ZERO, observer)?,
         )
     {
         let most = DISPATCH_RATE * f64::from(facts.dispatchers.max(1));

@@ -7,8 +7,8 @@ use crate::report::Phase;
 const RESOLUTION: f64 = 1.02;
 /// How much lower the next rate is after a failed confirmation. It doubles each time.
 const FIRST_STEP_DOWN: f64 = 0.03;
-/// A long step down overshoots, so confirmations bisect back up: to within this factor, but only so often,
-/// since each is long.
+/// A long step down overshoots, so confirmations bisect back up: to within this factor, but at most
+/// `MAX_STEPS_UP` times, since each is long.
 const CONFIRMED_RESOLUTION: f64 = 1.04;
 const MAX_STEPS_UP: usize = 2;
 /// The shares of the found rate that are measured too, since a search spends its runs near the knee.
@@ -32,8 +32,8 @@ pub(super) struct Bracket {
     pub(super) highest: Rate,
 }
 
-/// What comes after trials that had these `grades`, unless the search is over. It is run afresh each time, and
-/// stops at the first trial that has no grade yet.
+/// The trial that follows those with these `grades`, or `None` if the search is over. The search is
+/// rerun from its start each time, and stops at the first trial that has no grade yet.
 pub(super) fn next_trial(
     bracket: Bracket,
     grades: impl IntoIterator<Item = Grade>,
@@ -68,7 +68,8 @@ fn confirm<E>(
         if rate <= lowest {
             return Ok(None);
         }
-        (failed, rate) = (rate, (rate * (1.0 - step)).max(lowest));
+        failed = rate;
+        rate = (rate * (1.0 - step)).max(lowest);
         step = (2.0 * step).min(0.5);
     }
     for _ in 0..MAX_STEPS_UP {

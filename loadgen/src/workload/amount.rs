@@ -12,7 +12,7 @@ const LOGNORMAL_SIGMAS: f64 = 6.0;
 /// A whole number that is drawn afresh for each request.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Amount {
-    law: Law,
+    family: Family,
     /// Draws are clamped to these.
     pub(crate) least: u64,
     pub(crate) most: u64,
@@ -20,7 +20,7 @@ pub(crate) struct Amount {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Law {
+enum Family {
     Uniform,
     Exponential { mean: f64 },
     LogNormal { median: f64, sigma: f64 },
@@ -36,13 +36,13 @@ impl Amount {
 
     /// Both ends are included.
     pub(super) fn uniform(least: u64, most: u64) -> Self {
-        Self { law: Law::Uniform, least, most, mean: (least as f64 + most as f64) / 2.0 }
+        Self { family: Family::Uniform, least, most, mean: (least as f64 + most as f64) / 2.0 }
     }
 
     pub(super) fn exponential(mean: u64) -> Self {
         let mean = mean as f64;
         Self {
-            law: Law::Exponential { mean },
+            family: Family::Exponential { mean },
             least: 1,
             most: (mean * EXPONENTIAL_MEANS) as u64,
             mean,
@@ -54,22 +54,22 @@ impl Amount {
         let median = median as f64;
         let (mean, most) =
             (median * (sigma * sigma / 2.0).exp(), median * (sigma * LOGNORMAL_SIGMAS).exp());
-        Self { law: Law::LogNormal { median, sigma }, least: 1, most: most as u64, mean }
+        Self { family: Family::LogNormal { median, sigma }, least: 1, most: most as u64, mean }
     }
 
-    /// YCSB's, which favours the least.
+    /// YCSB's zipfian distribution, in which `least` is the likeliest value.
     pub(super) fn zipfian(least: u64, most: u64) -> Self {
         let ranks = Zipfian::new(most - least + 1);
-        Self { law: Law::Zipfian(ranks), least, most, mean: least as f64 + ranks.mean() }
+        Self { family: Family::Zipfian(ranks), least, most, mean: least as f64 + ranks.mean() }
     }
 
-    /// The sum of so many independent draws.
+    /// The sum of `terms` independent draws.
     pub(super) fn sum_of(self, terms: u64) -> Self {
         Self {
             least: self.least * terms,
             most: self.most * terms,
             mean: self.mean * terms as f64,
-            law: Law::Sum { terms, each: Box::new(self) },
+            family: Family::Sum { terms, each: Box::new(self) },
         }
     }
 
@@ -77,40 +77,47 @@ impl Amount {
     pub(super) fn one_of(mut values: Vec<u64>) -> Self {
         values.sort_unstable();
         let mean = values.iter().sum::<u64>() as f64 / values.len() as f64;
-        Self { least: values[0], most: values[values.len() - 1], mean, law: Law::OneOf(values) }
+        Self {
+            least: values[0],
+            most: values[values.len() - 1],
+            mean,
+            family: Family::OneOf(values),
+        }
     }
 
-    /// The same with its tail cut off at `limit`, which lowers its mean.
+    /// This distribution with its tail cut off at `limit`, which lowers its mean.
     pub(super) fn at_most(self, limit: u64) -> Self {
         let most = limit as f64;
-        let mean = match self.law {
+        let mean = match self.family {
             _ if self.most <= limit => return self,
-            Law::Exponential { mean } => mean * (1.0 - (-most / mean).exp()),
-            Law::LogNormal { median, sigma } => {
+            Family::Exponential { mean } => mean * (1.0 - (-most / mean).exp()),
+            Family::LogNormal { median, sigma } => {
                 normal_mean(|deviation| most.min(median * (sigma * deviation).exp()))
             }
-            Law::Uniform | Law::Zipfian(_) | Law::OneOf(_) | Law::Sum { .. } => self.mean,
+            Family::Uniform | Family::Zipfian(_) | Family::OneOf(_) | Family::Sum { .. } => {
+                self.mean
+            }
         };
         Self { most: limit, mean, ..self }
     }
 
-    /// Stands for values that were seen, not drawn.
+    /// Describes the values in a trace. Nothing is drawn from it.
     pub(super) fn observed(least: u64, most: u64, mean: f64) -> Self {
-        Self { law: Law::Uniform, least, most, mean }
+        Self { family: Family::Uniform, least, most, mean }
     }
 
     #[inline]
     pub(super) fn draw(&self, rng: &mut impl Rng) -> u64 {
-        let value = match self.law {
+        let value = match self.family {
             _ if self.least == self.most => return self.least,
-            Law::Uniform => return rng.random_range(self.least..=self.most),
-            Law::OneOf(ref values) => return values[rng.random_range(..values.len())],
-            Law::Sum { terms, ref each } => return (0..terms).map(|_| each.draw(rng)).sum(),
-            Law::Exponential { mean } => rng.sample::<f64, _>(Exp1) * mean,
-            Law::LogNormal { median, sigma } => {
+            Family::Uniform => return rng.random_range(self.least..=self.most),
+            Family::OneOf(ref values) => return values[rng.random_range(..values.len())],
+            Family::Sum { terms, ref each } => return (0..terms).map(|_| each.draw(rng)).sum(),
+            Family::Exponential { mean } => rng.sample::<f64, _>(Exp1) * mean,
+            Family::LogNormal { median, sigma } => {
                 median * (sigma * rng.sample::<f64, _>(StandardNormal)).exp()
             }
-            Law::Zipfian(ranks) => (self.least + ranks.draw(rng)) as f64,
+            Family::Zipfian(ranks) => (self.least + ranks.draw(rng)) as f64,
         };
         (value.round() as u64).clamp(self.least, self.most)
     }

@@ -30,7 +30,7 @@ enum Process {
     Traced(Arc<Trace>),
 }
 
-/// In order. Only a trace that can no longer be read gives an error.
+/// Arrival times, in order. Only a trace that can no longer be read gives an error.
 pub(crate) type Times = Box<dyn Iterator<Item = Result<Nanos, Error>> + Send>;
 
 impl Arrivals {
@@ -56,7 +56,8 @@ impl Arrivals {
     ) -> Result<Times, Error> {
         let gap_ns = 1e9 / rate.per_second();
         let bursts = |size: u32| -> Times {
-            // Inverted, so that gaps are independent of the requests that are drawn from the same seed.
+            // The seed is inverted, so that gaps are independent of the requests that are drawn
+            // from the same seed.
             let gaps = rng(!seed, share).sample_iter::<f64, _>(Exp1);
             let mean_gap_ns = gap_ns * share.count as f64 * f64::from(size);
             let starts = gaps.scan(0.0, move |now_ns, gap| {
@@ -83,7 +84,7 @@ impl Arrivals {
         ))
     }
 
-    /// Any but a trace.
+    /// Parses the name of an arrival process. It does not take the path of a trace.
     pub(super) fn named(text: &str) -> Result<Self, ParseError> {
         let lowercase = text.trim().to_lowercase();
         match lowercase

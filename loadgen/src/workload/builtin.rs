@@ -2,7 +2,7 @@
 
 use concord_base::Nanos;
 
-use super::keys::Spelling;
+use super::keys::KeyFormat;
 use super::{
     Amount, Class, DEFAULT_OBJECTIVE, KeySpace, Popularity, Protocol, Shape, Verb, Workload,
 };
@@ -64,8 +64,8 @@ fn key_value(name: &str, classes: Vec<Class>) -> Workload {
         let bound = if class.shape == keyed(Verb::Get) { "p95<=30us" } else { DEFAULT_OBJECTIVE };
         format!("{}:{bound}", class.name).parse().expect("built-in objectives parse")
     };
-    let (spelling, value_size) = (Spelling::sized(KEY_BYTES), Amount::fixed(VALUE_BYTES));
-    let protocol = Protocol::KeyValue(KeySpace { count: KEYS, spelling, value_size });
+    let (format, value_size) = (KeyFormat::sized(KEY_BYTES), Amount::fixed(VALUE_BYTES));
+    let protocol = Protocol::KeyValue(KeySpace { count: KEYS, format, value_size });
     Workload {
         objectives: classes.iter().map(objective).collect(),
         ..Workload::new(name.to_owned(), protocol, classes)

@@ -12,7 +12,7 @@ use super::value::{self, Fingerprint};
 use super::{Access, Operation, Protocol, Request, Shape, Verb, Workload};
 use crate::{Error, Rate};
 
-/// The keys of so many rows of a trace are loaded for any run.
+/// The keys of at least this many rows of a trace are loaded, however short the run.
 const EARLY_ROWS: usize = 10_000;
 
 /// Each of several threads draws numbers of its own.
@@ -28,7 +28,7 @@ pub(crate) struct Generator<'w> {
     rng: Xoshiro256PlusPlus,
     inserts: u64,
     key: Vec<u8>,
-    /// A trace's, once the first has been read.
+    /// The reader of a trace, which is opened for the first request.
     rows: Option<Rows>,
 }
 
@@ -61,19 +61,19 @@ impl<'w> Generator<'w> {
                     Some((rate, duration)) => {
                         let times =
                             self.workload.arrivals.times(rate, duration, 0, Share::WHOLE)?;
-                        // Later laps find no further key.
+                        // A repeat of the trace has no new keys.
                         times
                             .take(trace.rows as usize)
                             .try_fold(0, |rows, time| time.map(|_| rows + 1))?
                     }
                     None => 0,
                 };
-                // Generous, since chance and the number of threads change how far a run gets.
+                // Add a margin, since chance and the number of threads change how far a run gets.
                 let rows = (rows + rows / 16 + EARLY_ROWS) as u64;
                 trace.keys_to_load(rows, |key, size| send(keyed(None, Verb::Put, key, None, size)))
             }
             (Protocol::KeyValue(keys), None) => (0..keys.count).try_for_each(|number| {
-                keys.spell(number, &mut self.key);
+                keys.write_key(number, &mut self.key);
                 send(keyed(
                     None,
                     Verb::Put,
@@ -102,7 +102,7 @@ impl<'w> Generator<'w> {
             none => none.insert(trace.rows()?),
         };
         for _ in 0..=gap {
-            rows.advance_in_circle()?;
+            rows.advance_cyclically()?;
         }
         let class = self.workload.classes.iter().position(|class| class.name == rows.row.class);
         let class = class.ok_or_else(|| rows.error(trace::CHANGED))?;
@@ -140,7 +140,7 @@ impl<'w> Generator<'w> {
                 } else {
                     popularity.draw(keys.count, existing, &mut self.rng)
                 };
-                keys.spell(number, &mut self.key);
+                keys.write_key(number, &mut self.key);
                 return keyed(class, verb, &self.key, Some(number), amount.draw(&mut self.rng));
             }
         };

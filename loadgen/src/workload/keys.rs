@@ -14,21 +14,22 @@ const SCATTER: u64 = 2_654_435_761;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KeySpace {
     pub(crate) count: u64,
-    pub(super) spelling: Spelling,
-    /// Of the loaded keys.
+    pub(super) format: KeyFormat,
+    /// The size of the loaded keys' values.
     pub(crate) value_size: Amount,
 }
 
 /// A prefix, then a decimal number.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Spelling {
+pub(super) struct KeyFormat {
     pub(super) prefix: &'static str,
     pub(super) least_digits: usize,
-    /// If so, key order has nothing to do with the order of insertion.
+    /// Whether the number is hashed. If so, key order has nothing to do with the order of
+    /// insertion.
     pub(super) is_hashed: bool,
 }
 
-impl Spelling {
+impl KeyFormat {
     pub(super) const PREFIX: &str = "key-";
 
     /// Keys of `bytes` each, in order.
@@ -40,8 +41,8 @@ impl Spelling {
 impl KeySpace {
     /// Replaces the contents of `key`.
     #[inline]
-    pub(crate) fn spell(&self, number: u64, key: &mut Vec<u8>) {
-        let Spelling { prefix, least_digits, is_hashed } = self.spelling;
+    pub(crate) fn write_key(&self, number: u64, key: &mut Vec<u8>) {
+        let KeyFormat { prefix, least_digits, is_hashed } = self.format;
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(if is_hashed { ycsb::hash(number) } else { number });
         key.clear();
@@ -52,7 +53,7 @@ impl KeySpace {
 
     /// The size of every loaded key, if they have one.
     pub(crate) fn key_bytes(&self) -> Option<u64> {
-        let Spelling { prefix, least_digits, is_hashed } = self.spelling;
+        let KeyFormat { prefix, least_digits, is_hashed } = self.format;
         (!is_hashed && self.count > 0).then_some((prefix.len() + least_digits) as u64)
     }
 }
@@ -69,7 +70,7 @@ pub(crate) enum Popularity {
 }
 
 impl Popularity {
-    /// One of a TOML file's.
+    /// The distribution that has this name in a TOML file.
     pub(super) fn named(name: &str, count: u64, skew: f64) -> Result<Self, String> {
         let ranks = Zipf::new(count as f64, skew).map_err(|why| why.to_string())?;
         match name.to_lowercase().as_str() {

@@ -64,7 +64,7 @@ pub(crate) struct Class {
 /// A class for [`Workload::of_measured`].
 #[derive(Clone, Copy, Debug)]
 pub struct MeasuredClass<'a> {
-    /// What objectives call it.
+    /// The name by which objectives refer to it.
     pub name: &'a str,
     /// Its share of the requests.
     pub share: f64,
@@ -77,7 +77,7 @@ pub struct MeasuredClass<'a> {
 /// How the requests of a class are made.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Shape {
-    /// So many nanoseconds of synthetic work.
+    /// Synthetic work, in nanoseconds.
     Work(Amount),
     /// The amount is the size of a value to write, or the length of a scan.
     Keyed {
@@ -169,7 +169,7 @@ impl Workload {
         &self.name
     }
 
-    /// What it is normally held to.
+    /// The objectives that apply unless the user gives others.
     pub fn objectives(&self) -> &[Objective] {
         &self.objectives
     }
@@ -195,17 +195,18 @@ impl Workload {
         self.key_space().is_some() && self.classes.iter().any(|class| class.service_time.is_none())
     }
 
-    /// The same requests, arriving otherwise.
+    /// The same requests, with other arrival times.
     pub fn with_arrivals(self, arrivals: Arrivals) -> Self {
         Self { arrivals, ..self }
     }
 
-    /// If arrivals come from a trace: its own rate, and how long it lasts at that.
+    /// If arrivals come from a trace: its own rate, and how long it lasts at that rate.
     pub fn recorded_pace(&self) -> Option<(Rate, Nanos)> {
         self.arrivals.recorded_pace()
     }
 
-    /// YCSB's files and Twitter's have no extension, so the contents decide where it does not.
+    /// YCSB's files and Twitter's have no extension, so without a known extension the contents
+    /// decide the format.
     fn read(path: &Path) -> Result<Self, Error> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         if extension == "csv" || extension != "toml" && trace::is_likely(path) {
@@ -276,7 +277,7 @@ impl Workload {
     /// loaded ones.
     pub(crate) fn requests_with_new_keys(&self) -> usize {
         match &self.trace {
-            // Then the thread's rows repeat.
+            // After this many, the thread's rows repeat.
             Some(trace) => trace.rows as usize,
             None if self.uses(Verb::Insert) => usize::MAX,
             None => 0,
@@ -327,7 +328,7 @@ fn name_of_file(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Refuses a name for a further class that objectives could not use.
+/// Refuses a class if there are too many `earlier` ones, or if objectives could not use its name.
 fn check_class_name(name: &str, earlier: usize) -> Result<(), String> {
     if earlier == MAX_CLASSES {
         return Err(format!("a workload has at most {MAX_CLASSES} classes"));

@@ -15,7 +15,7 @@ pub(crate) struct Request<'a> {
     pub(crate) key: &'a [u8],
 }
 
-/// All that it takes to check the reply.
+/// What a request asks for, which is enough to check its reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Operation {
     Work(synthetic::Request),
@@ -121,7 +121,7 @@ impl Operation {
         if let Self::Work(request) = self { Some(request.work) } else { None }
     }
 
-    /// What [`Request::encode`] made a key-value payload from, but for the key's number.
+    /// The operation that [`Request::encode`] turned into `request`, without the key's number.
     pub(crate) fn of_key_value(request: kv::Request<'_>) -> Self {
         let (verb, key, amount) = match request {
             kv::Request::Scan { limit: u32::MAX, .. } => return Self::ScanAll,

@@ -6,7 +6,7 @@
 
 /// A value of this size has its whole stamp.
 pub(crate) const STAMP_BYTES: usize = 24;
-/// So many of them say which key it belongs to.
+/// This many bytes at the start of a value say which key it belongs to.
 pub(crate) const OWNER_BYTES: usize = 6;
 
 /// Which write made a value.
@@ -39,7 +39,7 @@ impl Fingerprint {
         Self(key.chunks(8).fold(key.len() as u64, |hash, chunk| mix(hash ^ word(chunk))))
     }
 
-    /// The same for any order of `bytes`.
+    /// A hash that does not depend on the order of `bytes`.
     pub(crate) fn in_any_order(bytes: &[u8]) -> Self {
         Self(bytes.iter().fold(0, |sum, &byte| sum.wrapping_add(mix(byte.into()))))
     }
@@ -64,7 +64,7 @@ pub(crate) fn write(key: Fingerprint, size: usize, stamp: Stamp, value: &mut Vec
     value.truncate(size);
 }
 
-/// No request wrote a value to this key.
+/// The error for a value that the load generator did not write to this key.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Foreign;
 

@@ -1,8 +1,8 @@
 //! Verifies key-value replies against the history of the run, in O(n log n).
 //!
 //! Each operation takes effect at some instant between its arrival and its reply. `register` works
-//! out what each key can have held when; `scans` adds that up over the keys. Neither ever accuses
-//! a linearisable store.
+//! out what each key can have held when; `scans` adds that up over the keys. Neither reports an
+//! error for a linearisable store.
 
 mod register;
 mod scans;
@@ -13,7 +13,7 @@ use concord_net::Status;
 use concord_net::kv::{Reply, Request};
 
 use self::register::{Access, Operation};
-use self::scans::{Census, Scan};
+use self::scans::{KeyPresence, Scan};
 use super::Wrong;
 use crate::replay::Exchange;
 use crate::workload::value::STAMP_BYTES;
@@ -84,15 +84,15 @@ pub(super) fn check<'a>(
         }
     }
 
-    let mut census = Census::default();
+    let mut presence = KeyPresence::default();
     let mut wrong_reads = Vec::new();
     for (key, history) in &histories {
         match register::check(key, history) {
-            Ok(lifetimes) => census.add_key(&lifetimes),
+            Ok(lifetimes) => presence.add_key(&lifetimes),
             Err(wrong) => wrong_reads.push(wrong),
         }
     }
-    wrong_reads.into_iter().min().map_or_else(|| census.check(&scans, entry_bytes), Err)
+    wrong_reads.into_iter().min().map_or_else(|| presence.check(&scans, entry_bytes), Err)
 }
 
 #[cfg(test)]

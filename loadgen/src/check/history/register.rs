@@ -114,7 +114,8 @@ impl<'h, 'a> Evidence<'h, 'a> {
         let mut best = Proofs { value: None, soonest: i64::MAX, soonest_other: i64::MAX };
         let mut proofs = vec![best; history.len() + 1];
         for (place, &Operation { during, value, .. }) in history.iter().enumerate().rev() {
-            // Never before its own arrival, so that a wrong read cannot get an earlier one blamed.
+            // An operation proves nothing about the time before its arrival. Otherwise a wrong read
+            // could make an earlier, correct read look stale.
             let by = settled[sources[place].unwrap_or(place)].max(during.start);
             if value == best.value {
                 best.soonest = best.soonest.min(by);

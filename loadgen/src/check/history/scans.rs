@@ -12,13 +12,13 @@ pub(super) struct Scan {
 
 /// The stretches of time in which each key is certain to be present, or absent.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct KeyPresence {
     keys: u64,
     surely_present: Vec<Interval>,
     surely_absent: Vec<Interval>,
 }
 
-impl Census {
+impl KeyPresence {
     pub(super) fn add_key(&mut self, lifetimes: &Lifetimes) {
         self.keys += 1;
         add_gaps(&lifetimes.absent, &mut self.surely_present);

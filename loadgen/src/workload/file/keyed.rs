@@ -7,7 +7,7 @@ use toml::Spanned;
 use super::quantities::Unit;
 use super::{Reader, schema};
 use crate::Error;
-use crate::workload::keys::{MAX_KEYS, Spelling};
+use crate::workload::keys::{KeyFormat, MAX_KEYS};
 use crate::workload::{
     Amount, Class, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape, Verb,
 };
@@ -30,7 +30,7 @@ pub(super) fn is_skewed(class: &Class) -> bool {
 impl Reader<'_> {
     pub(super) fn keys(&self, table: &schema::Keys) -> Result<Keys, Error> {
         let count = self.whole(&table.count, "the number of keys", DEFAULT_COUNT, 1..=MAX_KEYS)?;
-        let shortest = (Spelling::PREFIX.len() + (count - 1).to_string().len()) as u64;
+        let shortest = (KeyFormat::PREFIX.len() + (count - 1).to_string().len()) as u64;
         let size = self.whole(
             &table.size,
             "the size of these keys",
@@ -46,7 +46,7 @@ impl Reader<'_> {
         let value_size = self
             .amount(&table.value_size, Unit::Size)?
             .unwrap_or(Amount::fixed(DEFAULT_VALUE_BYTES));
-        let space = KeySpace { count, spelling: Spelling::sized(size as usize), value_size };
+        let space = KeySpace { count, format: KeyFormat::sized(size as usize), value_size };
         let keys = Keys { space, skew, popularity: Popularity::Uniform };
         Ok(Keys { popularity: self.popularity(&table.distribution, &keys)?, ..keys })
     }

@@ -9,12 +9,12 @@ use super::{Reader, schema};
 use crate::workload::Payload;
 use crate::{Error, text_file};
 
-/// For one payload, or one expected reply.
+/// The limit for one payload, or one expected reply.
 const MAX_PAYLOAD_MIB: usize = 1;
 const MAX_TOTAL_MIB: usize = 256;
 
 impl Reader<'_> {
-    /// Returns where in `self.payloads` they are.
+    /// Appends `payloads` to `self.payloads`, and returns their indices there.
     pub(super) fn add_payloads(
         &mut self,
         payloads: &[Spanned<schema::Payload>],
@@ -51,7 +51,7 @@ impl Reader<'_> {
         let bytes = match (text, hex, file) {
             (Some(text), None, None) => Ok(text.clone().into_bytes()),
             (None, Some(digits), None) => {
-                // Word by word, or `0x1 0x2` would be one byte.
+                // Decode each word by itself. Otherwise `0x1 0x2` would become one byte.
                 let words = digits.split_whitespace().map(|word| word.trim_start_matches("0x"));
                 (words.map(hex::decode).collect::<Result<Vec<_>, _>>())
                     .map(|words| words.concat())

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use crate::spelling;
 use crate::workload::{Amount, MAX_SCAN_LENGTH, MAX_VALUE_BYTES, MAX_WORK};
 
-const LAWS: [&str; 4] = ["fixed", "uniform", "exponential", "lognormal"];
+const FAMILIES: [&str; 4] = ["fixed", "uniform", "exponential", "lognormal"];
 const MAX_SIGMA: f64 = 3.0;
 
 #[derive(Clone, Copy)]
@@ -61,19 +61,20 @@ impl Unit {
     }
 
     fn distribution(self, table: &Table) -> Result<Amount, String> {
-        if let Some(key) = table.keys().find(|key| !LAWS.contains(&key.as_str()) && *key != "sigma")
+        if let Some(key) =
+            table.keys().find(|key| !FAMILIES.contains(&key.as_str()) && *key != "sigma")
         {
             return Err(format!(
                 "unknown key `{key}`: {}",
-                spelling::hint(key, LAWS.into_iter().chain(["sigma"]))
+                spelling::hint(key, FAMILIES.into_iter().chain(["sigma"]))
             ));
         }
         let sigma = table
             .get("sigma")
             .and_then(|sigma| sigma.as_float().or(sigma.as_integer().map(|n| n as f64)));
-        let laws: Vec<_> =
-            LAWS.into_iter().filter_map(|law| Some((law, table.get(law)?))).collect();
-        match (&laws[..], table.len(), sigma) {
+        let families: Vec<_> =
+            FAMILIES.into_iter().filter_map(|family| Some((family, table.get(family)?))).collect();
+        match (&families[..], table.len(), sigma) {
             ([("fixed", value)], 1, _) => self.single(value).map(Amount::fixed),
             ([("exponential", mean)], 1, _) => self.single(mean).map(Amount::exponential),
             ([("lognormal", median)], _, Some(sigma @ 0.0..=MAX_SIGMA)) => {
@@ -88,9 +89,10 @@ impl Unit {
                 }
                 _ => Err("`uniform` takes the least and the most, as in [1, 100]".to_owned()),
             },
-            _ => {
-                Err(format!("give exactly one of {}; only the last has a `sigma`", LAWS.join(", ")))
-            }
+            _ => Err(format!(
+                "give exactly one of {}; only the last has a `sigma`",
+                FAMILIES.join(", ")
+            )),
         }
     }
 }

@@ -20,7 +20,8 @@ pub(super) struct File {
     pub(super) class: Vec<Class>,
 }
 
-/// A number, a text or a table. It is read by hand, so that a bare number is told that it lacks a unit.
+/// A number, a text or a table. It is read by hand, so that the error for a bare number can ask for
+/// a unit.
 pub(super) type Quantity = Spanned<toml::Value>;
 
 #[derive(Default, Deserialize)]

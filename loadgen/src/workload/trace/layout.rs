@@ -10,7 +10,7 @@ use crate::{Error, spelling};
 const VERSION: &str = "1";
 /// How far down the header may be, below titles and comments.
 const MAX_PREAMBLE_LINES: usize = 100;
-/// A line with more is a damaged row.
+/// A line with more cells than this is a damaged row, not a title.
 const MAX_TITLE_CELLS: usize = 3;
 pub(super) const TWITTER_COLUMNS: usize = 7;
 
@@ -65,7 +65,7 @@ pub(in crate::workload) fn is_likely(path: &Path) -> bool {
                 }
             }
             Ok(false) => return false,
-            // No settings file is compressed, or has such a line.
+            // The file is compressed or has a very long line, so it is not a settings file.
             Err(_) => return true,
         }
     }
@@ -73,7 +73,8 @@ pub(in crate::workload) fn is_likely(path: &Path) -> bool {
 }
 
 impl Layout {
-    /// Reads to the header, or to the first row if there is none. Says whether it is the latter.
+    /// Reads to the header, or to the first row if there is none. The flag is true if it stopped at
+    /// a row.
     pub(super) fn find(lines: &mut Lines) -> Result<(Self, bool), Error> {
         let mut first_fault = None;
         for _ in 0..MAX_PREAMBLE_LINES {
@@ -96,7 +97,7 @@ impl Layout {
             }
             match Columns::of_header(lines) {
                 Ok(columns) => return Ok((Self::Own(columns), false)),
-                // Otherwise it is a title.
+                // A line with a known column is a faulty header. A line with none may be a title.
                 Err(why) if (0..lines.len()).any(|index| column_at(lines, index).is_ok()) => {
                     return Err(lines.error(why));
                 }

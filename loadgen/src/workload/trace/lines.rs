@@ -114,7 +114,7 @@ impl Lines {
         self.ends.len()
     }
 
-    /// Without spaces around it, and empty past the last.
+    /// The cell, without spaces around it. It is empty if `index` is past the last cell.
     pub(super) fn cell(&self, index: usize) -> &[u8] {
         let Some(&end) = self.ends.get(index) else { return &[] };
         self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..end].trim_ascii()

@@ -13,7 +13,7 @@ use concord_base::Nanos;
 use self::layout::Layout;
 pub(super) use self::layout::is_likely;
 pub(super) use self::rows::{Row, Rows};
-use super::keys::Spelling;
+use super::keys::KeyFormat;
 use super::value::Fingerprint;
 use super::{
     Amount, Arrivals, Class, KeySpace, Popularity, Protocol, Shape, Times, Verb, Workload,
@@ -33,7 +33,7 @@ pub(super) struct Trace {
     pub(super) path: PathBuf,
     pub(super) rows: u64,
     start: Nanos,
-    /// From the first row to when it would come again. Zero if there are no times.
+    /// The time from the first row to its repeat. Zero if there are no times.
     pub(super) span: Nanos,
     /// For a trace that counts in whole seconds: each of those, with its number of rows.
     seconds: Vec<(Nanos, u64)>,
@@ -44,18 +44,19 @@ pub(super) struct Trace {
 
 /// The least, the greatest and the sum of some numbers.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Stats {
     count: u64,
     least: u64,
     most: u64,
     sum: f64,
 }
 
-impl Tally {
+impl Stats {
     fn add(&mut self, value: u64) {
         self.least = if self.count == 0 { value } else { self.least.min(value) };
-        (self.count, self.most, self.sum) =
-            (self.count + 1, self.most.max(value), self.sum + value as f64);
+        self.count += 1;
+        self.most = self.most.max(value);
+        self.sum += value as f64;
     }
 
     fn amount(self) -> Amount {
@@ -65,14 +66,14 @@ impl Tally {
 
 pub(super) fn read_workload(path: &Path) -> Result<Workload, Error> {
     let (mut examples, mut verbs) = (Vec::<Vec<Row>>::new(), Vec::new());
-    let (mut amounts, mut sizes) = (Vec::<Tally>::new(), Tally::default());
-    let trace = Trace::survey(path, Layout::check_requests, |row| {
+    let (mut amounts, mut sizes) = (Vec::<Stats>::new(), Stats::default());
+    let trace = Trace::summarise(path, Layout::check_requests, |row| {
         let class =
             examples.iter().position(|rows| rows[0].class == row.class).unwrap_or(examples.len());
         if class == examples.len() {
             check_class_name(&row.class, class)?;
             examples.push(Vec::new());
-            amounts.push(Tally::default());
+            amounts.push(Stats::default());
         }
         if examples[class].len() < EXAMPLES_PER_CLASS {
             examples[class].push(row.clone());
@@ -84,7 +85,7 @@ pub(super) fn read_workload(path: &Path) -> Result<Workload, Error> {
         }
         Ok(())
     })?;
-    let class = |(rows, amounts): (&Vec<Row>, Tally)| {
+    let class = |(rows, amounts): (&Vec<Row>, Stats)| {
         let shape = match rows[0].verb {
             Some(verb) => {
                 Shape::Keyed { verb, popularity: Popularity::Uniform, amount: amounts.amount() }
@@ -94,7 +95,7 @@ pub(super) fn read_workload(path: &Path) -> Result<Workload, Error> {
         Class::new(&rows[0].class, amounts.count as f64, shape)
     };
     let classes = examples.iter().zip(amounts).map(class).collect();
-    let keys = KeySpace { count: 0, spelling: Spelling::sized(16), value_size: sizes.amount() };
+    let keys = KeySpace { count: 0, format: KeyFormat::sized(16), value_size: sizes.amount() };
     let protocol = if verbs.is_empty() { Protocol::Synthetic } else { Protocol::KeyValue(keys) };
     let trace = Arc::new(Trace { examples, verbs, ..trace });
     Ok(Workload {
@@ -111,12 +112,12 @@ pub(super) fn read_workload(path: &Path) -> Result<Workload, Error> {
 impl Trace {
     /// A trace of which only the times will be used.
     pub(super) fn of_times(path: &Path) -> Result<Self, Error> {
-        Some(Self::survey(path, Layout::check_times, |_| Ok(()))?)
+        Some(Self::summarise(path, Layout::check_times, |_| Ok(()))?)
             .filter(|trace| trace.span > Nanos::ZERO)
             .ok_or_else(|| Error::in_file(path, None, "arrivals need at least two different times"))
     }
 
-    fn survey(
+    fn summarise(
         path: &Path,
         check: impl FnOnce(&Layout) -> Result<(), &'static str>,
         mut visit: impl FnMut(&Row) -> Result<(), String>,
@@ -132,7 +133,7 @@ impl Trace {
                 trace.start = time;
             }
             match (&rows.layout, trace.seconds.last_mut()) {
-                // Its clients' clocks need not agree.
+                // Twitter's rows may be out of order, since its clients' clocks need not agree.
                 (Layout::Twitter, Some((_, count))) if time <= last => *count += 1,
                 (Layout::Twitter, _) => trace.seconds.push((time.since(trace.start), 1)),
                 _ if time < last => {
@@ -142,7 +143,8 @@ impl Trace {
                 }
                 _ => {}
             }
-            (trace.rows, last) = (trace.rows + 1, last.max(time));
+            trace.rows += 1;
+            last = last.max(time);
         }
         if trace.rows == 0 {
             return Err(rows.error("the trace has no rows"));
@@ -164,13 +166,14 @@ impl Trace {
         Rate(self.rows as f64 / seconds(self.span))
     }
 
-    /// From zero and without end: the trace repeats. The rows of a whole second are spread over it.
+    /// The arrival times, from zero. They never end, since the trace repeats. The rows of a whole
+    /// second are spread over it.
     pub(super) fn times(&self) -> Result<Times, Error> {
         let (count, start, span) = (self.rows, self.start, self.span);
         let within_lap: Times = if self.seconds.is_empty() {
             let mut rows = self.rows()?;
             Box::new(std::iter::repeat_with(move || {
-                rows.advance_in_circle().map(|()| rows.row.time.since(start))
+                rows.advance_cyclically().map(|()| rows.row.time.since(start))
             }))
         } else {
             let spread = |(second, rows): (Nanos, u64)| {
@@ -193,7 +196,7 @@ impl Trace {
     ) -> Result<(), Error> {
         let (mut rows, mut seen) = (self.rows()?, vec![None; KEY_MEMORY]);
         for _ in 0..requests.min(self.rows) {
-            rows.advance_in_circle()?;
+            rows.advance_cyclically()?;
             let key = Fingerprint::of(&rows.row.key);
             let is_miss =
                 rows.row.verb.is_some_and(|verb| !verb.changes_key()) && !rows.row.is_hit();

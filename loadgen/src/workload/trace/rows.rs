@@ -73,8 +73,8 @@ impl Rows {
         Ok(true)
     }
 
-    /// After the last row comes the first.
-    pub(in crate::workload) fn advance_in_circle(&mut self) -> Result<(), Error> {
+    /// Moves to the next row, or from the last row to the first.
+    pub(in crate::workload) fn advance_cyclically(&mut self) -> Result<(), Error> {
         if !self.advance()? {
             *self = Self::open(self.lines.path())?;
             self.advance()?.then_some(()).ok_or_else(|| self.error(CHANGED))?;

@@ -79,9 +79,9 @@ impl Zipfian {
 /// A `requestdistribution`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RequestDistribution {
-    /// Over the first so many keys. One that a run inserts is never drawn.
+    /// Over the first `keys` keys. One that a run inserts is never drawn.
     Uniform { keys: u64 },
-    /// Over so many keys, including some that have yet to be inserted.
+    /// Over `keys` keys, including some that have yet to be inserted.
     Zipfian { keys: u64, ranks: Zipfian },
     /// Backwards from the key that was inserted last.
     Latest(Zipfian),

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 pub(super) use self::draws::{RequestDistribution, Zipfian, hash};
-use super::keys::{MAX_KEYS, Spelling};
+use super::keys::{KeyFormat, MAX_KEYS};
 use super::{
     Amount, Class, KeySpace, MAX_SCAN_LENGTH, MAX_VALUE_BYTES, Popularity, Protocol, Shape, Verb,
     Workload, name_of_file,
@@ -81,7 +81,7 @@ fn entries(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
 
 struct Properties<'a> {
     path: &'a Path,
-    /// Each with its line. The last of a name counts, as in YCSB.
+    /// Each property's line and value. If a name is repeated, the last counts, as in YCSB.
     values: HashMap<&'a str, (usize, &'a str)>,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Properties<'a> {
         let fields = self.number("fieldcount", 10, 1..=MAX_VALUE_BYTES)?;
         Ok(KeySpace {
             count: self.number("recordcount", 1, 1..=MAX_KEYS)?,
-            spelling: Spelling {
+            format: KeyFormat {
                 prefix: "user",
                 least_digits: self.number("zeropadding", 1, 1..=1_000)?,
                 is_hashed,
@@ -163,19 +163,25 @@ impl<'a> Properties<'a> {
         }
     }
 
-    /// The distribution of `subject`. `law` and `most` are its defaults.
-    fn amount(&self, subject: &str, law: &'a str, most: u64, limit: u64) -> Result<Amount, Error> {
+    /// The distribution of `subject`. `family` and `most` are its defaults.
+    fn amount(
+        &self,
+        subject: &str,
+        family: &'a str,
+        most: u64,
+        limit: u64,
+    ) -> Result<Amount, Error> {
         let upper_name = if subject == "scanlength" { "maxscanlength" } else { subject };
         let most = self.number(upper_name, most.min(limit), 1..=limit)?;
         let least = self.number(&format!("min{subject}"), 1, 1..=most)?;
-        let law_name = format!("{subject}distribution");
-        match self.word(&law_name, law) {
+        let family_name = format!("{subject}distribution");
+        match self.word(&family_name, family) {
             "constant" => Ok(Amount::fixed(most)),
             "uniform" => Ok(Amount::uniform(least, most)),
             "zipfian" => Ok(Amount::zipfian(least, most)),
             other => {
                 let hint = spelling::hint(other, ["constant", "uniform", "zipfian"]);
-                Err(self.error(&law_name, format!("there is no distribution `{other}`: {hint}")))
+                Err(self.error(&family_name, format!("there is no distribution `{other}`: {hint}")))
             }
         }
     }

@@ -102,7 +102,7 @@ fn assert_near(ours: f64, ycsbs: f64, tolerance: f64) {
 fn keys_have_ycsbs_names() {
     let (workload, mut name) = (read_text("recordcount=1000").unwrap(), Vec::new());
     for (number, expected) in [(0, "user6284781860667377211"), (903, "user281664170776959239")] {
-        workload.key_space().unwrap().spell(number, &mut name);
+        workload.key_space().unwrap().write_key(number, &mut name);
         assert_eq!(name, expected.as_bytes());
     }
 }

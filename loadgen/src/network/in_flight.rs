@@ -2,16 +2,16 @@
 
 use concord_base::Nanos;
 
-use crate::check::Ticket;
+use crate::check::KeySnapshot;
 use crate::workload::Operation;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Flight {
+pub(super) struct Pending {
     pub(super) id: u64,
     /// `None` for a preload request.
     pub(super) class: Option<u8>,
     pub(super) operation: Operation,
-    pub(super) ticket: Ticket,
+    pub(super) snapshot: KeySnapshot,
     /// `None` outside a timed run.
     pub(super) arrival: Option<Nanos>,
 }
@@ -19,24 +19,25 @@ pub(super) struct Flight {
 /// An id is a request's number, from 1, and then this many bits for its slot.
 const SLOT_BITS: u32 = 20;
 
-impl Flight {
+impl Pending {
     pub(super) fn number(&self) -> u64 {
         self.id >> SLOT_BITS
     }
 }
 
-/// It has all of its memory from the start.
-pub(super) struct Flights {
-    slots: Box<[Option<Flight>]>,
+/// A table of unanswered requests. All of its memory is allocated at the start.
+pub(super) struct InFlight {
+    slots: Box<[Option<Pending>]>,
     /// A stack, so that the slots in use stay in the processor's cache.
     free: Vec<u32>,
     issued: u64,
-    /// Whether an old request is given up when there is no room, and where to look for the next.
+    /// Whether an old request is given up when there is no room.
     expires: bool,
+    /// The slot at which the next search for an old request starts.
     hand: usize,
 }
 
-impl Flights {
+impl InFlight {
     pub(super) fn new(capacity: usize, expires: bool) -> Self {
         assert!(capacity <= 1 << SLOT_BITS);
         let (slots, free) = (vec![None; capacity].into(), (0..capacity as u32).rev().collect());
@@ -53,38 +54,42 @@ impl Flights {
         self.expires || !self.free.is_empty()
     }
 
-    /// Returns the new flight's id, and the flight that expired to make room for it, if any.
+    /// Returns the new request's id, and the request that expired to make room for it, if any.
     #[inline]
-    pub(super) fn insert(&mut self, flight: impl FnOnce(u64) -> Flight) -> (u64, Option<Flight>) {
+    pub(super) fn insert(
+        &mut self,
+        pending: impl FnOnce(u64) -> Pending,
+    ) -> (u64, Option<Pending>) {
         let slot = self.free.pop().map_or_else(|| self.old_slot(), |slot| slot as usize);
         self.issued += 1;
         let id = self.issued << SLOT_BITS | slot as u64;
-        (id, self.slots[slot].replace(flight(id)))
+        (id, self.slots[slot].replace(pending(id)))
     }
 
-    /// Only when all slots are taken, and so at least half are by requests this old.
+    /// Finds a request that is not among the latest `capacity / 2`. This is called only when all
+    /// slots are taken, so at least half of them hold one.
     #[cold]
     fn old_slot(&mut self) -> usize {
         let newest = self.issued - self.slots.len() as u64 / 2;
-        while self.slots[self.hand].is_some_and(|flight| flight.number() > newest) {
+        while self.slots[self.hand].is_some_and(|pending| pending.number() > newest) {
             self.hand = (self.hand + 1) % self.slots.len();
         }
         self.hand
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, id: u64) -> Option<Flight> {
+    pub(super) fn remove(&mut self, id: u64) -> Option<Pending> {
         let slot = id as u32 % (1 << SLOT_BITS);
-        let flight = self.slots.get_mut(slot as usize)?.take_if(|flight| flight.id == id)?;
+        let pending = self.slots.get_mut(slot as usize)?.take_if(|pending| pending.id == id)?;
         self.free.push(slot);
-        Some(flight)
+        Some(pending)
     }
 
     pub(super) fn has_issued(&self, id: u64) -> bool {
         (1..=self.issued).contains(&(id >> SLOT_BITS))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Flight> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Pending> {
         self.slots.iter().flatten()
     }
 }
@@ -93,37 +98,43 @@ impl Flights {
 mod tests {
     use super::*;
 
-    fn flight(id: u64) -> Flight {
-        Flight {
+    fn pending(id: u64) -> Pending {
+        Pending {
             id,
             class: None,
             operation: Operation::ScanAll,
-            ticket: Ticket::default(),
+            snapshot: KeySnapshot::default(),
             arrival: None,
         }
     }
 
     #[test]
     fn a_slow_request_outlives_any_number_of_quick_ones() {
-        let mut flights = Flights::new(2, false);
-        let (slow, _) = flights.insert(flight);
+        let mut in_flight = InFlight::new(2, false);
+        let (slow, _) = in_flight.insert(pending);
         for _ in 0..100 {
-            let (id, _) = flights.insert(flight);
+            let (id, _) = in_flight.insert(pending);
             assert!(
-                !flights.has_room() && flights.remove(id).is_some() && flights.remove(id).is_none()
+                !in_flight.has_room()
+                    && in_flight.remove(id).is_some()
+                    && in_flight.remove(id).is_none()
             );
         }
-        assert!(flights.remove(slow).is_some() && flights.len() == 0);
+        assert!(in_flight.remove(slow).is_some() && in_flight.len() == 0);
     }
 
     #[test]
     fn only_old_requests_expire_and_their_replies_find_nothing() {
-        let mut flights = Flights::new(8, true);
+        let mut in_flight = InFlight::new(8, true);
         for number in 1..=100 {
-            let (_, expired) = flights.insert(flight);
+            let (_, expired) = in_flight.insert(pending);
             assert_eq!(expired.is_some(), number > 8);
-            assert!(expired.is_none_or(|old| old.number() + 4 < number && flights.remove(old.id).is_none()));
+            assert!(
+                expired.is_none_or(
+                    |old| old.number() + 4 < number && in_flight.remove(old.id).is_none()
+                )
+            );
         }
-        assert_eq!(flights.len(), 8);
+        assert_eq!(in_flight.len(), 8);
     }
 }

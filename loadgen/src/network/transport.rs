@@ -1,4 +1,4 @@
-//! Sockets and DPDK, behind one face. [`Links`] documents the methods.
+//! One interface to sockets and to DPDK. [`Sockets`] documents the methods.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,7 +8,7 @@ use concord_base::Nanos;
 use concord_net::native::{REPLY_HEADER, ReplyHeader};
 
 use super::dpdk::Frames;
-use super::links::Links;
+use super::sockets::Sockets;
 use super::{Network, connect};
 use crate::Error;
 
@@ -35,7 +35,7 @@ pub(super) enum Fault {
 
 /// One whole reply.
 pub(super) struct Received<'a> {
-    /// Its request's, or zero if it has none.
+    /// The id of its request, or zero if it has none.
     pub(super) id: u64,
     /// Redis's protocol has none.
     pub(super) header: Option<ReplyHeader>,
@@ -64,28 +64,32 @@ impl<'a> Received<'a> {
     }
 }
 
-pub(super) enum Wire<'a> {
-    Sockets(Links),
+pub(super) enum Transport<'a> {
+    Sockets(Sockets),
     Dpdk(Frames<'a>),
 }
 
 impl<'a> Network<'a> {
-    /// DPDK needs none.
+    /// Opens `count` sockets, or none with DPDK.
     pub(super) fn open_sockets(&self, count: usize) -> Result<Vec<OwnedFd>, Error> {
         let count = if self.client.dpdk { 0 } else { count };
         connect::open(self.endpoint, count, self.experiment.timeout)
     }
 
-    /// For one thread, with its share of the sockets.
-    pub(super) fn wire(&self, sockets: Vec<OwnedFd>, lanes: usize) -> Result<Wire<'a>, Error> {
+    /// Makes one thread's transport, from its share of the sockets.
+    pub(super) fn transport(
+        &self,
+        sockets: Vec<OwnedFd>,
+        lanes: usize,
+    ) -> Result<Transport<'a>, Error> {
         Ok(match &self.experiment.client.dpdk {
-            Some(dpdk) => Wire::Dpdk(Frames::open(
+            Some(dpdk) => Transport::Dpdk(Frames::open(
                 dpdk,
                 self.endpoint,
                 self.client.connections,
                 self.experiment.timeout,
             )?),
-            None => Wire::Sockets(Links::new(
+            None => Transport::Sockets(Sockets::new(
                 self.endpoint.scheme,
                 sockets,
                 self.client.pipeline,
@@ -95,11 +99,11 @@ impl<'a> Network<'a> {
     }
 }
 
-impl Wire<'_> {
+impl Transport<'_> {
     #[inline]
     pub(super) fn has_room(&self) -> bool {
         match self {
-            Self::Sockets(links) => links.has_room(),
+            Self::Sockets(sockets) => sockets.has_room(),
             Self::Dpdk(frames) => frames.has_room(),
         }
     }
@@ -113,7 +117,7 @@ impl Wire<'_> {
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
         match self {
-            Self::Sockets(links) => links.queue(id, class, due, encode),
+            Self::Sockets(sockets) => sockets.queue(id, class, due, encode),
             Self::Dpdk(frames) => frames.queue(due, encode),
         }
     }
@@ -121,7 +125,7 @@ impl Wire<'_> {
     #[inline]
     pub(super) fn flush(&mut self, clock: Clock, offered: impl FnMut(Nanos)) -> Result<(), Fault> {
         match self {
-            Self::Sockets(links) => links.flush(clock, offered),
+            Self::Sockets(sockets) => sockets.flush(clock, offered),
             Self::Dpdk(frames) => frames.flush(clock, offered),
         }
     }
@@ -133,21 +137,21 @@ impl Wire<'_> {
         visit: impl FnMut(Received<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         match self {
-            Self::Sockets(links) => links.receive(clock, visit),
+            Self::Sockets(sockets) => sockets.receive(clock, visit),
             Self::Dpdk(frames) => frames.receive(clock, visit),
         }
     }
 
     pub(super) fn wait(&self, limit: Duration) {
         match self {
-            Self::Sockets(links) => links.wait(limit),
+            Self::Sockets(sockets) => sockets.wait(limit),
             Self::Dpdk(frames) => frames.wait(),
         }
     }
 
     pub(super) fn dropped_replies(&self) -> u64 {
         match self {
-            Self::Sockets(links) => links.dropped_replies(),
+            Self::Sockets(sockets) => sockets.dropped_replies(),
             Self::Dpdk(frames) => frames.dropped_replies(),
         }
     }

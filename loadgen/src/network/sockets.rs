@@ -14,17 +14,18 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::Scheme;
 use super::datagrams::{self, Datagrams};
-use super::wire::{Clock, Fault, Received};
+use super::transport::{Clock, Fault, Received};
 
 /// A connection with this much that the kernel has not taken gets no further request.
 const MAX_UNSENT_BYTES: usize = 64 << 10;
 pub(super) const MAX_REPLY_MIB: usize = 128;
 const READ_BYTES: usize = 256 << 10;
-/// Up to this many sockets are quicker to read in vain than to ask epoll about.
+/// Up to this many sockets are read directly, since an empty read of each costs less than asking
+/// epoll.
 const POLLED_DIRECTLY: usize = 2;
 const EVENTS_AT_ONCE: usize = 64;
 
-struct Link {
+struct Connection {
     socket: OwnedFd,
     output: Vec<u8>,
     /// The requests in `output` that have not been offered to the kernel.
@@ -42,7 +43,8 @@ struct Queued {
 /// The replies that one socket waits for.
 #[derive(Default)]
 struct Replies {
-    /// Over UDP it never falls: a datagram may be a repeat, so no reply shows that none is to come.
+    /// How many there are. Over UDP it never falls: any reply may be a duplicate, so another may
+    /// always be to come.
     count: usize,
     /// Their ids, where the protocol has none.
     order: VecDeque<u64>,
@@ -51,17 +53,17 @@ struct Replies {
 
 /// The sockets for some classes: with `n` lanes, every `n`th.
 struct Lane {
-    /// Where replies come in order: those that wait for none.
+    /// The sockets that await no reply. Kept only for Redis, whose replies come in order.
     idle: VecDeque<usize>,
-    /// The one that took the latest request.
+    /// The socket that took the latest request.
     current: usize,
 }
 
-pub(super) struct Links {
+pub(super) struct Sockets {
     scheme: Scheme,
     pipeline: usize,
-    links: Vec<Link>,
-    /// Those with output.
+    connections: Vec<Connection>,
+    /// The connections that have output to send.
     unsent: Vec<usize>,
     lanes: Vec<Lane>,
     epoll: Option<OwnedFd>,
@@ -70,7 +72,7 @@ pub(super) struct Links {
     datagrams: Datagrams,
 }
 
-impl Links {
+impl Sockets {
     pub(super) fn new(
         scheme: Scheme,
         sockets: Vec<OwnedFd>,
@@ -83,7 +85,7 @@ impl Links {
         for (epoll, (index, socket)) in epoll.iter().cycle().zip((0..).zip(&sockets)) {
             epoll::add(epoll, socket, epoll::EventData::new_u64(index), epoll::EventFlags::IN)?;
         }
-        let link = |socket| Link {
+        let connection = |socket| Connection {
             socket,
             output: Vec::new(),
             queued: VecDeque::new(),
@@ -101,7 +103,7 @@ impl Links {
             scheme,
             pipeline: pipeline.unwrap_or(usize::MAX),
             lanes: (0..lanes).map(lane).collect(),
-            links: sockets.into_iter().map(link).collect(),
+            connections: sockets.into_iter().map(connection).collect(),
             unsent: Vec::new(),
             epoll,
             events: Vec::with_capacity(EVENTS_AT_ONCE),
@@ -120,12 +122,16 @@ impl Links {
     #[inline]
     fn next_with_room(&self, lane: usize) -> Option<usize> {
         let has_room = |&index: &usize| {
-            self.links[index].replies.count < self.pipeline
-                && self.links[index].output.len() < MAX_UNSENT_BYTES
+            self.connections[index].replies.count < self.pipeline
+                && self.connections[index].output.len() < MAX_UNSENT_BYTES
         };
         let (current, step) = (self.lanes[lane].current, self.lanes.len());
-        let first = if self.links[current].queued.is_empty() { current + step } else { current };
-        (first..self.links.len()).step_by(step).chain((lane..first).step_by(step)).find(has_room)
+        let first =
+            if self.connections[current].queued.is_empty() { current + step } else { current };
+        (first..self.connections.len())
+            .step_by(step)
+            .chain((lane..first).step_by(step))
+            .find(has_room)
     }
 
     /// Has `encode` append a request to some socket's output. An idle one comes first, so that the request
@@ -145,13 +151,13 @@ impl Links {
             .or_else(|| self.next_with_room(lane))
             .expect("there is room");
         self.lanes[lane].current = index;
-        let link = &mut self.links[index];
-        let before = link.output.len();
+        let connection = &mut self.connections[index];
+        let before = connection.output.len();
         self.unsent.extend((before == 0).then_some(index));
-        encode(&mut link.output);
-        link.queued.push_back(Queued { bytes: link.output.len() - before, due });
-        link.replies.count += 1;
-        link.replies.order.extend((self.scheme == Scheme::Redis).then_some(id));
+        encode(&mut connection.output);
+        connection.queued.push_back(Queued { bytes: connection.output.len() - before, due });
+        connection.replies.count += 1;
+        connection.replies.order.extend((self.scheme == Scheme::Redis).then_some(id));
     }
 
     /// Tells `offered` how late each request that has a due time was, as its system call began.
@@ -162,7 +168,7 @@ impl Links {
         mut offered: impl FnMut(Nanos),
     ) -> Result<(), Fault> {
         for &index in &self.unsent {
-            let Link { socket, output, queued, .. } = &mut self.links[index];
+            let Connection { socket, output, queued, .. } = &mut self.connections[index];
             while !output.is_empty() {
                 let start = clock.now();
                 let (requests, bytes) = if self.scheme == Scheme::Udp {
@@ -186,11 +192,11 @@ impl Links {
                 }
             }
         }
-        self.unsent.retain(|&index| !self.links[index].output.is_empty());
+        self.unsent.retain(|&index| !self.connections[index].output.is_empty());
         Ok(())
     }
 
-    /// Reads once from each socket that has something, and shows `visit` every whole reply.
+    /// Reads once from each socket that has something, and passes `visit` every whole reply.
     #[inline]
     pub(super) fn receive(
         &mut self,
@@ -198,8 +204,8 @@ impl Links {
         mut visit: impl FnMut(Received<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let Some(epoll) = &self.epoll else {
-            for index in 0..self.links.len() {
-                if self.links[index].replies.count > 0 {
+            for index in 0..self.connections.len() {
+                if self.connections[index].replies.count > 0 {
                     self.read(index, clock, &mut visit)?;
                 }
             }
@@ -222,7 +228,8 @@ impl Links {
         clock: Clock,
         visit: &mut impl FnMut(Received<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let (scheme, Link { socket, input, replies, .. }) = (self.scheme, &mut self.links[index]);
+        let (scheme, Connection { socket, input, replies, .. }) =
+            (self.scheme, &mut self.connections[index]);
         if scheme == Scheme::Udp {
             let (datagrams, at) = (unless_blocked(self.datagrams.receive(socket))?, clock.now());
             let mut datagrams = datagrams.into_iter().flatten();
@@ -256,21 +263,25 @@ impl Links {
         Ok(())
     }
 
-    /// Sleeps until some socket has news, or for `limit`.
+    /// Sleeps until some socket is ready, or for `limit`.
     pub(super) fn wait(&self, limit: Duration) {
-        let wanted = |link: &Link| {
-            if link.output.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        let wanted = |connection: &Connection| {
+            if connection.output.is_empty() {
+                PollFlags::IN
+            } else {
+                PollFlags::IN | PollFlags::OUT
+            }
         };
-        let busy = self.links.iter().filter(|link| link.replies.count > 0);
+        let busy = self.connections.iter().filter(|connection| connection.replies.count > 0);
         let mut sockets: Vec<_> =
-            busy.map(|link| PollFd::new(&link.socket, wanted(link))).collect();
+            busy.map(|connection| PollFd::new(&connection.socket, wanted(connection))).collect();
         // Whatever is wrong shows when the sockets are used.
         let _ = poll(&mut sockets, Timespec::try_from(limit).ok().as_ref());
     }
 
     pub(super) fn dropped_replies(&self) -> u64 {
-        let sockets = self.links.iter().filter(|_| self.scheme == Scheme::Udp);
-        sockets.map(|link| datagrams::dropped(&link.socket)).sum()
+        let sockets = self.connections.iter().filter(|_| self.scheme == Scheme::Udp);
+        sockets.map(|connection| datagrams::dropped(&connection.socket)).sum()
     }
 }
 
@@ -325,17 +336,17 @@ mod tests {
         let [client, server] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         server.connect(client.local_addr().unwrap()).unwrap();
         client.set_nonblocking(true).unwrap();
-        let mut links = Links::new(Scheme::Udp, vec![client.into()], None, 1).unwrap();
-        (1..=2).for_each(|id| links.queue(id, 0, None, |_| {}));
+        let mut sockets = Sockets::new(Scheme::Udp, vec![client.into()], None, 1).unwrap();
+        (1..=2).for_each(|id| sockets.queue(id, 0, None, |_| {}));
         let mut read = Vec::new();
         for id in [1, 1, 2] {
             server.send(&ReplyHeader { id, ..ReplyHeader::default() }.encode()).unwrap();
-            links.wait(Duration::from_secs(10));
+            sockets.wait(Duration::from_secs(10));
             let note = |reply: Received<'_>| {
                 read.push(reply.id);
                 Ok(())
             };
-            assert!(links.receive(Clock(Instant::now()), note).is_ok());
+            assert!(sockets.receive(Clock(Instant::now()), note).is_ok());
         }
         assert_eq!(read, [1, 1, 2]);
     }

@@ -15,13 +15,13 @@ use crate::service_time::Calibrator;
 use crate::workload::{Protocol, check_objective};
 use crate::{Error, Event, Experiment, Objective, Observer, Rate, Target, machine};
 
-/// A run's requests may be this share more or fewer than its rate says, or as many standard deviations of a
-/// Poisson count.
+/// A run gets a note if its number of requests is off by more than this share, and also by more
+/// than `RATE_DEVIATIONS` standard deviations of a Poisson count.
 const RATE_TOLERANCE: f64 = 0.05;
 const RATE_DEVIATIONS: f64 = 4.0;
 
 /// An experiment in progress.
-pub(crate) struct Bench<'a> {
+pub(crate) struct Runner<'a> {
     pub(crate) experiment: &'a Experiment,
     pub(crate) driver: Box<dyn Driver + 'a>,
     pub(crate) calibrator: Calibrator<'a>,
@@ -29,7 +29,7 @@ pub(crate) struct Bench<'a> {
     started: SystemTime,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Runner<'a> {
     pub(crate) fn new(experiment: &'a Experiment) -> Result<Self, Error> {
         for objective in &experiment.objectives {
             check_objective(objective, &experiment.workload.classes).map_err(Error::Usage)?;
@@ -45,7 +45,7 @@ impl<'a> Bench<'a> {
                 (Box::new(network), Some(client))
             }
         };
-        let bench = Self {
+        let runner = Self {
             experiment,
             driver,
             calibrator: Calibrator::new(experiment),
@@ -54,21 +54,21 @@ impl<'a> Bench<'a> {
         };
         let untimed = (0..)
             .zip(&experiment.workload.classes)
-            .find(|&(class, _)| !bench.calibrator.will_know(class));
+            .find(|&(class, _)| !runner.calibrator.will_know(class));
         if let (Target::Model(_), Some((_, class))) = (&experiment.target, untimed) {
             return Err(Error::Usage(format!(
                 "the service time of {} is not known: give it in the workload file, or name a server to measure it on with --baseline",
                 class.name
             )));
         }
-        match bench.unjudged() {
+        match runner.unusable_objective() {
             Some(problem) if !experiment.objectives.is_empty() => Err(Error::Usage(problem)),
-            _ => Ok(bench),
+            _ => Ok(runner),
         }
     }
 
     /// Explains why some objective cannot be judged, if one cannot.
-    pub(crate) fn unjudged(&self) -> Option<String> {
+    pub(crate) fn unusable_objective(&self) -> Option<String> {
         let Experiment { workload, target, .. } = self.experiment;
         let mut untimed = workload
             .classes
@@ -90,7 +90,7 @@ impl<'a> Bench<'a> {
         ))
     }
 
-    /// Of the cores that the run's timing depends on, as far as they are on this machine.
+    /// Measures the stalls of those cores on this machine that the run's timing depends on.
     pub(crate) fn stall_floor(&self, observer: &mut Observer<'_>) -> StallFloor {
         if let Target::Model(model) = &self.experiment.target {
             return model.stalls().floor();
@@ -159,8 +159,8 @@ impl<'a> Bench<'a> {
 
     fn notes(&self, run: Option<&Run>) -> Vec<String> {
         let Experiment { workload, baseline, .. } = self.experiment;
-        let mut notes = Vec::from_iter(self.unjudged());
-        notes.extend(run.and_then(stray_rate));
+        let mut notes = Vec::from_iter(self.unusable_objective());
+        notes.extend(run.and_then(rate_mismatch));
         if let Some((advised, facts)) = workload.advised_quantum.zip(self.driver.facts())
             && facts.quantum != Some(advised)
             && !matches!(self.experiment.target, Target::Model(_))
@@ -197,7 +197,7 @@ impl<'a> Bench<'a> {
 }
 
 /// Part of a trace, or a few large bursts, can be far from the mean rate that the run is labelled with.
-fn stray_rate(run: &Run) -> Option<String> {
+fn rate_mismatch(run: &Run) -> Option<String> {
     let (expected, sent) = (run.rate.0 * run.duration_s, run.overall.counts.sent as f64);
     let allowed = (RATE_TOLERANCE * expected).max(RATE_DEVIATIONS * expected.sqrt());
     (!run.interrupted && (sent - expected).abs() > allowed).then(|| {

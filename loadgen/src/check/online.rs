@@ -4,17 +4,17 @@ use std::hash::{BuildHasher, RandomState};
 
 use concord_net::kv;
 
-use super::ledger::{Ledger, Write};
 use super::synthetic::Digests;
+use super::versions::{VersionTable, Write};
 use super::{as_expected, no_answer};
 use crate::Workload;
 use crate::workload::value::{self, Stamp};
 use crate::workload::{Access, Operation, Verb};
 
-pub(crate) struct Referee<'w> {
+pub(crate) struct OnlineChecker<'w> {
     pub(crate) workload: &'w Workload,
     digests: Digests,
-    ledger: Ledger,
+    table: VersionTable,
     /// Drawn at random, so that other clients of the same server are not taken for this one.
     writer: u32,
     /// Whether a key that has been written must be there from then on.
@@ -23,50 +23,56 @@ pub(crate) struct Referee<'w> {
 
 /// What was known of a request's key when it was sent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ticket {
-    floor: u64,
+pub(crate) struct KeySnapshot {
+    oldest_valid: u64,
     write: Write,
 }
 
-impl<'w> Referee<'w> {
+impl<'w> OnlineChecker<'w> {
     pub(crate) fn new(workload: &'w Workload, allow_misses: bool) -> Self {
         Self {
             workload,
             digests: Digests::for_work(workload.most_work()),
-            ledger: Ledger::new(workload.key_space().map_or(0, |keys| keys.count)),
+            table: VersionTable::new(workload.key_space().map_or(0, |keys| keys.count)),
             writer: Stamp::first(RandomState::new().hash_one(())).writer,
             keys_stay: !allow_misses && !workload.uses(Verb::Delete),
         }
     }
 
-    /// For a request that is about to be sent. Puts what it writes, if anything, in `value`.
+    /// Records a request that is about to be sent. Puts what it writes, if anything, in `value`.
     #[inline]
-    pub(crate) fn issue(&self, operation: Operation, value: &mut Vec<u8>) -> Ticket {
+    pub(crate) fn on_send(&self, operation: Operation, value: &mut Vec<u8>) -> KeySnapshot {
         let Operation::Keyed(Access { verb, number, key, amount }) = operation else {
-            return Ticket::default();
+            return KeySnapshot::default();
         };
-        let ticket = self.ledger.account(number).map_or(Ticket::default(), |account| Ticket {
-            floor: account.floor(),
-            write: if verb.changes_key() { account.begin_write() } else { Write::default() },
-        });
+        let snapshot =
+            self.table.of_key(number).map_or(KeySnapshot::default(), |versions| KeySnapshot {
+                oldest_valid: versions.oldest_valid(),
+                write: if verb.changes_key() { versions.begin_write() } else { Write::default() },
+            });
         if verb.writes_value() {
             value::write(
                 key,
                 amount as usize,
-                Stamp { writer: self.writer, version: ticket.write.version },
+                Stamp { writer: self.writer, version: snapshot.write.version },
                 value,
             );
         }
-        ticket
+        snapshot
     }
 
-    /// For a request that has had a reply of any kind.
+    /// Records that a request has had a reply of any kind.
     #[inline]
-    pub(crate) fn settle(&self, operation: Operation, ticket: Ticket, has_completed: bool) {
+    pub(crate) fn on_reply(
+        &self,
+        operation: Operation,
+        snapshot: KeySnapshot,
+        has_completed: bool,
+    ) {
         if let Operation::Keyed(Access { verb, number, .. }) = operation
-            && let Some(account) = self.ledger.account(number).filter(|_| verb.changes_key())
+            && let Some(versions) = self.table.of_key(number).filter(|_| verb.changes_key())
         {
-            account.end_write(ticket.write, has_completed);
+            versions.end_write(snapshot.write, has_completed);
         }
     }
 
@@ -75,7 +81,7 @@ impl<'w> Referee<'w> {
     pub(crate) fn check(
         &self,
         operation: Operation,
-        ticket: Ticket,
+        snapshot: KeySnapshot,
         reply: &[u8],
     ) -> Result<(), String> {
         match operation {
@@ -85,7 +91,7 @@ impl<'w> Referee<'w> {
             }
             Operation::Keyed(_) | Operation::ScanAll => {
                 let answer = kv::Reply::decode(reply).map_err(|_| no_answer(reply, reply.len()))?;
-                self.check_key_value(operation, ticket, answer)
+                self.check_key_value(operation, snapshot, answer)
             }
         }
     }
@@ -94,7 +100,7 @@ impl<'w> Referee<'w> {
     pub(crate) fn check_key_value(
         &self,
         operation: Operation,
-        ticket: Ticket,
+        snapshot: KeySnapshot,
         reply: kv::Reply<'_>,
     ) -> Result<(), String> {
         const ADVICE: &str = "if the server evicts keys, pass --allow-misses";
@@ -104,20 +110,20 @@ impl<'w> Referee<'w> {
             kv::Reply::Value(_),
         ) = (operation, reply)
         {
-            // A trace's miss is not loaded, so the server may have anything there.
+            // A key that a trace read without finding it is not preloaded, so it may hold anything.
             return Ok(());
         }
         match (super::key_value(operation, reply, 0)?, reply) {
             (Some(Stamp { writer, version }), _)
-                if writer == self.writer && version < ticket.floor =>
+                if writer == self.writer && version < snapshot.oldest_valid =>
             {
                 Err(format!(
                     "it gave a stale value: write {version} of the key, after write {} had completed",
-                    ticket.floor
+                    snapshot.oldest_valid
                 ))
             }
             (_, kv::Reply::Missing | kv::Reply::Scanned { entries: 0, .. })
-                if self.keys_stay && ticket.floor > 0 =>
+                if self.keys_stay && snapshot.oldest_valid > 0 =>
             {
                 Err(format!("it found nothing, although the key had been written: {ADVICE}"))
             }
@@ -142,16 +148,16 @@ mod tests {
         Operation::Keyed(Access { verb, number: Some(7), key: Fingerprint::of(b"key"), amount: 40 })
     }
 
-    fn complete(referee: &Referee<'_>, verb: Verb) -> Vec<u8> {
+    fn complete(checker: &OnlineChecker<'_>, verb: Verb) -> Vec<u8> {
         let mut value = Vec::new();
-        referee.settle(access(verb), referee.issue(access(verb), &mut value), true);
+        checker.on_reply(access(verb), checker.on_send(access(verb), &mut value), true);
         value
     }
 
-    fn get(referee: &Referee<'_>, reply: kv::Reply<'_>) -> Result<(), String> {
-        referee.check_key_value(
+    fn get(checker: &OnlineChecker<'_>, reply: kv::Reply<'_>) -> Result<(), String> {
+        checker.check_key_value(
             access(Verb::Get),
-            referee.issue(access(Verb::Get), &mut Vec::new()),
+            checker.on_send(access(Verb::Get), &mut Vec::new()),
             reply,
         )
     }
@@ -159,28 +165,29 @@ mod tests {
     #[test]
     fn a_replaced_or_deleted_value_is_stale_but_another_clients_is_not() {
         let workload = Workload::find("zippydb").unwrap();
-        let (referee, other) = (Referee::new(&workload, false), Referee::new(&workload, false));
-        let other = Referee { writer: referee.writer ^ 1, ..other };
-        let (old, new) = (complete(&referee, Verb::Put), complete(&referee, Verb::Put));
-        assert_eq!(get(&referee, kv::Reply::Value(&new)), Ok(()));
-        assert!(get(&referee, kv::Reply::Value(&old)).unwrap_err().contains("stale"));
-        assert_eq!(get(&referee, kv::Reply::Value(&complete(&other, Verb::Put))), Ok(()));
-        complete(&referee, Verb::Delete);
-        assert!(get(&referee, kv::Reply::Value(&new)).unwrap_err().contains("stale"));
-        assert_eq!(get(&referee, kv::Reply::Missing), Ok(()));
+        let (checker, other) =
+            (OnlineChecker::new(&workload, false), OnlineChecker::new(&workload, false));
+        let other = OnlineChecker { writer: checker.writer ^ 1, ..other };
+        let (old, new) = (complete(&checker, Verb::Put), complete(&checker, Verb::Put));
+        assert_eq!(get(&checker, kv::Reply::Value(&new)), Ok(()));
+        assert!(get(&checker, kv::Reply::Value(&old)).unwrap_err().contains("stale"));
+        assert_eq!(get(&checker, kv::Reply::Value(&complete(&other, Verb::Put))), Ok(()));
+        complete(&checker, Verb::Delete);
+        assert!(get(&checker, kv::Reply::Value(&new)).unwrap_err().contains("stale"));
+        assert_eq!(get(&checker, kv::Reply::Missing), Ok(()));
     }
 
     #[test]
     fn a_written_key_must_stay_unless_misses_are_allowed() {
         let workload = Workload::find("get-scan").unwrap();
         for allow_misses in [false, true] {
-            let referee = Referee::new(&workload, allow_misses);
-            assert_eq!(get(&referee, kv::Reply::Missing), Ok(()));
-            complete(&referee, Verb::Put);
-            assert_eq!(get(&referee, kv::Reply::Missing).is_ok(), allow_misses);
+            let checker = OnlineChecker::new(&workload, allow_misses);
+            assert_eq!(get(&checker, kv::Reply::Missing), Ok(()));
+            complete(&checker, Verb::Put);
+            assert_eq!(get(&checker, kv::Reply::Missing).is_ok(), allow_misses);
             let short = kv::Reply::Scanned { entries: 14_999, bytes: 0 };
             assert_eq!(
-                referee.check_key_value(Operation::ScanAll, Ticket::default(), short).is_ok(),
+                checker.check_key_value(Operation::ScanAll, KeySnapshot::default(), short).is_ok(),
                 allow_misses
             );
         }

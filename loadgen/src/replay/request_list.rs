@@ -28,7 +28,7 @@ const TOTALS_BYTES: usize = 17;
 const KEY_BYTES: u64 = 64;
 const KEY_HEADER_BYTES: u64 = 5;
 
-pub(super) struct Plan {
+pub(super) struct RequestList {
     pub(super) schedule: Schedule,
     origins: Vec<Origin>,
     sequential: usize,
@@ -38,21 +38,21 @@ pub(super) struct Plan {
     pub(super) longest_gap: Duration,
 }
 
-impl Plan {
+impl RequestList {
     /// The preload, then the workload's arrivals.
     pub(super) fn loaded(conditions: &Conditions<'_>) -> Result<Self, Error> {
         let &Conditions { workload, rate, duration, seed, .. } = conditions;
         if rate > highest_rate(workload, duration) {
             return Err(replay::Error::TooLarge.into());
         }
-        let (mut generator, mut draft) =
-            (Generator::new(workload, seed, Share::WHOLE), Draft::new(workload));
-        generator.preload(Some((rate, duration)), |request| draft.push(None, request))?;
-        draft.preloaded = draft.origins.len();
+        let (mut generator, mut builder) =
+            (Generator::new(workload, seed, Share::WHOLE), Builder::new(workload));
+        generator.preload(Some((rate, duration)), |request| builder.push(None, request))?;
+        builder.preloaded = builder.origins.len();
         for arrival in workload.arrivals.times(rate, duration, seed, Share::WHOLE)? {
-            draft.push(Some(arrival?), generator.next()?)?;
+            builder.push(Some(arrival?), generator.next()?)?;
         }
-        draft.finish(conditions.cutoff())
+        builder.finish(conditions.cutoff())
     }
 
     /// The preload, then one request of each of `classes`, all sequential.
@@ -62,26 +62,27 @@ impl Plan {
         classes: impl Iterator<Item = (usize, Option<u64>)>,
         seed: u64,
     ) -> Result<Self, Error> {
-        let (mut generator, mut draft) =
-            (Generator::new(workload, seed, Share::WHOLE), Draft::new(workload));
-        generator.preload(None, |request| draft.push(None, request))?;
-        draft.preloaded = draft.origins.len();
+        let (mut generator, mut builder) =
+            (Generator::new(workload, seed, Share::WHOLE), Builder::new(workload));
+        generator.preload(None, |request| builder.push(None, request))?;
+        builder.preloaded = builder.origins.len();
         for (class, seed) in classes {
             seed.inspect(|&seed| generator.reseed(seed));
-            draft.push(None, generator.of_class(class))?;
+            builder.push(None, generator.of_class(class))?;
         }
-        draft.finish(Nanos::MAX)
+        builder.finish(Nanos::MAX)
     }
 
     /// A read of each of `keys`, all sequential.
     pub(super) fn inspecting(workload: &Workload, keys: &[Vec<u8>]) -> Result<Self, Error> {
         // An earlier run may have left longer values than this workload's.
-        let mut draft = Draft { value_room: 1 + KEPT_VALUE_BYTES as usize, ..Draft::new(workload) };
-        keys.iter().try_for_each(|key| draft.push(None, Request::inspecting(key)))?;
-        draft.finish(Nanos::MAX)
+        let mut builder =
+            Builder { value_room: 1 + KEPT_VALUE_BYTES as usize, ..Builder::new(workload) };
+        keys.iter().try_for_each(|key| builder.push(None, Request::inspecting(key)))?;
+        builder.finish(Nanos::MAX)
     }
 
-    /// Only for a key-value workload.
+    /// The requests of a key-value workload, decoded again.
     pub(super) fn keyed_requests(&self) -> impl Iterator<Item = Request<'_>> {
         self.origins.iter().enumerate().filter_map(|(index, origin)| {
             let request = kv::Request::decode(self.schedule.payload(index)).ok()?;
@@ -106,7 +107,7 @@ impl Plan {
         Some(self.schedule.arrival(last))
     }
 
-    /// Only once the server has exited.
+    /// Each request with its outcome. Call this only once the server has exited.
     pub(super) fn exchanges(&self) -> impl Iterator<Item = Exchange<'_>> + Clone {
         let Self { schedule, origins, sequential, .. } = self;
         origins.iter().enumerate().map(move |(index, &origin)| Exchange {
@@ -144,10 +145,10 @@ fn value_room(workload: &Workload) -> usize {
     1 + workload.value_sizes().1.min(KEPT_VALUE_BYTES) as usize
 }
 
-struct Draft<'w> {
+struct Builder<'w> {
     workload: &'w Workload,
     value_room: usize,
-    builder: ScheduleBuilder,
+    schedule: ScheduleBuilder,
     origins: Vec<Origin>,
     preloaded: usize,
     sequential: usize,
@@ -157,12 +158,12 @@ struct Draft<'w> {
     payload: Vec<u8>,
 }
 
-impl<'w> Draft<'w> {
+impl<'w> Builder<'w> {
     fn new(workload: &'w Workload) -> Self {
         Self {
             workload,
             value_room: value_room(workload),
-            builder: ScheduleBuilder::default(),
+            schedule: ScheduleBuilder::default(),
             origins: Vec::new(),
             preloaded: 0,
             sequential: 0,
@@ -186,11 +187,11 @@ impl<'w> Draft<'w> {
         let is_early = self.origins.len() - self.preloaded < EARLY_REQUESTS;
         let room = self.reply_room(request.operation).max(if is_early { MESSAGE_ROOM } else { 0 });
         if let Some(arrival) = arrival {
-            self.builder.push_timed(arrival, &self.payload, room)?;
+            self.schedule.push_timed(arrival, &self.payload, room)?;
             self.longest_gap = self.longest_gap.max(arrival.since(self.last_arrival));
             self.last_arrival = arrival;
         } else {
-            self.builder.push_sequential(&self.payload, room)?;
+            self.schedule.push_sequential(&self.payload, room)?;
             self.sequential += 1;
         }
         let payload = if let Operation::Payload(index) = request.operation { index } else { 0 };
@@ -209,9 +210,9 @@ impl<'w> Draft<'w> {
         }
     }
 
-    fn finish(self, cutoff: Nanos) -> Result<Plan, Error> {
-        Ok(Plan {
-            schedule: self.builder.finish(cutoff)?,
+    fn finish(self, cutoff: Nanos) -> Result<RequestList, Error> {
+        Ok(RequestList {
+            schedule: self.schedule.finish(cutoff)?,
             origins: self.origins,
             sequential: self.sequential,
             cutoff,
