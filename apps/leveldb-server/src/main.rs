@@ -12,8 +12,8 @@ use bytesize::ByteSize;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use concord::fast_path::FastPath;
+use concord::wire::resp::Resp;
 use concord::{Address, Fields, Handler, MetricsPage, Response};
-use concord_net::resp::Resp;
 
 use crate::redis::Redis;
 use crate::store::{Directory, HotKeys, Store};

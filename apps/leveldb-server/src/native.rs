@@ -1,9 +1,9 @@
-//! GET, PUT, SWAP, DELETE and SCAN, as [`concord_net::kv`] encodes them.
+//! GET, PUT, SWAP, DELETE and SCAN, as [`concord::wire::kv`] encodes them.
 
 use std::error::Error;
 
+use concord::wire::kv::{Reply, Request};
 use concord::{Fields, Response};
-use concord_net::kv::{Reply, Request};
 
 use crate::store::Store;
 

@@ -14,7 +14,7 @@ use concord_net::Status;
 use concord_net::native::{REPLY_HEADER, ReplyHeader, RequestHeader};
 
 use crate::build;
-use crate::running::{self, PATIENCE, Running};
+use crate::running::{self, Running, TIME_LIMIT};
 
 fn test_server(flags: &str) -> Running {
     Running::start(&mut Command::new(build::probed("concord-test-server")), flags)
@@ -38,7 +38,7 @@ impl Client {
     fn udp(address: SocketAddr) -> Self {
         let socket =
             UdpSocket::bind(if address.is_ipv6() { "[::1]:0" } else { "127.0.0.1:0" }).unwrap();
-        socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
+        socket.connect(address).and_then(|()| socket.set_read_timeout(Some(TIME_LIMIT))).unwrap();
         Self::Udp(socket)
     }
 

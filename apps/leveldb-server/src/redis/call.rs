@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use concord::wire::resp::{self, Arguments, Writer};
 use concord::{Connection, Response};
-use concord_net::resp::{self, Arguments, Writer};
 
 use super::Redis;
 use crate::store::{self, Store};

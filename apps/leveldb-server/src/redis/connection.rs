@@ -1,6 +1,6 @@
 //! The commands about the connection itself.
 
-use concord_net::resp;
+use concord::wire::resp;
 
 use super::REDIS_VERSION;
 use super::call::{Call, Error, Outcome, integer, is};

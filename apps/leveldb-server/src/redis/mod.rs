@@ -10,8 +10,8 @@ mod strings;
 
 use std::time::Instant;
 
+use concord::wire::resp::Command;
 use concord::{Connection, Response};
-use concord_net::resp::Command;
 
 use self::call::{Call, Error, Outcome};
 use self::cursors::Cursors;

@@ -1,6 +1,6 @@
 //! The commands that walk through keys. Each sees one snapshot.
 
-use concord_net::resp::{Pattern, Writer};
+use concord::wire::resp::{Pattern, Writer};
 
 use super::call::{Call, Error, Outcome, integer, is};
 

@@ -1,6 +1,6 @@
 //! The commands that describe the server.
 
-use concord_net::resp::Pattern;
+use concord::wire::resp::Pattern;
 
 use super::call::{Call, Error, Outcome, is};
 use super::{REDIS_VERSION, scans};

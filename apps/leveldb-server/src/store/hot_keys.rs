@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord::fast_path::{Call, Error, FastPath, Key, Map, Rule, Verdict};
-use concord_net::kv::{Reply, Request};
-use concord_net::resp::{Command, Writer};
+use concord::wire::kv::{Reply, Request};
+use concord::wire::resp::{Command, Writer};
 use indexmap::IndexMap;
 
 const MAX_KEY: usize = 512;

@@ -138,7 +138,7 @@ fn what_keeps_dpdk_from_starting_is_named() {
         ("0.0.0.0:9000", "", 2, "an address of the port's own"),
     ] {
         let mut command = Command::new("timeout");
-        command.arg(PATIENCE.as_secs().to_string()).arg(&program);
+        command.arg(TIME_LIMIT.as_secs().to_string()).arg(&program);
         let output =
             output(command.args(["--dpdk", address, "--eal", &format!("{NO_HARDWARE} {eal}")]));
         assert!(

@@ -119,7 +119,7 @@ fn check(server: &Running, hits: &[&str]) {
         };
         let start = std::time::Instant::now();
         while !is_enough()
-            && start.elapsed() < PATIENCE
+            && start.elapsed() < TIME_LIMIT
             && !threads.iter().any(|thread| thread.is_finished())
         {
             std::thread::sleep(std::time::Duration::from_millis(20));

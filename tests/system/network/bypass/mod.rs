@@ -24,7 +24,7 @@ fn with_rules(program: &Path) -> Command {
 /// An ordinary socket on the far side of a link, for `address`.
 fn far_client(address: &str) -> Client {
     let socket = UdpSocket::bind("10.0.0.2:0").unwrap();
-    socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
+    socket.connect(address).and_then(|()| socket.set_read_timeout(Some(TIME_LIMIT))).unwrap();
     Client::Udp(socket)
 }
 
