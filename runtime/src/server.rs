@@ -61,13 +61,13 @@ pub fn serve<H: Handler, E: Display>(
     let Opened { intakes, mut announcements, xdp: _xdp } =
         source.open(options, &groups, &facts(&plan), &drain_request)?;
     announcements.extend(metrics.as_ref().map(|metrics| metrics.announcement.clone()));
-    let _metrics = metrics
-        .map(|metrics| {
-            metrics.serve(counters.clone(), options.fast_path.clone(), move |page| {
-                handler.report_metrics(page)
-            })
-        })
-        .transpose()?;
+    let serve_metrics = |metrics: Metrics| {
+        // The endpoint gets a clone, so that the handler is dropped last, and on this thread.
+        let handler = handler.clone();
+        let add_own = move |page: &mut _| handler.report_metrics(page);
+        metrics.serve(counters.clone(), options.fast_path.clone(), add_own)
+    };
+    let _metrics = metrics.map(serve_metrics).transpose()?;
     run_groups(groups, intakes, &drain_request, || {
         announcements.iter().for_each(|line| log::line(format_args!("{line}")))
     })?;

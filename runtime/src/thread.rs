@@ -41,7 +41,7 @@ pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
 
 /// What a thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Activity {
+pub(crate) enum ThreadState {
     /// Running, or waiting for a CPU.
     Running,
     /// The system call's number and first argument.
@@ -50,7 +50,7 @@ pub(crate) enum Activity {
     Blocked,
 }
 
-impl Activity {
+impl ThreadState {
     pub(crate) fn of(thread: ThreadId) -> Self {
         let (mut path, mut text) = (Cursor::new([0; 64]), [0; 256]);
         let _ = write!(path, "/proc/self/task/{thread}/syscall");
@@ -70,7 +70,7 @@ impl Activity {
     }
 }
 
-impl fmt::Display for Activity {
+impl fmt::Display for ThreadState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use libc::*;
         const ON_A_DESCRIPTOR: &[(c_long, &str)] = &[

@@ -41,7 +41,7 @@ fn a_crash_handler_keeps_its_flags_and_its_mask() {
 #[test]
 fn a_signal_through_glibc_ends_a_wait_and_no_wait_ends_early_before_that_is_possible() {
     let project = build("bypass", &[]);
-    for way in ["replaced", "dlsym", "deepbind", "dlmopen"] {
+    for way in ["replaced", "dlsym", "dlvsym", "deepbind", "dlmopen"] {
         let output = run(&project, &[way]);
         assert_succeeded(&output);
         assert_eq!(output.stdout, "0", "{way}");

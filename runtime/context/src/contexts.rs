@@ -14,6 +14,7 @@ use crate::current::Current;
 use crate::handoff::{ContextId, CoreGuard};
 use crate::home::{HomeThread, Loan, SleepingThread};
 use crate::state::{Core, Entry, Exit};
+use crate::waker::Waker;
 
 /// Why contexts could not be started.
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +47,10 @@ impl<C: Core> Contexts<C> {
         static PREPARE_PROCESS: Once = Once::new();
         PREPARE_PROCESS.call_once(|| {
             foreign::prepare_unwinder();
-            // SAFETY: the handler only writes thread-locals.
-            unsafe { libc::pthread_atfork(None, None, Some(Current::forget_in_child)) };
+            for in_child in [Current::forget_in_child, Waker::forget_in_child] {
+                // SAFETY: the handlers only store to thread-locals and atomics.
+                unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            }
         });
         let start = |index| {
             let id = ContextId(index as u16);
@@ -82,7 +85,7 @@ impl<C: Core> Contexts<C> {
         // SAFETY: the context gives up the guard, or its lease, before it leaves. So it keeps neither beyond this call.
         let core = unsafe { std::mem::transmute::<CoreGuard<'a, C>, CoreGuard<'static, C>>(core) };
         // SAFETY: passed on to the caller.
-        unsafe { self.switch_to(id, Entry::Core(core)) }
+        unsafe { self.resume(id, Entry::Core(core)) }
     }
 
     /// Runs a context that left with [`Suspension::Blocking`](crate::Suspension::Blocking), until it wants a core.
@@ -91,12 +94,12 @@ impl<C: Core> Contexts<C> {
     /// As for [`enter`](Self::enter).
     pub unsafe fn enter_for_blocking_call(&self, id: ContextId) {
         // SAFETY: passed on to the caller.
-        let exit = unsafe { self.switch_to(id, Entry::BlockingThread) };
+        let exit = unsafe { self.resume(id, Entry::BlockingThread) };
         debug_assert!(matches!(exit, Exit::Returned(_)));
     }
 
     #[inline]
-    unsafe fn switch_to(&self, id: ContextId, entry: Entry<C>) -> Exit<'static, C> {
+    unsafe fn resume(&self, id: ContextId, entry: Entry<C>) -> Exit<'static, C> {
         debug_assert!(
             !self.is_entered[id.index()].swap(true, Relaxed),
             "{id:?} is running already"

@@ -208,10 +208,14 @@ impl Current<'_> {
         self.call_runtime(|| self.transitions.end_blocking(self));
     }
 
-    /// Runs `body`, which must not unwind, with its probes leading to `observer`.
+    /// Runs `body` with its probes leading to `observer`. If `body` unwinds, the process ends.
     #[unsafe(link_section = no_probes_section!())]
     #[inline(never)]
-    pub fn observe(&self, observer: &(impl Observer + 'static), body: &mut dyn FnMut()) {
+    #[allow(
+        improper_ctypes_definitions,
+        reason = "the ABI is chosen only because it never unwinds"
+    )]
+    pub extern "C" fn observe(&self, observer: &(impl Observer + 'static), body: &mut dyn FnMut()) {
         assert!(probe::disarm(), "only a body can be observed");
         self.observer.set(Some(NonNull::from(observer as &dyn Observer)));
         self.probe.install::<Observed>();

@@ -80,6 +80,15 @@ impl<C> HandoffSlot<C> {
     }
 }
 
+/// Whether a core has shown that it is not stuck, since it last released its state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// The next lease is a new one.
+    Made,
+    /// The next lease equals the context's last, so to the watchdog the core looks as if it had not come back.
+    None,
+}
+
 /// The ownership of a core's state. Dropping it takes the core out of service for good.
 #[must_use = "dropping it takes the core out of service"]
 pub struct CoreGuard<'a, C> {
@@ -88,13 +97,12 @@ pub struct CoreGuard<'a, C> {
 }
 
 impl<'a, C> CoreGuard<'a, C> {
-    /// Gives the state up while `context` runs application code. Unless the core `has_progressed`, the lease equals
-    /// that context's last, so to the watchdog the core looks as if it had not come back.
+    /// Gives the state up while `context` runs application code.
     #[inline]
-    pub fn release(self, context: ContextId, has_progressed: bool) -> Lease<'a, C> {
+    pub fn release(self, context: ContextId, progress: Progress) -> Lease<'a, C> {
         // SAFETY: rule 3.
         let progress = self.slot.contents.with_mut(|contents| unsafe {
-            (*contents).progress += u64::from(has_progressed);
+            (*contents).progress += u64::from(progress == Progress::Made);
             (*contents).progress
         });
         let number = progress << u16::BITS | u64::from(context.0);

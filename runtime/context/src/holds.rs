@@ -14,7 +14,7 @@ pub enum Hold {
     /// holder may be spinning until a preempted request has run.
     Lock,
     /// The application has asked for it.
-    Guard,
+    NoPreempt,
 }
 
 /// Only the context itself touches these. They are atomic because a probe interrupts code as a signal does, without
@@ -46,12 +46,12 @@ impl Holds {
 
     #[inline]
     pub(crate) fn has_any(&self) -> bool {
-        self.count(Hold::Lock) | self.count(Hold::Guard) != 0
+        self.count(Hold::Lock) | self.count(Hold::NoPreempt) != 0
     }
 
     #[inline]
-    pub(crate) fn has_guard(&self) -> bool {
-        self.count(Hold::Guard) > 0
+    pub(crate) fn has_no_preempt(&self) -> bool {
+        self.count(Hold::NoPreempt) > 0
     }
 
     /// A preemption is due. Says whether it is put off.
@@ -59,7 +59,7 @@ impl Holds {
     pub(crate) fn defer_preemption(&self) -> bool {
         let deferrals = self.deferrals.load(Relaxed);
         self.deferrals.store(deferrals.saturating_add(1), Relaxed);
-        self.has_guard() || self.count(Hold::Lock) > 0 && deferrals < MAX_DEFERRALS
+        self.has_no_preempt() || self.count(Hold::Lock) > 0 && deferrals < MAX_DEFERRALS
     }
 
     /// Makes the end of the last hold end the turn.

@@ -108,7 +108,7 @@ pub struct HomeThread<'a, C: 'static> {
 }
 
 impl<C: Core> HomeThread<'_, C> {
-    /// Makes this thread a context that runs each body with `run_body`, which must not unwind. Returns when the
+    /// Makes this thread a context that runs each body with `run_body`, which should not unwind: the thread that serves the core would end the process. Returns when the
     /// [`Contexts`](crate::Contexts) are dropped.
     pub fn lend(self, run_body: impl FnMut(C::Body) -> C::Outcome) {
         block_signals();

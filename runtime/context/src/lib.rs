@@ -52,7 +52,7 @@ use concord_base::sync;
 pub use contexts::{Contexts, StartError};
 pub use current::{Current, Observer, Suspension};
 pub use event_count::EventCount;
-pub use handoff::{ContextId, CoreGuard, HandoffSlot, Lease};
+pub use handoff::{ContextId, CoreGuard, HandoffSlot, Lease, Progress};
 pub use holds::Hold;
 pub use home::HomeThread;
 pub use overflow::with_signal_stack;

@@ -31,7 +31,7 @@ pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
 /// another thread if the guard lasts too long.
 #[inline]
 pub fn no_preempt() -> NoPreemptGuard {
-    Current::with(|current| current.map(|current| current.begin_hold(Hold::Guard)));
+    Current::with(|current| current.map(|current| current.begin_hold(Hold::NoPreempt)));
     NoPreemptGuard(PhantomData)
 }
 
@@ -43,6 +43,6 @@ pub struct NoPreemptGuard(PhantomData<*const ()>);
 impl Drop for NoPreemptGuard {
     #[inline]
     fn drop(&mut self) {
-        Current::with(|current| current.map(|current| current.end_hold(Hold::Guard)));
+        Current::with(|current| current.map(|current| current.end_hold(Hold::NoPreempt)));
     }
 }

@@ -28,7 +28,7 @@ use crate::arch::FloatState;
 use crate::arch::probe::{self, ProbeBlock};
 use crate::current::{Current, Identity, Suspension, Transitions};
 use crate::errno;
-use crate::handoff::{ContextId, CoreGuard, Lease};
+use crate::handoff::{ContextId, CoreGuard, Lease, Progress};
 use crate::waiters::Waiter;
 
 /// A core's state, as a context sees it.
@@ -133,7 +133,7 @@ pub(crate) fn run<C: Core>(
         while let Some((body, waiter)) = core.new_body() {
             current.begin_body(waiter);
             machine.begin_turn(current, &mut core);
-            machine.release(core, true);
+            machine.release(core);
             probe::arm();
             let outcome = run_body(body);
             probe::disarm();
@@ -154,8 +154,8 @@ impl<C: Core> StateMachine<'_, C> {
     }
 
     #[inline(always)]
-    fn release(&self, core: CoreGuard<'static, C>, has_progressed: bool) {
-        self.set(State::Application(core.release(self.id, has_progressed)));
+    fn release(&self, core: CoreGuard<'static, C>) {
+        self.set(State::Application(core.release(self.id, Progress::Made)));
     }
 
     /// `None` if the context runs without a core.
@@ -220,11 +220,11 @@ impl<C: Core> StateMachine<'_, C> {
             current.holds().forget_deferral();
         } else if current.holds().defer_preemption() {
             // A request that defers for too long counts as stuck.
-            return self.release(core, false);
+            return self.set(State::Application(core.release(self.id, Progress::None)));
         } else {
             core = self.await_turn(current, Exit::Suspended(core, current.preempted()));
         }
-        self.release(core, true);
+        self.release(core);
     }
 }
 
@@ -237,10 +237,10 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
             self.consider_yielding(current, core);
         } else if self.is_blocking() {
             current.probe().clear();
-        } else if current.holds().has_guard() {
+        } else if current.holds().has_no_preempt() {
             current.defer_until_release();
         } else {
-            self.release(self.rejoin(current), true);
+            self.release(self.rejoin(current));
         }
         errno::set(errno);
     }
@@ -250,7 +250,7 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
     fn end_turn(&self, current: &Current<'_>, why: Suspension) {
         let was_blocking = self.is_blocking();
         let core = self.await_turn(current, Exit::Suspended(self.acquire(current), why));
-        if was_blocking { self.move_to_blocking_thread(core) } else { self.release(core, true) }
+        if was_blocking { self.move_to_blocking_thread(core) } else { self.release(core) }
     }
 
     fn begin_blocking(&self, current: &Current<'_>) {
@@ -258,7 +258,7 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
     }
 
     fn end_blocking(&self, current: &Current<'_>) {
-        self.release(self.acquire(current), true);
+        self.release(self.acquire(current));
     }
 
     #[inline]

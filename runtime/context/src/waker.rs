@@ -1,8 +1,9 @@
 //! Wakes threads that sleep in a [`Reactor`].
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::{io, ptr};
 
 use concord_base::reactor::Reactor;
 use rustix::event::{EventfdFlags, eventfd};
@@ -10,8 +11,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::event_count::Sleepers;
 
 /// All dispatchers share one. A lock does not know which server its waiters belong to, and a process rarely has more
-/// than one.
-static DISPATCHERS: OnceLock<Waker> = OnceLock::new();
+/// than one. It is null until the first server starts, and is never freed.
+static DISPATCHERS: AtomicPtr<Waker> = AtomicPtr::new(ptr::null_mut());
 
 /// Works as an [`EventCount`](crate::EventCount) does, with an eventfd in place of the futex.
 #[derive(Debug)]
@@ -29,8 +30,24 @@ impl Waker {
 
     /// The one that [`wake_dispatchers`] notifies.
     pub fn of_dispatchers() -> io::Result<&'static Self> {
-        let new = Self::new()?;
-        Ok(DISPATCHERS.get_or_init(|| new))
+        if let Some(waker) = Self::installed() {
+            return Ok(waker);
+        }
+        // If two servers start at once, the loser's is leaked.
+        let new = Box::into_raw(Box::new(Self::new()?));
+        let _ = DISPATCHERS.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire);
+        Self::of_dispatchers()
+    }
+
+    #[inline]
+    fn installed() -> Option<&'static Self> {
+        // SAFETY: the pointer is null, or to a waker that is never freed.
+        unsafe { DISPATCHERS.load(Acquire).as_ref() }
+    }
+
+    /// For the child of a `fork`, which has no dispatcher, and may close the eventfd before it starts one.
+    pub(crate) extern "C" fn forget_in_child() {
+        DISPATCHERS.store(ptr::null_mut(), Relaxed);
     }
 
     /// A reactor whose sleep this waker can end. See [`Reactor::new`].
@@ -56,7 +73,7 @@ impl Waker {
 /// Call after publishing work for a dispatcher. It is async-signal-safe.
 #[inline]
 pub fn wake_dispatchers() {
-    if let Some(waker) = DISPATCHERS.get() {
+    if let Some(waker) = Waker::installed() {
         waker.notify_all();
     }
 }

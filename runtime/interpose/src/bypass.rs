@@ -50,8 +50,18 @@ unsafe extern "C" fn before_dlsym(library: *mut c_void, name: *const c_char) -> 
     glibc::dlsym::address()
 }
 
+/// The replacements have no version, so this finds glibc's own wherever it looks.
+unsafe extern "C" fn before_dlvsym(_library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: the caller of `dlvsym` passes a C string.
+    if SIGNALLING.contains(&unsafe { CStr::from_ptr(name) }) {
+        expect();
+    }
+    glibc::dlvsym::address()
+}
+
 replace_by_tail_call! {
     dlopen => before_dlopen,
     dlmopen => before_dlmopen,
     dlsym => before_dlsym,
+    dlvsym => before_dlvsym,
 }

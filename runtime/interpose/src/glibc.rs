@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use concord_context::arch::loaded;
 use libc::{
     FILE, c_uint, clockid_t, pthread_attr_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t,
     pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
@@ -13,17 +14,12 @@ use libc::{
 fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
     #[cold]
     fn look_up(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
-        type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-        // SAFETY: all the names are C strings, and that is the signature of `dlsym`.
+        type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
+        // SAFETY: all the names are C strings. That is the signature of `dlvsym`, and `dlsym` ignores the third.
         let function = unsafe {
-            // `dlsym` is itself replaced, but the replacement has no version.
-            let dlsym =
-                libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
-            let dlsym = std::mem::transmute::<*mut c_void, Option<Dlsym>>(dlsym);
-            let find = |library| match version.is_empty() {
-                true => dlsym.expect("glibc has dlsym")(library, name.as_ptr().cast()),
-                false => libc::dlvsym(library, name.as_ptr().cast(), version.as_ptr()),
-            };
+            let ask = if version.is_empty() { dlsym::address() } else { dlvsym::address() };
+            let ask = std::mem::transmute::<*const c_void, Dlsym>(ask);
+            let find = |library| ask(library, name.as_ptr().cast(), version.as_ptr());
             // There is no next one if this library was linked after glibc, whose own is then the first.
             let next = find(libc::RTLD_NEXT);
             if next.is_null() { find(libc::RTLD_DEFAULT) } else { next }
@@ -74,7 +70,38 @@ macro_rules! originals {
     )*};
 }
 
-addresses!(c"": dlopen, dlmopen, dlsym);
+/// The functions that look others up are replaced too, so they have to be found in glibc's own tables.
+macro_rules! lookup_functions {
+    ($($name:ident = $text:literal),*) => {$(
+        pub(crate) mod $name {
+            use super::{AtomicPtr, Ordering, c_void, find_in_glibc};
+
+            pub(crate) fn address() -> *const c_void {
+                static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+                if CACHE.load(Ordering::Relaxed).is_null() {
+                    CACHE.store(find_in_glibc($text).cast_mut(), Ordering::Relaxed);
+                }
+                CACHE.load(Ordering::Relaxed)
+            }
+        }
+    )*};
+}
+
+fn find_in_glibc(name: &CStr) -> *const c_void {
+    let mut found = None;
+    // SAFETY: an object's path is a C string. glibc's libraries have GNU hash tables, and are never unloaded.
+    loaded::visit_objects(&mut |object| unsafe {
+        let path = CStr::from_ptr(object.dlpi_name).to_bytes();
+        // Before glibc 2.34 these functions had a library of their own.
+        if found.is_none() && (path.ends_with(b"/libc.so.6") || path.ends_with(b"/libdl.so.2")) {
+            found = loaded::exported_function(object, name);
+        }
+    });
+    found.expect("glibc has the loader's functions")
+}
+
+lookup_functions!(dlsym = c"dlsym", dlvsym = c"dlvsym");
+addresses!(c"": dlopen, dlmopen);
 
 originals! { c"":
     fn pthread_mutex_lock(mutex: *mut pthread_mutex_t) -> c_int;

@@ -53,8 +53,8 @@ impl Drop for Run<'_> {
 fn run_or_wait(state: &AtomicU32, routine: extern "C-unwind" fn()) {
     loop {
         let running = FORK_GENERATION.load(Relaxed) | RUNNING;
-        let claim = |seen| (seen != DONE && seen != running).then_some(running);
-        match state.fetch_update(Acquire, Acquire, claim) {
+        let try_start = |seen| (seen != DONE && seen != running).then_some(running);
+        match state.fetch_update(Acquire, Acquire, try_start) {
             Ok(_) => break,
             Err(DONE) => return,
             Err(_) => futex::wait_while(state, running),

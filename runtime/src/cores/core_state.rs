@@ -157,19 +157,22 @@ impl CoreState {
     #[inline(always)]
     fn suspend_task(&mut self, stop: impl FnOnce(Nanos) -> Stop) {
         let now = self.shared.clock.now();
-        let context = self.context_for_task(true);
+        let Order { context, body, .. } = *self.current_order();
+        // A new task has been running in the core's own context.
+        let context = if body.is_some() { self.swap_contexts() } else { context };
         self.report(stop(now), context, Answer::EMPTY, now);
     }
 
-    /// Divides the two contexts that the core holds, as the top of this file says. Returns the task's.
     #[inline(always)]
-    fn context_for_task(&self, is_suspended: bool) -> ContextId {
-        let order = self.order.as_ref().expect("a turn has an order");
-        if order.body.is_some() != is_suspended {
-            return order.context;
-        }
+    fn current_order(&self) -> &Order {
+        self.order.as_ref().expect("a turn has an order")
+    }
+
+    /// Takes the order's context as the core's own, and returns the one that was.
+    #[inline(always)]
+    fn swap_contexts(&self) -> ContextId {
         let own = self.shared.own_context(self.id);
-        self.shared.set_own_context(self.id, order.context);
+        self.shared.set_own_context(self.id, self.current_order().context);
         own
     }
 
@@ -219,7 +222,9 @@ impl Core for CoreState {
     fn finish(&mut self, probe: &ProbeBlock, answer: Answer) {
         let now = self.shared.clock.now();
         probe.clear();
-        let context = self.context_for_task(false);
+        let Order { context, body, .. } = *self.current_order();
+        // The core stays in the context that a resumed task came with.
+        let context = if body.is_some() { context } else { self.swap_contexts() };
         self.report(Stop::Finished, context, answer, now);
     }
 }

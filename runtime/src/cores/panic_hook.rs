@@ -26,7 +26,9 @@ pub(crate) fn install() {
         // Between two requests, a core dispatches from within the context of the first.
         let is_between_requests = Current::with(|current| current.is_some() && !probe::is_armed());
         if SERVES_CORES.get() || is_between_requests {
-            log::line(format_args!("error: a framing or a fast-path rule {panic}"));
+            log::line(format_args!(
+                "error: a framing, a fast-path rule or a signal handler {panic}"
+            ));
         } else {
             usual(panic);
         }

@@ -12,7 +12,7 @@ use concord_context::{Lease, log};
 use super::core_state::CoreState;
 use super::threads::Threads;
 use crate::clock::Clock;
-use crate::thread::{self, Activity};
+use crate::thread::{self, ThreadState};
 
 /// A suspect gets this many chances, each this long, to show that it only lacked a CPU.
 const CHANCES: u32 = 3;
@@ -24,7 +24,7 @@ pub(super) struct Watchdog<'a> {
     threads: &'a Threads<'a>,
     /// For each core, the last lease that was seen, and since when.
     seen: Box<[Option<(Lease<'a, CoreState>, Nanos)>]>,
-    /// Which kinds of place have been logged: by system call, then the two other activities.
+    /// Which kinds of place have been logged: by system call, then the two other states.
     logged: [bool; 514],
     has_run_out: bool,
 }
@@ -54,15 +54,15 @@ impl<'a> Watchdog<'a> {
         // A long request that nobody has signalled has had no reason to come back.
         self.threads.contexts.probe(lease.context()).request_heartbeat();
         if now.since(since) >= limit
-            && let Some(activity) = self.confirm(core, lease)
+            && let Some(state) = self.confirm(core, lease)
         {
-            self.replace(core, lease, activity);
+            self.replace(core, lease, state);
         }
     }
 
     /// Tells a stuck request from one whose CPU the host or the kernel has taken away, by going to
     /// that CPU: if this thread runs there, and then sleeps, the suspect has had its chance.
-    fn confirm(&self, core: usize, lease: Lease<'a, CoreState>) -> Option<Activity> {
+    fn confirm(&self, core: usize, lease: Lease<'a, CoreState>) -> Option<ThreadState> {
         let Threads { plan, slots, serving, .. } = self.threads;
         let suspect = serving[core].load(Relaxed);
         thread::confine(thread::SELF, &plan.cpus[core..=core]);
@@ -71,39 +71,39 @@ impl<'a> Watchdog<'a> {
             std::thread::sleep(CHANCE);
             let has_run = thread::cpu_time(suspect).since(before) >= PROOF_OF_RUNNING;
             slots[core].lease().is_none_or(|latest| latest == lease)
-                && (has_run || Activity::of(suspect) != Activity::Running)
+                && (has_run || ThreadState::of(suspect) != ThreadState::Running)
         });
         thread::confine(thread::SELF, &plan.allowed_cpus);
-        stays_stuck.then(|| Activity::of(suspect))
+        stays_stuck.then(|| ThreadState::of(suspect))
     }
 
-    fn replace(&mut self, core: usize, lease: Lease<'a, CoreState>, activity: Activity) {
+    fn replace(&mut self, core: usize, lease: Lease<'a, CoreState>, state: ThreadState) {
         let Threads { plan, shared, serving, spares, .. } = self.threads;
         let stuck = serving[core].load(Relaxed);
         if spares.load(Relaxed) == 0 {
             if !std::mem::replace(&mut self.has_run_out, true) {
                 log::line(format_args!(
-                    "warning: a request is stuck {activity}, and others wait behind it: all {} --spare-threads are in use",
+                    "warning: a request is stuck {state}, and others wait behind it: all {} --spare-threads are in use",
                     plan.spare_threads
                 ));
             }
             return;
         }
-        let Some(state) = lease.try_acquire() else { return };
+        let Some(guard) = lease.try_acquire() else { return };
         spares.fetch_sub(1, Relaxed);
         shared.counters.stuck.increment();
         // Unpin the stuck thread before handing the core on. If it has just come back, it may adopt the core itself,
         // and pin itself again.
         thread::confine(stuck, &plan.allowed_cpus);
-        self.threads.hand_to_spare(state);
-        let kind = match activity {
-            Activity::InSystemCall(number, _) => (number as usize).min(511),
-            Activity::Running => 512,
-            Activity::Blocked => 513,
+        self.threads.hand_to_spare(guard);
+        let kind = match state {
+            ThreadState::InSystemCall(number, _) => (number as usize).min(511),
+            ThreadState::Running => 512,
+            ThreadState::Blocked => 513,
         };
         if !std::mem::replace(&mut self.logged[kind], true) {
             log::line(format_args!(
-                "warning: a request is stuck {activity} (thread {stuck}), so a spare thread has taken over its core. \
+                "warning: a request is stuck {state} (thread {stuck}), so a spare thread has taken over its core. \
                  Wrap such work in concord::blocking or concord_blocking. Repeats are counted, not logged"
             ));
         }

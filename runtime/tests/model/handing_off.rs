@@ -7,7 +7,7 @@ use loom::cell::Cell;
 use loom::thread;
 
 use crate::event_count::EventCount;
-use crate::handoff::{ContextId, CoreGuard, HandoffSlot};
+use crate::handoff::{ContextId, CoreGuard, HandoffSlot, Progress};
 
 /// loom fails a test in which two threads touch it without one happening before the other.
 struct Turns(Cell<u32>);
@@ -34,7 +34,8 @@ fn either_the_request_or_the_watchdog_gets_the_core_and_sees_its_state() {
             move || slot.lease()?.try_acquire().map(|core| take_turn(&core))
         });
         take_turn(&core);
-        let request = core.release(ContextId(0), true).try_acquire().map(|core| take_turn(&core));
+        let request =
+            core.release(ContextId(0), Progress::Made).try_acquire().map(|core| take_turn(&core));
         assert_eq!(request.xor(watchdog.join().unwrap()), Some(2));
     });
 }
@@ -43,10 +44,10 @@ fn either_the_request_or_the_watchdog_gets_the_core_and_sees_its_state() {
 fn a_lease_from_before_the_core_progressed_takes_nothing() {
     loom::model(|| {
         let slot = slot();
-        let first = slot.try_adopt().unwrap().release(ContextId(7), true);
-        let deferring = first.try_acquire().unwrap().release(ContextId(7), false);
+        let first = slot.try_adopt().unwrap().release(ContextId(7), Progress::Made);
+        let deferring = first.try_acquire().unwrap().release(ContextId(7), Progress::None);
         assert!(deferring == first && deferring.context() == ContextId(7));
-        let later = deferring.try_acquire().unwrap().release(ContextId(7), true);
+        let later = deferring.try_acquire().unwrap().release(ContextId(7), Progress::Made);
         assert!(first.try_acquire().is_none() && slot.try_adopt().is_none());
         assert!(slot.lease() == Some(later));
     });
@@ -62,7 +63,7 @@ fn a_core_that_the_watchdog_takes_goes_to_exactly_one_thread() {
         let is_over = Arc::new(crate::sync::AtomicU32::new(0));
         let core = slot.try_adopt().unwrap();
         take_turn(&core);
-        let lease = core.release(ContextId(0), true);
+        let lease = core.release(ContextId(0), Progress::Made);
         let spare = thread::spawn({
             let (slot, unowned, is_over) = (slot.clone(), unowned.clone(), is_over.clone());
             move || {

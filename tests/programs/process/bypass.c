@@ -27,6 +27,8 @@ int main(int argc, char **argv) {
     int (*notify)(pthread_cond_t *) = pthread_cond_signal;
     if (strcmp(argv[1], "dlsym") == 0)
         notify = dlsym(dlopen("libc.so.6", RTLD_NOW), "pthread_cond_signal");
+    if (strcmp(argv[1], "dlvsym") == 0)
+        notify = dlvsym(RTLD_DEFAULT, "pthread_cond_signal", "GLIBC_2.3.2");
     if (strcmp(argv[1], "deepbind") == 0)
         notify = dlsym(dlopen("./plugin.so", RTLD_NOW | RTLD_DEEPBIND), "notify");
     if (strcmp(argv[1], "dlmopen") == 0)

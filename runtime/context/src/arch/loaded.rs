@@ -1,11 +1,11 @@
 //! The executable and the libraries of this process.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
 use concord_abi::Note;
 
-type Visitor<'a> = &'a mut dyn FnMut(&libc::Elf64_Phdr, Range<usize>);
+type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info);
 
 /// The executable or library that holds `address`.
 pub fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
@@ -14,27 +14,32 @@ pub fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }
 }
 
-/// Shows `visit` each loaded segment and its addresses. No library is unloaded meanwhile.
-pub fn visit_segments(mut visit: Visitor<'_>) {
+/// Shows `visit` the executable and each library. No library is unloaded meanwhile.
+pub fn visit_objects(mut visit: Visitor<'_>) {
     unsafe extern "C" fn each(
         object: *mut libc::dl_phdr_info,
         _: usize,
         visit: *mut c_void,
     ) -> c_int {
         // SAFETY: the loader passes a valid description of an object, and the pointer from below.
-        let (base, headers, visit) = unsafe {
-            let object = &*object;
-            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-            (object.dlpi_addr, headers, &mut *visit.cast::<Visitor<'_>>())
-        };
-        for header in headers {
-            let start = base.wrapping_add(header.p_vaddr) as usize;
-            visit(header, start..start + header.p_memsz as usize);
-        }
+        unsafe { (*visit.cast::<Visitor<'_>>())(&*object) };
         0
     }
     // SAFETY: the callback has the signature that the loader expects, and takes a `Visitor`.
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+}
+
+/// Shows `visit` each loaded segment and its addresses.
+pub fn visit_segments(visit: &mut dyn FnMut(&libc::Elf64_Phdr, Range<usize>)) {
+    visit_objects(&mut |object| {
+        // SAFETY: the loader's description has that many headers.
+        let headers =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        for header in headers {
+            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            visit(header, start..start + header.p_memsz as usize);
+        }
+    });
 }
 
 /// Shows `visit` the contents of each ELF note of that kind.
@@ -60,4 +65,43 @@ fn next_note<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], u32, &'a [u8])> {
     let (name_len, len, kind) = (word()? as usize, word()? as usize, word()?);
     let mut padded = |len: usize| Some(&rest.split_off(..len.next_multiple_of(4))?[..len]);
     Some((padded(name_len)?, kind, padded(len)?))
+}
+
+/// Finds a function that `object` exports, without asking the loader. `name` must have only one definition there, in
+/// any number of versions.
+///
+/// # Safety
+/// `object` must be a loaded library that stays loaded, and has a GNU hash table.
+pub unsafe fn exported_function(object: &libc::dl_phdr_info, name: &CStr) -> Option<*const c_void> {
+    const DT_STRTAB: usize = 5;
+    const DT_SYMTAB: usize = 6;
+    const DT_GNU_HASH: usize = 0x6fff_fef5;
+    let at = |address: usize| std::ptr::with_exposed_provenance::<c_void>(address);
+    let hash = name
+        .to_bytes()
+        .iter()
+        .fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+    // SAFETY: these are the tables that the loader itself reads, and it has made their addresses absolute.
+    unsafe {
+        let base = object.dlpi_addr as usize;
+        let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+        let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC)?;
+        let entries = at(base + dynamic.p_vaddr as usize).cast::<[usize; 2]>();
+        let entries = std::slice::from_raw_parts(entries, dynamic.p_memsz as usize / 16);
+        let table = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| at(entry[1]));
+        let words = table(DT_GNU_HASH)?.cast::<u32>();
+        let [bucket_count, first_symbol, filter_len, _] =
+            words.cast::<[u32; 4]>().read().map(|word| word as usize);
+        let buckets = words.add(4 + 2 * filter_len);
+        let mut index = buckets.add(hash as usize % bucket_count).read() as usize;
+        while index >= first_symbol {
+            let symbol = table(DT_SYMTAB)?.cast::<libc::Elf64_Sym>().add(index).read();
+            if CStr::from_ptr(table(DT_STRTAB)?.byte_add(symbol.st_name as usize).cast()) == name {
+                return Some(at(base + symbol.st_value as usize));
+            }
+            let is_last = buckets.add(bucket_count + index - first_symbol).read() & 1 != 0;
+            index = if is_last { 0 } else { index + 1 };
+        }
+        None
+    }
 }

@@ -7,7 +7,7 @@ mod source;
 use anyhow::{Context, Result};
 use clap::Parser;
 use concord_net::replay::Injector;
-use concord_net::{ServerFacts, Transport};
+use concord_net::ServerFacts;
 
 use crate::handler::{Application, Handler};
 use crate::schedulers::Scheduler;
