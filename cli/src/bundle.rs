@@ -50,9 +50,15 @@ pub(crate) fn install_c_library(prefix: &Path) -> io::Result<()> {
         &[
             HEADER,
             ("lib/libconcord.so.0", built!("libconcord_c.so")),
-            ("include/concord_model.h", include_bytes!("../../analysis/c/concord_model.h")),
-            ("include/concord_nf.h", include_bytes!("../../analysis/c/concord_nf.h")),
-            ("share/concord/concord_nf.c", include_bytes!("../../analysis/c/concord_nf.c")),
+            (
+                "include/concord_model.h",
+                include_bytes!("../../analysis/symbolic/c/concord_model.h"),
+            ),
+            ("include/concord_nf.h", include_bytes!("../../analysis/symbolic/c/concord_nf.h")),
+            (
+                "share/concord/concord_nf.c",
+                include_bytes!("../../analysis/symbolic/c/concord_nf.c"),
+            ),
             ("lib/pkgconfig/concord.pc", pkg_config.as_bytes()),
             (
                 "lib/cmake/Concord/ConcordConfig.cmake",

@@ -74,13 +74,22 @@ enum Command {
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        if matches!(error.downcast_ref(), Some(concord_loadgen::Error::Interrupted)) {
-            return INTERRUPTED.into();
-        }
-        let is_bad_input = error.downcast_ref().is_some_and(concord_loadgen::Error::is_bad_input)
-            || matches!(error.downcast_ref(), Some(concord_compiler::Error::Usage(_)));
-        if is_bad_input { ExitCode::from(BAD_INPUT) } else { ExitCode::FAILURE }
+        exit_status(&error)
     })
+}
+
+fn exit_status(error: &anyhow::Error) -> ExitCode {
+    let is_interrupted = matches!(error.downcast_ref(), Some(concord_loadgen::Error::Interrupted))
+        || error.downcast_ref().is_some_and(concord_analysis_measured::Error::is_interrupted);
+    if is_interrupted {
+        return INTERRUPTED.into();
+    }
+    let is_bad_input = error.downcast_ref().is_some_and(concord_loadgen::Error::is_bad_input)
+        || error.is::<concord_analysis_interface::Error>()
+        || error.downcast_ref().is_some_and(concord_analysis_measured::Error::is_bad_input)
+        || error.downcast_ref().is_some_and(concord_analysis_symbolic::Error::is_bad_input)
+        || matches!(error.downcast_ref(), Some(concord_compiler::Error::Usage(_)));
+    if is_bad_input { BAD_INPUT.into() } else { ExitCode::FAILURE }
 }
 
 fn run() -> anyhow::Result<ExitCode> {

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use concord_analysis::Interface;
+use concord_analysis_interface::Interface;
+use concord_analysis_measured::simulated_workload;
 use concord_base::Nanos;
 use concord_base::flags::TimeOrOff;
 use concord_dispatcher::PolicyName;
@@ -194,9 +195,11 @@ impl Args {
         Ok(variants)
     }
 
-    fn setups(&self, observer: &mut Observer<'_>) -> Result<Vec<(Experiment, Simulator)>, Error> {
+    fn setups(&self, observer: &mut Observer<'_>) -> anyhow::Result<Vec<(Experiment, Simulator)>> {
         let workload = match &self.interface {
-            Some(path) => self.workload.with_arrivals(Interface::read(path)?.workload()?)?,
+            Some(path) => {
+                self.workload.with_arrivals(simulated_workload(&Interface::read(path)?)?)?
+            }
             None => self.workload.read()?,
         };
         let Variants(variants) = self.variants()?;

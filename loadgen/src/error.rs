@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use concord_net::replay;
+use concord_text::FileError;
 
 /// Why an experiment has no result.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +54,12 @@ pub enum Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
+    }
+}
+
+impl From<FileError> for Error {
+    fn from(FileError { path, line, message }: FileError) -> Self {
+        Self::File { path, line, message }
     }
 }
 

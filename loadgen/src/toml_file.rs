@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use concord_text::text_file;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use crate::{Error, spelling, text_file};
+use crate::{Error, spelling};
 
 /// What every version of every format has in common.
 #[derive(Deserialize)]

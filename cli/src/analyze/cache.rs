@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use concord_analysis::Simulation;
+use concord_analysis_symbolic::Simulation;
 
 use super::subject::{PARTIAL, SubjectArgs};
 use crate::output::{Output, print_report};

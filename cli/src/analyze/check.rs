@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::anyhow;
-use concord_analysis::{Check, Interface};
+use concord_analysis_interface::Interface;
+use concord_analysis_measured::Check;
 use concord_loadgen::report::Tolerance;
 
 use super::study::StudyArgs;

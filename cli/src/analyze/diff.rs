@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use concord_analysis::{Diff, Interface, Metric};
+use concord_analysis_interface::{Diff, Interface, Metric};
 use concord_loadgen::report::Tolerance;
 
 use crate::output::print_report;
@@ -42,7 +42,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
         &Interface::read(&args.before)?,
         &Interface::read(&args.after)?,
         args.metric,
-        args.tolerance,
+        |change| args.tolerance.allows(change),
     )?;
     print_report(&diff, args.json)?;
     ensure!(diff.passes(), "some requests got dearer");

@@ -1,6 +1,7 @@
 //! `concord analyze explain`
 
-use concord_analysis::{Explanation, Metric};
+use concord_analysis_interface::Metric;
+use concord_analysis_measured::Explanation;
 
 use super::study::{StudyArgs, percentile};
 use crate::output::print_report;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use concord_analysis::{Capture, FunctionInterface, Interface, Metric};
+use concord_analysis_interface::{Interface, Metric};
+use concord_analysis_symbolic::{Capture, FunctionInterface};
 
 use super::study::{StudyArgs, percentile};
 use super::subject::{FUNCTION, PARTIAL, SubjectArgs};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use concord_analysis::Verdict;
+use concord_analysis_symbolic::Verdict;
 
 use super::subject::{PARTIAL, SubjectArgs};
 use crate::arguments::usage;

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use concord_analysis::{Metric, Study};
+use concord_analysis_interface::Metric;
+use concord_analysis_measured::Study;
 use concord_base::Nanos;
 use concord_loadgen::{Error, Experiment, ServerCommand, Workload};
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use concord_analysis::Subject;
+use concord_analysis_symbolic::Subject;
 use concord_base::Nanos;
 
 use crate::arguments::{positive_time, usage};

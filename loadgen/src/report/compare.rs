@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
+use concord_text::Table;
 use serde::Serialize;
 
 use super::results::{Labelled, Report, group};
-use super::table::{self, Table, objective_cell, percentile_cells};
+use super::table::{self, objective_cell, percentile_cells};
 use super::{
     Figure, Interval, Kind, LoadReport, Percentiles, Results, ServiceSource, SweepReport, Unit,
     VERSION,

@@ -1,12 +1,12 @@
 //! Results as one web page, which needs no other file and has no script.
 
+use concord_text::Table;
 use indexmap::IndexMap;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plot::{Axis, Plot};
 use super::results::{Labelled, group};
 use super::sentences::Remark;
-use super::table::Table;
 use super::{ALL_CLASSES, ClassResult, Results, Run, Unit, Verdict, compare};
 
 /// What a class's curve shows if it has no objective.

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use concord_text::{Table, text_file};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{
     IntervalLogIterator, IntervalLogWriterBuilder, LogEntry, LogIteratorError, Tag,
@@ -13,10 +14,10 @@ use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::Serialize;
 
-use super::table::{ALL_CLASSES, Table, micros_cell, percentile_cells};
+use super::table::{ALL_CLASSES, micros_cell, percentile_cells};
 use super::{Figure, Kind, LoadReport, Percentiles, Unit, VERSION};
+use crate::Error;
 use crate::measure::Distribution;
-use crate::{Error, text_file};
 
 /// What a tag cannot hold.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');

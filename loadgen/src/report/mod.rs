@@ -24,7 +24,6 @@ pub use self::run::{
 };
 pub use self::setup::{Client, Server, Setup, StallFloor};
 pub(crate) use self::table::ALL_CLASSES;
-pub use self::table::Table;
 use crate::Rate;
 
 /// The version of the JSON. Adding a field does not change it.

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use concord_text::text_file;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Kind, LoadReport, Point, Run, Setup, SweepReport, Sweeps, VERSION};
-use crate::{Error, text_file};
+use crate::Error;
 
 /// Room for sweeps of the most targets and classes, each with a histogram at every point.
 const MAX_FILE_MIB: usize = 512;

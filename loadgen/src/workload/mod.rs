@@ -16,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use concord_base::{Nanos, Share};
+use concord_text::text_file;
 
 pub(crate) use self::amount::Amount;
 pub use self::arrivals::Arrivals;
@@ -25,7 +26,7 @@ pub(crate) use self::keys::{KeySpace, Popularity};
 pub(crate) use self::request::{Access, Operation, Request, Verb};
 use self::trace::Trace;
 use crate::report::ALL_CLASSES;
-use crate::{Error, Objective, Rate, spelling, text_file};
+use crate::{Error, Objective, Rate, spelling};
 
 /// What a workload is held to unless it says otherwise.
 const DEFAULT_OBJECTIVE: &str = "p95<=50x";

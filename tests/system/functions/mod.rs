@@ -31,7 +31,7 @@ impl Lab {
         ["valgrind", "z3"].iter().all(|tool| can_run(Command::new(tool).arg("--version"))).then(
             || {
                 let project = Project::copy_of("functions");
-                for directory in ["../examples/analysis", "../analysis/c"] {
+                for directory in ["../examples/analysis", "../analysis/symbolic/c"] {
                     for file in fs::read_dir(build::source(directory)).unwrap().map(Result::unwrap)
                     {
                         fs::copy(file.path(), project.path(file.file_name().to_str().unwrap()))

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use concord_base::Nanos;
+use concord_text::text_file;
 use toml::Spanned;
 
 use self::keyed::Keys;
@@ -18,7 +19,7 @@ use super::{
     Amount, Arrivals, Class, Payload, Protocol, Shape, Workload, check_class_name, check_objective,
     name_of_file,
 };
-use crate::{Error, Objective, text_file, toml_file};
+use crate::{Error, Objective, toml_file};
 
 const VERSION: u32 = 1;
 const MAX_WEIGHT: f64 = 1e12;

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::ops::Range;
 
+use concord_text::text_file;
 use toml::Spanned;
 
 use super::{Reader, schema};
+use crate::Error;
 use crate::workload::Payload;
-use crate::{Error, text_file};
 
 /// The limit for one payload, or one expected reply.
 const MAX_PAYLOAD_MIB: usize = 1;

@@ -3,8 +3,9 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use concord_text::text_file::{self, Decoded, NOT_UTF8};
+
 use crate::Error;
-use crate::text_file::{self, Decoded, NOT_UTF8};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// Small, because a run waits for each read.

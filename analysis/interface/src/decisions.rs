@@ -1,0 +1,201 @@
+//! Merging a tree whose conditions are any at all, and whose formulas are exact.
+//!
+//! Beside whole subtrees, it joins the two sides of a condition if they have one shape, and a side with a like one
+//! of the next condition.
+
+use std::fmt;
+use std::ops::Not;
+
+use crate::merge::Merger;
+use crate::{Case, Input, Leaf, Node, Test};
+
+/// Listing the resolutions merges once for each, so only so much work is spent on it.
+const MAX_LISTING_LEAVES: usize = 20_000;
+/// Greater resolutions only tell how long a loop without a bound can be.
+const MAX_LISTED: u64 = 100_000_000;
+
+/// In Python. Parts are evaluated in order, and only as far as needed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// Both bind at least as tightly as `not`.
+    Atom {
+        /// The text of the condition.
+        holds: String,
+        /// The text of its negation.
+        fails: String,
+    },
+    /// A conjunction.
+    All(Vec<Self>),
+    /// A disjunction.
+    Any(Vec<Self>),
+}
+
+impl Condition {
+    /// The conjunction of `parts`, with nested conjunctions flattened.
+    pub fn all(parts: Vec<Self>) -> Self {
+        let flat = parts
+            .into_iter()
+            .flat_map(|part| if let Self::All(parts) = part { parts } else { vec![part] });
+        <[Self; 1]>::try_from(Vec::from_iter(flat)).map_or_else(Self::All, |[only]| only)
+    }
+
+    fn or(self, other: Self) -> Self {
+        !Self::all(vec![!self, !other])
+    }
+}
+
+impl Not for Condition {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::Atom { holds, fails } => Self::Atom { holds: fails, fails: holds },
+            Self::All(parts) => Self::Any(parts.into_iter().map(Self::not).collect()),
+            Self::Any(parts) => Self::All(parts.into_iter().map(Self::not).collect()),
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |part: &Self| {
+            if matches!(part, Self::Atom { .. }) { part.to_string() } else { format!("({part})") }
+        };
+        match self {
+            Self::Atom { holds, .. } => f.write_str(holds),
+            Self::All(parts) => f.write_str(&Vec::from_iter(parts.iter().map(part)).join(" and ")),
+            Self::Any(parts) => f.write_str(&Vec::from_iter(parts.iter().map(part)).join(" or ")),
+        }
+    }
+}
+
+/// A function's paths as a binary tree, before any are merged.
+pub enum Decisions {
+    /// The side on which it holds comes first.
+    Fork(Condition, Box<Self>, Box<Self>),
+    /// The end of a path: a leaf or an unknown.
+    End(Node),
+}
+
+/// A merged tree. Each end keeps the original ones that it stands for, so that errors do not add up.
+#[derive(Clone)]
+enum Joined<'a> {
+    Fork(Condition, Box<[Self; 2]>),
+    End(Vec<&'a Node>, Node),
+}
+
+impl Decisions {
+    fn ends(&self) -> Vec<&Node> {
+        match self {
+            Self::Fork(_, then, otherwise) => [then.ends(), otherwise.ends()].concat(),
+            Self::End(end) => vec![end],
+        }
+    }
+
+    /// The formulas of the paths that return.
+    pub fn leaves(&self) -> Vec<&Leaf> {
+        self.ends().into_iter().filter_map(Node::as_leaf).collect()
+    }
+
+    /// The tree with all that differs by less than `resolution` merged.
+    pub fn merged(&self, resolution: u64) -> Node {
+        self.join(&mut Merger::exact(resolution)).into_node()
+    }
+
+    /// The least resolution at which each coarser tree appears, or for a large tree the first of those.
+    pub fn resolutions(&self) -> Vec<u64> {
+        Merger::exact(1)
+            .coarser(1 + MAX_LISTING_LEAVES / self.ends().len(), |merger| {
+                self.join(merger).into_node()
+            })
+            .take_while(|&resolution| resolution <= MAX_LISTED)
+            .collect()
+    }
+
+    fn join(&self, merger: &mut Merger) -> Joined<'_> {
+        match self {
+            Self::End(end) => {
+                Joined::End(vec![end], merger.one_leaf(&[end]).unwrap_or_else(|| end.clone()))
+            }
+            Self::Fork(condition, then, otherwise) => {
+                let sides = [then.join(merger), otherwise.join(merger)];
+                fork(merger, condition.clone(), sides)
+            }
+        }
+    }
+}
+
+fn fork<'a>(merger: &mut Merger, condition: Condition, sides: [Joined<'a>; 2]) -> Joined<'a> {
+    if let Some(both) = unite(merger, &sides[0], &sides[1]) {
+        return both;
+    }
+    let towards = |condition: &Condition, side| {
+        if side == 0 { condition.clone() } else { !condition.clone() }
+    };
+    for (own, theirs) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        if let Joined::Fork(next, after) = &sides[1 - own]
+            && let Some(both) = unite(merger, &sides[own], &after[theirs])
+        {
+            return fork(
+                merger,
+                towards(&condition, own).or(towards(next, theirs)),
+                [both, after[1 - theirs].clone()],
+            );
+        }
+    }
+    Joined::Fork(condition, sides.into())
+}
+
+/// One tree that can stand for both.
+fn unite<'a>(merger: &mut Merger, one: &Joined<'a>, other: &Joined<'a>) -> Option<Joined<'a>> {
+    match (one, other) {
+        (Joined::End(_, end @ Node::Unknown(_)), Joined::End(_, same)) if end == same => {
+            Some(one.clone())
+        }
+        (Joined::End(one, _), Joined::End(other, _)) => {
+            let ends = [&one[..], other].concat();
+            merger.one_leaf(&ends).map(|leaf| Joined::End(ends, leaf))
+        }
+        (Joined::Fork(condition, sides), Joined::Fork(other, others)) => {
+            let first =
+                if condition == other { 0 } else { (!condition.clone() == *other).then_some(1)? };
+            let sides = [
+                unite(merger, &sides[0], &others[first])?,
+                unite(merger, &sides[1], &others[1 - first])?,
+            ];
+            Some(Joined::Fork(condition.clone(), sides.into()))
+        }
+        _ => None,
+    }
+}
+
+impl Joined<'_> {
+    fn size(&self) -> usize {
+        if let Self::Fork(_, sides) = self { sides.iter().map(Self::size).sum() } else { 1 }
+    }
+
+    /// The smaller side of each condition is the one that is nested, so the depth is a logarithm.
+    fn into_node(mut self) -> Node {
+        let mut cases = Vec::new();
+        loop {
+            match self {
+                Self::End(_, end) if cases.is_empty() => return end,
+                Self::End(_, end) => {
+                    return Node::Branch { input: Input::Arguments, cases, otherwise: end.into() };
+                }
+                Self::Fork(mut condition, mut sides) => {
+                    if sides[0].size() > sides[1].size() {
+                        sides.reverse();
+                        condition = !condition;
+                    }
+                    let [then, otherwise] = *sides;
+                    cases.push(Case {
+                        test: Test::Holds(condition.to_string()),
+                        then: then.into_node(),
+                    });
+                    self = otherwise;
+                }
+            }
+        }
+    }
+}

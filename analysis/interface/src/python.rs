@@ -1,0 +1,273 @@
+//! An interface as a Python program.
+
+use crate::{Cost, Growth, Input, Interface, Leaf, Metric, Names, Node, Test, describe, printable};
+
+/// One level of indentation.
+pub const INDENT: &str = "    ";
+
+pub(crate) fn program(interface: &Interface) -> String {
+    let (nodes, leaves) = (interface.tree.nodes(), interface.tree.leaves());
+    let tested = nodes
+        .iter()
+        .filter_map(|node| if let Node::Branch { input, .. } = node { Some(input) } else { None });
+    let variables = leaves.iter().flat_map(|leaf| &leaf.variables);
+    let mut inputs: Vec<_> = interface
+        .fields
+        .iter()
+        .chain(tested)
+        .chain(variables.clone().map(|variable| &variable.input))
+        .collect();
+    inputs.sort_by_key(|input| matches!(input, Input::Count(_)));
+
+    let mut writer = Writer {
+        names: Names::new(inputs.clone()),
+        metrics: interface.metrics(),
+        lines: preamble(interface),
+        exact: None,
+    };
+    let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
+    writer.lines.extend(has_logarithm.then(|| "from math import log2".to_owned()));
+    writer.lines.extend(["class Unknown(LookupError): ...", ""].map(str::to_owned));
+    writer.signature(inputs.iter().any(|input| input.is_of_bytes()));
+    writer.node(&interface.tree, 1);
+    writer.lines.join("\n") + "\n"
+}
+
+fn preamble(interface: &Interface) -> Vec<String> {
+    let (server, workload) = (&interface.origin.server, &interface.origin.workload);
+    let form = match &interface.deployment {
+        Some(deployment) => {
+            let overall = deployment.overall.iter().map(|(metric, cost)| {
+                format!(
+                    "{}{cost} {}",
+                    if *metric == Metric::Time { "about " } else { "" },
+                    metric.unit()
+                )
+            });
+            format!(
+                "p{} under {workload} (of all requests: {})",
+                deployment.percentile,
+                Vec::from_iter(overall).join(", ")
+            )
+        }
+        None => format!("general case, fitted on {workload}"),
+    };
+    let resolution = match interface.resolution {
+        0 => String::new(),
+        resolution => format!(", at a resolution of {resolution} {}", interface.metric.unit()),
+    };
+    let stretches = (interface.classes.iter()).map(|class| {
+        format!("Longest stretch of {} without preemption: {}", class.name, class.longest_stretch)
+    });
+    let lines = [
+        format!("Latency interface of {server}: {form}{resolution}."),
+        "Comments give the ranges seen, and the median error on requests that were held out from the fit.".to_owned(),
+    ];
+    lines.into_iter().chain(stretches).map(|line| comment(&line)).collect()
+}
+
+/// One line of comment, which is safe whatever `text` holds.
+pub fn comment(text: &str) -> String {
+    // On its first two lines, Python would take `coding:` in a user's text for the file's encoding.
+    format!("# {}", printable(text).replace("coding:", "coding :").replace("coding=", "coding ="))
+}
+
+/// The statements of a function's interface. Each leaf takes one line, and calls `cost` with its formulas.
+pub fn exact_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<String> {
+    let exact = Some(Exact { cost: cost.to_owned(), counts_packets });
+    let mut writer = Writer {
+        names: Names::new([]),
+        metrics: Metric::COUNTED.to_vec(),
+        lines: Vec::new(),
+        exact,
+    };
+    writer.node(tree, 1);
+    writer.lines
+}
+
+struct Exact {
+    cost: String,
+    counts_packets: bool,
+}
+
+struct Writer {
+    names: Names,
+    metrics: Vec<Metric>,
+    lines: Vec<String>,
+    exact: Option<Exact>,
+}
+
+impl Writer {
+    fn line(&mut self, depth: usize, text: String) {
+        self.lines.push(INDENT.repeat(depth) + &text);
+    }
+
+    /// A leaf uses only some of the arguments, so all are optional. Those of a finer resolution are accepted too.
+    fn signature(&mut self, takes_bytes: bool) {
+        let fields = self.names.iter().filter(|(input, _)| matches!(input, Input::Field(_)));
+        let mut first: Vec<_> = fields.map(|(_, name)| format!("{name}=None")).collect();
+        first.splice(0..0, takes_bytes.then(|| "request".to_owned()));
+        first.extend(["*".to_owned(), format!("metric=\"{}\"", self.metrics[0])]);
+        let counts = self.names.iter().filter_map(|(input, name)| match input {
+            Input::Count(site) => Some((name, describe(site))),
+            _ => None,
+        });
+        let counts: Vec<_> = counts.collect();
+        let ending = |index| if index == counts.len() { ", **_):" } else { "," };
+        self.lines.push(format!("def latency({}{}", first.join(", "), ending(0)));
+        for (index, (name, words)) in (1..).zip(&counts) {
+            self.lines.push(format!("{}{name}=None{}  # {words}", INDENT.repeat(3), ending(index)));
+        }
+    }
+
+    fn node(&mut self, node: &Node, depth: usize) {
+        match node {
+            _ if let Some(statement) = self.statement(node) => self.line(depth, statement),
+            Node::Branch { input, cases, otherwise } => {
+                if cases.iter().any(|case| matches!(case.test, Test::Below(_))) {
+                    let name = self.names.of(input);
+                    let is_missing = match input {
+                        Input::Byte(offset) => format!("len(request) <= {offset}"),
+                        _ => format!("{name} is None"),
+                    };
+                    self.line(
+                        depth,
+                        format!("if {is_missing}: raise Unknown(\"it depends on {name}\")"),
+                    );
+                }
+                for case in cases {
+                    if let Some(statement) = self.statement(&case.then) {
+                        self.line(
+                            depth,
+                            format!("if {}: {statement}", self.condition(input, &case.test)),
+                        );
+                        continue;
+                    }
+                    let evidence =
+                        case.then.as_leaf().map(|leaf| format!("  # {}", self.evidence(leaf)));
+                    self.line(
+                        depth,
+                        format!(
+                            "if {}:{}",
+                            self.condition(input, &case.test),
+                            evidence.unwrap_or_default()
+                        ),
+                    );
+                    match &case.then {
+                        Node::Leaf(leaf) => self.formulas(leaf, depth + 1),
+                        other => self.node(other, depth + 1),
+                    }
+                }
+                self.node(otherwise, depth);
+            }
+            Node::Leaf(leaf) => {
+                self.line(depth, format!("# {}", self.evidence(leaf)));
+                self.formulas(leaf, depth);
+            }
+            Node::Unknown(reason) => {
+                self.line(depth, format!("raise Unknown({})", literal(reason)))
+            }
+        }
+    }
+
+    /// For an end of a function's tree.
+    fn statement(&self, node: &Node) -> Option<String> {
+        let Exact { cost, counts_packets } = self.exact.as_ref()?;
+        match node {
+            Node::Branch { .. } => None,
+            Node::Leaf(leaf) => {
+                let formulas: Vec<_> = self
+                    .metrics
+                    .iter()
+                    .map(|metric| self.formula(leaf, &leaf.costs[metric]))
+                    .collect();
+                let Cost { least, most, .. } = leaf.costs[&self.metrics[0]];
+                let evidence = counts_packets.then(|| {
+                    format!("  # {} packets, of {least}..{most} instructions", leaf.samples)
+                });
+                Some(format!(
+                    "return {cost}({})[metric]{}",
+                    formulas.join(", "),
+                    evidence.unwrap_or_default()
+                ))
+            }
+            Node::Unknown(reason) => Some(format!("raise Unknown({})", literal(reason))),
+        }
+    }
+
+    fn condition(&self, input: &Input, test: &Test) -> String {
+        let name = self.names.of(input);
+        let (name, values): (_, Vec<_>) = match (input, test) {
+            (_, Test::Below(bound)) => return format!("{name} < {bound}"),
+            (_, Test::Holds(condition)) => return condition.clone(),
+            (Input::Byte(offset), Test::Numbers(bytes)) => (
+                format!("request[{offset}:{}]", u16::from(*offset) + 1),
+                bytes.iter().map(|&byte| format!("b\"{}\"", (byte as u8).escape_ascii())).collect(),
+            ),
+            (_, Test::Numbers(numbers)) => (name, numbers.iter().map(u64::to_string).collect()),
+            (_, Test::Kinds(kinds)) => (name, kinds.iter().map(|kind| literal(kind)).collect()),
+        };
+        match &values[..] {
+            [only] => format!("{name} == {only}"),
+            _ => format!("{name} in ({})", values.join(", ")),
+        }
+    }
+
+    fn evidence(&self, leaf: &Leaf) -> String {
+        let mut parts = vec![format!("{} requests", leaf.samples)];
+        for variable in &leaf.variables {
+            let range =
+                format!("{} {}..{}", self.names.of(&variable.input), variable.least, variable.most);
+            parts.extend((!parts.contains(&range)).then_some(range));
+        }
+        parts.join(", ")
+    }
+
+    fn formulas(&mut self, leaf: &Leaf, depth: usize) {
+        for (index, metric) in self.metrics.clone().into_iter().enumerate() {
+            let cost = &leaf.costs[&metric];
+            let start = if index == 0 { "return dict(" } else { "            " };
+            let end = if index + 1 == self.metrics.len() { ")[metric]" } else { "," };
+            let unit = if metric == Metric::Time { " ns, an estimate" } else { "" };
+            let error = cost
+                .error
+                .map(|error| format!(", error {:.1}%", 100.0 * error))
+                .unwrap_or_default();
+            let formula = self.formula(leaf, cost);
+            self.line(
+                depth,
+                format!(
+                    "{start}{metric}={formula}{end}  # {:.0}..{:.0}{unit}{error}",
+                    cost.least, cost.most
+                ),
+            );
+        }
+    }
+
+    fn formula(&self, leaf: &Leaf, cost: &Cost) -> String {
+        let used = leaf
+            .variables
+            .iter()
+            .zip(&cost.coefficients)
+            .filter(|(_, coefficient)| **coefficient != 0.0);
+        let terms = used.map(|(variable, coefficient)| {
+            let name = self.names.of(&variable.input);
+            match variable.growth {
+                Growth::Linear if *coefficient == 1.0 => name,
+                Growth::Linear => format!("{coefficient}*{name}"),
+                Growth::NLogN => format!("{coefficient}*{name}*log2(max({name}, 1))"),
+                Growth::Quadratic => format!("{coefficient}*{name}**2"),
+            }
+        });
+        let mut terms: Vec<_> = terms.collect();
+        if cost.constant != 0.0 || terms.is_empty() {
+            terms.insert(0, cost.constant.to_string());
+        }
+        terms.join(" + ").replace(" + -", " - ")
+    }
+}
+
+/// Python reads all of the escapes that this JSON has.
+pub fn literal(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

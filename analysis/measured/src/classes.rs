@@ -1,0 +1,66 @@
+//! What an interface keeps about each class of its workload, for diffs and simulations.
+
+use std::collections::BTreeMap;
+
+use concord_analysis_interface::{Class, Metric, Stretch, rounded};
+use concord_loadgen::Workload;
+
+use crate::Sample;
+
+const TIME_DIGITS: usize = 2;
+const BUSIEST_SITES: usize = 12;
+/// A mean leaves out this share at the top, where one rare event could pass for a change in the whole class.
+const TRIMMED: f64 = 0.005;
+
+pub(crate) fn summarise(
+    workload: &Workload,
+    sent: &[usize],
+    samples: &[Sample],
+    stretches: Vec<Stretch>,
+) -> Vec<Class> {
+    let class = |(index, ((name, share), longest_stretch)): (usize, ((&str, f64), Stretch))| {
+        let own: Vec<_> = samples.iter().filter(|sample| sample.class == index).collect();
+        let costs = |metric| {
+            let mut costs: Vec<_> = own.iter().filter_map(|sample| sample.cost(metric)).collect();
+            costs.sort_by(f64::total_cmp);
+            costs
+        };
+        let trimmed_mean = |metric| {
+            let costs = Some(costs(metric)).filter(|costs| !costs.is_empty())?;
+            Some((
+                metric,
+                rounded(mean(&costs[..costs.len() - (costs.len() as f64 * TRIMMED) as usize]), 6),
+            ))
+        };
+        let times: Vec<_> =
+            costs(Metric::Time).iter().map(|&time| rounded(time, TIME_DIGITS) as u64).collect();
+
+        let mut counts = BTreeMap::<_, u64>::new();
+        for sample in &own {
+            sample.counts.iter().for_each(|&(site, count)| {
+                *counts.entry(&sample.sites[site]).or_default() += count
+            });
+        }
+        let mut busiest = Vec::from_iter(counts);
+        busiest.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let busiest = busiest
+            .into_iter()
+            .take(BUSIEST_SITES)
+            .map(|(site, count)| (site.clone(), rounded(count as f64 / own.len() as f64, 4)));
+        Class {
+            name: name.to_owned(),
+            share,
+            samples: times.len(),
+            mean: Metric::ALL.into_iter().filter_map(trimmed_mean).collect(),
+            sent: sent.iter().filter(|&&class| class == index).count(),
+            times_ns: times.chunk_by(u64::eq).map(|same| (same[0], same.len())).collect(),
+            longest_stretch,
+            busiest: busiest.collect(),
+        }
+    };
+    workload.shares().into_iter().zip(stretches).enumerate().map(class).collect()
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}

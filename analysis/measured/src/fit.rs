@@ -1,0 +1,376 @@
+//! The formulas of one leaf: the fewest variables that explain the cost.
+
+use std::collections::{BTreeMap, HashSet};
+
+use concord_analysis_interface::{
+    Cost, Growth, Input, Inputs, Leaf, Metric, Variable, percentile, rounded,
+};
+use concord_pass_interface::Event;
+
+use crate::least_squares::{Problem, Solution};
+use crate::{Sample, relative_error};
+
+const MAX_VARIABLES: usize = 4;
+/// A formula's *loss* is the logarithm of its error, plus these for what it uses. So a counter has to
+/// cut the error by about a fifth. A field is cheaper, because a caller knows it.
+const COUNTER_LOSS: f64 = 0.2;
+const CONSTANT_LOSS: f64 = 0.1;
+/// No straight code costs this much, in any metric. Such a constant, or such a factor of a counter, stands for loops
+/// that kept in step with it in these samples, and need not on other data. So it has to cut the error to a third.
+const GREAT_COST: f64 = 20_000.0;
+const GREAT_COST_LOSS: f64 = 1.1;
+const FIELD_LOSS: f64 = 0.05;
+/// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
+const SQUARE_LOSS: f64 = 1.6;
+const USED_LOSS: f64 = 0.02;
+/// Fields alone will do if they come this close, and leave a tenth of a constant's error or less.
+const FIELDS_ERROR: f64 = 0.03;
+/// Up to this share of the requests are left out of a fit, if their errors are this many times the median.
+const OUTLIERS: f64 = 0.02;
+const OUTLYING: f64 = 8.0;
+const REWEIGHTINGS: usize = 4;
+/// A loop that always turns this often, by no choice of the compiler's, is taken to be what the cost is for.
+const LONG_LOOP: f64 = 256.0;
+
+/// What formulas may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Candidates {
+    All,
+    Counters,
+}
+
+struct Column {
+    /// `None` for the constant.
+    term: Option<(Input, Growth)>,
+    values: Vec<f64>,
+    /// Whether another metric's formula has it already.
+    is_used: bool,
+}
+
+impl Column {
+    fn loss(&self) -> f64 {
+        match self.term {
+            _ if self.is_used => USED_LOSS,
+            None => CONSTANT_LOSS,
+            Some((Input::Count(_), _)) => COUNTER_LOSS,
+            Some((_, Growth::Linear)) => FIELD_LOSS,
+            Some((_, Growth::NLogN)) => 2.0 * FIELD_LOSS,
+            Some((_, Growth::Quadratic)) => SQUARE_LOSS,
+        }
+    }
+
+    fn varies(&self) -> bool {
+        self.values.iter().any(|&value| value != self.values[0])
+    }
+}
+
+/// A formula for one metric.
+pub(crate) struct Fit {
+    constant: f64,
+    terms: Vec<((Input, Growth), f64)>,
+    pub(crate) loss: f64,
+}
+
+impl Fit {
+    /// All of `samples` have a cost in `metric`, and there is at least one.
+    pub(crate) fn new(samples: &[&Sample], metric: Metric, candidates: Candidates) -> Self {
+        let fields =
+            if candidates == Candidates::All { field_columns(samples) } else { Vec::new() };
+        let (counters, steady): (Vec<_>, _) =
+            counter_columns(samples).into_iter().partition(Column::varies);
+        let mut fit = Self::choose(
+            samples,
+            metric,
+            fields.into_iter().filter(Column::varies).chain(counters),
+            MAX_VARIABLES,
+        );
+        // The samples cannot tell such a loop from a constant, but another workload would.
+        let is_long_loop = |column: &Column| {
+            matches!(&column.term, Some((Input::Count(site), _)) if matches!(site.event, Event::Turn { .. }))
+                && column.values[0] >= LONG_LOOP
+        };
+        let longest = steady
+            .into_iter()
+            .filter(is_long_loop)
+            .min_by(|one, other| other.values[0].total_cmp(&one.values[0]));
+        if let Some(Column { term: Some(term), values, .. }) = longest
+            && fit.terms.len() < MAX_VARIABLES
+            && samples.iter().all(|sample| sample.costs[&metric] < 2.0 * fit.constant)
+        {
+            fit.terms.push((term, std::mem::take(&mut fit.constant) / values[0]));
+        }
+        fit
+    }
+
+    fn choose(
+        samples: &[&Sample],
+        metric: Metric,
+        columns: impl Iterator<Item = Column>,
+        most: usize,
+    ) -> Self {
+        let mut columns: Vec<_> =
+            [Column { term: None, values: vec![1.0; samples.len()], is_used: false }]
+                .into_iter()
+                .chain(columns)
+                .collect();
+        // Of columns that are the same, the first has the best name.
+        let mut seen = HashSet::new();
+        columns.retain(|column| {
+            seen.insert(Vec::from_iter(column.values.iter().map(|value| value.to_bits())))
+        });
+        let costs: Vec<_> = samples.iter().map(|sample| sample.costs[&metric]).collect();
+        let noise = noise(metric, &costs);
+        let solve = |weights: &[f64]| {
+            let problem =
+                Problem::new(columns.iter().map(|column| &column.values[..]), &costs, weights);
+            let (solution, loss) = best_solution(&problem, &columns, noise, most);
+            let terms = || solution.chosen.iter().zip(&solution.coefficients);
+            let predicted = |row: usize| {
+                terms().map(|(&column, factor)| factor * columns[column].values[row]).sum()
+            };
+            let errors: Vec<_> =
+                (0..costs.len()).map(|row| relative_error(predicted(row), costs[row])).collect();
+            (errors, solution, loss)
+        };
+
+        let (mut errors, mut solution, mut loss) = solve(&vec![1.0; costs.len()]);
+        let level =
+            |level| percentile(errors.iter().map(|&error| (error, 1.0)), level).unwrap_or_default();
+        let limit = level(100.0 * (1.0 - OUTLIERS)).max(OUTLYING * level(50.0).max(noise));
+        if metric == Metric::Time {
+            // Caches and the kernel give times a long tail. Weights like these lead to the median instead of the mean.
+            for _ in 0..REWEIGHTINGS {
+                (errors, solution, _) =
+                    solve(&Vec::from_iter(errors.iter().map(|error| error.max(noise).powf(-0.5))));
+            }
+        } else if errors.iter().any(|&error| error > limit) {
+            (_, solution, loss) =
+                solve(&Vec::from_iter(errors.iter().map(|&error| f64::from(error <= limit))));
+        }
+
+        let mut fit = Self { constant: 0.0, terms: Vec::new(), loss };
+        for (&column, coefficient) in solution.chosen.iter().zip(solution.coefficients) {
+            match &columns[column].term {
+                Some(term) => fit.terms.push((term.clone(), coefficient)),
+                None => fit.constant = coefficient,
+            }
+        }
+        fit.terms.sort_by(|one, other| one.0.0.cmp(&other.0.0));
+        fit
+    }
+
+    /// Gives the other metrics formulas in the same variables. Time may add to them, while there is room:
+    /// it also depends on what misses the caches. `samples` include the held-out ones.
+    pub(crate) fn into_leaf(mut self, samples: &[&Sample], own_metric: Metric) -> Leaf {
+        let mut fits = BTreeMap::new();
+        for metric in Metric::ALL.into_iter().filter(|&metric| metric != own_metric) {
+            let (fitted, room) = (fitted(samples, metric), MAX_VARIABLES - self.terms.len());
+            // A cost that the request alone decides should need no counter in any metric.
+            let has_counters =
+                self.terms.iter().any(|((input, _), _)| matches!(input, Input::Count(_)));
+            if !fitted.is_empty() {
+                fits.insert(
+                    metric,
+                    self.for_another(
+                        &fitted,
+                        metric,
+                        if metric == Metric::Time && has_counters { room } else { 0 },
+                    ),
+                );
+            }
+        }
+        for (term, _) in fits.values().flat_map(|fit| &fit.terms) {
+            if self.terms.iter().all(|(own, _)| own != term) {
+                self.terms.push((term.clone(), 0.0));
+            }
+        }
+        let variable = |((input, growth), _): &((Input, Growth), f64)| {
+            let values: Vec<_> = samples.iter().filter_map(|sample| sample.number(input)).collect();
+            let (least, most) = (
+                values.iter().min().copied().unwrap_or(0),
+                values.iter().max().copied().unwrap_or(0),
+            );
+            let mean =
+                values.iter().map(|&value| growth.of(value)).sum::<f64>() / values.len() as f64;
+            Variable { input: input.clone(), growth: *growth, least, most, mean: rounded(mean, 6) }
+        };
+        let cost = |metric| {
+            let fit = if metric == own_metric { &self } else { fits.get(&metric)? };
+            let coefficient = |(term, _): &(_, f64)| {
+                fit.terms.iter().find(|own| own.0 == *term).map_or(0.0, |own| rounded(own.1, 4))
+            };
+            let costs = samples.iter().filter_map(|sample| sample.cost(metric));
+            let (least, most) = (costs.clone().fold(f64::MAX, f64::min), costs.fold(0.0, f64::max));
+            let coefficients = self.terms.iter().map(coefficient).collect();
+            Some((
+                metric,
+                Cost {
+                    constant: fit.constant.round(),
+                    coefficients,
+                    least,
+                    most,
+                    error: None,
+                    uncertainty: 0,
+                },
+            ))
+        };
+        Leaf {
+            samples: samples.iter().filter(|sample| sample.cost(own_metric).is_some()).count(),
+            variables: self.terms.iter().map(variable).collect(),
+            costs: Metric::ALL.into_iter().filter_map(cost).collect(),
+        }
+    }
+
+    fn for_another(&self, samples: &[&Sample], metric: Metric, room: usize) -> Self {
+        let used = self.terms.iter().filter_map(|(term, _)| {
+            Some(Column { is_used: true, ..column(samples, term.clone())? })
+        });
+        let (varying, steady): (Vec<_>, Vec<_>) = used.partition(Column::varies);
+        let new = if room > 0 { counter_columns(samples) } else { Vec::new() };
+        let mut fit = Self::choose(
+            samples,
+            metric,
+            varying.into_iter().chain(new.into_iter().filter(Column::varies)),
+            room,
+        );
+        if let Some(Column { term: Some(term), values, .. }) =
+            steady.into_iter().find(|column| column.values[0] >= LONG_LOOP)
+        {
+            fit.terms.push((term, std::mem::take(&mut fit.constant) / values[0]));
+        }
+        fit
+    }
+}
+
+/// Those that a formula for `metric` is fitted on.
+pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Sample> {
+    samples
+        .iter()
+        .copied()
+        .filter(|sample| !sample.is_held_out && sample.cost(metric).is_some())
+        .collect()
+}
+
+/// An error below this is not worth another variable.
+fn noise(metric: Metric, costs: &[f64]) -> f64 {
+    let least = costs.iter().copied().fold(f64::MAX, f64::min);
+    // A branch or two, which matter less in a dear request.
+    if metric == Metric::Time { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
+}
+
+/// Also returns its loss. The first column is the constant, and `most` of the others may be ones that are not yet used.
+fn best_solution(
+    problem: &Problem,
+    columns: &[Column],
+    noise: f64,
+    most: usize,
+) -> (Solution, f64) {
+    let is_allowed = |chosen: &[usize]| {
+        let terms = || chosen.iter().filter_map(|&column| columns[column].term.as_ref());
+        let is_new = |&&column: &&usize| column > 0 && !columns[column].is_used;
+        // Two curves of one input could bend to any samples, and would part from the truth beyond them.
+        let curves = |input: &Input| {
+            terms().filter(|term| term.0 == *input && term.1 != Growth::Linear).count()
+        };
+        chosen.iter().filter(is_new).count() <= most
+            && terms().all(|term| term.1 == Growth::Linear || curves(&term.0) == 1)
+    };
+    let best = |candidates: &[usize], noise: f64| {
+        let loss = |solution: &Solution| {
+            let is_great = |(&column, &factor): (&usize, &f64)| {
+                factor > GREAT_COST
+                    && matches!(columns[column].term, None | Some((Input::Count(_), _)))
+            };
+            let hides_loops = solution.chosen.iter().zip(&solution.coefficients).any(is_great);
+            solution.error.max(noise).ln()
+                + f64::from(hides_loops) * GREAT_COST_LOSS
+                + solution.chosen.iter().map(|&column| columns[column].loss()).sum::<f64>()
+        };
+        let solutions = [&[0][..], &[]]
+            .into_iter()
+            .flat_map(|given| problem.subsets(given, candidates, MAX_VARIABLES, &is_allowed));
+        let best = solutions
+            .min_by(|one, other| loss(one).total_cmp(&loss(other)))
+            .expect("a constant always fits");
+        let loss = loss(&best);
+        (best, loss)
+    };
+    let all = Vec::from_iter(1..columns.len());
+    let fields: Vec<_> = all
+        .iter()
+        .copied()
+        .filter(|&column| !matches!(columns[column].term, Some((Input::Count(_), _))))
+        .collect();
+    let ((constant, _), (of_fields, _)) = (best(&[], noise), best(&fields, noise));
+    if of_fields.error <= FIELDS_ERROR && of_fields.error <= constant.error / 10.0 {
+        return (of_fields, noise.ln() + CONSTANT_LOSS + FIELD_LOSS);
+    }
+    best(&all, noise)
+}
+
+fn column(samples: &[&Sample], (input, growth): (Input, Growth)) -> Option<Column> {
+    let values = samples
+        .iter()
+        .map(|sample| Some(growth.of(sample.number(&input)?)))
+        .collect::<Option<_>>()?;
+    Some(Column { term: Some((input, growth)), values, is_used: false })
+}
+
+fn field_columns(samples: &[&Sample]) -> Vec<Column> {
+    let terms = |(input, _): &(Input, _)| {
+        [Growth::Linear, Growth::NLogN, Growth::Quadratic].map(|growth| (input.clone(), growth))
+    };
+    samples[0].fields.iter().flat_map(terms).filter_map(|term| column(samples, term)).collect()
+}
+
+/// Loops come first, and then functions. The samples are of one run, and so share their sites.
+fn counter_columns(samples: &[&Sample]) -> Vec<Column> {
+    let mut columns = BTreeMap::new();
+    for (row, sample) in samples.iter().enumerate() {
+        for &(site, count) in &sample.counts {
+            columns.entry(site).or_insert_with(|| vec![0.0; samples.len()])[row] = count as f64;
+        }
+    }
+    let term = |site: usize| Some((Input::Count(samples[0].sites[site].clone()), Growth::Linear));
+    columns
+        .into_iter()
+        .map(|(site, values)| Column { term: term(site), values, is_used: false })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use concord_pass_interface::Site;
+
+    use super::*;
+
+    #[test]
+    fn a_great_constant_gives_way_to_the_loop_that_it_stands_for() {
+        let counter = |name: &str, values: Vec<f64>| {
+            let site = Site {
+                event: Event::Entry,
+                function: name.to_owned(),
+                file: String::new(),
+                line: 0,
+            };
+            Column { term: Some((Input::Count(site), Growth::Linear)), values, is_used: false }
+        };
+        let (steady, varying): (Vec<_>, Vec<_>) =
+            (0..40).map(|row| (f64::from(15_000 + row % 3), f64::from(500 * row))).unzip();
+        let costs: Vec<_> = steady
+            .iter()
+            .zip(&varying)
+            .map(|(steady, varying)| 60.0 * steady + 100.0 * varying)
+            .collect();
+        let columns = [
+            Column { term: None, values: vec![1.0; 40], is_used: false },
+            counter("steady", steady),
+            counter("varying", varying),
+        ];
+        let problem =
+            Problem::new(columns.iter().map(|column| &column.values[..]), &costs, &[1.0; 40]);
+        let mut chosen = best_solution(&problem, &columns, 0.003, MAX_VARIABLES).0.chosen;
+        chosen.sort_unstable();
+        assert_eq!(chosen, [1, 2]);
+    }
+}

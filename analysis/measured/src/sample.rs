@@ -1,0 +1,116 @@
+//! One recorded request.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use concord_analysis_interface::{Input, Inputs, Metric};
+use concord_net::recording::{Field, Log, Record};
+use concord_pass_interface::{Event, Site};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sample {
+    pub(crate) class: usize,
+    /// Its share of the workload. Rare classes are recorded more often than they occur.
+    pub(crate) weight: f64,
+    pub(crate) is_held_out: bool,
+    /// Those of its run.
+    pub(crate) costs: BTreeMap<Metric, f64>,
+    pub(crate) fields: Vec<(Input, Field)>,
+    /// In order, and without zeros.
+    pub(crate) counts: Vec<(usize, u64)>,
+    /// In order. The counts are of these.
+    pub(crate) sites: Rc<[Site]>,
+}
+
+/// The sites of one run.
+pub(crate) struct Sites {
+    pub(crate) distinct: Rc<[Site]>,
+    /// For each copy in the code, its address and its place in `distinct`.
+    copies: Vec<(u64, usize)>,
+}
+
+impl Sites {
+    pub(crate) fn of(log: &Log) -> Result<Self, serde_json::Error> {
+        let all = log
+            .sites
+            .iter()
+            .map(|(_, text)| serde_json::from_slice(text))
+            .collect::<Result<Vec<Site>, _>>()?;
+        let mut distinct = all.clone();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let place = |site| distinct.binary_search(site).expect("it is among them");
+        let copies = log
+            .sites
+            .iter()
+            .zip(&all)
+            .map(|((address, _), site)| (*address, place(site)))
+            .collect();
+        Ok(Self { distinct: distinct.into(), copies })
+    }
+
+    pub(crate) fn function_at(&self, address: u64) -> Option<&Site> {
+        let entries = self
+            .copies
+            .iter()
+            .filter(|copy| copy.0 <= address && self.distinct[copy.1].event == Event::Entry);
+        entries.max().map(|copy| &self.distinct[copy.1])
+    }
+
+    pub(crate) fn counts(&self, record: &Record) -> Vec<(usize, u64)> {
+        let mut counts = BTreeMap::new();
+        for &(copy, count) in &record.counts {
+            self.copies
+                .get(copy as usize)
+                .inspect(|copy| *counts.entry(copy.1).or_default() += count);
+        }
+        counts.into_iter().collect()
+    }
+}
+
+/// The application's description, or else the request's length and bytes.
+pub(crate) fn fields(record: &Record, is_described: bool) -> Vec<(Input, Field)> {
+    if is_described {
+        return record
+            .fields
+            .iter()
+            .map(|(name, value)| (Input::Field(name.clone()), value.clone()))
+            .collect();
+    }
+    let bytes = (0..)
+        .zip(&record.start)
+        .map(|(offset, &byte)| (Input::Byte(offset), Field::Number(byte.into())));
+    bytes.chain([(Input::Length, Field::Number(record.len))]).collect()
+}
+
+impl Sample {
+    fn field(&self, wanted: &Input) -> Option<&Field> {
+        self.fields.iter().find(|(input, _)| input == wanted).map(|(_, value)| value)
+    }
+
+    pub(crate) fn cost(&self, metric: Metric) -> Option<f64> {
+        self.costs.get(&metric).copied()
+    }
+}
+
+impl Inputs for Sample {
+    /// `None` for a site that this build lacks.
+    fn number(&self, input: &Input) -> Option<u64> {
+        match (input, self.field(input)) {
+            (Input::Count(site), _) => {
+                let index = self.sites.binary_search(site).ok()?;
+                Some(
+                    self.counts
+                        .binary_search_by_key(&index, |count| count.0)
+                        .map_or(0, |found| self.counts[found].1),
+                )
+            }
+            (_, Some(Field::Number(number))) => Some(*number),
+            _ => None,
+        }
+    }
+
+    fn kind(&self, input: &Input) -> Option<&str> {
+        if let Some(Field::Kind(kind)) = self.field(input) { Some(kind) } else { None }
+    }
+}

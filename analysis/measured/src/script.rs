@@ -1,0 +1,143 @@
+//! The order of a study's requests.
+//!
+//! A server's costs depend on its state: LevelDB only has tables after many writes. So requests are
+//! recorded in windows, and between those the workload's own mix ages the server. Recording takes each class
+//! alike, however rare, in a window of its own with warm caches. A dear class gets fewer requests, so that
+//! a study ends soon.
+use std::ops::Range;
+
+use concord_net::recording::Record;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::{MIN_SAMPLES, Study};
+
+const ROUNDS: u64 = 16;
+/// A first request is many times dearer than the rest. So many of each class are never recorded.
+const WARM_UP: usize = 4;
+const PILOT_ROUNDS: usize = 5;
+/// The effort that a class may take, for each of `--samples` and of `--requests`.
+const EFFORT_PER_SAMPLE: u64 = 16_384;
+const EFFORT_PER_REQUEST: u64 = 32;
+/// The effort of the requests that warm the caches for each window is `--requests` over this.
+const REQUESTS_PER_LEAD_IN: u64 = 4;
+/// Time counts as effort only where it far exceeds what the counts explain, as it differs from run to run.
+const NANOS_PER_EFFORT: u64 = 64;
+
+pub(crate) struct Script {
+    /// The class of each request after the preload.
+    pub(crate) classes: Vec<usize>,
+    /// Which of those are recorded.
+    pub(crate) windows: Vec<Range<usize>>,
+    /// Those before which the server may finish its background work.
+    pub(crate) pauses: Vec<usize>,
+}
+
+/// How many requests of a class there are, by their purpose.
+struct Quota {
+    recorded: u64,
+    ageing: u64,
+    /// Before each window.
+    lead_in: u64,
+}
+
+impl Quota {
+    fn new(&Study { samples, requests, .. }: &Study, share: f64, effort: u64) -> Self {
+        let recorded =
+            (samples * EFFORT_PER_SAMPLE / effort).max(2 * MIN_SAMPLES as u64).min(samples);
+        let affordable =
+            if recorded < samples { recorded } else { requests * EFFORT_PER_REQUEST / effort };
+        let lead_in = requests / REQUESTS_PER_LEAD_IN / effort.max(2 * EFFORT_PER_REQUEST);
+        Self { recorded, ageing: affordable.min((requests as f64 * share) as u64), lead_in }
+    }
+}
+
+impl Script {
+    /// A few requests of each class, to find how dear they are.
+    pub(crate) fn pilot(classes: usize) -> Self {
+        let mut script = Self::warm_up(classes);
+        script.record(Vec::from_iter(0..classes).repeat(PILOT_ROUNDS));
+        script
+    }
+
+    pub(crate) fn full(study: &Study, pilot: &Self, records: &[Record]) -> Self {
+        let effort = |class| {
+            let own = pilot.recorded().zip(records).filter(|&(own, _)| own == class);
+            let effort = |record: &Record| {
+                record
+                    .counts
+                    .iter()
+                    .map(|count| count.1)
+                    .sum::<u64>()
+                    .max(record.time.0 / NANOS_PER_EFFORT)
+            };
+            let mut efforts: Vec<_> = own.map(|(_, record)| effort(record)).collect();
+            // Rounded, so that two builds which differ a little get the same script.
+            efforts.select_nth_unstable(PILOT_ROUNDS / 2).1.next_power_of_two()
+        };
+        let quota =
+            |(class, (_, share)): (usize, (&str, f64))| Quota::new(study, share, effort(class));
+        let quotas: Vec<_> = study.workload.shares().into_iter().enumerate().map(quota).collect();
+
+        let (mut script, mut rng) =
+            (Self::warm_up(quotas.len()), Xoshiro256PlusPlus::seed_from_u64(study.seed));
+        let part = |total: u64, index: u64, parts: u64| {
+            (total * (index + 1) / parts - total * index / parts) as usize
+        };
+        for round in 0..ROUNDS {
+            if round > 0 {
+                let own = |(class, quota): (usize, &Quota)| {
+                    vec![class; part(quota.ageing, round - 1, ROUNDS - 1)]
+                };
+                let mut mix: Vec<_> = quotas.iter().enumerate().flat_map(own).collect();
+                mix.shuffle(&mut rng);
+                script.classes.extend(mix);
+            }
+            script.pauses.push(script.classes.len());
+            for (class, quota) in quotas.iter().enumerate() {
+                script.classes.extend(vec![class; quota.lead_in as usize]);
+                script.record(vec![class; part(quota.recorded, round, ROUNDS)]);
+            }
+        }
+        script
+    }
+
+    /// The class and the seed of each request. A class gets the same ones however many the others have, so that
+    /// a change in one does not show in another.
+    pub(crate) fn requests(&self, seed: u64) -> impl Iterator<Item = (usize, u64)> {
+        let stream = move |number: usize| {
+            Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(16) ^ number as u64)
+        };
+        let mut streams: Vec<_> =
+            (0..2 * (self.classes.iter().max().unwrap_or(&0) + 1)).map(stream).collect();
+        let mut windows = self.windows.iter().peekable();
+        self.classes.iter().enumerate().map(move |(index, &class)| {
+            while windows.next_if(|window| window.end <= index).is_some() {}
+            let is_recorded = windows.peek().is_some_and(|window| window.contains(&index));
+            (class, streams[2 * class + usize::from(is_recorded)].random())
+        })
+    }
+
+    /// The class of each recorded request.
+    pub(crate) fn recorded(&self) -> impl Iterator<Item = usize> {
+        self.windows.iter().flat_map(|window| self.classes[window.clone()].iter().copied())
+    }
+
+    fn warm_up(classes: usize) -> Self {
+        Self {
+            classes: Vec::from_iter(0..classes).repeat(WARM_UP),
+            windows: Vec::new(),
+            pauses: Vec::new(),
+        }
+    }
+
+    fn record(&mut self, classes: Vec<usize>) {
+        let start = self.classes.len();
+        self.classes.extend(classes);
+        match self.windows.last_mut().filter(|last| last.end == start) {
+            Some(last) => last.end = self.classes.len(),
+            None => self.windows.push(start..self.classes.len()),
+        }
+    }
+}

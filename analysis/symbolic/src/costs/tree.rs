@@ -1,0 +1,242 @@
+//! From paths, to conditions and formulas in Python.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use concord_analysis_interface::{
+    Cost, Decisions, Growth, Input, Leaf, Metric, Node, Variable, percentile,
+};
+
+use super::capture::{Packet, Traffic};
+use crate::expr::{Expr, Kind, Op, Sum, to_signed};
+use crate::machine::{Counts, Stop, Tally};
+use crate::path::{Parting, Path, part};
+use crate::stand_ins;
+use crate::text::Printer;
+
+pub(super) struct Builder<'a, 'b, 'program> {
+    pub(super) printer: &'a mut Printer<'b, 'program>,
+    /// Why some conditions or formulas could not be written.
+    pub(super) gaps: Vec<String>,
+}
+
+impl Builder<'_, '_, '_> {
+    /// The paths have made `from` decisions alike.
+    pub(super) fn general(&mut self, paths: &[&Path], from: usize) -> Decisions {
+        let Some(parting) = part(paths, from) else { return Decisions::End(self.ending(paths[0])) };
+        self.fork(&parting, |builder, side| {
+            builder.general(&parting.sides[side], parting.depth + 1)
+        })
+    }
+
+    /// The same for as long as the packet alone decides, and then the percentile of the packets that come there.
+    pub(super) fn deployed(
+        &mut self,
+        paths: &[&Path],
+        from: usize,
+        traffic: &Traffic,
+        packets: &[&Packet],
+        level: f64,
+    ) -> Decisions {
+        if packets.is_empty() {
+            return Decisions::End(Node::Unknown("the capture has no such packet".to_owned()));
+        }
+        let condition =
+            |parting: &Parting<'_>| parting.sides[0][0].state.decisions[parting.depth].condition;
+        let Some(parting) =
+            part(paths, from).filter(|parting| self.is_of_arguments(condition(parting), traffic))
+        else {
+            self.note_guesses(paths, traffic);
+            let estimate = paths
+                .iter()
+                .filter(|path| path.stop == Some(Stop::Returned))
+                .map(|path| (path.state.cost.fixed[2] as f64, 1.0));
+            return Decisions::End(Node::Leaf(self.at_percentile(
+                packets,
+                level,
+                percentile(estimate, level),
+            )));
+        };
+        let sides: (Vec<_>, Vec<_>) =
+            packets.iter().partition(|packet| packet.input.holds(condition(&parting)));
+        self.fork(&parting, |builder, side| {
+            builder.deployed(
+                &parting.sides[side],
+                parting.depth + 1,
+                traffic,
+                [&sides.0, &sides.1][side],
+                level,
+            )
+        })
+    }
+
+    /// A run makes up addresses and the unknowns of contracts, which is a gap if these paths depend on them.
+    fn note_guesses(&mut self, paths: &[&Path], traffic: &Traffic) {
+        let world = &self.printer.world;
+        let mut gaps = BTreeSet::new();
+        for Path { state, stop } in paths {
+            if let Some(Stop::Invented(why)) = stop {
+                gaps.insert(why.clone());
+            }
+            let conditions = state.decisions.iter().map(|decision| decision.condition);
+            let nodes =
+                conditions.chain(state.cost.terms.iter().map(|term| term.0)).flat_map(Expr::nodes);
+            let names = nodes
+                .filter(|node| node.args.is_empty())
+                .filter_map(|node| world.unknown_name(node));
+            gaps.extend(names.filter(|&name| traffic.guessed.contains(name)).map(|name| {
+                format!("the cost depends on `{name}`, which the capture does not give, and the least was taken")
+            }));
+        }
+        self.gaps.extend(gaps);
+    }
+
+    /// Named costs cannot be put in order, so it has those of the packet that their defaults put at that level.
+    fn at_percentile(&mut self, packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
+        let own = percentiles(packets, level, misses);
+        if packets.iter().all(|packet| packet.cost.terms.is_empty()) {
+            return own;
+        }
+        let estimate = |packet: &Packet| stand_ins::estimate(&packet.cost) as f64;
+        let wanted = percentile(packets.iter().map(|packet| (estimate(packet), 1.0)), level);
+        let typical = packets.iter().find(|packet| Some(estimate(packet)) == wanted);
+        let mut cost = typical.expect("a percentile is one of the values").cost.clone();
+        cost.fixed[2] = misses.unwrap_or(0.0) as i64;
+        let mut leaf = Leaf { samples: own.samples, ..self.leaf(&cost, 0) };
+        for (metric, cost) in &mut leaf.costs {
+            (cost.least, cost.most) = (own.costs[metric].least, own.costs[metric].most);
+        }
+        leaf
+    }
+
+    fn is_of_arguments(&self, condition: Expr, traffic: &Traffic) -> bool {
+        condition.nodes().into_iter().all(|node| match node.op {
+            Op::Read(source) => source.id == traffic.object,
+            Op::Variable { source, .. } if source.kind != Kind::Index => {
+                self.printer.is_argument(source.id)
+            }
+            _ => true,
+        })
+    }
+
+    fn fork(
+        &mut self,
+        parting: &Parting<'_>,
+        mut side: impl FnMut(&mut Self, usize) -> Decisions,
+    ) -> Decisions {
+        let state = &parting.sides[0][0].state;
+        let decision = state.decisions[parting.depth];
+        self.printer.enter(state, decision.facts);
+        let condition = self.printer.condition(decision.condition);
+        match self.failure(decision.at) {
+            Some(unknown) => Decisions::End(unknown),
+            None => Decisions::Fork(condition, side(self, 0).into(), side(self, 1).into()),
+        }
+    }
+
+    fn failure(&mut self, site: u64) -> Option<Node> {
+        let why = self.printer.failure(site)?;
+        self.gaps.push(why.clone());
+        Some(Node::Unknown(why))
+    }
+
+    fn ending(&mut self, path: &Path) -> Node {
+        if let Some(why) = path.stop.as_ref().and_then(Stop::reason) {
+            return Node::Unknown(why.to_owned());
+        }
+        self.printer.enter(&path.state, path.state.facts.conditions.len());
+        let leaf = self.leaf(&path.state.cost, path.state.uncertainty);
+        self.failure(path.state.ip).unwrap_or(Node::Leaf(leaf))
+    }
+
+    fn leaf(&mut self, tally: &Tally, uncertainty: u64) -> Leaf {
+        let mut flat = Tally { fixed: tally.fixed, ..Tally::default() };
+        tally.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
+        let mut fixed = Tally { fixed: flat.fixed, ..Tally::default() };
+        let (mut terms, mut named) = (Vec::<(Variable, Counts)>::new(), Vec::new());
+        for (times, counts) in flat.terms.into_iter().filter(|term| term.1 != [0; 3]) {
+            let (least, most) = self.printer.bounds(times);
+            if least == most {
+                fixed.add(Expr::word(least), counts);
+                continue;
+            }
+            let input = Input::Term(self.printer.factor(times));
+            named.extend(times.has_named_cost().then(|| input.clone()));
+            match terms.iter_mut().find(|term| term.0.input == input) {
+                Some(term) => {
+                    term.1 = std::array::from_fn(|metric| term.1[metric] + counts[metric])
+                }
+                None => terms.push((
+                    Variable {
+                        input,
+                        growth: Growth::Linear,
+                        least,
+                        most,
+                        mean: (least as f64).midpoint(most as f64),
+                    },
+                    counts,
+                )),
+            }
+        }
+        let cost = |metric: usize| {
+            let constant = fixed.fixed[metric] as f64;
+            let ends = |(variable, counts): &(Variable, Counts)| {
+                [variable.least, variable.most].map(|value| value as f64 * counts[metric] as f64)
+            };
+            let own = terms.iter().filter(|term| !named.contains(&term.0.input));
+            let (least, most) =
+                own.map(ends).fold((constant, constant), |(least, most), [a, b]| {
+                    (least + a.min(b), most + a.max(b))
+                });
+            // Terms that cancel are not at opposite ends at once. No loop's turns cost less than nothing.
+            let least = least.max(tally.fixed[metric] as f64);
+            Cost {
+                constant,
+                coefficients: terms.iter().map(|term| term.1[metric] as f64).collect(),
+                least,
+                most,
+                uncertainty,
+                error: None,
+            }
+        };
+        let costs = Metric::COUNTED.into_iter().zip((0..).map(cost)).collect();
+        Leaf { samples: 1, variables: terms.into_iter().map(|term| term.0).collect(), costs }
+    }
+
+    /// Multiplies out a sum that does not wrap around, so that `3*(n - 1)` reads as `3*n - 3`.
+    fn flatten(&mut self, flat: &mut Tally, times: Expr, counts: Counts) {
+        let whole = times.narrowest();
+        let is_flat = matches!(whole.op, Op::Sum(..))
+            && whole
+                .args
+                .iter()
+                .all(|term| !term.is_signed() || self.printer.follows(!term.sign()))
+            && self.printer.fits(whole, false);
+        let sum = Sum::of(whole);
+        if !is_flat || sum.terms[0].0 == whole {
+            return flat.add(times, counts);
+        }
+        let scaled = |factor| counts.map(|count| count.wrapping_mul(to_signed(factor, sum.width)));
+        flat.add(Expr::word(1), scaled(sum.constant));
+        sum.terms
+            .iter()
+            .for_each(|&(term, factor)| self.flatten(flat, term.extend(64, false), scaled(factor)));
+    }
+}
+
+/// A concrete run cannot tell which addresses vary, so `misses` comes from the paths.
+fn percentiles(packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
+    let cost = |metric: usize| {
+        let at = |level| {
+            percentile(packets.iter().map(|packet| (packet.cost.fixed[metric] as f64, 1.0)), level)
+                .expect("there is a packet")
+        };
+        let [constant, least, most] = if Metric::COUNTED[metric] == Metric::Misses {
+            [misses.unwrap_or(0.0); 3]
+        } else {
+            [level, 0.0, 100.0].map(at)
+        };
+        Cost { constant, coefficients: Vec::new(), least, most, uncertainty: 0, error: None }
+    };
+    let costs: BTreeMap<_, _> = Metric::COUNTED.into_iter().zip((0..).map(cost)).collect();
+    Leaf { samples: packets.len(), variables: Vec::new(), costs }
+}

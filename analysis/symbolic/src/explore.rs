@@ -1,0 +1,239 @@
+//! Follows every path of a function.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::caveats::Caveats;
+use crate::expr::{Expr, MAX_NODES, Model, node_count};
+use crate::leaks::Findings;
+use crate::machine::{Frame, Mode, State, Step, Stop};
+use crate::path::Path;
+use crate::program::Program;
+use crate::solver::{Answer, Facts, Solver};
+use crate::text::Printer;
+use crate::world::{Call, ObjectId, World};
+use crate::{Error, Subject};
+
+const MAX_PATHS: usize = 5_000;
+const MAX_STEPS: u64 = 2_000_000;
+/// A loop that depends on no input gets a formula too, if it is this long.
+const LONG_LOOP: u32 = 4_096;
+/// Deeper expressions would overflow the stack.
+const MAX_DEPTH: usize = 100_000;
+const STEPS_BETWEEN_CHECKS: u64 = 256;
+/// So that one hard question does not take the whole budget.
+const QUESTIONS_IN_BUDGET: u32 = 6;
+/// Checking the paths and writing them each get such a share of the budget, on top of it.
+const STAGES_IN_BUDGET: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goal {
+    Costs,
+    Cache,
+    Leaks,
+    /// One input after the other, on the real code.
+    Run,
+}
+
+pub(crate) struct Explorer<'program> {
+    pub(crate) world: World<'program>,
+    pub(crate) solver: Solver,
+    pub(crate) goal: Goal,
+    pub(crate) caveats: Caveats<'program>,
+    pub(crate) findings: Findings,
+    /// Each has an object that was written, and one that was read afterwards and may overlap it.
+    pub(crate) overlaps: BTreeSet<(ObjectId, ObjectId)>,
+    /// Whether such a read is taken to be of other memory. The paths are then real ones, but not all.
+    pub(crate) ignores_overlaps: bool,
+    /// By their heads: the most turns of the loops that can have more than most.
+    pub(crate) long_loops: FxHashMap<u64, u64>,
+    /// The heads of the loops that fit no formula.
+    unrolled: FxHashSet<u64>,
+    budget: Duration,
+}
+
+impl<'program> Explorer<'program> {
+    pub(crate) fn new(
+        program: &'program Program,
+        subject: &Subject,
+        goal: Goal,
+        secrets: &[String],
+    ) -> Result<(Self, Call), Error> {
+        let mut world = World::new(program, goal == Goal::Run);
+        let (call, budget) = (world.call(subject, secrets)?, subject.budget);
+        let explorer = Self {
+            world,
+            solver: Solver::start(budget, budget / QUESTIONS_IN_BUDGET)?,
+            goal,
+            caveats: Caveats::new(program, call.notes.clone()),
+            findings: Findings::default(),
+            overlaps: BTreeSet::new(),
+            ignores_overlaps: false,
+            long_loops: FxHashMap::default(),
+            unrolled: FxHashSet::default(),
+            budget,
+        };
+        Ok((explorer, call))
+    }
+
+    /// An input that meets every `--assume`.
+    pub(crate) fn meet_assumptions(&mut self, call: &Call) -> Result<Model, Error> {
+        match self.solver.find(&[], Expr::all(call.assumptions.iter().copied())) {
+            Answer::Yes(witness) => Ok(witness),
+            Answer::No => Err(Error::Usage("no input meets every --assume".to_owned())),
+            Answer::Unsure => {
+                Err(Error::Usage("--budget is too short even for --assume".to_owned()))
+            }
+        }
+    }
+
+    /// They cover every input.
+    pub(crate) fn all_paths(&mut self, call: &Call) -> Result<Vec<Path>, Error> {
+        let mut facts = Facts { conditions: call.assumptions.clone(), ..Facts::default() };
+        if !facts.conditions.is_empty() {
+            facts.witness = self.meet_assumptions(call)?;
+        }
+        loop {
+            let mut state = State::new(&self.world, call, facts.clone());
+            let stop = self.track_loops(&mut state).err();
+            match self.explore(Path { state, stop }, MAX_PATHS) {
+                Ok(paths) if paths.is_empty() => {
+                    let state = State::new(&self.world, call, facts);
+                    let stop = Stop::Unsupported(self.at(&state, "no input leaves a loop"));
+                    return Ok(vec![Path { state, stop: Some(stop) }]);
+                }
+                Ok(mut paths) => {
+                    paths.iter_mut().for_each(|path| path.state.cost.add_table_misses());
+                    return Ok(paths);
+                }
+                Err(head) => assert!(self.unrolled.insert(head), "an unrolled loop loses nothing"),
+            }
+        }
+    }
+
+    /// Gives the solver time for one more stage, however long following the paths took.
+    pub(crate) fn start_stage(&mut self) {
+        self.solver.allow(self.budget / STAGES_IN_BUDGET);
+    }
+
+    /// Starts the stage in which paths are written.
+    pub(crate) fn printer<'a>(&'a mut self, call: &'a Call) -> Printer<'a, 'program> {
+        self.start_stage();
+        Printer::new(&mut self.world, &mut self.solver, call)
+    }
+
+    /// Each path runs to its end, and then the oldest of those that parted from it. The error is the head of a
+    /// loop that must be unrolled.
+    pub(crate) fn explore(&mut self, start: Path, most: usize) -> Result<Vec<Path>, u64> {
+        let (mut waiting, mut done, mut forks) = (VecDeque::from([start]), Vec::new(), Vec::new());
+        while let Some(Path { mut state, stop }) = waiting.pop_front() {
+            let room = most.saturating_sub(done.len() + waiting.len());
+            match stop.unwrap_or_else(|| self.run(&mut state, &mut forks, room)) {
+                Stop::Misfit(head) => return Err(head),
+                Stop::Impossible => {}
+                stop => done.push(Path { state, stop: Some(stop) }),
+            }
+            waiting.extend(forks.drain(..));
+        }
+        Ok(done)
+    }
+
+    /// `room` is for so many paths, this one included.
+    pub(crate) fn run(&mut self, state: &mut State, forks: &mut Vec<Path>, room: usize) -> Stop {
+        loop {
+            if forks.len() >= room {
+                return Stop::Spent(
+                    self.at(state, format_args!("there are over {MAX_PATHS} paths")),
+                );
+            }
+            let stepped = self
+                .check_limits(state)
+                .and_then(|()| Step::run(self, state, forks))
+                .and_then(|()| self.track_loops(state));
+            match stepped {
+                Err(Stop::NeedsFormula) => match self.summarise(state) {
+                    Ok(last_turn) => *state = last_turn,
+                    Err(stop) => return stop,
+                },
+                Err(stop) => return stop,
+                Ok(()) => {}
+            }
+        }
+    }
+
+    fn check_limits(&mut self, state: &mut State) -> Result<(), Stop> {
+        state.steps += 1;
+        let limit = match state.steps % STEPS_BETWEEN_CHECKS {
+            2.. | 0 => return Ok(()),
+            _ if state.steps > MAX_STEPS => {
+                format!("a path goes on for over {MAX_STEPS} instructions")
+            }
+            _ if self.solver.is_out_of_time() => "the budget ran out".to_owned(),
+            _ if node_count() > MAX_NODES
+                || state.registers.iter().any(|value| value.depth > MAX_DEPTH) =>
+            {
+                "the expressions grow too large".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Stop::Spent(self.at(state, limit)))
+    }
+
+    /// For each new instruction.
+    fn track_loops(&mut self, state: &mut State) -> Result<(), Stop> {
+        let (program, ip, depth) = (self.world.program, state.ip, state.calls.len());
+        if self.goal == Goal::Run {
+            return Ok(());
+        }
+        let body = |head| program.code.get(&head).and_then(|code| code.body.as_ref());
+        let is_left = |frame: &mut Frame| {
+            frame.depth > depth
+                || frame.depth == depth && body(frame.head).is_some_and(|body| !body.contains(&ip))
+        };
+        while let Some(frame) = state.loops.pop_if(is_left) {
+            if matches!(frame.mode, Mode::AnyTurn) {
+                return Err(Stop::Left);
+            }
+        }
+        if body(ip).is_none() {
+            return Ok(());
+        }
+        let Some(own) =
+            state.loops.iter().rposition(|frame| (frame.head, frame.depth) == (ip, depth))
+        else {
+            let mode = if self.unrolled.contains(&ip) {
+                Mode::Unrolled
+            } else {
+                Mode::Fresh { entry: Rc::new(state.clone()), turns: 0 }
+            };
+            state.loops.push(Frame { head: ip, depth, mode });
+            return Ok(());
+        };
+        // Loops that share instructions need not be nested.
+        if state.loops.drain(own + 1..).any(|frame| matches!(frame.mode, Mode::AnyTurn)) {
+            return Err(Stop::Left);
+        }
+        match &mut state.loops[own].mode {
+            Mode::Fresh { turns: LONG_LOOP, .. } => return Err(Stop::NeedsFormula),
+            Mode::Fresh { turns, .. } => *turns += 1,
+            Mode::Unrolled => {}
+            Mode::AnyTurn => return Err(Stop::Turned),
+            Mode::LastTurn { is_certain: true } => return Err(Stop::Impossible),
+            Mode::LastTurn { is_certain: false } => {
+                return Err(Stop::Unsupported(
+                    self.at(state, "a loop's counter can step past its end"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Says where, after `what`.
+    pub(crate) fn at(&self, state: &State, what: impl Display) -> String {
+        format!("{what} at {}", self.world.program.place(state.site(&self.world)))
+    }
+}

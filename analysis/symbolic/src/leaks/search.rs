@@ -1,0 +1,184 @@
+//! Looks for two runs that differ in their secrets alone, and in what can be observed.
+
+use std::time::Duration;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::Channel;
+use super::inputs::{MAX_SHOWN_BYTES, describe, is_of_kind};
+use crate::explore::Explorer;
+use crate::expr::{Evaluator, Expr, Kind, Lost, Model, Op, Source, mask};
+use crate::machine::{State, Stop};
+use crate::solver::Answer;
+use crate::summary::EXACT_TURNS;
+use crate::world::USUAL_ADDRESSES;
+
+/// Other secrets are tried at random before the solver is asked, which cannot invert a cipher.
+const RANDOM_TRIES: usize = 8;
+/// Once the answer is known, more leaks are looked for this long.
+const AFTER_THE_FIRST: Duration = Duration::from_secs(3);
+
+impl Explorer<'_> {
+    /// `value` has a secret in it, but may not depend on that.
+    pub(crate) fn look_for_leak(
+        &mut self,
+        state: &mut State,
+        value: Expr,
+        channel: Channel,
+    ) -> Result<(), Stop> {
+        let key = (state.site(&self.world), channel);
+        if self.findings.leaks.contains_key(&key) {
+            if channel == Channel::Branch {
+                // Both sides have been seen, so one will do.
+                let seen = value.equals(value.like(state.facts.witness.value_of(value)));
+                state.facts.conditions.push(seen);
+            }
+            return Ok(());
+        }
+        let conditions = &state.facts.conditions;
+        // A length of 2^63 shows nothing that anyone can try.
+        let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
+            is_of_kind(node, Kind::Public) && node.args.is_empty() && node.width >= 32
+        });
+        let shifts = conditions.iter().flat_map(|condition| condition.shifts());
+        let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))))
+            & Expr::all(shifts.map(|shift| shift.below(Expr::word(USUAL_ADDRESSES / 2))));
+        let small =
+            (!state.facts.witness.holds(is_small)).then(|| self.solver.find(conditions, is_small));
+        let witness =
+            if let Some(Answer::Yes(small)) = &small { small } else { &state.facts.witness };
+        let pair = match at_random(conditions, witness, value) {
+            Some(pair) => pair,
+            None => match self.solve(conditions, value) {
+                Answer::Yes(model) => {
+                    [model.clone().with_true_turns(), second_run(model.with_true_turns())]
+                }
+                Answer::No => return Ok(()),
+                Answer::Unsure => Default::default(),
+            },
+        };
+        match conditions.iter().find_map(|condition| condition.lost) {
+            Some(Lost::InLoop(head)) => return Err(Stop::Misfit(head)),
+            None if differ(conditions, value, &pair) => {
+                let read = [&conditions[..], &[value]].concat();
+                self.findings.leaks.insert(key, describe(&self.world, &read, &pair));
+                self.solver.hurry(AFTER_THE_FIRST);
+            }
+            _ => {
+                let doubt = self.at(
+                    state,
+                    format_args!(
+                        "{channel} may depend on the secret, but no inputs were found that show it,"
+                    ),
+                );
+                self.findings.doubts.push(doubt);
+            }
+        }
+        Ok(())
+    }
+
+    /// For two runs that come this far, and in which `value` differs.
+    fn solve(&mut self, conditions: &[Expr], value: Expr) -> Answer {
+        let twins = conditions
+            .iter()
+            .filter(|condition| condition.has_secret)
+            .map(|&condition| twin(condition));
+        let wanted = Expr::all(twins) & !value.equals(twin(value));
+        let answer = self.solver.find(conditions, wanted);
+        let counts = conditions
+            .iter()
+            .flat_map(|condition| condition.nodes())
+            .filter(|node| node.op == Op::First);
+        let is_short = Expr::all(counts.map(|count| count.below(Expr::word(EXACT_TURNS + 1))));
+        match answer {
+            Answer::Yes(_)
+                if is_short.value().is_none()
+                    && let short @ Answer::Yes(_) =
+                        self.solver.find(conditions, wanted & is_short) =>
+            {
+                short
+            }
+            answer => answer,
+        }
+    }
+}
+
+fn as_kind(node: Expr, kind: Kind, args: &[Expr]) -> Expr {
+    match node.op {
+        Op::Read(source) => Expr::plain(Op::Read(Source { kind, ..source }), node.width, args),
+        Op::Variable { source, least, most } => {
+            Expr::variable(Source { kind, ..source }, node.width, least, most)
+        }
+        _ => node.with_args(args),
+    }
+}
+
+/// The same in a run with another secret.
+fn twin(of: Expr) -> Expr {
+    of.rewrite(
+        |node| node.has_secret,
+        |node, args| {
+            if is_of_kind(node, Kind::Secret) {
+                as_kind(node, Kind::Twin, args)
+            } else {
+                node.with_args(args)
+            }
+        },
+    )
+}
+
+/// With the twin's secrets in place of the first run's.
+fn second_run(mut model: Model) -> Model {
+    let values = Vec::from_iter(model.values.extract_if(|&node, _| is_of_kind(node, Kind::Twin)));
+    model
+        .values
+        .extend(values.into_iter().map(|(node, value)| (as_kind(node, Kind::Secret, &[]), value)));
+    let bytes = Vec::from_iter(model.bytes.extract_if(|(source, _), _| source.kind == Kind::Twin));
+    model.bytes.extend(
+        bytes.into_iter().map(|((source, offset), byte)| {
+            ((Source { kind: Kind::Secret, ..source }, offset), byte)
+        }),
+    );
+    model
+}
+
+fn differ(conditions: &[Expr], value: Expr, pair: &[Model; 2]) -> bool {
+    let [one, other] = pair.each_ref().map(|model| {
+        let mut evaluator = Evaluator::new(model);
+        let seen = conditions
+            .iter()
+            .all(|&condition| evaluator.value_of(condition) == 1)
+            .then(|| evaluator.value_of(value));
+        seen.filter(|_| !evaluator.has_given_up())
+    });
+    one.zip(other).is_some_and(|(one, other)| one != other)
+}
+
+fn at_random(conditions: &[Expr], witness: &Model, value: Expr) -> Option<[Model; 2]> {
+    let (first, mut rng) =
+        (witness.clone().with_true_turns(), Xoshiro256PlusPlus::seed_from_u64(1));
+    let mut evaluator = Evaluator::new(&first);
+    evaluator.value_of(value);
+    let variables: Vec<_> = value
+        .nodes()
+        .into_iter()
+        .filter(|&node| is_of_kind(node, Kind::Secret) && node.args.is_empty())
+        .collect();
+    (0..RANDOM_TRIES).find_map(|_| {
+        let mut second = first.clone();
+        second.values.extend(
+            variables
+                .iter()
+                .map(|&variable| (variable, rng.random::<u64>() & mask(variable.width))),
+        );
+        second.bytes.extend(
+            evaluator
+                .touched
+                .iter()
+                .filter(|(source, _)| source.kind == Kind::Secret)
+                .map(|&byte| (byte, rng.random())),
+        );
+        Some([first.clone(), second]).filter(|pair| differ(conditions, value, pair))
+    })
+}

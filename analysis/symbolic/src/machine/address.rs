@@ -1,0 +1,274 @@
+//! From an address to a place in an object, and reading and writing there.
+
+use iced_x86::Register;
+
+use super::{Access, Offset, Step, Stop};
+use crate::explore::Goal;
+use crate::expr::{Expr, Op, Sum};
+use crate::leaks::Channel;
+use crate::tables::Reach;
+use crate::world::{ObjectId, Origin, STACK};
+
+/// The most of a constant table that an input may index.
+const MAX_TABLE_BYTES: u64 = 1 << 16;
+/// Bounds that are further apart than this are worth asking the solver about.
+const LOOSE_BYTES: u64 = 1024;
+
+impl Step<'_, '_> {
+    /// Of the operand in memory.
+    pub(super) fn address(&self) -> Result<Expr, Stop> {
+        let instruction = &self.instruction;
+        if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
+            return Err(Stop::Unsupported(
+                self.here("thread-local storage or a stack protector is used"),
+            ));
+        }
+        let value = |register: Register| register.is_gpr().then(|| self.register(register));
+        let (base, index) = (value(instruction.memory_base()), value(instruction.memory_index()));
+        let displacement = Expr::number(
+            instruction.memory_displacement64(),
+            base.or(index).map_or(64, |part| part.width),
+        );
+        let parts = base
+            .into_iter()
+            .chain(index.map(|index| index.times(instruction.memory_index_scale().into())));
+        Ok(parts.fold(displacement, |sum, part| sum + part).extend(64, false))
+    }
+
+    /// The same as a value, which for a global has its shift.
+    pub(super) fn taken_address(&self) -> Result<Expr, Stop> {
+        let (address, world) = (self.address()?, &self.explorer.world);
+        let global = (address.value())
+            .filter(|at| {
+                self.instruction.is_ip_rel_memory_operand() && !world.program.code.contains_key(at)
+            })
+            .and_then(|at| world.object_near(at));
+        Ok(global.map_or(address, |id| address + world.objects[id].shift))
+    }
+
+    /// In parts of up to eight bytes.
+    pub(super) fn load(&mut self, address: Expr, bytes: u32) -> Result<Vec<Expr>, Stop> {
+        let (object, offset) = self.locate(address, bytes)?;
+        self.record(object, offset, bytes, None);
+        (0..bytes)
+            .step_by(8)
+            .map(|start| self.fetch(object, offset.plus(start), (bytes - start).min(8)))
+            .collect()
+    }
+
+    fn fetch(&mut self, object: ObjectId, offset: Offset, bytes: u32) -> Result<Expr, Stop> {
+        let world = &mut self.explorer.world;
+        if world.objects[object].origin == Origin::Constant && offset.value.value().is_none() {
+            let (image, span) = (world.objects[object].image, offset.span(bytes.into()));
+            let table = image.get(
+                offset.least as usize..image.len().min((*span.end() as usize).saturating_add(1)),
+            );
+            return match table.filter(|table| table.len() as u64 <= MAX_TABLE_BYTES) {
+                Some(table) => Ok(Expr::plain(
+                    Op::Table(table),
+                    8 * bytes,
+                    &[offset.value.plus(offset.least.wrapping_neg())],
+                )),
+                None => Ok(self.lost(&[offset.value], 8 * bytes)),
+            };
+        }
+        let value = self.state.load(world, object, offset, bytes);
+        self.explorer.findings.has_read_secret |= value.has_secret;
+        if world.pointer_at(object, offset.value).is_some() {
+            // Each turn would need an object of its own.
+            if let Some(head) = self.state.summarised_loop().filter(|_| offset.value.has_index) {
+                return Err(Stop::Misfit(head));
+            }
+            // The pointer is a new input, which shows nothing of what its place depends on.
+            let known = self.require_known(offset.value, "the place of a pointer")?;
+            if known != offset.value {
+                return self.fetch(object, Offset { value: known, ..offset }, bytes);
+            }
+        }
+        Ok(self.unless_overwritten(object, offset, value))
+    }
+
+    pub(super) fn store(&mut self, address: Expr, parts: &[Expr]) -> Result<(), Stop> {
+        let bytes = parts.iter().map(|part| part.width / 8).sum();
+        let (object, offset) = self.locate(address, bytes)?;
+        if self.explorer.world.objects[object].origin == Origin::Constant {
+            return Err(Stop::Crashed(self.here("it writes to a constant")));
+        }
+        self.record(object, offset, bytes, Some(parts));
+        (0..)
+            .step_by(8)
+            .zip(parts)
+            .for_each(|(start, &part)| self.state.store(object, offset.plus(start), part));
+        Ok(())
+    }
+
+    /// To read and write one place is one access.
+    fn record(&mut self, object: ObjectId, offset: Offset, bytes: u32, written: Option<&[Expr]>) {
+        let reach = self.reach(object, offset, bytes);
+        let (offset, writes) = (offset.value, written.is_some());
+        let writes_zero =
+            written.is_some_and(|parts| parts.iter().all(|part| part.value() == Some(0)));
+        match self.accesses.last_mut() {
+            Some(read) if writes && (read.object, read.offset) == (object, offset) => {
+                read.writes = true
+            }
+            _ => {
+                let at = if self.explorer.goal == Goal::Cache {
+                    self.state.site(&self.explorer.world)
+                } else {
+                    0
+                };
+                self.accesses.push(Access {
+                    object,
+                    offset,
+                    bytes,
+                    reach,
+                    reads: !writes,
+                    writes,
+                    writes_zero,
+                    at,
+                });
+            }
+        }
+    }
+
+    fn reach(&self, id: ObjectId, offset: Offset, bytes: u32) -> Option<Reach> {
+        if !matches!(self.explorer.goal, Goal::Costs | Goal::Cache) {
+            return None;
+        }
+        let (world, (first, last)) = (&self.explorer.world, offset.span(bytes.into()).into_inner());
+        let object = &world.objects[id];
+        let last = last.min(object.size.map_or(u64::MAX, |size| size.most.saturating_sub(1)));
+        let (first, last) = (object.address.checked_add(first)?, object.address.checked_add(last)?);
+        // A section has many constants, and any one input shows which of them this is.
+        let table = (object.origin == Origin::Constant && offset.value.value().is_none())
+            .then(|| object.address.wrapping_add(self.state.facts.witness.value_of(offset.value)))
+            .and_then(|address| world.program.table_at(address));
+        match table {
+            Some(table) => Reach::between(first.max(table.start), last.min(table.end - 1)),
+            None => Reach::between(first, last),
+        }
+    }
+
+    /// The object that an address is in, and that address as it is if the object lies where it is made up to.
+    fn unshifted(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
+        let near =
+            |step: &Self, address| step.explorer.world.object_near(Sum::of(address).constant);
+        let address = if near(self, whole).is_some() && !self.is_table_of_offsets(whole) {
+            whole
+        } else {
+            self.settle(whole)?
+        };
+        if let Some(id) = near(self, address) {
+            let object = &self.explorer.world.objects[id];
+            // An instruction that names a global itself has no shift.
+            let is_named = object.is_in_image()
+                && Sum::of(address).terms.iter().all(|term| term.0 != object.shift);
+            return Ok((id, if is_named { address } else { address - object.shift }));
+        }
+        // It may have been rounded or masked.
+        let id = near(self, address.as_invented()).ok_or_else(|| self.stray(address))?;
+        Ok((id, self.without_invented(address - self.explorer.world.objects[id].shift)))
+    }
+
+    pub(super) fn locate(&mut self, whole: Expr, bytes: u32) -> Result<(ObjectId, Offset), Stop> {
+        if whole.has_secret {
+            self.expose(whole.shift().map_or(whole, |shift| whole - shift), Channel::Address)?;
+        }
+        let (first, mut address) = self.unshifted(whole)?;
+        // Arithmetic on the addresses of two objects can lead from one to the other.
+        if self.explorer.goal == Goal::Leaks
+            && self.explorer.world.may_lead_to_secret(first, address)
+        {
+            return Err(Stop::Invented(self.here("an address is made from that of a secret")));
+        }
+        if self.explorer.goal == Goal::Cache {
+            address = self.require_known(address, "an address")?;
+        }
+        let is_inside = self.is_inside(first, address, bytes);
+        let has_parted =
+            self.state.decisions.iter().any(|decision| decision.condition == is_inside);
+        if self.check_bounds(is_inside)? {
+            return Ok((first, self.offset(first, address)));
+        }
+        // The constant part of `table[index - 1]` lies in whatever comes before the table.
+        let second =
+            self.explorer.world.object_near(self.state.facts.witness.value_of(address)).filter(
+                |&id| {
+                    !has_parted
+                        && self.explorer.world.objects[id].shift
+                            == self.explorer.world.objects[first].shift
+                },
+            );
+        match second {
+            Some(second) if self.check_bounds(self.is_inside(second, address, bytes))? => {
+                Ok((second, self.offset(second, address)))
+            }
+            _ if first == STACK && address.value().is_some() => {
+                Err(Stop::Spent(self.here("the stack grows beyond 1 MB")))
+            }
+            _ => Err(Stop::Unsupported(self.here(format_args!(
+                "an access can lie outside {}",
+                self.explorer.world.describe(second.unwrap_or(first))
+            )))),
+        }
+    }
+
+    /// Position-independent code keeps the distances from a table to other constants in that table.
+    fn is_table_of_offsets(&self, address: Expr) -> bool {
+        Sum::of(address).terms.iter().any(|&(term, times)| {
+            times == 1
+                && term.op == (Op::Extend { signed: true })
+                && matches!(term.args[0].op, Op::Table(_))
+                && term.args[0].width == 32
+        })
+    }
+
+    fn check_bounds(&mut self, is_inside: Expr) -> Result<bool, Stop> {
+        if (is_inside.lost.is_some() || is_inside.has_invented)
+            && self.explorer.solver.follows(&self.state.facts.conditions, is_inside)
+        {
+            return Ok(true);
+        }
+        self.decide(is_inside)
+    }
+
+    fn is_inside(&self, id: ObjectId, address: Expr, bytes: u32) -> Expr {
+        let (object, bytes) = (&self.explorer.world.objects[id], Expr::word(bytes.into()));
+        let offset = address.plus(object.address.wrapping_neg());
+        object
+            .size
+            .map_or(Expr::truth(true), |size| !size.below(bytes) & !(size - bytes).below(offset))
+    }
+
+    fn offset(&mut self, id: ObjectId, address: Expr) -> Offset {
+        let object = &self.explorer.world.objects[id];
+        let offset = Offset::new(address.plus(object.address.wrapping_neg()));
+        // Elsewhere, loose bounds only make expressions longer.
+        let needs_bounds = match object.origin {
+            Origin::Stack => offset.most - offset.least > LOOSE_BYTES,
+            Origin::Constant => offset.most >= object.image.len() as u64,
+            _ => false,
+        };
+        if !needs_bounds {
+            return offset;
+        }
+        let (least, most) = self.explorer.solver.bounds(&self.state.facts, offset.value);
+        Offset { least, most, ..offset }
+    }
+
+    fn stray(&self, address: Expr) -> Stop {
+        let undefined = self.explorer.world.program.undefined_at(Sum::of(address).constant);
+        match (address.lost, undefined, address.value()) {
+            (Some(lost), ..) => self.stop_for(lost, "an address"),
+            (_, Some(symbol), _) => {
+                Stop::Unsupported(self.here(format_args!(
+                    "`{}`, which no file defines, is used",
+                    symbol.escape_debug()
+                )))
+            }
+            (.., Some(..4096)) => Stop::Crashed(self.here("it follows a null pointer")),
+            _ => Stop::Unsupported(self.here("a pointer that was made from a number is followed")),
+        }
+    }
+}

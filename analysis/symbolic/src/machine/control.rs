@@ -1,0 +1,233 @@
+//! Jumps, calls and the stack, and what contracts call.
+
+use iced_x86::{Mnemonic, OpKind};
+
+use super::{ARGUMENT_REGISTERS, RAX, RSP, Step, Stop};
+use crate::explore::Goal;
+use crate::expr::{Expr, Sum};
+use crate::leaks::Channel;
+use crate::stand_ins;
+use crate::world::{IMAGE, ObjectId, Origin};
+
+const RBP: usize = 5;
+const MAX_NAME_BYTES: u32 = 64;
+/// Parts of the names of functions that never return.
+const ENDINGS: [&str; 9] = [
+    "core::panicking::",
+    "core::slice::index::",
+    "unwrap_failed",
+    "expect_failed",
+    "len_mismatch_fail",
+    "std::__throw_",
+    "std::terminate",
+    "__assert_fail",
+    "__stack_chk_fail",
+];
+/// So many of the first of those can unwind the stack.
+const THROWING: usize = 6;
+
+impl Step<'_, '_> {
+    /// `None` for another kind of instruction.
+    pub(super) fn control(&mut self) -> Option<Result<(), Stop>> {
+        Some(match self.instruction.mnemonic() {
+            _ if self.instruction.is_jcc_short_or_near() => self.branch(),
+            Mnemonic::Jmp => self.target().map(|target| self.next = target),
+            Mnemonic::Call => self.call(),
+            Mnemonic::Ret => self.pop().and_then(|_| self.leave_function()),
+            Mnemonic::Push if self.width(0) == 64 => {
+                self.read(0).and_then(|value| self.push(value))
+            }
+            Mnemonic::Pop if self.width(0) == 64 => {
+                self.pop().and_then(|value| self.write(0, value))
+            }
+            Mnemonic::Leave => self.load(self.state.registers[RBP], 8).map(|saved| {
+                (self.state.registers[RSP], self.state.registers[RBP]) =
+                    (self.state.registers[RBP].plus(8), saved[0]);
+            }),
+            Mnemonic::Ud1 | Mnemonic::Ud2 | Mnemonic::Int3 => {
+                Err(Stop::Crashed(self.here("it traps")))
+            }
+            _ => return None,
+        })
+    }
+
+    fn branch(&mut self) -> Result<(), Stop> {
+        let condition = self.state.flags.hold(self.instruction.condition_code());
+        self.expose(condition, Channel::Branch)?;
+        if self.decide(condition)? {
+            self.next = self.instruction.near_branch_target();
+        }
+        Ok(())
+    }
+
+    fn target(&mut self) -> Result<u64, Stop> {
+        if self.instruction.op0_kind() == OpKind::NearBranch64 {
+            return Ok(self.instruction.near_branch_target());
+        }
+        let target = self.read(0)?;
+        self.expose(target, Channel::Branch)?;
+        // A table of jumps has distances from itself.
+        let is_of_image = |shift: &Expr| shift.source().is_some_and(|source| source.id == IMAGE);
+        let shift = target.shift().filter(is_of_image);
+        let target = self.settle(shift.map_or(target, |shift| target - shift))?;
+        let target = self.without_invented(target);
+        target.value().ok_or_else(|| match target.lost {
+            Some(lost) => self.stop_for(lost, "a jump"),
+            None => Stop::Unsupported(
+                self.here("a function is called through a pointer that is an input"),
+            ),
+        })
+    }
+
+    fn call(&mut self) -> Result<(), Stop> {
+        let target = self.target()?;
+        self.push(Expr::word(self.next))?;
+        self.state.calls.push(self.state.ip..self.next);
+        self.next = target;
+        Ok(())
+    }
+
+    fn leave_function(&mut self) -> Result<(), Stop> {
+        self.state.model_depth.take_if(|depth| *depth == self.state.calls.len());
+        self.next = self.state.calls.pop().ok_or(Stop::Returned)?.end;
+        Ok(())
+    }
+
+    fn push(&mut self, value: Expr) -> Result<(), Stop> {
+        let top = self.state.registers[RSP].plus(8_u64.wrapping_neg());
+        self.store(top, &[value]).map(|()| self.state.registers[RSP] = top)
+    }
+
+    fn pop(&mut self) -> Result<Expr, Stop> {
+        let value = self.load(self.state.registers[RSP], 8)?[0];
+        self.state.registers[RSP] = self.state.registers[RSP].plus(8);
+        Ok(value)
+    }
+
+    /// A contract stands for a function's cost alone, so the function itself is better for all else.
+    pub(super) fn enters_model(&self) -> bool {
+        self.explorer.goal == Goal::Costs
+            && self.explorer.world.program.models.contains_key(&self.state.ip)
+    }
+
+    /// The path has come to a function that has a contract, or no code.
+    pub(super) fn leave_code(&mut self) -> Result<(), Stop> {
+        let (program, address) = (self.explorer.world.program, self.state.ip);
+        let name = program.name_at(address).unwrap_or_else(|| format!("{address:#x}"));
+        if let Some(&model) =
+            program.models.get(&address).filter(|_| self.explorer.goal != Goal::Leaks)
+        {
+            if !program.is_stand_in(model) {
+                self.explorer.caveats.note_model(name);
+            }
+            self.state.model_depth.get_or_insert(self.state.calls.len());
+            (self.state.ip, self.state.has_used_contract) = (model, true);
+            return Ok(());
+        }
+        let [owner, label, least, most, ..] =
+            ARGUMENT_REGISTERS.map(|index| self.state.registers[index]);
+        match &name[..] {
+            "concord_charge" => [(owner, [1, 0, 0]), (label, [0, 1, 0]), (least, [0, 0, 1])]
+                .into_iter()
+                .try_for_each(|(times, counts)| {
+                    self.require_known(times, "a charge")
+                        .map(|times| self.state.cost.add(times, counts))
+                })?,
+            "concord_charge_named" => self.charge_named(owner, label)?,
+            "concord_uncertain" => {
+                self.require_single_turn()?;
+                self.state.uncertainty = self.state.uncertainty.saturating_add(owner.most);
+            }
+            "concord_unknown" => {
+                let bounds = least.value().zip(most.value()).filter(|(least, most)| least <= most);
+                let (least, most) = bounds.ok_or_else(|| {
+                    Stop::Unsupported(self.here("`concord_unknown` lacks constant bounds in order"))
+                })?;
+                let name = self.unknown_name(owner, label)?;
+                self.state.registers[RAX] = self.explorer.world.unknown_number(&name, least, most);
+            }
+            "concord_unknown_memory" => {
+                let name = self.unknown_name(owner, label)?;
+                let owner = self.owner(owner);
+                let id = self.explorer.world.unknown_memory(&name, owner);
+                self.state.lent.insert(id, self.state.unknowns.len());
+                self.state.registers[RAX] = self.explorer.world.objects[id].start();
+            }
+            _ if self.goes_on_after(&name) => {
+                return Err(Stop::Unsupported(self.here(format_args!(
+                    "`{name}` throws, and the code that then runs is not followed,"
+                ))));
+            }
+            _ if ["abort", "exit", "_exit"].contains(&&name[..])
+                || ENDINGS.iter().any(|ending| name.contains(ending)) =>
+            {
+                return Err(Stop::Crashed(self.here(format_args!("it ends in `{name}`"))));
+            }
+            _ => {
+                return Err(Stop::Unsupported(
+                    self.here(format_args!("`{name}`, which has no source or contract, is called")),
+                ));
+            }
+        }
+        self.pop()?;
+        self.leave_function().map(|()| self.state.ip = self.next)
+    }
+
+    fn charge_named(&mut self, function: Expr, size: Expr) -> Result<(), Stop> {
+        let function = self.text(function)?;
+        self.state.has_used_contract = true;
+        // A contract costs only what it charges, whatever it calls to give its results.
+        if self.state.model_depth.is_some() && stand_ins::is_in_libc(&function) {
+            return Ok(());
+        }
+        if matches!(self.explorer.goal, Goal::Costs | Goal::Run) {
+            let size = self.require_known(size, "a size")?;
+            stand_ins::charge(&mut self.state.cost, &function, size);
+        }
+        self.explorer.caveats.note_stand_in(function);
+        Ok(())
+    }
+
+    /// Whether the function throws to code that matters. Cleaning up on the way out can leak, but gives no result.
+    fn goes_on_after(&self, name: &str) -> bool {
+        let program = self.explorer.world.program;
+        let cleans_up = self.explorer.goal == Goal::Leaks && program.has_landing_pads;
+        ENDINGS[..THROWING].iter().any(|ending| name.contains(ending))
+            && (cleans_up || program.catches())
+    }
+
+    /// For what each turn of a loop needs its own of.
+    fn require_single_turn(&self) -> Result<(), Stop> {
+        self.state.summarised_loop().map_or(Ok(()), |head| Err(Stop::Misfit(head)))
+    }
+
+    /// Of a C string that is constant.
+    fn text(&mut self, pointer: Expr) -> Result<String, Stop> {
+        let (object, start) = self.locate(pointer, 1)?;
+        let world = &mut self.explorer.world;
+        let mut letter = |index| {
+            self.state.load(world, object, start.plus(index), 1).value().filter(|&byte| byte != 0)
+        };
+        Ok((0..MAX_NAME_BYTES).map_while(|index| Some(letter(index)? as u8 as char)).collect())
+    }
+
+    fn owner(&self, pointer: Expr) -> Option<ObjectId> {
+        let world = &self.explorer.world;
+        world.object_near(Sum::of(pointer).constant).map(|id| world.root(id))
+    }
+
+    /// The second with one name on a path has a number.
+    fn unknown_name(&mut self, owner: Expr, label: Expr) -> Result<String, Stop> {
+        self.require_single_turn()?;
+        let label = self.text(label)?;
+        let name = match self.owner(owner).map(|id| &self.explorer.world.objects[id].origin) {
+            Some(Origin::Global(owner) | Origin::Pointee(owner)) => format!("{owner}_{label}"),
+            _ => label,
+        };
+        self.state.unknowns.push(name.clone());
+        Ok(match self.state.unknowns.iter().filter(|&earlier| *earlier == name).count() {
+            1 => name,
+            number => format!("{name}_{number}"),
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Which way a path goes when that depends on the input.
+
+use super::{Decision, Mode, Step, Stop};
+use crate::explore::Goal;
+use crate::expr::{Expr, Lost, Op};
+use crate::leaks::Channel;
+use crate::path::Path;
+use crate::solver::Answer;
+
+/// A path may part from others so often at one instruction, which is how far a loop without a formula is followed.
+const MAX_UNROLLED: usize = 64;
+/// Below this, a number is no address.
+const LEAST_ADDRESS: u64 = 1 << 16;
+const MAX_TABLE_ENTRIES: u64 = 4096;
+
+impl Step<'_, '_> {
+    /// Whether `condition` holds from now on. If it need not, a copy of the path takes the other side.
+    pub(super) fn decide(&mut self, condition: Expr) -> Result<bool, Stop> {
+        // It gives the same whichever way it copies.
+        let condition = if condition.has_invented && self.is_in_memmove() {
+            condition.as_invented()
+        } else {
+            self.without_invented(condition)
+        };
+        let known = &self.state.facts.conditions;
+        match condition.value() {
+            Some(holds) => return Ok(holds == 1),
+            None if self
+                .state
+                .loops
+                .iter()
+                .any(|frame| matches!(frame.mode, Mode::Fresh { .. })) =>
+            {
+                return Err(Stop::NeedsFormula);
+            }
+            None if known.contains(&condition) => return Ok(true),
+            None if known.contains(&!condition) => return Ok(false),
+            None => self.check_known(condition, "the path")?,
+        }
+        let facts = &self.state.facts;
+        let (holds, at) = (facts.witness.holds(condition), self.state.site(&self.explorer.world));
+        let own = Decision {
+            condition,
+            holds,
+            at,
+            facts: facts.conditions.len(),
+            events: self.state.trace.len(),
+        };
+        let stop = match self.explorer.solver.find(&facts.conditions, !own.outcome()) {
+            Answer::No => {
+                self.state.facts.conditions.push(own.outcome());
+                return Ok(holds);
+            }
+            Answer::Unsure if self.explorer.solver.is_out_of_time() => {
+                Err(Stop::Spent(self.here("the budget ran out")))
+            }
+            Answer::Unsure => {
+                Err(Stop::Spent(self.here("the solver cannot decide a branch in time")))
+            }
+            Answer::Yes(witness) => Ok(witness),
+        };
+        if self.state.decisions.iter().filter(|earlier| earlier.at == at).count() >= MAX_UNROLLED {
+            return Err(Stop::Spent(self.here(format_args!(
+                "a loop or recursion that fits no formula goes on for over {MAX_UNROLLED} turns"
+            ))));
+        }
+        let mut other = Path { state: self.state.clone(), stop: None };
+        match stop {
+            Ok(witness) => other.state.facts.witness = witness,
+            Err(stop) => other.stop = Some(stop),
+        }
+        for (state, decision) in
+            [(&mut other.state, Decision { holds: !holds, ..own }), (&mut *self.state, own)]
+        {
+            state.facts.conditions.push(decision.outcome());
+            state.decisions.push(decision);
+        }
+        self.forks.push(other);
+        Ok(holds)
+    }
+
+    fn is_in_memmove(&self) -> bool {
+        let (program, ip) = (self.explorer.world.program, self.state.ip);
+        program.is_stand_in(ip) && program.name_at(ip).is_some_and(|name| name == "memmove")
+    }
+
+    /// `value` in terms of the inputs alone, unless it is enough that it is no secret.
+    pub(super) fn require_known(&mut self, value: Expr, what: &str) -> Result<Expr, Stop> {
+        let value = self.without_invented(value);
+        self.check_known(value, what).map(|()| value)
+    }
+
+    fn check_known(&self, value: Expr, what: &str) -> Result<(), Stop> {
+        let is_for_leaks = self.explorer.goal == Goal::Leaks;
+        match value.lost {
+            Some(_) if is_for_leaks && !value.has_secret => Ok(()),
+            Some(lost) => Err(self.stop_for(lost, what)),
+            None if value.has_invented && !is_for_leaks => {
+                let cause = self.explorer.world.describe_invented(value);
+                let advice = if value.shifts().count() > 1 {
+                    " (for buffers that never overlap, try --assume separate)"
+                } else {
+                    ""
+                };
+                Err(Stop::Invented(self.here(format_args!("{what} depends on {cause}{advice}"))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn stop_for(&self, lost: Lost, what: &str) -> Stop {
+        let program = self.explorer.world.program;
+        let cause = match lost {
+            Lost::InLoop(head) => return Stop::Misfit(head),
+            Lost::Overlap(written, read) => {
+                let world = &self.explorer.world;
+                return Stop::Unsupported(self.here(format_args!(
+                    "{what} depends on whether a write to {} changes {}, which `restrict` or --assume '{}' rules out,",
+                    world.describe(written),
+                    world.describe(read),
+                    world.separation(written, read)
+                )));
+            }
+            Lost::Float => "floating point".to_owned(),
+            Lost::At(address) => {
+                format!("`{:?}`", program.code[&address].instruction.mnemonic()).to_lowercase()
+            }
+        };
+        Stop::Unsupported(
+            self.here(format_args!("{what} depends on {cause}, which is not modelled,")),
+        )
+    }
+
+    /// Looks for a leak, if `value` is something that an attacker can see.
+    pub(super) fn expose(&mut self, value: Expr, channel: Channel) -> Result<(), Stop> {
+        if !value.has_secret {
+            return Ok(());
+        }
+        if let Some(frame) = self
+            .state
+            .loops
+            .iter()
+            .rfind(|frame| matches!(frame.mode, Mode::AnyTurn | Mode::LastTurn { .. }))
+        {
+            // Only a real turn gives real inputs.
+            return Err(Stop::Misfit(frame.head));
+        }
+        self.check_known(value, &channel.to_string())?;
+        self.explorer.look_for_leak(self.state, value, channel)
+    }
+
+    /// An address without the choices between addresses that are in it, which become decisions.
+    pub(super) fn settle(&mut self, mut address: Expr) -> Result<Expr, Stop> {
+        let is_choice = |node: &Expr| {
+            matches!(node.op, Op::Choose | Op::Table(_)) && node.most >= LEAST_ADDRESS
+        };
+        let is_open =
+            |node: Expr| matches!(node.op, Op::Sum(..) | Op::Extend { .. } | Op::Extract(_));
+        while let Some(choice) = address.nodes_within(&is_open).into_iter().rfind(is_choice) {
+            let chosen = match choice.args[..] {
+                [condition, then, otherwise] => {
+                    if self.decide(condition)? {
+                        then
+                    } else {
+                        otherwise
+                    }
+                }
+                _ => self.entry(choice)?,
+            };
+            address = address.rewrite(
+                |node| node == choice || is_open(node),
+                |node, args| if node == choice { chosen } else { node.with_args(args) },
+            );
+        }
+        Ok(address)
+    }
+
+    /// One value of a read from a table. Its condition is on the index, as in the source's `switch`.
+    fn entry(&mut self, read: Expr) -> Result<Expr, Stop> {
+        let (Op::Table(bytes), offset) = (&read.op, read.args[0]) else {
+            unreachable!("it is no other choice")
+        };
+        let offsets = (0..bytes.len() as u64).step_by(1 << offset.zeros.min(16));
+        if offsets.clone().count() as u64 > MAX_TABLE_ENTRIES {
+            return Err(Stop::Spent(self.here(format_args!(
+                "an address comes from a table of over {MAX_TABLE_ENTRIES} entries"
+            ))));
+        }
+        let mut entries: Vec<(Expr, Vec<u64>)> = Vec::new();
+        for at in offsets {
+            let value = read.with_args(&[Expr::word(at)]);
+            match entries.iter_mut().find(|entry| entry.0 == value) {
+                Some(entry) => entry.1.push(at),
+                None => entries.push((value, vec![at])),
+            }
+        }
+        // The commonest comes last, and needs no condition.
+        entries.sort_by_key(|entry| entry.1.len());
+        let (last, _) = entries.pop().expect("a table has an entry");
+        for (value, offsets) in entries {
+            if self
+                .decide(Expr::any(offsets.into_iter().map(|at| offset.equals(Expr::word(at)))))?
+            {
+                return Ok(value);
+            }
+        }
+        Ok(last)
+    }
+}

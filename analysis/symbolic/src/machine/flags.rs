@@ -1,0 +1,108 @@
+//! The status flags, kept as what set them, so that a branch's condition is the source's comparison.
+
+use iced_x86::ConditionCode;
+
+use crate::expr::Expr;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Flags {
+    result: Expr,
+    origin: Origin,
+    /// If something else than the origin decides it.
+    carry: Option<Expr>,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Difference(Expr, Expr),
+    Sum(Expr, Expr),
+    Other { overflow: Expr },
+}
+
+impl Flags {
+    pub(super) fn of_difference(a: Expr, b: Expr) -> Self {
+        Self { result: a - b, origin: Origin::Difference(a, b), carry: None }
+    }
+
+    pub(super) fn of_sum(a: Expr, b: Expr) -> Self {
+        Self { result: a + b, origin: Origin::Sum(a, b), carry: None }
+    }
+
+    pub(crate) fn of_logic(result: Expr) -> Self {
+        Self::new(result, Expr::truth(false), Expr::truth(false))
+    }
+
+    pub(super) fn new(result: Expr, carry: Expr, overflow: Expr) -> Self {
+        Self { result, origin: Origin::Other { overflow }, carry: Some(carry) }
+    }
+
+    /// Each flag depends on a different part of `lost`, which has 64 bits.
+    pub(crate) fn of_lost(lost: Expr) -> Self {
+        Self::new(lost.extract(0, 32), lost.bit(32), lost.bit(33))
+    }
+
+    pub(super) fn with_carry(self, carry: Expr) -> Self {
+        Self { carry: Some(carry), ..self }
+    }
+
+    pub(crate) fn has_secret(self) -> bool {
+        let inputs = match self.origin {
+            Origin::Difference(a, b) | Origin::Sum(a, b) => [a, b],
+            Origin::Other { overflow } => [self.result, overflow],
+        };
+        inputs.into_iter().chain(self.carry).any(|input| input.has_secret)
+    }
+
+    pub(super) fn result(self) -> Expr {
+        self.result
+    }
+
+    pub(super) fn carry(self) -> Expr {
+        self.carry.unwrap_or_else(|| match self.origin {
+            Origin::Difference(a, b) => a.below(b),
+            Origin::Sum(a, b) => (!b).below(a),
+            Origin::Other { .. } => Expr::truth(false),
+        })
+    }
+
+    fn zero(self) -> Expr {
+        if let Origin::Difference(a, b) = self.origin { a.equals(b) } else { self.result.is_zero() }
+    }
+
+    fn overflow(self) -> Expr {
+        match self.origin {
+            Origin::Difference(a, b) => a.less(b, true) ^ self.result.sign(),
+            Origin::Sum(a, b) => self.result.less(a, true) ^ b.sign(),
+            Origin::Other { overflow } => overflow,
+        }
+    }
+
+    pub(super) fn hold(self, code: ConditionCode) -> Expr {
+        use ConditionCode as Code;
+        match (code, self.origin) {
+            (Code::None, _) => Expr::truth(true),
+            (Code::l, Origin::Difference(a, b)) => a.less(b, true),
+            (Code::g, Origin::Difference(a, b)) => b.less(a, true),
+            (Code::a, Origin::Difference(a, b)) if self.carry.is_none() => b.below(a),
+            (Code::g, Origin::Other { overflow }) if overflow.value() == Some(0) => {
+                self.result.like(0).less(self.result, true)
+            }
+            (Code::o, _) => self.overflow(),
+            (Code::b, _) => self.carry(),
+            (Code::e, _) => self.zero(),
+            (Code::a, _) => !self.carry() & !self.zero(),
+            (Code::s, _) => self.result.sign(),
+            (Code::p, _) => (0..8).fold(Expr::truth(true), |even, bit| even ^ self.result.bit(bit)),
+            (Code::l, _) => self.result.sign() ^ self.overflow(),
+            (Code::g, _) => !self.hold(Code::l) & !self.zero(),
+            (Code::no, _) => !self.hold(Code::o),
+            (Code::ae, _) => !self.hold(Code::b),
+            (Code::ne, _) => !self.hold(Code::e),
+            (Code::be, _) => !self.hold(Code::a),
+            (Code::ns, _) => !self.hold(Code::s),
+            (Code::np, _) => !self.hold(Code::p),
+            (Code::ge, _) => !self.hold(Code::l),
+            (Code::le, _) => !self.hold(Code::g),
+        }
+    }
+}

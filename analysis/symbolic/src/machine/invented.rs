@@ -1,0 +1,44 @@
+//! Keeps what the analysis makes up from deciding anything.
+
+use super::{Offset, Step};
+use crate::explore::Goal;
+use crate::expr::{Expr, Lost};
+use crate::solver::Answer;
+use crate::world::ObjectId;
+
+impl Step<'_, '_> {
+    /// The same without made-up values, if it is proved not to depend on them. Otherwise it stays as it is.
+    pub(super) fn without_invented(&mut self, value: Expr) -> Expr {
+        if !value.has_invented {
+            return value;
+        }
+        let (invented, explorer) = (value.as_invented(), &mut *self.explorer);
+        let known = explorer.world.known_places(value, |id| self.state.memory.contains_key(&id));
+        match explorer.solver.find(&self.state.facts.conditions, known & !value.equals(invented)) {
+            Answer::No => invented,
+            _ => value,
+        }
+    }
+
+    /// What a read of `value` gives, if a write through another pointer may have changed it.
+    pub(super) fn unless_overwritten(&mut self, id: ObjectId, offset: Offset, value: Expr) -> Expr {
+        if self.explorer.goal == Goal::Run {
+            return value;
+        }
+        let world = &mut self.explorer.world;
+        // An offset that is negative shows nothing of the object's size.
+        let bytes = (offset.least as i64).saturating_add((value.width / 8).into()).max(0) as u64;
+        let lent_at = self.state.lent.get(&id).copied().unwrap_or(0);
+        let writers = self.state.written.iter().filter(|&(&other, written)| {
+            written.time >= lent_at && world.may_overlap(other, id, bytes)
+        });
+        let Some((&writer, written)) = writers.max_by_key(|(_, written)| written.is_secret) else {
+            return value;
+        };
+        self.explorer.overlaps.insert((writer, id));
+        if self.explorer.ignores_overlaps {
+            return value;
+        }
+        world.lost(Lost::Overlap(writer, id), written.is_secret || value.has_secret, value.width)
+    }
+}

@@ -1,0 +1,332 @@
+//! One path, as far as it has come.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::flags::Flags;
+use super::memory::{Contents, Offset};
+use crate::expr::{Expr, Lost};
+use crate::solver::Facts;
+use crate::tables::{Reach, by_table};
+use crate::world::{Call, ObjectId, STACK, STACK_BYTES, World};
+
+pub(crate) const RAX: usize = 0;
+pub(crate) const RSP: usize = 4;
+/// RDI, RSI, RDX, RCX, R8 and R9.
+pub(crate) const ARGUMENT_REGISTERS: [usize; 6] = [7, 6, 2, 1, 8, 9];
+/// After the general registers come the lower and the upper half of each XMM register.
+pub(crate) const VECTORS: usize = 16;
+/// Of the return address, which leaves room above it for arguments.
+pub(crate) const STACK_START: u64 = STACK_BYTES - (1 << 16) - 8;
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub(crate) ip: u64,
+    pub(crate) registers: [Expr; VECTORS + 32],
+    pub(crate) flags: Flags,
+    /// Whether a register that is not modelled may hold a secret.
+    pub(crate) has_hidden_secret: bool,
+    /// An entry for each object that has been touched.
+    pub(crate) memory: FxHashMap<ObjectId, Rc<Contents>>,
+    /// The objects that have been written to, but for the stack.
+    pub(super) written: BTreeMap<ObjectId, Written>,
+    /// When a contract has lent each of these. What was written before is in their first contents.
+    pub(super) lent: FxHashMap<ObjectId, usize>,
+    pub(crate) facts: Facts,
+    pub(crate) decisions: Vec<Decision>,
+    pub(crate) cost: Tally,
+    /// The addresses that have counted as a miss.
+    pub(super) missed: Vec<(ObjectId, Expr)>,
+    /// The instructions that step through an array. The last turn of their loop does not show that by itself.
+    pub(crate) streams: FxHashSet<u64>,
+    /// The calls that have not returned: where each is, and where it returns to.
+    pub(crate) calls: Vec<Range<u64>>,
+    /// How many calls were open when a contract's model was entered.
+    pub(super) model_depth: Option<usize>,
+    pub(crate) has_used_contract: bool,
+    /// By how much the contracts say that the cost may be wrong.
+    pub(crate) uncertainty: u64,
+    /// What contracts have named, in order.
+    pub(crate) unknowns: Vec<String>,
+    pub(crate) loops: Vec<Frame>,
+    /// Kept while a loop's turn is studied.
+    pub(crate) writes: Vec<Write>,
+    /// Kept for the study of caches.
+    pub(crate) trace: Vec<Event>,
+    pub(crate) steps: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Written {
+    /// Of the last write, as the number of unknowns that contracts had named.
+    pub(super) time: usize,
+    pub(super) is_secret: bool,
+}
+
+/// Where a path parted from another.
+#[derive(Clone, Copy)]
+pub(crate) struct Decision {
+    pub(crate) condition: Expr,
+    pub(crate) holds: bool,
+    pub(crate) at: u64,
+    /// How many of the path's facts, and of its events, came before it.
+    pub(crate) facts: usize,
+    pub(crate) events: usize,
+}
+
+impl Decision {
+    pub(crate) fn outcome(&self) -> Expr {
+        if self.holds { self.condition } else { !self.condition }
+    }
+}
+
+/// Instructions, accesses and likely misses.
+pub(crate) type Counts = [i64; 3];
+
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    pub(crate) fixed: Counts,
+    /// Each adds its counts so many times.
+    pub(crate) terms: Vec<(Expr, Counts)>,
+    /// How many accesses to tables may miss. They join the others once the path is done.
+    pub(crate) table_misses: Vec<(Reach, Expr)>,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, times: Expr, counts: Counts) {
+        let (sum, times) = match (times.value(), self.terms.iter().position(|term| term.0 == times))
+        {
+            (Some(times), _) => (&mut self.fixed, times as i64),
+            (None, Some(known)) => (&mut self.terms[known].1, 1),
+            (None, None) => return self.terms.push((times, counts)),
+        };
+        sum.iter_mut()
+            .zip(counts)
+            .for_each(|(sum, count)| *sum = sum.wrapping_add(count.wrapping_mul(times)));
+    }
+
+    /// No line of a table misses twice.
+    pub(crate) fn add_table_misses(&mut self) {
+        for (reach, misses) in by_table(std::mem::take(&mut self.table_misses)) {
+            let lines = Expr::word(reach.lines());
+            self.add(lines.below(misses).choose(lines, misses), [0, 0, 1]);
+        }
+    }
+}
+
+/// A loop that the path is in.
+#[derive(Clone)]
+pub(crate) struct Frame {
+    pub(crate) head: u64,
+    /// How many calls were open at its head.
+    pub(crate) depth: usize,
+    pub(crate) mode: Mode,
+}
+
+#[derive(Clone)]
+pub(crate) enum Mode {
+    /// It has depended on no input so far. This is how it was entered.
+    Fresh { entry: Rc<State>, turns: u32 },
+    /// One turn after the other.
+    Unrolled,
+    /// One turn stands for them all.
+    AnyTurn,
+    /// The turn that leaves it, which is certain if that has been proved.
+    LastTurn { is_certain: bool },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Write {
+    pub(crate) object: ObjectId,
+    pub(crate) offset: Expr,
+    pub(crate) bytes: u64,
+    pub(crate) is_secret: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Event {
+    /// The instructions in this range of addresses ran, one after the other.
+    Code(Range<u64>),
+    Data(Access),
+    /// Each turn is like one of `turns`, whose condition says which.
+    Loop {
+        index: Expr,
+        count: Expr,
+        turns: Vec<(Expr, Vec<Event>)>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Access {
+    pub(crate) object: ObjectId,
+    pub(crate) offset: Expr,
+    pub(crate) bytes: u32,
+    /// If its offset has bounds.
+    pub(crate) reach: Option<Reach>,
+    pub(crate) reads: bool,
+    pub(crate) writes: bool,
+    pub(crate) writes_zero: bool,
+    pub(crate) at: u64,
+}
+
+/// Why a path goes no further.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Stop {
+    Returned,
+    /// The function never returns. This and the next three say why.
+    Crashed(String),
+    Unsupported(String),
+    /// It depends on a value that the analysis makes up.
+    Invented(String),
+    /// A limit was reached.
+    Spent(String),
+    /// No input takes it.
+    Impossible,
+    /// In [`Mode::AnyTurn`], it is back at the head, or outside.
+    Turned,
+    Left,
+    /// A loop in [`Mode::Fresh`] has come to depend on an input.
+    NeedsFormula,
+    /// The loop with this head cannot have one.
+    Misfit(u64),
+}
+
+impl Stop {
+    /// Why the path has no result, if that is for the user to know.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Crashed(why)
+            | Self::Unsupported(why)
+            | Self::Invented(why)
+            | Self::Spent(why) => Some(why),
+            _ => None,
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn new(world: &World<'_>, call: &Call, facts: Facts) -> Self {
+        let mut state = Self {
+            ip: world.program.entry,
+            registers: [Expr::word(0); _],
+            flags: Flags::of_logic(Expr::word(0)),
+            has_hidden_secret: false,
+            memory: FxHashMap::default(),
+            written: BTreeMap::new(),
+            lent: FxHashMap::default(),
+            facts,
+            decisions: Vec::new(),
+            cost: Tally::default(),
+            missed: Vec::new(),
+            streams: FxHashSet::default(),
+            calls: Vec::new(),
+            model_depth: None,
+            has_used_contract: false,
+            uncertainty: 0,
+            unknowns: Vec::new(),
+            loops: Vec::new(),
+            writes: Vec::new(),
+            trace: Vec::new(),
+            steps: 0,
+        };
+        state.registers[RSP] = world.objects[STACK].start().plus(STACK_START);
+        state.pass(call, |value| value);
+        state
+    }
+
+    /// Puts the arguments in place, as `evaluate` gives them.
+    pub(crate) fn pass(&mut self, call: &Call, evaluate: impl Fn(Expr) -> Expr) {
+        let vectors = (VECTORS..).step_by(2).zip(&call.floats);
+        for (index, &value) in ARGUMENT_REGISTERS.into_iter().zip(&call.registers).chain(vectors) {
+            self.registers[index] = evaluate(value);
+        }
+        let stack = (STACK_START + 8..)
+            .step_by(8)
+            .zip(&call.stack)
+            .map(|(offset, &value)| (STACK, offset, value));
+        for (object, offset, value) in stack.chain(call.stored.iter().copied()) {
+            self.store(object, Offset::new(Expr::word(offset)), evaluate(value));
+        }
+    }
+
+    /// The head of the innermost loop that one turn stands for.
+    pub(crate) fn summarised_loop(&self) -> Option<u64> {
+        self.loops.iter().rfind(|frame| matches!(frame.mode, Mode::AnyTurn)).map(|frame| frame.head)
+    }
+
+    /// The instruction, or for one of a stand-in, the call of that.
+    pub(crate) fn site(&self, world: &World<'_>) -> u64 {
+        let mut sites = [self.ip].into_iter().chain(self.calls.iter().rev().map(|call| call.start));
+        sites
+            .find(|&site| {
+                !world.program.is_stand_in(site) && world.program.code.contains_key(&site)
+            })
+            .unwrap_or(world.program.entry)
+    }
+
+    pub(crate) fn load(
+        &mut self,
+        world: &mut World<'_>,
+        object: ObjectId,
+        offset: Offset,
+        bytes: u32,
+    ) -> Expr {
+        self.memory.entry(object).or_default();
+        self.peek(world, object, offset, bytes)
+    }
+
+    /// The same, but the object does not count as touched.
+    pub(crate) fn peek(
+        &self,
+        world: &mut World<'_>,
+        object: ObjectId,
+        offset: Offset,
+        bytes: u32,
+    ) -> Expr {
+        let contents = self.memory.get(&object).cloned().unwrap_or_default();
+        contents.read(offset, bytes, &mut |offset, bytes| {
+            world.first_contents(object, offset.value, bytes)
+        })
+    }
+
+    pub(crate) fn store(&mut self, object: ObjectId, offset: Offset, value: Expr) {
+        self.note(Write {
+            object,
+            offset: offset.value,
+            bytes: (value.width / 8).into(),
+            is_secret: value.has_secret,
+        });
+        Rc::make_mut(self.memory.entry(object).or_default()).write(offset, value);
+    }
+
+    /// For what the loop with that head writes to, which so far is below `end`.
+    pub(crate) fn forget(
+        &mut self,
+        world: &mut World<'_>,
+        head: u64,
+        write: Write,
+        end: Option<Expr>,
+    ) {
+        let source = world.lost_source(Lost::InLoop(head), write.is_secret);
+        self.note(write);
+        Rc::make_mut(self.memory.entry(write.object).or_default()).forget(
+            Offset::new(write.offset).span(write.bytes),
+            source,
+            end,
+        );
+    }
+
+    fn note(&mut self, write: Write) {
+        if write.object != STACK {
+            let written = self.written.entry(write.object).or_default();
+            written.time = self.unknowns.len();
+            written.is_secret |= write.is_secret;
+        }
+        if self.summarised_loop().is_some() {
+            self.writes.push(write);
+        }
+    }
+}

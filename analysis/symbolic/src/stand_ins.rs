@@ -1,0 +1,62 @@
+//! The named costs of the functions that `support.c` stands in for. Their real code is not the analysis's to see.
+
+use crate::expr::{Expr, Op};
+use crate::machine::Tally;
+
+const METRICS: [&str; 3] = ["instructions", "accesses", "misses"];
+const BLOCK_BYTES: u64 = 128;
+
+/// The cost of a call, and what each block of bytes adds.
+type Line = [u64; 2];
+
+/// Instructions and accesses, fitted to Callgrind's counts of glibc 2.36 with AVX2, up to 2 KiB.
+const ESTIMATES: [(&str, [Line; 2]); 8] = [
+    ("memcpy", [[15, 14], [7, 8]]),
+    ("memmove", [[15, 13], [7, 8]]),
+    ("memset", [[17, 7], [5, 4]]),
+    ("memcmp", [[22, 17], [6, 8]]),
+    ("memchr", [[30, 14], [4, 4]]),
+    ("strlen", [[26, 11], [4, 4]]),
+    ("strcmp", [[40, 24], [7, 8]]),
+    ("strncmp", [[40, 27], [7, 8]]),
+];
+
+/// The others are helpers of eBPF.
+pub(crate) fn is_in_libc(function: &str) -> bool {
+    ESTIMATES.iter().any(|estimate| estimate.0 == function)
+}
+
+/// For one call of `function` on `size` bytes, which only those of the C library depend on.
+pub(crate) fn charge(cost: &mut Tally, function: &str, size: Expr) {
+    let size = is_in_libc(function).then_some(size);
+    for (index, metric) in METRICS.iter().enumerate() {
+        let name = Op::NamedCost(format!("{function}_{metric}"));
+        let counts = std::array::from_fn(|own| (own == index).into());
+        cost.add(Expr::plain(name, 64, size.as_slice()), counts);
+    }
+}
+
+fn line(name: &str) -> Option<Line> {
+    let (function, metric) = name.rsplit_once('_')?;
+    let (_, lines) = ESTIMATES.iter().find(|estimate| estimate.0 == function)?;
+    Some(lines.get(METRICS.iter().position(|&one| one == metric)?).copied().unwrap_or_default())
+}
+
+/// What a named cost is unless it is given, in Python.
+pub(crate) fn default(name: &str) -> String {
+    match line(name) {
+        Some([call, 0]) => format!("lambda size: {call}"),
+        Some([call, block]) => format!("lambda size: {call} + {block}*size//{BLOCK_BYTES}"),
+        None => "0".to_owned(),
+    }
+}
+
+/// The instructions of a run on one input, with those defaults.
+pub(crate) fn estimate(cost: &Tally) -> i64 {
+    let named = cost.terms.iter().filter_map(|(term, counts)| {
+        let Op::NamedCost(name) = &term.op else { return None };
+        let ([call, block], size) = (line(name)?, term.args.first()?.value()?);
+        Some(counts[0] * (call + block.saturating_mul(size) / BLOCK_BYTES) as i64)
+    });
+    cost.fixed[0] + named.sum::<i64>()
+}

@@ -1,0 +1,186 @@
+//! A formula in place of a loop.
+//!
+//! What each register and each written place holds in turn `k` is guessed, and one turn is run from there. Guesses
+//! that turn `k + 1` does not bear out are weakened, until all hold by induction. The conditions of the paths that
+//! come back to the head then give the number of turns, and the last turn is run like any other code.
+
+mod count;
+mod guess;
+
+use self::count::Count;
+pub(crate) use self::count::EXACT_TURNS;
+use self::guess::Guesses;
+use crate::explore::{Explorer, Goal};
+use crate::expr::{Expr, Kind, Op, Source};
+use crate::machine::{Event, Frame, Mode, State, Stop, Tally};
+use crate::path::Path;
+use crate::solver::Answer;
+
+/// A formula is proved for the first of these numbers of turns that the loop cannot exceed. Under the first two, a
+/// counter of 32 bits does not wrap around, which keeps formulas simple. No run lives to see the last: it takes years.
+pub(crate) const TURN_LIMITS: [u64; 3] = [(1 << 31) - 2, (1 << 32) - 2, MAX_TURNS];
+pub(crate) const MAX_TURNS: u64 = 1 << 56;
+const MAX_PASSES: usize = 16;
+const MAX_TURN_PATHS: usize = 256;
+
+/// One way from a loop's head back to it.
+struct Turn {
+    /// All of them hold in a turn that goes this way.
+    conditions: Vec<Expr>,
+    end: State,
+}
+
+impl Explorer<'_> {
+    /// The start of the last turn of the outermost fresh loop.
+    pub(crate) fn summarise(&mut self, state: &State) -> Result<State, Stop> {
+        let fresh = |frame: &Frame| {
+            if let Mode::Fresh { entry, .. } = &frame.mode { Some(entry.clone()) } else { None }
+        };
+        let entry =
+            state.loops.iter().find_map(fresh).expect("only a fresh loop asks for a formula");
+        match self.last_turn(&entry) {
+            Err(Stop::Misfit(_)) if self.solver.is_out_of_time() => {
+                Err(Stop::Spent(self.at(state, "the budget ran out")))
+            }
+            result => result,
+        }
+    }
+
+    fn last_turn(&mut self, entry: &State) -> Result<State, Stop> {
+        let head = entry.ip;
+        let most = self.long_loops.get(&head).copied().unwrap_or(TURN_LIMITS[0]);
+        let index = Expr::variable(Source { id: head as usize, kind: Kind::Index }, 64, 0, most);
+        // In a recursive call, the index is taken.
+        if entry.loops.iter().any(|frame| frame.head == head) {
+            return Err(Stop::Misfit(head));
+        }
+        let mut guesses = Guesses::new(entry, index);
+        for _ in 0..MAX_PASSES {
+            let mut turns = self.turns(entry, &guesses)?;
+            if guesses.weaken(self, &turns) {
+                continue;
+            }
+            let count = Count::of(&mut self.solver, &entry.facts.conditions, index, &mut turns)
+                .ok_or(Stop::Misfit(head))?;
+            let mut is_enough = |&limit: &u64| {
+                limit == MAX_TURNS
+                    || count.is_bounded
+                        && self
+                            .solver
+                            .follows(&entry.facts.conditions, !Expr::word(limit).below(count.limit))
+            };
+            let needed =
+                TURN_LIMITS.into_iter().filter(|&limit| limit >= most).find(&mut is_enough);
+            if let Some(needed) = needed.filter(|&needed| needed > most) {
+                self.long_loops.insert(head, needed);
+                return self.last_turn(entry);
+            }
+            if !guesses.widen(self, &turns, count.limit) {
+                return self.after(entry, &guesses, count, turns);
+            }
+        }
+        Err(Stop::Misfit(head))
+    }
+
+    fn turns(&mut self, entry: &State, guesses: &Guesses<'_>) -> Result<Vec<Turn>, Stop> {
+        let mut state = guesses.state_at(&mut self.world, guesses.index, Mode::AnyTurn);
+        (state.decisions, state.cost, state.trace, state.writes) = Default::default();
+        let mut turns = Vec::new();
+        for Path { state: end, stop } in
+            self.explore(Path { state, stop: None }, MAX_TURN_PATHS).map_err(Stop::Misfit)?
+        {
+            match stop {
+                Some(Stop::Turned) => turns.push(Turn {
+                    conditions: end
+                        .decisions
+                        .iter()
+                        .flat_map(|decision| decision.outcome().conjuncts())
+                        .collect(),
+                    end,
+                }),
+                Some(Stop::Spent(_)) => return Err(Stop::Misfit(entry.ip)),
+                _ => {}
+            }
+        }
+        Ok(turns)
+    }
+
+    fn after(
+        &mut self,
+        entry: &State,
+        guesses: &Guesses<'_>,
+        mut count: Count,
+        turns: Vec<Turn>,
+    ) -> Result<State, Stop> {
+        let index = guesses.index;
+        let mut state = guesses.state_at(
+            &mut self.world,
+            count.turns,
+            Mode::LastTurn { is_certain: count.is_certain },
+        );
+        // Costs read better without the counts that no run reaches. A leak that needs one is still a leak in the code.
+        if self.goal != Goal::Leaks {
+            count.facts.push(!Expr::word(index.most).below(count.turns));
+        }
+        let Answer::Yes(witness) =
+            self.solver.find(&state.facts.conditions, Expr::all(count.facts.iter().copied()))
+        else {
+            return Err(Stop::Misfit(entry.ip));
+        };
+        state.facts.witness = witness;
+        state.facts.conditions.extend(count.facts.iter().filter(|fact| fact.value().is_none()));
+        add_costs(&mut state.cost, index, count.turns, &turns);
+        for Turn { end, .. } in &turns {
+            state.streams.extend(&end.streams);
+            state.has_used_contract |= end.has_used_contract;
+            end.memory.keys().for_each(|&object| _ = state.memory.entry(object).or_default());
+        }
+        if self.goal == Goal::Cache {
+            let turns = turns
+                .into_iter()
+                .map(|turn| (Expr::all(turn.conditions), turn.end.trace))
+                .collect();
+            state.trace.push(Event::Loop { index, count: count.turns, turns });
+        }
+        Ok(state)
+    }
+}
+
+/// Every turn costs what the cheapest does, and the dearer ones are counted beside that.
+fn add_costs(cost: &mut Tally, index: Expr, count: Expr, turns: &[Turn]) {
+    let Some(cheapest) = turns.iter().map(|turn| turn.end.cost.fixed).min() else { return };
+    let total = |each: Expr| {
+        if each.depends_on(index) {
+            Expr::plain(Op::Total, 64, &[index, count, each])
+        } else {
+            count * each
+        }
+    };
+    let condition = |turn: &Turn| {
+        if turns.len() == 1 {
+            Expr::truth(true)
+        } else {
+            Expr::all(turn.conditions.iter().copied())
+        }
+    };
+    cost.add(count, cheapest);
+    let mut dearer: Vec<_> =
+        turns.iter().map(|turn| turn.end.cost.fixed).filter(|&fixed| fixed != cheapest).collect();
+    dearer.sort_unstable();
+    dearer.dedup();
+    for fixed in dearer {
+        let alike = turns.iter().filter(|turn| turn.end.cost.fixed == fixed);
+        cost.add(
+            total(Expr::any(alike.map(condition)).extend(64, false)),
+            [0, 1, 2].map(|metric| fixed[metric] - cheapest[metric]),
+        );
+    }
+    for turn in turns {
+        for &(times, counts) in &turn.end.cost.terms {
+            cost.add(total(condition(turn).choose(times, Expr::word(0))), counts);
+        }
+        for &(reach, misses) in &turn.end.cost.table_misses {
+            cost.table_misses.push((reach, total(condition(turn).choose(misses, Expr::word(0)))));
+        }
+    }
+}

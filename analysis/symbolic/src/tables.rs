@@ -1,0 +1,50 @@
+//! Accesses that stay within one table cannot touch more lines than it has.
+
+use std::ops::Add;
+
+pub(crate) const LINE_BYTES: u64 = 64;
+/// A table up to this size fits in the first cache, and stays there while the function is in use.
+const RESIDENT_LINES: u64 = (32 << 10) / LINE_BYTES;
+/// A larger one fits in no cache, so its size limits nothing.
+const MAX_LINES: u64 = 1 << 20;
+
+/// The first and the last of the lines that an access may touch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Reach(u64, u64);
+
+impl Reach {
+    /// From the addresses of two bytes. `None` if they are too far apart to be of a table.
+    pub(crate) fn between(first: u64, last: u64) -> Option<Self> {
+        let (first, last) = (first / LINE_BYTES, last / LINE_BYTES);
+        (last.checked_sub(first)? < MAX_LINES).then_some(Self(first, last))
+    }
+
+    pub(crate) fn of_line(line: u64) -> Self {
+        Self(line, line)
+    }
+
+    pub(crate) fn lines(self) -> u64 {
+        self.1 - self.0 + 1
+    }
+
+    pub(crate) fn is_resident(self) -> bool {
+        self.lines() <= RESIDENT_LINES
+    }
+
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+}
+
+/// Joins the reaches that overlap, and adds their counts up.
+pub(crate) fn by_table<T: Copy + Add<Output = T>>(mut counts: Vec<(Reach, T)>) -> Vec<(Reach, T)> {
+    counts.sort_by_key(|count| count.0);
+    counts.dedup_by(|later, earlier| {
+        let overlaps = later.0.0 <= earlier.0.1;
+        if overlaps {
+            *earlier = (earlier.0.with(later.0), earlier.1 + later.1);
+        }
+        overlaps
+    });
+    counts
+}

@@ -1,0 +1,239 @@
+//! Expressions as Python, in the source's own names.
+//!
+//! Python's integers do not wrap around, so values are masked, except where the path's conditions show no need.
+
+mod fields;
+mod module;
+mod operators;
+mod packet;
+
+use concord_analysis_interface::Condition;
+use rustc_hash::FxHashMap;
+
+use self::module::{Definitions, Helpers};
+use crate::expr::{Expr, Op, to_signed};
+use crate::machine::State;
+use crate::solver::{Facts, Solver};
+use crate::world::{Call, ObjectId, Variable, World};
+
+/// The solver is not asked whether deeper sums, or those with larger coefficients, wrap around.
+const MAX_DEPTH: usize = 12;
+const MAX_COEFFICIENT: u64 = 1 << 20;
+
+/// How tightly an operator binds in Python.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Conditional,
+    Or,
+    And,
+    Not,
+    Comparison,
+    BitOr,
+    BitXor,
+    BitAnd,
+    Shift,
+    Sum,
+    Product,
+    Atom,
+}
+
+/// Which of the integers with a value's bits a text gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Range {
+    Unsigned,
+    Signed,
+    Any,
+}
+
+#[derive(Clone)]
+struct Text {
+    code: String,
+    level: Level,
+    range: Range,
+}
+
+impl Text {
+    fn new(code: String, level: Level, range: Range) -> Self {
+        Self { code, level, range }
+    }
+
+    /// As an operand that must bind at least so tightly.
+    fn at(&self, level: Level) -> String {
+        if self.level < level { format!("({})", self.code) } else { self.code.clone() }
+    }
+}
+
+pub(crate) struct Printer<'a, 'program> {
+    pub(crate) world: &'a mut World<'program>,
+    solver: &'a mut Solver,
+    call: &'a Call,
+    /// What holds wherever the text is evaluated.
+    context: Facts,
+    /// The indices of the loops that the text is in, with their names.
+    indices: Vec<(Expr, String)>,
+    index_names: Vec<String>,
+    /// Both hold in this context alone.
+    named: FxHashMap<Expr, Expr>,
+    shown: FxHashMap<Expr, Text>,
+    helpers: Helpers,
+    definitions: Definitions,
+    unwritable: Option<Unwritable>,
+}
+
+/// Why Python has no words for a value.
+enum Unwritable {
+    /// This object is read in a way that its type has no name for.
+    OtherType(ObjectId),
+    NoInput,
+}
+
+impl<'a, 'program> Printer<'a, 'program> {
+    /// Once the solver is out of time, texts are still right, but less simple.
+    pub(crate) fn new(
+        world: &'a mut World<'program>,
+        solver: &'a mut Solver,
+        call: &'a Call,
+    ) -> Self {
+        Self {
+            helpers: Helpers::new(&mut world.identifiers),
+            world,
+            solver,
+            call,
+            context: Facts::default(),
+            indices: Vec::new(),
+            index_names: Vec::new(),
+            named: FxHashMap::default(),
+            shown: FxHashMap::default(),
+            definitions: Definitions::default(),
+            unwritable: None,
+        }
+    }
+
+    /// What follows is evaluated where the first `facts` of that path hold.
+    pub(crate) fn enter(&mut self, state: &State, facts: usize) {
+        self.context = Facts {
+            conditions: state.facts.conditions[..facts].to_vec(),
+            witness: state.facts.witness.clone(),
+        };
+        (self.named, self.shown) = Default::default();
+    }
+
+    /// Why something since the last call could not be written.
+    pub(crate) fn failure(&mut self, site: u64) -> Option<String> {
+        let why = match self.unwritable.take()? {
+            Unwritable::OtherType(id) => {
+                format!("{} is read as something other than its type", self.world.describe(id))
+            }
+            Unwritable::NoInput => {
+                "a value that is not known in terms of the inputs is used".to_owned()
+            }
+        };
+        Some(format!("{why} at {}", self.world.program.place(site)))
+    }
+
+    pub(crate) fn fresh_name(&mut self, wanted: &str) -> String {
+        self.world.identifiers.fresh(wanted)
+    }
+
+    /// Whether the caller gives that variable.
+    pub(crate) fn is_argument(&self, variable: usize) -> bool {
+        self.call.arguments.iter().any(|argument| {
+            let own = argument.number.map(|number| number.0).or(argument.length).and_then(Expr::source);
+            own.is_some_and(|source| source.id == variable) || matches!(self.world.variables.get(variable), Some(&Variable::IsNull(id)) if Some(id) == argument.object)
+        })
+    }
+
+    pub(crate) fn follows(&mut self, claim: Expr) -> bool {
+        claim.depth <= 2 * MAX_DEPTH && self.solver.follows(&self.context.conditions, claim)
+    }
+
+    /// Whether a sum is the same over the integers.
+    pub(crate) fn fits(&mut self, sum: Expr, signed: bool) -> bool {
+        let Op::Sum(coefficients, _) = &sum.op else { return false };
+        let is_easy = sum.depth <= MAX_DEPTH
+            && coefficients
+                .iter()
+                .all(|&times| to_signed(times, sum.width).unsigned_abs() <= MAX_COEFFICIENT);
+        is_easy && self.follows(Expr::plain(Op::Fits { signed }, 1, &[sum]))
+    }
+
+    pub(crate) fn bounds(&mut self, value: Expr) -> (u64, u64) {
+        match value.op {
+            _ if value.has_named_cost() => (value.least, value.most),
+            Op::Total => (0, self.bounds(value.args[1]).1.saturating_mul(value.args[2].most)),
+            _ => self.solver.bounds(&self.context, value),
+        }
+    }
+
+    /// Each part is evaluated only if those before it have not decided.
+    pub(crate) fn condition(&mut self, condition: Expr) -> Condition {
+        let is_named =
+            [condition, !condition].iter().any(|either| self.world.names.contains_key(either));
+        let (parts, negated) = (condition.conjuncts(), (!condition).conjuncts());
+        if !is_named && negated.len() > 1 {
+            return !self.condition(!condition);
+        }
+        if !is_named && parts.len() > 1 {
+            return self.nested(None, |printer| {
+                let mut written = Vec::new();
+                for (index, &part) in parts.iter().enumerate() {
+                    // A compiler may test at once what the source tests in turn, or repeat what is known.
+                    if index + 1 == parts.len() && written.is_empty() || !printer.follows(part) {
+                        written.push(printer.condition(part));
+                    }
+                    printer.context.conditions.push(part);
+                }
+                Condition::all(written)
+            });
+        }
+        let named = self.name(condition);
+        Condition::Atom {
+            holds: self.show(named).at(Level::Not),
+            fails: self.show(!named).at(Level::Not),
+        }
+    }
+
+    /// An unsigned number, to be multiplied.
+    pub(crate) fn factor(&mut self, value: Expr) -> String {
+        let named = self.name(value);
+        self.unsigned(named).at(Level::Atom)
+    }
+
+    /// One that may be negative, to be added.
+    pub(crate) fn offset(&mut self, value: Expr) -> String {
+        let named = self.name(value);
+        self.index(named).at(Level::Sum)
+    }
+
+    /// Writes in a loop over `index`, of `count` turns. It also gives the index's name.
+    pub(crate) fn in_loop<T>(
+        &mut self,
+        index: Expr,
+        count: Expr,
+        write: impl FnOnce(&mut Self) -> T,
+    ) -> (String, T) {
+        if self.index_names.len() == self.indices.len() {
+            let name = self.fresh_name(["i", "j", "k"][self.indices.len() % 3]);
+            self.index_names.push(name);
+        }
+        let name = self.index_names[self.indices.len()].clone();
+        self.indices.push((index, name.clone()));
+        let written = self.nested(Some(index.below(count)), write);
+        self.indices.pop();
+        (name, written)
+    }
+
+    /// What `write` adds to the context is forgotten afterwards.
+    fn nested<T>(&mut self, fact: Option<Expr>, write: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = (
+            self.context.conditions.len(),
+            std::mem::take(&mut self.named),
+            std::mem::take(&mut self.shown),
+        );
+        self.context.conditions.extend(fact);
+        let written = write(self);
+        self.context.conditions.truncate(outer.0);
+        (self.named, self.shown) = (outer.1, outer.2);
+        written
+    }
+}

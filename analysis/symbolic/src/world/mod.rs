@@ -1,0 +1,336 @@
+//! All that a function can read: its arguments, and the objects in memory.
+//!
+//! Every object has a made-up address of its own, and `placement` has what is known of its real one. An object that a
+//! pointer leads to is made when the pointer is first read.
+
+mod arguments;
+mod assume;
+mod placement;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use concord_analysis_interface::Identifiers;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::arguments::{Argument, Call};
+pub(crate) use self::placement::{IMAGE, USUAL_ADDRESSES};
+use self::placement::{Placement, Sharing};
+use crate::expr::{Expr, Kind, Lost, Op, Source, mask};
+use crate::program::{BYTE, Form, Program, Sign, Step, TypeId};
+
+pub(crate) type ObjectId = usize;
+
+pub(crate) const STACK: ObjectId = 0;
+pub(crate) const STACK_BYTES: u64 = 1 << 20;
+/// Below 4 GB, for the pointers of 32 bits that XDP has.
+const PACKET_ADDRESS: u64 = 0x4000_0000;
+/// The stack, and then what pointers lead to, lie so far apart that no constant leads from one to the next.
+const FIRST_ADDRESS: u64 = 0x10_0000_0000;
+const SPACING: u64 = 1 << 32;
+/// No processor gives a program more addresses.
+pub(crate) const MAX_OBJECT_BYTES: u64 = 1 << 56;
+
+pub(crate) struct World<'a> {
+    pub(crate) program: &'a Program,
+    pub(crate) objects: Vec<Object>,
+    by_address: BTreeMap<u64, ObjectId>,
+    /// The pointers in the first contents of objects, by the object and the offset.
+    pointers: FxHashMap<(ObjectId, Expr), Expr>,
+    /// What Python calls each variable, by the number of its source.
+    pub(crate) variables: Vec<Variable>,
+    /// What contracts have asked for, by name.
+    unknowns: FxHashMap<String, Expr>,
+    lent: FxHashMap<String, ObjectId>,
+    /// The names of those that a run on one input has taken the least for.
+    pub(crate) guessed: BTreeSet<String>,
+    /// From `CONCORD_NAME`.
+    pub(crate) names: FxHashMap<Expr, String>,
+    pub(crate) identifiers: Identifiers,
+    placement: Placement,
+    lost_count: usize,
+    /// Whether memory starts as the program's image has it, instead of as anything, and lies where it is made up to.
+    is_concrete: bool,
+}
+
+pub(crate) struct Object {
+    pub(crate) origin: Origin,
+    /// It is made up. The real one is further on by `shift`.
+    pub(crate) address: u64,
+    pub(crate) shift: Expr,
+    sharing: Sharing,
+    /// In bytes. Without one, it is as long as the code takes it to be.
+    pub(crate) size: Option<Expr>,
+    /// It is an array of these, or one of them.
+    pub(crate) ty: TypeId,
+    pub(crate) is_secret: bool,
+    pub(crate) is_packet: bool,
+    /// Whether anything but its first element has been read.
+    pub(crate) is_array: bool,
+    pub(crate) image: &'static [u8],
+}
+
+impl Object {
+    /// Its real address.
+    pub(crate) fn start(&self) -> Expr {
+        self.shift.plus(self.address)
+    }
+
+    pub(crate) fn is_in_image(&self) -> bool {
+        matches!(self.origin, Origin::Constant | Origin::Global(_))
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Origin {
+    Stack,
+    Constant,
+    Global(String),
+    /// What an argument or a contract's result points to.
+    Pointee(String),
+    /// An argument that is a structure.
+    Value(String),
+    /// What the pointer at that offset of that object leads to.
+    Behind(ObjectId, Expr),
+}
+
+#[derive(Clone)]
+pub(crate) enum Variable {
+    Number {
+        name: String,
+        sign: Sign,
+    },
+    /// Whether the pointer to that object is null.
+    IsNull(ObjectId),
+}
+
+impl<'a> World<'a> {
+    pub(crate) fn new(program: &'a Program, is_concrete: bool) -> Self {
+        let mut world = Self {
+            program,
+            objects: Vec::new(),
+            by_address: BTreeMap::new(),
+            pointers: FxHashMap::default(),
+            variables: Vec::new(),
+            unknowns: FxHashMap::default(),
+            lent: FxHashMap::default(),
+            guessed: BTreeSet::new(),
+            names: FxHashMap::default(),
+            identifiers: Identifiers::default(),
+            placement: Placement::default(),
+            lost_count: 0,
+            is_concrete,
+        };
+        world.add(Origin::Stack, BYTE, None);
+        world.objects[STACK].size = Some(Expr::word(STACK_BYTES));
+        world
+    }
+
+    /// After the arguments, which have the first choice of names.
+    fn add_globals(&mut self) {
+        for datum in &self.program.data {
+            let origin = if datum.is_constant {
+                Origin::Constant
+            } else {
+                Origin::Global(self.identifiers.fresh(&datum.name))
+            };
+            let id = self.add(origin, datum.ty.unwrap_or(BYTE), Some(datum.range.start));
+            let object = &mut self.objects[id];
+            (object.size, object.image) =
+                (Some(Expr::word(datum.range.end - datum.range.start)), datum.image);
+            if !datum.is_constant && !datum.is_private {
+                object.sharing = Sharing::Global;
+            }
+        }
+    }
+
+    fn add(&mut self, origin: Origin, ty: TypeId, address: Option<u64>) -> ObjectId {
+        let id = self.objects.len();
+        let address = address.unwrap_or(FIRST_ADDRESS + id as u64 * SPACING);
+        self.objects.push(Object {
+            shift: self.new_shift(id, &origin),
+            sharing: Sharing::None,
+            origin,
+            address,
+            size: None,
+            ty,
+            is_secret: false,
+            is_packet: false,
+            is_array: false,
+            image: &[],
+        });
+        self.by_address.insert(address, id);
+        id
+    }
+
+    /// The one that `address` is in, or that it is nearest to if it is the constant part of a sum.
+    pub(crate) fn object_near(&self, address: u64) -> Option<ObjectId> {
+        let reach = |id: ObjectId| match self.objects[id].origin {
+            Origin::Constant | Origin::Global(_) => 4096,
+            _ if self.objects[id].address == PACKET_ADDRESS => 1 << 24,
+            _ => SPACING / 2,
+        };
+        let below = self.by_address.range(..=address).next_back().map(|(start, &id)| {
+            let size = self.objects[id].size.and_then(Expr::value).unwrap_or(1);
+            ((address - start + 1).saturating_sub(size), id)
+        });
+        let above =
+            self.by_address.range(address..).next().map(|(start, &id)| (start - address, id));
+        above
+            .into_iter()
+            .chain(below)
+            .filter(|&(distance, id)| distance <= reach(id))
+            .min_by_key(|near| near.0)
+            .map(|near| near.1)
+    }
+
+    pub(crate) fn source(&self, id: ObjectId) -> Source {
+        Source { id, kind: if self.objects[id].is_secret { Kind::Secret } else { Kind::Public } }
+    }
+
+    /// What an object holds before the function writes to it. Constants are only read at a known offset.
+    pub(crate) fn first_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
+        let object = &mut self.objects[id];
+        if id == STACK && !self.is_concrete {
+            return Expr::plain(
+                Op::Read(Source { id, kind: Kind::Invented }),
+                8 * bytes,
+                &[offset],
+            );
+        }
+        if self.is_concrete || object.origin == Origin::Constant {
+            return offset.value().map_or(Expr::number(0, 8 * bytes), |_| {
+                Expr::plain(Op::Table(object.image), 8 * bytes, &[offset])
+            });
+        }
+        let types = &self.program.types;
+        object.is_array |= offset.most.saturating_add(bytes.into()) > types.bytes(object.ty);
+        let field =
+            (bytes == 8).then(|| types.field(object.ty, offset, 0, &|rest| rest.least)).flatten();
+        // A pointer is public, but what shares a union with it is not.
+        let is_secret = object.is_secret;
+        match field
+            .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
+            .and_then(|field| field.form)
+        {
+            Some(Form::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => known,
+            Some(Form::Pointer(ty)) => {
+                let behind = self.add(Origin::Behind(id, offset), ty, None);
+                self.objects[behind].is_secret = self.objects[id].is_secret;
+                self.objects[behind].sharing = Sharing::Input;
+                let pointer = self.pointer_to(behind);
+                *self.pointers.entry((id, offset)).or_insert(pointer)
+            }
+            _ => Expr::plain(Op::Read(self.source(id)), 8 * bytes, &[offset]),
+        }
+    }
+
+    /// The pointer that has been read there, if any.
+    pub(crate) fn pointer_at(&self, id: ObjectId, offset: Expr) -> Option<Expr> {
+        self.pointers.get(&(id, offset)).copied()
+    }
+
+    fn pointer_to(&mut self, id: ObjectId) -> Expr {
+        self.nullable(id, self.objects[id].start())
+    }
+
+    /// `address`, unless Python has `None` for that object.
+    fn nullable(&mut self, id: ObjectId, address: Expr) -> Expr {
+        let is_null = self.variable(Variable::IsNull(id), Kind::Public, 1, 0, 1);
+        Expr::plain(Op::Pointer, 64, &[!is_null, address])
+    }
+
+    fn variable(
+        &mut self,
+        variable: Variable,
+        kind: Kind,
+        width: u32,
+        least: u64,
+        most: u64,
+    ) -> Expr {
+        self.variables.push(variable);
+        Expr::variable(Source { id: self.variables.len() - 1, kind }, width, least, most)
+    }
+
+    /// A number that a contract leaves open. Paths that give the same name mean the same one.
+    pub(crate) fn unknown_number(&mut self, name: &str, least: u64, most: u64) -> Expr {
+        if self.is_concrete {
+            self.guessed.insert(name.to_owned());
+            return Expr::word(least);
+        }
+        let key = format!("{name} {least} {most}");
+        self.unknowns.get(&key).copied().unwrap_or_else(|| {
+            let variable =
+                Variable::Number { name: self.identifiers.fresh(name), sign: Sign::Unsigned };
+            let value = self.variable(
+                variable,
+                Kind::Public,
+                (64 - most.leading_zeros()).max(1),
+                least,
+                most,
+            );
+            *self.unknowns.entry(key).or_insert(value.extend(64, false))
+        })
+    }
+
+    /// All that `unknown_number` has made.
+    pub(crate) fn unknown_numbers(&self) -> impl Iterator<Item = Expr> {
+        self.unknowns.values().map(|value| value.narrowest())
+    }
+
+    /// What a contract calls that variable, if it is one that `unknown_number` has made.
+    pub(crate) fn unknown_name(&self, variable: Expr) -> Option<&str> {
+        let (key, _) = self.unknowns.iter().find(|unknown| unknown.1.narrowest() == variable)?;
+        key.rsplitn(3, ' ').last()
+    }
+
+    /// Some bytes that a contract leaves open, and that are a part of `owner`.
+    pub(crate) fn unknown_memory(&mut self, name: &str, owner: Option<ObjectId>) -> ObjectId {
+        self.lent.get(name).copied().unwrap_or_else(|| {
+            let origin = Origin::Pointee(self.identifiers.fresh(name));
+            let id = self.add(origin, BYTE, None);
+            self.objects[id].sharing = Sharing::Lent(owner);
+            *self.lent.entry(name.to_owned()).or_insert(id)
+        })
+    }
+
+    /// A source that is like no other.
+    pub(crate) fn lost_source(&mut self, why: Lost, is_secret: bool) -> Source {
+        self.lost_count += 1;
+        // Its number must not be an object's.
+        Source { id: usize::MAX - self.lost_count, kind: Kind::Lost { why, is_secret } }
+    }
+
+    pub(crate) fn lost(&mut self, why: Lost, is_secret: bool, width: u32) -> Expr {
+        Expr::variable(self.lost_source(why, is_secret), width, 0, mask(width))
+    }
+
+    /// For a message.
+    pub(crate) fn describe(&self, id: ObjectId) -> String {
+        match &self.objects[id].origin {
+            Origin::Stack => "the stack".to_owned(),
+            Origin::Constant => "the constants".to_owned(),
+            Origin::Global(name) | Origin::Pointee(name) | Origin::Value(name) => {
+                format!("`{name}`")
+            }
+            Origin::Behind(..) => format!("what `{}` leads to", self.members_to(id).join(".")),
+        }
+    }
+
+    /// The name of its root, and those of the members on the way from there.
+    fn members_to(&self, id: ObjectId) -> Vec<String> {
+        let Origin::Behind(parent, offset) = self.objects[id].origin else {
+            return vec![self.describe(id).replace('`', "")];
+        };
+        let field =
+            self.program.types.field(self.objects[parent].ty, offset, 0, &|rest| rest.least);
+        let steps = field.into_iter().flat_map(|field| field.steps);
+        let members =
+            steps.filter_map(|step| if let Step::Member(name) = step { Some(name) } else { None });
+        self.members_to(parent).into_iter().chain(members).collect()
+    }
+
+    /// The object with a name through which this one is reached.
+    pub(crate) fn root(&self, id: ObjectId) -> ObjectId {
+        if let Origin::Behind(parent, _) = self.objects[id].origin { self.root(parent) } else { id }
+    }
+}

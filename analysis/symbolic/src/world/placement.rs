@@ -1,0 +1,146 @@
+//! What is known of where objects really lie, and of which can overlap.
+
+use super::{MAX_OBJECT_BYTES, ObjectId, Origin, SPACING, STACK, Variable, World};
+use crate::expr::{Expr, Kind, STACK_ALIGNMENT, Source};
+use crate::program::Qualifier;
+
+/// The source of the one shift that all globals and constants have.
+pub(crate) const IMAGE: usize = usize::MAX;
+/// The stack and the program are below this.
+pub(crate) const USUAL_ADDRESSES: u64 = 1 << 47;
+/// Nothing is mapped below this.
+const LEAST_ADDRESS: u64 = 4096;
+const ETHERNET_HEADER_BYTES: u64 = 14;
+
+/// Which other objects may have some of an object's bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    None,
+    /// A pointer that is an input leads to it, so it can be anywhere.
+    Input,
+    /// It is a global that such a pointer can lead into.
+    Global,
+    /// A contract has lent it out for this owner, and may lend it again under another name.
+    Lent(Option<ObjectId>),
+}
+
+/// What `--assume` says of places.
+#[derive(Default)]
+pub(crate) struct Placement {
+    pub(crate) are_all_separate: bool,
+    /// In each set, nothing that one leads to overlaps anything else that any does.
+    pub(super) separate: Vec<Vec<ObjectId>>,
+    /// With what their addresses are multiples of.
+    pub(super) aligned: Vec<(ObjectId, u64)>,
+}
+
+impl World<'_> {
+    pub(super) fn new_shift(&self, id: ObjectId, origin: &Origin) -> Expr {
+        let variable = |id, most| Expr::variable(Source { id, kind: Kind::Invented }, 64, 0, most);
+        match origin {
+            _ if self.is_concrete => Expr::word(0),
+            Origin::Stack => variable(id, USUAL_ADDRESSES / STACK_ALIGNMENT).times(STACK_ALIGNMENT),
+            Origin::Constant | Origin::Global(_) => variable(IMAGE, USUAL_ADDRESSES),
+            // It may also be a mark such as -1.
+            _ => variable(id, u64::MAX),
+        }
+    }
+
+    /// What holds of the shifts in `value`, on a path that has accessed the objects that `is_touched`.
+    pub(crate) fn known_places(&self, value: Expr, is_touched: impl Fn(ObjectId) -> bool) -> Expr {
+        let ids = Vec::from_iter(value.shifts().filter_map(Expr::source).map(|source| source.id));
+        let is_in_image = |id: &ObjectId| self.objects[*id].is_in_image();
+        let members = |id| match id {
+            IMAGE => Vec::from_iter((0..self.objects.len()).filter(is_in_image)),
+            _ => vec![id],
+        };
+        let mut facts = Vec::new();
+        for (index, &id) in ids.iter().enumerate() {
+            let is_input =
+                |variable: &Variable| matches!(variable, &Variable::IsNull(own) if own == id);
+            // A pointer that is an input is only known to be an address once it has been followed.
+            if id != IMAGE && (is_touched(id) || !self.variables.iter().any(is_input)) {
+                let start = self.objects[id].start();
+                facts.push((start - Expr::word(LEAST_ADDRESS)).below(Expr::word(MAX_OBJECT_BYTES)));
+            }
+            for &(_, bytes) in self.placement.aligned.iter().filter(|aligned| aligned.0 == id) {
+                facts.push((self.objects[id].start() & Expr::word(bytes - 1)).is_zero());
+            }
+            for &earlier in &ids[..index] {
+                let others = members(earlier);
+                let pairs = members(id)
+                    .into_iter()
+                    .flat_map(|one| others.iter().map(move |&other| (one, other)));
+                let mut apart = pairs.filter(|&(one, other)| {
+                    one == STACK || other == STACK || self.are_assumed_separate(one, other)
+                });
+                facts.extend(apart.next().map(|(one, other)| self.are_far_apart(one, other)));
+            }
+        }
+        Expr::all(facts)
+    }
+
+    /// This decides a test for equality or overlap, but not which of the two comes first.
+    fn are_far_apart(&self, one: ObjectId, other: ObjectId) -> Expr {
+        let distance = self.objects[one].start() - self.objects[other].start();
+        !distance.plus(SPACING / 2).below(Expr::word(SPACING))
+    }
+
+    fn are_assumed_separate(&self, one: ObjectId, other: ObjectId) -> bool {
+        let has_both =
+            |set: &Vec<ObjectId>| [one, other].iter().all(|&id| set.contains(&self.root(id)));
+        self.placement.are_all_separate || self.placement.separate.iter().any(has_both)
+    }
+
+    /// Whether an address that seems to be in a public object of no known size depends on the place of a secret one.
+    pub(crate) fn may_lead_to_secret(&self, id: ObjectId, address: Expr) -> bool {
+        let mut others = address.shifts().filter_map(|shift| self.objects.get(shift.source()?.id));
+        let object = &self.objects[id];
+        !object.is_secret && object.size.is_none() && others.any(|other| other.is_secret)
+    }
+
+    /// Whether a write to `written` can change `read`, which has at least `read_bytes`.
+    pub(crate) fn may_overlap(&self, written: ObjectId, read: ObjectId, read_bytes: u64) -> bool {
+        let (one, other) = (&self.objects[written], &self.objects[read]);
+        let is_possible = match (one.sharing, other.sharing) {
+            _ if written == read => false,
+            (Sharing::Input, Sharing::Input) => self.program.may_alias(one.ty, other.ty),
+            (Sharing::Input, Sharing::Global) => self.may_lie_in(written, 0, read),
+            (Sharing::Global, Sharing::Input) => self.may_lie_in(read, read_bytes, written),
+            (Sharing::Lent(owner), Sharing::Lent(same)) => owner == same,
+            _ => false,
+        };
+        is_possible && !self.are_assumed_separate(written, read)
+    }
+
+    fn may_lie_in(&self, input: ObjectId, bytes: u64, global: ObjectId) -> bool {
+        let (input, global, types) =
+            (&self.objects[input], &self.objects[global], &self.program.types);
+        let header = if input.is_packet { ETHERNET_HEADER_BYTES } else { 0 };
+        let is_volatile = |ty| types.is_qualified(ty, Qualifier::Volatile);
+        global.size.is_some_and(|size| bytes.max(header).max(types.bytes(input.ty)) <= size.most)
+            && (is_volatile(input.ty) || !is_volatile(global.ty))
+            && self.program.may_alias(input.ty, global.ty)
+    }
+
+    /// What the `--assume` that rules out an overlap of the two says.
+    pub(crate) fn separation(&self, one: ObjectId, other: ObjectId) -> String {
+        let mut names =
+            [one, other].map(|id| self.describe(self.root(id)).replace('`', "")).to_vec();
+        names.dedup();
+        format!("separate({})", names.join(", "))
+    }
+
+    /// For a message: what is made up in `value`.
+    pub(crate) fn describe_invented(&self, value: Expr) -> String {
+        let nodes = value.nodes().into_iter().filter(|node| node.is_invented());
+        let describe = |node: Expr| match node.source().map(|source| source.id) {
+            Some(IMAGE) => "the address of a global".to_owned(),
+            Some(id) if node.args.is_empty() => format!("the address of {}", self.describe(id)),
+            _ => "a local variable that was not written".to_owned(),
+        };
+        let mut parts = Vec::from_iter(nodes.map(describe));
+        parts.dedup();
+        parts.join(" and ")
+    }
+}
