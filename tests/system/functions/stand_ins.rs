@@ -1,6 +1,7 @@
 //! The C library's functions and eBPF's helpers, whose real code is not analysed.
 
 use super::{Counted, Lab};
+use crate::running::skip;
 
 /// In instructions and in accesses, as the manual says.
 const ESTIMATE_ERRORS: [i64; 2] = [40, 20];
@@ -40,7 +41,7 @@ fn a_library_calls_cost_is_a_keyword_that_starts_near_glibcs() {
         if std::arch::is_x86_feature_detected!("avx2") {
             errors.push((function, lab.errors(&count(&lab))));
         } else {
-            eprintln!("skipped: the estimate for {function} is for a processor with AVX2");
+            skip(&format!("the estimate for {function} is for a processor with AVX2"));
         }
     }
     println!("{errors:?}");
