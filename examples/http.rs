@@ -1,7 +1,8 @@
-//! HTTP/1.1 as a framing. `GET /` is short, `GET /primes/N` is long, and `POST /echo` has a body.
+//! An HTTP/1.1 server, built on a framing. `GET /` is short, `GET /primes/N` is long, and `POST /echo` has a
+//! body.
 //!
 //! A filter on the fast path turns some requests away before they are queued. `PUT /blocked/PATH` adds a path
-//! to it, and `DELETE /blocked/PATH` takes that back.
+//! to it, and `DELETE /blocked/PATH` removes the path again.
 //!
 //! ```sh
 //! http --tcp 8080 &
@@ -30,7 +31,7 @@ struct Site {
 }
 
 impl Site {
-    /// Also sets the filter's rules.
+    /// Makes the map of blocked paths, and sets the filter's rules.
     fn new(filter: &FastPath) -> Result<Self, fast_path::Error> {
         let blocked = filter.map(MAX_BLOCKED)?;
         let path = Key::Until { offset: 4, delimiter: b' ' };
@@ -59,7 +60,7 @@ impl Framing for Http {
     fn refuse(&self, refusal: &Refusal<'_>, response: &mut dyn Write) -> io::Result<()> {
         let status = match refusal.reason {
             Reason::Invalid => "400 Bad Request\r\nConnection: close",
-            // The client may never send the body that the server is now skipping.
+            // Close the connection. The server is skipping the body, which the client may now never send.
             Reason::TooLarge => "413 Content Too Large\r\nConnection: close",
             Reason::Overloaded | Reason::TooManyConnections => "503 Service Unavailable",
             _ => "500 Internal Server Error",

@@ -1,4 +1,4 @@
-//! Checks that each `concord` command in the docs and in `--help` is one that it takes.
+//! Checks that every example of the `concord` command in the docs and in `--help` parses.
 
 use std::fs;
 use std::path::Path;
@@ -44,7 +44,7 @@ fn every_example_parses() {
         use clap::error::ErrorKind::*;
         match Cli::try_parse_from(&words) {
             Ok(_) => parsed += 1,
-            // Prose names a command, or one of its flags.
+            // A short span may only name a command or a flag, so it need not have every required argument.
             Err(error)
                 if words.len() <= 4
                     && !matches!(error.kind(), UnknownArgument | InvalidSubcommand) => {}

@@ -33,11 +33,12 @@ pub(crate) struct Output {
     json: bool,
     csv: Option<ReservedFile>,
     page: Option<ReservedFile>,
-    /// The files that are read or written already.
+    /// The files that this command already reads or writes, which no further output may overwrite.
     taken: Vec<PathBuf>,
 }
 
-/// A file that has been found writable before a run, and that keeps its contents until there is a result.
+/// An output file. It is opened before a run, so that a bad path fails early, but keeps its old contents
+/// until there is a result.
 pub(crate) struct ReservedFile {
     path: PathBuf,
     file: File,
@@ -76,7 +77,7 @@ impl Output {
         Ok(ReservedFile { path, file, is_new })
     }
 
-    /// Tries every destination, even if one fails.
+    /// Prints the report and writes the files. If one of them fails, the others are still written.
     pub(crate) fn write(
         self,
         report: &(impl Display + Serialize),
@@ -91,7 +92,8 @@ impl Output {
 
 impl ReservedFile {
     pub(crate) fn write(mut self, contents: &str) -> anyhow::Result<()> {
-        // A pipe cannot be emptied, and what /dev/stdout leads to must not be.
+        // Only an ordinary file is truncated. A pipe cannot be, and a file behind a path such as /dev/stdout
+        // may hold other output.
         let is_stream = !self.path.is_file()
             || ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
                 .iter()
@@ -106,7 +108,7 @@ impl ReservedFile {
 impl Drop for ReservedFile {
     fn drop(&mut self) {
         if self.is_new {
-            // At worst an empty file is left.
+            // If removing it fails, only an empty file is left.
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -116,7 +118,7 @@ pub(crate) fn print_report(report: &(impl Display + Serialize), json: bool) -> a
     if json { print(serde_json::to_string_pretty(report)? + "\n") } else { print(report) }
 }
 
-/// A reader that leaves early, such as `head`, is no error.
+/// Prints to standard output. It is no error if the reader, such as `head`, has closed the pipe.
 pub(crate) fn print(text: impl Display) -> anyhow::Result<()> {
     match write!(io::stdout().lock(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -15,8 +15,8 @@ pub(crate) fn observer() -> io::Result<Observer<'static>> {
     Ok(Observer::new(&INTERRUPTION, progress_bar()))
 }
 
-/// The bar shows only on a terminal, and goes when the observer is dropped. It is drawn on events
-/// alone: a ticking thread would take a core from the server.
+/// The bar shows only on a terminal, and is cleared when the observer is dropped. It is redrawn only on
+/// events, because a thread that redrew it periodically would take a core from the server.
 fn progress_bar() -> impl FnMut(Event<'_>) {
     let style = ProgressStyle::with_template("{prefix:32} [{bar:24}] {wide_msg}")
         .expect("the template is valid")

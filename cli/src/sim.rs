@@ -21,7 +21,7 @@ use crate::{progress, sweep};
 
 const LOCAL: &str = "local";
 const SERVER: &str = "The simulated server (a list tries each)";
-/// The quanta that a plan tries, unless `--quantum` is given.
+/// The quanta that are tried in finding the fewest workers for a rate, unless `--quantum` is given.
 const PLANNED_QUANTA_US: [u64; 4] = [20, 10, 5, 2];
 
 /// Simulate a server with any number of cores: find its highest rate, or the cores that a rate needs
@@ -96,10 +96,11 @@ Exits with 1 if nothing that was tried meets the objectives.";
 
 #[derive(Clone)]
 struct Variant {
-    /// What sets it apart from the others.
+    /// The settings in which it differs from the other variants, for its label.
     names: Vec<String>,
     simulator: Simulator,
-    /// Whether its costs are yet to be measured, which waits until every flag has been checked.
+    /// Whether its costs must be measured on this machine. That is done only once every flag has been
+    /// checked.
     is_local: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The dispatcher's picture of one core.
+//! What the dispatcher knows of one core's queue.
 
 use std::collections::VecDeque;
 
@@ -8,11 +8,12 @@ use crate::TaskId;
 use crate::policy::Turn;
 use crate::task::Task;
 
-/// A task that runs for less than this may end before the dispatcher could give its core another, or
-/// could move one from behind it.
+/// A task that finishes within this time is *quick*. It may end before the dispatcher could give its core
+/// another task, or recall the one that waits behind it.
 pub(crate) const QUICK_TURN: Nanos = Nanos::from_micros(2);
 
-/// The most tasks that a core holds, by whether its last turn finished a task quickly.
+/// The most tasks that a core holds: `quick` if its last turn finished a task within [`QUICK_TURN`], and
+/// otherwise `slow`.
 #[derive(Clone, Copy)]
 pub(crate) struct Depths {
     pub(crate) slow: usize,
@@ -26,7 +27,8 @@ pub(crate) struct CoreQueue {
     len: usize,
     depth: usize,
     depths: Depths,
-    /// When the first task's quantum is over. Never, if there is none or it has been told to stop.
+    /// When the first task's quantum is over. It is `Nanos::MAX` if there is no task, or it has been told to
+    /// stop.
     preemptible_at: Nanos,
     quantum: Nanos,
     /// The first task and its turn. They mean nothing while `len` is zero.
@@ -35,7 +37,8 @@ pub(crate) struct CoreQueue {
     behind: VecDeque<Task>,
     /// When the first task was told to stop, if it has been.
     signalled_at: Option<Nanos>,
-    /// Whether the last task was found to have started, although no report says so yet.
+    /// Whether a recall has failed, because the core had already started the last task in its queue. The next
+    /// report clears it.
     pub(crate) is_past_recall: bool,
 }
 
@@ -97,8 +100,8 @@ impl CoreQueue {
         self.signalled_at
     }
 
-    /// How long after its signal the running task stopped. A signal that came before the task had had its quantum
-    /// counts from the quantum's end.
+    /// How long after its signal the running task stopped. If the signal came before the task's quantum was
+    /// over, the time counts from the quantum's end.
     #[inline]
     pub(crate) fn lateness(&self, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
         self.signalled_at.map(|signalled| stopped.since(signalled).min(ran.since(self.quantum)))

@@ -5,9 +5,11 @@
 pub(crate) struct Placement {
     /// Whether a turn ends with its quantum even though no task waits.
     pub(crate) always_preempts: bool,
-    /// The most tasks that a worker holds unless they are quick. More would only wait behind slow ones.
+    /// The most tasks that a worker holds, unless its last task finished quickly. More would only wait behind
+    /// slow ones.
     pub(crate) slow_depth: usize,
-    /// Whether the dispatcher takes a task only when every worker's queue is full. If not, it merely loses ties.
+    /// Whether the dispatcher takes a task only when every worker's queue is full. If not, the shortest queue
+    /// gets the task, and a worker is preferred only in a tie.
     pub(crate) dispatcher_works_last: bool,
     /// Whether a task resumes on its last core if that is idle, where the cache still has its data.
     pub(crate) prefers_last_core: bool,

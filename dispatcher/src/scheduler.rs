@@ -1,4 +1,4 @@
-//! Matches the central queue to the cores.
+//! Assigns tasks from the central queue to cores, and decides when to preempt or recall them.
 
 use concord_base::Nanos;
 
@@ -12,7 +12,8 @@ use crate::{Config, CoreId, TaskId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields' names say it all")]
 pub enum Action {
-    /// Append `task` to the queue of `core`. It may be recalled only if it goes `behind` another.
+    /// Append `task` to the queue of `core`. `behind` says whether that queue already has a task. Only then
+    /// may this one be recalled.
     Assign { core: CoreId, task: TaskId, behind: bool },
     /// Take the last task out of the queue of `core`, unless it has started. Then call
     /// [`Scheduler::handle_recall`].
@@ -28,42 +29,45 @@ pub enum Stop {
     Finished,
     /// It gave way, and wants another turn.
     Preempted {
-        /// The time that it needs in all, by the application's hint. Zero if there is none.
+        /// The task's total service time, by the application's hint. Zero if there is none.
         expected: Nanos,
     },
     /// It waits to be woken.
     Parked {
-        /// When it goes on anyway.
+        /// When it resumes if nothing has woken it.
         until: Nanos,
         /// Whether it waits for a lock, which a preempted task may hold.
         on_lock: bool,
     },
     /// It has moved to another thread, to make a blocking call.
     Blocking,
-    /// It has kept its thread, and the core has been given another. New tasks might all do likewise.
+    /// It blocked its thread, so the watchdog gave the core to a spare thread. New tasks might block in the
+    /// same place.
     Stuck,
 }
 
-/// The central queue, and a picture of every core's own.
+/// The central queue, and a record of what is in each core's queue.
 ///
 /// After any `handle_*` call, and whenever time has passed, call
 /// [`poll_action`](Self::poll_action) until it returns `None`.
 pub struct Scheduler {
     central: Box<dyn Policy>,
     central_len: usize,
-    /// How many of those are new or just woken.
+    /// How many tasks in the central queue are new or just woken.
     fresh_len: usize,
-    /// Indexed by [`CoreId`]. A dispatcher that does not work has a queue of depth zero.
+    /// Indexed by [`CoreId`]. A dispatcher that serves no requests has a queue of depth zero.
     cores: Box<[CoreQueue]>,
     /// Indexed by [`TaskId`].
     histories: Box<[History]>,
     placement: Placement,
-    /// The core that loses ties: the dispatcher, which has other duties, unless `force_migration`.
+    /// The core that is chosen last among equally short queues. It is the dispatcher, which has other duties.
+    /// With `force_migration`, it is the core on which a turn last ended.
     last_resort: CoreId,
-    /// What is added to twice the length of that core's queue when queues are compared.
+    /// How strongly `last_resort` is avoided, in halves of a task that are added to the length of its queue.
+    /// So 1 only breaks ties.
     handicap: usize,
     force_migration: bool,
-    /// No action is due before this. Any event makes it `None`.
+    /// No action is due before this time, so `poll_action` can return at once. Any event resets it to `None`.
     quiet_until: Option<Nanos>,
 }
 
@@ -85,7 +89,8 @@ impl Scheduler {
     pub fn new(config: &Config) -> Self {
         assert!(config.workers > 0 || config.dispatcher_works, "some core must serve requests");
         let quantum = config.quantum.unwrap_or(Nanos::MAX);
-        // The dispatcher has no latency to hide, so it takes one task at a time.
+        // A worker queues tasks so that it need not wait for the dispatcher between them. The dispatcher has
+        // no such wait, so it takes one task at a time.
         let own = config.dispatcher_works.into();
         let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, quantum, false);
         let placement = config.policy.placement();
@@ -113,7 +118,7 @@ impl Scheduler {
         self.enqueue(task, false, now);
     }
 
-    /// A task that stopped without being finished or preempted can go on.
+    /// A task that was parked, blocking or stuck is ready to run again.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         self.enqueue(task, false, now);
     }
@@ -186,13 +191,14 @@ impl Scheduler {
         self.cores[core.0].running()
     }
 
-    /// When that task was told to stop, if it has been.
+    /// When the first task in the queue of `core` was told to stop, if it has been.
     #[inline]
     pub(crate) fn signalled_at(&self, core: CoreId) -> Option<Nanos> {
         self.cores[core.0].signalled_at()
     }
 
-    /// How late a worker obeyed its signal. Ask before [`handle_stop`](Self::handle_stop).
+    /// How long a worker took to stop after its signal. Call it before [`handle_stop`](Self::handle_stop),
+    /// which forgets the signal.
     #[inline]
     pub(crate) fn lateness(&self, core: CoreId, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
         self.cores[core.0].lateness(ran, stopped).filter(|_| core != CoreId::DISPATCHER)
@@ -204,7 +210,7 @@ impl Scheduler {
         self.central_len
     }
 
-    /// How many of those are new or just woken.
+    /// How many tasks in the central queue are new or just woken.
     #[inline]
     pub fn queued_fresh(&self) -> usize {
         self.fresh_len
@@ -223,7 +229,8 @@ impl Scheduler {
             return None;
         }
         let action = self.decide(now);
-        // Working out the deadline costs as much as deciding, so it waits for a second poll with no event between.
+        // Computing the next deadline costs as much as deciding, and any event discards it. So it is computed
+        // only when two polls in a row find nothing to do, with no event between them.
         self.quiet_until = match (action, self.quiet_until) {
             (Some(_), _) => None,
             (None, None) => Some(Nanos::ZERO),
@@ -257,8 +264,8 @@ impl Scheduler {
         Some(Action::Assign { core, task: task.id, behind })
     }
 
-    /// The first instant after `now` at which there may be an action although nothing has happened. It is
-    /// for callers that do not poll all the time.
+    /// The earliest time after `now` at which an action may become due without any event. A caller that does
+    /// not poll continuously should poll again then.
     pub fn next_deadline(&self, now: Nanos) -> Nanos {
         let turn_ends = self.cores.iter().filter_map(|queue| {
             let turn = queue.turn()?;
@@ -283,7 +290,8 @@ impl Scheduler {
         self.fresh_len += usize::from(!preempted);
     }
 
-    /// JBSQ: the shortest queue with room.
+    /// The core with the shortest queue among those that can take the next task. This is JBSQ: join the
+    /// bounded shortest queue.
     #[inline]
     fn core_for_next_task(&self, now: Nanos) -> Option<CoreId> {
         if self.central_len == 0 {
@@ -314,7 +322,8 @@ impl Scheduler {
         (is_preferred && self.cores[last.0].is_idle()).then_some(last)
     }
 
-    /// While some core is idle: the others that have a task waiting, and when its wait counts as long.
+    /// The cores from which a waiting task could be recalled, each with the time at which that becomes due.
+    /// There are none unless some core is idle and the central queue is empty.
     #[inline]
     fn recalls(&self) -> impl Iterator<Item = (CoreId, Nanos)> {
         let is_wanted = self.central_len == 0
@@ -328,7 +337,8 @@ impl Scheduler {
     /// A core whose turn is over and for which some task is waiting.
     #[inline]
     fn core_to_preempt(&self, now: Nanos) -> Option<CoreId> {
-        // Each central task is reason enough to empty one core, and no more.
+        // Preempt at most one core for each task in the central queue, counting cores that are already
+        // stopping.
         let needs_a_core = || {
             let emptying = self.cores.iter().filter(|queue| queue.is_emptying());
             emptying.count() < self.central_len

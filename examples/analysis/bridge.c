@@ -10,7 +10,7 @@ enum { DROP = -1, FLOOD = -2, STATIONS = 256 };
 static const uint64_t AGEING_NS = 300000000000;
 
 CONCORD_FLOWS(stations, STATIONS);
-/* By a station's number, of which the last is kept at 0. */
+/* Each station's port, by its number. Numbers start at 1, so the highest wraps around to index 0. */
 static uint16_t ports[STATIONS];
 
 static concord_key key_of(const uint8_t *address) {
@@ -19,7 +19,7 @@ static concord_key key_of(const uint8_t *address) {
     return key;
 }
 
-/* The port to send it to. */
+/* Returns the port to send the packet to. */
 int forward(uint8_t *packet, uint32_t len, uint16_t port, uint64_t now) {
     concord_flows_expire(&stations, now < AGEING_NS ? 0 : now - AGEING_NS);
     const struct ethhdr *ethernet = (struct ethhdr *)packet;

@@ -15,7 +15,7 @@ static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)
 void *bpf_map_lookup_elem(void *map, const void *key);
 #endif
 
-/* As libbpf declares them. Each counts its packets. */
+/* Two maps, declared in libbpf's style. Each entry counts the packets that it matched. */
 struct {
     int (*type)[BPF_MAP_TYPE_PERCPU_HASH], (*max_entries)[4096];
     __u32 *key;
@@ -27,7 +27,7 @@ __attribute__((section("xdp"))) int filter(struct xdp_md *packet) {
     struct ethhdr *ethernet = (void *)(long)packet->data;
     if ((void *)(ethernet + 1) > end) return XDP_DROP;
 
-    /* TCP's ports are where UDP's are. */
+    /* TCP has its ports at the same offsets as UDP, so one struct reads both. */
     struct udphdr *ports;
     __u8 protocol;
     if (ethernet->h_proto == htons(ETH_P_IP)) {

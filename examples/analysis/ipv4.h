@@ -7,7 +7,7 @@
 
 enum { DROP = -1 };
 
-/* The IPv4 header of an Ethernet frame, if that is whole. */
+/* The IPv4 header of an Ethernet frame, or NULL if it has no complete one. */
 static inline struct iphdr *ipv4_header(uint8_t *packet, uint32_t len) {
     struct iphdr *ip = (struct iphdr *)(packet + ETH_HLEN);
     if (len < ETH_HLEN + sizeof *ip || ((struct ethhdr *)packet)->h_proto != htons(ETH_P_IP)) return NULL;
@@ -21,7 +21,7 @@ static inline uint16_t fold(uint64_t sum) {
     return sum + (sum >> 16);
 }
 
-/* Mends a checksum for a field that changes, as in RFC 1624. */
+/* Updates a checksum for a field that changes, as in RFC 1624. */
 static inline uint16_t mended(uint16_t checksum, uint32_t before, uint32_t after) {
     return ~fold((uint64_t)(uint16_t)~checksum + (uint32_t)~before + after);
 }

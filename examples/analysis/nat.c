@@ -11,7 +11,7 @@ static const uint64_t TIMEOUT_NS = 30000000000;
 
 CONCORD_FLOWS(flows, 256);
 
-/* The port to send it to. */
+/* Returns the port to send the packet to. */
 int translate(uint8_t *packet, uint32_t len, uint16_t port, uint64_t now) {
     concord_flows_expire(&flows, now < TIMEOUT_NS ? 0 : now - TIMEOUT_NS);
     struct iphdr *ip = ipv4_header(packet, len);

@@ -19,7 +19,7 @@ void add_routes(void) {
     concord_lpm_add(&routes, 0x0a010180, 25, 4);
 }
 
-/* The port to send it to. */
+/* Returns the port to send the packet to. */
 int route(uint8_t *packet, uint32_t len) {
     struct iphdr *ip = ipv4_header(packet, len);
     if (!ip) return DROP;
@@ -27,7 +27,7 @@ int route(uint8_t *packet, uint32_t len) {
     uint32_t port = CONCORD_NAME(next_hop, concord_lpm_lookup(&routes, ntohl(ip->daddr)));
     if (!port) return DROP;
 
-    /* Options change on the way, so a header with any is summed afresh. */
+    /* Routers may change IP options, so a header that has any gets its checksum computed anew. */
     ip->ttl--;
     if (ip->ihl > 5) {
         uint64_t sum = ip->check = 0;

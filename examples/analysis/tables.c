@@ -1,4 +1,4 @@
-/* Two hash tables that do the same, and an error path that does too much.
+/* One hash table in two memory layouts, and an error path that writes a page needlessly.
  *
  *     concord analyze cache tables.c --entry lookup_parallel
  */
@@ -12,7 +12,7 @@ static uint32_t slot_of(uint32_t key) {
     return (uint64_t)(key * 0x9e3779b1u) * SLOTS >> 32;
 }
 
-/* A slot's fields are each in an array of their own. */
+/* The first layout: each field has an array of its own. */
 uint32_t is_used[SLOTS], keys[SLOTS], versions[SLOTS], owners[SLOTS];
 uint64_t deadlines[SLOTS], values[SLOTS];
 
@@ -22,7 +22,7 @@ int64_t lookup_parallel(uint32_t key, uint64_t now) {
     return values[slot] + versions[slot] + owners[slot];
 }
 
-/* They are side by side. */
+/* The second layout: a slot's fields are side by side. */
 struct __attribute__((aligned(32))) slot {
     uint32_t is_used, key, version, owner;
     uint64_t deadline, value;
@@ -40,7 +40,7 @@ void insert(uint32_t key, uint64_t value) {
     slots[slot] = (struct slot){true, key, 0, 0, UINT64_MAX, value};
 }
 
-/* Nobody reads the page after a failure. */
+/* Clearing the page is wasted work, since nobody reads it after a failure. */
 int fetch(uint32_t key, uint64_t now, uint64_t *page) {
     int64_t value = lookup_packed(key, now);
     if (value < 0) {

@@ -4,7 +4,7 @@
 //! concord analyze interface words.rs --entry first_word_hash
 //! ```
 
-/// Hashes a line up to its first space, and takes upper case for lower.
+/// Hashes a line up to its first space, ignoring case.
 #[unsafe(no_mangle)]
 pub fn first_word_hash(line: &[u8]) -> u32 {
     let mut hash = 0_u32;

@@ -43,7 +43,7 @@ impl Entries {
         self.tables[self.table_of(key)].get(key).map(|entry| &**entry)
     }
 
-    /// `None` removes the key.
+    /// Adds or replaces the key's entry or, with `None`, removes it.
     pub(crate) fn set(&mut self, key: Arc<[u8]>, entry: Option<Arc<Entry>>) {
         let table = &mut self.tables[self.table_of(&key)];
         self.len -= table.len();

@@ -1,4 +1,4 @@
-//! What a rule has done.
+//! Counts of each rule's verdicts.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +28,7 @@ pub(crate) struct KernelHits {
     pub(crate) dropped: u64,
 }
 
-/// The live form of [`Hits`].
+/// The counters that dispatchers increment, and from which [`Hits`] is read.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct HitCounters {

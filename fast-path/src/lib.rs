@@ -2,8 +2,8 @@
 //! Data Center Applications*, 2019).
 //!
 //! The application changes a [`FastPath`] and its [`Map`]s. Each dispatcher reads them through its own
-//! [`Rules`], which never waits for a writer. The kernel may hold a copy too, and leaves to the
-//! dispatcher whatever it cannot be sure of, so a request gets the same verdict in both places.
+//! [`Rules`], which never waits for a writer. The kernel may hold a copy too, and passes on to the dispatcher
+//! any request that it cannot decide with certainty. So a request gets the same verdict in both places.
 //!
 //! This crate's Rust API is internal, except for what `concord-runtime` re-exports.
 

@@ -9,7 +9,7 @@ use crate::rule::OwnedVerdict;
 use crate::tables::Change;
 use crate::{Error, FastPath, MAX_KEY, Verdict};
 
-/// A [`Verdict`] for each of some keys, made by [`FastPath::map`]. Clones share them.
+/// A map from keys to [`Verdict`]s, made by [`FastPath::map`]. Its clones share the same entries.
 #[derive(Clone, Debug)]
 pub struct Map {
     pub(crate) fast_path: FastPath,
@@ -41,7 +41,8 @@ impl Map {
         Ok(())
     }
 
-    /// Returns whether the key was there. No request that arrives after this has returned finds it.
+    /// Removes a key, and returns whether it was there. No request that arrives after this has returned finds
+    /// it.
     pub fn remove(&self, key: &[u8]) -> bool {
         let (map, mut writer) = (self.id.index, self.fast_path.lock());
         let was_there = writer.tables().maps[map].get(key).is_some();

@@ -12,7 +12,7 @@ use crate::tables::{Change, NamedRule, Tables};
 use crate::xdp::Kernel;
 use crate::{Error, Hits, MAX_ENTRIES, MAX_MAPS, MAX_NAME, MAX_RULES, Map, Rule};
 
-/// NamedRule [`Rule`]s, and the [`Map`]s that they use. Clones share them.
+/// A set of named [`Rule`]s, and the [`Map`]s that they use. Its clones share the same rules and maps.
 ///
 /// Any thread or request may change them while the server runs. A change holds for every request that
 /// arrives after its call has returned, on the dispatcher and in the kernel.
@@ -33,7 +33,8 @@ impl FastPath {
     }
 
     /// Adds `rule` after the others, or puts it in the place of the one that has this name. A request is
-    /// decided by the first rule that is for it. A rule that is replaced is not running when this returns.
+    /// decided by the first rule that applies to it. A rule that is replaced is not running when this
+    /// returns.
     ///
     /// There can be 32 rules. A name is 1 to 64 letters, digits, `-` or `_`.
     pub fn set(&self, name: &str, rule: Rule) -> Result<(), Error> {
@@ -69,8 +70,8 @@ impl FastPath {
         true
     }
 
-    /// Makes an empty map, which lasts as long as the fast path. There can be 32, with capacities of
-    /// 1,048,576 in all.
+    /// Makes an empty map, which lasts as long as the fast path. There can be 32 maps, whose capacities add
+    /// up to at most 1,048,576.
     pub fn map(&self, capacity: usize) -> Result<Map, Error> {
         let mut writer = self.lock();
         let id = MapId { owner: writer.tables().owner, index: writer.tables().maps.len() };
@@ -87,7 +88,8 @@ impl FastPath {
         self.lock().tables().rules.iter().map(|named| named.name.clone()).collect()
     }
 
-    /// What the rules of this name have done, if there is one now.
+    /// The counts of the rule with this name, if there is one. They include those of any rules that it
+    /// replaced.
     pub fn hits(&self, name: &str) -> Option<Hits> {
         let writer = self.lock();
         let tables = writer.tables();
@@ -116,15 +118,17 @@ impl Writer {
         ReadHandle::clone(&self.tables)
     }
 
-    /// The kernel decides nothing meanwhile, so that the change is made in both places at one instant.
+    /// Applies a change for the dispatchers and the kernel. The XDP program passes every packet on meanwhile,
+    /// so the change takes effect in both places at one instant.
     pub(crate) fn apply(&mut self, change: Change) {
         let _pause = self.kernel.as_mut().map(|kernel| kernel.pause_and_apply(&change));
         self.tables.append(change).publish();
     }
 }
 
-/// `outgoing` keeps a rule's function alive until the lock is free. Dropping the function's captured values may use the
-/// fast path, or panic, which inside `publish` would poison the tables for good.
+/// Publishes `rules`, and drops the `outgoing` rule only after unlocking. Dropping its function runs the
+/// application's destructors. Those may use the fast path, or panic, and a panic inside `publish` would
+/// poison the tables for good.
 fn replace_rules(
     mut writer: MutexGuard<'_, Writer>,
     rules: Vec<NamedRule>,

@@ -1,4 +1,4 @@
-//! Which requests a handler is for, and what it does with them.
+//! A rule: which requests it applies to, and what it does with them.
 
 use std::cell::Cell;
 use std::fmt;
@@ -95,7 +95,8 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The verdict for `key`, which counts as a hit of that key. A map of another fast path has none.
+    /// The verdict that `map` has for `key`. Finding one counts as a hit of that key. Returns `None` if the
+    /// key is missing, or the map belongs to another fast path.
     #[inline]
     pub fn look_up(&self, map: &Map, key: &[u8]) -> Option<Verdict<'a>> {
         self.tables.look_up(map.id, key)
@@ -124,7 +125,7 @@ pub(crate) enum Action {
     Call(Arc<Function>),
 }
 
-/// A fast-path handler. It is for every request, unless [`on_port`](Self::on_port),
+/// A fast-path handler. It applies to every request, unless [`on_port`](Self::on_port),
 /// [`on_listener`](Self::on_listener) or [`when`](Self::when) narrows that.
 #[derive(Clone)]
 pub struct Rule {
@@ -150,10 +151,10 @@ impl Rule {
         Self::new(Action::LookUp { map: map.id, key, otherwise: OwnedVerdict::new(otherwise) })
     }
 
-    /// Has `function` decide, always on the dispatcher. All new requests wait meanwhile, and the one that it
-    /// interrupts may hold any lock. So it must be quick, and must not block, lock or allocate. It reads maps
-    /// with [`Call::look_up`], and any other use of the fast path panics. A panic, or an answer of over 16 KiB, counts
-    /// as [`Verdict::Reset`].
+    /// Calls `function` for each verdict, always on the dispatcher. All new requests wait meanwhile, and the
+    /// request that it interrupts may hold any lock. So it must be quick, and must not block, lock or
+    /// allocate. It reads maps with [`Call::look_up`], and any other use of the fast path panics. A panic, or
+    /// an answer of over 16 KiB, counts as [`Verdict::Reset`].
     ///
     /// A function that holds a [`Map`] keeps that map's fast path alive until the rule is removed or replaced.
     pub fn call(
@@ -168,15 +169,16 @@ impl Rule {
         Self { port: Some(port), ..self }
     }
 
-    /// Only for requests that come through the listener with this number, as `Connection::listener` counts. Zero
-    /// stands for every request that does not come through a listener of `Options::listen`.
+    /// Only for requests that come through the listener with this number, which is the one that
+    /// `Connection::listener` gives. Zero stands for every request that does not come through a listener of
+    /// `Options::listen`.
     #[must_use]
     pub fn on_listener(self, listener: usize) -> Self {
         Self { listener: Some(listener), ..self }
     }
 
-    /// Only for requests that have `pattern`, of at most 32 bytes, at `offset`. Offsets count in what the
-    /// handler would get. A rule has one pattern, so this replaces any other.
+    /// Only for requests that have `pattern`, of at most 32 bytes, at `offset`. The offset counts from the
+    /// first byte that the handler would get. A rule has one pattern, so this replaces any other.
     #[must_use]
     pub fn when(self, offset: u16, pattern: &[u8]) -> Self {
         Self { offset, pattern: pattern.into(), ..self }
@@ -214,7 +216,7 @@ impl Rule {
                 let call = Call { request, listener, room, tables };
                 let call = std::panic::AssertUnwindSafe(move || function(call));
                 IS_CALLING.set(true);
-                // The payload is leaked, since dropping it might panic too.
+                // A panic's payload is leaked, since dropping it might panic too.
                 let verdict = std::panic::catch_unwind(call).map_err(std::mem::forget);
                 IS_CALLING.set(false);
                 match verdict {

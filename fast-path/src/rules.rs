@@ -21,7 +21,7 @@ pub struct Rules {
     /// A copy of the latest answer, so that no writer waits while it is sent.
     answer: Box<[u8]>,
     has_intervened: bool,
-    /// The tables last only as long as their writer.
+    /// Keeps the writer alive, because the tables can be read only while it exists.
     _fast_path: FastPath,
 }
 
@@ -37,7 +37,8 @@ impl Rules {
         }
     }
 
-    /// The verdict of the first rule that is for `request`. The verdict is counted, so evaluate each request only once.
+    /// The verdict of the first rule that applies to `request`. The verdict is counted, so evaluate each
+    /// request only once.
     #[inline]
     pub fn evaluate(&mut self, origin: Origin, request: &[u8]) -> Verdict<'_> {
         let tables = self.tables.enter().expect("the writer is alive");

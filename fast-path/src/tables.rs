@@ -22,7 +22,7 @@ pub(crate) struct Tables {
 #[derive(Clone)]
 pub(crate) struct NamedRule {
     pub(crate) name: String,
-    /// A number below `MAX_RULES`, which stays with the name.
+    /// The rule's index in the kernel's counters, below `MAX_RULES`. A rule that replaces this one keeps it.
     pub(crate) slot: usize,
     pub(crate) rule: Rule,
     pub(crate) counters: Arc<HitCounters>,

@@ -65,7 +65,7 @@ fn a_function_that_panics_or_answers_too_much_resets() {
     assert_eq!(rules.evaluate(Origin::default(), &[0; 16_386]), Verdict::Reset);
     assert_eq!(rules.evaluate(Origin::default(), b"-on"), Verdict::Answer(b"on"));
 
-    // That would hang if a writer were waiting for it.
+    // Using a map directly from a rule's function panics, because it could deadlock with a writer.
     let map = fast_path.map(1).unwrap();
     fast_path
         .set("echo", Rule::call(move |_| map.hits(b"").map_or(Verdict::Pass, |_| Verdict::Drop)))

@@ -20,7 +20,7 @@ fn link() {
     for directory in &dpdk.link_paths {
         println!("cargo::rustc-link-search=native={}", directory.display());
     }
-    // Drivers are loaded when DPDK starts.
+    // Only DPDK's core libraries are linked. It loads the drivers itself when it starts.
     for library in include_str!("libraries").split_whitespace() {
         println!("cargo::rustc-link-lib=dylib={library}");
     }

@@ -1,5 +1,5 @@
-/* What DPDK has only as inline functions, or in structs that change between its releases. src/lib.rs
- * documents each function. */
+/* Wrappers for the parts of DPDK that Rust cannot call directly: inline functions, and structs that change
+ * between releases. src/lib.rs documents each function. */
 
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
-//! A stream of Redis commands: cut anywhere it gives the same frames, and each of those can be read.
-//! The same bytes are also taken as a reply.
+//! Checks that a stream of Redis commands gives the same frames however it is split, and that each frame can
+//! be read. The same bytes are also parsed as a reply.
 
 #![no_main]
 

@@ -21,7 +21,7 @@ const LOG_FILE: &str = "log";
 /// What a recording measures. It measures only one thing, because each measurement would disturb the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// How often each site is passed. Under Callgrind, each request also gets a dump.
+    /// How often each counting site runs. Under Callgrind, each request also gets a dump.
     Counts,
     /// Time on a core.
     Time,
@@ -45,7 +45,7 @@ pub struct Order {
 /// What was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Log {
-    /// The address of each site, and the pass's description of it.
+    /// The address of each counting site, and the compiler pass's description of it.
     pub sites: Vec<(u64, Vec<u8>)>,
     /// One for each request of the windows.
     pub records: Vec<Record>,
@@ -103,7 +103,7 @@ impl Order {
 }
 
 impl Log {
-    /// Writes it beside its order.
+    /// Writes it in the directory that holds the [`Order`].
     pub fn save(&self, directory: &Path) -> io::Result<()> {
         save(self, &directory.join(LOG_FILE))
     }
@@ -198,7 +198,7 @@ impl Encoding for Field {
     }
 }
 
-/// For a type that is stored as another.
+/// Implements [`Encoding`] for a type by converting it to and from another.
 macro_rules! encode_as {
     ($($type:ty: $into:expr, $from:expr;)*) => {$(
         impl Encoding for $type {
@@ -220,7 +220,7 @@ encode_as! {
     Mode: |mode: &Mode| *mode as u8, |index: u8| [Mode::Counts, Mode::Time, Mode::Stretch].get(usize::from(index)).copied();
 }
 
-/// For a struct that is stored field by field.
+/// Implements [`Encoding`] for a struct, field by field.
 macro_rules! encode_fields {
     ($($type:ty { $($field:ident),* })*) => {$(
         impl Encoding for $type {

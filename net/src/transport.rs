@@ -105,8 +105,9 @@ impl Connection {
         self.id.get()
     }
 
-    /// A number below `--max-connections`, for indexing a table of state. It is used again only once
-    /// the connection has closed and its requests have finished: a new [`id`](Self::id) shows that.
+    /// A number below `--max-connections`, for indexing a table of state. It is used again only once the
+    /// connection has closed and its requests have finished: a different [`id`](Self::id) shows that it has
+    /// been.
     pub fn index(self) -> usize {
         self.index as usize
     }
@@ -137,7 +138,7 @@ pub struct Reply<'a> {
 /// How a server is set up, for labelling results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerFacts {
-    /// At least one.
+    /// The number of dispatchers, which is at least one.
     pub dispatchers: u32,
     /// Workers besides the dispatchers.
     pub workers: u32,

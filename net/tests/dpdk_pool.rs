@@ -2,7 +2,7 @@
 
 use concord_net::dpdk::{self, Config, Station, Unsent};
 
-/// What is sent on a ring comes back, and holds its buffer until then.
+/// The ring driver loops each frame back, and the frame holds its buffer until it is received.
 #[test]
 fn an_empty_pool_is_survived() {
     let eal = "--no-huge --no-pci --no-shconf --no-telemetry --vdev net_ring0".into();

@@ -66,7 +66,7 @@ impl Server {
         client
     }
 
-    /// Lets `time` pass with no room for a request.
+    /// Lets `time` pass without taking a request, as when every context is in use.
     fn wait(&mut self, time: Nanos) {
         let_packets_arrive();
         self.now += time;

@@ -94,8 +94,8 @@ impl Handler for Server {
     }
 }
 
-/// glibc would spread the contexts over eight arenas a core. Each keeps the most that it has ever held, which in
-/// time is a whole memory table of LevelDB's.
+/// By default glibc spreads the contexts over eight arenas for each core. An arena keeps the most memory that
+/// it has ever held, and sooner or later that is a whole LevelDB memtable.
 fn use_one_malloc_arena_per_core() {
     if std::env::var_os("MALLOC_ARENA_MAX").is_none()
         && let Ok(cores) = std::thread::available_parallelism()

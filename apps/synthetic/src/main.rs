@@ -1,7 +1,7 @@
 //! A server that does as much work as each request asks for.
 //!
-//! The work is a number of steps, never a wait for the clock: time spent preempted would count as
-//! progress, and probes would look free.
+//! The work is a number of steps, not a wait until some time. With a wait, time spent preempted would count
+//! as progress, and probes would seem to cost nothing.
 
 use std::convert::Infallible;
 use std::process::ExitCode;
@@ -23,7 +23,7 @@ struct Arguments {
 struct Synthetic(Pace);
 
 concord::no_probes! {
-    /// Service times are those of the code without probes, so that probes count against Concord.
+    /// The work is calibrated without probes, so that their cost shows in the results as Concord's overhead.
     fn advance_without_probes(steps: u64) -> u64 {
         advance(FIRST_STATE, steps)
     }

@@ -58,9 +58,9 @@ pub(crate) struct Args {
     clock: Option<String>,
 }
 
-/// A program that is saved is not printed too if it has so many.
+/// A program with this many lines is not printed if it is also saved to a file.
 const MANY_LINES: usize = 200;
-/// The flags that are not for a FILE.
+/// The flags that apply only to a server, and so conflict with analysing a function in a FILE.
 const MEASURING: [&str; 8] =
     ["from", "workload", "metric", "samples", "requests", "baseline", "seed", "timeout"];
 const TRAILING: &str = "A server that was built with CONCORD_COUNT=1, and its arguments; or with a FILE, flags for the compiler";

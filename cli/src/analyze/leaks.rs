@@ -36,7 +36,7 @@ Example:
 Exits with 0 if there is no leak on any path, 1 if there is one, and 3 if that is undecided.";
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Exit status 1 would say that a leak was found.
+    // Every error is reported as bad usage, because exit status 1 would say that a leak was found.
     Ok(match report(&args).map_err(|why| usage(format!("{why:#}")))? {
         Verdict::Clear => ExitCode::SUCCESS,
         Verdict::Leak => ExitCode::FAILURE,

@@ -51,7 +51,7 @@ pub(super) struct StudyArgs {
 }
 
 impl StudyArgs {
-    /// What may be the paths of files to read.
+    /// The arguments that may be paths of input files.
     pub(super) fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.workload.iter().map(Path::new).chain(self.server.iter().map(Path::new))
     }
@@ -78,7 +78,7 @@ impl StudyArgs {
     }
 }
 
-/// As `99` or `p99`.
+/// Parses a percentile, written as `99` or `p99`.
 pub(super) fn percentile(text: &str) -> Result<f64, &'static str> {
     let level = text.strip_prefix('p').unwrap_or(text).parse().ok();
     level

@@ -29,13 +29,14 @@ pub(crate) trait Policy: Send {
         self.oldest().is_none()
     }
 
-    /// Since when the task that is most overdue has been due for a turn.
+    /// When the most overdue task became due for a turn, or `None` if the queue is empty.
     fn oldest(&self) -> Option<Nanos>;
 
-    /// Some task waits for a lock, whose holder may be among the preempted.
+    /// Called when a task parks on a lock. A preempted task may hold that lock, so one should run soon.
     fn hurry_preempted(&mut self) {}
 
-    /// Some task has got stuck, perhaps on a lock that another started task holds.
+    /// Called when a task has got stuck. It may be blocked on a lock that another started task holds, so
+    /// started tasks should run before new ones for a while.
     fn favour_started(&mut self) {}
 
     /// When `turn` should end for the sake of the tasks waiting here. Never less than a quantum
@@ -51,7 +52,7 @@ pub(crate) trait Policy: Send {
 /// One task's present stay on a core.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Turn {
-    /// As far as the dispatcher can tell.
+    /// When the turn started, as far as the dispatcher can tell.
     pub(crate) started: Nanos,
     /// The task's time on cores in earlier turns.
     pub(crate) attained_before: Nanos,
@@ -67,9 +68,10 @@ pub(crate) struct Turn {
 pub enum PolicyName {
     /// New requests go before preempted ones, which still get one turn in every 33.
     NewFirst,
-    /// The same, and of the preempted ones, whichever has run least goes first.
+    /// Like `NewFirst`, but among preempted requests, the one that has run least goes first.
     LeastAttained,
-    /// The same, but whichever has least left by the application's hint.
+    /// Like `NewFirst`, but among preempted requests, the one with the least time left by the application's
+    /// hint goes first.
     ShortestRemaining,
     /// One first-in first-out queue that preempted requests rejoin at the back.
     RoundRobin,

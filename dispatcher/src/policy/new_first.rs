@@ -1,4 +1,4 @@
-//! A request that has not yet shown itself to be long goes first. Another policy orders the rest.
+//! New and just woken tasks go first, since they may be short. Another policy orders the preempted ones.
 
 use std::collections::VecDeque;
 
@@ -10,12 +10,13 @@ use crate::task::Task;
 /// How many new tasks in a row may overtake a preempted one.
 const MAX_OVERTAKES: u32 = 32;
 
-/// How many quanta a new task waits for the dispatcher before it disturbs a worker. The dispatcher
-/// preempts itself without any traffic between cores, and never idles waiting for its next task.
+/// When the dispatcher serves requests, a new task waits this many quanta for it before a worker is
+/// preempted. Preempting the dispatcher is cheaper: it takes no traffic between cores, and the dispatcher
+/// never idles while it waits for its next task.
 const DISPATCHER_GRACE_QUANTA: u64 = 2;
 
-/// How many turns started tasks get ahead of new ones after a task has got stuck. Each new task
-/// that got stuck in the same place would use up another spare thread.
+/// After a task has got stuck, tasks that have already started go before new ones for this many turns. New
+/// tasks might get stuck in the same place, and each would use up another spare thread.
 const FAVOURED_TURNS: u32 = 1_000;
 
 pub(super) struct NewFirst<P> {
@@ -95,7 +96,8 @@ impl<P: Policy> Policy for NewFirst<P> {
         }
     }
 
-    /// Only behind a task that may yet prove short: another core may free up before a long one ends.
+    /// A task may queue only behind one that has run for less than a quantum in all, and so may be short.
+    /// Behind a long one, it could still be waiting when another core becomes free.
     fn may_queue_behind(&self, turn: &Turn, now: Nanos) -> bool {
         turn.attained_before + now.since(turn.started) < self.quantum
     }

@@ -1,7 +1,8 @@
 //! Least attained service, and shortest remaining time: the task that looks shortest goes first.
 //!
-//! A task's *rank* is the time that it has left if a hint says so, and otherwise the time that it has had.
-//! So that none starves, the order is by *deadline*: a task is due after a multiple of its rank.
+//! A task's *rank* is its remaining time if a hint gives that, and otherwise the time that it has run. So
+//! that no task starves, the queue is ordered by *deadline*: the time at which a task was queued, plus a
+//! multiple of its rank.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -12,10 +13,10 @@ use super::{Policy, Turn};
 use crate::task::Task;
 
 const WAIT_PER_RANK: u64 = 16;
-/// Beyond this rank, deadlines get no later.
+/// A rank counts as at most this many quanta in a deadline, which bounds the wait of the longest tasks.
 const MAX_RANK_QUANTA: u64 = 200;
-/// A running task gives way to one that is this many times shorter. Any less, and two of a size would
-/// trade places every quantum.
+/// A running task gives way to one that is this many times shorter. With a smaller factor, two tasks of
+/// similar length would trade places every quantum.
 const ADVANTAGE: u64 = 2;
 
 pub(super) struct Ranked {
@@ -35,7 +36,8 @@ impl Ranked {
         Self { quantum, takes_hints, queue: BinaryHeap::with_capacity(max_tasks) }
     }
 
-    /// `None` without a hint, or once that has proved too low.
+    /// The time that a task has left by its hint. It is `None` without a hint, or once the task has outrun
+    /// it.
     fn remaining(&self, expected: Nanos, attained: Nanos) -> Option<Nanos> {
         (self.takes_hints && expected > attained).then(|| expected.since(attained))
     }

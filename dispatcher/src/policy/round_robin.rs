@@ -37,8 +37,9 @@ impl Policy for RoundRobin {
         self.queue.front().map(|task| task.queued_at)
     }
 
-    /// The first task waits for as long as it has run, up to `max_wait`. That bounds its slowdown, and keeps a task
-    /// that has just made way for a short one from displacing another in turn.
+    /// The first task in the queue displaces a running one only after waiting for as long as it has itself
+    /// run, up to `max_wait`. That bounds its slowdown. It also keeps a task that has just been preempted for
+    /// a short one from at once preempting another.
     fn turn_ends(&self, turn: &Turn) -> Nanos {
         let earliest = turn.started + self.quantum;
         let next = self.queue.front().filter(|_| self.max_wait > Nanos::ZERO);

@@ -25,7 +25,7 @@ impl<'a> Interface<'a> {
             io::Result::Ok(Self {
                 name,
                 index: nix::net::if_::if_nametoindex(name)?,
-                // A veth's own XDP loses every answer unless its peer has a program too.
+                // In its driver's mode, a veth loses every answer unless its peer has an XDP program too.
                 mode: if is_veth(name) { XdpMode::Skb } else { XdpMode::Default },
                 mtu: mtu(name)?,
                 addresses: own
@@ -59,7 +59,7 @@ impl<'a> Interface<'a> {
 }
 
 fn mtu(name: &str) -> io::Result<usize> {
-    // SAFETY: this request follows no pointer, and fills in that member.
+    // SAFETY: `SIOCGIFMTU` does not use `ifr_data`, and fills in `ifru_mtu`.
     unsafe {
         ask(name, libc::SIOCGIFMTU, std::ptr::null_mut())
             .map(|answer| answer.ifr_ifru.ifru_mtu as usize)

@@ -1,7 +1,8 @@
 //! The kernel's copy of the rules and the maps.
 //!
-//! The kernel reuses a removed entry's memory at once, even while the program reads it. So every change is
-//! made while the *generation* is odd, and the program acts only if it saw one even generation throughout.
+//! The kernel reuses a removed entry's memory at once, even while the program reads it. So a counter, the
+//! *generation*, works as a sequence lock. It is odd during every change, and the program acts only if it
+//! read the same even value before and after deciding.
 
 use std::error::Error;
 use std::os::fd::{AsFd, AsRawFd};
@@ -21,16 +22,19 @@ use crate::tables::{Change, NamedRule, Tables};
 use crate::{MAX_RULES, Verdict};
 
 pub(crate) struct Kernel {
-    /// The generation, and then a [`Config`].
+    /// Memory that is shared with the program. It holds the generation, and then a [`Config`].
     shared: MmapRaw,
     config: Box<Config>,
     entries: HashMap<MapData, Key, Entry>,
     counts: PerCpuArray<MapData, [u64; 2]>,
-    /// For each slot that has a rule, the counts that earlier rules left in the slot.
+    /// For each slot in use, what earlier rules had counted there. It is subtracted to get the present rule's
+    /// counts.
     earlier_counts: [Option<KernelHits>; MAX_RULES],
-    /// The copy has missed a change, so the generation stays odd.
+    /// Whether the kernel has refused a change. If so, the generation stays odd, and the program decides
+    /// nothing.
     is_broken: bool,
-    /// A forked child shares the maps, and must leave them alone.
+    /// The [`links::fork_count`] of the process that made this. A forked child shares the maps, and must not
+    /// change them.
     fork_count: usize,
 }
 
@@ -146,7 +150,8 @@ impl Kernel {
         }
         self.config.rule_count = rules.len() as u32;
         self.earlier_counts = earlier_counts;
-        // SAFETY: the mapping has room for it there. The program bounds whatever it reads meanwhile.
+        // SAFETY: the mapping has room for a `Config` after the generation. The program may read it half
+        // written, but checks the bounds of whatever it reads.
         unsafe {
             self.shared
                 .as_mut_ptr()

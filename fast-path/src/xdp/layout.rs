@@ -59,7 +59,7 @@ impl Rule {
     pub(super) fn new(NamedRule { slot, rule, .. }: &NamedRule) -> Self {
         let mut own = Self {
             pattern_end: match rule.listener {
-                // No datagram is that long, or comes through such a listener.
+                // Datagrams come only through listener 0. This length makes the rule match none of them.
                 Some(1..) => u32::MAX,
                 _ => u32::from(rule.offset) + rule.pattern.len() as u32,
             },
@@ -99,7 +99,7 @@ impl Key {
         Some(key)
     }
 
-    /// The key of the verdict that the rule in `slot` gives when it finds no other.
+    /// The key under which the rule in `slot` keeps its default verdict: that of `always`, or `otherwise`.
     pub(super) fn of_rule(slot: usize) -> Self {
         Self { map: (MAX_MAPS + slot) as u8, ..Self::zeroed() }
     }
@@ -116,7 +116,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// What the kernel cannot do, it leaves to the dispatcher.
+    /// A verdict that the kernel cannot carry out becomes "pass", which leaves the request to the dispatcher.
     pub(super) fn new(verdict: Verdict<'_>) -> Self {
         let mut entry = Self::zeroed();
         match verdict {

@@ -21,7 +21,7 @@ use crate::FastPath;
 
 static PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/program.o"));
 
-/// The program, on its interfaces. It leaves them when this is dropped, or the process ends in any way.
+/// Keeps the program attached to its interfaces, until this is dropped or the process ends in any way.
 pub struct Attachment {
     fast_path: FastPath,
 }
@@ -60,7 +60,7 @@ pub fn attach(
         // Until it has its maps' contents, the program passes everything on.
         let mut links = Vec::new();
         for &Interface { index, mode, .. } in &interfaces {
-            // A driver may refuse for reasons of its own, such as a large MTU.
+            // Fall back to generic mode if the driver refuses the program, as it may with a large MTU.
             let id = xdp
                 .attach_to_if_index(index, mode)
                 .or_else(|_| xdp.attach_to_if_index(index, XdpMode::Skb))?;

@@ -54,7 +54,7 @@ struct shared {
     struct rule rules[MAX_RULES];
 };
 
-/* A rule's own verdict is under the map MAX_MAPS + slot. */
+/* A rule's default verdict is stored under an empty key, with `map` set to MAX_MAPS + slot. */
 struct key {
     __u8 map, len, bytes[MAX_KEY];
 };
@@ -120,7 +120,7 @@ static __always_inline void *element(void *map, __u32 index) {
     return bpf_map_lookup_elem(map, &index);
 }
 
-/* A value that the compiler knows nothing of, so that it keeps the bounds checks that the verifier needs. */
+/* Hides a value from the optimiser, which would otherwise remove bounds checks that the verifier needs. */
 static __always_inline __u64 opaque(__u64 value) {
     asm volatile("" : "+r"(value));
     return value;
@@ -150,7 +150,7 @@ static __always_inline __u64 pseudo_header_sum(const struct headers *headers) {
     return (__u64)headers->ip.saddr + headers->ip.daddr + bpf_htons(IPPROTO_UDP) + headers->udp.len;
 }
 
-/* From the UDP header to the payload. */
+/* The sum of the UDP header and the native header. */
 static __always_inline __u64 inner_headers_sum(const struct headers *headers) {
     const int offset = __builtin_offsetof(struct headers, udp);
     return sum_of((const __u8 *)headers + offset, sizeof *headers - offset);
@@ -158,7 +158,8 @@ static __always_inline __u64 inner_headers_sum(const struct headers *headers) {
 
 static __always_inline int is_intact(const struct headers *headers, struct scratch *scratch, __u64 len) {
     __u64 sum = pseudo_header_sum(headers);
-    /* A sender on this machine sums only the pseudo-header, and leaves the rest to a card that the packet never passes. */
+    /* A sender on this machine sums only the pseudo-header. It leaves the rest to the network card, which a
+     * local packet never reaches. So that partial checksum is accepted too. */
     if (headers->udp.check == 0 || headers->udp.check == fold(sum)) return 1;
     __builtin_memset(scratch->request + len, 0, 4);
     for (__u64 start = 0; start < MAX_REQUEST && start < len; start += SUM_AT_ONCE) {
@@ -183,7 +184,7 @@ static __always_inline int is_request(const struct headers *headers, __u64 len) 
            fold(sum_of((const __u8 *)headers + ETH_HLEN, sizeof headers->ip)) == 0xffff;
 }
 
-/* The longest answer, if the server is at that address, or else -1. */
+/* The length of the longest answer that can be sent from this address, or -1 if the server is not there. */
 __noinline int find_endpoint(__u32 interface, __be32 address, __be16 port) {
     const struct shared *config = element(&shared, 0);
     for (int index = 0; config && index < MAX_ENDPOINTS && config->endpoints[index].interface; index++) {
@@ -194,7 +195,7 @@ __noinline int find_endpoint(__u32 interface, __be32 address, __be16 port) {
     return -1;
 }
 
-/* The index of the first rule for the request in the scratch, or -1. */
+/* The index of the first rule that applies to the request in the scratch buffer, or -1. */
 __noinline int find_rule(__be16 port, __u32 len) {
     const struct shared *config = element(&shared, 0);
     const struct scratch *scratch = element(&scratches, 0);
@@ -210,7 +211,7 @@ __noinline int find_rule(__be16 port, __u32 len) {
     return -1;
 }
 
-/* The length of the rule's key, or -1 if the request has none. Any length past MAX_KEY may be a guess. */
+/* The length of the rule's key, or -1 if the request has none. A result above MAX_KEY need not be exact. */
 static __always_inline long key_len(const struct rule *rule, const __u8 *key, long rest) {
     long wanted = rule->key_len_or_delimiter;
     switch (rule->key_kind) {
@@ -229,7 +230,7 @@ static __always_inline long key_len(const struct rule *rule, const __u8 *key, lo
     }
 }
 
-/* Null if only the dispatcher can tell. */
+/* The entry with the rule's verdict for this request, or null if only the dispatcher can decide. */
 static __always_inline struct entry *find_entry(struct xdp_md *packet, const struct rule *rule,
                                                 const struct scratch *scratch, __u64 request_len) {
     __u64 offset = opaque(rule->key_offset);

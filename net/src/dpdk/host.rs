@@ -21,8 +21,8 @@ pub struct Host {
     port: Arc<Port>,
 }
 
-/// Starts DPDK, which a process can do only once, and its one port with a host for each of `queues`. The port is
-/// closed when they have all been dropped.
+/// Starts DPDK and its one port, and returns a host for each of `queues`. A process can do this only once.
+/// The port is closed when every host has been dropped.
 pub fn open(config: &Config, queues: usize) -> Result<Vec<Host>, Error> {
     if !packet::is_station(config.address) {
         return Err(Error::Usage(format!(
@@ -51,7 +51,8 @@ impl Host {
         )
     }
 
-    /// Shows `visit` a burst of what has arrived, except for ARP. Returns how many frames that was.
+    /// Receives a burst of frames, and calls `visit` for each one that is not ARP. Returns how many frames
+    /// there were, including ARP.
     #[inline]
     pub fn receive(&mut self, mut visit: impl FnMut(Result<Datagram<'_>, Discard>)) -> usize {
         let Self { identity, inbound, outbound, neighbour, .. } = self;

@@ -21,7 +21,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::host::{Host, open};
 
-/// What fits in a packet of 1,500 bytes. Nothing is fragmented, or put together again.
+/// What fits in a packet of 1,500 bytes. Datagrams are neither fragmented nor reassembled.
 pub const MAX_DATAGRAM: usize = 1_472;
 /// The most frames that are received or sent at once.
 pub const BURST: usize = 32;
@@ -38,13 +38,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// Enough for two full rings, and one below a power of two, the size at which DPDK's pools waste least memory.
+    /// Enough to fill the receive ring and the send ring. DPDK's pools waste least memory when their size is
+    /// one below a power of two.
     pub const DEFAULT_BUFFERS: u32 = 8_191;
     /// The allowed sizes of a pool. The lower bound allows for drivers that take up to two bursts at once.
     pub const BUFFERS: RangeInclusive<u32> = 128..=1 << 22;
 }
 
-/// Why there is no port.
+/// Why DPDK's port could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The flags or the build are at fault.
@@ -81,7 +82,7 @@ pub struct Datagram<'a> {
 /// Why a frame was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discard {
-    /// It is cut short, too long, a fragment, from no possible sender, or fails a checksum.
+    /// It is cut short, too long, a fragment, from an address that no sender can have, or fails a checksum.
     Malformed,
     /// It is for another address or protocol.
     Foreign,

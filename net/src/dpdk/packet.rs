@@ -35,7 +35,7 @@ pub(super) enum Packet<'a> {
     Arp(Arp, Identity),
 }
 
-/// Whether one machine on a link can have this address.
+/// Whether this can be the address of a single machine on a network.
 #[inline]
 pub(super) fn is_station(address: Ipv4Addr) -> bool {
     !(address.is_unspecified()
@@ -81,7 +81,8 @@ fn is_intact(udp: &UdpSlice<'_>, source: [u8; 4], destination: [u8; 4]) -> bool 
     let pseudo_header = Sum16BitWords::new().add_4bytes(source).add_4bytes(destination);
     let pseudo_header =
         pseudo_header.add_2bytes([0, IpNumber::UDP.0]).add_2bytes(udp.length().to_be_bytes());
-    // Linux sums only the pseudo-header and leaves the rest to the card, but a packet on a veth passes no card.
+    // Linux sums only the pseudo-header and leaves the rest to the card, which a packet on a veth never
+    // reaches. So that partial checksum is accepted too.
     let unfinished = (!pseudo_header.ones_complement()).to_be();
     [0, unfinished].contains(&udp.checksum())
         || pseudo_header.add_slice(udp.slice()).ones_complement() == 0
@@ -135,7 +136,7 @@ pub(super) fn arp(kind: Arp, from: &Identity, to: &Identity) -> [u8; ARP_FRAME] 
     join(&[&ethernet.to_bytes(), &arp.to_bytes()])
 }
 
-/// Pads them with zeroes.
+/// Concatenates `parts`, and pads the result with zeroes.
 #[inline(always)]
 fn join<const LEN: usize>(parts: &[&[u8]]) -> [u8; LEN] {
     let (mut whole, mut len) = ([0; LEN], 0);

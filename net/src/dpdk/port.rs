@@ -27,7 +27,8 @@ pub(super) struct Port {
     _eal: Eal,
 }
 
-// SAFETY: DPDK's pools are for any thread, and so are its control functions, which only `drop` races with.
+// SAFETY: any thread may use DPDK's pools and control functions. Only `drop` could race with those, and it
+// has exclusive access.
 unsafe impl Send for Port {}
 // SAFETY: as above.
 unsafe impl Sync for Port {}
@@ -41,14 +42,15 @@ impl Eal {
         let words = words.collect::<Result<Vec<_>, _>>().map_err(|why| unreadable(&why))?;
         let count = words.len() as c_int;
         let start = move || {
-            // DPDK keeps pointers into them.
+            // The arguments are leaked, because DPDK keeps pointers into them.
             let pointers: Vec<_> =
                 words.into_iter().map(CString::into_raw).chain([ptr::null_mut()]).collect();
-            // SAFETY: they are that many C strings, which are never freed.
+            // SAFETY: the array holds `count` C strings, which are never freed.
             let taken = unsafe { sys::rte_eal_init(count, pointers.leak().as_mut_ptr()) };
             if taken < 0 { Err(sys::concord_dpdk_errno()) } else { Ok(taken) }
         };
-        // DPDK gets a thread of its own to start on, because it pins that thread to one core, which new threads inherit.
+        // Start DPDK on a thread of its own. It pins the calling thread to one core, and any thread started
+        // from that one would inherit the pinning.
         match std::thread::spawn(start).join().expect("it does not panic") {
             Ok(taken) => {
                 // DPDK is running now, so its ports must be closed even if the arguments are refused.
@@ -110,7 +112,7 @@ impl Port {
             .collect::<Result<_, _>>()?;
         // A card keeps a buffer for each descriptor, in both directions.
         let descriptors = MAX_DESCRIPTORS.min(1 << (config.buffers / 3).ilog2()) as u16;
-        // SAFETY: there are that many pools.
+        // SAFETY: there is a pool for each of `queues`.
         let result = unsafe {
             sys::concord_dpdk_start(port.id, queues as u16, port.pools.as_ptr(), descriptors)
         };
@@ -171,7 +173,7 @@ impl Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        // SAFETY: each user of a queue has kept this alive.
+        // SAFETY: every user of a queue holds an `Arc` of this port, so no queue is in use any more.
         let close = || unsafe {
             sys::rte_eth_dev_stop(self.id);
             sys::rte_eth_dev_close(self.id);
@@ -185,7 +187,7 @@ impl Drop for Port {
 
 fn check_queues(driver: &str, queues: usize, available: usize) -> Result<(), Error> {
     let problem = match driver {
-        // A queue that its peer lacks would read the first one's ring.
+        // If the peer has fewer queues, memif makes the extra ones read the first queue's ring.
         MEMIF if queues > 1 => "memif serves one dispatcher only".to_owned(),
         // The kernel spreads packets over all of the port's queues, even those that nothing reads.
         "net_af_packet" if queues != available => format!(

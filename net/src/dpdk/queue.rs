@@ -9,7 +9,8 @@ use concord_dpdk_sys as sys;
 use super::port::Port;
 use super::{BURST, Unsent};
 
-/// What is not sent may be dropped, so it is worth waiting out a stall of the driver's thread.
+/// How long a send waits for the burst lock. Unsent frames may be dropped, so it is worth waiting even if
+/// DPDK's interrupt thread has stalled.
 const SEND_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) struct Inbound {
@@ -28,7 +29,7 @@ pub(super) struct Outbound {
     len: usize,
 }
 
-// SAFETY: a queue is for any one thread at a time, and its buffers are for any thread.
+// SAFETY: any thread may use a queue, if only one does at a time. Any thread may use its buffers.
 unsafe impl Send for Inbound {}
 // SAFETY: as above.
 unsafe impl Send for Outbound {}
@@ -41,7 +42,7 @@ impl Inbound {
         Self { port: port.clone(), queue, buffers: [ptr::null_mut(); _], frames }
     }
 
-    /// Returns how many frames `visit` was shown.
+    /// Receives one burst, and calls `visit` with each frame. Returns how many there were.
     #[inline]
     pub(super) fn receive(&mut self, mut visit: impl FnMut(&[u8])) -> usize {
         let (buffers, frames) = (self.buffers.as_mut_ptr(), self.frames.as_mut_ptr());
@@ -55,7 +56,7 @@ impl Inbound {
                 // SAFETY: the bytes are in a buffer that has not been freed.
                 visit(unsafe { std::slice::from_raw_parts(frame.start, frame.len) });
             }
-            // SAFETY: the device has handed over that many.
+            // SAFETY: the device has handed over `count` buffers.
             unsafe { sys::concord_dpdk_free(self.queue, buffers, count as u16) };
         }
         count
@@ -92,7 +93,7 @@ impl Outbound {
         Ok(())
     }
 
-    /// Returns how many frames are left.
+    /// Sends as many frames as the device takes. Returns how many are left.
     #[inline]
     pub(super) fn flush(&mut self) -> usize {
         if self.len > 0 {
@@ -108,7 +109,7 @@ impl Outbound {
         self.len
     }
 
-    /// Returns how many frames there were.
+    /// Drops the unsent frames. Returns how many there were.
     #[inline]
     pub(super) fn discard(&mut self) -> usize {
         if self.len > 0 {

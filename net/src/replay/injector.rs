@@ -24,7 +24,8 @@ pub struct Injector {
     /// and a last time for the timed part.
     origin: Option<Nanos>,
     share: Share,
-    /// The origin of the timed part, for all shares. It is [`UNSET`] until one of them reaches that part.
+    /// When the timed part began, which all dispatchers share. It is [`UNSET`] until one of them reaches that
+    /// part.
     start: Arc<AtomicU64>,
     file: File,
 }

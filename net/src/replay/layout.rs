@@ -68,7 +68,7 @@ impl Span {
 pub(super) struct Recorded {
     pub(super) latency_ns: u64,
     pub(super) service_ns: u64,
-    /// The reply's true length, which may pass the room that the schedule left for it.
+    /// The reply's true length, which may exceed the room that the schedule left for it.
     pub(super) reply_len: u32,
     pub(super) preemptions: u16,
     /// A `Status`, or zero while unanswered.

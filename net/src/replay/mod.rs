@@ -25,7 +25,7 @@ const FD_VARIABLE: &str = "CONCORD_REPLAY_FD";
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The schedule would pass [`MAX_SCHEDULE_BYTES`].
+    /// The schedule would exceed [`MAX_SCHEDULE_BYTES`].
     #[error(
         "the replay schedule would take more than {} GiB: lower the rate or the duration",
         MAX_SCHEDULE_BYTES >> 30

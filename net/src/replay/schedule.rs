@@ -73,8 +73,8 @@ impl ScheduleBuilder {
         Ok(())
     }
 
-    /// Moves the requests to shared memory. A server that is still behind `cutoff` after the
-    /// clock starts finishes what it has begun and leaves the rest unanswered.
+    /// Moves the requests to shared memory. Once `cutoff` has passed since the clock started, the server
+    /// finishes the requests that it has begun, and leaves the rest unanswered.
     pub fn finish(self, cutoff: Nanos) -> Result<Schedule, Error> {
         let file = File::from(
             memfd_create(c"concord-replay", MemfdFlags::CLOEXEC).map_err(io::Error::from)?,

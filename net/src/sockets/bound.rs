@@ -57,8 +57,9 @@ impl BoundSocket {
         if count == 1 {
             return Ok(vec![alone.listen()?]);
         }
-        // Sockets that share a port would silently join another server's. Binding alone has shown that there is
-        // none. That socket never listened, so closing it resets no client.
+        // With `SO_REUSEPORT`, the sockets would silently share the port with any other server that uses it.
+        // The bind above, without that option, has shown that there is none. Its socket never listened, so
+        // closing it resets no client.
         drop(alone.socket);
         (0..count).map(|_| Self::bind(alone.address, kind, true)?.listen()).collect()
     }

@@ -19,14 +19,14 @@ pub struct Limits {
     pub max_unsent: usize,
     /// The memory for all connections' input and output.
     pub max_buffered: usize,
-    /// How long a request may take to arrive whole, and a client to read any of its waiting output.
+    /// How long a request may take to arrive whole, and how long a client may leave all of its output unread.
     pub client_timeout: Nanos,
     /// How long a connection may go without a request.
     pub idle_timeout: Nanos,
 }
 
 impl Limits {
-    /// Connections are divided among dispatchers. Each has the other limits to itself.
+    /// The limits for one dispatcher. It gets its share of `max_connections`, and the other limits in full.
     pub fn for_share(self, share: Share) -> Self {
         Self { share, max_connections: share.of(self.max_connections), ..self }
     }

@@ -34,7 +34,8 @@ const TICK: Nanos = Nanos::from_millis(20);
 /// is then the first request's wait divided by this number, within the bounds below.
 const POLLS_PER_WAIT: u64 = 16;
 const BACKLOG_POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(20), Nanos::from_micros(250)];
-/// How often a sleeping server looks at requests that it has no room for, in order to shed them.
+/// While every context is in use and requests are waiting, the dispatcher sleeps for only this long, so that
+/// it can shed them in time.
 const BACKLOG_SLEEP: Nanos = Nanos::from_millis(1);
 /// How long a drain goes on starting requests. Without a limit, one client with a long pipeline, or that reads
 /// slowly, could keep the server for hours.
@@ -44,9 +45,9 @@ const MAX_DRAIN: Nanos = Nanos::from_millis(10_000);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Serving,
-    /// The requests that had arrived are started, until this time.
+    /// Requests that arrived before the drain may still start, until this time.
     Draining(Nanos),
-    /// Only replies are left.
+    /// No more requests start, but replies are still sent.
     Finishing,
 }
 
@@ -178,7 +179,8 @@ impl Transport for Sockets {
 
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
         let is_late = |since| since < cutoff;
-        // UDP is first, since a framing may keep a late request at the front of TCP's queue.
+        // Check UDP first. A late request that its framing exempts from shedding stays at the front of TCP's
+        // queue, and must not keep datagrams from being shed.
         if self.udp.waiting_since().is_some_and(is_late) {
             self.udp.shed(now);
             return true;

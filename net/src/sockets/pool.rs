@@ -22,7 +22,7 @@ pub(super) struct Full;
 pub(super) struct Pool(Rc<Arena>);
 
 struct Arena {
-    /// Two-level segregated fit, which takes constant time.
+    /// A two-level segregated fit (TLSF) allocator, which allocates and frees in constant time.
     blocks: RefCell<rlsf::Tlsf<'static, u32, u16, 32, 16>>,
     in_use: Cell<usize>,
     _memory: MmapRaw,

@@ -36,13 +36,13 @@ const LIMITS: Limits = Limits {
     idle_timeout: Nanos::from_millis(10_000),
 };
 
-/// A bound port.
+/// The endpoint's port, which is bound but not yet served.
 pub(crate) struct Metrics {
     listeners: Vec<BoundSocket>,
     pub(crate) announcement: String,
 }
 
-/// Serves until it is dropped.
+/// The endpoint's thread, which serves until this is dropped.
 pub(crate) struct Serving {
     stop: Arc<(AtomicBool, Waker)>,
     thread: Option<JoinHandle<()>>,
@@ -136,7 +136,8 @@ fn http(status: &str, body: &str) -> String {
     )
 }
 
-/// The head of an HTTP request. Each connection gets one response, so a body does not matter.
+/// A framing that takes the head of an HTTP request as the whole request. Each connection gets one response,
+/// so a body does not matter.
 struct Head;
 
 impl Framing for Head {

@@ -1,4 +1,4 @@
-//! From the network flags to open sockets.
+//! Checks the network flags, and opens the sockets that they ask for.
 
 mod options;
 mod ports;
@@ -17,12 +17,13 @@ use crate::error::{Error, within};
 
 const CONNECTIONS: RangeInclusive<usize> = 1..=1 << 22;
 const DEFAULT_CONNECTIONS: usize = 16_384;
-/// Descriptors that connections leave to the application, unless there are few in all.
+/// Connections leave this many descriptors to the application, or half of all if that is fewer.
 const SPARE_DESCRIPTORS: u64 = 1_024;
 
 const MAX_BYTES: u64 = 1 << 36;
 const DEFAULT_BUFFERED: u64 = 256 << 20;
-/// A request's buffer doubles as it grows, and is copied; and each read brings up to 32 KiB.
+/// `--max-buffered` must be at least this many times the largest message. A request's buffer doubles as it
+/// grows, the old and the new one both exist during the copy, and each read adds up to 32 KiB.
 const BUFFERED_PER_MESSAGE: u64 = 4;
 const MIN_BUFFERED: u64 = 1 << 20;
 

@@ -139,7 +139,7 @@ impl FromStr for Address {
         let found = text.to_socket_addrs().map_err(|error| {
             format!("{error}: write a port, or an address such as 0.0.0.0:9000 or [::1]:9000")
         })?;
-        // Of `localhost`'s two, this is the one that every client tries.
+        // Prefer IPv4. `localhost` has both kinds of address, and every client tries the IPv4 one.
         found
             .min_by_key(SocketAddr::is_ipv6)
             .map(Self)

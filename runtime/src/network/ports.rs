@@ -78,7 +78,8 @@ impl Ports {
         Ok(())
     }
 
-    /// Runs the rules in the kernel too, or says why they will not. The dispatcher does the same, more slowly.
+    /// Runs the rules in the kernel too. A failure is only a warning, since the dispatcher applies the same
+    /// rules, more slowly.
     pub(crate) fn attach_xdp(
         &mut self,
         fast_path: &FastPath,
@@ -100,7 +101,7 @@ impl Ports {
         attachment.ok()
     }
 
-    /// One dispatcher's share of the ports.
+    /// Makes one dispatcher's transport, from its share of the sockets and of DPDK's queues.
     pub(crate) fn take_transport(
         &mut self,
         limits: Limits,

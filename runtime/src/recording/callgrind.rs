@@ -8,7 +8,7 @@ use std::arch::asm;
 pub(crate) enum Request {
     /// Writes out what has been collected, and starts from zero.
     Dump = 0x4354_0000,
-    /// For this thread alone.
+    /// Turns collecting on or off, for the calling thread only.
     ToggleCollecting = 0x4354_0002,
     StartInstrumenting = 0x4354_0004,
     StopInstrumenting = 0x4354_0005,
@@ -18,7 +18,8 @@ impl Request {
     #[inline(always)]
     pub(crate) fn send(self) {
         let words = [self as usize, 0, 0, 0, 0, 0];
-        // SAFETY: the rotations add up to two whole turns. Valgrind reads `words`, and answers in `rdx`.
+        // SAFETY: the rotations add up to 128 bits, which leaves `rdi` unchanged. Valgrind reads `words`, and
+        // answers in `rdx`.
         unsafe {
             asm!(
                 "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51",

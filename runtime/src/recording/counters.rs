@@ -1,8 +1,8 @@
 //! The runtime's half of counting. `compiler-pass/plugin/src/count.rs` leaves a no-op at each site, which
 //! becomes `inc qword ptr gs:[address]` here.
 //!
-//! Every thread's GS base is zero, so all of them count into one table, which nobody reads. The thread
-//! that is being recorded moves its base, and so has a second table to itself.
+//! There are two tables of counts. A thread's GS base is normally zero, so it counts into the first, which
+//! nobody reads. The thread that is being recorded moves its base, and so has the second table to itself.
 
 use std::io;
 
@@ -26,7 +26,7 @@ pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
     sites
 }
 
-/// Both tables. They are never unmapped, as the code goes on counting.
+/// The two tables of counts. They are never unmapped, because the patched code goes on writing to them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counters {
     address: usize,
@@ -34,10 +34,10 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    /// Makes the sites count.
+    /// Makes the tables, and patches each site to increment its counter.
     ///
     /// # Safety
-    /// They must be [`sites`], and no other thread may run or unload code that has any meanwhile.
+    /// `sites` must come from [`sites()`]. Meanwhile no other thread may run or unload code that has a site.
     pub(crate) unsafe fn install(sites: &[(u64, Vec<u8>)]) -> io::Result<Self> {
         let (len, read_write) = (sites.len(), libc::PROT_READ | libc::PROT_WRITE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
@@ -78,8 +78,8 @@ impl Counters {
                 increment[..5].copy_from_slice(&INCREMENT);
                 increment[5..].copy_from_slice(&(address as u32 + 8 * index).to_le_bytes());
                 let place = std::ptr::with_exposed_provenance_mut::<[u8; 9]>(site.0 as usize);
-                // SAFETY: the pass left room for this instruction there, and told the compiler that
-                // the flags change. It stays as it is if a debugger has put something else there.
+                // SAFETY: the pass left room for this instruction there, and told the compiler that the flags
+                // change. A site is left alone if a debugger has replaced its no-op.
                 unsafe {
                     if place.read_volatile() == SITE_NO_OP {
                         place.write_volatile(increment);
@@ -91,7 +91,7 @@ impl Counters {
         Ok(Self { address, len })
     }
 
-    /// Whether this kernel thread counts into the table that is read.
+    /// Sets whether this kernel thread counts into the second table, which is the one that is read.
     #[inline(always)]
     pub(crate) fn follow_this_thread(self, is_followed: bool) {
         let base = if is_followed { 8 * self.len } else { 0 };
@@ -99,7 +99,8 @@ impl Counters {
         unsafe { syscall::raw(libc::SYS_arch_prctl, [ARCH_SET_GS, base, 0, 0, 0, 0]) };
     }
 
-    /// The counts that are not zero, which become so. No thread may be followed meanwhile.
+    /// Returns each count that is not zero with its site's index, and resets it. No thread may be followed
+    /// meanwhile.
     #[unsafe(link_section = concord_abi::no_probes_section!())]
     #[inline(never)]
     pub(crate) fn take(self) -> Vec<(u64, u64)> {
@@ -107,7 +108,7 @@ impl Counters {
         // SAFETY: this is the second table, which only a followed thread writes.
         let table = unsafe { std::slice::from_raw_parts_mut(start, self.len) };
         let mut counts = Vec::new();
-        // Most of it is zero, and under Callgrind each instruction is dear.
+        // Skip whole chunks of zeroes. Most counts are zero, and every instruction is slow under Callgrind.
         for (first, chunk) in (0..).step_by(64).zip(table.chunks_mut(64)) {
             if chunk.iter().fold(0, |any, count| any | count) != 0 {
                 counts.extend(

@@ -21,7 +21,8 @@ pub(super) struct Gauge {
     /// When the present stretch began, unless the request is off its core.
     began: Cell<Option<Nanos>>,
     present: Cell<Stretch>,
-    /// The longest first. Some will be stalls of the machine.
+    /// The longest stretches, longest first. Several are kept because some will only be stalls of the
+    /// machine.
     pub(super) longest: RefCell<[Stretch; KEPT_STRETCHES]>,
     pub(super) time: Cell<Nanos>,
 }
@@ -71,7 +72,8 @@ impl Observer for Gauge {
         }
     }
 
-    /// Here the request could have been preempted, unless it holds a lock. Then it could be at the release.
+    /// A probe ends a stretch, since the request could be preempted there. If the request has a hold, the
+    /// stretch goes on until that is released.
     #[unsafe(link_section = no_probes_section!())]
     fn on_probe(&self, current: &Current<'_>, address: usize) {
         match self.began.get().filter(|_| self.mode == Mode::Stretch) {

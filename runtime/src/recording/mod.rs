@@ -1,4 +1,5 @@
-//! Serving `concord analyze`: records chosen requests. Otherwise none of this is on a request's path.
+//! The server's side of `concord analyze`, which records chosen requests. In any other run, requests never
+//! reach this code.
 //!
 //! The requests come from a replay, one at a time, and run in an ordinary context on the dispatcher's core.
 
@@ -24,8 +25,9 @@ use crate::handler::{Handle, Response};
 use crate::options::Options;
 use crate::thread;
 
-/// At each pause, background threads get time to finish, so that every run meets the same state. They
-/// count as finished once they use under a twentieth of a nap. A run takes only so many naps.
+/// At each pause, the server sleeps in naps of this length until background threads have finished, so that
+/// every run meets the same state. They count as finished once they use under a twentieth of a nap's time. A
+/// whole run takes at most `MAX_NAPS` naps.
 const NAP: Nanos = Nanos::from_millis(10);
 const MAX_NAPS: u32 = 800;
 
@@ -50,7 +52,7 @@ struct Progress {
 }
 
 impl Recording {
-    /// The one that this process was started for, if any.
+    /// The recording that this process was started for, if any.
     pub(crate) fn from_env() -> Result<Option<Arc<Self>>, Error> {
         let Some(directory) = std::env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from) else {
             return Ok(None);
@@ -71,7 +73,7 @@ impl Recording {
         })))
     }
 
-    /// With these, a request runs on one thread, and nothing interrupts it.
+    /// Changes `options` so that each request runs on one thread, and nothing interrupts it.
     pub(crate) fn undisturbed(&self, options: &Options) -> Options {
         let allowed = || crate::thread::allowed_cpus().unwrap_or_default();
         let cores = options.cores.clone().map_or_else(allowed, |cores| cores.0);
@@ -92,7 +94,7 @@ impl Recording {
         log.save(&self.directory).map_err(Error::system("write the recording"))
     }
 
-    /// Answers a request with `handle`.
+    /// Answers a request with `handle`, and records it if it is in a window.
     #[inline(never)]
     pub(crate) fn serve(
         &self,
@@ -125,7 +127,8 @@ impl Recording {
         self.progress.lock().expect(UNPOISONED).log.records.push(record);
     }
 
-    /// Says whether the next request is in a window, and if so whether it is the last there.
+    /// Counts the next request, and makes any pause that is due before it. Returns `None` if it is not to be
+    /// recorded, and otherwise whether it is the last of its window.
     fn admit(&self) -> Option<bool> {
         let mut progress = self.progress.lock().expect(UNPOISONED);
         let number = progress.requests;

@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-// It compiles and links LevelDB and Snappy, but keeps its own declarations private.
+// This crate compiles and links LevelDB and Snappy. Its declarations are private, so they are repeated here.
 use leveldb as _;
 
 macro_rules! opaque {

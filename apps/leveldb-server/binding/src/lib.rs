@@ -1,4 +1,4 @@
-//! A safe face on the part of LevelDB's C API that `concord-leveldb` uses.
+//! A safe wrapper around the part of LevelDB's C API that `concord-leveldb` uses.
 
 mod ffi;
 
@@ -11,7 +11,7 @@ use std::ptr::{self, NonNull};
 
 use self::ffi::*;
 
-/// LevelDB's own message.
+/// An error, with LevelDB's own message.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("LevelDB: {0}")]
 pub struct DbError(String);
@@ -33,7 +33,7 @@ struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: each is made from a live object and its own destructor.
+        // SAFETY: every `Owned` pairs a live object with that object's destructor.
         unsafe { self.1(self.0) }
     }
 }
@@ -42,7 +42,7 @@ impl<T> Drop for Owned<T> {
 pub struct Db {
     db: Owned<leveldb_t>,
     read: Owned<leveldb_readoptions_t>,
-    /// Without and with waiting for the disk.
+    /// The options for a write that does not wait for the disk, and for one that does.
     write: [Owned<leveldb_writeoptions_t>; 2],
 }
 
@@ -76,8 +76,8 @@ fn read_options() -> Owned<leveldb_readoptions_t> {
 }
 
 impl Db {
-    /// Makes a new database unless `directory` has a file named `CURRENT`, and then **deletes** any
-    /// tables that were there.
+    /// Opens the database in `directory`. If there is no file named `CURRENT`, this makes a new database, and
+    /// **deletes** any tables that were there.
     pub fn open(directory: &Path) -> Result<Self, DbError> {
         let name = CString::new(directory.as_os_str().as_bytes())
             .map_err(|error| DbError(error.to_string()))?;
@@ -85,7 +85,7 @@ impl Db {
         unsafe {
             let options = Owned(leveldb_options_create(), leveldb_options_destroy);
             leveldb_options_set_create_if_missing(options.0, 1);
-            // Otherwise it would drop the damaged part of a log, and then delete the log.
+            // Without these checks, LevelDB would skip the damaged part of a log, and then delete the log.
             leveldb_options_set_paranoid_checks(options.0, 1);
             // Compressed tables are read, but none are written, so that a read decompresses nothing.
             leveldb_options_set_compression(options.0, NO_COMPRESSION);
@@ -136,7 +136,7 @@ impl Db {
         checked(|error| unsafe { leveldb_write(self.db.0, options.0, batch.0.0, error) })
     }
 
-    /// The database as it is now.
+    /// Takes a snapshot of the database as it is now.
     pub fn snapshot(&self) -> Snapshot<'_> {
         let options = read_options();
         // SAFETY: the handles are alive, and the snapshot lasts as long as the options that name it.
@@ -147,8 +147,8 @@ impl Db {
         }
     }
 
-    /// Shows `visit` the entries of one snapshot, from the first key not below `start`, for as long as
-    /// it returns `true`.
+    /// Calls `visit` on each entry of one snapshot, from the first key not below `start`, until it returns
+    /// `false`.
     #[inline]
     pub fn visit(
         &self,
@@ -167,7 +167,7 @@ impl Db {
         }
     }
 
-    /// The same for up to `limit` keys and values.
+    /// Like [`visit`](Self::visit), but passes each key and value, and stops after `limit` entries.
     pub fn scan(
         &self,
         start: &[u8],
@@ -182,7 +182,7 @@ impl Db {
         })
     }
 
-    /// How many entries the same scan visits, and the size of their keys and values.
+    /// How many entries [`scan`](Self::scan) would visit, and the total size of their keys and values.
     pub fn measure(&self, start: &[u8], limit: usize) -> Result<(u64, u64), DbError> {
         let (mut entries, mut bytes) = (0, 0);
         self.scan(start, limit, |key, value| {
@@ -192,7 +192,7 @@ impl Db {
     }
 }
 
-/// Where an iterator stands.
+/// The entry that an iterator points at.
 #[derive(Clone, Copy)]
 pub struct Entry<'a>(*mut leveldb_iterator_t, PhantomData<&'a [u8]>);
 
@@ -223,7 +223,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The database as it was.
+/// The database as it was when the snapshot was taken.
 pub struct Snapshot<'a> {
     db: &'a Db,
     snapshot: *const leveldb_snapshot_t,

@@ -1,4 +1,4 @@
-//! The database against a model, with snapshots that last through many compactions.
+//! Checks the database against a model, with snapshots that last through many compactions.
 
 use std::ops::Range;
 
@@ -10,7 +10,8 @@ const ROUNDS: usize = 2;
 
 type Model = Vec<Option<Vec<u8>>>;
 
-/// A table can end between two versions of a key only where a block does, and each of these fills a block.
+/// A key that fills a whole block. A table can end only where a block does, so with such keys it can end
+/// between any two versions of one key.
 fn key(number: usize) -> Vec<u8> {
     let mut key = format!("{number:04}").into_bytes();
     key.resize((4 << 10) + number * 997 % (8 << 10), b'-');
@@ -42,13 +43,13 @@ fn deleted_keys_stay_deleted_and_snapshots_stay_as_they_were() {
     let (db, rng) = (Db::open(directory.path()).unwrap(), &mut StdRng::seed_from_u64(1));
     let mut model = vec![None; KEYS];
     for _ in 0..ROUNDS {
-        // The snapshot keeps every version, so that many tables end in the middle of a key.
+        // The snapshot keeps every version, so that many tables end between two versions of a key.
         let (snapshot, then) = (db.snapshot(), model.clone());
         churn(&db, &mut model, rng, 0..KEYS, 3_000);
         assert_agrees(&model, |key| db.get(key));
         assert_agrees(&then, |key| snapshot.get(key));
         drop(snapshot);
-        // Writes to a few neighbours make compactions that take one table and leave the next.
+        // Writing to only a few adjacent keys causes compactions that take one table and leave the next.
         for _ in 0..4 {
             let first = rng.random_range(0..KEYS - 4);
             churn(&db, &mut model, rng, first..first + 4, 260);

@@ -12,7 +12,7 @@ pub(super) type Outcome = Result<(), Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
-    /// Only before any of the reply has been written.
+    /// An error reply for the client. It may be returned only before any of the reply has been written.
     #[error("{message}")]
     Client { code: &'static str, message: Cow<'static, str> },
     #[error(transparent)]
@@ -24,7 +24,7 @@ impl Error {
         Self::Client { code: "ERR", message: message.into() }
     }
 
-    /// Quotes the start of a word from the client.
+    /// An error whose message ends by quoting the start of `word`, which came from the client.
     pub(super) fn about(message: &str, word: &[u8]) -> Self {
         Self::new(format!("{message} '{}'", word[..word.len().min(64)].escape_ascii()))
     }
@@ -50,7 +50,7 @@ pub(super) struct Call<'a, 'response> {
     pub(super) redis: &'a Redis,
     pub(super) store: &'a Store,
     pub(super) connection: Connection,
-    /// Those that have not been taken yet.
+    /// The arguments that have not been read yet.
     pub(super) arguments: Arguments<'a>,
     pub(super) response: &'a mut Response<'response>,
 }

@@ -20,7 +20,8 @@ pub(super) fn quit(call: &mut Call<'_, '_>) -> Outcome {
     call.reply_ok()
 }
 
-/// Otherwise a web page could have a browser post commands to a server on loopback.
+/// Closes a connection that speaks HTTP. Otherwise a web page could make a browser post commands to a server
+/// on loopback.
 pub(super) fn hang_up_on_http(call: &mut Call<'_, '_>) -> Outcome {
     call.response.close_connection();
     Ok(())
@@ -33,8 +34,9 @@ pub(super) fn select(call: &mut Call<'_, '_>) -> Outcome {
     }
 }
 
-/// Clients send a whole transaction before they read any reply. Refusing only MULTI would run its
-/// commands one by one, while the client reports that it failed.
+/// Refuses MULTI, and every write until EXEC or DISCARD. Clients send a whole transaction before they read
+/// any reply. If only MULTI were refused, the writes would take effect one by one, while the client reported
+/// a failure.
 pub(super) fn begin_transaction(call: &mut Call<'_, '_>) -> Outcome {
     call.redis.sessions.change(call.connection, |session| session.expects_transaction = true);
     Err(Error::new("MULTI is not supported: use MSET, or a pipeline without a transaction"))
@@ -101,7 +103,7 @@ pub(super) fn client(call: &mut Call<'_, '_>) -> Outcome {
             let name = sessions.read(connection, |session| session.name.clone());
             call.reply_value((!name.is_empty()).then_some(&name));
         }
-        // It only labels the connection for CLIENT LIST, which there is none of.
+        // The label is ignored: only CLIENT LIST would show it, and this server lacks that command.
         2 if is(subcommand, "setinfo") => match call.argument()? {
             label if is(label, "lib-name") || is(label, "lib-ver") => call.reply_ok()?,
             label => return Err(Error::unsupported(label)),

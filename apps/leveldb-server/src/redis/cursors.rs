@@ -1,11 +1,11 @@
-//! SCAN's cursors. Clients take them for integers, and a key does not fit in one, so the server
-//! remembers which key each stands for.
+//! SCAN's cursors. Clients parse them as integers, and a key does not fit in one, so the server remembers
+//! which key each stands for.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Beyond this, the oldest cursors are forgotten.
+/// Once the cursors take this much memory, the oldest are forgotten.
 const MAX_BYTES: usize = 16 << 20;
 const OVERHEAD_BYTES: usize = 96;
 
@@ -20,12 +20,14 @@ struct Table {
 
 impl Cursors {
     pub(super) fn new() -> Self {
-        // Random, so that a cursor from before a restart is refused; and small enough for JavaScript.
+        // The first number is random, so that a cursor from before a restart is refused. It has 52 bits, so
+        // that JavaScript clients can hold it exactly.
         let last = RandomState::new().hash_one(()) >> 12;
         Self(Mutex::new(Table { open: BTreeMap::new(), last, bytes: 0 }))
     }
 
-    /// A new cursor, for going on at `key` after a call with the cursor `previous`.
+    /// Makes a cursor that continues a scan at `key`. `previous` is the cursor that this SCAN was called
+    /// with.
     pub(super) fn suspend(&self, key: &[u8], previous: u64) -> u64 {
         let table = &mut *self.lock();
         while let Some((&oldest, _)) =
@@ -38,8 +40,9 @@ impl Cursors {
         table.last
     }
 
-    /// The key to go on at. The cursor stays good for a retry until its successor is used, so a scan
-    /// holds only two however long it is, and a quick one does not push out a slow one's.
+    /// The key at which `cursor` continues its scan. The cursor stays valid for a retry, and the one before
+    /// it is forgotten. So a scan of any length holds only two cursors, and a fast scan does not push out
+    /// those of a slow one.
     pub(super) fn resume(&self, cursor: u64) -> Option<Box<[u8]>> {
         if cursor == 0 {
             return Some(Box::default());

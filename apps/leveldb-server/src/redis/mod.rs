@@ -18,15 +18,15 @@ use self::cursors::Cursors;
 use self::sessions::Sessions;
 use crate::store::{self, Store};
 
-/// The Redis whose behaviour this follows. Clients choose features by it.
+/// The version of Redis that this server imitates. Clients choose which features to use by it.
 const REDIS_VERSION: &str = "7.0.0";
 
 const ANY: usize = usize::MAX;
 
-/// A name, the least and the most arguments, and what to do.
+/// A command's name, its least and greatest number of arguments, and the function that runs it.
 type Entry = (&'static str, usize, usize, fn(&mut Call<'_, '_>) -> Outcome);
 
-/// The commonest first.
+/// The list is searched in order, so the most common commands come first.
 const COMMANDS: &[Entry] = &[
     ("get", 1, 1, strings::get),
     ("set", 2, ANY, strings::set),
@@ -69,7 +69,8 @@ impl Redis {
         Self { sessions: Sessions::default(), cursors: Cursors::new(), started: Instant::now() }
     }
 
-    /// A client's mistakes are answered. The store's errors are returned, as a reply may be half written.
+    /// Runs one command. A client's mistake gets an error reply. An error of the store is returned instead,
+    /// because part of the reply may have been written by then.
     pub(crate) fn answer(
         &self,
         store: &Store,

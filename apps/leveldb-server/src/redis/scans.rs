@@ -6,7 +6,7 @@ use super::call::{Call, Error, Outcome, integer, is};
 
 const DEFAULT_COUNT: i64 = 10;
 
-/// An array whose length is not known until its end.
+/// Collects an array for a reply. It is buffered because its length is sent first, and known only at the end.
 struct List {
     encoded: Vec<u8>,
     len: usize,
@@ -23,7 +23,8 @@ impl List {
         self.len += 1;
     }
 
-    /// If not, the reply is going to fail, and there is no use in going on.
+    /// Whether the list still fits in the response. Once it does not, the reply will fail, so the scan can
+    /// stop.
     fn fits(&self) -> bool {
         self.encoded.len() <= self.room
     }
@@ -36,8 +37,8 @@ impl List {
     }
 }
 
-/// Shows `visit` the keys from `start` on that could match, and whether each does, for as long as it
-/// returns `true`.
+/// Calls `visit` on each key from `start` on that has the pattern's literal prefix, until it returns `false`.
+/// Its second argument says whether the key matches the whole pattern.
 fn walk(
     call: &Call<'_, '_>,
     pattern: &[u8],

@@ -6,7 +6,7 @@ use super::call::{Call, Error, Outcome, is};
 use super::{REDIS_VERSION, scans};
 use crate::store::Store;
 
-/// Gives only the settings that have a true counterpart here.
+/// CONFIG GET. It reports only those of Redis's settings that have a real equivalent in this server.
 pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
     let subcommand = call.argument()?;
     if !is(subcommand, "get") || call.arguments.len() == 0 {
@@ -37,7 +37,8 @@ pub(super) fn config(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
-/// LevelDB's log stands for Redis's append-only file, whose status is what monitoring tools watch.
+/// INFO's persistence section. Monitoring tools watch the status of Redis's append-only file, so LevelDB's
+/// log is reported as that file.
 fn persistence(store: &Store) -> String {
     let status = store.write_failure().map_or("ok".into(), |failure| {
         format!("err\r\nlast_write_error:{}", failure.cause.escape_debug())
@@ -68,7 +69,8 @@ pub(super) fn info(call: &mut Call<'_, '_>) -> Outcome {
     {
         return Err(Error::about("unsupported INFO section", unknown));
     }
-    // Counting keys reads the whole database, which a client that only says hello has not asked for.
+    // Plain INFO leaves out the keyspace. Counting keys reads the whole database, and clients send INFO just
+    // to check a connection.
     let is_asked = |title: &'static str| match call.arguments.len() {
         0 => title != "Keyspace",
         _ => call.arguments.clone().any(|word| names(word, title)),

@@ -12,7 +12,7 @@ pub(super) struct Session {
     pub(super) name: Vec<u8>,
 }
 
-/// By connection index, each with the id of the connection that it belongs to.
+/// The sessions, by connection index. Indices are used again, so each is stored with its connection's id.
 #[derive(Default)]
 pub(super) struct Sessions(RwLock<Vec<(u64, Session)>>);
 

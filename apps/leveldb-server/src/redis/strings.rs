@@ -1,4 +1,4 @@
-//! The commands that name their keys.
+//! The commands that read or write the keys given as their arguments.
 
 use concord_leveldb_binding::DbError;
 
@@ -57,7 +57,7 @@ pub(super) fn set(call: &mut Call<'_, '_>) -> Outcome {
     store.update([key].into_iter(), |write| {
         let old = store.get_uncached(key)?;
         let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
-        // First, so that a reply which does not fit leaves the old value in place.
+        // Reply before writing. If the reply does not fit, the request fails and must leave the old value.
         match (replies_with_old, is_allowed) {
             (true, _) => call.reply_value(old.as_deref()),
             (false, true) => call.reply_ok()?,

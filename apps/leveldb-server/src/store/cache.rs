@@ -1,4 +1,5 @@
-//! Values that were read lately, in a circular log under a lossy index, as in MICA (Lim et al., 2014).
+//! A cache of recently read values. As in MICA (Lim et al., 2014), entries are appended to a circular log,
+//! and found through a hash index that drops its oldest entry when a bucket is full.
 //!
 //! A hit costs two misses of the processor's cache. A general-purpose table of boxed keys and values
 //! costs four, which is a third of a pipelined GET's time.
@@ -10,11 +11,12 @@ use std::sync::RwLock;
 use memmap2::{Advice, MmapMut};
 
 const SHARDS: usize = 64;
-/// An entry is its key's length and its value's, then the key and the value.
+/// The size of an entry's header, which holds the lengths of the key and of the value. Those two follow it.
 const HEADER: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 const BYTES_PER_BUCKET: usize = 512;
-/// A slot has this much of the key's hash, below one more than its entry's place in the log. Zero is empty.
+/// A slot's low bits are a *tag*: this many bits of the key's hash. Its other bits hold the entry's position
+/// in the log plus one, so that zero means an empty slot.
 const TAG_BITS: u32 = 8;
 
 type Bucket = [u64; 4];
@@ -30,7 +32,7 @@ struct Shard {
     index: &'static mut [Bucket],
     /// Pages take memory only once they have been used.
     log: Vec<u8>,
-    /// How much has ever been written to the log, counting what was skipped at its ends.
+    /// How many bytes have ever been written to the log, including those skipped when it wrapped around.
     head: usize,
 }
 
@@ -100,10 +102,10 @@ impl Cache {
     }
 }
 
-/// Zeroes that are read at random, and would miss the TLB each time in pages of the usual size.
+/// Zeroed memory for the index. That is read at random, so in ordinary pages each read would miss the TLB.
 fn huge_pages(bytes: usize) -> io::Result<&'static mut [u8]> {
     let mapping = Box::leak(Box::new(MmapMut::map_anon(bytes + HUGE_PAGE)?));
-    // Where the system has none to give, small pages do.
+    // If the system has no huge pages, ordinary ones work too.
     let _ = mapping.advise(Advice::HugePage);
     let start = mapping.as_ptr().align_offset(HUGE_PAGE);
     Ok(&mut mapping[start..][..bytes])
@@ -128,7 +130,7 @@ impl Shard {
         (its_key == key).then(|| &rest[..u32::from_ne_bytes(*value_len) as usize])
     }
 
-    /// Also removes any other key with the same tag.
+    /// Removes the key with this hash, and any other key in its bucket that has the same tag.
     fn remove(&mut self, hash: u64) {
         let bucket = self.bucket(hash);
         self.index[bucket]

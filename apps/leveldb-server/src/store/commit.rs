@@ -1,9 +1,10 @@
-//! Group commit: one request at a time writes, for all that came while the last one did.
+//! Group commit: one request at a time writes to the database. It writes, as one group, the changes of all
+//! the requests that arrived during the previous write.
 //!
-//! LevelDB groups writes too, but goes on appending to its log after an append has failed, as on a
-//! full disk. It then acknowledges writes that it cannot recover. Here a failure stops all writes until
-//! the database has been reopened. Waiting here also takes no thread, so an `fsync` needs only one however
-//! many wait for it.
+//! LevelDB groups writes too, but goes on appending to its log after an append has failed, as on a full disk.
+//! It then acknowledges writes that it cannot recover. Here a failure stops all writes until the database has
+//! been reopened. Also, a request that waits here parks, so an `fsync` occupies only one thread however many
+//! requests wait for it.
 
 use std::mem;
 use std::sync::mpsc::SyncSender;
@@ -16,8 +17,8 @@ use super::log_names::LogNames;
 
 const UNPOISONED: &str = "nothing panics while it holds the lock";
 
-/// A group of up to this size is written in microseconds. Preempting that would only make every
-/// other writer park behind it.
+/// A group of up to this size is written without preemption. It takes only microseconds, and preempting it
+/// would make every other writer park behind it.
 const BRIEF_BYTES: usize = 1024;
 const BYTES_PER_CHANGE: usize = 32;
 
@@ -33,9 +34,9 @@ pub(crate) struct Failure {
 }
 
 pub(super) struct Committer {
-    /// Only if writes wait for the disk.
+    /// Present only with `--sync`, when writes wait for the disk.
     log_names: Option<Mutex<LogNames>>,
-    /// Gets one failure each time that writes stop.
+    /// Tells the recovery thread each time that writes stop.
     failures: SyncSender<Failure>,
     state: Mutex<State>,
     group_ended: Condvar,
@@ -43,13 +44,13 @@ pub(super) struct Committer {
 
 #[derive(Default)]
 struct State {
-    /// The group that changes join, and its number.
+    /// The group that new changes are added to, with its number and its approximate size.
     open: Batch,
     open_number: u64,
     open_bytes: usize,
     /// Groups with lower numbers have been written.
     written: u64,
-    /// An empty batch, unless a group is being written from it.
+    /// An empty batch for the next open group. It is `None` while a group is being written.
     spare: Option<Batch>,
     waiters: usize,
     failure: Option<Failure>,
@@ -76,7 +77,7 @@ impl Committer {
         self.state.lock().expect(UNPOISONED).failure.clone()
     }
 
-    /// Takes writes again, and drops the changes that were refused. Only while no commit is under way.
+    /// Accepts writes again, and drops the changes that were refused. No commit may be in progress.
     pub(super) fn resume(&self) {
         if let Some(log_names) = &self.log_names {
             log_names.lock().expect(UNPOISONED).forget();
@@ -129,7 +130,7 @@ impl Committer {
         if has_waiters {
             self.group_ended.notify_all();
         }
-        // There is room for it, since the failure before it was taken before writes resumed.
+        // The channel has room: the recovery thread received the previous failure before it resumed writes.
         result.inspect_err(|failure| drop(self.failures.try_send(failure.clone())))
     }
 

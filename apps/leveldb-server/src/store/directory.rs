@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 use super::{Error, temporary};
 
-/// What LevelDB writes before `CURRENT` when it makes a database, and what a new file system has.
+/// The files that a directory without `CURRENT` may have: those that LevelDB writes first when it makes a
+/// database, and the one that a new file system has.
 const HARMLESS: [&str; 6] =
     ["LOCK", "LOG", "LOG.old", "MANIFEST-000001", "000001.dbtmp", "lost+found"];
 
@@ -19,13 +20,14 @@ const IN_USE: &str = "Another process has it open";
 pub(crate) struct Directory {
     path: PathBuf,
     temporary: Option<TempDir>,
-    /// LevelDB's own lock lapses while the database is reopened. This one also shows that a temporary
-    /// directory is not abandoned.
+    /// A lock on the directory itself, because LevelDB releases its own lock while the database is reopened.
+    /// It also tells other servers that a temporary directory is still in use.
     _lock: File,
 }
 
 impl Directory {
-    /// Makes it if it is missing. `None` asks for a temporary one.
+    /// Locks the directory `lasting`, which is made if it is missing, or with `None` a new temporary
+    /// directory. Also removes the temporary directories of servers that were killed.
     pub(crate) fn claim(lasting: Option<&Path>) -> Result<Self, Error> {
         let directory = match lasting {
             Some(path) => Self::lock(path.into(), None).map_err(|error| failure(path, error)),
@@ -50,7 +52,7 @@ impl Directory {
         }
     }
 
-    /// It is absolute.
+    /// The directory's absolute path.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
@@ -61,7 +63,7 @@ impl Directory {
 
     pub(super) fn open(&self) -> Result<Db, Error> {
         let directory = self.path();
-        // LevelDB would start a new database there, and delete the old one's tables as obsolete.
+        // Without `CURRENT`, LevelDB would start a new database, and delete the old one's tables as obsolete.
         if let Some(name) = stray_file(directory).map_err(|error| failure(directory, error))? {
             let advice =
                 "so it is either no LevelDB directory or a damaged one. Nothing was changed";
@@ -85,7 +87,8 @@ impl Directory {
     }
 }
 
-/// Makes whatever is missing of an absolute path, so that it survives a loss of power.
+/// Makes the missing directories of an absolute path, and syncs their parents so that they survive a loss of
+/// power.
 fn create_durably(directory: &Path) -> io::Result<()> {
     let missing = directory.ancestors().take_while(|path| !path.exists());
     let parents: Vec<_> = missing.filter_map(Path::parent).collect();
@@ -93,7 +96,7 @@ fn create_durably(directory: &Path) -> io::Result<()> {
     parents.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
-/// Something in `directory` that a database without `CURRENT` does not account for.
+/// If `directory` has no `CURRENT` file, the name of some file there that is not [`HARMLESS`].
 fn stray_file(directory: &Path) -> io::Result<Option<OsString>> {
     let names = file_names(directory)?;
     let is_database = names.iter().any(|name| name == "CURRENT");
@@ -106,7 +109,7 @@ pub(super) fn file_names(directory: &Path) -> io::Result<Vec<OsString>> {
     fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
-/// If `name` is that of one of LevelDB's logs of writes, its number. Later logs have higher ones.
+/// The number in `name`, if that names one of LevelDB's write-ahead logs. Later logs have higher numbers.
 pub(super) fn log_number(name: &OsStr) -> Option<u64> {
     name.to_str()?.strip_suffix(".log")?.parse().ok()
 }

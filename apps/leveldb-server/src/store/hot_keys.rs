@@ -1,4 +1,5 @@
-//! The values of the keys that are read most, kept where the fast path answers with them.
+//! Keeps the values of the most read keys in a fast-path map, so that their GETs are answered without
+//! queueing.
 
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -12,13 +13,13 @@ use indexmap::IndexMap;
 
 const MAX_KEY: usize = 512;
 const MAX_VALUE: usize = 8 << 10;
-/// Once it is full, one in this many of the reads that miss may displace a key. So a key's chance to get in
-/// grows with its reads, and the cost of changes stays small beside that of the reads.
+/// Once the map is full, only one in this many of the reads that miss it may displace a key. So a key that is
+/// read more often is more likely to get in, and changing the map costs little compared with the reads.
 const READS_PER_CANDIDATE: u32 = 32;
 
 const UNPOISONED: &str = "nothing panics while it holds the lock";
 
-/// The map is from whole native GETs to their replies.
+/// The map's keys are whole GET requests in the native protocol, and its answers are their replies.
 pub(crate) struct HotKeys {
     map: Map,
     capacity: usize,
@@ -27,13 +28,13 @@ pub(crate) struct HotKeys {
 }
 
 struct Members {
-    /// The keys in the map, each with its hits as of the last time that the hand passed it.
+    /// The keys in the map, each with the count of its hits when [`HotKeys::evict`] last looked at it.
     keys: IndexMap<Box<[u8]>, u64, foldhash::fast::RandomState>,
     hand: usize,
 }
 
 impl HotKeys {
-    /// Also sets the rules that use it.
+    /// Makes the map, and sets the rules that answer from it.
     pub(crate) fn new(fast_path: &FastPath, capacity: usize) -> Result<Self, Error> {
         let map = fast_path.map(capacity)?;
         fast_path.set(
@@ -59,7 +60,7 @@ impl HotKeys {
         })
     }
 
-    /// Whether a read that has missed is to [`offer`](Self::offer) its value.
+    /// Whether a read that missed the map should [`offer`](Self::offer) its value.
     #[inline]
     pub(super) fn wants_offer(&self) -> bool {
         thread_local!(static RANDOM: Cell<u32> = const { Cell::new(0) });
@@ -67,14 +68,15 @@ impl HotKeys {
         !self.is_full.load(Relaxed) || RANDOM.get() < u32::MAX / READS_PER_CANDIDATE
     }
 
-    /// Only while nothing can write the key.
+    /// Adds the key to the map, if it fits and there is room or a key to evict. The caller must hold the
+    /// key's lock exclusively, so that no write makes the value stale.
     pub(super) fn offer(&self, key: &[u8], value: &[u8]) {
         if key.len() > MAX_KEY || value.len() > MAX_VALUE {
             return;
         }
         let mut reply = Vec::with_capacity(1 + value.len());
         Reply::Value(value).encode(|piece| reply.extend_from_slice(piece));
-        // Every write needs the lock.
+        // Every write needs the lock on `members`, so a request must not be preempted while it holds that.
         let _guard = concord::no_preempt();
         let members = &mut *self.members.lock().expect(UNPOISONED);
         if members.keys.contains_key(key)
@@ -105,7 +107,8 @@ impl HotKeys {
         self.is_full.store(false, Relaxed);
     }
 
-    /// One step of CLOCK: the next key goes, unless it has been read since the last round. Says whether it went.
+    /// One step of the CLOCK algorithm: moves the hand to the next key, and evicts that unless it has been
+    /// read since the hand last passed. Returns whether it evicted the key.
     fn evict(&self, members: &mut Members) -> bool {
         members.hand = (members.hand + 1) % self.capacity;
         let (key, earlier_hits) = members.keys.get_index_mut(members.hand).expect("it is full");
@@ -117,7 +120,8 @@ impl HotKeys {
     }
 }
 
-/// Shows `visit` the native GET of `key`, which has at most [`MAX_KEY`] bytes. It does not allocate.
+/// Calls `visit` with the native GET request for `key`, which has at most [`MAX_KEY`] bytes. It does not
+/// allocate.
 fn with_request<T>(key: &[u8], visit: impl FnOnce(&[u8]) -> T) -> T {
     let (mut request, mut len) = ([0; MAX_KEY + 8], 0);
     Request::Get { key }.encode(|piece| append(&mut request, &mut len, piece));

@@ -5,7 +5,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{RwLock, RwLockWriteGuard};
 
-/// Keys share locks, but seldom those that are in use at once.
+/// Keys are hashed to this many locks. That is enough that keys which are in use at once seldom share one.
 const STRIPES: usize = 4096;
 
 pub(super) struct KeyLocks {
@@ -37,7 +37,7 @@ impl KeyLocks {
         self.holding(keys, RwLock::write, action)
     }
 
-    /// Runs `action` while no key is being written, or entering a cache.
+    /// Runs `action` while no key is being written, or being added to the cache or the hot keys.
     pub(super) fn all_exclusive<T>(&self, action: impl FnOnce() -> T) -> T {
         let _guards: Vec<_> = self.stripes.iter().map(RwLock::write).collect();
         action()
@@ -51,7 +51,8 @@ impl KeyLocks {
         self.hasher.hash_one(key) as usize % STRIPES
     }
 
-    /// A poisoned lock's result holds it just as well, and guards no data that could be half changed.
+    /// Runs `action` with the locks of `keys` held. Poisoning is ignored: the error holds the lock too, and
+    /// these locks guard no data that a panic could leave half changed.
     fn holding<'a, 'locks, Guard, T>(
         &'locks self,
         keys: impl ExactSizeIterator<Item = &'a [u8]>,
@@ -63,7 +64,7 @@ impl KeyLocks {
             let _guard = stripes.next().map(|stripe| lock(&self.stripes[stripe]));
             return action();
         }
-        // Always in the same order, so that no two requests wait for each other.
+        // Locks are always taken in the same order, so that two requests cannot deadlock.
         let mut stripes: Vec<_> = stripes.collect();
         stripes.sort_unstable();
         stripes.dedup();

@@ -1,6 +1,6 @@
 //! Making the name of each new log durable.
 //!
-//! LevelDB syncs a log's contents, but not the directory that names it. A loss of power could then take a
+//! LevelDB syncs a log's contents, but not the directory that names it. A loss of power could then lose a
 //! whole log of acknowledged writes.
 
 use std::fs::{self, File};
@@ -20,13 +20,13 @@ impl LogNames {
         Self { directory: directory.into(), current: None }
     }
 
-    /// For when the database has been reopened.
+    /// Forgets the current log. Call it after reopening the database, which starts a new one.
     pub(super) fn forget(&mut self) {
         self.current = None;
     }
 
-    /// Must follow each write, before the next one starts. It syncs only if the write went to a new log,
-    /// which shows in the known log not having grown.
+    /// Syncs the directory if the last write went to a new log, which is so when the known log has not grown.
+    /// Call it after each write, before the next one starts.
     pub(super) fn sync_after_write(&mut self) -> io::Result<()> {
         if let Some((log, known_len)) = &mut self.current
             && let Ok(metadata) = fs::metadata(log)

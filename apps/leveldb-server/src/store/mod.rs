@@ -45,15 +45,16 @@ pub(crate) enum Error {
 
 pub(crate) struct Store {
     /// The database, or why it could not be reopened. Only reopening takes this lock for writing, and it has
-    /// shards so that readers on different cores seldom share a cache line. It is taken after any key's lock.
+    /// shards so that readers on different cores seldom share a cache line. Code that also needs a key's lock
+    /// must take that first.
     db: ShardedLock<Result<Db, String>>,
     committer: Committer,
     locks: KeyLocks,
-    /// A key leaves these two before it is written, and enters them only while no write holds its lock. So
-    /// they never differ from `db`.
+    /// A key is removed from the cache and the hot keys before it is written, and added to them only while no
+    /// write holds its lock. So they never differ from `db`.
     cache: Option<Cache>,
     hot_keys: Option<HotKeys>,
-    /// After `db`, so that it is given up once the database is closed.
+    /// Declared after `db`, so that the database is closed before the directory is unlocked or removed.
     directory: Directory,
 }
 
@@ -79,8 +80,8 @@ impl Store {
         Ok(store)
     }
 
-    /// Lends the database to `read`, which must not use the store: a reopening that came between the two
-    /// would wait for the first, and hold up the second.
+    /// Calls `read` with the database. `read` must not use the store, because that could deadlock: a
+    /// reopening would wait for `read` to return, while `read` waited for the reopening.
     #[inline]
     pub(crate) fn with_db<T, E: Into<Error>>(
         &self,
@@ -108,7 +109,7 @@ impl Store {
         self.with_db(|db| db.visit(start, visit))
     }
 
-    /// The value of `key`, for a read that the fast path could have answered.
+    /// The value of `key`, from the database. It may also be offered to the hot keys.
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Value>, Error> {
         let filling = self.admit_to_hot_keys(key);
@@ -119,7 +120,7 @@ impl Store {
         Ok(value)
     }
 
-    /// The same, but shows it to `read`, from the cache if it is there.
+    /// Like [`get`](Self::get), but tries the cache first, and passes the value to `read`.
     #[inline]
     pub(crate) fn read_cached<T>(
         &self,
@@ -143,7 +144,8 @@ impl Store {
         Ok(found(&value))
     }
 
-    /// If the read of `key` is to offer them its value: the hot keys, and the lock that allows that.
+    /// Decides whether this read offers its value to the hot keys. If so, returns them with the key's lock,
+    /// which keeps writes out meanwhile.
     #[inline]
     fn admit_to_hot_keys(&self, key: &[u8]) -> Option<(&HotKeys, RwLockWriteGuard<'_, ()>)> {
         let hot_keys = self.hot_keys.as_ref().filter(|hot_keys| hot_keys.wants_offer())?;
@@ -169,7 +171,8 @@ impl Store {
         self.locks.shared(keys, || self.commit(changes))
     }
 
-    /// Runs `update` while nothing else changes `keys`. It may change them through its argument.
+    /// Runs `update` while nothing else changes `keys`. Its argument is a function that writes changes to
+    /// those keys.
     pub(crate) fn update<'a, T>(
         &self,
         keys: impl ExactSizeIterator<Item = &'a [u8]>,
@@ -178,7 +181,7 @@ impl Store {
         self.locks.exclusive(keys, || update(&|changes| self.commit(changes)))
     }
 
-    /// Only with the keys' locks held.
+    /// The caller must hold the keys' locks.
     fn commit(&self, changes: &[Change<'_>]) -> Result<(), Error> {
         if let Some(cache) = &self.cache {
             changes.iter().for_each(|&(key, _)| cache.remove(key));
@@ -192,7 +195,8 @@ impl Store {
     /// Closes the database and opens it again, after which it takes writes.
     fn reopen(&self) -> Result<(), Error> {
         self.locks.all_exclusive(|| {
-            // A write that failed only in its `fsync` is whole in the log, and is about to take effect.
+            // Cached values may be about to go stale. A write whose `fsync` failed is whole in the log, so
+            // reopening makes it take effect.
             if let Some(cache) = &self.cache {
                 cache.clear();
             }
@@ -200,7 +204,7 @@ impl Store {
                 hot_keys.clear();
             }
             let mut db = self.db.write().expect(UNPOISONED);
-            // LevelDB opens a directory only once at a time.
+            // Close the old database first, because LevelDB refuses to open a directory that is already open.
             *db = Err(String::new());
             *db = Ok(self.directory.open().inspect_err(|error| *db = Err(error.to_string()))?);
             self.committer.resume();

@@ -1,8 +1,9 @@
 //! Resuming writes after one has failed, as on a full disk.
 //!
-//! Only reopening clears LevelDB's error. It also leaves behind a log that ends in half a record: LevelDB turns
-//! the whole records into a table, and starts a new log. That takes room, and a database that fails to open
-//! serves no reads, so the old one stays open until the disk has shown that it has the room.
+//! Only reopening clears LevelDB's error. It also gets rid of a log that ends in half a record: LevelDB turns
+//! the whole records into a table, and starts a new log. That needs room on the disk, and a database that
+//! fails to open serves no reads. So the old one stays open until a trial allocation shows that there is
+//! room.
 
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -18,9 +19,9 @@ use super::directory::{file_names, log_number};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A table's index may hold every key of the log a second time.
+/// A table may be twice as large as the log that it is made from, because its index may repeat every key.
 const TABLE_BYTES_PER_LOG_BYTE: u64 = 2;
-/// For the few bytes that a table adds to each entry, and for the first writes.
+/// Extra room, for the few bytes that a table adds to each entry and for the first writes after reopening.
 const SPARE_BYTES: u64 = 1 << 20;
 /// Besides its tables, opening makes a log, a manifest, `CURRENT` and `LOG`.
 const SMALL_FILES: usize = 4;
@@ -29,7 +30,7 @@ const SMALL_FILES: usize = 4;
 pub(super) fn run(store: &Weak<Store>, failures: Receiver<Failure>) {
     for failure in failures {
         log(format_args!("error: {failure}"));
-        // A compaction would reach the same damage again.
+        // Reopening does not repair damage: the next compaction would fail on it again.
         if failure.is_damage {
             return;
         }
@@ -59,7 +60,8 @@ fn try_to_resume(store: &Store) -> Result<(), String> {
 
 fn bytes_to_reopen(directory: &Path) -> io::Result<u64> {
     let len = |name: &Path| fs::metadata(directory.join(name)).map(|metadata| metadata.len());
-    // This fails if the database has been removed, where opening would start an empty one.
+    // Reading `CURRENT` fails if the database has been removed. That stops a reopening, which would start an
+    // empty database.
     let manifest = fs::read_to_string(directory.join("CURRENT"))?;
     let mut bytes = SPARE_BYTES + len(manifest.trim_end().as_ref())?;
     for log in file_names(directory)?.iter().filter(|name| log_number(name).is_some()) {
@@ -68,8 +70,8 @@ fn bytes_to_reopen(directory: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// Takes the room and gives it back. Unlike the count of free blocks, that also meets quotas, limits on files,
-/// and a disk that fails.
+/// Allocates `bytes` and a few files, and frees them again. Unlike a count of free blocks, this also detects
+/// quotas, limits on files, and a failing disk.
 fn try_out_room(directory: &Path, bytes: u64) -> io::Result<()> {
     let create = |_| tempfile::tempfile_in(directory);
     let files = (0..=SMALL_FILES).map(create).collect::<io::Result<Vec<_>>>()?;

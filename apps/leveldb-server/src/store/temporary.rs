@@ -13,7 +13,8 @@ pub(super) fn create() -> io::Result<TempDir> {
     TempDir::with_prefix_in(PREFIX, MEMORY).or_else(|_| TempDir::with_prefix(PREFIX))
 }
 
-/// Removes those whose servers were killed. One that cannot be removed is left to its owner's next server.
+/// Removes the temporary directories of servers that were killed. Errors are ignored: another user's
+/// directory is left for that user's next server to remove.
 pub(super) fn remove_abandoned() {
     let parents = [MEMORY.into(), std::env::temp_dir()];
     for entry in parents.iter().flat_map(fs::read_dir).flatten().flatten() {
@@ -24,7 +25,8 @@ pub(super) fn remove_abandoned() {
 }
 
 fn remove_unless_locked(directory: &Path) -> io::Result<()> {
-    // A server locks its directory before LevelDB makes this file. Without the file, it may be about to.
+    // A server locks its directory before LevelDB makes `LOCK`. So a directory without that file may belong
+    // to a server that is starting, and has yet to lock it.
     fs::metadata(directory.join("LOCK"))?;
     let lock = File::open(directory)?;
     lock.try_lock()?;

@@ -58,7 +58,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The sorted latencies of the short jobs and of the long ones, after a tenth for warming up.
+/// The sorted latencies of the short jobs and of the long ones, without the first tenth, which is warm-up.
 async fn run(
     concord: Option<Arc<Runtime>>,
     steps_per_second: f64,
@@ -67,7 +67,7 @@ async fn run(
     let mut planned = start;
     while planned < start + RUN {
         planned += Duration::from_secs_f64(-(1.0 - rng.random::<f64>()).ln() / PER_SECOND);
-        // Tokio's timer is only good to a millisecond.
+        // Spin, because Tokio's timer is accurate only to a millisecond.
         while Instant::now() < planned {
             tokio::task::yield_now().await;
         }

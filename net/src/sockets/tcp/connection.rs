@@ -16,13 +16,13 @@ pub(super) struct TcpConnection {
     /// [`tear_down`](Self::tear_down) takes it, in order to close it.
     socket: Option<OwnedFd>,
     pub(super) state: State,
-    /// What the application knows it by.
+    /// How the application identifies this connection.
     pub(super) identity: Connection,
     /// The index of the listener that accepted it.
     pub(super) listener: usize,
     pub(super) is_in_receive_queue: bool,
     pub(super) is_in_send_queue: bool,
-    /// How many steps it has taken since it last went to the back of the receive queue.
+    /// How many steps (requests or reads) it has taken since it last went to the back of the receive queue.
     pub(super) streak: u32,
 }
 

@@ -25,7 +25,8 @@ pub(super) struct Input {
     progress: Progress,
     /// The framing's latest result for the first request, and how many bytes it had seen by then.
     known: (Frame, usize),
-    /// Bytes that were consumed before they arrived.
+    /// How many of the next bytes to arrive are discarded, because they belong to something that was refused
+    /// or skipped.
     to_discard: usize,
 }
 

@@ -15,7 +15,8 @@ pub(super) struct Listener {
     socket: Option<OwnedFd>,
     pub(super) port: u16,
     pub(super) protocol: Protocol,
-    /// The protocol's answer, which is asked for only once because a framing is the application's code.
+    /// The result of [`Protocol::is_in_order`]. It is kept so that the application's framing is called only
+    /// once.
     pub(super) is_in_order: bool,
     /// See [`Connection::listener`](crate::Connection::listener).
     pub(super) number: u32,

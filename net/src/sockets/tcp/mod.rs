@@ -130,7 +130,8 @@ impl Tcp {
     /// Closes the listeners, and limits each connection to the requests that have arrived.
     pub(super) fn drain(&mut self, registry: &Registry, now: Nanos) {
         for index in 0..self.listeners.len() {
-            // Closing a listener resets the connections that wait to be accepted, even if they have sent requests.
+            // Accept the waiting connections first. Closing the listener would reset them, even if they have
+            // sent requests.
             (0..BACKLOG).all(|_| self.accept_one(index, registry, now));
             self.listeners[index].close();
         }

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 
 use crate::sockets::pool::{self, Full, Pool, PoolVec};
 
-/// Most output is a few short replies.
+/// The first chunk can be small, because most output is a few short replies.
 const FIRST_CHUNK: usize = 1 << 10;
 const CHUNK: usize = 32 << 10;
 

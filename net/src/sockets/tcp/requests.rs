@@ -33,7 +33,8 @@ impl Tcp {
         Some(self.connections[index].state.waiting_since())
     }
 
-    /// Looks for the next request, and leaves it in place. The search is bounded, so there may be one despite `None`.
+    /// Looks for the next request, and leaves it in place. The search is bounded, so `None` does not prove
+    /// that there is no request.
     #[inline]
     pub(in crate::sockets) fn peek(
         &mut self,
@@ -126,7 +127,8 @@ impl Tcp {
         let Some(len) = connection.read(&mut self.read_buffer, now) else { return };
         self.has_used_kernel = true;
         if len == READ_BYTES {
-            // A full buffer takes as long as a whole streak, so the connection goes to the back of the queue.
+            // Handling a full buffer takes as long as `MAX_STREAK` steps, so the connection goes to the back
+            // of the queue.
             connection.streak = MAX_STREAK - 1;
         }
         let bytes = &self.read_buffer[..len];

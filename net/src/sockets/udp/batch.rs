@@ -9,7 +9,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::dpdk::{self, Station};
 
 const DATAGRAMS: usize = dpdk::BURST;
-/// A socket's batch is smaller, since each datagram there keeps the dispatcher for microseconds.
+/// A socket's batch is smaller than DPDK's, since each datagram keeps the dispatcher in the kernel for
+/// microseconds.
 pub(super) const PER_SYSTEM_CALL: usize = 16;
 /// The distance between received datagrams. It exceeds any datagram, and is not a power of two, so that their starts
 /// fall in different cache sets.
@@ -65,7 +66,8 @@ impl Peer {
         bytemuck::cast([self.address[0], self.address[1], self.address[2]])
     }
 
-    /// The reply may have to leave by another interface than the request came in by.
+    /// Lets the kernel choose the reply's interface, which may differ from the one that the request came in
+    /// by.
     fn forget_interface(&mut self) {
         const DATA: usize = size_of::<libc::cmsghdr>();
         let offset = match self.address_len as usize {

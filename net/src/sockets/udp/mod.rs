@@ -28,8 +28,9 @@ use crate::native::{DecodeError, REQUEST_HEADER, ReplyHeader, RequestHeader};
 use crate::transport::RESET;
 use crate::{Reason, Refusal, TOO_LARGE, dpdk};
 
-/// While requests are waiting anyway, reads from DPDK are this far apart, plus the time below for each datagram that
-/// the last read brought. So a flood stays in the device, and leaves time to serve.
+/// While requests are waiting, DPDK is read only after this interval, plus `DPDK_INTERVAL_PER_DATAGRAM` for
+/// each datagram that the last read brought. A flood then stays in the device, and the dispatcher has time to
+/// serve.
 const DPDK_BACKLOG_INTERVAL: Nanos = Nanos::from_micros(4);
 const DPDK_INTERVAL_PER_DATAGRAM: Nanos = Nanos::from_micros(2);
 
@@ -202,11 +203,12 @@ impl Udp {
 /// Why a datagram is refused, and the message for its client.
 type Rejection = (Reason, &'static str);
 
-/// A request's id and payload, or else what to refuse it with, if anything.
+/// A request's id and payload. The error says what to refuse the datagram with, or is `None` if it gets no
+/// answer.
 #[inline]
 fn decode(bytes: &[u8], max_request: usize) -> Result<(u64, &[u8]), Option<Rejection>> {
     match RequestHeader::decode(bytes) {
-        // An answer to this might be answered in turn, without end.
+        // This is no request. Answering it could start two servers answering each other without end.
         Ok(None) | Err(DecodeError::Foreign) => Err(None),
         Err(error) => Err(Some((Reason::Invalid, error.as_str()))),
         Ok(Some(header)) if REQUEST_HEADER + header.len as usize != bytes.len() => {

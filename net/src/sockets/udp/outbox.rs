@@ -17,8 +17,8 @@ use crate::{Refusal, Status};
 /// of each datagram's cost.
 const MAX_DELAY: Nanos = Nanos::from_micros(5);
 
-/// Sending a refusal takes microseconds. So that a flood leaves time to serve, refusals get one part
-/// in this many of the core, and beyond that requests are dropped without one.
+/// Refusals get at most 1/`REFUSAL_SHARE` of the core's time, and beyond that requests are dropped without an
+/// answer. Each takes microseconds to send, so a flood would otherwise leave no time to serve.
 const REFUSAL_SHARE: u64 = 16;
 /// Refusals may use their share of this much time in advance, so that a burst is answered in full.
 const REFUSAL_CREDIT: Nanos = Nanos::from_millis(1_000);
@@ -42,7 +42,8 @@ pub(super) struct Outbox {
     since: Nanos,
     /// How many of the batch are refusals.
     refusals: u64,
-    /// When the refusals so far will have taken no more than their share.
+    /// The time at which the cost of past refusals is paid off. Each moves it forward by `REFUSAL_SHARE`
+    /// times its cost.
     refusals_paid_at: Nanos,
     counters: Arc<Counters>,
 }
@@ -99,7 +100,8 @@ impl Outbox {
         }
     }
 
-    /// Like [`refuse`](Self::refuse), but does not count the refusal. Returns whether refusals had time left for it.
+    /// Like [`refuse`](Self::refuse), but does not count the refusal. Returns `false` if refusals have used
+    /// up their share of the core, in which case the request is dropped.
     pub(super) fn push_refusal(
         &mut self,
         devices: &mut [Device],

@@ -32,7 +32,7 @@ impl Framing for Resp {
     /// Only commands that scan keys are shed. They cause overload, and refusing one has no side effect. Clients take
     /// an error from any other command as final, and a refused write or MULTI would change what later commands do.
     fn may_shed(&self, request: &[u8]) -> bool {
-        // An array's first line and its name's length each end in two separators.
+        // In `*2\r\n$4\r\nKEYS`, each `\r\n` splits twice, so the command's name is the fifth piece.
         let place = if request[0] == b'*' { 4 } else { 0 };
         let name = request.split(|byte| b" \r\n".contains(byte)).nth(place);
         let is = |walk: &&str| name.is_some_and(|name| name.eq_ignore_ascii_case(walk.as_bytes()));

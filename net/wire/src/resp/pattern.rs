@@ -67,7 +67,8 @@ impl Pattern {
             return key.len() == tokens.len() && self.fits(tokens, key);
         };
         let end = key.len() - (tokens.len() - last);
-        // Between stars are runs of fixed length, and the earliest place for each is the best.
+        // The tokens between two stars match a fixed number of bytes. Taking the earliest match of each such
+        // run leaves the most room for the rest, so there is no need to backtrack.
         let mut runs = self.stars.windows(2).map(|stars| &tokens[stars[0]..stars[1]]);
         self.fits(&tokens[..first], key)
             && self.fits(&tokens[last..], &key[end..])
@@ -112,7 +113,7 @@ fn parse_set(text: &[u8]) -> (Set, &[u8]) {
             [from, b'-', to, ..] => (from, to, 3),
             [byte, ..] => (byte, byte, 1),
         };
-        // Redis compares C's signed characters, in either order.
+        // Redis compares bytes as signed characters, and accepts a range's ends in either order.
         let (from, to) = (from.cast_signed(), to.cast_signed());
         for byte in (from.min(to)..=from.max(to)).map(i8::cast_unsigned) {
             set[usize::from(byte / 64)] |= 1 << (byte % 64);

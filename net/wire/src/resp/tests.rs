@@ -19,7 +19,7 @@ fn words(request: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
     Ok(Command::new(request)?.words().map(<[u8]>::to_vec).collect())
 }
 
-/// Tries every way, for patterns without sets.
+/// A reference matcher that tries every way to match, for patterns without sets.
 fn matches_slowly(pattern: &[u8], key: &[u8]) -> bool {
     match (pattern, key) {
         ([b'*', rest @ ..], _) => (0..=key.len()).any(|skip| matches_slowly(rest, &key[skip..])),

@@ -1,9 +1,11 @@
-//! Lazy unmapping: what a request gives to `munmap` stays mapped until an idle core, or else a thread of
-//! its own, returns it in a batch. The idea is LATR's (Kumar et al., ASPLOS 2018), which does it in the kernel.
+//! Lazy unmapping: memory that a request gives to `munmap` is *held*. It stays mapped until an idle core or a
+//! background thread unmaps it in a batch. The idea is LATR's (Kumar et al., ASPLOS 2018), which does it in
+//! the kernel.
 //!
-//! The kernel cannot hand out an address that is still mapped. The danger is the reverse: that something else comes
-//! to be in a range that is yet to be unmapped. So only a whole mapping that was seen being made is held, which has no
-//! holes, and every call that names an address first settles what is held there.
+//! The danger is that something new is mapped in a held range, and is then destroyed by the late `munmap`.
+//! Two rules prevent that. Only a whole mapping whose `mmap` was seen is held, so the range has no holes that
+//! the kernel could hand out. And every call that names an address first *settles* its range: it really
+//! unmaps whatever is held there.
 
 mod table;
 
@@ -19,20 +21,22 @@ use concord_context::{Current, EventCount};
 
 use self::table::{Pages, Table, Taken};
 
-/// An idle core takes this much at once, so that a request that comes meanwhile waits only tens of microseconds.
+/// An idle core unmaps at most this much at once, so that a request that comes meanwhile waits only tens of
+/// microseconds.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 const SMALL_BATCH_MAPPINGS: usize = 16;
-/// How often the thread takes whatever they have left.
+/// How often the background thread unmaps whatever idle cores have left.
 const PERIOD: Duration = Duration::from_millis(10);
-/// After this many empty batches, it sleeps until a request wakes it.
+/// After this many empty batches, the background thread sleeps until a request wakes it.
 const IDLE_PERIODS: u32 = 10;
 
-/// The most bytes to hold. Zero means that all of this is off.
+/// The most bytes to hold. Zero means that lazy unmapping is off.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
-/// About how much waits for an idle core, with small mappings counted at their share of a batch.
+/// Roughly how many held bytes wait for an idle core. A tiny mapping is rounded up, so that
+/// `SMALL_BATCH_MAPPINGS` of them fill a batch.
 static GATHERED: AtomicUsize = AtomicUsize::new(0);
 static TABLE: Table = Table::new();
-/// Wakes the thread. It exists once that does.
+/// Wakes the background thread. It is set when that thread is started.
 static RELEASED: OnceLock<EventCount> = OnceLock::new();
 
 /// The totals for the process.
@@ -56,9 +60,10 @@ pub fn held_bytes() -> usize {
     TABLE.held_bytes()
 }
 
-/// Turns it on for the rest of the process's life, or changes the limit.
+/// Turns lazy unmapping on for the rest of the process's life, or changes the limit.
 pub fn start(limit: usize) -> std::io::Result<()> {
-    /// The child has no thread to return memory, and keeps what was held.
+    /// Turns lazy unmapping off in a forked child, which has no background thread. The child keeps what was
+    /// held.
     extern "C" fn stop_in_child() {
         LIMIT.store(0, Relaxed);
     }
@@ -90,7 +95,7 @@ fn return_batches(released: &EventCount) {
     }
 }
 
-/// For a core that has nothing to do: returns a small batch, if one has gathered.
+/// Unmaps a small batch, if enough has gathered. A core calls this when it has nothing to do.
 #[inline]
 pub fn use_idle_core() {
     #[cold]
@@ -108,11 +113,12 @@ pub fn use_idle_core() {
 }
 
 fn unmap_now(pages: Pages) -> bool {
-    // SAFETY: the table gives only what the application has unmapped, as far as it knows.
+    // SAFETY: the table passes only ranges that the application has already given to `munmap`.
     unsafe { syscall::raw(libc::SYS_munmap, [pages.address(), pages.bytes(), 0, 0, 0, 0]) == 0 }
 }
 
-/// Makes `mmap`, `munmap`, `mremap`, `shmat`, `mlock` or `mlock2`, and returns what [`syscall::raw`] would.
+/// Makes the system call `mmap`, `munmap`, `mremap`, `shmat`, `mlock` or `mlock2`, and returns what
+/// [`syscall::raw`] would.
 ///
 /// # Safety
 /// Whatever that system call requires.
@@ -132,11 +138,12 @@ fn intercept(
     limit: usize,
     kernel: impl Fn() -> isize,
 ) -> isize {
-    // Others may be waiting for a range that this is unmapping.
+    // Other threads may wait for a range that this call is unmapping, so it must not be preempted.
     let _guard = concord_context::no_preempt();
     let settle = |address, bytes| TABLE.settle(Pages::covering(address, bytes), unmap_now);
     let with_room = || match kernel() {
-        // The second is for locked memory, as under `mlockall`.
+        // Held memory may be the cause, so unmap it and retry. `EAGAIN` means too much locked memory, as
+        // under `mlockall`.
         error if [libc::ENOMEM, libc::EAGAIN].map(|number| -number as isize).contains(&error) => {
             TABLE.settle_released(unmap_now);
             kernel()
@@ -175,7 +182,7 @@ fn intercept(
             with_room()
         }
         (libc::SYS_shmat, [_, wish, ..]) if wish != 0 => {
-            // The segment's size is not at hand.
+            // The segment's size is unknown here, so settle everything from its address up.
             settle(wish, usize::MAX);
             kernel()
         }
@@ -183,7 +190,7 @@ fn intercept(
     }
 }
 
-/// Says whether a request's `munmap` has been put off.
+/// Puts off a request's `munmap` if it can, and returns whether it did.
 fn hold(address: usize, bytes: usize, limit: usize) -> bool {
     if !Pages::exactly(address, bytes).is_some_and(|pages| TABLE.release(pages, limit)) {
         COUNTERS.direct.fetch_add(1, Relaxed);
@@ -197,7 +204,8 @@ fn hold(address: usize, bytes: usize, limit: usize) -> bool {
     true
 }
 
-/// Whether keeping such a mapping for a moment holds up nothing: no file, no other process, no locked or huge pages.
+/// Whether a mapping with these flags is plain private memory, so that unmapping it late delays nothing else.
+/// That rules out files, shared memory, stacks, and locked or huge pages.
 fn is_only_memory(flags: c_int) -> bool {
     const HARMLESS: c_int =
         libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE | libc::MAP_POPULATE;

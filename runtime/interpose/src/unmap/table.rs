@@ -1,8 +1,9 @@
 //! The mappings that may be unmapped lazily, and those that are waiting for it.
 //!
-//! Allocators and signal handlers map memory, so there is no lock on the whole, and a call waits only for ranges that
-//! are being unmapped and are in its way. A slot is one word, which goes from free to
-//! *mapped*, *released* and *unmapping*, and back to free. Only the thread that is unmapping it changes it then.
+//! The table has no lock, because allocators and signal handlers map memory. A call waits only if a range
+//! that it needs is being unmapped. Each slot is one word. It goes from free to *mapped*, then *released*
+//! (the application has called `munmap`), then *unmapping*, and back to free. While a slot is unmapping, only
+//! the thread that unmaps it may change it.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -10,11 +11,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use concord_context::arch::syscall;
 
 pub(super) const SLOTS: usize = 2_048;
-/// A mapping's slot is among this many, which make a cache line.
+/// A mapping's address selects a set of this many slots, which fill one cache line.
 const WAYS: usize = 8;
 
 const PAGE_BITS: u32 = 12;
-/// A slot has a state, above it a number of pages, and above that the first page, which is below 128 TiB.
+/// From its lowest bit up, a slot holds a state, a number of pages, and the first page's number. That page
+/// must be below 128 TiB.
 const STATE_BITS: u32 = 2;
 const COUNT_BITS: u32 = 27;
 const FIRST_BITS: u32 = u64::BITS - STATE_BITS - COUNT_BITS;
@@ -39,7 +41,8 @@ impl Pages {
         }
     }
 
-    /// `None` unless it starts a page, and fits in a slot.
+    /// Like [`covering`](Self::covering), but `None` unless `address` starts a page and the range fits in a
+    /// slot.
     pub(super) fn exactly(address: usize, bytes: usize) -> Option<Self> {
         let pages = Self::covering(address, bytes);
         let fits = pages.first < 1 << FIRST_BITS
@@ -76,7 +79,7 @@ pub(super) type Taken = (Pages, usize);
 #[repr(C, align(64))]
 pub(super) struct Table {
     slots: [AtomicU64; SLOTS],
-    /// Of those that are released or being unmapped.
+    /// The total size of the mappings that are released or being unmapped.
     held_bytes: AtomicUsize,
 }
 
@@ -98,16 +101,17 @@ impl Table {
         self.slots[hash % (SLOTS / WAYS) * WAYS..][..WAYS].iter()
     }
 
-    /// A new mapping, which is remembered if it `may_be_held` and there is room.
+    /// Notes a new mapping. It is remembered if it `may_be_held` and a slot is free.
     pub(super) fn note_mapped(&self, pages: Pages, may_be_held: bool) {
-        // An earlier one in its place may have been unmapped unseen.
+        // Forget any earlier mapping of this range. It was unmapped by a call that the runtime did not see.
         self.ways(pages).any(|slot| change(slot, pages.in_state(MAPPED), FREE));
         if may_be_held {
             self.ways(pages).any(|slot| change(slot, FREE, pages.in_state(MAPPED)));
         }
     }
 
-    /// Says whether `pages` were a whole mapping, and are now held within `limit`.
+    /// Marks `pages` as released, if they are a whole remembered mapping and holding them stays within
+    /// `limit`. Returns whether it did.
     pub(super) fn release(&self, pages: Pages, limit: usize) -> bool {
         let add = |held| Some(held + pages.bytes()).filter(|&held| held <= limit);
         if self.held_bytes.fetch_update(SeqCst, SeqCst, add).is_err() {
@@ -122,12 +126,13 @@ impl Table {
         is_held
     }
 
-    /// Returns once the table has nothing in `range`. What was released there has been given to `unmap`.
+    /// Removes every mapping that overlaps `range` from the table. It passes released ones to `unmap`, and
+    /// waits for any that another thread is unmapping.
     pub(super) fn settle(&self, range: Pages, unmap: impl Fn(Pages) -> bool) {
         self.clear(|pages, _| pages.overlaps(range), unmap);
     }
 
-    /// The same for all that is held, anywhere.
+    /// Like [`settle`](Self::settle), but for every held mapping, wherever it is.
     pub(super) fn settle_released(&self, unmap: impl Fn(Pages) -> bool) {
         self.clear(|_, state| state >= RELEASED, unmap);
     }
@@ -141,7 +146,7 @@ impl Table {
                 match state {
                     MAPPED => _ = change(slot, word, FREE),
                     RELEASED if change(slot, word, pages.in_state(UNMAPPING)) => {
-                        // If that fails it must be forgotten all the same, since the range is about to be used.
+                        // The slot is freed even if unmapping fails, since the range is about to be used.
                         unmap(pages);
                         self.free(slot, pages);
                     }
@@ -151,8 +156,8 @@ impl Table {
         }
     }
 
-    /// Gives `unmap` what is released, with neighbours joined: as much as fits in `room`, and in `max_bytes`. What it
-    /// fails on is tried again next time.
+    /// Passes released mappings to `unmap`, with adjacent ones joined. It takes as many as fit in `room` and
+    /// in `max_bytes`. Those that `unmap` fails on stay released, for the next call.
     pub(super) fn unmap_released(
         &self,
         room: &mut [Taken],
@@ -170,7 +175,7 @@ impl Table {
                 (pages, index)
             })
         });
-        // The room is looked at first, so that nothing is taken without a place in it.
+        // `room` comes first in the `zip`, so that no slot is taken once `room` is full.
         let count = room.iter_mut().zip(taken).map(|(place, range)| *place = range).count();
         let batch = &mut room[..count];
         batch.sort_unstable();
