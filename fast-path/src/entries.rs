@@ -16,12 +16,12 @@ pub(crate) struct Entry {
     pub(crate) hits: AtomicU64,
 }
 
-type Table = HashMap<Arc<[u8]>, Arc<Entry>>;
+type EntryTable = HashMap<Arc<[u8]>, Arc<Entry>>;
 
 #[derive(Clone)]
 pub(crate) struct Entries {
     /// The number of tables is a power of two.
-    tables: Box<[Table]>,
+    tables: Box<[EntryTable]>,
     hasher: RandomState,
     len: usize,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Entries {
 impl Entries {
     pub(crate) fn new(capacity: usize) -> Self {
         let tables = (0..(capacity / ENTRIES_PER_TABLE).next_power_of_two())
-            .map(|_| Table::default())
+            .map(|_| EntryTable::default())
             .collect();
         Self { tables, hasher: RandomState::default(), len: 0 }
     }

@@ -15,7 +15,7 @@ pub struct Buffer([u8; 0]);
 
 /// `struct rte_mempool`.
 #[repr(C)]
-pub struct Pool([u8; 0]);
+pub struct Mempool([u8; 0]);
 
 /// The contents of a buffer's first segment.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ unsafe extern "C" {
         private_bytes: u16,
         buffer_bytes: u16,
         socket: c_int,
-    ) -> *mut Pool;
+    ) -> *mut Mempool;
 
     /// This thread's `rte_errno`.
     pub safe fn concord_dpdk_errno() -> c_int;
@@ -58,7 +58,7 @@ unsafe extern "C" {
     pub fn concord_dpdk_start(
         port: u16,
         queues: u16,
-        pools: *const *mut Pool,
+        pools: *const *mut Mempool,
         descriptors: u16,
     ) -> c_int;
     /// Whether its link is up.
@@ -76,7 +76,7 @@ unsafe extern "C" {
     /// Takes a buffer for a frame of `len` bytes, and returns their start, or null if there is none.
     pub fn concord_dpdk_allocate(
         queue: u16,
-        pool: *mut Pool,
+        pool: *mut Mempool,
         len: u16,
         buffer: *mut *mut Buffer,
     ) -> *mut u8;

@@ -22,7 +22,7 @@ pub(super) struct Port {
     pub(super) driver: String,
     pub(super) mac: [u8; 6],
     /// One for each pair of queues.
-    pub(super) pools: Vec<*mut sys::Pool>,
+    pub(super) pools: Vec<*mut sys::Mempool>,
     lock: Option<Arc<BurstLock>>,
     _eal: Eal,
 }
@@ -143,7 +143,7 @@ impl Port {
         }
     }
 
-    fn make_pool(&self, queue: usize, buffers: u32) -> Result<*mut sys::Pool, Error> {
+    fn make_pool(&self, queue: usize, buffers: u32) -> Result<*mut sys::Mempool, Error> {
         let name = CString::new(format!("concord{queue}")).expect("it has no zero");
         // SAFETY: the port exists, and the name is a C string.
         let pool = unsafe {

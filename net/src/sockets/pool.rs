@@ -12,14 +12,14 @@ use concord_base::memory;
 use memmap2::MmapRaw;
 
 /// Grows only through `try_reserve`, since the pool may be full.
-pub(super) type PoolVec<T> = allocator_api2::vec::Vec<T, Pool>;
+pub(super) type PoolVec<T> = allocator_api2::vec::Vec<T, BufferPool>;
 
 /// The pool has no room.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Full;
 
 #[derive(Clone)]
-pub(super) struct Pool(Rc<Arena>);
+pub(super) struct BufferPool(Rc<Arena>);
 
 struct Arena {
     /// A two-level segregated fit (TLSF) allocator, which allocates and frees in constant time.
@@ -28,7 +28,7 @@ struct Arena {
     _memory: MmapRaw,
 }
 
-impl Pool {
+impl BufferPool {
     /// Pages take memory only once they have been used.
     pub(super) fn new(bytes: usize) -> io::Result<Self> {
         let memory = MmapRaw::from(memory::reserve(bytes)?);
@@ -69,7 +69,7 @@ pub(super) fn append(buffer: &mut PoolVec<u8>, bytes: &[u8]) {
 }
 
 // SAFETY: a block stays valid until it is freed, since every clone keeps the one mapping alive.
-unsafe impl Allocator for Pool {
+unsafe impl Allocator for BufferPool {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let start = self.0.blocks.borrow_mut().allocate(layout).ok_or(AllocError)?;

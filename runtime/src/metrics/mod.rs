@@ -50,7 +50,8 @@ pub(crate) struct Serving {
 
 impl Metrics {
     pub(crate) fn bind(address: Address) -> Result<Self, Error> {
-        let bind = |address| BoundSocket::tcp(address, Protocol::Framed(Arc::new(Head)), 0, 1);
+        let bind =
+            |address| BoundSocket::tcp(address, Protocol::Framed(Arc::new(HttpFraming)), 0, 1);
         let (listeners, line) = network::listen("http", address, bind)?;
         Ok(Self { listeners, announcement: line + "/metrics" })
     }
@@ -138,9 +139,9 @@ fn http(status: &str, body: &str) -> String {
 
 /// A framing that takes the head of an HTTP request as the whole request. Each connection gets one response,
 /// so a body does not matter.
-struct Head;
+struct HttpFraming;
 
-impl Framing for Head {
+impl Framing for HttpFraming {
     fn frame(&self, input: &[u8], _: &mut Progress) -> Frame {
         match httparse::Request::new(&mut [httparse::EMPTY_HEADER; 64]).parse(input) {
             Ok(httparse::Status::Complete(len)) => Frame::Request(len),

@@ -5,7 +5,7 @@ use std::arch::asm;
 /// The numbers are those of `callgrind.h`.
 #[derive(Clone, Copy)]
 #[repr(usize)]
-pub(crate) enum Request {
+pub(crate) enum ClientRequest {
     /// Writes out what has been collected, and starts from zero.
     Dump = 0x4354_0000,
     /// Turns collecting on or off, for the calling thread only.
@@ -14,7 +14,7 @@ pub(crate) enum Request {
     StopInstrumenting = 0x4354_0005,
 }
 
-impl Request {
+impl ClientRequest {
     #[inline(always)]
     pub(crate) fn send(self) {
         let words = [self as usize, 0, 0, 0, 0, 0];

@@ -28,12 +28,12 @@ pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
 
 /// The two tables of counts. They are never unmapped, because the patched code goes on writing to them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Counters {
+pub(crate) struct SiteCounters {
     address: usize,
     len: usize,
 }
 
-impl Counters {
+impl SiteCounters {
     /// Makes the tables, and patches each site to increment its counter.
     ///
     /// # Safety

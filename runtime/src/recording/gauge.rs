@@ -8,15 +8,15 @@ use concord_base::Nanos;
 use concord_context::{Current, Observer};
 use concord_net::recording::{Mode, Stretch};
 
-use super::callgrind::Request;
-use super::counters::Counters;
+use super::callgrind::ClientRequest;
+use super::counters::SiteCounters;
 use crate::clock::Clock;
 
 const KEPT_STRETCHES: usize = 16;
 
 pub(super) struct Gauge {
     mode: Mode,
-    counters: Option<Counters>,
+    counters: Option<SiteCounters>,
     clock: Clock,
     /// When the present stretch began, unless the request is off its core.
     began: Cell<Option<Nanos>>,
@@ -28,7 +28,7 @@ pub(super) struct Gauge {
 }
 
 impl Gauge {
-    pub(super) fn new(mode: Mode, counters: Option<Counters>, clock: Clock) -> Self {
+    pub(super) fn new(mode: Mode, counters: Option<SiteCounters>, clock: Clock) -> Self {
         let (began, present, longest, time) = Default::default();
         Self { mode, counters, clock, began, present, longest, time }
     }
@@ -59,14 +59,14 @@ impl Observer for Gauge {
         }
         self.counters.inspect(|counters| counters.follow_this_thread(true));
         self.began.set(Some(self.clock.now()));
-        Request::ToggleCollecting.send();
+        ClientRequest::ToggleCollecting.send();
     }
 
     #[unsafe(link_section = no_probes_section!())]
     #[inline(always)]
     fn on_pause(&self) {
         if let Some(began) = self.began.take() {
-            Request::ToggleCollecting.send();
+            ClientRequest::ToggleCollecting.send();
             self.end_stretch(began, 0);
             self.counters.inspect(|counters| counters.follow_this_thread(false));
         }

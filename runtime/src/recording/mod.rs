@@ -15,8 +15,8 @@ use concord_base::{Nanos, clock};
 use concord_context::Current;
 use concord_net::recording::{DIRECTORY_VARIABLE, KEPT_BYTES, Log, Mode, Order, Record};
 
-use self::callgrind::Request;
-use self::counters::Counters;
+use self::callgrind::ClientRequest;
+use self::counters::SiteCounters;
 use self::gauge::Gauge;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -37,13 +37,13 @@ const UNPOISONED: &str = "nothing panics while it holds the lock";
 pub(crate) struct Recording {
     directory: PathBuf,
     order: Order,
-    counters: Option<Counters>,
+    counters: Option<SiteCounters>,
     clock: Clock,
-    progress: Mutex<Progress>,
+    progress: Mutex<RecordingState>,
 }
 
 #[derive(Debug, Default)]
-struct Progress {
+struct RecordingState {
     requests: u64,
     windows: usize,
     naps: u32,
@@ -60,10 +60,12 @@ impl Recording {
         let order = Order::load(&directory).map_err(Error::system("read what to record"))?;
         let sites = counters::sites();
         // SAFETY: this is before the application's set-up. The manual forbids busy threads before that.
-        let counters = (order.mode == Mode::Counts).then(|| unsafe { Counters::install(&sites) });
+        let counters =
+            (order.mode == Mode::Counts).then(|| unsafe { SiteCounters::install(&sites) });
         let counters = counters.transpose().map_err(Error::system("turn the counters on"))?;
         let records = Vec::with_capacity(order.windows.iter().cloned().flatten().count());
-        let progress = Progress { log: Log { sites, records }, ..Progress::default() }.into();
+        let progress =
+            RecordingState { log: Log { sites, records }, ..RecordingState::default() }.into();
         Ok(Some(Arc::new(Self {
             directory,
             order,
@@ -107,9 +109,9 @@ impl Recording {
         let gauge = Gauge::new(self.order.mode, self.counters, self.clock);
         let mut answer = || response.fill_with(|response| handle(request, response));
         Current::with(|current| current.expect("this is a request").observe(&gauge, &mut answer));
-        Request::Dump.send();
+        ClientRequest::Dump.send();
         if is_last {
-            Request::StopInstrumenting.send();
+            ClientRequest::StopInstrumenting.send();
         }
 
         let mut record = Record { time: gauge.time.get(), ..Record::default() };
@@ -134,7 +136,7 @@ impl Recording {
         let number = progress.requests;
         progress.requests += 1;
         if self.order.pauses.binary_search(&number).is_ok() {
-            let has_worked = |progress: &mut Progress| {
+            let has_worked = |progress: &mut RecordingState| {
                 let earlier = std::mem::replace(&mut progress.others_time, time_of_other_threads());
                 progress.others_time.since(earlier).0 > NAP.0 / 20
             };
@@ -146,7 +148,7 @@ impl Recording {
         let window =
             self.order.windows.get(progress.windows).filter(|window| window.contains(&number))?;
         if number == window.start {
-            Request::StartInstrumenting.send();
+            ClientRequest::StartInstrumenting.send();
         }
         progress.windows += usize::from(number + 1 == window.end);
         Some(number + 1 == window.end)

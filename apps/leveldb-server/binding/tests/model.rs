@@ -56,6 +56,6 @@ fn deleted_keys_stay_deleted_and_snapshots_stay_as_they_were() {
             assert_agrees(&model, |key| db.get(key));
         }
     }
-    let diary = std::fs::read_to_string(directory.path().join("LOG")).unwrap();
-    assert!(diary.matches("Compacted").count() > 10, "there were too few compactions");
+    let info_log = std::fs::read_to_string(directory.path().join("LOG")).unwrap();
+    assert!(info_log.matches("Compacted").count() > 10, "there were too few compactions");
 }

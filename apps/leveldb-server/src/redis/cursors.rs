@@ -9,9 +9,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 const MAX_BYTES: usize = 16 << 20;
 const OVERHEAD_BYTES: usize = 96;
 
-pub(super) struct Cursors(Mutex<Table>);
+pub(super) struct Cursors(Mutex<OpenCursors>);
 
-struct Table {
+struct OpenCursors {
     /// Each cursor's next key, and the cursor that came before it in its scan.
     open: BTreeMap<u64, (Box<[u8]>, u64)>,
     last: u64,
@@ -23,7 +23,7 @@ impl Cursors {
         // The first number is random, so that a cursor from before a restart is refused. It has 52 bits, so
         // that JavaScript clients can hold it exactly.
         let last = RandomState::new().hash_one(()) >> 12;
-        Self(Mutex::new(Table { open: BTreeMap::new(), last, bytes: 0 }))
+        Self(Mutex::new(OpenCursors { open: BTreeMap::new(), last, bytes: 0 }))
     }
 
     /// Makes a cursor that continues a scan at `key`. `previous` is the cursor that this SCAN was called
@@ -53,12 +53,12 @@ impl Cursors {
         Some(key)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Table> {
+    fn lock(&self) -> MutexGuard<'_, OpenCursors> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Table {
+impl OpenCursors {
     fn forget(&mut self, cursor: u64) {
         self.bytes -= self.open.remove(&cursor).map_or(0, |(key, _)| OVERHEAD_BYTES + key.len());
     }

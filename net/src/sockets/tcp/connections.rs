@@ -17,7 +17,7 @@ use super::connection::TcpConnection;
 use super::listener::Listener;
 use super::state::State;
 use crate::Connection;
-use crate::sockets::pool::{Full, Pool};
+use crate::sockets::pool::{BufferPool, Full};
 use crate::sockets::source::Source;
 use crate::sockets::{Counters, Limits};
 
@@ -30,7 +30,7 @@ pub(super) struct Connections {
     pub(super) receive_queue: VecDeque<usize>,
     /// The connections with output that the kernel may take.
     pub(super) send_queue: VecDeque<usize>,
-    pool: Pool,
+    pool: BufferPool,
     limits: Limits,
     counters: Arc<Counters>,
     /// One more than the highest index that has been used.
@@ -44,7 +44,7 @@ impl Connections {
             table: Slab::with_capacity(limits.max_connections),
             receive_queue: VecDeque::with_capacity(limits.max_connections),
             send_queue: VecDeque::with_capacity(limits.max_connections),
-            pool: Pool::new(limits.max_buffered)?,
+            pool: BufferPool::new(limits.max_buffered)?,
             limits,
             counters,
             high_water: 0,

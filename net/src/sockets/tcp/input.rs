@@ -1,6 +1,6 @@
 //! A connection's bytes, until they have been cut into requests. No I/O.
 
-use crate::sockets::pool::{self, Full, Pool, PoolVec};
+use crate::sockets::pool::{self, BufferPool, Full, PoolVec};
 use crate::sockets::protocol::Protocol;
 use crate::{Frame, Progress};
 
@@ -31,7 +31,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn new(pool: &Pool) -> Self {
+    pub(super) fn new(pool: &BufferPool) -> Self {
         Self {
             buffer: pool.empty(),
             start: 0,
@@ -136,7 +136,7 @@ mod tests {
             piece in 1..300_usize,
         ) {
             let wire = |payload: &Vec<u8>| [&RequestHeader { id: 1, len: payload.len() as u32 }.encode()[..], payload].concat();
-            let pool = Pool::new(1 << 16).unwrap();
+            let pool = BufferPool::new(1 << 16).unwrap();
             let (mut input, mut seen) = (Input::new(&pool), Vec::new());
             for bytes in payloads.iter().flat_map(wire).collect::<Vec<_>>().chunks(piece) {
                 input.push(bytes).unwrap();

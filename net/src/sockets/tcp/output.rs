@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 
-use crate::sockets::pool::{self, Full, Pool, PoolVec};
+use crate::sockets::pool::{self, BufferPool, Full, PoolVec};
 
 /// The first chunk can be small, because most output is a few short replies.
 const FIRST_CHUNK: usize = 1 << 10;
@@ -17,7 +17,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(pool: &Pool) -> Self {
+    pub(super) fn new(pool: &BufferPool) -> Self {
         Self { chunks: pool.empty(), sent: 0, len: 0 }
     }
 
@@ -92,7 +92,7 @@ mod tests {
 
         #[test]
         fn what_fits_comes_out_in_order(steps in vec((0..17_u32, 0..17_u32), 0..40)) {
-            let pool = Pool::new(256 << 10).unwrap();
+            let pool = BufferPool::new(256 << 10).unwrap();
             let (mut output, mut pushed, mut sent) = (Output::new(&pool), Vec::new(), Vec::new());
             let mut send = |output: &mut Output, most: usize| {
                 let mut slices = [IoSlice::new(&[]); _];

@@ -8,11 +8,11 @@ use crate::native;
 use crate::sockets::Counters;
 
 pub(super) struct Device {
-    pub(super) link: Link,
+    pub(super) backend: Backend,
     pub(super) port: u16,
 }
 
-pub(super) enum Link {
+pub(super) enum Backend {
     Socket {
         socket: OwnedFd,
         is_readable: bool,
@@ -25,26 +25,26 @@ impl Device {
     /// Whether it is a socket that may have datagrams.
     #[inline]
     pub(super) fn is_readable(&self) -> bool {
-        matches!(self.link, Link::Socket { is_readable: true, .. })
+        matches!(self.backend, Backend::Socket { is_readable: true, .. })
     }
 
     #[inline]
     pub(super) fn max_datagram(&self) -> usize {
-        if let Link::Dpdk(_) = self.link { dpdk::MAX_DATAGRAM } else { native::MAX_DATAGRAM }
+        if let Backend::Dpdk(_) = self.backend { dpdk::MAX_DATAGRAM } else { native::MAX_DATAGRAM }
     }
 
     /// The most datagrams in a batch that it sends.
     #[inline]
     pub(super) fn max_batch(&self) -> usize {
-        if let Link::Dpdk(_) = self.link { dpdk::BURST } else { PER_SYSTEM_CALL }
+        if let Backend::Dpdk(_) = self.backend { dpdk::BURST } else { PER_SYSTEM_CALL }
     }
 
     /// Replaces the contents of `batch` with what has arrived.
     #[inline]
     pub(super) fn receive(&mut self, batch: &mut Batch, counters: &Counters) {
-        match &mut self.link {
-            Link::Socket { socket, is_readable } => *is_readable = batch.receive(socket),
-            Link::Dpdk(host) => {
+        match &mut self.backend {
+            Backend::Socket { socket, is_readable } => *is_readable = batch.receive(socket),
+            Backend::Dpdk(host) => {
                 batch.clear();
                 host.receive(|arrival| match arrival {
                     Ok(datagram) if datagram.port == self.port => {
@@ -59,9 +59,9 @@ impl Device {
 
     /// Sends and removes the contents of `batch`. What cannot be sent at once is dropped.
     pub(super) fn send(&mut self, batch: &mut Batch, counters: &Counters) {
-        match &mut self.link {
-            Link::Socket { socket, .. } => counters.dropped.add(batch.send(socket)),
-            Link::Dpdk(host) => {
+        match &mut self.backend {
+            Backend::Socket { socket, .. } => counters.dropped.add(batch.send(socket)),
+            Backend::Dpdk(host) => {
                 for (bytes, peer) in batch.iter() {
                     if let Err(why) = host.push(self.port, &peer.station(), bytes) {
                         counters.bufferless_frames.add((why == Unsent::NoBuffer).into());

@@ -18,7 +18,7 @@ use self::backlog::Backlog;
 pub(super) use self::backlog::Datagram;
 use self::batch::Batch;
 pub(super) use self::batch::report_local_addresses;
-use self::device::{Device, Link};
+use self::device::{Backend, Device};
 use self::outbox::Outbox;
 pub(super) use self::outbox::Route;
 use super::protocol::OVERLOADED;
@@ -69,17 +69,17 @@ impl Udp {
         registry: &Registry,
     ) -> io::Result<()> {
         Source::Udp(self.devices.len()).watch(&socket, registry)?;
-        self.devices.push(Device { link: Link::Socket { socket, is_readable: false }, port });
+        self.devices.push(Device { backend: Backend::Socket { socket, is_readable: false }, port });
         Ok(())
     }
 
     pub(super) fn listen_with_dpdk(&mut self, host: dpdk::Host, port: u16) {
         self.dpdk = Some((self.devices.len(), Nanos::ZERO));
-        self.devices.push(Device { link: Link::Dpdk(host.into()), port });
+        self.devices.push(Device { backend: Backend::Dpdk(host.into()), port });
     }
 
     pub(super) fn handle_event(&mut self, device: usize) {
-        if let Link::Socket { is_readable, .. } = &mut self.devices[device].link {
+        if let Backend::Socket { is_readable, .. } = &mut self.devices[device].backend {
             *is_readable = true;
         }
     }

@@ -19,7 +19,7 @@ use concord_base::Nanos;
 use concord_context::arch::syscall;
 use concord_context::{Current, EventCount};
 
-use self::table::{Pages, Table, Taken};
+use self::table::{MappingTable, Pages, Taken};
 
 /// An idle core unmaps at most this much at once, so that a request that comes meanwhile waits only tens of
 /// microseconds.
@@ -35,7 +35,7 @@ static LIMIT: AtomicUsize = AtomicUsize::new(0);
 /// Roughly how many held bytes wait for an idle core. A tiny mapping is rounded up, so that
 /// `SMALL_BATCH_MAPPINGS` of them fill a batch.
 static GATHERED: AtomicUsize = AtomicUsize::new(0);
-static TABLE: Table = Table::new();
+static TABLE: MappingTable = MappingTable::new();
 /// Wakes the background thread. It is set when that thread is started.
 static RELEASED: OnceLock<EventCount> = OnceLock::new();
 
@@ -158,9 +158,9 @@ fn intercept(
             settle(address, bytes);
             kernel()
         }
-        (libc::SYS_mmap, [wish, bytes, _, flags, ..]) => {
-            if wish != 0 {
-                settle(wish, bytes);
+        (libc::SYS_mmap, [hint, bytes, _, flags, ..]) => {
+            if hint != 0 {
+                settle(hint, bytes);
             }
             let result = with_room();
             if let Some(pages) =
@@ -181,9 +181,9 @@ fn intercept(
             settle(address, bytes);
             with_room()
         }
-        (libc::SYS_shmat, [_, wish, ..]) if wish != 0 => {
+        (libc::SYS_shmat, [_, hint, ..]) if hint != 0 => {
             // The segment's size is unknown here, so settle everything from its address up.
-            settle(wish, usize::MAX);
+            settle(hint, usize::MAX);
             kernel()
         }
         _ => kernel(),

@@ -77,7 +77,7 @@ impl Pages {
 pub(super) type Taken = (Pages, usize);
 
 #[repr(C, align(64))]
-pub(super) struct Table {
+pub(super) struct MappingTable {
     slots: [AtomicU64; SLOTS],
     /// The total size of the mappings that are released or being unmapped.
     held_bytes: AtomicUsize,
@@ -87,7 +87,7 @@ fn change(slot: &AtomicU64, from: u64, to: u64) -> bool {
     slot.load(SeqCst) == from && slot.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
 }
 
-impl Table {
+impl MappingTable {
     pub(super) const fn new() -> Self {
         Self { slots: [const { AtomicU64::new(FREE) }; _], held_bytes: AtomicUsize::new(0) }
     }
@@ -217,8 +217,8 @@ mod tests {
         unmapped.into_inner()
     }
 
-    fn with_mappings(mappings: &[Pages]) -> Box<Table> {
-        let table = Box::new(Table::new());
+    fn with_mappings(mappings: &[Pages]) -> Box<MappingTable> {
+        let table = Box::new(MappingTable::new());
         mappings.iter().for_each(|&mapping| table.note_mapped(mapping, true));
         table
     }

@@ -17,7 +17,7 @@ use concord_base::reactor::EventFlags;
 
 use super::input::{Input, Next};
 use super::output::Output;
-use crate::sockets::pool::{Full, Pool};
+use crate::sockets::pool::{BufferPool, Full};
 use crate::sockets::{Limits, Protocol};
 
 /// When the server wants to close a connection, the client has this long to read its last replies, and this long
@@ -99,7 +99,7 @@ pub(super) struct State {
 
 /// Input from the socket.
 impl State {
-    pub(super) fn new(pool: &Pool, now: Nanos) -> Self {
+    pub(super) fn new(pool: &BufferPool, now: Nanos) -> Self {
         Self {
             phase: Phase::Open,
             in_progress: 0,

@@ -29,7 +29,7 @@ fn request() -> Vec<u8> {
 
 impl State {
     fn accepted() -> Self {
-        Self::new(&Pool::new(LIMITS.max_buffered).unwrap(), ms(0))
+        Self::new(&BufferPool::new(LIMITS.max_buffered).unwrap(), ms(0))
     }
 
     /// A connection whose one request started at time zero.
