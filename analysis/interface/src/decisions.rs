@@ -70,7 +70,7 @@ impl fmt::Display for Condition {
 }
 
 /// A function's paths as a binary tree, before any are merged.
-pub enum Decisions {
+pub enum DecisionTree {
     /// The side on which it holds comes first.
     Fork(Condition, Box<Self>, Box<Self>),
     /// The end of a path: a leaf or an unknown.
@@ -79,12 +79,12 @@ pub enum Decisions {
 
 /// A merged tree. Each end keeps the original ones that it stands for, so that errors do not add up.
 #[derive(Clone)]
-enum Joined<'a> {
+enum MergedTree<'a> {
     Fork(Condition, Box<[Self; 2]>),
     End(Vec<&'a Node>, Node),
 }
 
-impl Decisions {
+impl DecisionTree {
     fn ends(&self) -> Vec<&Node> {
         match self {
             Self::Fork(_, then, otherwise) => [then.ends(), otherwise.ends()].concat(),
@@ -112,10 +112,10 @@ impl Decisions {
             .collect()
     }
 
-    fn join(&self, merger: &mut Merger) -> Joined<'_> {
+    fn join(&self, merger: &mut Merger) -> MergedTree<'_> {
         match self {
             Self::End(end) => {
-                Joined::End(vec![end], merger.one_leaf(&[end]).unwrap_or_else(|| end.clone()))
+                MergedTree::End(vec![end], merger.one_leaf(&[end]).unwrap_or_else(|| end.clone()))
             }
             Self::Fork(condition, then, otherwise) => {
                 let sides = [then.join(merger), otherwise.join(merger)];
@@ -125,51 +125,59 @@ impl Decisions {
     }
 }
 
-fn fork<'a>(merger: &mut Merger, condition: Condition, sides: [Joined<'a>; 2]) -> Joined<'a> {
+fn fork<'a>(
+    merger: &mut Merger,
+    condition: Condition,
+    sides: [MergedTree<'a>; 2],
+) -> MergedTree<'a> {
     if let Some(both) = unite(merger, &sides[0], &sides[1]) {
         return both;
     }
-    let towards = |condition: &Condition, side| {
+    let condition_of_side = |condition: &Condition, side| {
         if side == 0 { condition.clone() } else { !condition.clone() }
     };
     for (own, theirs) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-        if let Joined::Fork(next, after) = &sides[1 - own]
+        if let MergedTree::Fork(next, after) = &sides[1 - own]
             && let Some(both) = unite(merger, &sides[own], &after[theirs])
         {
             return fork(
                 merger,
-                towards(&condition, own).or(towards(next, theirs)),
+                condition_of_side(&condition, own).or(condition_of_side(next, theirs)),
                 [both, after[1 - theirs].clone()],
             );
         }
     }
-    Joined::Fork(condition, sides.into())
+    MergedTree::Fork(condition, sides.into())
 }
 
 /// One tree that can stand for both.
-fn unite<'a>(merger: &mut Merger, one: &Joined<'a>, other: &Joined<'a>) -> Option<Joined<'a>> {
+fn unite<'a>(
+    merger: &mut Merger,
+    one: &MergedTree<'a>,
+    other: &MergedTree<'a>,
+) -> Option<MergedTree<'a>> {
     match (one, other) {
-        (Joined::End(_, end @ Node::Unknown(_)), Joined::End(_, same)) if end == same => {
+        (MergedTree::End(_, end @ Node::Unknown(_)), MergedTree::End(_, same)) if end == same => {
             Some(one.clone())
         }
-        (Joined::End(one, _), Joined::End(other, _)) => {
+        (MergedTree::End(one, _), MergedTree::End(other, _)) => {
             let ends = [&one[..], other].concat();
-            merger.one_leaf(&ends).map(|leaf| Joined::End(ends, leaf))
+            merger.one_leaf(&ends).map(|leaf| MergedTree::End(ends, leaf))
         }
-        (Joined::Fork(condition, sides), Joined::Fork(other, others)) => {
+        (MergedTree::Fork(condition, sides), MergedTree::Fork(other, others)) => {
             let first =
                 if condition == other { 0 } else { (!condition.clone() == *other).then_some(1)? };
             let sides = [
                 unite(merger, &sides[0], &others[first])?,
                 unite(merger, &sides[1], &others[1 - first])?,
             ];
-            Some(Joined::Fork(condition.clone(), sides.into()))
+            Some(MergedTree::Fork(condition.clone(), sides.into()))
         }
         _ => None,
     }
 }
 
-impl Joined<'_> {
+impl MergedTree<'_> {
     fn size(&self) -> usize {
         if let Self::Fork(_, sides) = self { sides.iter().map(Self::size).sum() } else { 1 }
     }

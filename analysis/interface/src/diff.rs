@@ -8,7 +8,7 @@ use concord_pass_interface::Site;
 use concord_text::Table;
 use serde::Serialize;
 
-use crate::{Class, Error, Interface, Metric, VERSION, describe, printable};
+use crate::{Class, Error, Interface, Metric, VERSION, describe_site, printable};
 
 /// The change in each class's mean cost.
 #[derive(Clone, Debug, Serialize)]
@@ -16,12 +16,12 @@ pub struct Diff {
     version: u32,
     kind: &'static str,
     metric: Metric,
-    classes: Vec<Change>,
+    classes: Vec<ClassChange>,
     notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct Change {
+struct ClassChange {
     class: String,
     before: f64,
     after: f64,
@@ -60,7 +60,7 @@ impl Diff {
             let (before, after) = (mean(old)?, mean(new)?);
             let change = after / before - 1.0;
             let dearer = !is_tolerated(change);
-            classes.push(Change {
+            classes.push(ClassChange {
                 class: old.name.clone(),
                 before,
                 after,
@@ -114,12 +114,12 @@ fn suspect(old: &Class, new: &Class) -> Option<Site> {
 
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let row = |class: &Change| {
+        let row = |class: &ClassChange| {
             let verdict = match &class.suspect {
-                Some(site) => format!("dearer: more {}", describe(site)),
+                Some(site) => format!("dearer: more {}", describe_site(site)),
                 None => if class.dearer { "dearer" } else { "" }.to_owned(),
             };
-            let Change { before, after, change, .. } = class;
+            let ClassChange { before, after, change, .. } = class;
             vec![
                 printable(&class.class),
                 format!("{before:.0}"),

@@ -28,11 +28,11 @@ use concord_pass_interface::Site;
 use concord_text::{FileError, text_file};
 use serde::{Deserialize, Serialize};
 
-pub use self::decisions::{Condition, Decisions};
+pub use self::decisions::{Condition, DecisionTree};
 pub use self::diff::Diff;
 pub use self::error::Error;
 pub use self::input::{Growth, Input, Inputs};
-pub use self::names::{Identifiers, Names, describe, full_name, is_in_runtime, printable};
+pub use self::names::{Identifiers, InputNames, demangle, describe_site, is_in_runtime, printable};
 pub use self::statistics::{percentile, rounded};
 pub use self::tree::{Case, Cost, Leaf, Node, Test, Variable};
 
@@ -58,9 +58,9 @@ pub enum Metric {
 
 impl Metric {
     /// The metrics that a measured interface can have.
-    pub const ALL: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Time];
+    pub const MEASURED: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Time];
     /// Those of a function's interface.
-    pub const COUNTED: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Misses];
+    pub const SYMBOLIC: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Misses];
 
     /// The word that follows a figure.
     pub fn unit(self) -> &'static str {
@@ -87,7 +87,7 @@ impl FromStr for Metric {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::ALL
+        Self::MEASURED
             .into_iter()
             .find(|metric| metric.name() == text)
             .ok_or("choose from instructions, accesses and time")
@@ -282,7 +282,7 @@ impl Interface {
     /// The metrics that it has formulas for, its own first.
     pub fn metrics(&self) -> Vec<Metric> {
         let leaves = self.tree.leaves();
-        let others = Metric::ALL.into_iter().filter(|&metric| metric != self.metric);
+        let others = Metric::MEASURED.into_iter().filter(|&metric| metric != self.metric);
         let others =
             others.filter(|metric| leaves.iter().all(|leaf| leaf.costs.contains_key(metric)));
         [self.metric].into_iter().chain(others).collect()

@@ -30,7 +30,7 @@ impl Merger {
     /// At a resolution of 1, it joins only what is the same.
     pub(crate) fn exact(resolution: u64) -> Self {
         Self {
-            metrics: Metric::COUNTED.to_vec(),
+            metrics: Metric::SYMBOLIC.to_vec(),
             is_exact: true,
             ..Self::new(Metric::Instructions, resolution.max(1))
         }
@@ -73,11 +73,11 @@ impl Merger {
         }
         let mut groups: Vec<(Test, Vec<&Node>)> = Vec::new();
         for Case { test, then } in cases {
-            let home = groups.iter_mut().find_map(|group| {
+            let matching = groups.iter_mut().find_map(|group| {
                 let joined = (either(&group.0, test)?, [&group.1[..], &[then]].concat());
                 self.one_leaf(&joined.1).map(|_| (group, joined))
             });
-            match home {
+            match matching {
                 Some((group, joined)) => *group = joined,
                 None => groups.push((test.clone(), vec![then])),
             }
@@ -99,9 +99,9 @@ impl Merger {
         }
         let leaves: Vec<_> = nodes.iter().flat_map(|node| node.leaves()).collect();
         let (metrics, is_exact) = (self.metrics.clone(), self.is_exact);
-        let settle = |merged| if is_exact { centred(merged, &leaves) } else { merged };
+        let adjust = |merged| if is_exact { centred(merged, &leaves) } else { merged };
         let mut merged =
-            if let [only] = leaves[..] { only.clone() } else { settle(average(&leaves, is_exact)) };
+            if let [only] = leaves[..] { only.clone() } else { adjust(average(&leaves, is_exact)) };
         let difference = |merged: &Leaf| {
             let bounds = metrics.iter().map(|&metric| differences(&leaves, merged, metric));
             let most = bounds.map(|(lowest, highest)| highest.max(-lowest)).fold(0.0, f64::max);
@@ -110,7 +110,7 @@ impl Merger {
         let mut simplest =
             (leaves.len() == 1 || self.allows(difference(&merged))).then(|| merged.clone());
         while !merged.variables.is_empty() {
-            let fewer = (0..merged.variables.len()).map(|index| settle(without(&merged, index)));
+            let fewer = (0..merged.variables.len()).map(|index| adjust(without(&merged, index)));
             merged = fewer.min_by(|one, other| difference(one).total_cmp(&difference(other)))?;
             if self.allows(difference(&merged)) {
                 simplest = Some(merged.clone());

@@ -59,9 +59,9 @@ fn is_legal(name: &str) -> bool {
 }
 
 /// An identifier for each field and counter.
-pub struct Names(Vec<(Input, String)>);
+pub struct InputNames(Vec<(Input, String)>);
 
-impl Names {
+impl InputNames {
     /// Names the inputs in order, so the first of two with one name keeps it.
     pub fn new<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Self {
         let (mut names, mut identifiers) = (Vec::<(Input, String)>::new(), Identifiers::default());
@@ -128,7 +128,7 @@ fn name_of_site(site: &Site) -> String {
 }
 
 /// A symbol as the source has it, without its parameters.
-pub fn full_name(symbol: &str) -> String {
+pub fn demangle(symbol: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let cxx = || cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok();
     match rustc_demangle::try_demangle(symbol) {
@@ -139,7 +139,7 @@ pub fn full_name(symbol: &str) -> String {
 
 /// The last two parts of a function's name, without parameters of any kind.
 fn short_name(symbol: &str) -> String {
-    let whole = full_name(symbol);
+    let whole = demangle(symbol);
     // Rust writes a method as `<Type as Trait>::name`.
     let owner = whole
         .strip_prefix('<')
@@ -172,7 +172,7 @@ pub fn is_in_runtime(site: &Site) -> bool {
 }
 
 /// What a site counts, in words.
-pub fn describe(site: &Site) -> String {
+pub fn describe_site(site: &Site) -> String {
     let what = match &site.event {
         Event::Turn { part: 0 } | Event::FixedTurn { part: 0 } => "turns of a loop in".to_owned(),
         Event::Turn { part } | Event::FixedTurn { part } => {
@@ -196,8 +196,8 @@ mod tests {
     #[test]
     fn a_field_keeps_the_name_len_unless_the_program_needs_it() {
         let len = Input::Field("len".into());
-        assert_eq!(Names::new([&len]).of(&len), "len");
-        assert_eq!(Names::new([&len, &Input::Length]).of(&len), "len_2");
+        assert_eq!(InputNames::new([&len]).of(&len), "len");
+        assert_eq!(InputNames::new([&len, &Input::Length]).of(&len), "len_2");
     }
 
     #[test]
@@ -217,7 +217,7 @@ mod tests {
             Input::Field("9 \n\u{e9}".into()),
         ];
         assert_eq!(
-            inputs.each_ref().map(|input| Names::new(&inputs).of(input)),
+            inputs.each_ref().map(|input| InputNames::new(&inputs).of(input)),
             [
                 "find_greater_or_equal_turns",
                 "db_iter_next_calls",

@@ -1,6 +1,8 @@
 //! An interface as a Python program.
 
-use crate::{Cost, Growth, Input, Interface, Leaf, Metric, Names, Node, Test, describe, printable};
+use crate::{
+    Cost, Growth, Input, InputNames, Interface, Leaf, Metric, Node, Test, describe_site, printable,
+};
 
 /// One level of indentation.
 pub const INDENT: &str = "    ";
@@ -19,11 +21,11 @@ pub(crate) fn program(interface: &Interface) -> String {
         .collect();
     inputs.sort_by_key(|input| matches!(input, Input::Count(_)));
 
-    let mut writer = Writer {
-        names: Names::new(inputs.clone()),
+    let mut writer = PythonWriter {
+        names: InputNames::new(inputs.clone()),
         metrics: interface.metrics(),
         lines: preamble(interface),
-        exact: None,
+        symbolic: None,
     };
     let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
     writer.lines.extend(has_logarithm.then(|| "from math import log2".to_owned()));
@@ -73,31 +75,31 @@ pub fn comment(text: &str) -> String {
 }
 
 /// The statements of a function's interface. Each leaf takes one line, and calls `cost` with its formulas.
-pub fn exact_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<String> {
-    let exact = Some(Exact { cost: cost.to_owned(), counts_packets });
-    let mut writer = Writer {
-        names: Names::new([]),
-        metrics: Metric::COUNTED.to_vec(),
+pub fn symbolic_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<String> {
+    let symbolic = Some(SymbolicLeaves { cost: cost.to_owned(), counts_packets });
+    let mut writer = PythonWriter {
+        names: InputNames::new([]),
+        metrics: Metric::SYMBOLIC.to_vec(),
         lines: Vec::new(),
-        exact,
+        symbolic,
     };
     writer.node(tree, 1);
     writer.lines
 }
 
-struct Exact {
+struct SymbolicLeaves {
     cost: String,
     counts_packets: bool,
 }
 
-struct Writer {
-    names: Names,
+struct PythonWriter {
+    names: InputNames,
     metrics: Vec<Metric>,
     lines: Vec<String>,
-    exact: Option<Exact>,
+    symbolic: Option<SymbolicLeaves>,
 }
 
-impl Writer {
+impl PythonWriter {
     fn line(&mut self, depth: usize, text: String) {
         self.lines.push(INDENT.repeat(depth) + &text);
     }
@@ -109,7 +111,7 @@ impl Writer {
         first.splice(0..0, takes_bytes.then(|| "request".to_owned()));
         first.extend(["*".to_owned(), format!("metric=\"{}\"", self.metrics[0])]);
         let counts = self.names.iter().filter_map(|(input, name)| match input {
-            Input::Count(site) => Some((name, describe(site))),
+            Input::Count(site) => Some((name, describe_site(site))),
             _ => None,
         });
         let counts: Vec<_> = counts.collect();
@@ -172,7 +174,7 @@ impl Writer {
 
     /// For an end of a function's tree.
     fn statement(&self, node: &Node) -> Option<String> {
-        let Exact { cost, counts_packets } = self.exact.as_ref()?;
+        let SymbolicLeaves { cost, counts_packets } = self.symbolic.as_ref()?;
         match node {
             Node::Branch { .. } => None,
             Node::Leaf(leaf) => {

@@ -10,7 +10,7 @@ use crate::Sample;
 const TIME_DIGITS: usize = 2;
 const BUSIEST_SITES: usize = 12;
 /// A mean leaves out this share at the top, where one rare event could pass for a change in the whole class.
-const TRIMMED: f64 = 0.005;
+const TRIMMED_SHARE: f64 = 0.005;
 
 pub(crate) fn summarise(
     workload: &Workload,
@@ -29,7 +29,10 @@ pub(crate) fn summarise(
             let costs = Some(costs(metric)).filter(|costs| !costs.is_empty())?;
             Some((
                 metric,
-                rounded(mean(&costs[..costs.len() - (costs.len() as f64 * TRIMMED) as usize]), 6),
+                rounded(
+                    mean(&costs[..costs.len() - (costs.len() as f64 * TRIMMED_SHARE) as usize]),
+                    6,
+                ),
             ))
         };
         let times: Vec<_> =
@@ -51,7 +54,7 @@ pub(crate) fn summarise(
             name: name.to_owned(),
             share,
             samples: times.len(),
-            mean: Metric::ALL.into_iter().filter_map(trimmed_mean).collect(),
+            mean: Metric::MEASURED.into_iter().filter_map(trimmed_mean).collect(),
             sent: sent.iter().filter(|&&class| class == index).count(),
             times_ns: times.chunk_by(u64::eq).map(|same| (same[0], same.len())).collect(),
             longest_stretch,

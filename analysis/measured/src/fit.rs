@@ -7,7 +7,7 @@ use concord_analysis_interface::{
 };
 use concord_pass_interface::Event;
 
-use crate::least_squares::{Problem, Solution};
+use crate::least_squares::{LeastSquares, Solution};
 use crate::{Sample, relative_error};
 
 const MAX_VARIABLES: usize = 4;
@@ -17,8 +17,8 @@ const COUNTER_LOSS: f64 = 0.2;
 const CONSTANT_LOSS: f64 = 0.1;
 /// No straight code costs this much, in any metric. Such a constant, or such a factor of a counter, stands for loops
 /// that kept in step with it in these samples, and need not on other data. So it has to cut the error to a third.
-const GREAT_COST: f64 = 20_000.0;
-const GREAT_COST_LOSS: f64 = 1.1;
+const LARGE_COST: f64 = 20_000.0;
+const LARGE_COST_LOSS: f64 = 1.1;
 const FIELD_LOSS: f64 = 0.05;
 /// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
 const SQUARE_LOSS: f64 = 1.6;
@@ -26,8 +26,8 @@ const USED_LOSS: f64 = 0.02;
 /// Fields alone will do if they come this close, and leave a tenth of a constant's error or less.
 const FIELDS_ERROR: f64 = 0.03;
 /// Up to this share of the requests are left out of a fit, if their errors are this many times the median.
-const OUTLIERS: f64 = 0.02;
-const OUTLYING: f64 = 8.0;
+const MAX_OUTLIER_SHARE: f64 = 0.02;
+const OUTLIER_FACTOR: f64 = 8.0;
 const REWEIGHTINGS: usize = 4;
 /// A loop that always turns this often, by no choice of the compiler's, is taken to be what the cost is for.
 const LONG_LOOP: f64 = 256.0;
@@ -122,7 +122,7 @@ impl Fit {
         let noise = noise(metric, &costs);
         let solve = |weights: &[f64]| {
             let problem =
-                Problem::new(columns.iter().map(|column| &column.values[..]), &costs, weights);
+                LeastSquares::new(columns.iter().map(|column| &column.values[..]), &costs, weights);
             let (solution, loss) = best_solution(&problem, &columns, noise, most);
             let terms = || solution.chosen.iter().zip(&solution.coefficients);
             let predicted = |row: usize| {
@@ -136,7 +136,8 @@ impl Fit {
         let (mut errors, mut solution, mut loss) = solve(&vec![1.0; costs.len()]);
         let level =
             |level| percentile(errors.iter().map(|&error| (error, 1.0)), level).unwrap_or_default();
-        let limit = level(100.0 * (1.0 - OUTLIERS)).max(OUTLYING * level(50.0).max(noise));
+        let limit =
+            level(100.0 * (1.0 - MAX_OUTLIER_SHARE)).max(OUTLIER_FACTOR * level(50.0).max(noise));
         if metric == Metric::Time {
             // Caches and the kernel give times a long tail. Weights like these lead to the median instead of the mean.
             for _ in 0..REWEIGHTINGS {
@@ -163,7 +164,7 @@ impl Fit {
     /// it also depends on what misses the caches. `samples` include the held-out ones.
     pub(crate) fn into_leaf(mut self, samples: &[&Sample], own_metric: Metric) -> Leaf {
         let mut fits = BTreeMap::new();
-        for metric in Metric::ALL.into_iter().filter(|&metric| metric != own_metric) {
+        for metric in Metric::MEASURED.into_iter().filter(|&metric| metric != own_metric) {
             let (fitted, room) = (fitted(samples, metric), MAX_VARIABLES - self.terms.len());
             // A cost that the request alone decides should need no counter in any metric.
             let has_counters =
@@ -217,7 +218,7 @@ impl Fit {
         Leaf {
             samples: samples.iter().filter(|sample| sample.cost(own_metric).is_some()).count(),
             variables: self.terms.iter().map(variable).collect(),
-            costs: Metric::ALL.into_iter().filter_map(cost).collect(),
+            costs: Metric::MEASURED.into_iter().filter_map(cost).collect(),
         }
     }
 
@@ -260,7 +261,7 @@ fn noise(metric: Metric, costs: &[f64]) -> f64 {
 
 /// Also returns its loss. The first column is the constant, and `most` of the others may be ones that are not yet used.
 fn best_solution(
-    problem: &Problem,
+    problem: &LeastSquares,
     columns: &[Column],
     noise: f64,
     most: usize,
@@ -277,13 +278,13 @@ fn best_solution(
     };
     let best = |candidates: &[usize], noise: f64| {
         let loss = |solution: &Solution| {
-            let is_great = |(&column, &factor): (&usize, &f64)| {
-                factor > GREAT_COST
+            let is_large = |(&column, &factor): (&usize, &f64)| {
+                factor > LARGE_COST
                     && matches!(columns[column].term, None | Some((Input::Count(_), _)))
             };
-            let hides_loops = solution.chosen.iter().zip(&solution.coefficients).any(is_great);
+            let hides_loops = solution.chosen.iter().zip(&solution.coefficients).any(is_large);
             solution.error.max(noise).ln()
-                + f64::from(hides_loops) * GREAT_COST_LOSS
+                + f64::from(hides_loops) * LARGE_COST_LOSS
                 + solution.chosen.iter().map(|&column| columns[column].loss()).sum::<f64>()
         };
         let solutions = [&[0][..], &[]]
@@ -345,7 +346,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_great_constant_gives_way_to_the_loop_that_it_stands_for() {
+    fn a_large_constant_is_replaced_by_the_loop_that_causes_it() {
         let counter = |name: &str, values: Vec<f64>| {
             let site = Site {
                 event: Event::Entry,
@@ -368,7 +369,7 @@ mod tests {
             counter("varying", varying),
         ];
         let problem =
-            Problem::new(columns.iter().map(|column| &column.values[..]), &costs, &[1.0; 40]);
+            LeastSquares::new(columns.iter().map(|column| &column.values[..]), &costs, &[1.0; 40]);
         let mut chosen = best_solution(&problem, &columns, 0.003, MAX_VARIABLES).0.chosen;
         chosen.sort_unstable();
         assert_eq!(chosen, [1, 2]);

@@ -8,9 +8,9 @@ use std::cell::OnceCell;
 const INDEPENDENCE: f64 = 1e-9;
 const MAX_SWAP_ROUNDS: usize = 6;
 /// Growing the single best subset can lead into a corner, so this many of each size are kept.
-const BEAM: usize = 6;
+const BEAM_WIDTH: usize = 6;
 
-pub(crate) struct Problem {
+pub(crate) struct LeastSquares {
     /// Each row is divided by its cost, so that the weights are the target.
     columns: Vec<Vec<f64>>,
     sums: Vec<f64>,
@@ -29,7 +29,7 @@ pub(crate) struct Solution {
     pub(crate) error: f64,
 }
 
-impl Problem {
+impl LeastSquares {
     /// `weights` multiply the rows' errors.
     pub(crate) fn new<'a>(
         columns: impl Iterator<Item = &'a [f64]>,
@@ -72,7 +72,7 @@ impl Problem {
             beam.dedup_by(|one, other| {
                 one.chosen.iter().all(|column| other.chosen.contains(column))
             });
-            beam.truncate(BEAM);
+            beam.truncate(BEAM_WIDTH);
             let Some(best) = beam.first_mut() else { break };
             for _ in 0..MAX_SWAP_ROUNDS {
                 let without = |index| [&best.chosen[..index], &best.chosen[index + 1..]].concat();

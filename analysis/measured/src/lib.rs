@@ -2,7 +2,7 @@
 //!
 //! Start at [`Study::interface`]. `script` decides the order of the requests, and `runs` plays them
 //! to the server several times, which gives a `sample` for each recorded request. `grow` builds a
-//! tree from three quarters of the samples, `fit` finds the formulas of each leaf, and `evidence`
+//! tree from three quarters of the samples, `fit` finds the formulas of each leaf, and `validation`
 //! tests those on the other quarter. `reports` has the [`Check`] and the [`Explanation`], which
 //! measure in the same way.
 //!
@@ -11,7 +11,6 @@
 mod callgrind;
 mod classes;
 mod error;
-mod evidence;
 mod fit;
 mod grow;
 mod least_squares;
@@ -19,6 +18,7 @@ mod reports;
 mod runs;
 mod sample;
 mod script;
+mod validation;
 mod workload;
 
 use concord_analysis_interface::{Class, Interface, Metric, Node, Origin};
@@ -27,11 +27,11 @@ use concord_base::flags::within;
 use concord_loadgen::{Event, Observer, ServerCommand, Workload};
 
 pub use self::error::Error;
-use self::evidence::relative_error;
 use self::fit::Candidates;
 pub use self::reports::{Check, Explanation};
 use self::runs::Runs;
 use self::sample::Sample;
+use self::validation::relative_error;
 pub use self::workload::simulated_workload;
 
 /// Fewer requests than this support no formula.
@@ -64,7 +64,7 @@ pub struct Study {
 }
 
 /// What a [`Study`] has recorded.
-pub(crate) struct Measured {
+pub(crate) struct Measurements {
     pub(crate) samples: Vec<Sample>,
     classes: Vec<Class>,
     pub(crate) notes: Vec<String>,
@@ -100,11 +100,12 @@ impl Study {
         percentile: Option<f64>,
         observer: &mut Observer<'_>,
     ) -> Result<Interface, Error> {
-        let Measured { samples, classes, mut notes } = self.measure(observer)?;
+        let Measurements { samples, classes, mut notes } = self.measure(observer)?;
         let mut tree = self.grow(&samples, Candidates::All, observer)?;
-        let deployment = percentile
-            .map(|percentile| evidence::specialise(&mut tree, &samples, percentile, &mut notes));
-        evidence::add_errors(&mut tree, &samples, percentile);
+        let deployment = percentile.map(|percentile| {
+            validation::replace_with_percentiles(&mut tree, &samples, percentile, &mut notes)
+        });
+        validation::add_errors(&mut tree, &samples, percentile);
         let origin = Origin {
             server: self.server.program(),
             workload: self.workload.name().to_owned(),
@@ -115,7 +116,7 @@ impl Study {
         };
         let mut interface =
             Interface::new(origin, self.metric, tree, classes, notes).at_resolution(resolution);
-        evidence::add_errors(&mut interface.tree, &samples, percentile);
+        validation::add_errors(&mut interface.tree, &samples, percentile);
         interface.deployment = deployment;
         for (input, _) in samples.iter().flat_map(|sample| &sample.fields) {
             if !interface.fields.contains(input) {
@@ -125,7 +126,7 @@ impl Study {
         Ok(interface)
     }
 
-    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measured, Error> {
+    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
         within("--samples", self.samples, MIN_SAMPLES as u64..=MAX_SAMPLES)
             .and(within("--requests", self.requests, 0..=MAX_REQUESTS))
             .map_err(Error::Usage)?;

@@ -15,7 +15,7 @@ use rand::seq::SliceRandom;
 use crate::callgrind::{self, Totals};
 use crate::sample::{self, Sample, Sites};
 use crate::script::Script;
-use crate::{Error, Measured, Study, classes};
+use crate::{Error, Measurements, Study, classes};
 
 /// A request's time is its least over these, and so is that of each stretch. Neither is then a stall of the machine.
 const TIME_RUNS: usize = 7;
@@ -88,7 +88,7 @@ impl<'a> Runs<'a> {
         Ok(())
     }
 
-    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measured, Error> {
+    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
         let Study { server, baseline, metric, workload, .. } = self.study;
         let counted = self.run(server, Mode::Counts, observer)?;
         let again = self.run(server, Mode::Counts, observer)?;
@@ -149,7 +149,7 @@ impl<'a> Runs<'a> {
             &samples,
             self.stretches(&repeats, observer)?,
         );
-        Ok(Measured { samples, classes, notes })
+        Ok(Measurements { samples, classes, notes })
     }
 
     /// They have no costs yet.
@@ -320,18 +320,19 @@ impl<'a> Runs<'a> {
                 Processor::Callgrind { .. } => callgrind::explain(error, server, directory.path()),
             })?;
 
-        let blame = |problem: String| Error::Recording { server: server.to_string(), problem };
+        let bad_recording =
+            |problem: String| Error::Recording { server: server.to_string(), problem };
         let log = Log::load(directory.path()).map_err(|why| match why.kind() {
-            ErrorKind::NotFound => blame(
+            ErrorKind::NotFound => bad_recording(
                 "recorded nothing: it must be built on Concord's runtime, and keep its environment"
                     .to_owned(),
             ),
-            _ => blame(format!("left a recording that cannot be read: {why}")),
+            _ => bad_recording(format!("left a recording that cannot be read: {why}")),
         })?;
         let totals = callgrind::read(directory.path())?;
         let recorded = if processor != Processor::Real { totals.len() } else { log.records.len() };
         if recorded != wanted || log.records.len() != wanted {
-            return Err(blame(format!("recorded {recorded} requests instead of {wanted}")));
+            return Err(bad_recording(format!("recorded {recorded} requests instead of {wanted}")));
         }
         Ok((log, totals))
     }

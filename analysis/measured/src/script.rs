@@ -21,7 +21,7 @@ const PILOT_ROUNDS: usize = 5;
 const EFFORT_PER_SAMPLE: u64 = 16_384;
 const EFFORT_PER_REQUEST: u64 = 32;
 /// The effort of the requests that warm the caches for each window is `--requests` over this.
-const REQUESTS_PER_LEAD_IN: u64 = 4;
+const CACHE_WARMING_DIVISOR: u64 = 4;
 /// Time counts as effort only where it far exceeds what the counts explain, as it differs from run to run.
 const NANOS_PER_EFFORT: u64 = 64;
 
@@ -39,7 +39,7 @@ struct Quota {
     recorded: u64,
     ageing: u64,
     /// Before each window.
-    lead_in: u64,
+    cache_warming: u64,
 }
 
 impl Quota {
@@ -48,8 +48,8 @@ impl Quota {
             (samples * EFFORT_PER_SAMPLE / effort).max(2 * MIN_SAMPLES as u64).min(samples);
         let affordable =
             if recorded < samples { recorded } else { requests * EFFORT_PER_REQUEST / effort };
-        let lead_in = requests / REQUESTS_PER_LEAD_IN / effort.max(2 * EFFORT_PER_REQUEST);
-        Self { recorded, ageing: affordable.min((requests as f64 * share) as u64), lead_in }
+        let cache_warming = requests / CACHE_WARMING_DIVISOR / effort.max(2 * EFFORT_PER_REQUEST);
+        Self { recorded, ageing: affordable.min((requests as f64 * share) as u64), cache_warming }
     }
 }
 
@@ -96,7 +96,7 @@ impl Script {
             }
             script.pauses.push(script.classes.len());
             for (class, quota) in quotas.iter().enumerate() {
-                script.classes.extend(vec![class; quota.lead_in as usize]);
+                script.classes.extend(vec![class; quota.cache_warming as usize]);
                 script.record(vec![class; part(quota.recorded, round, ROUNDS)]);
             }
         }

@@ -16,7 +16,7 @@ const MAX_SHOWN_GAPS: usize = 10;
 pub(crate) struct Caveats<'program> {
     program: &'program Program,
     /// Dear instructions by site and mnemonic.
-    dear: BTreeSet<(u64, String)>,
+    slow_instructions: BTreeSet<(u64, String)>,
     /// The functions for which a contract was followed.
     modelled: BTreeSet<String>,
     stand_ins: BTreeSet<String>,
@@ -27,7 +27,7 @@ impl<'program> Caveats<'program> {
     pub(crate) fn new(program: &'program Program, on_arguments: Vec<String>) -> Self {
         Self {
             program,
-            dear: BTreeSet::new(),
+            slow_instructions: BTreeSet::new(),
             modelled: BTreeSet::new(),
             stand_ins: BTreeSet::new(),
             on_arguments,
@@ -38,8 +38,8 @@ impl<'program> Caveats<'program> {
         self.stand_ins.insert(function);
     }
 
-    pub(crate) fn note_dear(&mut self, site: u64, mnemonic: String) {
-        self.dear.insert((site, mnemonic));
+    pub(crate) fn note_slow_instruction(&mut self, site: u64, mnemonic: String) {
+        self.slow_instructions.insert((site, mnemonic));
     }
 
     pub(crate) fn note_model(&mut self, function: String) {
@@ -47,8 +47,8 @@ impl<'program> Caveats<'program> {
     }
 
     /// Each dear instruction with its place.
-    pub(crate) fn dear(&self) -> impl Iterator<Item = String> {
-        self.dear
+    pub(crate) fn slow_instructions(&self) -> impl Iterator<Item = String> {
+        self.slow_instructions
             .iter()
             .map(|(site, mnemonic)| format!("`{mnemonic}` at {}", self.program.place(*site)))
     }
@@ -60,7 +60,7 @@ impl<'program> Caveats<'program> {
         };
         let (libc, helpers) = self.stand_ins.iter().cloned().partition(|name| is_in_libc(name));
         let (of_libc, of_helpers) = match goal {
-            Goal::Costs | Goal::Run => (
+            Goal::Costs | Goal::ConcreteRun => (
                 "the C library's cost is a keyword, which by default is an estimate for glibc with AVX2",
                 "the kernel's cost is a keyword, which is 0 unless it is given",
             ),

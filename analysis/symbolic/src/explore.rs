@@ -8,9 +8,9 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::caveats::Caveats;
-use crate::expr::{Expr, MAX_NODES, Model, node_count};
+use crate::expr::{Assignment, Expr, MAX_NODES, node_count};
 use crate::leaks::Findings;
-use crate::machine::{Frame, Mode, State, Step, Stop};
+use crate::machine::{LoopFrame, LoopMode, State, Step, Stop};
 use crate::path::Path;
 use crate::program::Program;
 use crate::solver::{Answer, Facts, Solver};
@@ -26,9 +26,9 @@ const LONG_LOOP: u32 = 4_096;
 const MAX_DEPTH: usize = 100_000;
 const STEPS_BETWEEN_CHECKS: u64 = 256;
 /// So that one hard question does not take the whole budget.
-const QUESTIONS_IN_BUDGET: u32 = 6;
+const QUERY_TIMEOUT_DIVISOR: u32 = 6;
 /// Checking the paths and writing them each get such a share of the budget, on top of it.
-const STAGES_IN_BUDGET: u32 = 4;
+const STAGE_TIME_DIVISOR: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {
@@ -36,7 +36,7 @@ pub(crate) enum Goal {
     Cache,
     Leaks,
     /// One input after the other, on the real code.
-    Run,
+    ConcreteRun,
 }
 
 pub(crate) struct Explorer<'program> {
@@ -63,11 +63,11 @@ impl<'program> Explorer<'program> {
         goal: Goal,
         secrets: &[String],
     ) -> Result<(Self, Call), Error> {
-        let mut world = World::new(program, goal == Goal::Run);
+        let mut world = World::new(program, goal == Goal::ConcreteRun);
         let (call, budget) = (world.call(subject, secrets)?, subject.budget);
         let explorer = Self {
             world,
-            solver: Solver::start(budget, budget / QUESTIONS_IN_BUDGET)?,
+            solver: Solver::start(budget, budget / QUERY_TIMEOUT_DIVISOR)?,
             goal,
             caveats: Caveats::new(program, call.notes.clone()),
             findings: Findings::default(),
@@ -81,11 +81,11 @@ impl<'program> Explorer<'program> {
     }
 
     /// An input that meets every `--assume`.
-    pub(crate) fn meet_assumptions(&mut self, call: &Call) -> Result<Model, Error> {
+    pub(crate) fn meet_assumptions(&mut self, call: &Call) -> Result<Assignment, Error> {
         match self.solver.find(&[], Expr::all(call.assumptions.iter().copied())) {
-            Answer::Yes(witness) => Ok(witness),
-            Answer::No => Err(Error::Usage("no input meets every --assume".to_owned())),
-            Answer::Unsure => {
+            Answer::Sat(witness) => Ok(witness),
+            Answer::Unsat => Err(Error::Usage("no input meets every --assume".to_owned())),
+            Answer::Unknown => {
                 Err(Error::Usage("--budget is too short even for --assume".to_owned()))
             }
         }
@@ -117,7 +117,7 @@ impl<'program> Explorer<'program> {
 
     /// Gives the solver time for one more stage, however long following the paths took.
     pub(crate) fn start_stage(&mut self) {
-        self.solver.allow(self.budget / STAGES_IN_BUDGET);
+        self.solver.reset_deadline(self.budget / STAGE_TIME_DIVISOR);
     }
 
     /// Starts the stage in which paths are written.
@@ -133,8 +133,8 @@ impl<'program> Explorer<'program> {
         while let Some(Path { mut state, stop }) = waiting.pop_front() {
             let room = most.saturating_sub(done.len() + waiting.len());
             match stop.unwrap_or_else(|| self.run(&mut state, &mut forks, room)) {
-                Stop::Misfit(head) => return Err(head),
-                Stop::Impossible => {}
+                Stop::CannotSummarise(head) => return Err(head),
+                Stop::Infeasible => {}
                 stop => done.push(Path { state, stop: Some(stop) }),
             }
             waiting.extend(forks.drain(..));
@@ -146,7 +146,7 @@ impl<'program> Explorer<'program> {
     pub(crate) fn run(&mut self, state: &mut State, forks: &mut Vec<Path>, room: usize) -> Stop {
         loop {
             if forks.len() >= room {
-                return Stop::Spent(
+                return Stop::LimitReached(
                     self.at(state, format_args!("there are over {MAX_PATHS} paths")),
                 );
             }
@@ -155,7 +155,7 @@ impl<'program> Explorer<'program> {
                 .and_then(|()| Step::run(self, state, forks))
                 .and_then(|()| self.track_loops(state));
             match stepped {
-                Err(Stop::NeedsFormula) => match self.summarise(state) {
+                Err(Stop::NeedsSummary) => match self.summarise(state) {
                     Ok(last_turn) => *state = last_turn,
                     Err(stop) => return stop,
                 },
@@ -180,23 +180,23 @@ impl<'program> Explorer<'program> {
             }
             _ => return Ok(()),
         };
-        Err(Stop::Spent(self.at(state, limit)))
+        Err(Stop::LimitReached(self.at(state, limit)))
     }
 
     /// For each new instruction.
     fn track_loops(&mut self, state: &mut State) -> Result<(), Stop> {
         let (program, ip, depth) = (self.world.program, state.ip, state.calls.len());
-        if self.goal == Goal::Run {
+        if self.goal == Goal::ConcreteRun {
             return Ok(());
         }
         let body = |head| program.code.get(&head).and_then(|code| code.body.as_ref());
-        let is_left = |frame: &mut Frame| {
+        let is_left = |frame: &mut LoopFrame| {
             frame.depth > depth
                 || frame.depth == depth && body(frame.head).is_some_and(|body| !body.contains(&ip))
         };
         while let Some(frame) = state.loops.pop_if(is_left) {
-            if matches!(frame.mode, Mode::AnyTurn) {
-                return Err(Stop::Left);
+            if matches!(frame.mode, LoopMode::AnyTurn) {
+                return Err(Stop::LeftLoop);
             }
         }
         if body(ip).is_none() {
@@ -206,24 +206,24 @@ impl<'program> Explorer<'program> {
             state.loops.iter().rposition(|frame| (frame.head, frame.depth) == (ip, depth))
         else {
             let mode = if self.unrolled.contains(&ip) {
-                Mode::Unrolled
+                LoopMode::Unrolled
             } else {
-                Mode::Fresh { entry: Rc::new(state.clone()), turns: 0 }
+                LoopMode::Concrete { entry: Rc::new(state.clone()), turns: 0 }
             };
-            state.loops.push(Frame { head: ip, depth, mode });
+            state.loops.push(LoopFrame { head: ip, depth, mode });
             return Ok(());
         };
         // Loops that share instructions need not be nested.
-        if state.loops.drain(own + 1..).any(|frame| matches!(frame.mode, Mode::AnyTurn)) {
-            return Err(Stop::Left);
+        if state.loops.drain(own + 1..).any(|frame| matches!(frame.mode, LoopMode::AnyTurn)) {
+            return Err(Stop::LeftLoop);
         }
         match &mut state.loops[own].mode {
-            Mode::Fresh { turns: LONG_LOOP, .. } => return Err(Stop::NeedsFormula),
-            Mode::Fresh { turns, .. } => *turns += 1,
-            Mode::Unrolled => {}
-            Mode::AnyTurn => return Err(Stop::Turned),
-            Mode::LastTurn { is_certain: true } => return Err(Stop::Impossible),
-            Mode::LastTurn { is_certain: false } => {
+            LoopMode::Concrete { turns: LONG_LOOP, .. } => return Err(Stop::NeedsSummary),
+            LoopMode::Concrete { turns, .. } => *turns += 1,
+            LoopMode::Unrolled => {}
+            LoopMode::AnyTurn => return Err(Stop::BackAtHead),
+            LoopMode::LastTurn { is_certain: true } => return Err(Stop::Infeasible),
+            LoopMode::LastTurn { is_certain: false } => {
                 return Err(Stop::Unsupported(
                     self.at(state, "a loop's counter can step past its end"),
                 ));

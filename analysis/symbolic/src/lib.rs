@@ -18,13 +18,13 @@ mod error;
 mod explore;
 mod expr;
 mod leaks;
+mod line_range;
 mod machine;
 mod path;
 mod program;
 mod solver;
 mod stand_ins;
 mod summary;
-mod tables;
 mod text;
 mod world;
 

@@ -10,7 +10,9 @@ pub(crate) struct Path {
 impl Path {
     /// Why it was not followed to its end.
     pub(crate) fn gap(&self) -> Option<&String> {
-        if let Some(Stop::Unsupported(why) | Stop::Invented(why) | Stop::Spent(why)) = &self.stop {
+        if let Some(Stop::Unsupported(why) | Stop::Unspecified(why) | Stop::LimitReached(why)) =
+            &self.stop
+        {
             Some(why)
         } else {
             None
@@ -19,18 +21,18 @@ impl Path {
 }
 
 /// Paths that have made their first `depth` decisions alike, divided by the next one that they differ in.
-pub(crate) struct Parting<'a> {
+pub(crate) struct Divergence<'a> {
     pub(crate) depth: usize,
     /// Those for which its condition holds, and the others.
     pub(crate) sides: [Vec<&'a Path>; 2],
 }
 
 /// `None` for one path. A decision whose other side turned out impossible is passed over.
-pub(crate) fn part<'a>(paths: &[&'a Path], from: usize) -> Option<Parting<'a>> {
+pub(crate) fn next_divergence<'a>(paths: &[&'a Path], from: usize) -> Option<Divergence<'a>> {
     (from..paths[0].state.decisions.len()).find_map(|depth| {
         let (holding, others): (Vec<_>, Vec<_>) =
             paths.iter().partition(|path| path.state.decisions[depth].holds);
         (!holding.is_empty() && !others.is_empty())
-            .then_some(Parting { depth, sides: [holding, others] })
+            .then_some(Divergence { depth, sides: [holding, others] })
     })
 }

@@ -1,7 +1,7 @@
 //! The named costs of the functions that `support.c` stands in for. Their real code is not the analysis's to see.
 
 use crate::expr::{Expr, Op};
-use crate::machine::Tally;
+use crate::machine::PathCost;
 
 const METRICS: [&str; 3] = ["instructions", "accesses", "misses"];
 const BLOCK_BYTES: u64 = 128;
@@ -27,7 +27,7 @@ pub(crate) fn is_in_libc(function: &str) -> bool {
 }
 
 /// For one call of `function` on `size` bytes, which only those of the C library depend on.
-pub(crate) fn charge(cost: &mut Tally, function: &str, size: Expr) {
+pub(crate) fn charge(cost: &mut PathCost, function: &str, size: Expr) {
     let size = is_in_libc(function).then_some(size);
     for (index, metric) in METRICS.iter().enumerate() {
         let name = Op::NamedCost(format!("{function}_{metric}"));
@@ -52,7 +52,7 @@ pub(crate) fn default(name: &str) -> String {
 }
 
 /// The instructions of a run on one input, with those defaults.
-pub(crate) fn estimate(cost: &Tally) -> i64 {
+pub(crate) fn estimate(cost: &PathCost) -> i64 {
     let named = cost.terms.iter().filter_map(|(term, counts)| {
         let Op::NamedCost(name) = &term.op else { return None };
         let ([call, block], size) = (line(name)?, term.args.first()?.value()?);

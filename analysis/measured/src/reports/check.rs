@@ -18,12 +18,12 @@ pub struct Check {
     kind: &'static str,
     /// The one that is judged.
     metric: Metric,
-    errors: Vec<Row>,
+    errors: Vec<ClassErrors>,
     notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct Row {
+struct ClassErrors {
     class: String,
     metric: Metric,
     samples: usize,
@@ -76,7 +76,7 @@ impl Check {
                 let [median_error, p95_error] = [50.0, 95.0]
                     .map(|level| percentile(pairs.iter().map(error), level).unwrap_or_default());
                 let unknown = pairs.iter().filter(|pair| pair.0.is_none()).count();
-                errors.push(Row {
+                errors.push(ClassErrors {
                     class: name.to_owned(),
                     metric,
                     samples: pairs.len(),
@@ -100,7 +100,7 @@ impl Check {
     /// `tolerance`, in words.
     pub fn failure(&self, tolerance: Tolerance) -> Option<String> {
         self.errors.iter().filter(|row| row.metric == self.metric).find_map(|row| {
-            let Row { metric, unknown, median_error, .. } = *row;
+            let ClassErrors { metric, unknown, median_error, .. } = *row;
             let class = printable(&row.class);
             if unknown > 0 && !tolerance.allows(f64::INFINITY) {
                 return Some(format!("the interface does not know {unknown} requests of {class}"));
@@ -115,7 +115,7 @@ impl Check {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let row = |row: &Row| {
+        let row = |row: &ClassErrors| {
             let figures = [row.samples as f64, row.unknown as f64, row.median_cost]
                 .map(|figure| figure.to_string());
             let errors = [row.median_error, row.p95_error]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use concord_analysis_interface::{
-    Input, Inputs, Metric, Names, VERSION, describe, percentile, printable,
+    Input, InputNames, Inputs, Metric, VERSION, describe_site, percentile, printable,
 };
 use concord_loadgen::Observer;
 use concord_pass_interface::Site;
@@ -75,7 +75,7 @@ impl Explanation {
         }
         let mut spent: Vec<_> = spent.into_iter().filter(|&(_, cost)| cost > 0.0).collect();
         spent.sort_by(|one, other| other.1.total_cmp(&one.1));
-        let names = Names::new(spent.iter().map(|&(input, _)| input));
+        let names = InputNames::new(spent.iter().map(|&(input, _)| input));
         let cause = |&(input, spent): &(&Input, f64)| {
             let Input::Count(site) = input else { return None };
             let count = |sample: &Sample| sample.number(input).unwrap_or(0) as f64;
@@ -122,7 +122,7 @@ impl fmt::Display for Explanation {
                 percent(cause.share),
                 format!("{:.1}", cause.slow_mean),
                 cause.median.to_string(),
-                describe(&cause.site),
+                describe_site(&cause.site),
             ]
         };
         if self.causes.is_empty() {

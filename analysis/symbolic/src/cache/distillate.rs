@@ -6,10 +6,10 @@ use concord_analysis_interface::python::{INDENT, comment, literal};
 
 use crate::caveats::{self, partial_comment};
 use crate::expr::Expr;
-use crate::machine::{Access, Event};
-use crate::path::{Path, part};
+use crate::machine::{Access, TraceEvent};
+use crate::path::{Path, next_divergence};
 use crate::text::Printer;
-use crate::world::{ObjectId, Origin};
+use crate::world::{ObjectId, ObjectOrigin};
 
 /// So many events that repeat, each time a little further on, are written as a loop.
 const MAX_PERIOD: usize = 8;
@@ -23,7 +23,7 @@ pub(super) fn write(
     gaps: &mut Vec<String>,
 ) -> String {
     let [at, range, turn] = ["at", "span", "turn"].map(|name| printer.fresh_name(name));
-    let mut writer = Writer {
+    let mut writer = DistillateWriter {
         printer,
         gaps,
         names: [&at, &range, &turn],
@@ -41,7 +41,7 @@ pub(super) fn write(
     let objects = std::mem::take(&mut writer.objects);
     let fixed: Vec<_> = objects
         .into_iter()
-        .filter(|&id| !matches!(printer.world.objects[id].origin, Origin::Behind(..)))
+        .filter(|&id| !matches!(printer.world.objects[id].origin, ObjectOrigin::BehindPointer(..)))
         .collect();
     let places: Vec<_> = fixed
         .into_iter()
@@ -63,7 +63,7 @@ pub(super) fn write(
     lines.join("\n") + "\n"
 }
 
-struct Writer<'a, 'b, 'program> {
+struct DistillateWriter<'a, 'b, 'program> {
     printer: &'a mut Printer<'b, 'program>,
     gaps: &'a mut Vec<String>,
     /// Of the function that places objects, of `range`, and of the index of a repetition.
@@ -73,15 +73,16 @@ struct Writer<'a, 'b, 'program> {
     objects: BTreeSet<ObjectId>,
 }
 
-impl Writer<'_, '_, '_> {
+impl DistillateWriter<'_, '_, '_> {
     fn line(&mut self, depth: usize, text: String) {
         self.lines.push(INDENT.repeat(depth) + &text);
     }
 
     /// They have made `from` decisions alike, and `done` of their events are written.
     fn paths(&mut self, paths: &[&Path], from: usize, done: usize, depth: usize) {
-        let (state, parting, start) = (&paths[0].state, part(paths, from), self.lines.len());
-        let decision = parting.as_ref().map(|parting| state.decisions[parting.depth]);
+        let (state, divergence, start) =
+            (&paths[0].state, next_divergence(paths, from), self.lines.len());
+        let decision = divergence.as_ref().map(|divergence| state.decisions[divergence.depth]);
         let (facts, events) = decision
             .map_or((state.facts.conditions.len(), state.trace.len()), |decision| {
                 (decision.facts, decision.events)
@@ -94,16 +95,16 @@ impl Writer<'_, '_, '_> {
             self.line(depth, format!("raise Unknown({})", literal(&why)));
             return self.gaps.push(why);
         }
-        match (parting.zip(condition), &paths[0].stop) {
-            (Some((mut parting, mut condition)), _) => {
+        match (divergence.zip(condition), &paths[0].stop) {
+            (Some((mut divergence, mut condition)), _) => {
                 // Python allows only so much indentation.
-                if parting.sides[0].len() > parting.sides[1].len() {
-                    parting.sides.reverse();
+                if divergence.sides[0].len() > divergence.sides[1].len() {
+                    divergence.sides.reverse();
                     condition = !condition;
                 }
                 self.line(depth, format!("if {condition}:"));
-                self.paths(&parting.sides[0], parting.depth + 1, events, depth + 1);
-                self.paths(&parting.sides[1], parting.depth + 1, events, depth);
+                self.paths(&divergence.sides[0], divergence.depth + 1, events, depth + 1);
+                self.paths(&divergence.sides[1], divergence.depth + 1, events, depth);
             }
             (None, Some(stop)) if let Some(why) = stop.reason() => {
                 self.line(depth, format!("raise Unknown({})", literal(why)))
@@ -113,9 +114,12 @@ impl Writer<'_, '_, '_> {
         }
     }
 
-    fn events(&mut self, events: &[Event], depth: usize) {
-        let is_other_kind = |event: &&Event| {
-            matches!((event, self.is_code), (Event::Data(_), true) | (Event::Code(_), false))
+    fn events(&mut self, events: &[TraceEvent], depth: usize) {
+        let is_other_kind = |event: &&TraceEvent| {
+            matches!(
+                (event, self.is_code),
+                (TraceEvent::Data(_), true) | (TraceEvent::Code(_), false)
+            )
         };
         let events: Vec<_> = events.iter().filter(|event| !is_other_kind(event)).collect();
         let ([_, range, turn], mut rest) = (self.names, &events[..]);
@@ -134,12 +138,12 @@ impl Writer<'_, '_, '_> {
         }
     }
 
-    fn event(&mut self, event: &Event, step: &str, depth: usize) {
+    fn event(&mut self, event: &TraceEvent, step: &str, depth: usize) {
         match event {
-            Event::Code(run) => {
+            TraceEvent::Code(run) => {
                 self.line(depth, format!("yield {:#x}, {}", run.start, run.end - run.start))
             }
-            &Event::Data(Access { object, offset, bytes, reads, writes, .. }) => {
+            &TraceEvent::Data(Access { object, offset, bytes, reads, writes, .. }) => {
                 let kind = if reads && writes {
                     "rmw"
                 } else if reads {
@@ -154,15 +158,21 @@ impl Writer<'_, '_, '_> {
                     format!("yield \"{kind}\", {}({key}) + {offset}{step}, {bytes}", self.names[0]),
                 );
             }
-            Event::Loop { index, count, turns } => self.in_loop(*index, *count, turns, depth),
+            TraceEvent::Loop { index, count, turns } => self.in_loop(*index, *count, turns, depth),
         }
     }
 
-    fn in_loop(&mut self, index: Expr, count: Expr, turns: &[(Expr, Vec<Event>)], depth: usize) {
+    fn in_loop(
+        &mut self,
+        index: Expr,
+        count: Expr,
+        turns: &[(Expr, Vec<TraceEvent>)],
+        depth: usize,
+    ) {
         let count_text = self.printer.factor(count);
         let Self { printer, gaps, names, is_code, objects, .. } = self;
         let (name, body) = printer.in_loop(index, count, |printer| {
-            let mut inner = Writer {
+            let mut inner = DistillateWriter {
                 printer,
                 gaps,
                 names: *names,
@@ -190,20 +200,20 @@ impl Writer<'_, '_, '_> {
 }
 
 /// If the first `period` events repeat: that, how much further on each time, and how often in all.
-fn repetition(events: &[&Event], period: usize) -> Option<(usize, i64, usize)> {
-    let distance = |(one, other): (&&Event, &&Event)| match (one, other) {
-        (Event::Data(one), Event::Data(other))
+fn repetition(events: &[&TraceEvent], period: usize) -> Option<(usize, i64, usize)> {
+    let distance = |(one, other): (&&TraceEvent, &&TraceEvent)| match (one, other) {
+        (TraceEvent::Data(one), TraceEvent::Data(other))
             if *one
                 == Access {
                     offset: one.offset,
-                    reach: one.reach,
+                    line_range: one.line_range,
                     writes_zero: one.writes_zero,
                     ..*other
                 } =>
         {
             (other.offset - one.offset).value()
         }
-        (Event::Code(one), Event::Code(other)) if one == other => Some(0),
+        (TraceEvent::Code(one), TraceEvent::Code(other)) if one == other => Some(0),
         _ => None,
     };
     let mut distances = events.iter().zip(events.get(period..)?).map(distance).peekable();

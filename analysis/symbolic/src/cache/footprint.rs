@@ -6,11 +6,11 @@ use std::fmt;
 use serde::Serialize;
 
 use super::LINE_BYTES;
-use crate::expr::{Expr, Kind, Op, Sum};
-use crate::machine::{Access, Event, State};
-use crate::tables::{Reach, by_table};
+use crate::expr::{Expr, Op, SourceKind, Sum};
+use crate::line_range::{LineRange, merge_overlapping};
+use crate::machine::{Access, State, TraceEvent};
 use crate::text::Printer;
-use crate::world::{ObjectId, Origin, STACK, Variable, World};
+use crate::world::{InputVariable, ObjectId, ObjectOrigin, STACK, World};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -47,7 +47,7 @@ impl Groups {
     fn add(&mut self, world: &World<'_>, access: Access, places: u64) {
         let (sum, object) = (Sum::of(access.offset), &world.objects[access.object]);
         let is_fixed = sum.terms.is_empty()
-            && !matches!(object.origin, Origin::Behind(..))
+            && !matches!(object.origin, ObjectOrigin::BehindPointer(..))
             && access.object != STACK;
         let (key, member) = (
             (!is_fixed).then(|| (access.object, sum.variable_part())),
@@ -81,10 +81,10 @@ impl Group {
             .unwrap_or_default()
     }
 
-    fn reach(&self) -> Option<Reach> {
+    fn line_range(&self) -> Option<LineRange> {
         self.members
             .iter()
-            .map(|member| member.1.reach)
+            .map(|member| member.1.line_range)
             .reduce(|one, other| Some(one?.with(other?)))?
     }
 
@@ -104,13 +104,17 @@ fn total_lines<'a>(
     for group in groups {
         let lines = group.lines(&counts);
         let count = group.places.saturating_mul(lines.len() as u64);
-        match (group.key, group.reach()) {
-            (None, _) => in_tables.extend(lines.into_iter().map(|line| (Reach::of_line(line), 1))),
-            (_, Some(reach)) => in_tables.push((reach, count.min(reach.lines()))),
+        match (group.key, group.line_range()) {
+            (None, _) => {
+                in_tables.extend(lines.into_iter().map(|line| (LineRange::of_line(line), 1)))
+            }
+            (_, Some(line_range)) => in_tables.push((line_range, count.min(line_range.lines()))),
             (_, None) => anywhere += count,
         }
     }
-    let tables = by_table(in_tables).into_iter().map(|(reach, count)| count.min(reach.lines()));
+    let tables = merge_overlapping(in_tables)
+        .into_iter()
+        .map(|(line_range, count)| count.min(line_range.lines()));
     anywhere + tables.sum::<u64>()
 }
 
@@ -151,16 +155,16 @@ impl Footprint {
     fn gather(
         &mut self,
         printer: &mut Printer<'_, '_>,
-        events: &[Event],
+        events: &[TraceEvent],
         outer: &str,
         once: &mut Vec<(Access, u64)>,
         code: &mut BTreeSet<u64>,
     ) {
         for event in events {
             match event {
-                Event::Code(run) => code.extend(lines_of(run.start, run.end - run.start)),
-                Event::Data(access) => once.push((*access, 1)),
-                Event::Loop { index, count, turns } => {
+                TraceEvent::Code(run) => code.extend(lines_of(run.start, run.end - run.start)),
+                TraceEvent::Data(access) => once.push((*access, 1)),
+                TraceEvent::Loop { index, count, turns } => {
                     let (count_text, mut inner, mut moving) =
                         (printer.factor(*count), Vec::new(), Groups::default());
                     printer.in_loop(*index, *count, |printer| {
@@ -195,26 +199,26 @@ impl Footprint {
         let mut in_tables = Vec::new();
         for group in moving.0 {
             let lines = group.lines(|_| true).len() as f64 * group.places as f64;
-            let growth = match (group.stride(index), group.reach()) {
+            let growth = match (group.stride(index), group.line_range()) {
                 (Some(stride), _) if group.places == 1 => {
                     lines.min(stride as f64 / LINE_BYTES as f64)
                 }
                 // A few turns fill a small table.
-                (_, Some(reach)) if reach.is_resident() => {
+                (_, Some(line_range)) if line_range.is_resident() => {
                     let places = group.places.saturating_mul(printer.bounds(count).1);
                     once.extend(group.members.iter().map(|member| (member.1, places)));
                     continue;
                 }
-                (_, Some(reach)) => {
-                    in_tables.push((reach, lines));
+                (_, Some(line_range)) => {
+                    in_tables.push((line_range, lines));
                     continue;
                 }
                 (_, None) => lines,
             };
             *self.lines_by_turns.entry(turns.clone()).or_default() += growth;
         }
-        for (reach, lines) in by_table(in_tables) {
-            let limited = format!("min({lines} × {turns}, {})", reach.lines());
+        for (line_range, lines) in merge_overlapping(in_tables) {
+            let limited = format!("min({lines} × {turns}, {})", line_range.lines());
             *self.lines_by_turns.entry(limited).or_default() += 1.0;
         }
     }
@@ -223,19 +227,19 @@ impl Footprint {
 /// The names of what an address depends on.
 pub(super) fn inputs_of(world: &World<'_>, object: ObjectId, offset: Expr) -> BTreeSet<String> {
     let name = |node: Expr| match node.op {
-        Op::Read(source) if source.kind == Kind::Public => {
+        Op::Read(source) if source.kind == SourceKind::Public => {
             Some(world.describe(world.root(source.id)).replace('`', ""))
         }
         Op::Variable { source, .. }
-            if source.kind == Kind::Public
-                && let Variable::Number { name, .. } = &world.variables[source.id] =>
+            if source.kind == SourceKind::Public
+                && let InputVariable::Number { name, .. } = &world.variables[source.id] =>
         {
             Some(name.clone())
         }
         _ => None,
     };
     let mut names: BTreeSet<_> = offset.nodes().into_iter().filter_map(name).collect();
-    if let Origin::Behind(parent, offset) = world.objects[object].origin {
+    if let ObjectOrigin::BehindPointer(parent, offset) = world.objects[object].origin {
         names.extend(inputs_of(world, parent, offset));
     }
     names
@@ -244,20 +248,20 @@ pub(super) fn inputs_of(world: &World<'_>, object: ObjectId, offset: Expr) -> BT
 /// The sites that write a page of zeros or more to one object, with how many bytes.
 pub(super) fn cleared_pages(state: &State) -> Vec<(u64, ObjectId, u64)> {
     fn add(
-        events: &[Event],
+        events: &[TraceEvent],
         times: u64,
         cleared: &mut BTreeMap<(u64, ObjectId), u64>,
         last: &mut Option<Access>,
     ) {
         for event in events {
             match event {
-                Event::Data(access) if access.writes_zero && *last != Some(*access) => {
+                TraceEvent::Data(access) if access.writes_zero && *last != Some(*access) => {
                     let times = if access.offset.has_index { times } else { 1 };
                     *cleared.entry((access.at, access.object)).or_default() +=
                         times.saturating_mul(access.bytes.into());
                     *last = Some(*access);
                 }
-                Event::Loop { count, turns, .. } if let [(_, only)] = &turns[..] => {
+                TraceEvent::Loop { count, turns, .. } if let [(_, only)] = &turns[..] => {
                     add(only, times.saturating_mul(count.least), cleared, last)
                 }
                 _ => {}

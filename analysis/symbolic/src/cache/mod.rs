@@ -19,10 +19,10 @@ pub use self::simulation::Simulation;
 use crate::caveats::{gaps, write_remarks};
 use crate::explore::{Explorer, Goal};
 use crate::expr::to_signed;
+use crate::line_range::LINE_BYTES;
 use crate::machine::{Decision, RAX, State, Stop};
 use crate::path::Path;
-use crate::program::{Form, Program, Sign};
-use crate::tables::LINE_BYTES;
+use crate::program::{Program, Sign, TypeKind};
 use crate::text::Printer;
 use crate::world::{ObjectId, STACK};
 use crate::{Error, Subject};
@@ -38,7 +38,7 @@ pub struct CacheUse {
     kind: &'static str,
     entry: String,
     simulation: Simulation,
-    classes: Vec<Class>,
+    classes: Vec<PathClass>,
     gaps: Vec<String>,
     warnings: Vec<String>,
     notes: Vec<String>,
@@ -48,7 +48,7 @@ pub struct CacheUse {
 
 /// Paths with the same result and footprint.
 #[derive(Debug, Serialize)]
-struct Class {
+struct PathClass {
     paths: usize,
     /// The conditions of the first of them.
     example: String,
@@ -77,7 +77,7 @@ impl CacheUse {
         let mut reasons: Vec<_> = paths.iter().filter_map(Path::gap).cloned().collect();
         let distillate = distillate::write(&mut printer, &subject.entry, &paths, &mut reasons);
 
-        let mut classes = Vec::<(Class, &State)>::new();
+        let mut classes = Vec::<(PathClass, &State)>::new();
         for Path { state, .. } in paths.iter().filter(|path| path.stop == Some(Stop::Returned)) {
             let (returns, footprint) = (result(program, state), Footprint::of(&mut printer, state));
             for (site, object, bytes) in footprint::cleared_pages(state) {
@@ -98,7 +98,7 @@ impl CacheUse {
             {
                 Some((class, _)) => class.paths += 1,
                 None => classes.push((
-                    Class {
+                    PathClass {
                         paths: 1,
                         example: conditions(&mut printer, state),
                         returns,
@@ -144,7 +144,7 @@ impl CacheUse {
 
 fn result(program: &Program, state: &State) -> Option<i128> {
     let ty = program.types.get(program.signature.result?);
-    let (Form::Integer(sign), width @ 8..=64) = (&ty.form, 8 * ty.bytes as u32) else {
+    let (TypeKind::Integer(sign), width @ 8..=64) = (&ty.form, 8 * ty.bytes as u32) else {
         return None;
     };
     let value = state.registers[RAX].extract(0, width).value()?;
@@ -167,7 +167,7 @@ fn conditions(printer: &mut Printer<'_, '_>, state: &State) -> String {
 impl fmt::Display for CacheUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = || (1..).zip(self.classes.iter().take(MAX_SHOWN_CLASSES));
-        let row = |(number, class): (usize, &Class)| {
+        let row = |(number, class): (usize, &PathClass)| {
             let Footprint { data_lines, written_lines, stack_lines, code_lines, .. } =
                 class.footprint;
             let returns = class.returns.map(|result| result.to_string()).unwrap_or_default();

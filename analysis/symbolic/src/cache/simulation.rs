@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::LINE_BYTES;
 use super::footprint::{inputs_of, lines_of};
 use crate::Error;
-use crate::expr::{Evaluator, Expr, Model, scramble};
-use crate::machine::{Access, Event, State};
-use crate::world::{Argument, Call, ObjectId, Origin, World};
+use crate::expr::{Assignment, Evaluator, Expr, scramble};
+use crate::machine::{Access, State, TraceEvent};
+use crate::world::{Argument, Call, ObjectId, ObjectOrigin, World};
 
 /// Misses have begun once a call has so many on average.
 const ONSET: f64 = 0.05;
@@ -109,7 +109,7 @@ impl Simulation {
             world,
             argument,
             accesses,
-            model: Model { has_noise: true, ..state.facts.witness.clone() },
+            assignment: Assignment { has_noise: true, ..state.facts.witness.clone() },
             lines: Vec::new(),
         };
         let given = self.distinct.map(|distinct| self.run(&mut calls, distinct));
@@ -172,11 +172,11 @@ impl Simulation {
 }
 
 /// With each loop's turns as the witness has them.
-fn flatten(events: &[Event], witness: &Model, accesses: &mut Vec<Access>) {
+fn flatten(events: &[TraceEvent], witness: &Assignment, accesses: &mut Vec<Access>) {
     for event in events {
         match event {
-            Event::Data(access) if accesses.len() < MAX_ACCESSES => accesses.push(*access),
-            Event::Loop { index, count, turns } => {
+            TraceEvent::Data(access) if accesses.len() < MAX_ACCESSES => accesses.push(*access),
+            TraceEvent::Loop { index, count, turns } => {
                 for number in (0..witness.value_of(*count).min(MAX_ACCESSES as u64)).map(Expr::word)
                 {
                     let (turn, start) = (
@@ -204,7 +204,7 @@ struct Calls<'a, 'program> {
     argument: &'a Argument,
     accesses: Vec<Access>,
     /// State that the path says nothing of is noise.
-    model: Model,
+    assignment: Assignment,
     /// For each value so far.
     lines: Vec<Vec<u64>>,
 }
@@ -213,14 +213,14 @@ impl Calls<'_, '_> {
     fn lines(&mut self, value: usize) -> &[u64] {
         while self.lines.len() <= value {
             let next = self.lines.len() as u64;
-            self.model
+            self.assignment
                 .values
                 .extend(self.argument.number.map(|(variable, _)| (variable, next & variable.most)));
             if let Some(id) = self.argument.object {
-                self.model.bytes.retain(|(source, _), _| source.id != id);
-                self.model.seeds.insert(id, next);
+                self.assignment.bytes.retain(|(source, _), _| source.id != id);
+                self.assignment.seeds.insert(id, next);
             }
-            let mut evaluator = Evaluator::new(&self.model);
+            let mut evaluator = Evaluator::new(&self.assignment);
             let lines = self.accesses.iter().flat_map(|access| {
                 lines_of(
                     address(self.world, &mut evaluator, access.object, access.offset),
@@ -239,7 +239,7 @@ impl Calls<'_, '_> {
 fn address(world: &World<'_>, evaluator: &mut Evaluator<'_>, id: ObjectId, offset: Expr) -> u64 {
     let object = &world.objects[id];
     let start = match object.origin {
-        Origin::Behind(parent, offset) => {
+        ObjectOrigin::BehindPointer(parent, offset) => {
             scramble(address(world, evaluator, parent, offset)) / 2 / LINE_BYTES * LINE_BYTES
         }
         _ => object.address,

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use concord_text::FileError;
 
-use super::pcap::{self, Frame};
+use super::pcap::{self, EthernetFrame};
 use crate::explore::{Explorer, Goal};
-use crate::expr::{Expr, Model};
-use crate::machine::{Offset, State, Stop, Tally};
+use crate::expr::{Assignment, Expr};
+use crate::machine::{Offset, PathCost, State, Stop};
 use crate::program::Program;
 use crate::solver::Facts;
 use crate::world::{Call, ObjectId, STACK};
@@ -32,8 +32,8 @@ pub struct Capture {
 
 pub(super) struct Packet {
     /// The arguments.
-    pub(super) input: Model,
-    pub(super) cost: Tally,
+    pub(super) input: Assignment,
+    pub(super) cost: PathCost,
 }
 
 pub(super) struct Traffic {
@@ -67,7 +67,7 @@ impl Capture {
                 "the capture cut {cut} of its frames short, and they count as that short"
             )),
         };
-        let (mut explorer, call) = Explorer::new(program, subject, Goal::Run, &[])?;
+        let (mut explorer, call) = Explorer::new(program, subject, Goal::ConcreteRun, &[])?;
         let (object, length) = packet_argument(&explorer, &call)?;
         let number = |name| {
             call.argument(name, "--clock")?
@@ -86,7 +86,7 @@ impl Capture {
                 .map_err(|why| Error::Usage(format!("--setup {setup} does not return: {why}")))?;
         }
         let mut packets = Vec::new();
-        for (number, Frame { time, bytes: frame, .. }) in (1..).zip(frames) {
+        for (number, EthernetFrame { time, bytes: frame, .. }) in (1..).zip(frames) {
             let mut input = assumed.clone();
             let known = length
                 .map(|length| (length, frame.len() as u64))
@@ -113,7 +113,7 @@ impl Capture {
             }
             packets.push(Packet { input, cost: state.cost.clone() });
         }
-        let notes = explorer.caveats.notes(Goal::Run);
+        let notes = explorer.caveats.notes(Goal::ConcreteRun);
         Ok(Traffic { packets, object, guessed: explorer.world.guessed, gap, warning, notes })
     }
 }

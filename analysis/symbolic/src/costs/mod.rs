@@ -2,21 +2,21 @@
 
 mod capture;
 mod cycles;
+mod native_run;
 mod pcap;
-mod replay;
 mod tree;
 
 use std::fmt;
 use std::path::Path as FilePath;
 
-use concord_analysis_interface::python::{comment, exact_body};
+use concord_analysis_interface::python::{comment, symbolic_body};
 use concord_analysis_interface::{FUNCTION_KIND, Metric, Node, VERSION, write_resolutions};
 use concord_text::text_file;
 use serde::Serialize;
 
 pub use self::capture::Capture;
 use self::cycles::CycleModel;
-use self::tree::Builder;
+use self::tree::TreeBuilder;
 use crate::caveats::{gaps, partial_comment, write_remarks};
 use crate::explore::{Explorer, Goal};
 use crate::path::Path;
@@ -72,20 +72,21 @@ impl FunctionInterface {
             Some((traffic, _)) => traffic.notes.clone(),
             None => explorer.caveats.notes(Goal::Costs),
         };
-        let replayed = replay::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
-            notes.push(format!("no path could be checked against a native run: {why}"));
-            0
-        });
-        let dear = explorer.caveats.dear().map(|instruction| {
+        let replayed =
+            native_run::confirm(&mut explorer, &call, &mut paths).unwrap_or_else(|why| {
+                notes.push(format!("no path could be checked against a native run: {why}"));
+                0
+            });
+        let slow_instructions = explorer.caveats.slow_instructions().map(|instruction| {
             format!("{instruction} counts as one instruction, but takes tens of cycles")
         });
-        let mut warnings: Vec<_> = dear.collect();
+        let mut warnings: Vec<_> = slow_instructions.collect();
         warnings.dedup();
         warnings.extend(traffic.iter().filter_map(|(traffic, _)| traffic.warning.clone()));
 
         let mut printer = explorer.printer(&call);
         let (mut builder, all) =
-            (Builder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
+            (TreeBuilder { printer: &mut printer, gaps: Vec::new() }, Vec::from_iter(&paths));
         let (decisions, gaps) = match &traffic {
             Some((traffic, level)) => (
                 builder.deployed(&all, 0, traffic, &Vec::from_iter(&traffic.packets), *level),
@@ -141,7 +142,7 @@ impl FunctionInterface {
         lines.extend(partial_comment(&self.gaps));
         let (CycleModel { per_instruction, per_miss }, cost) =
             (self.cycles, printer.fresh_name("cost"));
-        let body = exact_body(&self.tree, &cost, capture.is_some());
+        let body = symbolic_body(&self.tree, &cost, capture.is_some());
         lines.extend(printer.prelude(&body));
         lines.push(format!(
             "def {cost}(instructions, accesses, misses): return dict(instructions=instructions, accesses=accesses, cycles=round({per_instruction}*instructions + {per_miss}*misses))"

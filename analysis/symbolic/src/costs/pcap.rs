@@ -12,13 +12,13 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
-pub(super) struct Frame {
+pub(super) struct EthernetFrame {
     pub(super) time: Duration,
     pub(super) bytes: Vec<u8>,
     len_on_wire: u32,
 }
 
-impl Frame {
+impl EthernetFrame {
     /// Whether the capture kept only its start.
     pub(super) fn is_cut(&self) -> bool {
         self.bytes.len() < self.len_on_wire as usize
@@ -26,7 +26,7 @@ impl Frame {
 }
 
 /// The first frames: at least one, and at most `most`.
-pub(super) fn read(path: &Path, most: usize) -> Result<Vec<Frame>, String> {
+pub(super) fn read(path: &Path, most: usize) -> Result<Vec<EthernetFrame>, String> {
     let unreadable = |why: io::Error| format!("cannot read it: {why}");
     let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
     let is_pcapng = file.fill_buf().map_err(unreadable)?.starts_with(&PCAPNG_MAGIC);
@@ -34,7 +34,7 @@ pub(super) fn read(path: &Path, most: usize) -> Result<Vec<Frame>, String> {
     if frames.is_empty() { Err("it has no packets".to_owned()) } else { Ok(frames) }
 }
 
-fn read_pcap(file: impl BufRead, most: usize) -> Result<Vec<Frame>, String> {
+fn read_pcap(file: impl BufRead, most: usize) -> Result<Vec<EthernetFrame>, String> {
     let (mut reader, mut frames) = (PcapReader::new(file).map_err(malformed)?, Vec::new());
     require_ethernet(reader.header().datalink)?;
     while frames.len() < most
@@ -42,12 +42,12 @@ fn read_pcap(file: impl BufRead, most: usize) -> Result<Vec<Frame>, String> {
     {
         let packet = packet.map_err(malformed)?;
         let (time, len_on_wire) = (packet.timestamp(), packet.orig_len());
-        frames.push(Frame { time, bytes: packet.into_data().into_owned(), len_on_wire });
+        frames.push(EthernetFrame { time, bytes: packet.into_data().into_owned(), len_on_wire });
     }
     Ok(frames)
 }
 
-fn read_pcapng(file: impl BufRead, most: usize) -> Result<Vec<Frame>, String> {
+fn read_pcapng(file: impl BufRead, most: usize) -> Result<Vec<EthernetFrame>, String> {
     let (mut reader, mut frames) = (PcapNgReader::new(file).map_err(malformed)?, Vec::new());
     while frames.len() < most
         && let Some(block) = reader.next_block()
@@ -61,7 +61,7 @@ fn read_pcapng(file: impl BufRead, most: usize) -> Result<Vec<Frame>, String> {
             }
             _ => continue,
         };
-        frames.push(Frame { time, bytes: bytes.into_owned(), len_on_wire });
+        frames.push(EthernetFrame { time, bytes: bytes.into_owned(), len_on_wire });
     }
     Ok(frames)
 }

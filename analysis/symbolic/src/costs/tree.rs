@@ -3,28 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use concord_analysis_interface::{
-    Cost, Decisions, Growth, Input, Leaf, Metric, Node, Variable, percentile,
+    Cost, DecisionTree, Growth, Input, Leaf, Metric, Node, Variable, percentile,
 };
 
 use super::capture::{Packet, Traffic};
-use crate::expr::{Expr, Kind, Op, Sum, to_signed};
-use crate::machine::{Counts, Stop, Tally};
-use crate::path::{Parting, Path, part};
+use crate::expr::{Expr, Op, SourceKind, Sum, to_signed};
+use crate::machine::{Counts, PathCost, Stop};
+use crate::path::{Divergence, Path, next_divergence};
 use crate::stand_ins;
 use crate::text::Printer;
 
-pub(super) struct Builder<'a, 'b, 'program> {
+pub(super) struct TreeBuilder<'a, 'b, 'program> {
     pub(super) printer: &'a mut Printer<'b, 'program>,
     /// Why some conditions or formulas could not be written.
     pub(super) gaps: Vec<String>,
 }
 
-impl Builder<'_, '_, '_> {
+impl TreeBuilder<'_, '_, '_> {
     /// The paths have made `from` decisions alike.
-    pub(super) fn general(&mut self, paths: &[&Path], from: usize) -> Decisions {
-        let Some(parting) = part(paths, from) else { return Decisions::End(self.ending(paths[0])) };
-        self.fork(&parting, |builder, side| {
-            builder.general(&parting.sides[side], parting.depth + 1)
+    pub(super) fn general(&mut self, paths: &[&Path], from: usize) -> DecisionTree {
+        let Some(divergence) = next_divergence(paths, from) else {
+            return DecisionTree::End(self.ending(paths[0]));
+        };
+        self.fork(&divergence, |builder, side| {
+            builder.general(&divergence.sides[side], divergence.depth + 1)
         })
     }
 
@@ -36,32 +38,33 @@ impl Builder<'_, '_, '_> {
         traffic: &Traffic,
         packets: &[&Packet],
         level: f64,
-    ) -> Decisions {
+    ) -> DecisionTree {
         if packets.is_empty() {
-            return Decisions::End(Node::Unknown("the capture has no such packet".to_owned()));
+            return DecisionTree::End(Node::Unknown("the capture has no such packet".to_owned()));
         }
-        let condition =
-            |parting: &Parting<'_>| parting.sides[0][0].state.decisions[parting.depth].condition;
-        let Some(parting) =
-            part(paths, from).filter(|parting| self.is_of_arguments(condition(parting), traffic))
+        let condition = |divergence: &Divergence<'_>| {
+            divergence.sides[0][0].state.decisions[divergence.depth].condition
+        };
+        let Some(divergence) = next_divergence(paths, from)
+            .filter(|divergence| self.is_of_arguments(condition(divergence), traffic))
         else {
             self.note_guesses(paths, traffic);
             let estimate = paths
                 .iter()
                 .filter(|path| path.stop == Some(Stop::Returned))
                 .map(|path| (path.state.cost.fixed[2] as f64, 1.0));
-            return Decisions::End(Node::Leaf(self.at_percentile(
+            return DecisionTree::End(Node::Leaf(self.at_percentile(
                 packets,
                 level,
                 percentile(estimate, level),
             )));
         };
         let sides: (Vec<_>, Vec<_>) =
-            packets.iter().partition(|packet| packet.input.holds(condition(&parting)));
-        self.fork(&parting, |builder, side| {
+            packets.iter().partition(|packet| packet.input.holds(condition(&divergence)));
+        self.fork(&divergence, |builder, side| {
             builder.deployed(
-                &parting.sides[side],
-                parting.depth + 1,
+                &divergence.sides[side],
+                divergence.depth + 1,
                 traffic,
                 [&sides.0, &sides.1][side],
                 level,
@@ -74,7 +77,7 @@ impl Builder<'_, '_, '_> {
         let world = &self.printer.world;
         let mut gaps = BTreeSet::new();
         for Path { state, stop } in paths {
-            if let Some(Stop::Invented(why)) = stop {
+            if let Some(Stop::Unspecified(why)) = stop {
                 gaps.insert(why.clone());
             }
             let conditions = state.decisions.iter().map(|decision| decision.condition);
@@ -111,7 +114,7 @@ impl Builder<'_, '_, '_> {
     fn is_of_arguments(&self, condition: Expr, traffic: &Traffic) -> bool {
         condition.nodes().into_iter().all(|node| match node.op {
             Op::Read(source) => source.id == traffic.object,
-            Op::Variable { source, .. } if source.kind != Kind::Index => {
+            Op::Variable { source, .. } if source.kind != SourceKind::Index => {
                 self.printer.is_argument(source.id)
             }
             _ => true,
@@ -120,16 +123,16 @@ impl Builder<'_, '_, '_> {
 
     fn fork(
         &mut self,
-        parting: &Parting<'_>,
-        mut side: impl FnMut(&mut Self, usize) -> Decisions,
-    ) -> Decisions {
-        let state = &parting.sides[0][0].state;
-        let decision = state.decisions[parting.depth];
+        divergence: &Divergence<'_>,
+        mut side: impl FnMut(&mut Self, usize) -> DecisionTree,
+    ) -> DecisionTree {
+        let state = &divergence.sides[0][0].state;
+        let decision = state.decisions[divergence.depth];
         self.printer.enter(state, decision.facts);
         let condition = self.printer.condition(decision.condition);
         match self.failure(decision.at) {
-            Some(unknown) => Decisions::End(unknown),
-            None => Decisions::Fork(condition, side(self, 0).into(), side(self, 1).into()),
+            Some(unknown) => DecisionTree::End(unknown),
+            None => DecisionTree::Fork(condition, side(self, 0).into(), side(self, 1).into()),
         }
     }
 
@@ -148,10 +151,10 @@ impl Builder<'_, '_, '_> {
         self.failure(path.state.ip).unwrap_or(Node::Leaf(leaf))
     }
 
-    fn leaf(&mut self, tally: &Tally, uncertainty: u64) -> Leaf {
-        let mut flat = Tally { fixed: tally.fixed, ..Tally::default() };
-        tally.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
-        let mut fixed = Tally { fixed: flat.fixed, ..Tally::default() };
+    fn leaf(&mut self, path_cost: &PathCost, uncertainty: u64) -> Leaf {
+        let mut flat = PathCost { fixed: path_cost.fixed, ..PathCost::default() };
+        path_cost.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
+        let mut fixed = PathCost { fixed: flat.fixed, ..PathCost::default() };
         let (mut terms, mut named) = (Vec::<(Variable, Counts)>::new(), Vec::new());
         for (times, counts) in flat.terms.into_iter().filter(|term| term.1 != [0; 3]) {
             let (least, most) = self.printer.bounds(times);
@@ -188,7 +191,7 @@ impl Builder<'_, '_, '_> {
                     (least + a.min(b), most + a.max(b))
                 });
             // Terms that cancel are not at opposite ends at once. No loop's turns cost less than nothing.
-            let least = least.max(tally.fixed[metric] as f64);
+            let least = least.max(path_cost.fixed[metric] as f64);
             Cost {
                 constant,
                 coefficients: terms.iter().map(|term| term.1[metric] as f64).collect(),
@@ -198,18 +201,18 @@ impl Builder<'_, '_, '_> {
                 error: None,
             }
         };
-        let costs = Metric::COUNTED.into_iter().zip((0..).map(cost)).collect();
+        let costs = Metric::SYMBOLIC.into_iter().zip((0..).map(cost)).collect();
         Leaf { samples: 1, variables: terms.into_iter().map(|term| term.0).collect(), costs }
     }
 
     /// Multiplies out a sum that does not wrap around, so that `3*(n - 1)` reads as `3*n - 3`.
-    fn flatten(&mut self, flat: &mut Tally, times: Expr, counts: Counts) {
+    fn flatten(&mut self, flat: &mut PathCost, times: Expr, counts: Counts) {
         let whole = times.narrowest();
         let is_flat = matches!(whole.op, Op::Sum(..))
             && whole
                 .args
                 .iter()
-                .all(|term| !term.is_signed() || self.printer.follows(!term.sign()))
+                .all(|term| !term.is_signed() || self.printer.entails(!term.sign()))
             && self.printer.fits(whole, false);
         let sum = Sum::of(whole);
         if !is_flat || sum.terms[0].0 == whole {
@@ -230,13 +233,13 @@ fn percentiles(packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
             percentile(packets.iter().map(|packet| (packet.cost.fixed[metric] as f64, 1.0)), level)
                 .expect("there is a packet")
         };
-        let [constant, least, most] = if Metric::COUNTED[metric] == Metric::Misses {
+        let [constant, least, most] = if Metric::SYMBOLIC[metric] == Metric::Misses {
             [misses.unwrap_or(0.0); 3]
         } else {
             [level, 0.0, 100.0].map(at)
         };
         Cost { constant, coefficients: Vec::new(), least, most, uncertainty: 0, error: None }
     };
-    let costs: BTreeMap<_, _> = Metric::COUNTED.into_iter().zip((0..).map(cost)).collect();
+    let costs: BTreeMap<_, _> = Metric::SYMBOLIC.into_iter().zip((0..).map(cost)).collect();
     Leaf { samples: packets.len(), variables: Vec::new(), costs }
 }

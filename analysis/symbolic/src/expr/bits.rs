@@ -82,7 +82,7 @@ impl Expr {
             lower.extend(width, false)
         } else if upper_of == lower_of && upper_low == lower_low + lower.width {
             lower_of.extract(lower_low, width)
-        } else if upper_of.has_invented
+        } else if upper_of.has_unspecified
             && upper_low == lower.width
             && upper_of.extract(0, upper_low) == lower
         {

@@ -13,7 +13,7 @@ impl Expr {
             _ if self == other => Self::truth(true),
             (_, Some(value), ..) => self.equals_constant(value),
             (Some(value), ..) => other.equals_constant(value),
-            (.., Some(is_there), Some(is_too)) if self.common_shift(other).is_none() => {
+            (.., Some(is_there), Some(is_too)) if self.common_slide(other).is_none() => {
                 is_there.choose(is_too & self.address().equals(other.address()), !is_too)
             }
             _ => {
@@ -91,8 +91,8 @@ impl Expr {
             self.below(other)
         } else if self == other {
             Self::truth(false)
-        } else if let Some(shift) = self.common_shift(other) {
-            (self - shift).less(other - shift, signed)
+        } else if let Some(slide) = self.common_slide(other) {
+            (self - slide).less(other - slide, signed)
         } else {
             Self::plain(Op::Less { signed }, 1, &[self, other])
         }
@@ -106,7 +106,7 @@ impl Expr {
             (Some(value), _) => !other.below(other.like(value + 1)),
             (_, Some(1)) => self.is_zero(),
             // No object lies across the end of the address space.
-            _ if let Some(shift) = self.common_shift(other) => (self - shift).below(other - shift),
+            _ if let Some(slide) = self.common_slide(other) => (self - slide).below(other - slide),
             _ if self.op == Op::Pointer || other.op == Op::Pointer => {
                 self.address().below(other.address())
             }
@@ -158,8 +158,8 @@ impl Expr {
             (_, Some(_), _) if then.width == 1 => self | otherwise,
             (.., Some(0)) if then.width == 1 => self & then,
             (.., Some(_)) if then.width == 1 => !self | then,
-            _ if let Some(shift) = then.common_shift(otherwise) => {
-                shift + self.choose(then - shift, otherwise - shift)
+            _ if let Some(slide) = then.common_slide(otherwise) => {
+                slide + self.choose(then - slide, otherwise - slide)
             }
             _ => Self::plain(Op::Choose, then.width, &[self, then, otherwise]),
         }

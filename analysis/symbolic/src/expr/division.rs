@@ -66,12 +66,12 @@ impl Expr {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Kind, Model, Source};
+    use super::super::{Assignment, Source, SourceKind};
     use super::*;
 
     #[test]
     fn only_a_product_that_always_equals_a_quotient_becomes_one() {
-        let byte = Expr::variable(Source { id: 0, kind: Kind::Public }, 8, 0, 255);
+        let byte = Expr::variable(Source { id: 0, kind: SourceKind::Public }, 8, 0, 255);
         let wide = byte.extend(32, false);
         let fifth = wide.times(205).shift_right(wide.like(10), false);
         assert_eq!((wide - fifth.times(5)).narrowest(), byte.remainder(byte.like(5), false));
@@ -80,11 +80,13 @@ mod tests {
             let quotient = wide.times(factor).shift_right(wide.like(shift), false);
             let rest = wide - quotient.times((1_u64 << shift).div_ceil(factor));
             for value in 0..256 {
-                let model =
-                    Model { values: [(byte, value)].into_iter().collect(), ..Model::default() };
+                let assignment = Assignment {
+                    values: [(byte, value)].into_iter().collect(),
+                    ..Assignment::default()
+                };
                 let expected = value
                     .wrapping_sub(((value * factor) >> shift) * (1_u64 << shift).div_ceil(factor));
-                assert_eq!(model.value_of(rest), expected & mask(32));
+                assert_eq!(assignment.value_of(rest), expected & mask(32));
             }
         }
     }

@@ -3,13 +3,13 @@
 //! Equal expressions are the same node, so they compare by address. Nodes last as long as the process, which
 //! makes one analysis, and [`MAX_NODES`] bounds them.
 
+mod assignment;
 mod bits;
 mod compare;
 mod division;
-mod invented;
-mod model;
 mod range;
 mod sum;
+mod unspecified;
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
@@ -18,9 +18,9 @@ use std::{fmt, ptr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::invented::STACK_ALIGNMENT;
-pub(crate) use self::model::{Evaluator, Model, scramble};
+pub(crate) use self::assignment::{Assignment, Evaluator, scramble};
 pub(crate) use self::sum::Sum;
+pub(crate) use self::unspecified::STACK_ALIGNMENT;
 
 /// About 1.5 GB.
 pub(crate) const MAX_NODES: usize = 8_000_000;
@@ -30,9 +30,9 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Expr(&'static Node);
+pub(crate) struct Expr(&'static ExprNode);
 
-pub(crate) struct Node {
+pub(crate) struct ExprNode {
     shape: Shape,
     /// Greater than those of its arguments.
     pub(crate) id: usize,
@@ -45,8 +45,8 @@ pub(crate) struct Node {
     /// Whether anything in it is of these kinds.
     pub(crate) has_secret: bool,
     pub(crate) has_index: bool,
-    pub(crate) has_invented: bool,
-    pub(crate) lost: Option<Lost>,
+    pub(crate) has_unspecified: bool,
+    pub(crate) untracked: Option<Untracked>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -60,28 +60,28 @@ pub(crate) struct Shape {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
     pub(crate) id: usize,
-    pub(crate) kind: Kind,
+    pub(crate) kind: SourceKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum SourceKind {
     Public,
     Secret,
     /// The secret of a second run.
-    Twin,
+    SecondSecret,
     /// The number of a loop's turn.
     Index,
     /// An object's shift, or what is on the stack at first.
-    Invented,
-    Lost {
-        why: Lost,
+    Unspecified,
+    Untracked {
+        why: Untracked,
         is_secret: bool,
     },
 }
 
 /// Why a value is not known in terms of the inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lost {
+pub(crate) enum Untracked {
     /// The loop with this head changes it, and not by a pattern.
     InLoop(u64),
     /// The instruction at this address gave it, and its arithmetic is not modelled.
@@ -102,7 +102,7 @@ pub(crate) enum Op {
     },
     /// Little-endian, at an offset.
     Read(Source),
-    Table(&'static [u8]),
+    ConstantTable(&'static [u8]),
     /// Of a condition and an address: that address if it holds, or else null. Arithmetic takes it to hold.
     Pointer,
     /// A cost that the interface takes by this keyword. With an argument, it is a function of that.
@@ -202,7 +202,7 @@ impl Expr {
     pub(crate) fn plain(op: Op, width: u32, args: &[Self]) -> Self {
         let shape = Shape { op, width, args: args.into() };
         let values: Option<Vec<_>> = args.iter().map(|arg| arg.value()).collect();
-        match values.and_then(|values| model::apply(&shape, &values)) {
+        match values.and_then(|values| assignment::apply(&shape, &values)) {
             Some(value) => Self::number(value, width),
             None => Self::intern(shape),
         }
@@ -218,23 +218,26 @@ impl Expr {
         }
         let kind = match shape.op {
             Op::Variable { source, .. } | Op::Read(source) => source.kind,
-            _ => Kind::Public,
+            _ => SourceKind::Public,
         };
         let args = || shape.args.iter();
-        let node: &Node = Box::leak(Box::new(Node {
+        let node: &ExprNode = Box::leak(Box::new(ExprNode {
             id: node_count(),
             least,
             most,
             zeros: range::zeros(&shape).min(shape.width),
             depth: 1 + args().map(|arg| arg.depth).max().unwrap_or(0),
-            has_secret: matches!(kind, Kind::Secret | Kind::Lost { is_secret: true, .. })
-                || args().any(|arg| arg.has_secret),
-            has_index: kind == Kind::Index || args().any(|arg| arg.has_index),
-            has_invented: kind == Kind::Invented || args().any(|arg| arg.has_invented),
-            lost: if let Kind::Lost { why, .. } = kind {
+            has_secret: matches!(
+                kind,
+                SourceKind::Secret | SourceKind::Untracked { is_secret: true, .. }
+            ) || args().any(|arg| arg.has_secret),
+            has_index: kind == SourceKind::Index || args().any(|arg| arg.has_index),
+            has_unspecified: kind == SourceKind::Unspecified
+                || args().any(|arg| arg.has_unspecified),
+            untracked: if let SourceKind::Untracked { why, .. } = kind {
                 Some(why)
             } else {
-                args().find_map(|arg| arg.lost)
+                args().find_map(|arg| arg.untracked)
             },
             shape,
         }));
@@ -328,14 +331,14 @@ impl Expr {
 }
 
 impl Deref for Expr {
-    type Target = Node;
+    type Target = ExprNode;
 
-    fn deref(&self) -> &Node {
+    fn deref(&self) -> &ExprNode {
         self.0
     }
 }
 
-impl Deref for Node {
+impl Deref for ExprNode {
     type Target = Shape;
 
     fn deref(&self) -> &Shape {
@@ -372,7 +375,12 @@ mod tests {
     use super::*;
 
     /// A simplified expression, and the value that plain arithmetic gives.
-    fn random(rng: &mut Xoshiro256PlusPlus, model: &Model, width: u32, depth: u32) -> (Expr, u64) {
+    fn random(
+        rng: &mut Xoshiro256PlusPlus,
+        assignment: &Assignment,
+        width: u32,
+        depth: u32,
+    ) -> (Expr, u64) {
         let other: u32 = *[1, 4, 8, 16, 32, 64].choose(rng).unwrap();
         let (choice, signed) = (
             if depth == 0 { rng.random_range(0..3) } else { rng.random_range(0..18) },
@@ -381,11 +389,11 @@ mod tests {
         let (low, shift) =
             (rng.random_range(0..=other.saturating_sub(width)), rng.random_range(0..width));
         let constant = *[0, 1, 2, 8, 0x3c, 0xf0, 255, !7, !0, rng.random()].choose(rng).unwrap();
-        let source = Source { id: rng.random_range(0..2), kind: Kind::Public };
-        let mut operand = |width| random(rng, model, width, depth - 1);
+        let source = Source { id: rng.random_range(0..2), kind: SourceKind::Public };
+        let mut operand = |width| random(rng, assignment, width, depth - 1);
         let wide =
             |value, width| if signed { to_signed(value, width).into() } else { i128::from(value) };
-        let leaf = |expr: Expr| (expr, model.value_of(expr));
+        let leaf = |expr: Expr| (expr, assignment.value_of(expr));
         let mut both =
             |width, build: &dyn Fn(Expr, Expr) -> Expr, apply: &dyn Fn(u64, u64) -> u64| {
                 let (a, b) = (operand(width), operand(width));
@@ -420,7 +428,7 @@ mod tests {
             _ => both(other, &|a, _| a.extend(width, signed), &|a, _| wide(a, other) as u64),
         };
         let value = value & mask(width);
-        assert_eq!((expr.width, model.value_of(expr)), (width, value), "{choice}: {expr:?}");
+        assert_eq!((expr.width, assignment.value_of(expr)), (width, value), "{choice}: {expr:?}");
         assert!(
             (expr.least..=expr.most).contains(&value) && value.trailing_zeros() >= expr.zeros,
             "{expr:?}"
@@ -432,13 +440,13 @@ mod tests {
     fn simplifying_keeps_the_value_and_bounds_hold() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
         for _ in 0..30_000 {
-            let mut model = Model::default();
+            let mut assignment = Assignment::default();
             for (id, offset) in (0..2).flat_map(|id| (0..8).map(move |offset| (id, offset))) {
                 let byte = *[0, 0, 1, 0x80, 0xff, rng.random()].choose(&mut rng).unwrap();
-                model.bytes.insert((Source { id, kind: Kind::Public }, offset), byte);
+                assignment.bytes.insert((Source { id, kind: SourceKind::Public }, offset), byte);
             }
             let width = *[1, 8, 16, 32, 64].choose(&mut rng).unwrap();
-            random(&mut rng, &model, width, 5);
+            random(&mut rng, &assignment, width, 5);
         }
     }
 }

@@ -9,7 +9,7 @@ pub(super) fn bounds(shape: &Shape) -> (u64, u64) {
     let known = match (&shape.op, &shape.args[..]) {
         (&Op::Const(value), _) => Some((value, value)),
         (&Op::Variable { least, most, .. }, _) => Some((least, most)),
-        (Op::Table(bytes), _) if shape.width == 8 => {
+        (Op::ConstantTable(bytes), _) if shape.width == 8 => {
             bytes.iter().max().map(|&most| (0, most.into()))
         }
         (Op::Pointer, [_, address]) => Some((0, address.most)),

@@ -16,7 +16,7 @@ pub(crate) struct Sum {
 }
 
 /// A sum whose value is the same over the integers.
-pub(super) struct Exact {
+pub(super) struct IntegerSum {
     pub(super) terms: Vec<(Expr, i128)>,
     pub(super) constant: i128,
     pub(super) least: u64,
@@ -76,7 +76,7 @@ impl Sum {
     }
 
     /// `None` if the bounds of its terms let it wrap around.
-    pub(super) fn exact(&self) -> Option<Exact> {
+    pub(super) fn exact(&self) -> Option<IntegerSum> {
         let read = |signed| {
             let coefficient = |times| {
                 if signed { to_signed(times, self.width).into() } else { i128::from(times) }
@@ -90,7 +90,7 @@ impl Sum {
                 (least, most) = (least.checked_add(a.min(b))?, most.checked_add(a.max(b))?);
             }
             let wrapped = least >> self.width << self.width;
-            (least >> self.width == most >> self.width).then(|| Exact {
+            (least >> self.width == most >> self.width).then(|| IntegerSum {
                 terms,
                 constant: i128::from(self.constant) - wrapped,
                 least: (least - wrapped) as u64,

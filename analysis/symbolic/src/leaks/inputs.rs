@@ -2,29 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use crate::expr::{Evaluator, Expr, Kind, Model, Source, to_signed};
-use crate::world::{IMAGE, Variable, World};
+use crate::expr::{Assignment, Evaluator, Expr, Source, SourceKind, to_signed};
+use crate::world::{IMAGE, InputVariable, World};
 
 /// Of an object in a report.
 pub(super) const MAX_SHOWN_BYTES: u64 = 256;
 
 /// Numbers, and bytes in hexadecimal, by name. What is not here can be anything.
-pub(super) type Inputs = BTreeMap<String, String>;
+pub(super) type ShownInputs = BTreeMap<String, String>;
 
-pub(super) fn is_of_kind(node: Expr, kind: Kind) -> bool {
+pub(super) fn is_of_kind(node: Expr, kind: SourceKind) -> bool {
     node.source().is_some_and(|source| source.kind == kind)
 }
 
 /// The inputs that go into `read`.
-pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [Inputs; 2] {
+pub(super) fn describe(
+    world: &World<'_>,
+    read: &[Expr],
+    pair: &[Assignment; 2],
+) -> [ShownInputs; 2] {
     let mut touched = BTreeMap::<usize, Vec<u64>>::new();
-    for model in pair {
-        let mut evaluator = Evaluator::new(model);
+    for assignment in pair {
+        let mut evaluator = Evaluator::new(assignment);
         read.iter().for_each(|&expr| _ = evaluator.value_of(expr));
         evaluator
             .touched
             .iter()
-            .filter(|(source, _)| matches!(source.kind, Kind::Public | Kind::Secret))
+            .filter(|(source, _)| matches!(source.kind, SourceKind::Public | SourceKind::Secret))
             .for_each(|(source, offset)| touched.entry(source.id).or_default().push(*offset));
     }
     let variables: Vec<_> = read
@@ -32,28 +36,28 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
         .flat_map(|expr| expr.nodes())
         .filter(|&node| {
             node.args.is_empty()
-                && (is_of_kind(node, Kind::Public) || is_of_kind(node, Kind::Secret))
+                && (is_of_kind(node, SourceKind::Public) || is_of_kind(node, SourceKind::Secret))
         })
         .collect();
-    let shifts = read.iter().flat_map(|expr| expr.shifts());
+    let slides = read.iter().flat_map(|expr| expr.slides());
     let placed: Vec<_> =
-        shifts.filter_map(Expr::source).filter(|source| source.id != IMAGE).collect();
-    pair.each_ref().map(|model| {
+        slides.filter_map(Expr::source).filter(|source| source.id != IMAGE).collect();
+    pair.each_ref().map(|assignment| {
         let number = |&variable: &Expr| match (
             &world.variables[variable.source()?.id],
-            model.value_of(variable),
+            assignment.value_of(variable),
         ) {
-            (Variable::Number { name, sign }, value) if sign.is_signed() => {
+            (InputVariable::Number { name, sign }, value) if sign.is_signed() => {
                 Some((name.clone(), to_signed(value, variable.width).to_string()))
             }
-            (Variable::Number { name, .. }, value) => Some((name.clone(), value.to_string())),
-            (&Variable::IsNull(id), value) => {
+            (InputVariable::Number { name, .. }, value) => Some((name.clone(), value.to_string())),
+            (&InputVariable::IsNull(id), value) => {
                 (value == 1).then(|| (world.describe(id).replace('`', ""), "null".to_owned()))
             }
         };
         let object = |(&id, offsets): (&usize, &Vec<u64>)| {
             let (byte, last) = (
-                |offset| format!("{:02x}", model.byte(world.source(id), offset)),
+                |offset| format!("{:02x}", assignment.byte(world.source(id), offset)),
                 offsets.iter().max().copied().unwrap_or(0),
             );
             let bytes = if last < MAX_SHOWN_BYTES {
@@ -71,7 +75,7 @@ pub(super) fn describe(world: &World<'_>, read: &[Expr], pair: &[Model; 2]) -> [
         };
         let address = |source: &Source| {
             let name = format!("address of {}", world.describe(source.id).replace('`', ""));
-            (name, format!("{:#x}", model.value_of(world.objects[source.id].start())))
+            (name, format!("{:#x}", assignment.value_of(world.objects[source.id].start())))
         };
         let numbers = variables.iter().filter_map(number);
         numbers.chain(touched.iter().map(object)).chain(placed.iter().map(address)).collect()

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use concord_analysis_interface::VERSION;
 use serde::Serialize;
 
-use self::inputs::Inputs;
+use self::inputs::ShownInputs;
 use crate::caveats::{gaps, write_remarks};
 use crate::explore::{Explorer, Goal};
 use crate::path::Path;
-use crate::program::{Place, Program};
+use crate::program::{Program, SourceLocation};
 use crate::world::{Call, ObjectId, World};
 use crate::{Error, Subject};
 
@@ -45,8 +45,8 @@ impl fmt::Display for Channel {
 #[derive(Default)]
 pub(crate) struct Findings {
     /// By site.
-    leaks: BTreeMap<(u64, Channel), [Inputs; 2]>,
-    doubts: Vec<String>,
+    leaks: BTreeMap<(u64, Channel), [ShownInputs; 2]>,
+    unconfirmed: Vec<String>,
     pub(crate) has_read_secret: bool,
 }
 
@@ -81,9 +81,9 @@ pub enum Verdict {
 struct Leak {
     channel: Channel,
     #[serde(flatten)]
-    place: Place,
+    place: SourceLocation,
     /// They differ in their secrets alone.
-    inputs: [Inputs; 2],
+    inputs: [ShownInputs; 2],
 }
 
 impl Leaks {
@@ -122,9 +122,9 @@ impl Leaks {
         let start = |subject: &Subject, ignores_overlaps| {
             let (mut explorer, call) = Explorer::new(program, subject, Goal::Leaks, secrets)?;
             explorer.ignores_overlaps = ignores_overlaps;
-            explorer
-                .solver
-                .hurry(deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME));
+            explorer.solver.shorten_deadline(
+                deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME),
+            );
             Ok::<_, Error>((explorer, call))
         };
         let (mut explorer, call) = start(subject, true)?;
@@ -169,14 +169,15 @@ impl Leaks {
         secrets: &[String],
     ) -> Result<Self, Error> {
         let (paths, program) = (explorer.all_paths(call)?, explorer.world.program);
-        let Findings { leaks, doubts, has_read_secret } = std::mem::take(&mut explorer.findings);
+        let Findings { leaks, unconfirmed, has_read_secret } =
+            std::mem::take(&mut explorer.findings);
         let mut leaks: Vec<_> = leaks
             .into_iter()
             .map(|((site, channel), inputs)| Leak { channel, place: program.place(site), inputs })
             .collect();
         leaks.sort_by(|one, other| (&one.place, one.channel).cmp(&(&other.place, other.channel)));
         leaks.dedup_by(|one, other| (&one.place, one.channel) == (&other.place, other.channel));
-        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&doubts));
+        let gaps = gaps(paths.iter().filter_map(Path::gap).chain(&unconfirmed));
         let unread =
             (!has_read_secret).then(|| "the secret is never read under that name".to_owned());
         Ok(Self {

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::Channel;
 use super::inputs::{MAX_SHOWN_BYTES, describe, is_of_kind};
 use crate::explore::Explorer;
-use crate::expr::{Evaluator, Expr, Kind, Lost, Model, Op, Source, mask};
+use crate::expr::{Assignment, Evaluator, Expr, Op, Source, SourceKind, Untracked, mask};
 use crate::machine::{State, Stop};
 use crate::solver::Answer;
 use crate::summary::EXACT_TURNS;
@@ -17,7 +17,7 @@ use crate::world::USUAL_ADDRESSES;
 /// Other secrets are tried at random before the solver is asked, which cannot invert a cipher.
 const RANDOM_TRIES: usize = 8;
 /// Once the answer is known, more leaks are looked for this long.
-const AFTER_THE_FIRST: Duration = Duration::from_secs(3);
+const TIME_AFTER_FIRST_LEAK: Duration = Duration::from_secs(3);
 
 impl Explorer<'_> {
     /// `value` has a secret in it, but may not depend on that.
@@ -39,40 +39,40 @@ impl Explorer<'_> {
         let conditions = &state.facts.conditions;
         // A length of 2^63 shows nothing that anyone can try.
         let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
-            is_of_kind(node, Kind::Public) && node.args.is_empty() && node.width >= 32
+            is_of_kind(node, SourceKind::Public) && node.args.is_empty() && node.width >= 32
         });
-        let shifts = conditions.iter().flat_map(|condition| condition.shifts());
+        let slides = conditions.iter().flat_map(|condition| condition.slides());
         let is_small = Expr::all(numbers.map(|number| number.below(number.like(MAX_SHOWN_BYTES))))
-            & Expr::all(shifts.map(|shift| shift.below(Expr::word(USUAL_ADDRESSES / 2))));
+            & Expr::all(slides.map(|slide| slide.below(Expr::word(USUAL_ADDRESSES / 2))));
         let small =
             (!state.facts.witness.holds(is_small)).then(|| self.solver.find(conditions, is_small));
         let witness =
-            if let Some(Answer::Yes(small)) = &small { small } else { &state.facts.witness };
+            if let Some(Answer::Sat(small)) = &small { small } else { &state.facts.witness };
         let pair = match at_random(conditions, witness, value) {
             Some(pair) => pair,
             None => match self.solve(conditions, value) {
-                Answer::Yes(model) => {
-                    [model.clone().with_true_turns(), second_run(model.with_true_turns())]
+                Answer::Sat(assignment) => {
+                    [assignment.clone().with_true_turns(), second_run(assignment.with_true_turns())]
                 }
-                Answer::No => return Ok(()),
-                Answer::Unsure => Default::default(),
+                Answer::Unsat => return Ok(()),
+                Answer::Unknown => Default::default(),
             },
         };
-        match conditions.iter().find_map(|condition| condition.lost) {
-            Some(Lost::InLoop(head)) => return Err(Stop::Misfit(head)),
+        match conditions.iter().find_map(|condition| condition.untracked) {
+            Some(Untracked::InLoop(head)) => return Err(Stop::CannotSummarise(head)),
             None if differ(conditions, value, &pair) => {
                 let read = [&conditions[..], &[value]].concat();
                 self.findings.leaks.insert(key, describe(&self.world, &read, &pair));
-                self.solver.hurry(AFTER_THE_FIRST);
+                self.solver.shorten_deadline(TIME_AFTER_FIRST_LEAK);
             }
             _ => {
-                let doubt = self.at(
+                let reason = self.at(
                     state,
                     format_args!(
                         "{channel} may depend on the secret, but no inputs were found that show it,"
                     ),
                 );
-                self.findings.doubts.push(doubt);
+                self.findings.unconfirmed.push(reason);
             }
         }
         Ok(())
@@ -80,11 +80,11 @@ impl Explorer<'_> {
 
     /// For two runs that come this far, and in which `value` differs.
     fn solve(&mut self, conditions: &[Expr], value: Expr) -> Answer {
-        let twins = conditions
+        let second_conditions = conditions
             .iter()
             .filter(|condition| condition.has_secret)
-            .map(|&condition| twin(condition));
-        let wanted = Expr::all(twins) & !value.equals(twin(value));
+            .map(|&condition| in_second_run(condition));
+        let wanted = Expr::all(second_conditions) & !value.equals(in_second_run(value));
         let answer = self.solver.find(conditions, wanted);
         let counts = conditions
             .iter()
@@ -92,9 +92,9 @@ impl Explorer<'_> {
             .filter(|node| node.op == Op::First);
         let is_short = Expr::all(counts.map(|count| count.below(Expr::word(EXACT_TURNS + 1))));
         match answer {
-            Answer::Yes(_)
+            Answer::Sat(_)
                 if is_short.value().is_none()
-                    && let short @ Answer::Yes(_) =
+                    && let short @ Answer::Sat(_) =
                         self.solver.find(conditions, wanted & is_short) =>
             {
                 short
@@ -104,7 +104,7 @@ impl Explorer<'_> {
     }
 }
 
-fn as_kind(node: Expr, kind: Kind, args: &[Expr]) -> Expr {
+fn as_kind(node: Expr, kind: SourceKind, args: &[Expr]) -> Expr {
     match node.op {
         Op::Read(source) => Expr::plain(Op::Read(Source { kind, ..source }), node.width, args),
         Op::Variable { source, least, most } => {
@@ -115,12 +115,12 @@ fn as_kind(node: Expr, kind: Kind, args: &[Expr]) -> Expr {
 }
 
 /// The same in a run with another secret.
-fn twin(of: Expr) -> Expr {
+fn in_second_run(of: Expr) -> Expr {
     of.rewrite(
         |node| node.has_secret,
         |node, args| {
-            if is_of_kind(node, Kind::Secret) {
-                as_kind(node, Kind::Twin, args)
+            if is_of_kind(node, SourceKind::Secret) {
+                as_kind(node, SourceKind::SecondSecret, args)
             } else {
                 node.with_args(args)
             }
@@ -129,23 +129,25 @@ fn twin(of: Expr) -> Expr {
 }
 
 /// With the twin's secrets in place of the first run's.
-fn second_run(mut model: Model) -> Model {
-    let values = Vec::from_iter(model.values.extract_if(|&node, _| is_of_kind(node, Kind::Twin)));
-    model
-        .values
-        .extend(values.into_iter().map(|(node, value)| (as_kind(node, Kind::Secret, &[]), value)));
-    let bytes = Vec::from_iter(model.bytes.extract_if(|(source, _), _| source.kind == Kind::Twin));
-    model.bytes.extend(
-        bytes.into_iter().map(|((source, offset), byte)| {
-            ((Source { kind: Kind::Secret, ..source }, offset), byte)
-        }),
+fn second_run(mut assignment: Assignment) -> Assignment {
+    let values = Vec::from_iter(
+        assignment.values.extract_if(|&node, _| is_of_kind(node, SourceKind::SecondSecret)),
     );
-    model
+    assignment.values.extend(
+        values.into_iter().map(|(node, value)| (as_kind(node, SourceKind::Secret, &[]), value)),
+    );
+    let bytes = Vec::from_iter(
+        assignment.bytes.extract_if(|(source, _), _| source.kind == SourceKind::SecondSecret),
+    );
+    assignment.bytes.extend(bytes.into_iter().map(|((source, offset), byte)| {
+        ((Source { kind: SourceKind::Secret, ..source }, offset), byte)
+    }));
+    assignment
 }
 
-fn differ(conditions: &[Expr], value: Expr, pair: &[Model; 2]) -> bool {
-    let [one, other] = pair.each_ref().map(|model| {
-        let mut evaluator = Evaluator::new(model);
+fn differ(conditions: &[Expr], value: Expr, pair: &[Assignment; 2]) -> bool {
+    let [one, other] = pair.each_ref().map(|assignment| {
+        let mut evaluator = Evaluator::new(assignment);
         let seen = conditions
             .iter()
             .all(|&condition| evaluator.value_of(condition) == 1)
@@ -155,7 +157,7 @@ fn differ(conditions: &[Expr], value: Expr, pair: &[Model; 2]) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }
 
-fn at_random(conditions: &[Expr], witness: &Model, value: Expr) -> Option<[Model; 2]> {
+fn at_random(conditions: &[Expr], witness: &Assignment, value: Expr) -> Option<[Assignment; 2]> {
     let (first, mut rng) =
         (witness.clone().with_true_turns(), Xoshiro256PlusPlus::seed_from_u64(1));
     let mut evaluator = Evaluator::new(&first);
@@ -163,7 +165,7 @@ fn at_random(conditions: &[Expr], witness: &Model, value: Expr) -> Option<[Model
     let variables: Vec<_> = value
         .nodes()
         .into_iter()
-        .filter(|&node| is_of_kind(node, Kind::Secret) && node.args.is_empty())
+        .filter(|&node| is_of_kind(node, SourceKind::Secret) && node.args.is_empty())
         .collect();
     (0..RANDOM_TRIES).find_map(|_| {
         let mut second = first.clone();
@@ -176,7 +178,7 @@ fn at_random(conditions: &[Expr], witness: &Model, value: Expr) -> Option<[Model
             evaluator
                 .touched
                 .iter()
-                .filter(|(source, _)| source.kind == Kind::Secret)
+                .filter(|(source, _)| source.kind == SourceKind::Secret)
                 .map(|&byte| (byte, rng.random())),
         );
         Some([first.clone(), second]).filter(|pair| differ(conditions, value, pair))

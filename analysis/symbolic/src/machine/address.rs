@@ -6,8 +6,8 @@ use super::{Access, Offset, Step, Stop};
 use crate::explore::Goal;
 use crate::expr::{Expr, Op, Sum};
 use crate::leaks::Channel;
-use crate::tables::Reach;
-use crate::world::{ObjectId, Origin, STACK};
+use crate::line_range::LineRange;
+use crate::world::{ObjectId, ObjectOrigin, STACK};
 
 /// The most of a constant table that an input may index.
 const MAX_TABLE_BYTES: u64 = 1 << 16;
@@ -43,7 +43,7 @@ impl Step<'_, '_> {
                 self.instruction.is_ip_rel_memory_operand() && !world.program.code.contains_key(at)
             })
             .and_then(|at| world.object_near(at));
-        Ok(global.map_or(address, |id| address + world.objects[id].shift))
+        Ok(global.map_or(address, |id| address + world.objects[id].slide))
     }
 
     /// In parts of up to eight bytes.
@@ -58,18 +58,19 @@ impl Step<'_, '_> {
 
     fn fetch(&mut self, object: ObjectId, offset: Offset, bytes: u32) -> Result<Expr, Stop> {
         let world = &mut self.explorer.world;
-        if world.objects[object].origin == Origin::Constant && offset.value.value().is_none() {
+        if world.objects[object].origin == ObjectOrigin::Constant && offset.value.value().is_none()
+        {
             let (image, span) = (world.objects[object].image, offset.span(bytes.into()));
             let table = image.get(
                 offset.least as usize..image.len().min((*span.end() as usize).saturating_add(1)),
             );
             return match table.filter(|table| table.len() as u64 <= MAX_TABLE_BYTES) {
                 Some(table) => Ok(Expr::plain(
-                    Op::Table(table),
+                    Op::ConstantTable(table),
                     8 * bytes,
                     &[offset.value.plus(offset.least.wrapping_neg())],
                 )),
-                None => Ok(self.lost(&[offset.value], 8 * bytes)),
+                None => Ok(self.untracked(&[offset.value], 8 * bytes)),
             };
         }
         let value = self.state.load(world, object, offset, bytes);
@@ -77,7 +78,7 @@ impl Step<'_, '_> {
         if world.pointer_at(object, offset.value).is_some() {
             // Each turn would need an object of its own.
             if let Some(head) = self.state.summarised_loop().filter(|_| offset.value.has_index) {
-                return Err(Stop::Misfit(head));
+                return Err(Stop::CannotSummarise(head));
             }
             // The pointer is a new input, which shows nothing of what its place depends on.
             let known = self.require_known(offset.value, "the place of a pointer")?;
@@ -91,7 +92,7 @@ impl Step<'_, '_> {
     pub(super) fn store(&mut self, address: Expr, parts: &[Expr]) -> Result<(), Stop> {
         let bytes = parts.iter().map(|part| part.width / 8).sum();
         let (object, offset) = self.locate(address, bytes)?;
-        if self.explorer.world.objects[object].origin == Origin::Constant {
+        if self.explorer.world.objects[object].origin == ObjectOrigin::Constant {
             return Err(Stop::Crashed(self.here("it writes to a constant")));
         }
         self.record(object, offset, bytes, Some(parts));
@@ -104,7 +105,7 @@ impl Step<'_, '_> {
 
     /// To read and write one place is one access.
     fn record(&mut self, object: ObjectId, offset: Offset, bytes: u32, written: Option<&[Expr]>) {
-        let reach = self.reach(object, offset, bytes);
+        let line_range = self.line_range(object, offset, bytes);
         let (offset, writes) = (offset.value, written.is_some());
         let writes_zero =
             written.is_some_and(|parts| parts.iter().all(|part| part.value() == Some(0)));
@@ -122,7 +123,7 @@ impl Step<'_, '_> {
                     object,
                     offset,
                     bytes,
-                    reach,
+                    line_range,
                     reads: !writes,
                     writes,
                     writes_zero,
@@ -132,7 +133,7 @@ impl Step<'_, '_> {
         }
     }
 
-    fn reach(&self, id: ObjectId, offset: Offset, bytes: u32) -> Option<Reach> {
+    fn line_range(&self, id: ObjectId, offset: Offset, bytes: u32) -> Option<LineRange> {
         if !matches!(self.explorer.goal, Goal::Costs | Goal::Cache) {
             return None;
         }
@@ -141,52 +142,56 @@ impl Step<'_, '_> {
         let last = last.min(object.size.map_or(u64::MAX, |size| size.most.saturating_sub(1)));
         let (first, last) = (object.address.checked_add(first)?, object.address.checked_add(last)?);
         // A section has many constants, and any one input shows which of them this is.
-        let table = (object.origin == Origin::Constant && offset.value.value().is_none())
+        let table = (object.origin == ObjectOrigin::Constant && offset.value.value().is_none())
             .then(|| object.address.wrapping_add(self.state.facts.witness.value_of(offset.value)))
             .and_then(|address| world.program.table_at(address));
         match table {
-            Some(table) => Reach::between(first.max(table.start), last.min(table.end - 1)),
-            None => Reach::between(first, last),
+            Some(table) => LineRange::between(first.max(table.start), last.min(table.end - 1)),
+            None => LineRange::between(first, last),
         }
     }
 
     /// The object that an address is in, and that address as it is if the object lies where it is made up to.
-    fn unshifted(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
+    fn without_slide(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
         let near =
             |step: &Self, address| step.explorer.world.object_near(Sum::of(address).constant);
         let address = if near(self, whole).is_some() && !self.is_table_of_offsets(whole) {
             whole
         } else {
-            self.settle(whole)?
+            self.resolve_choices(whole)?
         };
         if let Some(id) = near(self, address) {
             let object = &self.explorer.world.objects[id];
             // An instruction that names a global itself has no shift.
             let is_named = object.is_in_image()
-                && Sum::of(address).terms.iter().all(|term| term.0 != object.shift);
-            return Ok((id, if is_named { address } else { address - object.shift }));
+                && Sum::of(address).terms.iter().all(|term| term.0 != object.slide);
+            return Ok((id, if is_named { address } else { address - object.slide }));
         }
         // It may have been rounded or masked.
-        let id = near(self, address.as_invented()).ok_or_else(|| self.stray(address))?;
-        Ok((id, self.without_invented(address - self.explorer.world.objects[id].shift)))
+        let id = near(self, address.at_nominal_layout())
+            .ok_or_else(|| self.stop_for_invalid_address(address))?;
+        Ok((id, self.without_unspecified(address - self.explorer.world.objects[id].slide)))
     }
 
     pub(super) fn locate(&mut self, whole: Expr, bytes: u32) -> Result<(ObjectId, Offset), Stop> {
         if whole.has_secret {
-            self.expose(whole.shift().map_or(whole, |shift| whole - shift), Channel::Address)?;
+            self.check_for_leak(
+                whole.slide().map_or(whole, |slide| whole - slide),
+                Channel::Address,
+            )?;
         }
-        let (first, mut address) = self.unshifted(whole)?;
+        let (first, mut address) = self.without_slide(whole)?;
         // Arithmetic on the addresses of two objects can lead from one to the other.
         if self.explorer.goal == Goal::Leaks
             && self.explorer.world.may_lead_to_secret(first, address)
         {
-            return Err(Stop::Invented(self.here("an address is made from that of a secret")));
+            return Err(Stop::Unspecified(self.here("an address is made from that of a secret")));
         }
         if self.explorer.goal == Goal::Cache {
             address = self.require_known(address, "an address")?;
         }
         let is_inside = self.is_inside(first, address, bytes);
-        let has_parted =
+        let has_forked =
             self.state.decisions.iter().any(|decision| decision.condition == is_inside);
         if self.check_bounds(is_inside)? {
             return Ok((first, self.offset(first, address)));
@@ -195,9 +200,9 @@ impl Step<'_, '_> {
         let second =
             self.explorer.world.object_near(self.state.facts.witness.value_of(address)).filter(
                 |&id| {
-                    !has_parted
-                        && self.explorer.world.objects[id].shift
-                            == self.explorer.world.objects[first].shift
+                    !has_forked
+                        && self.explorer.world.objects[id].slide
+                            == self.explorer.world.objects[first].slide
                 },
             );
         match second {
@@ -205,7 +210,7 @@ impl Step<'_, '_> {
                 Ok((second, self.offset(second, address)))
             }
             _ if first == STACK && address.value().is_some() => {
-                Err(Stop::Spent(self.here("the stack grows beyond 1 MB")))
+                Err(Stop::LimitReached(self.here("the stack grows beyond 1 MB")))
             }
             _ => Err(Stop::Unsupported(self.here(format_args!(
                 "an access can lie outside {}",
@@ -219,14 +224,14 @@ impl Step<'_, '_> {
         Sum::of(address).terms.iter().any(|&(term, times)| {
             times == 1
                 && term.op == (Op::Extend { signed: true })
-                && matches!(term.args[0].op, Op::Table(_))
+                && matches!(term.args[0].op, Op::ConstantTable(_))
                 && term.args[0].width == 32
         })
     }
 
     fn check_bounds(&mut self, is_inside: Expr) -> Result<bool, Stop> {
-        if (is_inside.lost.is_some() || is_inside.has_invented)
-            && self.explorer.solver.follows(&self.state.facts.conditions, is_inside)
+        if (is_inside.untracked.is_some() || is_inside.has_unspecified)
+            && self.explorer.solver.entails(&self.state.facts.conditions, is_inside)
         {
             return Ok(true);
         }
@@ -246,8 +251,8 @@ impl Step<'_, '_> {
         let offset = Offset::new(address.plus(object.address.wrapping_neg()));
         // Elsewhere, loose bounds only make expressions longer.
         let needs_bounds = match object.origin {
-            Origin::Stack => offset.most - offset.least > LOOSE_BYTES,
-            Origin::Constant => offset.most >= object.image.len() as u64,
+            ObjectOrigin::Stack => offset.most - offset.least > LOOSE_BYTES,
+            ObjectOrigin::Constant => offset.most >= object.image.len() as u64,
             _ => false,
         };
         if !needs_bounds {
@@ -257,10 +262,10 @@ impl Step<'_, '_> {
         Offset { least, most, ..offset }
     }
 
-    fn stray(&self, address: Expr) -> Stop {
+    fn stop_for_invalid_address(&self, address: Expr) -> Stop {
         let undefined = self.explorer.world.program.undefined_at(Sum::of(address).constant);
-        match (address.lost, undefined, address.value()) {
-            (Some(lost), ..) => self.stop_for(lost, "an address"),
+        match (address.untracked, undefined, address.value()) {
+            (Some(untracked), ..) => self.stop_for(untracked, "an address"),
             (_, Some(symbol), _) => {
                 Stop::Unsupported(self.here(format_args!(
                     "`{}`, which no file defines, is used",

@@ -7,12 +7,12 @@ use crate::explore::Goal;
 use crate::expr::{Expr, Sum};
 use crate::leaks::Channel;
 use crate::stand_ins;
-use crate::world::{IMAGE, ObjectId, Origin};
+use crate::world::{IMAGE, ObjectId, ObjectOrigin};
 
 const RBP: usize = 5;
 const MAX_NAME_BYTES: u32 = 64;
 /// Parts of the names of functions that never return.
-const ENDINGS: [&str; 9] = [
+const NEVER_RETURNING: [&str; 9] = [
     "core::panicking::",
     "core::slice::index::",
     "unwrap_failed",
@@ -53,7 +53,7 @@ impl Step<'_, '_> {
 
     fn branch(&mut self) -> Result<(), Stop> {
         let condition = self.state.flags.hold(self.instruction.condition_code());
-        self.expose(condition, Channel::Branch)?;
+        self.check_for_leak(condition, Channel::Branch)?;
         if self.decide(condition)? {
             self.next = self.instruction.near_branch_target();
         }
@@ -65,14 +65,14 @@ impl Step<'_, '_> {
             return Ok(self.instruction.near_branch_target());
         }
         let target = self.read(0)?;
-        self.expose(target, Channel::Branch)?;
+        self.check_for_leak(target, Channel::Branch)?;
         // A table of jumps has distances from itself.
-        let is_of_image = |shift: &Expr| shift.source().is_some_and(|source| source.id == IMAGE);
-        let shift = target.shift().filter(is_of_image);
-        let target = self.settle(shift.map_or(target, |shift| target - shift))?;
-        let target = self.without_invented(target);
-        target.value().ok_or_else(|| match target.lost {
-            Some(lost) => self.stop_for(lost, "a jump"),
+        let is_of_image = |slide: &Expr| slide.source().is_some_and(|source| source.id == IMAGE);
+        let slide = target.slide().filter(is_of_image);
+        let target = self.resolve_choices(slide.map_or(target, |slide| target - slide))?;
+        let target = self.without_unspecified(target);
+        target.value().ok_or_else(|| match target.untracked {
+            Some(untracked) => self.stop_for(untracked, "a jump"),
             None => Stop::Unsupported(
                 self.here("a function is called through a pointer that is an input"),
             ),
@@ -159,7 +159,7 @@ impl Step<'_, '_> {
                 ))));
             }
             _ if ["abort", "exit", "_exit"].contains(&&name[..])
-                || ENDINGS.iter().any(|ending| name.contains(ending)) =>
+                || NEVER_RETURNING.iter().any(|ending| name.contains(ending)) =>
             {
                 return Err(Stop::Crashed(self.here(format_args!("it ends in `{name}`"))));
             }
@@ -180,7 +180,7 @@ impl Step<'_, '_> {
         if self.state.model_depth.is_some() && stand_ins::is_in_libc(&function) {
             return Ok(());
         }
-        if matches!(self.explorer.goal, Goal::Costs | Goal::Run) {
+        if matches!(self.explorer.goal, Goal::Costs | Goal::ConcreteRun) {
             let size = self.require_known(size, "a size")?;
             stand_ins::charge(&mut self.state.cost, &function, size);
         }
@@ -192,13 +192,13 @@ impl Step<'_, '_> {
     fn goes_on_after(&self, name: &str) -> bool {
         let program = self.explorer.world.program;
         let cleans_up = self.explorer.goal == Goal::Leaks && program.has_landing_pads;
-        ENDINGS[..THROWING].iter().any(|ending| name.contains(ending))
+        NEVER_RETURNING[..THROWING].iter().any(|ending| name.contains(ending))
             && (cleans_up || program.catches())
     }
 
     /// For what each turn of a loop needs its own of.
     fn require_single_turn(&self) -> Result<(), Stop> {
-        self.state.summarised_loop().map_or(Ok(()), |head| Err(Stop::Misfit(head)))
+        self.state.summarised_loop().map_or(Ok(()), |head| Err(Stop::CannotSummarise(head)))
     }
 
     /// Of a C string that is constant.
@@ -221,7 +221,9 @@ impl Step<'_, '_> {
         self.require_single_turn()?;
         let label = self.text(label)?;
         let name = match self.owner(owner).map(|id| &self.explorer.world.objects[id].origin) {
-            Some(Origin::Global(owner) | Origin::Pointee(owner)) => format!("{owner}_{label}"),
+            Some(ObjectOrigin::Global(owner) | ObjectOrigin::Pointee(owner)) => {
+                format!("{owner}_{label}")
+            }
             _ => label,
         };
         self.state.unknowns.push(name.clone());

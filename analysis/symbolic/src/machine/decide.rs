@@ -1,8 +1,8 @@
 //! Which way a path goes when that depends on the input.
 
-use super::{Decision, Mode, Step, Stop};
+use super::{Decision, LoopMode, Step, Stop};
 use crate::explore::Goal;
-use crate::expr::{Expr, Lost, Op};
+use crate::expr::{Expr, Op, Untracked};
 use crate::leaks::Channel;
 use crate::path::Path;
 use crate::solver::Answer;
@@ -17,10 +17,10 @@ impl Step<'_, '_> {
     /// Whether `condition` holds from now on. If it need not, a copy of the path takes the other side.
     pub(super) fn decide(&mut self, condition: Expr) -> Result<bool, Stop> {
         // It gives the same whichever way it copies.
-        let condition = if condition.has_invented && self.is_in_memmove() {
-            condition.as_invented()
+        let condition = if condition.has_unspecified && self.is_in_memmove() {
+            condition.at_nominal_layout()
         } else {
-            self.without_invented(condition)
+            self.without_unspecified(condition)
         };
         let known = &self.state.facts.conditions;
         match condition.value() {
@@ -29,9 +29,9 @@ impl Step<'_, '_> {
                 .state
                 .loops
                 .iter()
-                .any(|frame| matches!(frame.mode, Mode::Fresh { .. })) =>
+                .any(|frame| matches!(frame.mode, LoopMode::Concrete { .. })) =>
             {
-                return Err(Stop::NeedsFormula);
+                return Err(Stop::NeedsSummary);
             }
             None if known.contains(&condition) => return Ok(true),
             None if known.contains(&!condition) => return Ok(false),
@@ -47,20 +47,20 @@ impl Step<'_, '_> {
             events: self.state.trace.len(),
         };
         let stop = match self.explorer.solver.find(&facts.conditions, !own.outcome()) {
-            Answer::No => {
+            Answer::Unsat => {
                 self.state.facts.conditions.push(own.outcome());
                 return Ok(holds);
             }
-            Answer::Unsure if self.explorer.solver.is_out_of_time() => {
-                Err(Stop::Spent(self.here("the budget ran out")))
+            Answer::Unknown if self.explorer.solver.is_out_of_time() => {
+                Err(Stop::LimitReached(self.here("the budget ran out")))
             }
-            Answer::Unsure => {
-                Err(Stop::Spent(self.here("the solver cannot decide a branch in time")))
+            Answer::Unknown => {
+                Err(Stop::LimitReached(self.here("the solver cannot decide a branch in time")))
             }
-            Answer::Yes(witness) => Ok(witness),
+            Answer::Sat(witness) => Ok(witness),
         };
         if self.state.decisions.iter().filter(|earlier| earlier.at == at).count() >= MAX_UNROLLED {
-            return Err(Stop::Spent(self.here(format_args!(
+            return Err(Stop::LimitReached(self.here(format_args!(
                 "a loop or recursion that fits no formula goes on for over {MAX_UNROLLED} turns"
             ))));
         }
@@ -86,33 +86,33 @@ impl Step<'_, '_> {
 
     /// `value` in terms of the inputs alone, unless it is enough that it is no secret.
     pub(super) fn require_known(&mut self, value: Expr, what: &str) -> Result<Expr, Stop> {
-        let value = self.without_invented(value);
+        let value = self.without_unspecified(value);
         self.check_known(value, what).map(|()| value)
     }
 
     fn check_known(&self, value: Expr, what: &str) -> Result<(), Stop> {
         let is_for_leaks = self.explorer.goal == Goal::Leaks;
-        match value.lost {
+        match value.untracked {
             Some(_) if is_for_leaks && !value.has_secret => Ok(()),
-            Some(lost) => Err(self.stop_for(lost, what)),
-            None if value.has_invented && !is_for_leaks => {
-                let cause = self.explorer.world.describe_invented(value);
-                let advice = if value.shifts().count() > 1 {
+            Some(untracked) => Err(self.stop_for(untracked, what)),
+            None if value.has_unspecified && !is_for_leaks => {
+                let cause = self.explorer.world.describe_unspecified(value);
+                let advice = if value.slides().count() > 1 {
                     " (for buffers that never overlap, try --assume separate)"
                 } else {
                     ""
                 };
-                Err(Stop::Invented(self.here(format_args!("{what} depends on {cause}{advice}"))))
+                Err(Stop::Unspecified(self.here(format_args!("{what} depends on {cause}{advice}"))))
             }
             None => Ok(()),
         }
     }
 
-    pub(super) fn stop_for(&self, lost: Lost, what: &str) -> Stop {
+    pub(super) fn stop_for(&self, untracked: Untracked, what: &str) -> Stop {
         let program = self.explorer.world.program;
-        let cause = match lost {
-            Lost::InLoop(head) => return Stop::Misfit(head),
-            Lost::Overlap(written, read) => {
+        let cause = match untracked {
+            Untracked::InLoop(head) => return Stop::CannotSummarise(head),
+            Untracked::Overlap(written, read) => {
                 let world = &self.explorer.world;
                 return Stop::Unsupported(self.here(format_args!(
                     "{what} depends on whether a write to {} changes {}, which `restrict` or --assume '{}' rules out,",
@@ -121,8 +121,8 @@ impl Step<'_, '_> {
                     world.separation(written, read)
                 )));
             }
-            Lost::Float => "floating point".to_owned(),
-            Lost::At(address) => {
+            Untracked::Float => "floating point".to_owned(),
+            Untracked::At(address) => {
                 format!("`{:?}`", program.code[&address].instruction.mnemonic()).to_lowercase()
             }
         };
@@ -132,7 +132,7 @@ impl Step<'_, '_> {
     }
 
     /// Looks for a leak, if `value` is something that an attacker can see.
-    pub(super) fn expose(&mut self, value: Expr, channel: Channel) -> Result<(), Stop> {
+    pub(super) fn check_for_leak(&mut self, value: Expr, channel: Channel) -> Result<(), Stop> {
         if !value.has_secret {
             return Ok(());
         }
@@ -140,19 +140,19 @@ impl Step<'_, '_> {
             .state
             .loops
             .iter()
-            .rfind(|frame| matches!(frame.mode, Mode::AnyTurn | Mode::LastTurn { .. }))
+            .rfind(|frame| matches!(frame.mode, LoopMode::AnyTurn | LoopMode::LastTurn { .. }))
         {
             // Only a real turn gives real inputs.
-            return Err(Stop::Misfit(frame.head));
+            return Err(Stop::CannotSummarise(frame.head));
         }
         self.check_known(value, &channel.to_string())?;
         self.explorer.look_for_leak(self.state, value, channel)
     }
 
     /// An address without the choices between addresses that are in it, which become decisions.
-    pub(super) fn settle(&mut self, mut address: Expr) -> Result<Expr, Stop> {
+    pub(super) fn resolve_choices(&mut self, mut address: Expr) -> Result<Expr, Stop> {
         let is_choice = |node: &Expr| {
-            matches!(node.op, Op::Choose | Op::Table(_)) && node.most >= LEAST_ADDRESS
+            matches!(node.op, Op::Choose | Op::ConstantTable(_)) && node.most >= LEAST_ADDRESS
         };
         let is_open =
             |node: Expr| matches!(node.op, Op::Sum(..) | Op::Extend { .. } | Op::Extract(_));
@@ -177,12 +177,12 @@ impl Step<'_, '_> {
 
     /// One value of a read from a table. Its condition is on the index, as in the source's `switch`.
     fn entry(&mut self, read: Expr) -> Result<Expr, Stop> {
-        let (Op::Table(bytes), offset) = (&read.op, read.args[0]) else {
+        let (Op::ConstantTable(bytes), offset) = (&read.op, read.args[0]) else {
             unreachable!("it is no other choice")
         };
         let offsets = (0..bytes.len() as u64).step_by(1 << offset.zeros.min(16));
         if offsets.clone().count() as u64 > MAX_TABLE_ENTRIES {
-            return Err(Stop::Spent(self.here(format_args!(
+            return Err(Stop::LimitReached(self.here(format_args!(
                 "an address comes from a table of over {MAX_TABLE_ENTRIES} entries"
             ))));
         }

@@ -7,13 +7,13 @@ use crate::expr::Expr;
 #[derive(Clone, Copy)]
 pub(crate) struct Flags {
     result: Expr,
-    origin: Origin,
+    origin: FlagSource,
     /// If something else than the origin decides it.
     carry: Option<Expr>,
 }
 
 #[derive(Clone, Copy)]
-enum Origin {
+enum FlagSource {
     Difference(Expr, Expr),
     Sum(Expr, Expr),
     Other { overflow: Expr },
@@ -21,11 +21,11 @@ enum Origin {
 
 impl Flags {
     pub(super) fn of_difference(a: Expr, b: Expr) -> Self {
-        Self { result: a - b, origin: Origin::Difference(a, b), carry: None }
+        Self { result: a - b, origin: FlagSource::Difference(a, b), carry: None }
     }
 
     pub(super) fn of_sum(a: Expr, b: Expr) -> Self {
-        Self { result: a + b, origin: Origin::Sum(a, b), carry: None }
+        Self { result: a + b, origin: FlagSource::Sum(a, b), carry: None }
     }
 
     pub(crate) fn of_logic(result: Expr) -> Self {
@@ -33,12 +33,12 @@ impl Flags {
     }
 
     pub(super) fn new(result: Expr, carry: Expr, overflow: Expr) -> Self {
-        Self { result, origin: Origin::Other { overflow }, carry: Some(carry) }
+        Self { result, origin: FlagSource::Other { overflow }, carry: Some(carry) }
     }
 
-    /// Each flag depends on a different part of `lost`, which has 64 bits.
-    pub(crate) fn of_lost(lost: Expr) -> Self {
-        Self::new(lost.extract(0, 32), lost.bit(32), lost.bit(33))
+    /// Each flag depends on a different part of `untracked`, which has 64 bits.
+    pub(crate) fn of_untracked(untracked: Expr) -> Self {
+        Self::new(untracked.extract(0, 32), untracked.bit(32), untracked.bit(33))
     }
 
     pub(super) fn with_carry(self, carry: Expr) -> Self {
@@ -47,8 +47,8 @@ impl Flags {
 
     pub(crate) fn has_secret(self) -> bool {
         let inputs = match self.origin {
-            Origin::Difference(a, b) | Origin::Sum(a, b) => [a, b],
-            Origin::Other { overflow } => [self.result, overflow],
+            FlagSource::Difference(a, b) | FlagSource::Sum(a, b) => [a, b],
+            FlagSource::Other { overflow } => [self.result, overflow],
         };
         inputs.into_iter().chain(self.carry).any(|input| input.has_secret)
     }
@@ -59,21 +59,25 @@ impl Flags {
 
     pub(super) fn carry(self) -> Expr {
         self.carry.unwrap_or_else(|| match self.origin {
-            Origin::Difference(a, b) => a.below(b),
-            Origin::Sum(a, b) => (!b).below(a),
-            Origin::Other { .. } => Expr::truth(false),
+            FlagSource::Difference(a, b) => a.below(b),
+            FlagSource::Sum(a, b) => (!b).below(a),
+            FlagSource::Other { .. } => Expr::truth(false),
         })
     }
 
     fn zero(self) -> Expr {
-        if let Origin::Difference(a, b) = self.origin { a.equals(b) } else { self.result.is_zero() }
+        if let FlagSource::Difference(a, b) = self.origin {
+            a.equals(b)
+        } else {
+            self.result.is_zero()
+        }
     }
 
     fn overflow(self) -> Expr {
         match self.origin {
-            Origin::Difference(a, b) => a.less(b, true) ^ self.result.sign(),
-            Origin::Sum(a, b) => self.result.less(a, true) ^ b.sign(),
-            Origin::Other { overflow } => overflow,
+            FlagSource::Difference(a, b) => a.less(b, true) ^ self.result.sign(),
+            FlagSource::Sum(a, b) => self.result.less(a, true) ^ b.sign(),
+            FlagSource::Other { overflow } => overflow,
         }
     }
 
@@ -81,10 +85,10 @@ impl Flags {
         use ConditionCode as Code;
         match (code, self.origin) {
             (Code::None, _) => Expr::truth(true),
-            (Code::l, Origin::Difference(a, b)) => a.less(b, true),
-            (Code::g, Origin::Difference(a, b)) => b.less(a, true),
-            (Code::a, Origin::Difference(a, b)) if self.carry.is_none() => b.below(a),
-            (Code::g, Origin::Other { overflow }) if overflow.value() == Some(0) => {
+            (Code::l, FlagSource::Difference(a, b)) => a.less(b, true),
+            (Code::g, FlagSource::Difference(a, b)) => b.less(a, true),
+            (Code::a, FlagSource::Difference(a, b)) if self.carry.is_none() => b.below(a),
+            (Code::g, FlagSource::Other { overflow }) if overflow.value() == Some(0) => {
                 self.result.like(0).less(self.result, true)
             }
             (Code::o, _) => self.overflow(),

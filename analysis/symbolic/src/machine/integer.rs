@@ -55,7 +55,7 @@ impl Step<'_, '_> {
                 Ok(())
             }
             M::Prefetcht0 | M::Prefetcht1 | M::Prefetcht2 | M::Prefetchnta | M::Prefetchw => {
-                self.address().and_then(|address| self.expose(address, Channel::Address))
+                self.address().and_then(|address| self.check_for_leak(address, Channel::Address))
             }
             M::Lea => self
                 .taken_address()
@@ -137,9 +137,9 @@ impl Step<'_, '_> {
             // However much a frame's alignment takes of the stack, only the frame's own addresses move.
             M::And
                 if self.instruction.op0_register() == Register::RSP
-                    && let Some(shift) = a.shift() =>
+                    && let Some(slide) = a.slide() =>
             {
-                Flags::of_logic(((a - shift) & b) + shift)
+                Flags::of_logic(((a - slide) & b) + slide)
             }
             M::And | M::Test => Flags::of_logic(a & b),
             M::Or => Flags::of_logic(a | b),
@@ -223,7 +223,9 @@ impl Step<'_, '_> {
             (_, Some(count)) if count <= value.width => {
                 Flags::new(result, value.bit(count - 1), value.sign() ^ result.sign())
             }
-            _ => Flags::of_lost(self.lost(&[value, count, old.result(), old.carry()], 64)),
+            _ => {
+                Flags::of_untracked(self.untracked(&[value, count, old.result(), old.carry()], 64))
+            }
         };
         self.write(0, result)
     }
@@ -261,9 +263,9 @@ impl Step<'_, '_> {
         let (divisor, signed) = (self.read(0)?, self.instruction.mnemonic() == M::Idiv);
         let (low, high) = accumulators(divisor.width);
         let (lower, upper) = (self.register(low), self.register(high));
-        self.note_dear();
+        self.note_slow_instruction();
         for operand in [divisor, lower, upper] {
-            self.expose(operand, Channel::Division)?;
+            self.check_for_leak(operand, Channel::Division)?;
         }
         let (a, b) = match divisor.width {
             width if upper == (lower.sign() & Expr::truth(signed)).extend(width, true) => {
@@ -324,7 +326,7 @@ impl Step<'_, '_> {
             (self.instruction.memory_size().size() as u32, self.register(Register::RCX));
         let is_repeated = self.instruction.has_rep_prefix();
         if is_repeated {
-            self.expose(left, Channel::Branch)?;
+            self.check_for_leak(left, Channel::Branch)?;
             if self.decide(left.is_zero())? {
                 return Ok(());
             }

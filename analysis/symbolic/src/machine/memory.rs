@@ -43,17 +43,17 @@ pub(crate) struct Contents {
     /// The latest writes, all at known offsets. They do not overlap.
     cells: BTreeMap<u64, Expr>,
     /// What came before them.
-    earlier: Option<Rc<(Change, Contents)>>,
+    earlier: Option<Rc<(MemoryUpdate, Contents)>>,
 }
 
-enum Change {
+enum MemoryUpdate {
     Written(Offset, Expr),
     /// These bytes are now those of that source, but for any from that offset up.
     Forgotten(RangeInclusive<u64>, Source, Option<Expr>),
 }
 
 /// Reads what nothing has written.
-pub(crate) type First<'a> = dyn FnMut(Offset, u32) -> Expr + 'a;
+pub(crate) type ReadInitial<'a> = dyn FnMut(Offset, u32) -> Expr + 'a;
 
 impl Contents {
     pub(crate) fn write(&mut self, offset: Offset, value: Expr) {
@@ -61,7 +61,7 @@ impl Contents {
         let Some((start, end)) =
             offset.value.value().and_then(|start| Some((start, start.checked_add(bytes)?)))
         else {
-            return self.change(Change::Written(offset, value));
+            return self.change(MemoryUpdate::Written(offset, value));
         };
         for (at, old) in self.cells_in(&(start..=end - 1)) {
             self.cells.remove(&at);
@@ -77,10 +77,10 @@ impl Contents {
     }
 
     pub(crate) fn forget(&mut self, span: RangeInclusive<u64>, source: Source, end: Option<Expr>) {
-        self.change(Change::Forgotten(span, source, end));
+        self.change(MemoryUpdate::Forgotten(span, source, end));
     }
 
-    fn change(&mut self, change: Change) {
+    fn change(&mut self, change: MemoryUpdate) {
         self.earlier = Some(Rc::new((change, std::mem::take(self))));
     }
 
@@ -91,7 +91,7 @@ impl Contents {
             .collect()
     }
 
-    pub(crate) fn read(&self, offset: Offset, bytes: u32, first: &mut First<'_>) -> Expr {
+    pub(crate) fn read(&self, offset: Offset, bytes: u32, first: &mut ReadInitial<'_>) -> Expr {
         self.read_whole(offset, bytes, first).unwrap_or_else(|| {
             let lower = self.read(offset, bytes / 2, first);
             self.read(offset.plus(bytes / 2), bytes - bytes / 2, first).concat(lower)
@@ -99,7 +99,7 @@ impl Contents {
     }
 
     /// `None` if some write may cover only a part of it, which cannot be for one byte.
-    fn read_whole(&self, offset: Offset, bytes: u32, first: &mut First<'_>) -> Option<Expr> {
+    fn read_whole(&self, offset: Offset, bytes: u32, first: &mut ReadInitial<'_>) -> Option<Expr> {
         let (span, width) = (offset.span(bytes.into()), 8 * bytes);
         let is_beyond =
             |end: Expr| (offset.value - end).value().is_some_and(|distance| distance as i64 >= 0);
@@ -112,14 +112,14 @@ impl Contents {
             }
             match earlier.as_deref() {
                 _ if candidates.iter().any(|(holds, _)| holds.value() == Some(1)) => break,
-                Some((Change::Written(at, value), _))
+                Some((MemoryUpdate::Written(at, value), _))
                     if overlap(&span, &at.span((value.width / 8).into())) =>
                 {
                     candidates.push(within(offset.value - at.value, bytes, *value)?);
                 }
                 // What was there before may still be, and so may be a secret.
-                Some((Change::Forgotten(lost, source, end), below))
-                    if overlap(&span, lost) && !end.is_some_and(is_beyond) =>
+                Some((MemoryUpdate::Forgotten(untracked, source, end), below))
+                    if overlap(&span, untracked) && !end.is_some_and(is_beyond) =>
                 {
                     let unknown = Expr::plain(Op::Read(*source), width, &[offset.value]);
                     let before = below.read(offset, bytes, first);

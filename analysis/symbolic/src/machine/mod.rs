@@ -8,10 +8,10 @@ mod control;
 mod decide;
 mod flags;
 mod integer;
-mod invented;
 mod memory;
 mod state;
 mod unmodelled;
+mod unspecified;
 mod vector;
 
 use iced_x86::{Instruction, OpKind, Register};
@@ -20,10 +20,10 @@ pub(crate) use self::flags::Flags;
 pub(crate) use self::memory::Offset;
 pub(crate) use self::state::*;
 use crate::explore::{Explorer, Goal};
-use crate::expr::{Expr, Lost, Sum};
+use crate::expr::{Expr, Sum, Untracked};
+use crate::line_range::LineRange;
 use crate::path::Path;
-use crate::tables::Reach;
-use crate::world::{ObjectId, Origin, STACK};
+use crate::world::{ObjectId, ObjectOrigin, STACK};
 
 /// The lowest bit and the width of a general register, beside its number.
 fn part(register: Register) -> (usize, u32, u32) {
@@ -114,7 +114,7 @@ impl<'a, 'program> Step<'a, 'program> {
         let is_step = |term: &(Expr, u64)| term.0.has_index && term.0.depth <= 2;
         let steps = |access: &Access| Sum::of(access.offset).terms.iter().any(is_step);
         let is_in_last_turn =
-            self.state.loops.iter().any(|frame| matches!(frame.mode, Mode::LastTurn { .. }));
+            self.state.loops.iter().any(|frame| matches!(frame.mode, LoopMode::LastTurn { .. }));
         if self.accesses.iter().any(steps) {
             self.state.streams.insert(self.state.ip);
             return;
@@ -126,8 +126,10 @@ impl<'a, 'program> Step<'a, 'program> {
                 && !self.state.missed.contains(&place)
             {
                 self.state.missed.push(place);
-                match access.reach {
-                    Some(reach) => self.state.cost.table_misses.push((reach, Expr::word(1))),
+                match access.line_range {
+                    Some(line_range) => {
+                        self.state.cost.table_misses.push((line_range, Expr::word(1)))
+                    }
                     None => self.state.cost.fixed[2] += 1,
                 }
             }
@@ -140,8 +142,8 @@ impl<'a, 'program> Step<'a, 'program> {
     fn may_miss(&self, access: &Access) -> Option<(ObjectId, Expr)> {
         let object = &self.explorer.world.objects[access.object];
         let is_cached = (access.offset.value().is_some()
-            || access.reach.is_some_and(Reach::is_resident))
-            && !matches!(object.origin, Origin::Behind(..));
+            || access.line_range.is_some_and(LineRange::is_resident))
+            && !matches!(object.origin, ObjectOrigin::BehindPointer(..));
         (access.object != STACK && !object.is_packet && !is_cached)
             .then(|| (access.object, Sum::of(access.offset).variable_part()))
     }
@@ -150,12 +152,17 @@ impl<'a, 'program> Step<'a, 'program> {
     fn trace(&mut self, has_code: bool) {
         let (state, own) = (&mut *self.state, self.instruction.ip()..self.instruction.next_ip());
         let since = state.decisions.last().map_or(0, |decision| decision.events);
-        match state.trace.iter_mut().skip(since).rfind(|event| !matches!(event, Event::Data(_))) {
+        match state
+            .trace
+            .iter_mut()
+            .skip(since)
+            .rfind(|event| !matches!(event, TraceEvent::Data(_)))
+        {
             _ if !has_code => {}
-            Some(Event::Code(run)) if run.end == own.start => run.end = own.end,
-            _ => state.trace.push(Event::Code(own)),
+            Some(TraceEvent::Code(run)) if run.end == own.start => run.end = own.end,
+            _ => state.trace.push(TraceEvent::Code(own)),
         }
-        state.trace.extend(self.accesses.iter().copied().map(Event::Data));
+        state.trace.extend(self.accesses.iter().copied().map(TraceEvent::Data));
     }
 
     /// Says where, after `what`.
@@ -168,9 +175,9 @@ impl<'a, 'program> Step<'a, 'program> {
     }
 
     /// A value that this instruction gives, and that is not modelled.
-    fn lost(&mut self, inputs: &[Expr], width: u32) -> Expr {
-        self.explorer.world.lost(
-            Lost::At(self.state.ip),
+    fn untracked(&mut self, inputs: &[Expr], width: u32) -> Expr {
+        self.explorer.world.untracked(
+            Untracked::At(self.state.ip),
             inputs.iter().any(|input| input.has_secret),
             width,
         )

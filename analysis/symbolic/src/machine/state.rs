@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flags::Flags;
 use super::memory::{Contents, Offset};
-use crate::expr::{Expr, Lost};
+use crate::expr::{Expr, Untracked};
+use crate::line_range::{LineRange, merge_overlapping};
 use crate::solver::Facts;
-use crate::tables::{Reach, by_table};
 use crate::world::{Call, ObjectId, STACK, STACK_BYTES, World};
 
 pub(crate) const RAX: usize = 0;
@@ -37,7 +37,7 @@ pub(crate) struct State {
     pub(super) lent: FxHashMap<ObjectId, usize>,
     pub(crate) facts: Facts,
     pub(crate) decisions: Vec<Decision>,
-    pub(crate) cost: Tally,
+    pub(crate) cost: PathCost,
     /// The addresses that have counted as a miss.
     pub(super) missed: Vec<(ObjectId, Expr)>,
     /// The instructions that step through an array. The last turn of their loop does not show that by itself.
@@ -51,11 +51,11 @@ pub(crate) struct State {
     pub(crate) uncertainty: u64,
     /// What contracts have named, in order.
     pub(crate) unknowns: Vec<String>,
-    pub(crate) loops: Vec<Frame>,
+    pub(crate) loops: Vec<LoopFrame>,
     /// Kept while a loop's turn is studied.
     pub(crate) writes: Vec<Write>,
     /// Kept for the study of caches.
-    pub(crate) trace: Vec<Event>,
+    pub(crate) trace: Vec<TraceEvent>,
     pub(crate) steps: u64,
 }
 
@@ -87,15 +87,15 @@ impl Decision {
 pub(crate) type Counts = [i64; 3];
 
 #[derive(Clone, Default)]
-pub(crate) struct Tally {
+pub(crate) struct PathCost {
     pub(crate) fixed: Counts,
     /// Each adds its counts so many times.
     pub(crate) terms: Vec<(Expr, Counts)>,
     /// How many accesses to tables may miss. They join the others once the path is done.
-    pub(crate) table_misses: Vec<(Reach, Expr)>,
+    pub(crate) table_misses: Vec<(LineRange, Expr)>,
 }
 
-impl Tally {
+impl PathCost {
     pub(crate) fn add(&mut self, times: Expr, counts: Counts) {
         let (sum, times) = match (times.value(), self.terms.iter().position(|term| term.0 == times))
         {
@@ -110,8 +110,8 @@ impl Tally {
 
     /// No line of a table misses twice.
     pub(crate) fn add_table_misses(&mut self) {
-        for (reach, misses) in by_table(std::mem::take(&mut self.table_misses)) {
-            let lines = Expr::word(reach.lines());
+        for (line_range, misses) in merge_overlapping(std::mem::take(&mut self.table_misses)) {
+            let lines = Expr::word(line_range.lines());
             self.add(lines.below(misses).choose(lines, misses), [0, 0, 1]);
         }
     }
@@ -119,17 +119,17 @@ impl Tally {
 
 /// A loop that the path is in.
 #[derive(Clone)]
-pub(crate) struct Frame {
+pub(crate) struct LoopFrame {
     pub(crate) head: u64,
     /// How many calls were open at its head.
     pub(crate) depth: usize,
-    pub(crate) mode: Mode,
+    pub(crate) mode: LoopMode,
 }
 
 #[derive(Clone)]
-pub(crate) enum Mode {
+pub(crate) enum LoopMode {
     /// It has depended on no input so far. This is how it was entered.
-    Fresh { entry: Rc<State>, turns: u32 },
+    Concrete { entry: Rc<State>, turns: u32 },
     /// One turn after the other.
     Unrolled,
     /// One turn stands for them all.
@@ -147,7 +147,7 @@ pub(crate) struct Write {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum Event {
+pub(crate) enum TraceEvent {
     /// The instructions in this range of addresses ran, one after the other.
     Code(Range<u64>),
     Data(Access),
@@ -155,7 +155,7 @@ pub(crate) enum Event {
     Loop {
         index: Expr,
         count: Expr,
-        turns: Vec<(Expr, Vec<Event>)>,
+        turns: Vec<(Expr, Vec<TraceEvent>)>,
     },
 }
 
@@ -165,7 +165,7 @@ pub(crate) struct Access {
     pub(crate) offset: Expr,
     pub(crate) bytes: u32,
     /// If its offset has bounds.
-    pub(crate) reach: Option<Reach>,
+    pub(crate) line_range: Option<LineRange>,
     pub(crate) reads: bool,
     pub(crate) writes: bool,
     pub(crate) writes_zero: bool,
@@ -180,18 +180,18 @@ pub(crate) enum Stop {
     Crashed(String),
     Unsupported(String),
     /// It depends on a value that the analysis makes up.
-    Invented(String),
+    Unspecified(String),
     /// A limit was reached.
-    Spent(String),
+    LimitReached(String),
     /// No input takes it.
-    Impossible,
-    /// In [`Mode::AnyTurn`], it is back at the head, or outside.
-    Turned,
-    Left,
-    /// A loop in [`Mode::Fresh`] has come to depend on an input.
-    NeedsFormula,
+    Infeasible,
+    /// In [`LoopMode::AnyTurn`], it is back at the head, or outside.
+    BackAtHead,
+    LeftLoop,
+    /// A loop in [`LoopMode::Concrete`] has come to depend on an input.
+    NeedsSummary,
     /// The loop with this head cannot have one.
-    Misfit(u64),
+    CannotSummarise(u64),
 }
 
 impl Stop {
@@ -200,8 +200,8 @@ impl Stop {
         match self {
             Self::Crashed(why)
             | Self::Unsupported(why)
-            | Self::Invented(why)
-            | Self::Spent(why) => Some(why),
+            | Self::Unspecified(why)
+            | Self::LimitReached(why) => Some(why),
             _ => None,
         }
     }
@@ -219,7 +219,7 @@ impl State {
             lent: FxHashMap::default(),
             facts,
             decisions: Vec::new(),
-            cost: Tally::default(),
+            cost: PathCost::default(),
             missed: Vec::new(),
             streams: FxHashSet::default(),
             calls: Vec::new(),
@@ -254,7 +254,10 @@ impl State {
 
     /// The head of the innermost loop that one turn stands for.
     pub(crate) fn summarised_loop(&self) -> Option<u64> {
-        self.loops.iter().rfind(|frame| matches!(frame.mode, Mode::AnyTurn)).map(|frame| frame.head)
+        self.loops
+            .iter()
+            .rfind(|frame| matches!(frame.mode, LoopMode::AnyTurn))
+            .map(|frame| frame.head)
     }
 
     /// The instruction, or for one of a stand-in, the call of that.
@@ -288,7 +291,7 @@ impl State {
     ) -> Expr {
         let contents = self.memory.get(&object).cloned().unwrap_or_default();
         contents.read(offset, bytes, &mut |offset, bytes| {
-            world.first_contents(object, offset.value, bytes)
+            world.initial_contents(object, offset.value, bytes)
         })
     }
 
@@ -310,7 +313,7 @@ impl State {
         write: Write,
         end: Option<Expr>,
     ) {
-        let source = world.lost_source(Lost::InLoop(head), write.is_secret);
+        let source = world.untracked_source(Untracked::InLoop(head), write.is_secret);
         self.note(write);
         Rc::make_mut(self.memory.entry(write.object).or_default()).forget(
             Offset::new(write.offset).span(write.bytes),

@@ -5,11 +5,12 @@ use iced_x86::{
 };
 
 use super::{Flags, Step, Stop, VECTORS};
-use crate::expr::{Expr, Lost};
+use crate::expr::{Expr, Untracked};
 use crate::leaks::Channel;
 
 /// Parts of the mnemonics of those that take tens of cycles or more.
-const DEAR: [&str; 8] = ["div", "sqrt", "rdtsc", "rdrand", "rdseed", "cpuid", "fsin", "fcos"];
+const SLOW_MNEMONICS: [&str; 8] =
+    ["div", "sqrt", "rdtsc", "rdrand", "rdseed", "cpuid", "fsin", "fcos"];
 
 /// The same for those whose time depends on their operands.
 const DIVIDING: [&str; 5] = ["div", "sqrt", "fprem", "fsin", "fcos"];
@@ -80,21 +81,24 @@ impl Step<'_, '_> {
         let is_secret = inputs.iter().any(|input| input.has_secret)
             || instruction.rflags_read() != 0 && self.state.flags.has_secret()
             || self.state.has_hidden_secret && read.clone().any(is_hidden);
-        let why = Lost::At(self.state.ip);
-        let lost = |step: &mut Self, width| step.explorer.world.lost(why, is_secret, width);
-        let result = lost(self, 64);
-        if DEAR.iter().any(|part| self.mnemonic().contains(part)) {
-            self.note_dear();
+        let why = Untracked::At(self.state.ip);
+        let untracked =
+            |step: &mut Self, width| step.explorer.world.untracked(why, is_secret, width);
+        let result = untracked(self, 64);
+        if SLOW_MNEMONICS.iter().any(|part| self.mnemonic().contains(part)) {
+            self.note_slow_instruction();
         }
         // An integer's operands have been looked at one by one.
         let is_integer = matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
         if !is_integer && DIVIDING.iter().any(|part| self.mnemonic().contains(part)) {
-            self.expose(result, Channel::Division)?;
+            self.check_for_leak(result, Channel::Division)?;
         }
 
         if memory.iter().any(|used| writes(used.access())) {
-            let parts: Vec<_> =
-                (0..bytes).step_by(8).map(|start| lost(self, 8 * (bytes - start).min(8))).collect();
+            let parts: Vec<_> = (0..bytes)
+                .step_by(8)
+                .map(|start| untracked(self, 8 * (bytes - start).min(8)))
+                .collect();
             self.store(self.address()?, &parts)?;
         }
         for register in info
@@ -107,9 +111,9 @@ impl Step<'_, '_> {
                 // A part of it may be kept.
                 let is_whole = register.size() >= 4;
                 self.state.registers[index] = if is_whole {
-                    lost(self, 64)
+                    untracked(self, 64)
                 } else {
-                    self.lost(&[result, self.state.registers[index]], 64)
+                    self.untracked(&[result, self.state.registers[index]], 64)
                 };
             }
         }
@@ -117,17 +121,20 @@ impl Step<'_, '_> {
         if instruction.rflags_modified() != 0 {
             let keeps_secret = instruction.rflags_modified() & STATUS_FLAGS != STATUS_FLAGS
                 && self.state.flags.has_secret();
-            self.state.flags =
-                Flags::of_lost(self.explorer.world.lost(why, is_secret || keeps_secret, 64));
+            self.state.flags = Flags::of_untracked(self.explorer.world.untracked(
+                why,
+                is_secret || keeps_secret,
+                64,
+            ));
         }
         Ok(())
     }
 
     /// For an instruction whose count says little of its time.
-    pub(super) fn note_dear(&mut self) {
+    pub(super) fn note_slow_instruction(&mut self) {
         if self.state.model_depth.is_none() {
             let (site, mnemonic) = (self.state.site(&self.explorer.world), self.mnemonic());
-            self.explorer.caveats.note_dear(site, mnemonic);
+            self.explorer.caveats.note_slow_instruction(site, mnemonic);
         }
     }
 }

@@ -4,7 +4,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, EndianSlice, Little
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
-use super::types::{BYTE, Form, Member, Qualifier, Sign, Type, TypeId, Types};
+use super::types::{BYTE, Member, Qualifier, Sign, Type, TypeId, TypeKind, Types};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -80,22 +80,22 @@ impl DebugInfo {
                 drop(self.variables.insert(entry.address()?, (entry.name(), entry.ty()?)))
             }
             (gimli::DW_TAG_variant_part, Parent::Type(id)) => {
-                *self.types.form_mut(id)? = Form::Opaque
+                *self.types.form_mut(id)? = TypeKind::Opaque
             }
             (
                 gimli::DW_TAG_subrange_type | gimli::DW_TAG_member | gimli::DW_TAG_inheritance,
                 Parent::Type(id),
             ) => match self.types.form_mut(id)? {
-                Form::Array(_, lengths) => {
+                TypeKind::Array(_, lengths) => {
                     lengths.push(entry.number(gimli::DW_AT_count).unwrap_or(0))
                 }
-                Form::Record(members) => members.push(entry.member()?),
+                TypeKind::Record(members) => members.push(entry.member()?),
                 _ => {}
             },
             _ => {
                 let (id, form) =
                     (entry.own.offset().to_debug_info_offset(&entry.unit.header)?.0, entry.form()?);
-                let bytes = if matches!(form, Form::Pointer(_)) {
+                let bytes = if matches!(form, TypeKind::Pointer(_)) {
                     8
                 } else {
                     entry.number(gimli::DW_AT_byte_size).unwrap_or(0)
@@ -128,15 +128,15 @@ impl DebugInfo {
             let (bytes, form) = match words[0] {
                 _ if text.contains("byval") => return None,
                 "ptr" if words.contains(&"noalias") => {
-                    let pointer = self.types.invent(8, Form::Pointer(BYTE));
-                    (8, Form::Alias(pointer, Some(Qualifier::Restrict)))
+                    let pointer = self.types.invent(8, TypeKind::Pointer(BYTE));
+                    (8, TypeKind::Alias(pointer, Some(Qualifier::Restrict)))
                 }
-                "ptr" => (8, Form::Pointer(BYTE)),
-                "float" | "double" => (8, Form::Float),
-                "i1" => (1, Form::Integer(Sign::Boolean)),
+                "ptr" => (8, TypeKind::Pointer(BYTE)),
+                "float" | "double" => (8, TypeKind::Float),
+                "i1" => (1, TypeKind::Integer(Sign::Boolean)),
                 "i8" | "i16" | "i32" | "i64" => {
                     let sign = if words.contains(&"signext") { Sign::Signed } else { Sign::Either };
-                    (words[0][1..].parse::<u64>().ok()? / 8, Form::Integer(sign))
+                    (words[0][1..].parse::<u64>().ok()? / 8, TypeKind::Integer(sign))
                 }
                 _ => return None,
             };
@@ -219,37 +219,37 @@ impl<'data> Entry<'_, 'data> {
         Some(Member { name: self.name(), first_bit, bits, ty: self.ty()? })
     }
 
-    fn form(&self) -> Option<Form> {
+    fn form(&self) -> Option<TypeKind> {
         let inner = self.ty().unwrap_or(BYTE);
         Some(match self.own.tag() {
             gimli::DW_TAG_base_type => match self.attribute(gimli::DW_AT_encoding)? {
                 AttributeValue::Encoding(gimli::DW_ATE_float | gimli::DW_ATE_complex_float) => {
-                    Form::Float
+                    TypeKind::Float
                 }
-                AttributeValue::Encoding(gimli::DW_ATE_boolean) => Form::Integer(Sign::Boolean),
+                AttributeValue::Encoding(gimli::DW_ATE_boolean) => TypeKind::Integer(Sign::Boolean),
                 _ if self.name() == "char" && self.number(gimli::DW_AT_byte_size) == Some(1) => {
-                    Form::Integer(Sign::Character)
+                    TypeKind::Integer(Sign::Character)
                 }
                 AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char) => {
-                    Form::Integer(Sign::Signed)
+                    TypeKind::Integer(Sign::Signed)
                 }
-                _ => Form::Integer(Sign::Unsigned),
+                _ => TypeKind::Integer(Sign::Unsigned),
             },
             gimli::DW_TAG_pointer_type
             | gimli::DW_TAG_reference_type
-            | gimli::DW_TAG_rvalue_reference_type => Form::Pointer(inner),
-            gimli::DW_TAG_array_type => Form::Array(inner, Vec::new()),
+            | gimli::DW_TAG_rvalue_reference_type => TypeKind::Pointer(inner),
+            gimli::DW_TAG_array_type => TypeKind::Array(inner, Vec::new()),
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type
                 if !self.own.has_attr(gimli::DW_AT_declaration) =>
             {
-                Form::Record(Vec::new())
+                TypeKind::Record(Vec::new())
             }
             gimli::DW_TAG_typedef
             | gimli::DW_TAG_const_type
             | gimli::DW_TAG_atomic_type
-            | gimli::DW_TAG_enumeration_type => Form::Alias(inner, None),
-            gimli::DW_TAG_volatile_type => Form::Alias(inner, Some(Qualifier::Volatile)),
-            gimli::DW_TAG_restrict_type => Form::Alias(inner, Some(Qualifier::Restrict)),
+            | gimli::DW_TAG_enumeration_type => TypeKind::Alias(inner, None),
+            gimli::DW_TAG_volatile_type => TypeKind::Alias(inner, Some(Qualifier::Volatile)),
+            gimli::DW_TAG_restrict_type => TypeKind::Alias(inner, Some(Qualifier::Restrict)),
             _ => return None,
         })
     }

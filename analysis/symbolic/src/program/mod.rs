@@ -10,7 +10,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use concord_analysis_interface::{full_name, printable};
+use concord_analysis_interface::{demangle, printable};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use self::debug_info::DebugInfo;
 pub(crate) use self::debug_info::Signature;
-pub(crate) use self::types::{BYTE, Field, Form, Qualifier, Sign, Step, TypeId, Types};
+pub(crate) use self::types::{BYTE, Field, FieldStep, Qualifier, Sign, TypeId, TypeKind, Types};
 use crate::{Error, Subject};
 
 /// The section of the stand-ins in `support.c`.
@@ -34,7 +34,7 @@ pub(crate) struct Program {
     pub(crate) signature: Signature,
     pub(crate) types: Types,
     /// Variables, and whole sections of constants.
-    pub(crate) data: Vec<Datum>,
+    pub(crate) data: Vec<DataRegion>,
     /// The addresses of the constants that have symbols.
     tables: Vec<Range<u64>>,
     /// Whether the compiler takes pointers to unrelated types for separate.
@@ -51,7 +51,7 @@ pub(crate) struct Program {
     _directory: TempDir,
 }
 
-pub(crate) struct Datum {
+pub(crate) struct DataRegion {
     pub(crate) name: String,
     pub(crate) range: Range<u64>,
     /// What it starts as, up to where only zeros follow.
@@ -161,7 +161,7 @@ impl Program {
             .map(|function| &function.symbol[..])
             .or(self.undefined_at(address))
             .or_else(helper)?;
-        Some(printable(&full_name(symbol)))
+        Some(printable(&demangle(symbol)))
     }
 
     pub(crate) fn may_alias(&self, one: TypeId, other: TypeId) -> bool {
@@ -185,7 +185,7 @@ impl Program {
     }
 
     /// The user's own file and line for an instruction, or else its function.
-    pub(crate) fn place(&self, address: u64) -> Place {
+    pub(crate) fn place(&self, address: u64) -> SourceLocation {
         let function = self.functions.iter().find(|function| function.range.contains(&address));
         // An instruction that stands for several lines has none, and one before it is the best guess.
         let before = (function.map_or(address, |function| function.range.start)..=address).rev();
@@ -193,7 +193,7 @@ impl Program {
             .filter(|at| self.code.contains_key(at))
             .find_map(|at| self.line(at))
             .unwrap_or_default();
-        Place {
+        SourceLocation {
             file,
             line,
             function: self.name_at(address).unwrap_or_else(|| format!("{address:#x}")),
@@ -222,14 +222,14 @@ impl Program {
 
 /// Where in the source something is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-pub(crate) struct Place {
+pub(crate) struct SourceLocation {
     /// Empty without debug information.
     file: String,
     pub(crate) line: u32,
     function: String,
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for SourceLocation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if self.file.is_empty() {
             write!(f, "`{}`", self.function)
@@ -272,7 +272,7 @@ fn functions(file: &object::File<'_>) -> Vec<Function> {
 /// By its symbol, or by the end of its name in the source.
 fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error> {
     let is_meant = |function: &&Function| {
-        format!("::{}", full_name(&function.symbol)).ends_with(&format!("::{name}"))
+        format!("::{}", demangle(&function.symbol)).ends_with(&format!("::{name}"))
     };
     let exact = functions.iter().find(|function| function.symbol == name);
     let meant: Vec<_> =
@@ -292,7 +292,7 @@ fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error
             let own =
                 functions.iter().filter(is_own).filter(|function| function.range.start < stand_in);
             let known: Vec<_> =
-                own.take(MAX_LISTED).map(|function| full_name(&function.symbol)).collect();
+                own.take(MAX_LISTED).map(|function| demangle(&function.symbol)).collect();
             format!(
                 "there is no function `{name}`: {advice}. The files have: {}",
                 if known.is_empty() { "none".to_owned() } else { known.join(", ") }
@@ -306,7 +306,11 @@ fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error
     }))
 }
 
-fn data(file: &object::File<'static>, info: &DebugInfo, private: &BTreeSet<String>) -> Vec<Datum> {
+fn data(
+    file: &object::File<'static>,
+    info: &DebugInfo,
+    private: &BTreeSet<String>,
+) -> Vec<DataRegion> {
     let mut data = Vec::new();
     for section in file.sections().filter(|section| section.address() != 0) {
         let (name, start, image) = (
@@ -320,7 +324,7 @@ fn data(file: &object::File<'static>, info: &DebugInfo, private: &BTreeSet<Strin
             continue;
         }
         if !is_variable || name.starts_with(".data.rel.ro") || name.starts_with(".got") {
-            data.push(Datum {
+            data.push(DataRegion {
                 name: "constants".to_owned(),
                 range: start..start + section.size(),
                 image,
@@ -336,9 +340,9 @@ fn data(file: &object::File<'static>, info: &DebugInfo, private: &BTreeSet<Strin
         {
             let (known, offset) =
                 (info.variables.get(&symbol.address()), (symbol.address() - start) as usize);
-            data.push(Datum {
+            data.push(DataRegion {
                 name: known.map_or_else(
-                    || full_name(symbol.name().unwrap_or_default()),
+                    || demangle(symbol.name().unwrap_or_default()),
                     |known| known.0.clone(),
                 ),
                 range: symbol.address()..symbol.address() + symbol.size(),

@@ -15,13 +15,13 @@ pub(crate) const BYTE: TypeId = usize::MAX;
 pub(crate) struct Type {
     pub(crate) name: String,
     pub(crate) bytes: u64,
-    pub(crate) form: Form,
+    pub(crate) form: TypeKind,
     /// For a class that C++ cannot copy bit by bit.
     pub(crate) is_passed_by_reference: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Form {
+pub(crate) enum TypeKind {
     Integer(Sign),
     Float,
     Pointer(TypeId),
@@ -68,19 +68,19 @@ pub(crate) struct Member {
 
 /// One step from an object towards a field.
 #[derive(Clone, PartialEq)]
-pub(crate) enum Step {
+pub(crate) enum FieldStep {
     Index(Expr),
     Member(String),
 }
 
 /// The number or pointer that holds some bit of an object.
 pub(crate) struct Field {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<FieldStep>,
     /// Which of its bits that is.
     pub(crate) bit: u32,
     pub(crate) bits: u32,
     /// `None` for padding.
-    pub(crate) form: Option<Form>,
+    pub(crate) form: Option<TypeKind>,
     /// Whether another member of a union has that bit too.
     pub(crate) is_shared: bool,
 }
@@ -94,7 +94,7 @@ impl Types {
             Type {
                 name: "byte".to_owned(),
                 bytes: 1,
-                form: Form::Integer(Sign::Unsigned),
+                form: TypeKind::Integer(Sign::Unsigned),
                 is_passed_by_reference: false,
             },
         )]))
@@ -104,12 +104,12 @@ impl Types {
         self.0.insert(id, ty);
     }
 
-    pub(super) fn form_mut(&mut self, id: TypeId) -> Option<&mut Form> {
+    pub(super) fn form_mut(&mut self, id: TypeId) -> Option<&mut TypeKind> {
         self.0.get_mut(&id).map(|ty| &mut ty.form)
     }
 
     /// For one that the debug information does not have.
-    pub(super) fn invent(&mut self, bytes: u64, form: Form) -> TypeId {
+    pub(super) fn invent(&mut self, bytes: u64, form: TypeKind) -> TypeId {
         let id = BYTE - self.0.len();
         self.insert(id, Type { name: String::new(), bytes, form, is_passed_by_reference: false });
         id
@@ -118,17 +118,17 @@ impl Types {
     /// Without its aliases.
     pub(crate) fn get(&self, id: TypeId) -> &Type {
         match self.0.get(&id) {
-            Some(Type { form: Form::Alias(inner, _), .. }) => self.get(*inner),
+            Some(Type { form: TypeKind::Alias(inner, _), .. }) => self.get(*inner),
             known => known.unwrap_or(&self.0[&BYTE]),
         }
     }
 
     pub(crate) fn is_qualified(&self, id: TypeId, wanted: Qualifier) -> bool {
         match self.0.get(&id).map(|ty| &ty.form) {
-            Some(&Form::Alias(inner, own)) => {
+            Some(&TypeKind::Alias(inner, own)) => {
                 own == Some(wanted) || self.is_qualified(inner, wanted)
             }
-            Some(&Form::Array(element, _)) => self.is_qualified(element, wanted),
+            Some(&TypeKind::Array(element, _)) => self.is_qualified(element, wanted),
             _ => false,
         }
     }
@@ -138,8 +138,8 @@ impl Types {
         let ty = self.get(id);
         is_wanted(ty)
             || match &ty.form {
-                Form::Array(element, _) => self.contains(*element, is_wanted),
-                Form::Record(members) => {
+                TypeKind::Array(element, _) => self.contains(*element, is_wanted),
+                TypeKind::Record(members) => {
                     members.iter().any(|member| self.contains(member.ty, is_wanted))
                 }
                 _ => false,
@@ -149,13 +149,13 @@ impl Types {
     /// Whether C lets something of the type `inner` lie in one of the type `outer`. Bytes can be, or hold, anything.
     pub(super) fn may_hold(&self, outer: TypeId, inner: TypeId) -> bool {
         let inner = self.get(inner);
-        if let Form::Array(element, _) = inner.form {
+        if let TypeKind::Array(element, _) = inner.form {
             return self.may_hold(outer, element);
         }
         let is_like = |ty: &Type| match (&ty.form, &inner.form) {
-            (Form::Opaque, _) => true,
-            (&Form::Array(element, _), _) => self.bytes(element) == 1,
-            (Form::Record(_), Form::Record(_)) => ty.name == inner.name,
+            (TypeKind::Opaque, _) => true,
+            (&TypeKind::Array(element, _), _) => self.bytes(element) == 1,
+            (TypeKind::Record(_), TypeKind::Record(_)) => ty.name == inner.name,
             (one, other) => discriminant(one) == discriminant(other) && ty.bytes == inner.bytes,
         };
         self.bytes(outer) == 1 || self.contains(outer, &is_like)
@@ -164,7 +164,8 @@ impl Types {
     /// Whether nothing else can change what an argument of this type points to, nor see what is written there.
     pub(crate) fn is_exclusive(&self, pointer: TypeId, pointee: TypeId) -> bool {
         let name = &self.get(pointer).name;
-        let may_change = |ty: &Type| ty.name.starts_with("UnsafeCell<") || ty.form == Form::Opaque;
+        let may_change =
+            |ty: &Type| ty.name.starts_with("UnsafeCell<") || ty.form == TypeKind::Opaque;
         self.is_qualified(pointer, Qualifier::Restrict)
             || name.starts_with("&mut ")
             || name.starts_with('&') && !self.contains(pointee, &may_change)
@@ -172,7 +173,7 @@ impl Types {
 
     pub(crate) fn bytes(&self, id: TypeId) -> u64 {
         match self.get(id) {
-            Type { form: Form::Array(element, lengths), .. } => {
+            Type { form: TypeKind::Array(element, lengths), .. } => {
                 lengths.iter().fold(self.bytes(*element), |all, &length| all.saturating_mul(length))
             }
             ty => ty.bytes,
@@ -181,7 +182,7 @@ impl Types {
 
     /// Whether it has no data, though C++ gives it a size.
     pub(crate) fn is_empty(&self, id: TypeId) -> bool {
-        matches!(&self.get(id).form, Form::Record(members) if members.iter().all(|member| self.is_empty(member.ty)))
+        matches!(&self.get(id).form, TypeKind::Record(members) if members.iter().all(|member| self.is_empty(member.ty)))
     }
 
     /// What holds that bit of the byte at `offset`, in an array of `ty`. `sample` gives the value of an
@@ -194,7 +195,7 @@ impl Types {
         sample: &dyn Fn(Expr) -> u64,
     ) -> Option<Field> {
         let attempt = |sample| {
-            let mut search = Search {
+            let mut search = FieldSearch {
                 types: self,
                 rest: Sum::of(offset),
                 bit: bit.into(),
@@ -209,17 +210,17 @@ impl Types {
     }
 }
 
-struct Search<'a> {
+struct FieldSearch<'a> {
     types: &'a Types,
     /// The offset in what has been entered so far.
     rest: Sum,
     bit: i128,
-    steps: Vec<Step>,
+    steps: Vec<FieldStep>,
     is_shared: bool,
     sample: &'a dyn Fn(Expr) -> u64,
 }
 
-impl Search<'_> {
+impl FieldSearch<'_> {
     fn sampled_offset(&self) -> i64 {
         self.rest.constant.wrapping_add((self.sample)(self.rest.variable_part())) as i64
     }
@@ -231,23 +232,24 @@ impl Search<'_> {
         let terms = whole.map(|(term, times)| (term, (times as i64 / stride) as u64)).collect();
         let constant = self.sampled_offset().div_euclid(stride);
         self.rest.constant = self.rest.constant.wrapping_sub(constant.wrapping_mul(stride) as u64);
-        self.steps.push(Step::Index(Sum { terms, constant: constant as u64, width: 64 }.build()));
+        self.steps
+            .push(FieldStep::Index(Sum { terms, constant: constant as u64, width: 64 }.build()));
     }
 
     fn enter(mut self, id: TypeId, bit_field: Option<u64>) -> Option<Field> {
         let (types, at) = (self.types, 8 * i128::from(self.sampled_offset()) + self.bit);
         let ty = types.get(id);
         match &ty.form {
-            Form::Array(element, lengths) => {
+            TypeKind::Array(element, lengths) => {
                 for level in 1..=lengths.len() {
                     self.index(lengths[level..].iter().product::<u64>() * types.bytes(*element));
                 }
                 self.enter(*element, None)
             }
-            Form::Record(members) => {
+            TypeKind::Record(members) => {
                 let end = |member: &Member| match member.bits.unwrap_or(8 * types.bytes(member.ty))
                 {
-                    0 if matches!(types.get(member.ty).form, Form::Array(..)) => i128::MAX,
+                    0 if matches!(types.get(member.ty).form, TypeKind::Array(..)) => i128::MAX,
                     bits => (member.first_bit + bits).into(),
                 };
                 let mut holders = members.iter().filter(|member| {
@@ -266,8 +268,9 @@ impl Search<'_> {
                 self.is_shared |= holders.next().is_some();
                 self.rest.constant = self.rest.constant.wrapping_sub(member.first_bit / 8);
                 self.bit -= i128::from(member.first_bit % 8);
-                self.steps
-                    .extend((!member.name.is_empty()).then(|| Step::Member(member.name.clone())));
+                self.steps.extend(
+                    (!member.name.is_empty()).then(|| FieldStep::Member(member.name.clone())),
+                );
                 self.enter(member.ty, member.bits)
             }
             form => {

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use crate::Error;
-use crate::expr::{Evaluator, Expr, Model, Op};
+use crate::expr::{Assignment, Evaluator, Expr, Op};
 
 const MEMORY_MB: u32 = 4096;
 /// For a question that only makes the result easier to read.
-const BRIEF: Duration = Duration::from_millis(300);
+const SHORT_QUERY_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long Z3 may overrun its own timeout before it is replaced.
-const GRACE: Duration = Duration::from_millis(500);
+const TIMEOUT_GRACE: Duration = Duration::from_millis(500);
 /// After this, Z3 starts a question afresh, with simplifications that products and quotients need.
 const INCREMENTAL_MS: u32 = 40;
 const END: &str = "end of answer";
@@ -27,27 +27,27 @@ const END: &str = "end of answer";
 #[derive(Clone, Default)]
 pub(crate) struct Facts {
     pub(crate) conditions: Vec<Expr>,
-    pub(crate) witness: Model,
+    pub(crate) witness: Assignment,
 }
 
 pub(crate) enum Answer {
-    Yes(Model),
-    No,
-    Unsure,
+    Sat(Assignment),
+    Unsat,
+    Unknown,
 }
 
 pub(crate) struct Solver {
-    process: Option<Process>,
+    process: Option<Z3Process>,
     /// After this, every answer is unsure.
     deadline: Instant,
     /// The most for one question.
-    patience: Duration,
+    query_timeout: Duration,
 }
 
-struct Process {
+struct Z3Process {
     child: Child,
     /// Threads do the reading and writing, so that neither can outlast a deadline.
-    questions: Sender<String>,
+    queries: Sender<String>,
     answers: Receiver<String>,
     /// The conditions on Z3's stack, each with what Z3 chooses in it.
     asserted: Vec<(Expr, Vec<Expr>)>,
@@ -56,26 +56,26 @@ struct Process {
 
 impl Solver {
     /// `time` is for all questions together.
-    pub(crate) fn start(time: Duration, patience: Duration) -> Result<Self, Error> {
+    pub(crate) fn start(time: Duration, query_timeout: Duration) -> Result<Self, Error> {
         let refuse = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot run the solver z3: {why}. Install it (Debian: z3)"))
         };
-        let mut process = Process::start().map_err(|why| refuse(&why))?;
+        let mut process = Z3Process::start().map_err(|why| refuse(&why))?;
         match process.ask("(check-sat)".to_owned(), Duration::from_secs(10)).as_deref() {
             Some("sat") => {
-                Ok(Self { process: Some(process), deadline: Instant::now() + time, patience })
+                Ok(Self { process: Some(process), deadline: Instant::now() + time, query_timeout })
             }
             _ => Err(refuse(&"it does not answer")),
         }
     }
 
     /// From now on it has `time`, whatever it had left.
-    pub(crate) fn allow(&mut self, time: Duration) {
+    pub(crate) fn reset_deadline(&mut self, time: Duration) {
         self.deadline = Instant::now() + time;
     }
 
     /// From now on it has no more than `time`.
-    pub(crate) fn hurry(&mut self, time: Duration) {
+    pub(crate) fn shorten_deadline(&mut self, time: Duration) {
         self.deadline = self.deadline.min(Instant::now() + time);
     }
 
@@ -85,25 +85,25 @@ impl Solver {
 
     /// An input for which `conditions` and `wanted` hold.
     pub(crate) fn find(&mut self, conditions: &[Expr], wanted: Expr) -> Answer {
-        self.ask(conditions, wanted, self.patience, true)
+        self.ask(conditions, wanted, self.query_timeout, true)
     }
 
     /// Whether `claim` is quickly shown to follow from the facts.
     pub(crate) fn proves(&mut self, facts: &Facts, claim: Expr) -> bool {
-        facts.witness.holds(claim) && self.follows(&facts.conditions, claim)
+        facts.witness.holds(claim) && self.entails(&facts.conditions, claim)
     }
 
-    pub(crate) fn follows(&mut self, conditions: &[Expr], claim: Expr) -> bool {
+    pub(crate) fn entails(&mut self, conditions: &[Expr], claim: Expr) -> bool {
         claim.value() == Some(1)
             || conditions.contains(&claim)
-            || matches!(self.ask(conditions, !claim, BRIEF, false), Answer::No)
+            || matches!(self.ask(conditions, !claim, SHORT_QUERY_TIMEOUT, false), Answer::Unsat)
     }
 
     /// Bounds of `value` on a path. They are tight unless the solver is unsure.
     pub(crate) fn bounds(&mut self, facts: &Facts, value: Expr) -> (u64, u64) {
         let seen = facts.witness.value_of(value).clamp(value.least, value.most);
         let mut furthest = |room: u64, is_beyond: &dyn Fn(u64) -> Expr| {
-            let mut is_bound = |distance| self.follows(&facts.conditions, !is_beyond(distance));
+            let mut is_bound = |distance| self.entails(&facts.conditions, !is_beyond(distance));
             let (mut low, mut high) = (0, room);
             // Most bounds are the witness's own or the type's.
             for probe in [0, room.saturating_sub(1), 64, 4096] {
@@ -127,33 +127,33 @@ impl Solver {
         &mut self,
         conditions: &[Expr],
         wanted: Expr,
-        patience: Duration,
-        wants_model: bool,
+        query_timeout: Duration,
+        wants_assignment: bool,
     ) -> Answer {
         if wanted.value() == Some(0) {
-            return Answer::No;
+            return Answer::Unsat;
         }
-        let time = patience.min(self.deadline.saturating_duration_since(Instant::now()));
+        let time = query_timeout.min(self.deadline.saturating_duration_since(Instant::now()));
         if time.as_millis() == 0 {
-            return Answer::Unsure;
+            return Answer::Unknown;
         }
         // One that fails is not put back.
-        let Some(mut process) = self.process.take().or_else(|| Process::start().ok()) else {
-            return Answer::Unsure;
+        let Some(mut process) = self.process.take().or_else(|| Z3Process::start().ok()) else {
+            return Answer::Unknown;
         };
-        let question = process.question(&[conditions, &[wanted]].concat(), time);
-        let answer = match process.ask(question, time + GRACE).as_deref() {
-            Some("unsat") => Some(Answer::No),
-            Some("sat") if wants_model => process.model().map(Answer::Yes),
-            Some("sat" | "unknown") => Some(Answer::Unsure),
+        let query = process.query(&[conditions, &[wanted]].concat(), time);
+        let answer = match process.ask(query, time + TIMEOUT_GRACE).as_deref() {
+            Some("unsat") => Some(Answer::Unsat),
+            Some("sat") if wants_assignment => process.assignment().map(Answer::Sat),
+            Some("sat" | "unknown") => Some(Answer::Unknown),
             _ => None,
         };
         self.process = answer.is_some().then_some(process);
-        answer.unwrap_or(Answer::Unsure)
+        answer.unwrap_or(Answer::Unknown)
     }
 }
 
-impl Process {
+impl Z3Process {
     fn start() -> std::io::Result<Self> {
         let mut z3 = Command::new("z3");
         z3.args(["-in", &format!("-memory:{MEMORY_MB}")]);
@@ -162,8 +162,7 @@ impl Process {
             z3.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let ((questions, asked), (answered, answers)) =
-            (mpsc::channel::<String>(), mpsc::channel());
+        let ((queries, asked), (answered, answers)) = (mpsc::channel::<String>(), mpsc::channel());
         thread::spawn(move || asked.iter().try_for_each(|text| input.write_all(text.as_bytes())));
         thread::spawn(move || {
             let mut answer = String::new();
@@ -175,18 +174,18 @@ impl Process {
                 }
             }
         });
-        let _ = questions
-            .send("(set-option :global-declarations true)(set-logic QF_UFBV)\n".to_owned());
-        Ok(Self { child, questions, answers, asserted: Vec::new(), declared: FxHashSet::default() })
+        let _ =
+            queries.send("(set-option :global-declarations true)(set-logic QF_UFBV)\n".to_owned());
+        Ok(Self { child, queries, answers, asserted: Vec::new(), declared: FxHashSet::default() })
     }
 
-    fn ask(&mut self, question: String, time: Duration) -> Option<String> {
-        self.questions.send(format!("{question}(echo \"{END}\")\n")).ok()?;
+    fn ask(&mut self, query: String, time: Duration) -> Option<String> {
+        self.queries.send(format!("{query}(echo \"{END}\")\n")).ok()?;
         self.answers.recv_timeout(time).ok()
     }
 
     /// It keeps what the last question had in common with this one.
-    fn question(&mut self, conditions: &[Expr], time: Duration) -> String {
+    fn query(&mut self, conditions: &[Expr], time: Duration) -> String {
         let common =
             self.asserted.iter().zip(conditions).take_while(|((old, _), new)| old == *new).count();
         let mut text = format!("(set-option :timeout 0)(pop {})", self.asserted.len() - common);
@@ -212,41 +211,43 @@ impl Process {
         format!("{text}(set-option :timeout {})(check-sat)", time.as_millis())
     }
 
-    fn model(&mut self) -> Option<Model> {
+    fn assignment(&mut self) -> Option<Assignment> {
         let mut chosen: Vec<_> =
             self.asserted.iter().flat_map(|(_, chosen)| chosen).copied().collect();
         chosen.sort_unstable_by_key(|node| node.id);
         chosen.dedup();
-        let mut model = Model::default();
+        let mut assignment = Assignment::default();
         if chosen.is_empty() {
-            return Some(model);
+            return Some(assignment);
         }
         let names: Vec<_> = chosen.iter().map(|&node| smt::name(node)).collect();
-        let answer = self
-            .ask(format!("(set-option :timeout 0)(get-value ({}))", names.join(" ")), 10 * GRACE)?;
+        let answer = self.ask(
+            format!("(set-option :timeout 0)(get-value ({}))", names.join(" ")),
+            10 * TIMEOUT_GRACE,
+        )?;
         let number = |text: &str| {
             let (radix, digits) = text.split(')').next()?.split_at_checked(1)?;
             u64::from_str_radix(digits, if radix == "x" { 16 } else { 2 }).ok()
         };
         let values: Vec<_> = answer.split('#').skip(1).map(number).collect::<Option<_>>()?;
-        model.values = chosen.iter().copied().zip(values).collect();
-        let (mut evaluator, mut bytes) = (Evaluator::new(&model), Vec::new());
+        assignment.values = chosen.iter().copied().zip(values).collect();
+        let (mut evaluator, mut bytes) = (Evaluator::new(&assignment), Vec::new());
         for node in &chosen {
             if let Op::Read(source) = node.op {
                 let (offset, value) =
-                    (evaluator.value_of(node.args[0]), model.values.get(node)?.to_le_bytes());
+                    (evaluator.value_of(node.args[0]), assignment.values.get(node)?.to_le_bytes());
                 bytes.extend((0..node.width / 8).map(|index| {
                     ((source, offset.wrapping_add(index.into())), value[index as usize])
                 }));
             }
         }
-        model.values.retain(|node, _| !matches!(node.op, Op::Read(_)));
-        model.bytes.extend(bytes);
-        Some(model)
+        assignment.values.retain(|node, _| !matches!(node.op, Op::Read(_)));
+        assignment.bytes.extend(bytes);
+        Some(assignment)
     }
 }
 
-impl Drop for Process {
+impl Drop for Z3Process {
     fn drop(&mut self) {
         // It may have ended already.
         let _ = self.child.kill();

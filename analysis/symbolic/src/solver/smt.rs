@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::expr::{Expr, Kind, Op, Source, to_signed};
+use crate::expr::{Expr, Op, Source, SourceKind, to_signed};
 
 /// Enough for a sum of products of 64-bit numbers.
 const WIDE: u32 = 136;
@@ -18,7 +18,11 @@ pub(super) fn nodes(condition: Expr) -> Vec<Expr> {
 }
 
 pub(super) fn memory(source: Source) -> String {
-    format!("{}{}", if source.kind == Kind::Twin { "twin" } else { "memory" }, source.id)
+    format!(
+        "{}{}",
+        if source.kind == SourceKind::SecondSecret { "twin" } else { "memory" },
+        source.id
+    )
 }
 
 pub(super) fn name(node: Expr) -> String {
@@ -73,7 +77,7 @@ fn term(node: Expr) -> String {
             (0..width / 8)
                 .map(|index| format!("({} (bvadd {} (_ bv{index} 64)))", memory(source), args[0])),
         ),
-        Op::Table(bytes) => table(node, bytes, 0, bytes.len().next_power_of_two()),
+        Op::ConstantTable(bytes) => table(node, bytes, 0, bytes.len().next_power_of_two()),
         Op::Pointer => format!("(ite (= {} #b1) {} (_ bv0 64))", args[0], args[1]),
         Op::Sum(coefficients, constant) => sum(node.width, width, coefficients, *constant, &args),
         Op::Mul => call("bvmul"),
@@ -130,7 +134,11 @@ fn sum(narrow: u32, width: u32, coefficients: &[u64], constant: u64, terms: &[St
 fn table(node: Expr, bytes: &'static [u8], start: usize, span: usize) -> String {
     let (offset, half) = (node.args[0], span / 2);
     if half == 0 {
-        return name(Expr::plain(Op::Table(bytes), node.width, &[Expr::word(start as u64)]));
+        return name(Expr::plain(
+            Op::ConstantTable(bytes),
+            node.width,
+            &[Expr::word(start as u64)],
+        ));
     }
     let lower = table(node, bytes, start, half);
     if start + half >= bytes.len() || half.ilog2() < offset.zeros {

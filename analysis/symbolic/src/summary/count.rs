@@ -1,7 +1,7 @@
 //! How often a loop comes back to its head.
 
 use super::Turn;
-use crate::expr::{Expr, Model, Op, Sum, to_signed};
+use crate::expr::{Assignment, Expr, Op, Sum, to_signed};
 use crate::solver::Solver;
 
 /// Facts about the first so many turns are spelled out, which makes a witness with no more than that a true one.
@@ -43,7 +43,7 @@ impl Count {
         // A check of bounds gives a limit too, which is seldom the least.
         for index in (0..limits.len()).rev() {
             let (own, is_certain) = limits.remove(index);
-            if !limits.iter().any(|other| other.1 && solver.follows(facts, !own.below(other.0))) {
+            if !limits.iter().any(|other| other.1 && solver.entails(facts, !own.below(other.0))) {
                 limits.insert(index, (own, is_certain));
             }
         }
@@ -55,13 +55,13 @@ impl Count {
 
         let within = [facts, &[index.below(closed.unwrap_or(most))]].concat();
         turns.iter_mut().for_each(|turn| {
-            turn.conditions.retain(|&condition| !solver.follows(&within, condition))
+            turn.conditions.retain(|&condition| !solver.entails(&within, condition))
         });
         let goes_on =
             Expr::any(turns.iter().map(|turn| Expr::all(turn.conditions.iter().copied())));
         let at = |turn: Expr| goes_on.substitute(index, turn);
         let searches = || {
-            goes_on.lost.is_some()
+            goes_on.untracked.is_some()
                 || goes_on
                     .nodes()
                     .iter()
@@ -71,12 +71,12 @@ impl Count {
             _ if turns.is_empty() => (Expr::word(0), true),
             Some(limit) => (limit, false),
             None if searches() => (most, true),
-            None if solver.follows(facts, !at(Expr::word(MAX_SHIFTS))) => {
+            None if solver.entails(facts, !at(Expr::word(MAX_SHIFTS))) => {
                 (Expr::word(MAX_SHIFTS), true)
             }
             None => return None,
         };
-        if closed.is_some() && solver.follows(&within, goes_on) {
+        if closed.is_some() && solver.entails(&within, goes_on) {
             return Some(Self {
                 turns: limit,
                 limit,
@@ -90,7 +90,7 @@ impl Count {
         let mut facts =
             vec![!limit.below(count), !at(count) | count.equals(limit) & Expr::truth(!must_fail)];
         // A lost value is another in each turn.
-        if goes_on.lost.is_none() {
+        if goes_on.untracked.is_none() {
             facts.push(count.is_zero() | at(count.plus(u64::MAX)));
             facts
                 .extend((0..EXACT_TURNS).map(Expr::word).map(|turn| !turn.below(count) | at(turn)));
@@ -118,7 +118,7 @@ fn first_failure(
         return None;
     };
     let is_counter = |node: &Expr| {
-        !matches!(node.op, Op::Read(_) | Op::Table(_) | Op::First | Op::Total)
+        !matches!(node.op, Op::Read(_) | Op::ConstantTable(_) | Op::First | Op::Total)
             || !node.depends_on(index)
     };
     if !condition.depends_on(index) || !condition.nodes().iter().all(is_counter) {
@@ -127,7 +127,7 @@ fn first_failure(
     let at = |of: Expr, turn: Expr| of.substitute(index, turn);
     let growth = |of: Expr| {
         to_signed(
-            Model::default().value_of(at(of, Expr::word(2)) - at(of, Expr::word(1))),
+            Assignment::default().value_of(at(of, Expr::word(2)) - at(of, Expr::word(1))),
             of.width,
         )
     };
@@ -164,9 +164,9 @@ fn first_failure(
             Expr::truth(true)
         };
         let holds_before =
-            solver.follows(&[facts, &[index.below(count), is_whole]].concat(), condition);
+            solver.entails(&[facts, &[index.below(count), is_whole]].concat(), condition);
         holds_before.then(|| {
-            (count, solver.follows(&[facts, &[is_short(count)]].concat(), !at(condition, count)))
+            (count, solver.entails(&[facts, &[is_short(count)]].concat(), !at(condition, count)))
         })
     });
     let first = proved.next()?;

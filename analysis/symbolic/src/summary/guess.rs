@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Turn;
 use crate::explore::{Explorer, Goal};
-use crate::expr::{Expr, Lost, Op, mask};
-use crate::machine::{Flags, Frame, Mode, Offset, State, Write};
+use crate::expr::{Expr, Op, Untracked, mask};
+use crate::machine::{Flags, LoopFrame, LoopMode, Offset, State, Write};
 use crate::solver::{Answer, Facts};
 use crate::world::{MAX_OBJECT_BYTES, ObjectId, STACK, World};
 
@@ -15,12 +15,12 @@ const MAX_WRONG: usize = 4;
 const MAX_DEPTH: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum StorageLocation {
     Register(usize),
     Cell { object: ObjectId, offset: u64, bytes: u32 },
 }
 
-impl Place {
+impl StorageLocation {
     fn read(self, world: &mut World<'_>, state: &State) -> Expr {
         match self {
             Self::Register(index) => state.registers[index],
@@ -53,7 +53,7 @@ pub(super) struct Guesses<'a> {
     /// The number of a turn.
     pub(super) index: Expr,
     /// A place that is not here stays the same.
-    places: BTreeMap<Place, Guess>,
+    places: BTreeMap<StorageLocation, Guess>,
     spans: BTreeMap<ObjectId, Span>,
     has_hidden_secret: bool,
     are_flags_secret: bool,
@@ -78,7 +78,7 @@ impl<'a> Guesses<'a> {
     }
 
     /// At the head, after so many turns.
-    pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: Mode) -> State {
+    pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: LoopMode) -> State {
         let (mut state, head) = (self.entry.clone(), self.entry.ip);
         for (&object, &Span { first, last, is_secret, end }) in &self.spans {
             state.forget(
@@ -96,15 +96,19 @@ impl<'a> Guesses<'a> {
         for (&place, guess) in &self.places {
             let value = guess.value.substitute(self.index, turns);
             match place {
-                Place::Register(index) => state.registers[index] = value,
-                Place::Cell { object, offset, .. } => {
+                StorageLocation::Register(index) => state.registers[index] = value,
+                StorageLocation::Cell { object, offset, .. } => {
                     state.store(object, Offset::new(Expr::word(offset)), value)
                 }
             }
         }
-        state.flags = Flags::of_lost(world.lost(Lost::InLoop(head), self.are_flags_secret, 64));
+        state.flags = Flags::of_untracked(world.untracked(
+            Untracked::InLoop(head),
+            self.are_flags_secret,
+            64,
+        ));
         state.has_hidden_secret = self.has_hidden_secret;
-        state.loops.push(Frame { head, depth: state.calls.len(), mode });
+        state.loops.push(LoopFrame { head, depth: state.calls.len(), mode });
         state
     }
 
@@ -118,21 +122,25 @@ impl<'a> Guesses<'a> {
             self.are_flags_secret |= end.flags.has_secret();
         }
         let written = turns.iter().flat_map(|turn| &turn.end.writes).filter(|write| is_cell(write));
-        let cells = written.map(|write| Place::Cell {
+        let cells = written.map(|write| StorageLocation::Cell {
             object: write.object,
             offset: write.offset.least,
             bytes: write.bytes as u32,
         });
         let mut places: Vec<_> = (0..self.entry.registers.len())
-            .map(Place::Register)
+            .map(StorageLocation::Register)
             .chain(cells)
             .chain(self.places.keys().copied())
             .collect();
         places.sort_unstable();
         places.dedup();
         // While a counter is taken to stay the same, the element that it picks looks like a place of its own.
-        let is_local =
-            |place: &Place| matches!(place, Place::Register(_) | Place::Cell { object: STACK, .. });
+        let is_local = |place: &StorageLocation| {
+            matches!(
+                place,
+                StorageLocation::Register(_) | StorageLocation::Cell { object: STACK, .. }
+            )
+        };
         let (local, others): (Vec<_>, Vec<_>) = places.into_iter().partition(is_local);
         self.weaken_places(explorer, turns, &local)
             || has_changed
@@ -144,7 +152,7 @@ impl<'a> Guesses<'a> {
         &mut self,
         explorer: &mut Explorer<'_>,
         turns: &[Turn],
-        places: &[Place],
+        places: &[StorageLocation],
     ) -> bool {
         let mut has_changed = false;
         for &place in places {
@@ -153,7 +161,12 @@ impl<'a> Guesses<'a> {
         has_changed
     }
 
-    fn weaken_place(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn], place: Place) -> bool {
+    fn weaken_place(
+        &mut self,
+        explorer: &mut Explorer<'_>,
+        turns: &[Turn],
+        place: StorageLocation,
+    ) -> bool {
         let index = self.index;
         let first = place.read(&mut explorer.world, self.entry);
         let nexts: Vec<_> =
@@ -163,20 +176,20 @@ impl<'a> Guesses<'a> {
             .get(&place)
             .map_or((first, false), |guess| (guess.value, guess.is_given_up));
         let expected = value.substitute(index, index.plus(1));
-        let mut is_borne_out = |(turn, &next): (&Turn, &Expr)| {
+        let mut is_confirmed = |(turn, &next): (&Turn, &Expr)| {
             let claim = || next.equals(expected);
             match is_given_up {
                 true => value.has_secret || !next.has_secret,
                 false => {
                     next == expected
                         || next.depth <= MAX_DEPTH
-                            && claim().lost.is_none()
+                            && claim().untracked.is_none()
                             && value != first
                             && explorer.solver.proves(&turn.end.facts, claim())
                 }
             }
         };
-        if turns.iter().zip(&nexts).all(&mut is_borne_out) {
+        if turns.iter().zip(&nexts).all(&mut is_confirmed) {
             return false;
         }
         let guess =
@@ -197,7 +210,7 @@ impl<'a> Guesses<'a> {
         guess.value = better.unwrap_or_else(|| {
             let is_secret = explorer.goal == Goal::Leaks
                 && nexts.iter().chain([&first]).any(|value| value.has_secret);
-            explorer.world.lost(Lost::InLoop(self.entry.ip), is_secret, first.width)
+            explorer.world.untracked(Untracked::InLoop(self.entry.ip), is_secret, first.width)
         });
         true
     }
@@ -223,7 +236,7 @@ impl<'a> Guesses<'a> {
                 let mut offset = Offset::new(write.offset.substitute(index, early));
                 // The stack also holds what the function has saved.
                 if write.object == STACK
-                    && let Answer::Yes(witness) =
+                    && let Answer::Sat(witness) =
                         explorer.solver.find(&end.facts.conditions, index.below(limit))
                 {
                     let conditions = [&end.facts.conditions[..], &[index.below(limit)]].concat();
@@ -260,7 +273,7 @@ fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>;
         let is_plain = next.op != Op::Pointer
             && step.depth <= 3
             && !step.has_index
-            && step.lost.is_none()
+            && step.untracked.is_none()
             && !step.nodes().iter().any(|node| matches!(node.op, Op::Read(_)));
         (is_plain && first.most <= mask(width)).then(|| {
             (first.extract(0, width) + step * index.extract(0, width)).extend(first.width, false)
@@ -276,7 +289,7 @@ fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>;
         _ => None,
     };
     // What one turn leaves for the next.
-    let lags = (next.lost.is_none() && next.depth <= MAX_DEPTH).then(|| {
+    let lags = (next.untracked.is_none() && next.depth <= MAX_DEPTH).then(|| {
         let before = next.substitute(index, index.plus(u64::MAX));
         if before.substitute(index, Expr::word(0)) == first {
             before

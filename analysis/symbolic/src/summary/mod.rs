@@ -11,8 +11,8 @@ use self::count::Count;
 pub(crate) use self::count::EXACT_TURNS;
 use self::guess::Guesses;
 use crate::explore::{Explorer, Goal};
-use crate::expr::{Expr, Kind, Op, Source};
-use crate::machine::{Event, Frame, Mode, State, Stop, Tally};
+use crate::expr::{Expr, Op, Source, SourceKind};
+use crate::machine::{LoopFrame, LoopMode, PathCost, State, Stop, TraceEvent};
 use crate::path::Path;
 use crate::solver::Answer;
 
@@ -33,14 +33,18 @@ struct Turn {
 impl Explorer<'_> {
     /// The start of the last turn of the outermost fresh loop.
     pub(crate) fn summarise(&mut self, state: &State) -> Result<State, Stop> {
-        let fresh = |frame: &Frame| {
-            if let Mode::Fresh { entry, .. } = &frame.mode { Some(entry.clone()) } else { None }
+        let fresh = |frame: &LoopFrame| {
+            if let LoopMode::Concrete { entry, .. } = &frame.mode {
+                Some(entry.clone())
+            } else {
+                None
+            }
         };
         let entry =
             state.loops.iter().find_map(fresh).expect("only a fresh loop asks for a formula");
         match self.last_turn(&entry) {
-            Err(Stop::Misfit(_)) if self.solver.is_out_of_time() => {
-                Err(Stop::Spent(self.at(state, "the budget ran out")))
+            Err(Stop::CannotSummarise(_)) if self.solver.is_out_of_time() => {
+                Err(Stop::LimitReached(self.at(state, "the budget ran out")))
             }
             result => result,
         }
@@ -49,10 +53,11 @@ impl Explorer<'_> {
     fn last_turn(&mut self, entry: &State) -> Result<State, Stop> {
         let head = entry.ip;
         let most = self.long_loops.get(&head).copied().unwrap_or(TURN_LIMITS[0]);
-        let index = Expr::variable(Source { id: head as usize, kind: Kind::Index }, 64, 0, most);
+        let index =
+            Expr::variable(Source { id: head as usize, kind: SourceKind::Index }, 64, 0, most);
         // In a recursive call, the index is taken.
         if entry.loops.iter().any(|frame| frame.head == head) {
-            return Err(Stop::Misfit(head));
+            return Err(Stop::CannotSummarise(head));
         }
         let mut guesses = Guesses::new(entry, index);
         for _ in 0..MAX_PASSES {
@@ -61,13 +66,13 @@ impl Explorer<'_> {
                 continue;
             }
             let count = Count::of(&mut self.solver, &entry.facts.conditions, index, &mut turns)
-                .ok_or(Stop::Misfit(head))?;
+                .ok_or(Stop::CannotSummarise(head))?;
             let mut is_enough = |&limit: &u64| {
                 limit == MAX_TURNS
                     || count.is_bounded
                         && self
                             .solver
-                            .follows(&entry.facts.conditions, !Expr::word(limit).below(count.limit))
+                            .entails(&entry.facts.conditions, !Expr::word(limit).below(count.limit))
             };
             let needed =
                 TURN_LIMITS.into_iter().filter(|&limit| limit >= most).find(&mut is_enough);
@@ -79,18 +84,19 @@ impl Explorer<'_> {
                 return self.after(entry, &guesses, count, turns);
             }
         }
-        Err(Stop::Misfit(head))
+        Err(Stop::CannotSummarise(head))
     }
 
     fn turns(&mut self, entry: &State, guesses: &Guesses<'_>) -> Result<Vec<Turn>, Stop> {
-        let mut state = guesses.state_at(&mut self.world, guesses.index, Mode::AnyTurn);
+        let mut state = guesses.state_at(&mut self.world, guesses.index, LoopMode::AnyTurn);
         (state.decisions, state.cost, state.trace, state.writes) = Default::default();
         let mut turns = Vec::new();
-        for Path { state: end, stop } in
-            self.explore(Path { state, stop: None }, MAX_TURN_PATHS).map_err(Stop::Misfit)?
+        for Path { state: end, stop } in self
+            .explore(Path { state, stop: None }, MAX_TURN_PATHS)
+            .map_err(Stop::CannotSummarise)?
         {
             match stop {
-                Some(Stop::Turned) => turns.push(Turn {
+                Some(Stop::BackAtHead) => turns.push(Turn {
                     conditions: end
                         .decisions
                         .iter()
@@ -98,7 +104,7 @@ impl Explorer<'_> {
                         .collect(),
                     end,
                 }),
-                Some(Stop::Spent(_)) => return Err(Stop::Misfit(entry.ip)),
+                Some(Stop::LimitReached(_)) => return Err(Stop::CannotSummarise(entry.ip)),
                 _ => {}
             }
         }
@@ -116,16 +122,16 @@ impl Explorer<'_> {
         let mut state = guesses.state_at(
             &mut self.world,
             count.turns,
-            Mode::LastTurn { is_certain: count.is_certain },
+            LoopMode::LastTurn { is_certain: count.is_certain },
         );
         // Costs read better without the counts that no run reaches. A leak that needs one is still a leak in the code.
         if self.goal != Goal::Leaks {
             count.facts.push(!Expr::word(index.most).below(count.turns));
         }
-        let Answer::Yes(witness) =
+        let Answer::Sat(witness) =
             self.solver.find(&state.facts.conditions, Expr::all(count.facts.iter().copied()))
         else {
-            return Err(Stop::Misfit(entry.ip));
+            return Err(Stop::CannotSummarise(entry.ip));
         };
         state.facts.witness = witness;
         state.facts.conditions.extend(count.facts.iter().filter(|fact| fact.value().is_none()));
@@ -140,14 +146,14 @@ impl Explorer<'_> {
                 .into_iter()
                 .map(|turn| (Expr::all(turn.conditions), turn.end.trace))
                 .collect();
-            state.trace.push(Event::Loop { index, count: count.turns, turns });
+            state.trace.push(TraceEvent::Loop { index, count: count.turns, turns });
         }
         Ok(state)
     }
 }
 
 /// Every turn costs what the cheapest does, and the dearer ones are counted beside that.
-fn add_costs(cost: &mut Tally, index: Expr, count: Expr, turns: &[Turn]) {
+fn add_costs(cost: &mut PathCost, index: Expr, count: Expr, turns: &[Turn]) {
     let Some(cheapest) = turns.iter().map(|turn| turn.end.cost.fixed).min() else { return };
     let total = |each: Expr| {
         if each.depends_on(index) {
@@ -164,11 +170,11 @@ fn add_costs(cost: &mut Tally, index: Expr, count: Expr, turns: &[Turn]) {
         }
     };
     cost.add(count, cheapest);
-    let mut dearer: Vec<_> =
+    let mut costlier: Vec<_> =
         turns.iter().map(|turn| turn.end.cost.fixed).filter(|&fixed| fixed != cheapest).collect();
-    dearer.sort_unstable();
-    dearer.dedup();
-    for fixed in dearer {
+    costlier.sort_unstable();
+    costlier.dedup();
+    for fixed in costlier {
         let alike = turns.iter().filter(|turn| turn.end.cost.fixed == fixed);
         cost.add(
             total(Expr::any(alike.map(condition)).extend(64, false)),
@@ -179,8 +185,9 @@ fn add_costs(cost: &mut Tally, index: Expr, count: Expr, turns: &[Turn]) {
         for &(times, counts) in &turn.end.cost.terms {
             cost.add(total(condition(turn).choose(times, Expr::word(0))), counts);
         }
-        for &(reach, misses) in &turn.end.cost.table_misses {
-            cost.table_misses.push((reach, total(condition(turn).choose(misses, Expr::word(0)))));
+        for &(line_range, misses) in &turn.end.cost.table_misses {
+            cost.table_misses
+                .push((line_range, total(condition(turn).choose(misses, Expr::word(0)))));
         }
     }
 }

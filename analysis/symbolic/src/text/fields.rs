@@ -3,11 +3,11 @@
 use concord_analysis_interface::Identifiers;
 use concord_analysis_interface::python::literal;
 
-use super::{Level, Printer, Unwritable};
-use crate::expr::{Expr, Kind, Op, Source};
-use crate::program::{Field, Form, Sign, Step};
+use super::{Precedence, Printer, Unwritable};
+use crate::expr::{Expr, Op, Source, SourceKind};
+use crate::program::{Field, FieldStep, Sign, TypeKind};
 use crate::summary::MAX_TURNS;
-use crate::world::{ObjectId, Origin, Variable};
+use crate::world::{InputVariable, ObjectId, ObjectOrigin};
 
 /// Python with a `{}` for each of some indices.
 #[derive(Clone, PartialEq)]
@@ -48,14 +48,15 @@ impl Printer<'_, '_> {
 
     fn name_as(&mut self, name: &str, expr: Expr) -> Expr {
         if let Op::Variable { source, .. } = expr.op
-            && source.kind == Kind::Public
+            && source.kind == SourceKind::Public
             && !self.is_argument(source.id)
-            && let Variable::Number { name: old, .. } = &self.world.variables[source.id]
+            && let InputVariable::Number { name: old, .. } = &self.world.variables[source.id]
         {
             if !self.definitions.renamed.contains(old) {
                 let name = self.fresh_name(name);
                 self.definitions.renamed.push(name.clone());
-                self.world.variables[source.id] = Variable::Number { name, sign: Sign::Unsigned };
+                self.world.variables[source.id] =
+                    InputVariable::Number { name, sign: Sign::Unsigned };
             }
             return self.name_parts(expr);
         }
@@ -67,7 +68,7 @@ impl Printer<'_, '_> {
     fn name_parts(&mut self, expr: Expr) -> Expr {
         match expr.op {
             Op::Variable { source, .. } => self.variable(expr, source),
-            Op::Read(source) if source.kind == Kind::Public => self.read(expr, source.id),
+            Op::Read(source) if source.kind == SourceKind::Public => self.read(expr, source.id),
             Op::Read(_) => self.give_up(Unwritable::NoInput, expr),
             Op::First | Op::Total => self.count(expr),
             Op::NamedCost(ref name) => {
@@ -92,15 +93,17 @@ impl Printer<'_, '_> {
         if let Some((_, name)) = self.indices.iter().rfind(|index| index.0 == expr) {
             return Template::plain(name.clone()).of(expr, false);
         }
-        if source.kind != Kind::Public {
+        if source.kind != SourceKind::Public {
             return self.give_up(Unwritable::NoInput, expr);
         }
         match self.world.variables[source.id].clone() {
-            Variable::Number { name, sign: Sign::Either } => {
+            InputVariable::Number { name, sign: Sign::Either } => {
                 Template::plain(format!("({name} % 2**{})", expr.width)).of(expr, false)
             }
-            Variable::Number { name, sign } => Template::plain(name).of(expr, sign.is_signed()),
-            Variable::IsNull(id) => {
+            InputVariable::Number { name, sign } => {
+                Template::plain(name).of(expr, sign.is_signed())
+            }
+            InputVariable::IsNull(id) => {
                 let path = self.path(id);
                 Template { code: path.code + " is None", ..path }.of(expr, false)
             }
@@ -139,10 +142,12 @@ impl Printer<'_, '_> {
     /// How Python gets at an object.
     pub(super) fn path(&mut self, id: ObjectId) -> Template {
         match self.world.objects[id].origin.clone() {
-            Origin::Global(name) | Origin::Pointee(name) | Origin::Value(name) => {
-                Template::plain(name)
-            }
-            Origin::Behind(parent, offset) if let Some(field) = self.field(parent, offset, 0) => {
+            ObjectOrigin::Global(name)
+            | ObjectOrigin::Pointee(name)
+            | ObjectOrigin::Value(name) => Template::plain(name),
+            ObjectOrigin::BehindPointer(parent, offset)
+                if let Some(field) = self.field(parent, offset, 0) =>
+            {
                 self.path_to(parent, &field.steps)
             }
             _ => {
@@ -155,12 +160,12 @@ impl Printer<'_, '_> {
     /// The same for a distillate, in which an object's place is looked up by a key.
     pub(crate) fn key(&mut self, id: ObjectId) -> String {
         let Template { code, indices } = match self.world.objects[id].origin {
-            Origin::Stack => Template::plain("stack".to_owned()),
-            Origin::Constant => Template::plain(format!("constants {id}")),
+            ObjectOrigin::Stack => Template::plain("stack".to_owned()),
+            ObjectOrigin::Constant => Template::plain(format!("constants {id}")),
             _ => self.path(id),
         };
         let indices =
-            indices.into_iter().map(|index| format!(", {}", self.index(index).at(Level::Or)));
+            indices.into_iter().map(|index| format!(", {}", self.index(index).at(Precedence::Or)));
         literal(&code) + &String::from_iter(indices)
     }
 
@@ -174,34 +179,36 @@ impl Printer<'_, '_> {
         })
     }
 
-    fn path_to(&mut self, id: ObjectId, steps: &[Step]) -> Template {
+    fn path_to(&mut self, id: ObjectId, steps: &[FieldStep]) -> Template {
         let (mut path, object) = (self.path(id), &self.world.objects[id]);
         let is_record = matches!(
             self.world.program.types.get(object.ty).form,
-            Form::Record(_) | Form::Array(..)
+            TypeKind::Record(_) | TypeKind::Array(..)
         );
         let is_single = match object.origin {
-            Origin::Global(_) => {
+            ObjectOrigin::Global(_) => {
                 self.world.program.types.bytes(object.ty) > 1
                     || object.size == Some(Expr::word(1))
                     || is_record
             }
-            Origin::Value(_) => true,
+            ObjectOrigin::Value(_) => true,
             _ => is_record && !object.is_array,
         };
         for step in &steps[usize::from(is_single)..] {
             match step {
-                Step::Index(index) => {
+                FieldStep::Index(index) => {
                     path.code += "[{}]";
                     path.indices.push(self.name(*index));
                 }
                 // A tuple's fields in Rust.
-                Step::Member(name)
+                FieldStep::Member(name)
                     if let Some(Ok(index)) = name.strip_prefix("__").map(str::parse::<u32>) =>
                 {
                     path.code += &format!("[{index}]")
                 }
-                Step::Member(name) => path.code += &format!(".{}", Identifiers::attribute(name)),
+                FieldStep::Member(name) => {
+                    path.code += &format!(".{}", Identifiers::attribute(name))
+                }
             }
         }
         path
@@ -221,7 +228,7 @@ impl Printer<'_, '_> {
         let (offset, count) = (read.args[0], read.width / 8);
         let (first, last) =
             (self.field(id, offset, 0)?, self.field(id, offset.plus((count - 1).into()), 0)?);
-        let ((Step::Index(start), array), (Step::Index(_), same)) =
+        let ((FieldStep::Index(start), array), (FieldStep::Index(_), same)) =
             (first.steps.split_last()?, last.steps.split_last()?)
         else {
             return None;
@@ -229,7 +236,7 @@ impl Printer<'_, '_> {
         if count == 1
             || array != same
             || first.bits != 8
-            || !matches!(first.form, Some(Form::Integer(Sign::Unsigned | Sign::Character)))
+            || !matches!(first.form, Some(TypeKind::Integer(Sign::Unsigned | Sign::Character)))
         {
             return None;
         }
@@ -252,7 +259,7 @@ impl Printer<'_, '_> {
             let width = (field.bits - field.bit).min(read.width - done);
             parts.push(match field.form {
                 None => Expr::number(0, width),
-                Some(Form::Integer(sign)) => {
+                Some(TypeKind::Integer(sign)) => {
                     let start = i64::from(done) - i64::from(field.bit);
                     let low = start.rem_euclid(8) as u32;
                     let covered =

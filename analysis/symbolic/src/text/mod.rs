@@ -14,7 +14,7 @@ use self::module::{Definitions, Helpers};
 use crate::expr::{Expr, Op, to_signed};
 use crate::machine::State;
 use crate::solver::{Facts, Solver};
-use crate::world::{Call, ObjectId, Variable, World};
+use crate::world::{Call, InputVariable, ObjectId, World};
 
 /// The solver is not asked whether deeper sums, or those with larger coefficients, wrap around.
 const MAX_DEPTH: usize = 12;
@@ -22,7 +22,7 @@ const MAX_COEFFICIENT: u64 = 1 << 20;
 
 /// How tightly an operator binds in Python.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Level {
+enum Precedence {
     Conditional,
     Or,
     And,
@@ -39,7 +39,7 @@ enum Level {
 
 /// Which of the integers with a value's bits a text gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Range {
+enum Signedness {
     Unsigned,
     Signed,
     Any,
@@ -48,18 +48,18 @@ enum Range {
 #[derive(Clone)]
 struct Text {
     code: String,
-    level: Level,
-    range: Range,
+    precedence: Precedence,
+    signedness: Signedness,
 }
 
 impl Text {
-    fn new(code: String, level: Level, range: Range) -> Self {
-        Self { code, level, range }
+    fn new(code: String, precedence: Precedence, signedness: Signedness) -> Self {
+        Self { code, precedence, signedness }
     }
 
     /// As an operand that must bind at least so tightly.
-    fn at(&self, level: Level) -> String {
-        if self.level < level { format!("({})", self.code) } else { self.code.clone() }
+    fn at(&self, precedence: Precedence) -> String {
+        if self.precedence < precedence { format!("({})", self.code) } else { self.code.clone() }
     }
 }
 
@@ -139,12 +139,12 @@ impl<'a, 'program> Printer<'a, 'program> {
     pub(crate) fn is_argument(&self, variable: usize) -> bool {
         self.call.arguments.iter().any(|argument| {
             let own = argument.number.map(|number| number.0).or(argument.length).and_then(Expr::source);
-            own.is_some_and(|source| source.id == variable) || matches!(self.world.variables.get(variable), Some(&Variable::IsNull(id)) if Some(id) == argument.object)
+            own.is_some_and(|source| source.id == variable) || matches!(self.world.variables.get(variable), Some(&InputVariable::IsNull(id)) if Some(id) == argument.object)
         })
     }
 
-    pub(crate) fn follows(&mut self, claim: Expr) -> bool {
-        claim.depth <= 2 * MAX_DEPTH && self.solver.follows(&self.context.conditions, claim)
+    pub(crate) fn entails(&mut self, claim: Expr) -> bool {
+        claim.depth <= 2 * MAX_DEPTH && self.solver.entails(&self.context.conditions, claim)
     }
 
     /// Whether a sum is the same over the integers.
@@ -154,7 +154,7 @@ impl<'a, 'program> Printer<'a, 'program> {
             && coefficients
                 .iter()
                 .all(|&times| to_signed(times, sum.width).unsigned_abs() <= MAX_COEFFICIENT);
-        is_easy && self.follows(Expr::plain(Op::Fits { signed }, 1, &[sum]))
+        is_easy && self.entails(Expr::plain(Op::Fits { signed }, 1, &[sum]))
     }
 
     pub(crate) fn bounds(&mut self, value: Expr) -> (u64, u64) {
@@ -178,7 +178,7 @@ impl<'a, 'program> Printer<'a, 'program> {
                 let mut written = Vec::new();
                 for (index, &part) in parts.iter().enumerate() {
                     // A compiler may test at once what the source tests in turn, or repeat what is known.
-                    if index + 1 == parts.len() && written.is_empty() || !printer.follows(part) {
+                    if index + 1 == parts.len() && written.is_empty() || !printer.entails(part) {
                         written.push(printer.condition(part));
                     }
                     printer.context.conditions.push(part);
@@ -188,21 +188,21 @@ impl<'a, 'program> Printer<'a, 'program> {
         }
         let named = self.name(condition);
         Condition::Atom {
-            holds: self.show(named).at(Level::Not),
-            fails: self.show(!named).at(Level::Not),
+            holds: self.show(named).at(Precedence::Not),
+            fails: self.show(!named).at(Precedence::Not),
         }
     }
 
     /// An unsigned number, to be multiplied.
     pub(crate) fn factor(&mut self, value: Expr) -> String {
         let named = self.name(value);
-        self.unsigned(named).at(Level::Atom)
+        self.unsigned(named).at(Precedence::Atom)
     }
 
     /// One that may be negative, to be added.
     pub(crate) fn offset(&mut self, value: Expr) -> String {
         let named = self.name(value);
-        self.index(named).at(Level::Sum)
+        self.index(named).at(Precedence::Sum)
     }
 
     /// Writes in a loop over `index`, of `count` turns. It also gives the index's name.

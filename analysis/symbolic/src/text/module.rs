@@ -7,9 +7,9 @@ use concord_analysis_interface::python::INDENT;
 
 use super::Printer;
 use crate::expr::{Expr, Op, to_signed};
-use crate::program::{Form, Sign};
+use crate::program::{Sign, TypeKind};
 use crate::stand_ins;
-use crate::world::{Origin, Variable};
+use crate::world::{InputVariable, ObjectOrigin};
 
 /// The names of functions that expressions call. An argument may have taken the usual one.
 pub(super) struct Helpers {
@@ -215,16 +215,17 @@ impl Printer<'_, '_> {
         let objects =
             self.world.objects.iter().enumerate().filter(|&(id, _)| !is_argument(id)).filter_map(
                 |(_, object)| {
-                    let (Origin::Global(name) | Origin::Pointee(name)) = &object.origin else {
+                    let (ObjectOrigin::Global(name) | ObjectOrigin::Pointee(name)) = &object.origin
+                    else {
                         return None;
                     };
                     let ty = self.world.program.types.get(object.ty);
                     let default = match ty.form {
-                        Form::Integer(sign)
+                        TypeKind::Integer(sign)
                             if object.size == Some(Expr::word(ty.bytes)) && ty.bytes <= 8 =>
                         {
                             let first = Expr::plain(
-                                Op::Table(object.image),
+                                Op::ConstantTable(object.image),
                                 8 * ty.bytes as u32,
                                 &[Expr::word(0)],
                             );
@@ -243,8 +244,10 @@ impl Printer<'_, '_> {
         unknowns.sort_by_key(|unknown| unknown.id);
         let numbers = unknowns.into_iter().filter_map(|unknown| {
             match &self.world.variables[unknown.source()?.id] {
-                Variable::Number { name, .. } => Some((name.clone(), unknown.least.to_string())),
-                Variable::IsNull(_) => None,
+                InputVariable::Number { name, .. } => {
+                    Some((name.clone(), unknown.least.to_string()))
+                }
+                InputVariable::IsNull(_) => None,
             }
         });
         let costs = self.definitions.costs.iter();

@@ -1,6 +1,6 @@
 //! Each operation in Python, once its inputs have names.
 
-use super::{Level, MAX_COEFFICIENT, Printer, Range, Text};
+use super::{MAX_COEFFICIENT, Precedence, Printer, Signedness, Text};
 use crate::expr::{Expr, Op, Sum, mask, to_signed};
 
 /// A longer text gets a name, which also keeps what is shared from being written again and again.
@@ -13,22 +13,32 @@ fn number(value: u64) -> String {
 }
 
 fn signed_number(value: i64) -> Text {
-    let (sign, level) = if value < 0 { ("-", Level::Product) } else { ("", Level::Atom) };
-    Text::new(format!("{sign}{}", number(value.unsigned_abs())), level, Range::Signed)
+    let (sign, precedence) =
+        if value < 0 { ("-", Precedence::Product) } else { ("", Precedence::Atom) };
+    Text::new(format!("{sign}{}", number(value.unsigned_abs())), precedence, Signedness::Signed)
 }
 
 /// Operands that bind less tightly than a product get brackets, even where Python needs none.
-fn binary(a: &Text, operator: &str, b: &Text, level: Level, range: Range) -> Text {
-    let (left, right) =
-        if level < Level::Not { (level, level) } else { (Level::Product, Level::Atom) };
-    Text::new(format!("{} {operator} {}", a.at(left), b.at(right)), level, range)
+fn binary(
+    a: &Text,
+    operator: &str,
+    b: &Text,
+    precedence: Precedence,
+    signedness: Signedness,
+) -> Text {
+    let (left, right) = if precedence < Precedence::Not {
+        (precedence, precedence)
+    } else {
+        (Precedence::Product, Precedence::Atom)
+    };
+    Text::new(format!("{} {operator} {}", a.at(left), b.at(right)), precedence, signedness)
 }
 
 fn masked(text: &Text, width: u32) -> Text {
     Text::new(
-        format!("{} & {:#x}", text.at(Level::Product), mask(width)),
-        Level::BitAnd,
-        Range::Unsigned,
+        format!("{} & {:#x}", text.at(Precedence::Product), mask(width)),
+        Precedence::BitAnd,
+        Signedness::Unsigned,
     )
 }
 
@@ -39,7 +49,8 @@ impl Printer<'_, '_> {
         }
         let mut text = self.operation(expr);
         if text.code.len() > MAX_TEXT_BYTES {
-            text = Text::new(self.define("part", text.code, expr), Level::Atom, text.range);
+            text =
+                Text::new(self.define("part", text.code, expr), Precedence::Atom, text.signedness);
         }
         self.shown.insert(expr, text.clone());
         text
@@ -47,13 +58,13 @@ impl Printer<'_, '_> {
 
     pub(super) fn unsigned(&mut self, expr: Expr) -> Text {
         let text = self.show(expr);
-        let is_unsigned = match text.range {
-            Range::Unsigned => true,
-            Range::Signed => self.follows(!expr.sign()),
-            Range::Any => self.fits(expr, false),
+        let is_unsigned = match text.signedness {
+            Signedness::Unsigned => true,
+            Signedness::Signed => self.entails(!expr.sign()),
+            Signedness::Any => self.fits(expr, false),
         };
         if is_unsigned {
-            Text { range: Range::Unsigned, ..text }
+            Text { signedness: Signedness::Unsigned, ..text }
         } else {
             masked(&text, expr.width)
         }
@@ -63,18 +74,18 @@ impl Printer<'_, '_> {
         let text = expr
             .value()
             .map_or_else(|| self.show(expr), |value| signed_number(to_signed(value, expr.width)));
-        let is_signed = match text.range {
-            Range::Unsigned => self.follows(!expr.sign()),
-            Range::Signed => true,
-            Range::Any => self.fits(expr, true),
+        let is_signed = match text.signedness {
+            Signedness::Unsigned => self.entails(!expr.sign()),
+            Signedness::Signed => true,
+            Signedness::Any => self.fits(expr, true),
         };
         if is_signed {
-            Text { range: Range::Signed, ..text }
+            Text { signedness: Signedness::Signed, ..text }
         } else {
             self.call(
                 |helpers| &helpers.signed,
                 &[text.code, expr.width.to_string()],
-                Range::Signed,
+                Signedness::Signed,
             )
         }
     }
@@ -105,20 +116,21 @@ impl Printer<'_, '_> {
         &self,
         helper: impl Fn(&super::Helpers) -> &String,
         arguments: &[String],
-        range: Range,
+        signedness: Signedness,
     ) -> Text {
         Text::new(
             format!("{}({})", helper(&self.helpers), arguments.join(", ")),
-            Level::Atom,
-            range,
+            Precedence::Atom,
+            signedness,
         )
     }
 
     fn operation(&mut self, expr: Expr) -> Text {
-        let (width, unsigned) = (expr.width, |code, level| Text::new(code, level, Range::Unsigned));
-        let range = |signed| if signed { Range::Signed } else { Range::Unsigned };
+        let (width, unsigned) =
+            (expr.width, |code, precedence| Text::new(code, precedence, Signedness::Unsigned));
+        let signedness = |signed| if signed { Signedness::Signed } else { Signedness::Unsigned };
         match (&expr.op, &expr.args[..]) {
-            (&Op::Const(value), _) => unsigned(number(value), Level::Atom),
+            (&Op::Const(value), _) => unsigned(number(value), Precedence::Atom),
             (Op::Named { template, signed }, [_, indices @ ..]) => {
                 let mut parts = template.split("{}");
                 let start = parts.next().unwrap_or_default().to_owned();
@@ -127,32 +139,44 @@ impl Printer<'_, '_> {
                     .fold(start, |code, (part, &index)| code + &self.index(index).code + part);
                 Text::new(
                     code,
-                    if template.ends_with(" is None") { Level::Comparison } else { Level::Atom },
-                    range(*signed),
+                    if template.ends_with(" is None") {
+                        Precedence::Comparison
+                    } else {
+                        Precedence::Atom
+                    },
+                    signedness(*signed),
                 )
             }
             _ if let Some(positive) = expr.negated() => self.negation(positive),
             (Op::Eq | Op::Less { .. }, _) => self.comparison(expr, false),
-            (Op::And, &[a, b]) if width == 1 => {
-                binary(&self.unsigned(a), "and", &self.unsigned(b), Level::And, Range::Unsigned)
-            }
-            (Op::Or, &[a, b]) if width == 1 => {
-                binary(&self.unsigned(a), "or", &self.unsigned(b), Level::Or, Range::Unsigned)
-            }
+            (Op::And, &[a, b]) if width == 1 => binary(
+                &self.unsigned(a),
+                "and",
+                &self.unsigned(b),
+                Precedence::And,
+                Signedness::Unsigned,
+            ),
+            (Op::Or, &[a, b]) if width == 1 => binary(
+                &self.unsigned(a),
+                "or",
+                &self.unsigned(b),
+                Precedence::Or,
+                Signedness::Unsigned,
+            ),
             (Op::And | Op::Or | Op::Xor, &[a, b]) => self.bitwise(&expr.op, a, b),
             (Op::Sum(..), _) => self.sum(expr),
             (Op::Mul, &[a, b]) => {
-                binary(&self.show(a), "*", &self.show(b), Level::Product, Range::Any)
+                binary(&self.show(a), "*", &self.show(b), Precedence::Product, Signedness::Any)
             }
             (&Op::MulHigh { signed }, &[a, b]) => {
                 let product = binary(
                     &self.integer(a, signed),
                     "*",
                     &self.integer(b, signed),
-                    Level::Product,
-                    Range::Any,
+                    Precedence::Product,
+                    Signedness::Any,
                 );
-                Text::new(product.code + " >> 64", Level::Shift, range(signed))
+                Text::new(product.code + " >> 64", Precedence::Shift, signedness(signed))
             }
             (&Op::Div { signed } | &Op::Rem { signed }, &[a, b]) => {
                 let (a, b, is_quotient) = (
@@ -169,64 +193,68 @@ impl Printer<'_, '_> {
                             b.code,
                             u8::from(!is_quotient)
                         ),
-                        Level::Atom,
-                        Range::Signed,
+                        Precedence::Atom,
+                        Signedness::Signed,
                     ),
                     false => binary(
                         &a,
                         if is_quotient { "//" } else { "%" },
                         &b,
-                        Level::Product,
-                        Range::Unsigned,
+                        Precedence::Product,
+                        Signedness::Unsigned,
                     ),
                 }
             }
             (Op::Shl, &[a, b]) => {
-                binary(&self.show(a), "<<", &self.unsigned(b), Level::Shift, Range::Any)
+                binary(&self.show(a), "<<", &self.unsigned(b), Precedence::Shift, Signedness::Any)
             }
             (&Op::Shr { signed }, &[a, b]) => binary(
                 &self.integer(a, signed),
                 ">>",
                 &self.unsigned(b),
-                Level::Shift,
-                range(signed),
+                Precedence::Shift,
+                signedness(signed),
             ),
             (&Op::Extract(low), &[of]) => self.extract(of, low, width),
             (Op::Concat, &[upper, lower]) => {
                 let (upper, shift, rest) =
-                    (self.unsigned(upper).at(Level::Atom), lower.width, self.unsigned(lower));
+                    (self.unsigned(upper).at(Precedence::Atom), lower.width, self.unsigned(lower));
                 if lower.value() == Some(0) {
-                    unsigned(format!("{upper} << {shift}"), Level::Shift)
+                    unsigned(format!("{upper} << {shift}"), Precedence::Shift)
                 } else {
                     unsigned(
-                        format!("{upper} << {shift} | {}", rest.at(Level::Shift)),
-                        Level::BitOr,
+                        format!("{upper} << {shift} | {}", rest.at(Precedence::Shift)),
+                        Precedence::BitOr,
                     )
                 }
             }
             (&Op::Extend { signed }, &[of]) => self.integer(of, signed),
             (Op::SwapBytes, &[of]) => {
                 let arguments = [self.unsigned(of).code, (width / 8).to_string()];
-                self.call(|helpers| &helpers.swap, &arguments, Range::Unsigned)
+                self.call(|helpers| &helpers.swap, &arguments, Signedness::Unsigned)
             }
             (Op::Choose, &[condition, a, b]) => {
                 let signed = a.is_signed() || b.is_signed();
                 let [condition, a, b] =
                     [self.unsigned(condition), self.integer(a, signed), self.integer(b, signed)]
-                        .map(|text| text.at(Level::Or));
-                Text::new(format!("{a} if {condition} else {b}"), Level::Conditional, range(signed))
+                        .map(|text| text.at(Precedence::Or));
+                Text::new(
+                    format!("{a} if {condition} else {b}"),
+                    Precedence::Conditional,
+                    signedness(signed),
+                )
             }
             (Op::Pointer, &[present, address]) => binary(
                 &self.unsigned(address),
                 "*",
                 &self.unsigned(present),
-                Level::Product,
-                Range::Unsigned,
+                Precedence::Product,
+                Signedness::Unsigned,
             ),
-            (Op::Table(bytes), &[offset]) => {
+            (Op::ConstantTable(bytes), &[offset]) => {
                 let arguments =
                     [self.define_table(bytes), self.unsigned(offset).code, (width / 8).to_string()];
-                self.call(|helpers| &helpers.little, &arguments, Range::Unsigned)
+                self.call(|helpers| &helpers.little, &arguments, Signedness::Unsigned)
             }
             _ => unreachable!("{:?} has a name by now", expr.op),
         }
@@ -239,7 +267,11 @@ impl Printer<'_, '_> {
         let text = self.unsigned(of);
         match text.code.strip_suffix(" is None").filter(|_| matches!(of.op, Op::Named { .. })) {
             Some(pointer) => Text { code: format!("{pointer} is not None"), ..text },
-            None => Text::new(format!("not {}", text.at(Level::Not)), Level::Not, Range::Unsigned),
+            None => Text::new(
+                format!("not {}", text.at(Precedence::Not)),
+                Precedence::Not,
+                Signedness::Unsigned,
+            ),
         }
     }
 
@@ -251,16 +283,18 @@ impl Printer<'_, '_> {
         // The last two are for a constant on the left, which moves to the right.
         let (signed, operators) = match expr.op {
             Op::Less { signed } => (signed, ["<", ">=", ">", "<="]),
-            _ => (self.show(a).range == Range::Signed, ["==", "!=", "==", "!="]),
+            _ => (self.show(a).signedness == Signedness::Signed, ["==", "!=", "==", "!="]),
         };
-        let (is_turned, mut sides) =
-            (a.value().is_some(), [a, b].map(|side| self.integer(side, signed).at(Level::Sum)));
+        let (is_turned, mut sides) = (
+            a.value().is_some(),
+            [a, b].map(|side| self.integer(side, signed).at(Precedence::Sum)),
+        );
         sides.rotate_left(is_turned.into());
         let code = sides.join(&format!(
             " {} ",
             operators[2 * usize::from(is_turned) + usize::from(is_negated)]
         ));
-        Text::new(code, Level::Comparison, Range::Unsigned)
+        Text::new(code, Precedence::Comparison, Signedness::Unsigned)
     }
 
     /// A compiler tests two bounds at once, with a subtraction that wraps around.
@@ -283,12 +317,14 @@ impl Printer<'_, '_> {
         let [least, most] =
             if is_inside { [start, end.wrapping_sub(1)] } else { [end, start.wrapping_sub(1)] }
                 .map(number);
-        let code =
-            format!("{least} <= {} <= {most}", self.integer(term, term.is_signed()).at(Level::Sum));
+        let code = format!(
+            "{least} <= {} <= {most}",
+            self.integer(term, term.is_signed()).at(Precedence::Sum)
+        );
         Some(if is_inside == is_negated {
-            Text::new(format!("not {code}"), Level::Not, Range::Unsigned)
+            Text::new(format!("not {code}"), Precedence::Not, Signedness::Unsigned)
         } else {
-            Text::new(code, Level::Comparison, Range::Unsigned)
+            Text::new(code, Precedence::Comparison, Signedness::Unsigned)
         })
     }
 
@@ -297,34 +333,40 @@ impl Printer<'_, '_> {
             self.show(a),
             b.value().map_or_else(
                 || self.show(b),
-                |bits| Text::new(format!("{bits:#x}"), Level::Atom, Range::Unsigned),
+                |bits| Text::new(format!("{bits:#x}"), Precedence::Atom, Signedness::Unsigned),
             ),
         );
-        let (operator, level) = match op {
-            Op::And => ("&", Level::BitAnd),
-            Op::Or => ("|", Level::BitOr),
-            _ => ("^", Level::BitXor),
+        let (operator, precedence) = match op {
+            Op::And => ("&", Precedence::BitAnd),
+            Op::Or => ("|", Precedence::BitOr),
+            _ => ("^", Precedence::BitXor),
         };
-        let range = match (left.range, right.range) {
+        let signedness = match (left.signedness, right.signedness) {
             (one, other) if one == other => one,
-            (Range::Unsigned, _) | (_, Range::Unsigned) if *op == Op::And => Range::Unsigned,
-            _ => Range::Any,
+            (Signedness::Unsigned, _) | (_, Signedness::Unsigned) if *op == Op::And => {
+                Signedness::Unsigned
+            }
+            _ => Signedness::Any,
         };
-        binary(&left, operator, &right, level, range)
+        binary(&left, operator, &right, precedence, signedness)
     }
 
     fn extract(&mut self, of: Expr, low: u32, width: u32) -> Text {
         let whole = self.show(of);
         let is_top = low + width == of.width
             || of.most >> low <= mask(width)
-            || whole.range != Range::Any
+            || whole.signedness != Signedness::Any
                 && of.depth <= 3
-                && self.follows(of.extract(low + width, of.width - low - width).is_zero());
+                && self.entails(of.extract(low + width, of.width - low - width).is_zero());
         let whole = if is_top { self.unsigned(of) } else { whole };
         let shifted = if low == 0 {
             whole
         } else {
-            Text::new(format!("{} >> {low}", whole.at(Level::Product)), Level::Shift, whole.range)
+            Text::new(
+                format!("{} >> {low}", whole.at(Precedence::Product)),
+                Precedence::Shift,
+                whole.signedness,
+            )
         };
         if is_top { shifted } else { masked(&shifted, width) }
     }
@@ -353,11 +395,15 @@ impl Printer<'_, '_> {
                 times.unsigned_abs() as u64,
             ) {
                 (None, times) => number(times),
-                (Some(term), 1) if !code.ends_with('-') => term.at(Level::Product),
-                (Some(term), 1) => term.at(Level::Atom),
-                (Some(term), times) => format!("{}*{}", number(times), term.at(Level::Atom)),
+                (Some(term), 1) if !code.ends_with('-') => term.at(Precedence::Product),
+                (Some(term), 1) => term.at(Precedence::Atom),
+                (Some(term), times) => format!("{}*{}", number(times), term.at(Precedence::Atom)),
             };
         }
-        Text::new(code, if terms.len() > 1 { Level::Sum } else { Level::Product }, Range::Any)
+        Text::new(
+            code,
+            if terms.len() > 1 { Precedence::Sum } else { Precedence::Product },
+            Signedness::Any,
+        )
     }
 }

@@ -90,7 +90,7 @@ impl Printer<'_, '_> {
                 let first = self.context.witness.value_of(distance);
                 let is_inside =
                     first.saturating_mul(8).saturating_add(read.width.into()) <= bits.into();
-                (is_inside && self.follows(header.is_there & distance.equals(Expr::word(first))))
+                (is_inside && self.entails(header.is_there & distance.equals(Expr::word(first))))
                     .then(|| (rank, header, 8 * first as u32))
             })?;
         let (mut start, mut parts) = (0, Vec::new());

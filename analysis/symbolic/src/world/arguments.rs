@@ -2,10 +2,11 @@
 
 use super::assume::equated;
 use super::{
-    MAX_OBJECT_BYTES, ObjectId, Origin, PACKET_ADDRESS, SPACING, Sharing, Variable, World,
+    InputVariable, MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, PACKET_ADDRESS, SPACING, Sharing,
+    World,
 };
-use crate::expr::{Expr, Kind, Lost, mask};
-use crate::program::{BYTE, Form, Sign, TypeId};
+use crate::expr::{Expr, SourceKind, Untracked, mask};
+use crate::program::{BYTE, Sign, TypeId, TypeKind};
 use crate::{Error, Subject};
 
 const INTEGER_REGISTERS: usize = 6;
@@ -83,13 +84,15 @@ impl World<'_> {
         if let Some(result) =
             program.signature.result.filter(|&result| self.is_returned_in_memory(result))
         {
-            let origin = Origin::Pointee(self.identifiers.fresh("result"));
+            let origin = ObjectOrigin::Pointee(self.identifiers.fresh("result"));
             let id = self.add(origin, result, None);
             call.pass(&[self.objects[id].start()]);
         }
         let has_length = |(name, ty): &(String, TypeId)| match program.types.get(*ty).form {
-            Form::Pointer(pointee) => is_end(name) || program.types.get(pointee).name == "xdp_md",
-            Form::Record(ref members) => {
+            TypeKind::Pointer(pointee) => {
+                is_end(name) || program.types.get(pointee).name == "xdp_md"
+            }
+            TypeKind::Record(ref members) => {
                 members.first().is_some_and(|first| first.name == "data_ptr")
             }
             _ => false,
@@ -114,7 +117,7 @@ impl World<'_> {
             argument.has_size = subject.sizes.iter().any(is_own);
             argument.is_secret =
                 secrets.contains(&argument.in_source) || secrets.contains(&argument.name);
-            let is_pointer = matches!(program.types.get(*ty).form, Form::Pointer(_));
+            let is_pointer = matches!(program.types.get(*ty).form, TypeKind::Pointer(_));
             let same = (subject.assumptions.iter().filter_map(|text| equated(text, &argument)))
                 .find_map(|name| {
                     call.argument(name, "").ok().filter(|same| same.pointer.is_some())
@@ -174,12 +177,12 @@ impl World<'_> {
         let in_python = self
             .objects
             .iter()
-            .position(|object| matches!(&object.origin, Origin::Global(own) if own == name));
+            .position(|object| matches!(&object.origin, ObjectOrigin::Global(own) if own == name));
         let in_source =
-            self.program.data.iter().filter(|datum| !datum.is_constant && datum.name == name);
+            self.program.data.iter().filter(|region| !region.is_constant && region.name == name);
         in_python
             .into_iter()
-            .chain(in_source.map(|datum| self.by_address[&datum.range.start]))
+            .chain(in_source.map(|region| self.by_address[&region.range.start]))
             .collect()
     }
 
@@ -187,14 +190,14 @@ impl World<'_> {
         let types = &self.program.types;
         match types.get(ty).form {
             _ if self.program.signature.is_rust => types.bytes(ty) > SMALL_BYTES,
-            Form::Record(_) => types.get(ty).is_passed_by_reference || self.is_in_memory(ty),
+            TypeKind::Record(_) => types.get(ty).is_passed_by_reference || self.is_in_memory(ty),
             _ => false,
         }
     }
 
     /// Whether C passes that structure in memory: it is large, or has a field that is not aligned.
     fn is_in_memory(&self, ty: TypeId) -> bool {
-        let is_astray = |offset: u64| {
+        let is_misaligned = |offset: u64| {
             let field = self.program.types.field(ty, Expr::word(offset), 0, &|_| 0);
             field.is_some_and(|field| {
                 field.bit == 0
@@ -203,7 +206,7 @@ impl World<'_> {
             })
         };
         self.program.types.bytes(ty) > SMALL_BYTES
-            || (0..self.program.types.bytes(ty)).any(is_astray)
+            || (0..self.program.types.bytes(ty)).any(is_misaligned)
     }
 
     /// `None` where it would take a register for floating point, or its alignment would matter.
@@ -220,15 +223,15 @@ impl World<'_> {
         let is_plain = match is_in_memory {
             true => call.stack.len().is_multiple_of(2) || !bytes.is_multiple_of(16),
             false => {
-                (0..bytes).all(|offset| !matches!(form(offset), None | Some(Some(Form::Float))))
+                (0..bytes).all(|offset| !matches!(form(offset), None | Some(Some(TypeKind::Float))))
                     && (0..bytes).step_by(8).all(|offset| form(offset) != Some(None))
             }
         };
         (is_plain && bytes <= MAX_VALUE_BYTES).then_some(())?;
-        let id = self.add(Origin::Value(argument.name.clone()), ty, None);
+        let id = self.add(ObjectOrigin::Value(argument.name.clone()), ty, None);
         (self.objects[id].is_secret, argument.object) = (argument.is_secret, Some(id));
         let word = |offset: u64| {
-            self.first_contents(id, Expr::word(offset), (bytes - offset).min(8) as u32)
+            self.initial_contents(id, Expr::word(offset), (bytes - offset).min(8) as u32)
                 .extend(64, false)
         };
         let words: Vec<_> = (0..bytes).step_by(8).map(word).collect();
@@ -246,28 +249,35 @@ impl World<'_> {
             (&self.program.types, argument.name.clone(), argument.is_secret);
         let (ty, is_rust) = (types.get(id), self.program.signature.is_rust);
         match &ty.form {
-            &Form::Integer(sign) if ty.bytes <= 8 => {
+            &TypeKind::Integer(sign) if ty.bytes <= 8 => {
                 let width = if sign == Sign::Boolean { 1 } else { 8 * ty.bytes as u32 };
-                let (kind, is_signed) =
-                    (if is_secret { Kind::Secret } else { Kind::Public }, sign.is_signed());
-                let value =
-                    self.variable(Variable::Number { name, sign }, kind, width, 0, mask(width));
+                let (kind, is_signed) = (
+                    if is_secret { SourceKind::Secret } else { SourceKind::Public },
+                    sign.is_signed(),
+                );
+                let value = self.variable(
+                    InputVariable::Number { name, sign },
+                    kind,
+                    width,
+                    0,
+                    mask(width),
+                );
                 argument.number = Some((value, is_signed));
                 call.pass(&[value.extend(width.max(32), is_signed).extend(64, false)]);
             }
-            Form::Float if ty.bytes <= 8 && call.floats.len() < FLOAT_REGISTERS => {
-                call.floats.push(self.lost(Lost::Float, is_secret, 64));
+            TypeKind::Float if ty.bytes <= 8 && call.floats.len() < FLOAT_REGISTERS => {
+                call.floats.push(self.untracked(Untracked::Float, is_secret, 64));
             }
-            &Form::Pointer(pointee) if types.get(pointee).name == "xdp_md" => {
+            &TypeKind::Pointer(pointee) if types.get(pointee).name == "xdp_md" => {
                 self.pass_xdp(call, argument, pointee)
             }
-            &Form::Pointer(pointee)
+            &TypeKind::Pointer(pointee)
                 if is_end(&argument.in_source)
                     && !is_secret
                     && !argument.has_size
                     && let Some(start) = call.arguments.last_mut()
                     && let Some(id) = start.object
-                    && matches!(self.objects[id].origin, Origin::Pointee(_))
+                    && matches!(self.objects[id].origin, ObjectOrigin::Pointee(_))
                     && std::ptr::eq(types.get(self.objects[id].ty), types.get(pointee)) =>
             {
                 let (is_reversed, bytes) =
@@ -284,40 +294,40 @@ impl World<'_> {
                     "`{name}` is taken for the end of `{}`. If it is not, give it a --size",
                     start.name
                 ));
-                let mark = self.add(Origin::Pointee(name), pointee, None);
+                let mark = self.add(ObjectOrigin::Pointee(name), pointee, None);
                 argument.object = Some(mark);
                 call.pass(&[self.nullable(mark, distance + self.objects[id].start())]);
             }
-            &Form::Pointer(pointee) => {
+            &TypeKind::Pointer(pointee) => {
                 let id = self.pointee(argument, pointee, None);
                 call.pass(&[*argument.pointer.insert(self.pointer_to(id))]);
             }
-            Form::Record(members)
+            TypeKind::Record(members)
                 if is_rust
                     && let [data, _] = &members[..]
                     && data.name == "data_ptr" =>
             {
-                let Form::Pointer(element) = types.get(data.ty).form else { return None };
+                let TypeKind::Pointer(element) = types.get(data.ty).form else { return None };
                 let id = self.pointee(argument, element, None);
                 let length = self.length(argument, self.max_length(element));
                 self.objects[id].is_array = true;
                 call.pass(&[self.objects[id].start()]);
                 call.pass(&[length]);
             }
-            Form::Record(_) if is_rust => return None,
-            Form::Record(_) if ty.is_passed_by_reference => {
+            TypeKind::Record(_) if is_rust => return None,
+            TypeKind::Record(_) if ty.is_passed_by_reference => {
                 let id = self.pointee(argument, id, None);
                 call.pass(&[self.objects[id].start()]);
             }
-            Form::Record(_) if types.is_empty(id) => {}
-            Form::Record(_) => self.pass_structure(call, argument, id)?,
+            TypeKind::Record(_) if types.is_empty(id) => {}
+            TypeKind::Record(_) => self.pass_structure(call, argument, id)?,
             _ => return None,
         }
         Some(())
     }
 
     fn pointee(&mut self, argument: &mut Argument, ty: TypeId, address: Option<u64>) -> ObjectId {
-        let id = self.add(Origin::Pointee(argument.name.clone()), ty, address);
+        let id = self.add(ObjectOrigin::Pointee(argument.name.clone()), ty, address);
         self.objects[id].sharing = Sharing::Input;
         let is_bytes = self.program.types.get(ty).bytes == 1;
         self.objects[id].is_packet = is_bytes && PACKET_NAMES.contains(&&argument.name[..]);
@@ -331,8 +341,8 @@ impl World<'_> {
 
     fn length(&mut self, argument: &mut Argument, most: u64) -> Expr {
         let variable =
-            Variable::Number { name: format!("len({})", argument.name), sign: Sign::Unsigned };
-        *argument.length.insert(self.variable(variable, Kind::Public, 64, 0, most))
+            InputVariable::Number { name: format!("len({})", argument.name), sign: Sign::Unsigned };
+        *argument.length.insert(self.variable(variable, SourceKind::Public, 64, 0, most))
     }
 
     /// In Python, the argument is the packet itself.
@@ -340,10 +350,10 @@ impl World<'_> {
         let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS));
         // The kernel gives it a buffer of its own, and its verifier lets no program look at the address.
         let object = &mut self.objects[packet];
-        (object.is_packet, object.sharing, object.shift) = (true, Sharing::None, Expr::word(0));
+        (object.is_packet, object.sharing, object.slide) = (true, Sharing::None, Expr::word(0));
         let (start, length) =
             (Expr::number(PACKET_ADDRESS, 32), self.length(argument, MAX_PACKET_BYTES));
-        let origin = Origin::Pointee(self.identifiers.fresh("xdp_md"));
+        let origin = ObjectOrigin::Pointee(self.identifiers.fresh("xdp_md"));
         let id = self.add(origin, context, None);
         // `data`, `data_end` and `data_meta`.
         call.stored.extend([

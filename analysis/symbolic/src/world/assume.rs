@@ -1,9 +1,9 @@
 //! What the user says of the inputs: `--assume` and `--size`.
 
-use super::{Argument, Call, ObjectId, Origin, World};
+use super::{Argument, Call, ObjectId, ObjectOrigin, World};
 use crate::Error;
 use crate::expr::{Expr, Op, Sum};
-use crate::program::{Form, Sign};
+use crate::program::{Sign, TypeKind};
 
 /// The longer ones first.
 const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
@@ -132,12 +132,12 @@ impl World<'_> {
     fn part(&mut self, mut id: ObjectId, steps: &str) -> Option<(Expr, bool)> {
         let types = &self.program.types;
         let (mut ty, mut bit, mut bits) = (self.objects[id].ty, 0_u64, None);
-        let mut is_pointer = matches!(self.objects[id].origin, Origin::Pointee(_));
+        let mut is_pointer = matches!(self.objects[id].origin, ObjectOrigin::Pointee(_));
         for step in steps.split(['.', '[']).skip(1) {
-            if let Form::Pointer(pointee) = types.get(ty).form
+            if let TypeKind::Pointer(pointee) = types.get(ty).form
                 && !is_pointer
             {
-                let pointer = self.first_contents(id, Expr::word(bit / 8), 8);
+                let pointer = self.initial_contents(id, Expr::word(bit / 8), 8);
                 (id, ty, bit, is_pointer) =
                     (self.object_near(Sum::of(pointer).constant)?, pointee, 0, true);
             }
@@ -147,10 +147,10 @@ impl World<'_> {
                 (_, Some(index)) if is_pointer => {
                     (ty, (8 * index).checked_mul(types.bytes(ty))?, None)
                 }
-                (Form::Array(element, lengths), Some(index)) if matches!(lengths[..], [length] if index < length || length == 0) => {
+                (TypeKind::Array(element, lengths), Some(index)) if matches!(lengths[..], [length] if index < length || length == 0) => {
                     (*element, bit + 8 * index * types.bytes(*element), None)
                 }
-                (Form::Record(members), None) => {
+                (TypeKind::Record(members), None) => {
                     let member = members.iter().find(|member| member.name == step)?;
                     (member.ty, bit + member.first_bit, member.bits)
                 }
@@ -158,7 +158,7 @@ impl World<'_> {
             };
             is_pointer = false;
         }
-        let Form::Integer(sign) = types.get(ty).form else { return None };
+        let TypeKind::Integer(sign) = types.get(ty).form else { return None };
         let (low, bits) = (bit as u32 % 8, bits.unwrap_or(8 * types.bytes(ty)) as u32);
         (!is_pointer && low + bits <= 64).then(|| {
             let whole = Expr::plain(

@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::arguments::{Argument, Call};
 pub(crate) use self::placement::{IMAGE, USUAL_ADDRESSES};
 use self::placement::{Placement, Sharing};
-use crate::expr::{Expr, Kind, Lost, Op, Source, mask};
-use crate::program::{BYTE, Form, Program, Sign, Step, TypeId};
+use crate::expr::{Expr, Op, Source, SourceKind, Untracked, mask};
+use crate::program::{BYTE, FieldStep, Program, Sign, TypeId, TypeKind};
 
 pub(crate) type ObjectId = usize;
 
@@ -37,7 +37,7 @@ pub(crate) struct World<'a> {
     /// The pointers in the first contents of objects, by the object and the offset.
     pointers: FxHashMap<(ObjectId, Expr), Expr>,
     /// What Python calls each variable, by the number of its source.
-    pub(crate) variables: Vec<Variable>,
+    pub(crate) variables: Vec<InputVariable>,
     /// What contracts have asked for, by name.
     unknowns: FxHashMap<String, Expr>,
     lent: FxHashMap<String, ObjectId>,
@@ -47,16 +47,16 @@ pub(crate) struct World<'a> {
     pub(crate) names: FxHashMap<Expr, String>,
     pub(crate) identifiers: Identifiers,
     placement: Placement,
-    lost_count: usize,
+    untracked_count: usize,
     /// Whether memory starts as the program's image has it, instead of as anything, and lies where it is made up to.
     is_concrete: bool,
 }
 
 pub(crate) struct Object {
-    pub(crate) origin: Origin,
-    /// It is made up. The real one is further on by `shift`.
+    pub(crate) origin: ObjectOrigin,
+    /// It is made up. The real one is further on by `slide`.
     pub(crate) address: u64,
-    pub(crate) shift: Expr,
+    pub(crate) slide: Expr,
     sharing: Sharing,
     /// In bytes. Without one, it is as long as the code takes it to be.
     pub(crate) size: Option<Expr>,
@@ -72,16 +72,16 @@ pub(crate) struct Object {
 impl Object {
     /// Its real address.
     pub(crate) fn start(&self) -> Expr {
-        self.shift.plus(self.address)
+        self.slide.plus(self.address)
     }
 
     pub(crate) fn is_in_image(&self) -> bool {
-        matches!(self.origin, Origin::Constant | Origin::Global(_))
+        matches!(self.origin, ObjectOrigin::Constant | ObjectOrigin::Global(_))
     }
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum Origin {
+pub(crate) enum ObjectOrigin {
     Stack,
     Constant,
     Global(String),
@@ -90,11 +90,11 @@ pub(crate) enum Origin {
     /// An argument that is a structure.
     Value(String),
     /// What the pointer at that offset of that object leads to.
-    Behind(ObjectId, Expr),
+    BehindPointer(ObjectId, Expr),
 }
 
 #[derive(Clone)]
-pub(crate) enum Variable {
+pub(crate) enum InputVariable {
     Number {
         name: String,
         sign: Sign,
@@ -117,37 +117,37 @@ impl<'a> World<'a> {
             names: FxHashMap::default(),
             identifiers: Identifiers::default(),
             placement: Placement::default(),
-            lost_count: 0,
+            untracked_count: 0,
             is_concrete,
         };
-        world.add(Origin::Stack, BYTE, None);
+        world.add(ObjectOrigin::Stack, BYTE, None);
         world.objects[STACK].size = Some(Expr::word(STACK_BYTES));
         world
     }
 
     /// After the arguments, which have the first choice of names.
     fn add_globals(&mut self) {
-        for datum in &self.program.data {
-            let origin = if datum.is_constant {
-                Origin::Constant
+        for region in &self.program.data {
+            let origin = if region.is_constant {
+                ObjectOrigin::Constant
             } else {
-                Origin::Global(self.identifiers.fresh(&datum.name))
+                ObjectOrigin::Global(self.identifiers.fresh(&region.name))
             };
-            let id = self.add(origin, datum.ty.unwrap_or(BYTE), Some(datum.range.start));
+            let id = self.add(origin, region.ty.unwrap_or(BYTE), Some(region.range.start));
             let object = &mut self.objects[id];
             (object.size, object.image) =
-                (Some(Expr::word(datum.range.end - datum.range.start)), datum.image);
-            if !datum.is_constant && !datum.is_private {
+                (Some(Expr::word(region.range.end - region.range.start)), region.image);
+            if !region.is_constant && !region.is_private {
                 object.sharing = Sharing::Global;
             }
         }
     }
 
-    fn add(&mut self, origin: Origin, ty: TypeId, address: Option<u64>) -> ObjectId {
+    fn add(&mut self, origin: ObjectOrigin, ty: TypeId, address: Option<u64>) -> ObjectId {
         let id = self.objects.len();
         let address = address.unwrap_or(FIRST_ADDRESS + id as u64 * SPACING);
         self.objects.push(Object {
-            shift: self.new_shift(id, &origin),
+            slide: self.new_slide(id, &origin),
             sharing: Sharing::None,
             origin,
             address,
@@ -164,8 +164,8 @@ impl<'a> World<'a> {
 
     /// The one that `address` is in, or that it is nearest to if it is the constant part of a sum.
     pub(crate) fn object_near(&self, address: u64) -> Option<ObjectId> {
-        let reach = |id: ObjectId| match self.objects[id].origin {
-            Origin::Constant | Origin::Global(_) => 4096,
+        let max_distance = |id: ObjectId| match self.objects[id].origin {
+            ObjectOrigin::Constant | ObjectOrigin::Global(_) => 4096,
             _ if self.objects[id].address == PACKET_ADDRESS => 1 << 24,
             _ => SPACING / 2,
         };
@@ -178,28 +178,31 @@ impl<'a> World<'a> {
         above
             .into_iter()
             .chain(below)
-            .filter(|&(distance, id)| distance <= reach(id))
+            .filter(|&(distance, id)| distance <= max_distance(id))
             .min_by_key(|near| near.0)
             .map(|near| near.1)
     }
 
     pub(crate) fn source(&self, id: ObjectId) -> Source {
-        Source { id, kind: if self.objects[id].is_secret { Kind::Secret } else { Kind::Public } }
+        Source {
+            id,
+            kind: if self.objects[id].is_secret { SourceKind::Secret } else { SourceKind::Public },
+        }
     }
 
     /// What an object holds before the function writes to it. Constants are only read at a known offset.
-    pub(crate) fn first_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
+    pub(crate) fn initial_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
         let object = &mut self.objects[id];
         if id == STACK && !self.is_concrete {
             return Expr::plain(
-                Op::Read(Source { id, kind: Kind::Invented }),
+                Op::Read(Source { id, kind: SourceKind::Unspecified }),
                 8 * bytes,
                 &[offset],
             );
         }
-        if self.is_concrete || object.origin == Origin::Constant {
+        if self.is_concrete || object.origin == ObjectOrigin::Constant {
             return offset.value().map_or(Expr::number(0, 8 * bytes), |_| {
-                Expr::plain(Op::Table(object.image), 8 * bytes, &[offset])
+                Expr::plain(Op::ConstantTable(object.image), 8 * bytes, &[offset])
             });
         }
         let types = &self.program.types;
@@ -212,9 +215,11 @@ impl<'a> World<'a> {
             .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
             .and_then(|field| field.form)
         {
-            Some(Form::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => known,
-            Some(Form::Pointer(ty)) => {
-                let behind = self.add(Origin::Behind(id, offset), ty, None);
+            Some(TypeKind::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => {
+                known
+            }
+            Some(TypeKind::Pointer(ty)) => {
+                let behind = self.add(ObjectOrigin::BehindPointer(id, offset), ty, None);
                 self.objects[behind].is_secret = self.objects[id].is_secret;
                 self.objects[behind].sharing = Sharing::Input;
                 let pointer = self.pointer_to(behind);
@@ -235,14 +240,14 @@ impl<'a> World<'a> {
 
     /// `address`, unless Python has `None` for that object.
     fn nullable(&mut self, id: ObjectId, address: Expr) -> Expr {
-        let is_null = self.variable(Variable::IsNull(id), Kind::Public, 1, 0, 1);
+        let is_null = self.variable(InputVariable::IsNull(id), SourceKind::Public, 1, 0, 1);
         Expr::plain(Op::Pointer, 64, &[!is_null, address])
     }
 
     fn variable(
         &mut self,
-        variable: Variable,
-        kind: Kind,
+        variable: InputVariable,
+        kind: SourceKind,
         width: u32,
         least: u64,
         most: u64,
@@ -260,10 +265,10 @@ impl<'a> World<'a> {
         let key = format!("{name} {least} {most}");
         self.unknowns.get(&key).copied().unwrap_or_else(|| {
             let variable =
-                Variable::Number { name: self.identifiers.fresh(name), sign: Sign::Unsigned };
+                InputVariable::Number { name: self.identifiers.fresh(name), sign: Sign::Unsigned };
             let value = self.variable(
                 variable,
-                Kind::Public,
+                SourceKind::Public,
                 (64 - most.leading_zeros()).max(1),
                 least,
                 most,
@@ -286,7 +291,7 @@ impl<'a> World<'a> {
     /// Some bytes that a contract leaves open, and that are a part of `owner`.
     pub(crate) fn unknown_memory(&mut self, name: &str, owner: Option<ObjectId>) -> ObjectId {
         self.lent.get(name).copied().unwrap_or_else(|| {
-            let origin = Origin::Pointee(self.identifiers.fresh(name));
+            let origin = ObjectOrigin::Pointee(self.identifiers.fresh(name));
             let id = self.add(origin, BYTE, None);
             self.objects[id].sharing = Sharing::Lent(owner);
             *self.lent.entry(name.to_owned()).or_insert(id)
@@ -294,43 +299,54 @@ impl<'a> World<'a> {
     }
 
     /// A source that is like no other.
-    pub(crate) fn lost_source(&mut self, why: Lost, is_secret: bool) -> Source {
-        self.lost_count += 1;
+    pub(crate) fn untracked_source(&mut self, why: Untracked, is_secret: bool) -> Source {
+        self.untracked_count += 1;
         // Its number must not be an object's.
-        Source { id: usize::MAX - self.lost_count, kind: Kind::Lost { why, is_secret } }
+        Source {
+            id: usize::MAX - self.untracked_count,
+            kind: SourceKind::Untracked { why, is_secret },
+        }
     }
 
-    pub(crate) fn lost(&mut self, why: Lost, is_secret: bool, width: u32) -> Expr {
-        Expr::variable(self.lost_source(why, is_secret), width, 0, mask(width))
+    pub(crate) fn untracked(&mut self, why: Untracked, is_secret: bool, width: u32) -> Expr {
+        Expr::variable(self.untracked_source(why, is_secret), width, 0, mask(width))
     }
 
     /// For a message.
     pub(crate) fn describe(&self, id: ObjectId) -> String {
         match &self.objects[id].origin {
-            Origin::Stack => "the stack".to_owned(),
-            Origin::Constant => "the constants".to_owned(),
-            Origin::Global(name) | Origin::Pointee(name) | Origin::Value(name) => {
+            ObjectOrigin::Stack => "the stack".to_owned(),
+            ObjectOrigin::Constant => "the constants".to_owned(),
+            ObjectOrigin::Global(name)
+            | ObjectOrigin::Pointee(name)
+            | ObjectOrigin::Value(name) => {
                 format!("`{name}`")
             }
-            Origin::Behind(..) => format!("what `{}` leads to", self.members_to(id).join(".")),
+            ObjectOrigin::BehindPointer(..) => {
+                format!("what `{}` leads to", self.members_to(id).join("."))
+            }
         }
     }
 
     /// The name of its root, and those of the members on the way from there.
     fn members_to(&self, id: ObjectId) -> Vec<String> {
-        let Origin::Behind(parent, offset) = self.objects[id].origin else {
+        let ObjectOrigin::BehindPointer(parent, offset) = self.objects[id].origin else {
             return vec![self.describe(id).replace('`', "")];
         };
         let field =
             self.program.types.field(self.objects[parent].ty, offset, 0, &|rest| rest.least);
         let steps = field.into_iter().flat_map(|field| field.steps);
-        let members =
-            steps.filter_map(|step| if let Step::Member(name) = step { Some(name) } else { None });
+        let members = steps
+            .filter_map(|step| if let FieldStep::Member(name) = step { Some(name) } else { None });
         self.members_to(parent).into_iter().chain(members).collect()
     }
 
     /// The object with a name through which this one is reached.
     pub(crate) fn root(&self, id: ObjectId) -> ObjectId {
-        if let Origin::Behind(parent, _) = self.objects[id].origin { self.root(parent) } else { id }
+        if let ObjectOrigin::BehindPointer(parent, _) = self.objects[id].origin {
+            self.root(parent)
+        } else {
+            id
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What is known of where objects really lie, and of which can overlap.
 
-use super::{MAX_OBJECT_BYTES, ObjectId, Origin, SPACING, STACK, Variable, World};
-use crate::expr::{Expr, Kind, STACK_ALIGNMENT, Source};
+use super::{InputVariable, MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, SPACING, STACK, World};
+use crate::expr::{Expr, STACK_ALIGNMENT, Source, SourceKind};
 use crate::program::Qualifier;
 
 /// The source of the one shift that all globals and constants have.
@@ -35,12 +35,15 @@ pub(crate) struct Placement {
 }
 
 impl World<'_> {
-    pub(super) fn new_shift(&self, id: ObjectId, origin: &Origin) -> Expr {
-        let variable = |id, most| Expr::variable(Source { id, kind: Kind::Invented }, 64, 0, most);
+    pub(super) fn new_slide(&self, id: ObjectId, origin: &ObjectOrigin) -> Expr {
+        let variable =
+            |id, most| Expr::variable(Source { id, kind: SourceKind::Unspecified }, 64, 0, most);
         match origin {
             _ if self.is_concrete => Expr::word(0),
-            Origin::Stack => variable(id, USUAL_ADDRESSES / STACK_ALIGNMENT).times(STACK_ALIGNMENT),
-            Origin::Constant | Origin::Global(_) => variable(IMAGE, USUAL_ADDRESSES),
+            ObjectOrigin::Stack => {
+                variable(id, USUAL_ADDRESSES / STACK_ALIGNMENT).times(STACK_ALIGNMENT)
+            }
+            ObjectOrigin::Constant | ObjectOrigin::Global(_) => variable(IMAGE, USUAL_ADDRESSES),
             // It may also be a mark such as -1.
             _ => variable(id, u64::MAX),
         }
@@ -48,7 +51,7 @@ impl World<'_> {
 
     /// What holds of the shifts in `value`, on a path that has accessed the objects that `is_touched`.
     pub(crate) fn known_places(&self, value: Expr, is_touched: impl Fn(ObjectId) -> bool) -> Expr {
-        let ids = Vec::from_iter(value.shifts().filter_map(Expr::source).map(|source| source.id));
+        let ids = Vec::from_iter(value.slides().filter_map(Expr::source).map(|source| source.id));
         let is_in_image = |id: &ObjectId| self.objects[*id].is_in_image();
         let members = |id| match id {
             IMAGE => Vec::from_iter((0..self.objects.len()).filter(is_in_image)),
@@ -56,8 +59,7 @@ impl World<'_> {
         };
         let mut facts = Vec::new();
         for (index, &id) in ids.iter().enumerate() {
-            let is_input =
-                |variable: &Variable| matches!(variable, &Variable::IsNull(own) if own == id);
+            let is_input = |variable: &InputVariable| matches!(variable, &InputVariable::IsNull(own) if own == id);
             // A pointer that is an input is only known to be an address once it has been followed.
             if id != IMAGE && (is_touched(id) || !self.variables.iter().any(is_input)) {
                 let start = self.objects[id].start();
@@ -94,7 +96,7 @@ impl World<'_> {
 
     /// Whether an address that seems to be in a public object of no known size depends on the place of a secret one.
     pub(crate) fn may_lead_to_secret(&self, id: ObjectId, address: Expr) -> bool {
-        let mut others = address.shifts().filter_map(|shift| self.objects.get(shift.source()?.id));
+        let mut others = address.slides().filter_map(|slide| self.objects.get(slide.source()?.id));
         let object = &self.objects[id];
         !object.is_secret && object.size.is_none() && others.any(|other| other.is_secret)
     }
@@ -132,8 +134,8 @@ impl World<'_> {
     }
 
     /// For a message: what is made up in `value`.
-    pub(crate) fn describe_invented(&self, value: Expr) -> String {
-        let nodes = value.nodes().into_iter().filter(|node| node.is_invented());
+    pub(crate) fn describe_unspecified(&self, value: Expr) -> String {
+        let nodes = value.nodes().into_iter().filter(|node| node.is_unspecified());
         let describe = |node: Expr| match node.source().map(|source| source.id) {
             Some(IMAGE) => "the address of a global".to_owned(),
             Some(id) if node.args.is_empty() => format!("the address of {}", self.describe(id)),

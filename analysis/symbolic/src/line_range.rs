@@ -10,9 +10,9 @@ const MAX_LINES: u64 = 1 << 20;
 
 /// The first and the last of the lines that an access may touch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Reach(u64, u64);
+pub(crate) struct LineRange(u64, u64);
 
-impl Reach {
+impl LineRange {
     /// From the addresses of two bytes. `None` if they are too far apart to be of a table.
     pub(crate) fn between(first: u64, last: u64) -> Option<Self> {
         let (first, last) = (first / LINE_BYTES, last / LINE_BYTES);
@@ -37,7 +37,9 @@ impl Reach {
 }
 
 /// Joins the reaches that overlap, and adds their counts up.
-pub(crate) fn by_table<T: Copy + Add<Output = T>>(mut counts: Vec<(Reach, T)>) -> Vec<(Reach, T)> {
+pub(crate) fn merge_overlapping<T: Copy + Add<Output = T>>(
+    mut counts: Vec<(LineRange, T)>,
+) -> Vec<(LineRange, T)> {
     counts.sort_by_key(|count| count.0);
     counts.dedup_by(|later, earlier| {
         let overlaps = later.0.0 <= earlier.0.1;

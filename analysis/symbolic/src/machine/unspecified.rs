@@ -2,27 +2,27 @@
 
 use super::{Offset, Step};
 use crate::explore::Goal;
-use crate::expr::{Expr, Lost};
+use crate::expr::{Expr, Untracked};
 use crate::solver::Answer;
 use crate::world::ObjectId;
 
 impl Step<'_, '_> {
     /// The same without made-up values, if it is proved not to depend on them. Otherwise it stays as it is.
-    pub(super) fn without_invented(&mut self, value: Expr) -> Expr {
-        if !value.has_invented {
+    pub(super) fn without_unspecified(&mut self, value: Expr) -> Expr {
+        if !value.has_unspecified {
             return value;
         }
-        let (invented, explorer) = (value.as_invented(), &mut *self.explorer);
+        let (nominal, explorer) = (value.at_nominal_layout(), &mut *self.explorer);
         let known = explorer.world.known_places(value, |id| self.state.memory.contains_key(&id));
-        match explorer.solver.find(&self.state.facts.conditions, known & !value.equals(invented)) {
-            Answer::No => invented,
+        match explorer.solver.find(&self.state.facts.conditions, known & !value.equals(nominal)) {
+            Answer::Unsat => nominal,
             _ => value,
         }
     }
 
     /// What a read of `value` gives, if a write through another pointer may have changed it.
     pub(super) fn unless_overwritten(&mut self, id: ObjectId, offset: Offset, value: Expr) -> Expr {
-        if self.explorer.goal == Goal::Run {
+        if self.explorer.goal == Goal::ConcreteRun {
             return value;
         }
         let world = &mut self.explorer.world;
@@ -39,6 +39,10 @@ impl Step<'_, '_> {
         if self.explorer.ignores_overlaps {
             return value;
         }
-        world.lost(Lost::Overlap(writer, id), written.is_secret || value.has_secret, value.width)
+        world.untracked(
+            Untracked::Overlap(writer, id),
+            written.is_secret || value.has_secret,
+            value.width,
+        )
     }
 }

@@ -16,7 +16,7 @@ pub(crate) fn add_errors(tree: &mut Node, samples: &[Sample], level: Option<f64>
     tree.change_leaves(
         samples.iter().filter(|sample| sample.is_held_out).collect(),
         &mut |leaf, held_out| {
-            for metric in Metric::ALL {
+            for metric in Metric::MEASURED {
                 let pairs = held_out.iter().filter_map(|&sample| {
                     Some((leaf.predict(metric, sample)?, sample.cost(metric)?, sample.weight))
                 });
@@ -41,7 +41,7 @@ pub(crate) fn add_errors(tree: &mut Node, samples: &[Sample], level: Option<f64>
 
 /// Replaces each formula by a percentile of whole requests. That has the variables as they occur together, and
 /// also the rare events that no formula has.
-pub(crate) fn specialise(
+pub(crate) fn replace_with_percentiles(
     tree: &mut Node,
     samples: &[Sample],
     level: f64,
@@ -54,8 +54,10 @@ pub(crate) fn specialise(
         )
     };
     let fitted: Vec<_> = samples.iter().filter(|sample| !sample.is_held_out).collect();
-    let overall =
-        Metric::ALL.into_iter().filter_map(|metric| Some((metric, of(metric, &fitted)?))).collect();
+    let overall = Metric::MEASURED
+        .into_iter()
+        .filter_map(|metric| Some((metric, of(metric, &fitted)?)))
+        .collect();
     tree.change_leaves(fitted, &mut |leaf, own| {
         leaf.variables.clear();
         for (&metric, cost) in &mut leaf.costs {

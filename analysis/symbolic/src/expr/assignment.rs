@@ -9,7 +9,7 @@ const MAX_TURNS: u64 = 1 << 17;
 
 /// One input. What it leaves out is the least that it can be.
 #[derive(Clone, Default)]
-pub(crate) struct Model {
+pub(crate) struct Assignment {
     /// Of variables. A solver, which does not run loops, also chooses their counts.
     pub(crate) values: FxHashMap<Expr, u64>,
     pub(crate) bytes: FxHashMap<(Source, u64), u8>,
@@ -28,7 +28,7 @@ pub(crate) fn scramble(value: u64) -> u64 {
     mixed ^ mixed >> 31
 }
 
-impl Model {
+impl Assignment {
     pub(crate) fn value_of(&self, expr: Expr) -> u64 {
         expr.value().unwrap_or_else(|| Evaluator::new(self).value_of(expr))
     }
@@ -62,7 +62,7 @@ impl Model {
 
 /// Evaluates what is shared once.
 pub(crate) struct Evaluator<'a> {
-    model: &'a Model,
+    assignment: &'a Assignment,
     known: FxHashMap<Expr, u64>,
     /// What holds in the current turn alone.
     in_turn: FxHashMap<Expr, u64>,
@@ -73,9 +73,9 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub(crate) fn new(model: &'a Model) -> Self {
+    pub(crate) fn new(assignment: &'a Assignment) -> Self {
         Self {
-            model,
+            assignment,
             known: FxHashMap::default(),
             in_turn: FxHashMap::default(),
             indices: Vec::new(),
@@ -93,7 +93,7 @@ impl<'a> Evaluator<'a> {
         let known = if expr.has_index { &self.in_turn } else { &self.known };
         if let Some(value) = expr
             .value()
-            .or_else(|| known.get(&expr).or_else(|| self.model.values.get(&expr)).copied())
+            .or_else(|| known.get(&expr).or_else(|| self.assignment.values.get(&expr)).copied())
         {
             return value;
         }
@@ -106,7 +106,7 @@ impl<'a> Evaluator<'a> {
                     0,
                     |value, at| {
                         self.touched.push((source, at));
-                        value << 8 | u64::from(self.model.byte(source, at))
+                        value << 8 | u64::from(self.assignment.byte(source, at))
                     },
                 )
             }
@@ -168,7 +168,7 @@ pub(super) fn apply(shape: &Shape, values: &[u64]) -> Option<u64> {
     };
     let value = match (&shape.op, values) {
         (&Op::Const(value), _) => value,
-        (Op::Table(bytes), &[offset]) => {
+        (Op::ConstantTable(bytes), &[offset]) => {
             let entry = bytes.iter().skip(offset as usize).take(shape.width as usize / 8);
             entry.rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
         }

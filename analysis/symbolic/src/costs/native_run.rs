@@ -14,13 +14,13 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::explore::Explorer;
-use crate::expr::{Evaluator, Expr, Model, Op, mask};
+use crate::expr::{Assignment, Evaluator, Expr, Op, mask};
 use crate::machine::{RAX, STACK_START, State, Stop};
 use crate::path::Path;
-use crate::program::{Form, Sign};
+use crate::program::{Sign, TypeKind};
 use crate::solver::Answer;
 use crate::summary::EXACT_TURNS;
-use crate::world::{Call, Origin, STACK, Variable, World};
+use crate::world::{Call, InputVariable, ObjectOrigin, STACK, World};
 
 /// Of all paths together, which takes a few seconds.
 const MAX_STEPS: u64 = 100_000;
@@ -32,7 +32,7 @@ const MARGIN_BYTES: u64 = 4096;
 const SYSCALL_BYTES: u64 = 2;
 
 /// One call, and what the executor expects of it.
-struct Trial {
+struct NativeRun {
     mapped: Vec<u64>,
     written: Vec<(u64, Vec<u8>)>,
     arguments: Vec<u64>,
@@ -61,11 +61,11 @@ pub(super) fn confirm(
             break;
         }
         let witness = short_witness(explorer, &path.state);
-        let Some(trial) = Trial::new(&explorer.world, call, &path.state, &witness) else {
+        let Some(native_run) = NativeRun::new(&explorer.world, call, &path.state, &witness) else {
             continue;
         };
-        steps += trial.steps;
-        match trial.run(&explorer.world)? {
+        steps += native_run.steps;
+        match native_run.run(&explorer.world)? {
             Some(true) => confirmed += 1,
             Some(false) => {
                 let why = "a native run disagrees with the analysis";
@@ -78,35 +78,37 @@ pub(super) fn confirm(
 }
 
 /// With few turns of each loop, but some if it can.
-fn short_witness(explorer: &mut Explorer<'_>, state: &State) -> Model {
+fn short_witness(explorer: &mut Explorer<'_>, state: &State) -> Assignment {
     let counts =
         || state.cost.terms.iter().map(|term| term.0).filter(|count| count.op != Op::Total);
     let is_short = Expr::all(counts().map(|count| count.below(Expr::word(EXACT_TURNS + 1))));
-    let wishes = [is_short & Expr::all(counts().map(|count| !count.is_zero())), is_short]
+    let preferences = [is_short & Expr::all(counts().map(|count| !count.is_zero())), is_short]
         .into_iter()
-        .filter(|wish| wish.value().is_none());
-    let mut answers = wishes.map(|wish| explorer.solver.find(&state.facts.conditions, wish));
-    let found =
-        answers.find_map(|answer| if let Answer::Yes(model) = answer { Some(model) } else { None });
+        .filter(|preference| preference.value().is_none());
+    let mut answers =
+        preferences.map(|preference| explorer.solver.find(&state.facts.conditions, preference));
+    let found = answers.find_map(|answer| {
+        if let Answer::Sat(assignment) = answer { Some(assignment) } else { None }
+    });
     found.unwrap_or_else(|| state.facts.witness.clone()).with_true_turns()
 }
 
-impl Trial {
+impl NativeRun {
     /// `None` if the witness is too large to run, or is none for the true turns of its loops.
-    fn new(world: &World<'_>, call: &Call, state: &State, witness: &Model) -> Option<Self> {
+    fn new(world: &World<'_>, call: &Call, state: &State, witness: &Assignment) -> Option<Self> {
         let (mut evaluator, types) = (Evaluator::new(witness), &world.program.types);
         let mut terms = state.cost.terms.iter();
         let steps = terms.try_fold(state.cost.fixed[0], |sum, &(times, counts)| {
             sum.checked_add(counts[0].checked_mul(evaluator.value_of(times).try_into().ok()?)?)
         })?;
         let result_bits = match world.program.signature.result.map(|ty| types.get(ty)) {
-            Some(ty) if ty.form == Form::Integer(Sign::Boolean) => 1,
-            Some(ty) if matches!(ty.form, Form::Integer(_)) => 8 * ty.bytes.min(8) as u32,
+            Some(ty) if ty.form == TypeKind::Integer(Sign::Boolean) => 1,
+            Some(ty) if matches!(ty.form, TypeKind::Integer(_)) => 8 * ty.bytes.min(8) as u32,
             _ => 0,
         };
         let result = Some(state.registers[RAX] & Expr::word(mask(result_bits)))
-            .filter(|result| result.lost.is_none());
-        let mut trial = Self {
+            .filter(|result| result.untracked.is_none());
+        let mut native_run = Self {
             mapped: Vec::new(),
             written: Vec::new(),
             arguments: call.registers.iter().map(|&value| evaluator.value_of(value)).collect(),
@@ -132,8 +134,8 @@ impl Trial {
         let tested =
             read.filter(|node| node.width == 1 && node.args.is_empty()).filter_map(|node| {
                 match world.variables.get(node.source()?.id)? {
-                    &Variable::IsNull(id) => Some(id),
-                    Variable::Number { .. } => None,
+                    &InputVariable::IsNull(id) => Some(id),
+                    InputVariable::Number { .. } => None,
                 }
             });
         let mut objects: Vec<_> =
@@ -149,18 +151,18 @@ impl Trial {
             .extend(call.stored.iter().map(|&(id, offset, value)| (id, Expr::word(offset), value)));
         for &id in &objects {
             match world.objects[id].origin {
-                Origin::Constant | Origin::Global(_) => continue,
-                Origin::Behind(parent, offset) => {
+                ObjectOrigin::Constant | ObjectOrigin::Global(_) => continue,
+                ObjectOrigin::BehindPointer(parent, offset) => {
                     words.push((parent, offset, world.pointer_at(parent, offset)?))
                 }
                 _ => {}
             }
-            trial.mapped.push(world.objects[id].address - MARGIN_BYTES);
+            native_run.mapped.push(world.objects[id].address - MARGIN_BYTES);
         }
         for (id, offset, value) in words {
             let at = address(id, evaluator.value_of(offset))
-                .filter(|at| trial.written.iter().all(|other| other.0 != *at))?;
-            trial.written.push((
+                .filter(|at| native_run.written.iter().all(|other| other.0 != *at))?;
+            native_run.written.push((
                 at,
                 evaluator.value_of(value).to_le_bytes()[..value.width as usize / 8].to_vec(),
             ));
@@ -168,14 +170,16 @@ impl Trial {
         for &(source, offset) in
             evaluator.touched.iter().filter(|(source, _)| objects.contains(&source.id))
         {
-            trial.written.push((address(source.id, offset)?, vec![witness.byte(source, offset)]));
+            native_run
+                .written
+                .push((address(source.id, offset)?, vec![witness.byte(source, offset)]));
         }
-        (!evaluator.has_given_up()).then_some(trial)
+        (!evaluator.has_given_up()).then_some(native_run)
     }
 
     /// Whether it goes as expected. `None` if it strays from the memory that is mapped.
     fn run(&self, world: &World<'_>) -> io::Result<Option<bool>> {
-        let process = Traced::start(&world.program.path)?;
+        let process = TracedProcess::start(&world.program.path)?;
         let start = ptrace::getregs(process.pid)?;
         for &address in &self.mapped {
             let (access, flags) = (
@@ -235,12 +239,12 @@ impl Trial {
     }
 }
 
-struct Traced {
+struct TracedProcess {
     child: Child,
     pid: Pid,
 }
 
-impl Traced {
+impl TracedProcess {
     /// It is stopped before its first instruction.
     fn start(path: &std::path::Path) -> io::Result<Self> {
         let mut command = Command::new(path);
@@ -260,7 +264,7 @@ impl Traced {
     }
 }
 
-impl Drop for Traced {
+impl Drop for TracedProcess {
     fn drop(&mut self) {
         // It may have ended already.
         let _ = self.child.kill();
