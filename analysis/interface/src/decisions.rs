@@ -1,7 +1,8 @@
-//! Merging a tree whose conditions are any at all, and whose formulas are exact.
+//! Merges the tree of a symbolic analysis, whose conditions are arbitrary and whose formulas are
+//! exact.
 //!
-//! Beside whole subtrees, it joins the two sides of a condition if they have one shape, and a side with a like one
-//! of the next condition.
+//! It merges the two sides of a condition if they have the same shape. It also merges one side with
+//! a matching side of the next condition, by joining the two conditions with `or`.
 
 use std::fmt;
 use std::ops::Not;
@@ -9,15 +10,16 @@ use std::ops::Not;
 use crate::merge::Merger;
 use crate::{Case, Input, Leaf, Node, Test};
 
-/// Listing the resolutions merges once for each, so only so much work is spent on it.
+/// Listing the resolutions takes one merge for each, so it stops after merging this many leaves in
+/// all.
 const MAX_LISTING_LEAVES: usize = 20_000;
-/// Greater resolutions only tell how long a loop without a bound can be.
+/// Greater resolutions are not listed: they only reflect how long an unbounded loop can run.
 const MAX_LISTED: u64 = 100_000_000;
 
-/// In Python. Parts are evaluated in order, and only as far as needed.
+/// A condition in Python. Its parts are evaluated in order, with short-circuiting.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Condition {
-    /// Both bind at least as tightly as `not`.
+    /// A single test. Both texts bind at least as tightly as `not`, so neither needs brackets.
     Atom {
         /// The text of the condition.
         holds: String,
@@ -71,13 +73,14 @@ impl fmt::Display for Condition {
 
 /// A function's paths as a binary tree, before any are merged.
 pub enum DecisionTree {
-    /// The side on which it holds comes first.
+    /// A condition, the subtree for when it holds, and the subtree for when it does not.
     Fork(Condition, Box<Self>, Box<Self>),
     /// The end of a path: a leaf or an unknown.
     End(Node),
 }
 
-/// A merged tree. Each end keeps the original ones that it stands for, so that errors do not add up.
+/// A tree that is being merged. Each end keeps the original ends that it replaces, and further
+/// merges are judged against those, so that errors do not add up.
 #[derive(Clone)]
 enum MergedTree<'a> {
     Fork(Condition, Box<[Self; 2]>),
@@ -102,7 +105,7 @@ impl DecisionTree {
         self.join(&mut Merger::exact(resolution)).into_node()
     }
 
-    /// The least resolution at which each coarser tree appears, or for a large tree the first of those.
+    /// The resolutions at which the tree gets coarser. For a large tree, only the first few.
     pub fn resolutions(&self) -> Vec<u64> {
         Merger::exact(1)
             .coarser(1 + MAX_LISTING_LEAVES / self.ends().len(), |merger| {
@@ -150,7 +153,7 @@ fn fork<'a>(
     MergedTree::Fork(condition, sides.into())
 }
 
-/// One tree that can stand for both.
+/// One tree that can replace both, if they have the same conditions and their leaves can be merged.
 fn unite<'a>(
     merger: &mut Merger,
     one: &MergedTree<'a>,
@@ -182,7 +185,7 @@ impl MergedTree<'_> {
         if let Self::Fork(_, sides) = self { sides.iter().map(Self::size).sum() } else { 1 }
     }
 
-    /// The smaller side of each condition is the one that is nested, so the depth is a logarithm.
+    /// Nests the smaller side of each condition, which keeps the depth logarithmic.
     fn into_node(mut self) -> Node {
         let mut cases = Vec::new();
         loop {

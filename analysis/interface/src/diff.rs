@@ -1,4 +1,4 @@
-//! Which classes got dearer between two builds.
+//! Which classes got more expensive between two builds.
 //!
 //! It compares what was measured, not formulas: two builds seldom have the same variables.
 
@@ -25,16 +25,17 @@ struct ClassChange {
     class: String,
     before: f64,
     after: f64,
-    /// As a share of the cost before.
+    /// The difference, as a share of the cost before.
     change: f64,
-    /// Whether that is beyond the tolerance.
+    /// Whether the change is beyond the tolerance.
     dearer: bool,
-    /// If so, the site whose count grew most.
+    /// The site whose count grew most, if the change is beyond the tolerance.
     suspect: Option<Site>,
 }
 
 impl Diff {
-    /// By `metric`, or else by that of `before`.
+    /// Compares by `metric`, which defaults to that of `before`. `is_tolerated` judges a relative
+    /// change.
     pub fn new(
         before: &Interface,
         after: &Interface,
@@ -82,13 +83,13 @@ impl Diff {
         Ok(Self { version: VERSION, kind: "diff", metric, classes, notes })
     }
 
-    /// Whether no class got dearer than the tolerance allows.
+    /// Whether every class's change is within the tolerance.
     pub fn passes(&self) -> bool {
         !self.classes.iter().any(|class| class.dearer)
     }
 }
 
-/// Sites are matched by function, since lines move.
+/// The site whose count grew most. Sites are matched by function, since lines move between builds.
 fn suspect(old: &Class, new: &Class) -> Option<Site> {
     let total = |class: &Class, site: &Site| -> f64 {
         class

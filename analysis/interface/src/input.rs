@@ -1,4 +1,4 @@
-//! What an interface's conditions and formulas speak of.
+//! The inputs that an interface's conditions and formulas refer to.
 
 use concord_pass_interface::Site;
 use serde::{Deserialize, Serialize};
@@ -7,17 +7,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
-    /// One of the application's description.
+    /// A field that the application's `describe` names.
     Field(String),
     /// The request's size.
     Length,
-    /// Its byte at that offset.
+    /// The request's byte at this offset.
     Byte(u8),
     /// A latency-critical variable: how often the request passes a site.
     Count(Site),
-    /// All that a function is given.
+    /// A function's arguments together, for a branch whose tests are Python conditions.
     Arguments,
-    /// A Python expression in those.
+    /// A Python expression in a function's arguments.
     Term(String),
 }
 

@@ -48,7 +48,7 @@ const KIND: &str = "interface";
 pub enum Metric {
     /// x86 instructions, outside the kernel.
     Instructions,
-    /// Their reads and writes of memory.
+    /// The reads and writes of memory that those instructions make.
     Accesses,
     /// Nanoseconds on a core.
     Time,
@@ -59,7 +59,7 @@ pub enum Metric {
 impl Metric {
     /// The metrics that a measured interface can have.
     pub const MEASURED: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Time];
-    /// Those of a function's interface.
+    /// The metrics of a function's interface.
     pub const SYMBOLIC: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Misses];
 
     /// The word that follows a figure.
@@ -101,14 +101,15 @@ pub struct Interface {
     kind: String,
     /// What was measured.
     pub origin: Origin,
-    /// The one that the tree was made for, and that resolutions are in.
+    /// The metric that the tree was made for, which is also the unit of resolutions.
     metric: Metric,
     resolution: u64,
-    /// Those at which the tree changes.
+    /// The resolutions at which the tree changes.
     resolutions: Vec<u64>,
     /// Present if the leaves hold percentiles in place of formulas.
     pub deployment: Option<Deployment>,
-    /// All that the requests had, in order, so that a program's arguments do not depend on the fit.
+    /// Every field that the requests had, in order. The program takes them all, so its parameters
+    /// do not depend on which the formulas use.
     pub fields: Vec<Input>,
     /// The tree at `resolution`.
     pub tree: Node,
@@ -136,7 +137,7 @@ pub struct Origin {
     pub samples: u64,
 }
 
-/// For an interface whose leaves are percentiles.
+/// The extra figures of an interface whose leaves are percentiles.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     /// The percentile that the leaves hold, from 0 to 100.
@@ -156,9 +157,9 @@ pub struct Class {
     pub samples: usize,
     /// The mean cost, without the most expensive few requests.
     pub mean: BTreeMap<Metric, f64>,
-    /// How many requests of it each run had, recorded or not.
+    /// How many of its requests each run sent, recorded or not.
     pub sent: usize,
-    /// Times, and how many requests took each.
+    /// A histogram: each time, with the number of requests that took it.
     pub times_ns: Vec<(u64, usize)>,
     /// The longest time for which one of its requests could not be preempted.
     pub longest_stretch: Stretch,
@@ -173,7 +174,7 @@ pub struct Stretch {
     pub ns: u64,
     /// Whether a lock or a guard was the reason. Otherwise there was no probe.
     pub held: bool,
-    /// The function in which it was noticed.
+    /// The function of a probe within the stretch, or at one of its ends.
     pub near: Option<Site>,
 }
 
@@ -217,25 +218,26 @@ impl Interface {
         self.metric
     }
 
-    /// The same, with whatever differs by less than `resolution` merged. It starts from the finest tree, so
-    /// errors never add up.
+    /// This interface with all that differs by less than `resolution` merged. It starts from the
+    /// finest tree, so errors never add up.
     pub fn at_resolution(mut self, resolution: u64) -> Self {
         let finest = self.finest.take().unwrap_or(self.tree);
         self.tree = merge::merge(&finest, self.metric, resolution);
         Self { resolution, finest: (finest != self.tree).then_some(finest), ..self }
     }
 
-    /// A program that defines `latency`.
+    /// The interface as a Python program that defines `latency`.
     pub fn to_python(&self) -> String {
         python::program(self)
     }
 
-    /// What [`read`](Self::read) reads.
+    /// The interface as JSON, which [`read`](Self::read) accepts.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("it has only numbers and text") + "\n"
     }
 
-    /// Reads the JSON at `path`, or beside it if that is the Python.
+    /// Reads the JSON at `path`. Given the path of the Python program, it reads the JSON beside
+    /// that.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let is_python = path.extension().is_some_and(|extension| extension == "py");
         let path = if is_python { path.with_extension("json") } else { path.to_owned() };

@@ -1,4 +1,4 @@
-//! Coarsening a tree. At resolution R, no prediction within the ranges seen moves by R or more.
+//! Makes a tree coarser. At resolution R, no prediction within the ranges seen moves by R or more.
 
 use crate::{Case, Cost, Leaf, Metric, Node, Test, Variable};
 
@@ -6,14 +6,14 @@ pub(crate) fn merge(tree: &Node, metric: Metric, resolution: u64) -> Node {
     Merger::new(metric, resolution).node(tree)
 }
 
-/// The least resolution at which each coarser tree appears.
+/// The resolutions at which the tree gets coarser.
 pub(crate) fn resolutions(tree: &Node, metric: Metric) -> Vec<u64> {
     Merger::new(metric, 0).coarser(usize::MAX, |merger| merger.node(tree)).collect()
 }
 
 #[derive(Clone)]
 pub(crate) struct Merger {
-    /// None of them may move by the resolution.
+    /// A merge must move each of these metrics by less than the resolution.
     metrics: Vec<Metric>,
     /// Whether formulas hold for every input, and are in whole numbers.
     is_exact: bool,
@@ -27,7 +27,7 @@ impl Merger {
         Self { metrics: vec![metric], is_exact: false, resolution, least_refused: f64::INFINITY }
     }
 
-    /// At a resolution of 1, it joins only what is the same.
+    /// A merger for exact formulas. At its least resolution, 1, it merges only identical ones.
     pub(crate) fn exact(resolution: u64) -> Self {
         Self {
             metrics: Metric::SYMBOLIC.to_vec(),
@@ -36,14 +36,16 @@ impl Merger {
         }
     }
 
-    /// The greater resolutions at which `merge` gives another tree, as far as `most_merges` can show them.
+    /// The resolutions above this merger's at which `merge` gives a different tree. It calls
+    /// `merge` at most `most_merges` times.
     pub(crate) fn coarser(
         self,
         most_merges: usize,
         mut merge: impl FnMut(&mut Self) -> Node,
     ) -> impl Iterator<Item = u64> {
         let (mut next, mut previous) = (Some(self.resolution), None);
-        // Nothing changes before the least difference that was refused is allowed.
+        // The tree cannot change until the resolution exceeds the least difference that was
+        // refused, so skip to that.
         let trees = std::iter::from_fn(move || {
             let mut merger = Self { resolution: next?, ..self.clone() };
             let tree = merge(&mut merger);
@@ -91,8 +93,8 @@ impl Merger {
         Node::Branch { input: input.clone(), cases, otherwise: self.node(otherwise).into() }
     }
 
-    /// The simplest leaf that can stand for all of these, if any can. It is always made from the original
-    /// leaves, so that errors do not add up.
+    /// The simplest leaf that can replace all of `nodes`, if there is one. It is always made from
+    /// the original leaves, so that errors do not add up.
     pub(crate) fn one_leaf(&mut self, nodes: &[&Node]) -> Option<Node> {
         if nodes.iter().flat_map(|node| node.nodes()).any(|node| matches!(node, Node::Unknown(_))) {
             return None;
@@ -134,7 +136,7 @@ fn position(leaf: &Leaf, wanted: &Variable) -> Option<usize> {
     leaf.variables.iter().position(|one| (&one.input, one.growth) == (&wanted.input, wanted.growth))
 }
 
-/// With the constants that make the greatest errors the least.
+/// Moves each constant to the middle of its errors, which minimises the greatest error.
 fn centred(mut merged: Leaf, originals: &[&Leaf]) -> Leaf {
     for metric in Vec::from_iter(merged.costs.keys().copied()) {
         let (lowest, highest) = differences(originals, &merged, metric);
@@ -151,8 +153,8 @@ fn differences(originals: &[&Leaf], merged: &Leaf, metric: Metric) -> (f64, f64)
     each.fold((f64::MAX, f64::MIN), |all, one| (all.0.min(one.0), all.1.max(one.1)))
 }
 
-/// The least and the most by which one formula exceeds another, within the ranges of the original. That has every
-/// variable of the other.
+/// The least and the most by which `original` exceeds `merged`, within the original's ranges.
+/// `original` must have every variable of `merged`.
 fn difference(original: &Leaf, merged: &Leaf, metric: Metric) -> (f64, f64) {
     let (old, new) = (&original.costs[&metric], &merged.costs[&metric]);
     let (mut lowest, mut highest) = (old.constant - new.constant, old.constant - new.constant);
@@ -166,7 +168,7 @@ fn difference(original: &Leaf, merged: &Leaf, metric: Metric) -> (f64, f64) {
     (lowest, highest)
 }
 
-/// The variable's mean goes into the constants.
+/// The leaf without one variable, whose mean cost is added to the constants.
 fn without(leaf: &Leaf, index: usize) -> Leaf {
     let mut leaf = leaf.clone();
     let mean = leaf.variables.remove(index).mean;
@@ -177,7 +179,8 @@ fn without(leaf: &Leaf, index: usize) -> Leaf {
     leaf
 }
 
-/// It has the variables that all of them share.
+/// The mean of the leaves, weighted by their samples. It keeps only the variables that all of them
+/// have.
 fn average(leaves: &[&Leaf], is_exact: bool) -> Leaf {
     let is_shared =
         |variable: &Variable| leaves.iter().all(|leaf| position(leaf, variable).is_some());
@@ -247,7 +250,8 @@ mod tests {
         }
     }
 
-    /// Byte 0 chooses a leaf. Bytes 1 and 2 are variables from 0 to 10, wherever their coefficient is not zero.
+    /// Byte 0 chooses a leaf. Bytes 1 and 2 are variables from 0 to 10, wherever their coefficient
+    /// is not zero.
     fn tree(formulas: &[[u32; 3]]) -> Node {
         let case = |(number, formula): (u64, &[u32; 3])| {
             let used = (1..3).filter(|&offset| formula[offset] > 0);

@@ -12,21 +12,22 @@ use crate::Input;
 const RESERVED: &str = "and as assert async await break class continue def del elif else except finally for from \
     global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
     Unknown _ metric";
-/// And those of a measured interface.
+/// The further names that a measured interface uses itself.
 const RESERVED_FOR_REQUESTS: [&str; 4] = ["dict", "latency", "log2", "max"];
-/// And those of one that takes bytes. Any other may well have a field called `len`.
+/// The further names that an interface uses if it takes the request's bytes. They are not always
+/// reserved, because `len` is a common name for a field.
 const RESERVED_FOR_BYTES: [&str; 2] = ["len", "request"];
 const MAX_NAME_BYTES: usize = 40;
 
 /// Gives out Python identifiers, no two of which are the same.
 #[derive(Default)]
 pub struct Identifiers {
-    /// With the last number that was put after each.
+    /// Each name in use, with the last number that was appended to it to make another.
     taken: HashMap<String, usize>,
 }
 
 impl Identifiers {
-    /// `wanted` itself, if that is legal and free.
+    /// Takes `wanted` if it is legal and free, and otherwise a name that is made from it.
     pub fn fresh(&mut self, wanted: &str) -> String {
         let wanted = if is_legal(wanted) { wanted.to_owned() } else { identifier(wanted) };
         let mut name = wanted.clone();
@@ -39,7 +40,7 @@ impl Identifiers {
         name
     }
 
-    /// For a member of a structure.
+    /// The Python attribute for a member of a structure.
     pub fn attribute(name: &str) -> String {
         match is_legal(name) {
             true if is_reserved(name) && name != "metric" => format!("{name}_"),
@@ -86,7 +87,7 @@ impl InputNames {
         self.0.iter()
     }
 
-    /// A Python expression.
+    /// The Python expression for `input`.
     pub fn of(&self, input: &Input) -> String {
         match input {
             Input::Length => "len(request)".to_owned(),
@@ -157,7 +158,8 @@ fn short_name(symbol: &str) -> String {
     parts[parts.len().saturating_sub(2)..].join("::")
 }
 
-/// With the file's name and directory, but not the path to those, which is the builder's.
+/// The site's function, file and line. Only the file's last directory is kept, since the rest of
+/// the path depends on who built it.
 pub(crate) fn function_and_place(site: &Site) -> String {
     let (function, parts) = (short_name(&site.function), Vec::from_iter(Path::new(&site.file)));
     let file = std::path::PathBuf::from_iter(&parts[parts.len().saturating_sub(2)..]);
@@ -165,7 +167,7 @@ pub(crate) fn function_and_place(site: &Site) -> String {
     printable(&if site.line == 0 { function } else { format!("{function}, {file}:{}", site.line) })
 }
 
-/// Whether it is in Concord's own code, which link-time optimisation counts too.
+/// Whether the site is in Concord's own code, which gets counters too under link-time optimisation.
 pub fn is_in_runtime(site: &Site) -> bool {
     rustc_demangle::try_demangle(&site.function)
         .is_ok_and(|name| format!("{name:#}").trim_start_matches('<').starts_with("concord::"))
@@ -184,7 +186,7 @@ pub fn describe_site(site: &Site) -> String {
     format!("{what} {}", function_and_place(site))
 }
 
-/// For a comment or a terminal, which a line end or an escape would break out of.
+/// Replaces control characters, which could end a comment or send commands to a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

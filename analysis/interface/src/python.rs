@@ -74,7 +74,8 @@ pub fn comment(text: &str) -> String {
     format!("# {}", printable(text).replace("coding:", "coding :").replace("coding=", "coding ="))
 }
 
-/// The statements of a function's interface. Each leaf takes one line, and calls `cost` with its formulas.
+/// The body of `latency` for a function's interface. Each leaf is one line, which passes its
+/// formulas to the Python function named `cost`.
 pub fn symbolic_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<String> {
     let symbolic = Some(SymbolicLeaves { cost: cost.to_owned(), counts_packets });
     let mut writer = PythonWriter {
@@ -104,7 +105,8 @@ impl PythonWriter {
         self.lines.push(INDENT.repeat(depth) + &text);
     }
 
-    /// A leaf uses only some of the arguments, so all are optional. Those of a finer resolution are accepted too.
+    /// Writes the `def` line. Fields and counts are optional, since a leaf uses only some. Other
+    /// keywords are ignored, so that a call for a finer resolution works too.
     fn signature(&mut self, takes_bytes: bool) {
         let fields = self.names.iter().filter(|(input, _)| matches!(input, Input::Field(_)));
         let mut first: Vec<_> = fields.map(|(_, name)| format!("{name}=None")).collect();
@@ -172,7 +174,8 @@ impl PythonWriter {
         }
     }
 
-    /// For an end of a function's tree.
+    /// The single statement for a leaf or an unknown in a function's interface. `None` for any
+    /// other node.
     fn statement(&self, node: &Node) -> Option<String> {
         let SymbolicLeaves { cost, counts_packets } = self.symbolic.as_ref()?;
         match node {
@@ -269,7 +272,7 @@ impl PythonWriter {
     }
 }
 
-/// Python reads all of the escapes that this JSON has.
+/// A Python string literal. It is written as JSON, whose escapes Python also understands.
 pub fn literal(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -1,6 +1,6 @@
 //! Percentiles and rounding, for the figures in an interface.
 
-/// Of values with weights. `level` is from 0 to 100.
+/// The percentile of pairs of a value and a weight. `level` is from 0 to 100.
 pub fn percentile(values: impl IntoIterator<Item = (f64, f64)>, level: f64) -> Option<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(|one, other| one.0.total_cmp(&other.0));
@@ -12,7 +12,7 @@ pub fn percentile(values: impl IntoIterator<Item = (f64, f64)>, level: f64) -> O
     values.iter().find(reaches).or(values.last()).map(|&(value, _)| value)
 }
 
-/// To so many significant digits.
+/// Rounds to `digits` significant digits.
 pub fn rounded(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().expect("a number reads back")
 }

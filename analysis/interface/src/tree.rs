@@ -10,7 +10,7 @@ use crate::{Growth, Input, Inputs, Metric};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Node {
-    /// The first case that holds decides.
+    /// A choice of subtree. The first case that holds decides.
     Branch {
         /// What the cases test.
         input: Input,
@@ -21,7 +21,7 @@ pub enum Node {
     },
     /// The formulas for the requests that come here.
     Leaf(Leaf),
-    /// Nothing can be said, for this reason.
+    /// The cost is not known, for this reason.
     Unknown(String),
 }
 
@@ -70,7 +70,7 @@ pub struct Variable {
     pub least: u64,
     /// The input's greatest value.
     pub most: u64,
-    /// Of the term, which is after the growth.
+    /// The mean of the term, that is, of the input after `growth` is applied.
     pub mean: f64,
 }
 
@@ -85,7 +85,7 @@ pub struct Cost {
     pub least: f64,
     /// The greatest cost.
     pub most: f64,
-    /// The median, as a share of the true cost, over requests that were held out from the fit.
+    /// The median relative error on the requests that were held out from the fit.
     pub error: Option<f64>,
     /// By how much contracts may make the formula wrong.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -109,7 +109,7 @@ impl Test {
 }
 
 impl Node {
-    /// Itself and all below it, in the order in which they are written.
+    /// This node and its descendants, in the order in which they are written.
     pub(crate) fn nodes(&self) -> Vec<&Self> {
         let mut nodes = vec![self];
         if let Self::Branch { cases, otherwise, .. } = self {
@@ -144,7 +144,7 @@ impl Node {
         self.leaf_for(request)?.predict(metric, request)
     }
 
-    /// Shows `change` each leaf, with those of `requests` that reach it.
+    /// Calls `change` on each leaf, with those of `requests` that reach it.
     pub fn change_leaves<R: Inputs>(
         &mut self,
         mut requests: Vec<&R>,

@@ -12,8 +12,9 @@ use crate::Error;
 const OUTPUT_PREFIX: &str = "callgrind.";
 const LOG: &str = "valgrind.log";
 const LOG_LINES: usize = 12;
-/// The server says when to instrument, collect and dump. Only a cache simulation counts accesses; its sizes
-/// are given so that it need not understand the machine's.
+/// The server itself tells Callgrind when to instrument, collect and dump. Callgrind counts
+/// accesses only when it simulates caches. Their sizes are given, so that it need not detect the
+/// machine's.
 const FLAGS: &str = "--tool=callgrind --quiet --vgdb=no --trace-children=yes --instr-atstart=no --collect-atstart=no \
     --combine-dumps=yes --dump-line=no --cache-sim=yes --I1=32768,2,64 --D1=32768,2,64 --LL=1048576,2,64";
 
@@ -43,7 +44,7 @@ pub(crate) fn command(server: &ServerCommand, directory: &Path) -> ServerCommand
     )
 }
 
-/// Adds what Valgrind said last to the failure of a run under it.
+/// Adds the end of Valgrind's log to the error of a server that failed under it.
 pub(crate) fn explain(
     error: concord_loadgen::Error,
     server: &ServerCommand,
@@ -62,7 +63,8 @@ pub(crate) fn explain(
     Error::Recording { server: server.to_string(), problem }
 }
 
-/// Those of the process that recorded. A script that starts it has a file too.
+/// The totals of each recorded request. Every file is read, because a script that starts the server
+/// leaves a file too, with no totals.
 pub(crate) fn read(directory: &Path) -> io::Result<Vec<Totals>> {
     let mut all = Vec::new();
     for entry in directory.read_dir()? {
@@ -74,7 +76,7 @@ pub(crate) fn read(directory: &Path) -> io::Result<Vec<Totals>> {
     Ok(all)
 }
 
-/// A line of totals has instructions, reads and writes first, and leaves out zeros at its end.
+/// A `totals:` line starts with instructions, reads and writes. Callgrind omits trailing zeros.
 fn parse(file: impl BufRead) -> io::Result<Vec<Totals>> {
     let (mut all, mut is_requested) = (Vec::new(), false);
     for line in file.split(b'\n') {

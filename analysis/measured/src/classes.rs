@@ -9,7 +9,8 @@ use crate::Sample;
 
 const TIME_DIGITS: usize = 2;
 const BUSIEST_SITES: usize = 12;
-/// A mean leaves out this share at the top, where one rare event could pass for a change in the whole class.
+/// A class's mean leaves out this share of its most expensive requests. Otherwise one rare event
+/// could look like a change in the whole class.
 const TRIMMED_SHARE: f64 = 0.005;
 
 pub(crate) fn summarise(

@@ -11,28 +11,33 @@ use crate::least_squares::{LeastSquares, Solution};
 use crate::{Sample, relative_error};
 
 const MAX_VARIABLES: usize = 4;
-/// A formula's *loss* is the logarithm of its error, plus these for what it uses. So a counter has to
-/// cut the error by about a fifth. A field is cheaper, because a caller knows it.
+/// The formula with the least *loss* is chosen. That is the logarithm of its error, plus a penalty
+/// such as this one for each term. So a counter must cut the error by about a fifth. A field's
+/// penalty is less, because a caller knows its value.
 const COUNTER_LOSS: f64 = 0.2;
 const CONSTANT_LOSS: f64 = 0.1;
-/// No straight code costs this much, in any metric. Such a constant, or such a factor of a counter, stands for loops
-/// that kept in step with it in these samples, and need not on other data. So it has to cut the error to a third.
+/// Code without loops never costs this much, in any metric. A constant or a counter's coefficient
+/// this large hides loops that were correlated with it in these samples, and may not be on other
+/// data. So it must cut the error to a third.
 const LARGE_COST: f64 = 20_000.0;
 const LARGE_COST_LOSS: f64 = 1.1;
 const FIELD_LOSS: f64 = 0.05;
-/// A square that is not really there goes furthest wrong beyond the samples, so it has to cut the error to a fifth.
+/// A spurious square extrapolates worst of all terms, so a square must cut the error to a fifth.
 const SQUARE_LOSS: f64 = 1.6;
 const USED_LOSS: f64 = 0.02;
-/// Fields alone will do if they come this close, and leave a tenth of a constant's error or less.
+/// A formula in fields alone is preferred if its error is at most this, and at most a tenth of a
+/// constant's.
 const FIELDS_ERROR: f64 = 0.03;
-/// Up to this share of the requests are left out of a fit, if their errors are this many times the median.
+/// Up to this share of the requests may be left out of a fit, if their errors exceed
+/// `OUTLIER_FACTOR` times the median.
 const MAX_OUTLIER_SHARE: f64 = 0.02;
 const OUTLIER_FACTOR: f64 = 8.0;
 const REWEIGHTINGS: usize = 4;
-/// A loop that always turns this often, by no choice of the compiler's, is taken to be what the cost is for.
+/// A loop with the same count in every sample is credited with the constant cost, if the count is
+/// at least this and was not fixed at compile time.
 const LONG_LOOP: f64 = 256.0;
 
-/// What formulas may use.
+/// The inputs that formulas may use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Candidates {
     All,
@@ -84,7 +89,8 @@ impl Fit {
             fields.into_iter().filter(Column::varies).chain(counters),
             MAX_VARIABLES,
         );
-        // The samples cannot tell such a loop from a constant, but another workload would.
+        // In these samples, a loop whose count never varies looks like a constant. Credit it with
+        // that cost, so that the formula holds for a workload in which it does vary.
         let is_long_loop = |column: &Column| {
             matches!(&column.term, Some((Input::Count(site), _)) if matches!(site.event, Event::Turn { .. }))
                 && column.values[0] >= LONG_LOOP
@@ -113,7 +119,7 @@ impl Fit {
                 .into_iter()
                 .chain(columns)
                 .collect();
-        // Of columns that are the same, the first has the best name.
+        // Among identical columns keep the first, which has the best name.
         let mut seen = HashSet::new();
         columns.retain(|column| {
             seen.insert(Vec::from_iter(column.values.iter().map(|value| value.to_bits())))
@@ -139,7 +145,8 @@ impl Fit {
         let limit =
             level(100.0 * (1.0 - MAX_OUTLIER_SHARE)).max(OUTLIER_FACTOR * level(50.0).max(noise));
         if metric == Metric::Time {
-            // Caches and the kernel give times a long tail. Weights like these lead to the median instead of the mean.
+            // Caches and the kernel give times a long tail. Reweighting by the errors moves the fit
+            // from the mean towards the median.
             for _ in 0..REWEIGHTINGS {
                 (errors, solution, _) =
                     solve(&Vec::from_iter(errors.iter().map(|error| error.max(noise).powf(-0.5))));
@@ -160,13 +167,13 @@ impl Fit {
         fit
     }
 
-    /// Gives the other metrics formulas in the same variables. Time may add to them, while there is room:
-    /// it also depends on what misses the caches. `samples` include the held-out ones.
+    /// Fits the other metrics with the same variables. Time also depends on cache misses, so it may
+    /// add variables up to the limit. `samples` include the held-out ones.
     pub(crate) fn into_leaf(mut self, samples: &[&Sample], own_metric: Metric) -> Leaf {
         let mut fits = BTreeMap::new();
         for metric in Metric::MEASURED.into_iter().filter(|&metric| metric != own_metric) {
             let (fitted, room) = (fitted(samples, metric), MAX_VARIABLES - self.terms.len());
-            // A cost that the request alone decides should need no counter in any metric.
+            // If the request's fields alone explain the cost, no other metric may add a counter.
             let has_counters =
                 self.terms.iter().any(|((input, _), _)| matches!(input, Input::Count(_)));
             if !fitted.is_empty() {
@@ -243,7 +250,7 @@ impl Fit {
     }
 }
 
-/// Those that a formula for `metric` is fitted on.
+/// The samples that a formula for `metric` is fitted on.
 pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Sample> {
     samples
         .iter()
@@ -255,11 +262,12 @@ pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Samp
 /// An error below this is not worth another variable.
 fn noise(metric: Metric, costs: &[f64]) -> f64 {
     let least = costs.iter().copied().fold(f64::MAX, f64::min);
-    // A branch or two, which matter less in a dear request.
+    // Allow for about 50 instructions, a branch or two, which matter less in an expensive request.
     if metric == Metric::Time { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
 }
 
-/// Also returns its loss. The first column is the constant, and `most` of the others may be ones that are not yet used.
+/// The solution with the least loss, and that loss. The first column is the constant. At most
+/// `most` of the chosen columns may be ones that no other metric uses yet.
 fn best_solution(
     problem: &LeastSquares,
     columns: &[Column],
@@ -269,7 +277,8 @@ fn best_solution(
     let is_allowed = |chosen: &[usize]| {
         let terms = || chosen.iter().filter_map(|&column| columns[column].term.as_ref());
         let is_new = |&&column: &&usize| column > 0 && !columns[column].is_used;
-        // Two curves of one input could bend to any samples, and would part from the truth beyond them.
+        // Two non-linear terms in one input could fit almost any samples, and would extrapolate
+        // badly.
         let curves = |input: &Input| {
             terms().filter(|term| term.0 == *input && term.1 != Growth::Linear).count()
         };
@@ -324,7 +333,8 @@ fn field_columns(samples: &[&Sample]) -> Vec<Column> {
     samples[0].fields.iter().flat_map(terms).filter_map(|term| column(samples, term)).collect()
 }
 
-/// Loops come first, and then functions. The samples are of one run, and so share their sites.
+/// A column for each site, with loops before functions. The samples come from one run, so they
+/// number their sites alike.
 fn counter_columns(samples: &[&Sample]) -> Vec<Column> {
     let mut columns = BTreeMap::new();
     for (row, sample) in samples.iter().enumerate() {

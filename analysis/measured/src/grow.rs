@@ -1,4 +1,5 @@
-//! The branches of a tree. A request's kinds always branch. Any other field does where that makes the formulas simpler.
+//! Chooses a tree's branches. It always branches on a request's kinds, and on another field only if
+//! that improves the formulas.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +9,12 @@ use crate::fit::{Candidates, Fit, fitted};
 use crate::{MIN_SAMPLES, Sample};
 
 const MAX_KINDS: usize = 64;
-/// A byte with more values than this is no operation code.
+/// A byte with more values than this is not taken for an operation code.
 const MAX_CODES: usize = 16;
 const MAX_DEPTH: usize = 4;
 const MAX_BOUNDS: usize = 4;
-/// In the units of [`Fit::loss`]. A byte may be a digit or a part of a key, which only seems to decide.
+/// The penalties for a branch, in the units of [`Fit::loss`]. A byte's is higher, because a digit
+/// or a part of a key can seem to decide the cost by chance.
 const BRANCH_LOSS: f64 = 0.15;
 const BYTE_BRANCH_LOSS: f64 = 0.8;
 const UNSEEN: &str = "no such request was measured";
@@ -32,7 +34,7 @@ struct Split {
 }
 
 impl Split {
-    /// A part for each test, and last the rest.
+    /// Divides the samples into one part for each test, and a last part for those that pass none.
     fn parts<'a>(&self, samples: &[&'a Sample]) -> Vec<Vec<&'a Sample>> {
         let mut parts = vec![Vec::new(); self.tests.len() + 1];
         for &sample in samples {
@@ -44,7 +46,8 @@ impl Split {
 }
 
 impl Grower {
-    /// `tested` are the kinds that are settled, and `depth` counts the other branches above.
+    /// `tested` are the kinds that branches above have tested, and `depth` counts the other
+    /// branches above.
     fn node(&self, samples: &[&Sample], tested: &[Input], depth: usize) -> Node {
         match self.measured(samples) {
             0 => return Node::Unknown(UNSEEN.to_owned()),
@@ -80,7 +83,8 @@ impl Grower {
         Node::Branch { input: split.input, cases, otherwise }
     }
 
-    /// Without a description, a first byte with a few common values is taken for the request's kind.
+    /// Without a description, a first byte with a few common values is taken for the request's
+    /// kind.
     fn by_first_byte(&self, samples: &[&Sample], tested: &[Input]) -> Option<Split> {
         let input = Some(Input::Byte(0)).filter(|input| !tested.contains(input))?;
         let split = Split { tests: codes(samples, &input)?, input };
@@ -99,14 +103,15 @@ impl Grower {
 
     fn fit(&self, samples: &[&Sample]) -> Fit {
         let fitted = fitted(samples, self.metric);
-        // Chance may have held all of them out.
+        // If all of them happen to be held out, fit on them anyway.
         let all = || {
             samples.iter().copied().filter(|sample| sample.cost(self.metric).is_some()).collect()
         };
         Fit::new(&if fitted.is_empty() { all() } else { fitted }, self.metric, self.candidates)
     }
 
-    /// No split may turn requests that have a formula into unknown ones.
+    /// The loss after `split`. A split that leaves a part too small for a formula gets
+    /// `whole_loss`, so it is never chosen.
     fn loss(&self, split: &Split, samples: &[&Sample], whole_loss: f64) -> f64 {
         let mut parts = split.parts(samples);
         parts.retain(|part| !part.is_empty());
@@ -130,7 +135,8 @@ impl Grower {
         splits
     }
 
-    /// Values of `input` at which something changes: the cost jumps most, or some code starts or stops being run.
+    /// The values of `input` that are worth splitting at: where the cost jumps most, and where some
+    /// site starts or stops being passed.
     fn bounds(&self, samples: &[&Sample], input: &Input) -> Vec<u64> {
         let mut sorted: Vec<_> = fitted(samples, self.metric)
             .into_iter()
@@ -162,7 +168,7 @@ impl Grower {
     }
 }
 
-/// By the first kind that is not settled.
+/// A split on the first kind that is not yet tested.
 fn by_kind(samples: &[&Sample], tested: &[Input]) -> Option<Split> {
     let mut seen = BTreeSet::from_iter(tested);
     let inputs = samples.iter().flat_map(|sample| &sample.fields).map(|(input, _)| input);
@@ -173,7 +179,7 @@ fn by_kind(samples: &[&Sample], tested: &[Input]) -> Option<Split> {
     })
 }
 
-/// A test for each of its values, if they are few.
+/// A test for each value of `input`, if it has few.
 fn codes(samples: &[&Sample], input: &Input) -> Option<Vec<Test>> {
     let codes: BTreeSet<_> = samples.iter().filter_map(|sample| sample.number(input)).collect();
     (codes.len() <= MAX_CODES)

@@ -1,23 +1,24 @@
 //! Choosing the few columns whose sum best gives the costs, with no negative coefficient.
 //!
-//! Errors are relative, so that cheap requests count as much as dear ones.
+//! Errors are relative, so that cheap requests count as much as expensive ones.
 
 use std::cell::OnceCell;
 
-/// A column counts as a mix of others if they leave less than this share of it.
+/// A column counts as linearly dependent on others if its residual is less than this share of it.
 const INDEPENDENCE: f64 = 1e-9;
 const MAX_SWAP_ROUNDS: usize = 6;
-/// Growing the single best subset can lead into a corner, so this many of each size are kept.
+/// A greedy search can get stuck in a local optimum, so this many subsets of each size are kept.
 const BEAM_WIDTH: usize = 6;
 
 pub(crate) struct LeastSquares {
-    /// Each row is divided by its cost, so that the weights are the target.
+    /// Each row is divided by its cost and multiplied by its weight, so the vector to fit is that
+    /// of the weights.
     columns: Vec<Vec<f64>>,
     sums: Vec<f64>,
     squares: Vec<f64>,
-    /// For each column, its products with all, once they are needed.
+    /// Each column's dot products with all columns, computed on first use.
     products: Vec<OnceCell<Vec<f64>>>,
-    /// The square of the target.
+    /// The squared length of the vector to fit.
     total: f64,
 }
 
@@ -25,7 +26,7 @@ pub(crate) struct LeastSquares {
 pub(crate) struct Solution {
     pub(crate) chosen: Vec<usize>,
     pub(crate) coefficients: Vec<f64>,
-    /// The root of the mean square.
+    /// The root mean square of the relative errors.
     pub(crate) error: f64,
 }
 
@@ -49,7 +50,8 @@ impl LeastSquares {
         }
     }
 
-    /// The best few of each size that have all of `given`, and up to `most` of `candidates`.
+    /// The best few subsets of each size, by beam search. Each has all of `given`, and up to `most`
+    /// of `candidates`.
     pub(crate) fn subsets(
         &self,
         given: &[usize],
@@ -91,7 +93,8 @@ impl LeastSquares {
         found
     }
 
-    /// By elimination on the normal equations. Only the last column's products need not be known.
+    /// Solves the normal equations by Gauss-Jordan elimination. Products are taken from the earlier
+    /// column, so trying a new last column computes none.
     fn solve(&self, chosen: Vec<usize>) -> Option<Solution> {
         let size = chosen.len();
         let product = |one: usize, other: usize| {

@@ -34,7 +34,7 @@ use self::sample::Sample;
 use self::validation::relative_error;
 pub use self::workload::simulated_workload;
 
-/// Fewer requests than this support no formula.
+/// No formula is fitted on fewer requests than this.
 const MIN_SAMPLES: usize = 32;
 const MAX_SAMPLES: u64 = 100_000;
 const MAX_REQUESTS: u64 = 10_000_000;
@@ -49,13 +49,14 @@ pub struct Study {
     pub server: ServerCommand,
     /// An ordinary build, to take the costs from instead.
     pub baseline: Option<ServerCommand>,
-    /// What the tree is made for. Only [`Metric::Time`] needs no Valgrind.
+    /// The metric that the tree is made for. All but [`Metric::Time`] need Valgrind.
     pub metric: Metric,
     /// The most requests of each class to record.
     pub samples: u64,
-    /// The most requests to send between those, which take the server through its states.
+    /// The most unrecorded requests to send between the recorded ones, to take the server through
+    /// its states.
     pub requests: u64,
-    /// Decides the requests.
+    /// The seed from which the requests are drawn.
     pub seed: u64,
     /// How long the server may go without answering.
     pub timeout: Nanos,
@@ -71,14 +72,14 @@ pub(crate) struct Measurements {
 }
 
 impl Study {
-    /// Unless another is set.
+    /// The default of `samples`.
     pub const DEFAULT_SAMPLES: u64 = 1_000;
-    /// Unless another is set.
+    /// The default of `requests`.
     pub const DEFAULT_REQUESTS: u64 = 1_000_000;
-    /// Unless another is set.
+    /// The default of `timeout`.
     pub const DEFAULT_TIMEOUT: Nanos = Nanos::from_millis(60_000);
 
-    /// A study of instructions.
+    /// A study with the defaults, which counts instructions.
     pub fn new(workload: Workload, server: ServerCommand) -> Self {
         Self {
             workload,
@@ -93,7 +94,8 @@ impl Study {
         }
     }
 
-    /// The general case, or with a `percentile` the costs at that percentile of this very workload.
+    /// Measures the server and makes its interface. With a `percentile`, the leaves hold that
+    /// percentile of this workload's costs in place of formulas.
     pub fn interface(
         &self,
         resolution: u64,

@@ -17,7 +17,8 @@ use crate::sample::{self, Sample, Sites};
 use crate::script::Script;
 use crate::{Error, Measurements, Study, classes};
 
-/// A request's time is its least over these, and so is that of each stretch. Neither is then a stall of the machine.
+/// A request's time is its least over this many runs, which filters out stalls of the machine.
+/// Stretches are treated likewise.
 const TIME_RUNS: usize = 7;
 const STRETCH_RUNS: usize = 2;
 /// Callgrind is slow, so this many may run at once, each for a share of the windows.
@@ -76,7 +77,7 @@ impl<'a> Runs<'a> {
         Ok(runs)
     }
 
-    /// A server may open a database that has data, which the script must not change.
+    /// Refuses a script that would change data which the server's database already has.
     fn check_keys(&self, observer: &mut Observer<'_>) -> Result<(), Error> {
         [&self.study.server].into_iter().chain(&self.study.baseline).try_for_each(|server| {
             self.experiment.check_keys_in_order(
@@ -130,10 +131,13 @@ impl<'a> Runs<'a> {
         }
         if *metric != Metric::Time {
             let run = self.under_callgrind(baseline.as_ref().unwrap_or(server), observer)?;
-            // Valgrind changes the timing of background threads, so its run's own counts are better, if it has any.
+            // Valgrind changes the timing of background threads, and with it the paths that
+            // requests take. So use the counts of the Valgrind run itself, unless that ran the
+            // baseline, which has no counters.
             let mut exact = self.samples(if baseline.is_some() { &counted } else { &run });
             for ((sample, record), totals) in exact.iter_mut().zip(&run.records).zip(&run.totals) {
-                // An increment is one instruction, and to Callgrind one access.
+                // Subtract the counters' own cost. An increment is one instruction, and to
+                // Callgrind one access.
                 let increments: u64 = record.counts.iter().map(|count| count.1).sum();
                 let own = |total: u64| total.saturating_sub(increments).max(1) as f64;
                 sample.costs.extend([
@@ -152,7 +156,7 @@ impl<'a> Runs<'a> {
         Ok(Measurements { samples, classes, notes })
     }
 
-    /// They have no costs yet.
+    /// The samples of a run, as yet without costs.
     fn samples(&self, run: &Run) -> Vec<Sample> {
         let is_described = run.records.iter().any(|record| !record.fields.is_empty());
         let sample = |(class, record): (usize, &Record)| Sample {
@@ -165,7 +169,8 @@ impl<'a> Runs<'a> {
             sites: run.sites.distinct.clone(),
         };
         let mut samples: Vec<_> = self.script.recorded().zip(&run.records).map(sample).collect();
-        // The same in every run, and in step with no rhythm of the server's.
+        // Hold out samples at random, so that the choice follows no periodic behaviour of the
+        // server. The seed makes it the same in every run.
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.study.seed);
         for (class, (_, share)) in self.study.workload.shares().into_iter().enumerate() {
             let mut own: Vec<_> =
@@ -189,14 +194,15 @@ impl<'a> Runs<'a> {
         Ok((0..runs[0].records.len()).filter_map(least).collect())
     }
 
-    /// The longest of each class.
+    /// The longest stretch without preemption of each class.
     fn stretches(
         &self,
         repeats: &[bool],
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Stretch>, Error> {
         let runs = self.repeat(STRETCH_RUNS, &self.study.server, Mode::Stretch, observer)?;
-        // If another run did not keep a stretch, it was no longer there than the last that was kept.
+        // A record keeps only its longest stretches. If a run dropped this one, it was at most as
+        // long there as the shortest that was kept.
         let undisturbed = |index: usize, stretch: &recording::Stretch| {
             let same = |run: &Run| {
                 let kept = &run.records[index].stretches;

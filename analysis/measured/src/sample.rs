@@ -10,22 +10,23 @@ use concord_pass_interface::{Event, Site};
 #[derive(Clone, Debug)]
 pub(crate) struct Sample {
     pub(crate) class: usize,
-    /// Its share of the workload. Rare classes are recorded more often than they occur.
+    /// The share of the workload that it represents. Rare classes are recorded more often than they
+    /// occur.
     pub(crate) weight: f64,
     pub(crate) is_held_out: bool,
-    /// Those of its run.
+    /// Its costs in the metrics that its run measured.
     pub(crate) costs: BTreeMap<Metric, f64>,
     pub(crate) fields: Vec<(Input, Field)>,
-    /// In order, and without zeros.
+    /// Each index into `sites` with its count, sorted, and without zero counts.
     pub(crate) counts: Vec<(usize, u64)>,
-    /// In order. The counts are of these.
+    /// The sites of its run, sorted.
     pub(crate) sites: Rc<[Site]>,
 }
 
 /// The sites of one run.
 pub(crate) struct Sites {
     pub(crate) distinct: Rc<[Site]>,
-    /// For each copy in the code, its address and its place in `distinct`.
+    /// The compiler may copy a site. This has each copy's address, and its index in `distinct`.
     copies: Vec<(u64, usize)>,
 }
 

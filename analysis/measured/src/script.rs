@@ -1,9 +1,9 @@
 //! The order of a study's requests.
 //!
-//! A server's costs depend on its state: LevelDB only has tables after many writes. So requests are
-//! recorded in windows, and between those the workload's own mix ages the server. Recording takes each class
-//! alike, however rare, in a window of its own with warm caches. A dear class gets fewer requests, so that
-//! a study ends soon.
+//! A server's costs depend on its state: LevelDB, for example, has tables only after many writes.
+//! So requests are recorded in windows, and between those the workload's own mix ages the server.
+//! Each class, however rare, is recorded in windows of its own, with warm caches. An expensive
+//! class gets fewer requests, so that a study stays short.
 use std::ops::Range;
 
 use concord_net::recording::Record;
@@ -14,23 +14,26 @@ use rand::{RngExt, SeedableRng};
 use crate::{MIN_SAMPLES, Study};
 
 const ROUNDS: u64 = 16;
-/// A first request is many times dearer than the rest. So many of each class are never recorded.
+/// The first requests cost many times more than later ones, so this many of each class are sent
+/// unrecorded.
 const WARM_UP: usize = 4;
 const PILOT_ROUNDS: usize = 5;
-/// The effort that a class may take, for each of `--samples` and of `--requests`.
+/// A request's *effort* is the sum of its counts, a repeatable measure of its cost. A class may
+/// spend this much effort for each of `--samples`, and the next for each of `--requests`.
 const EFFORT_PER_SAMPLE: u64 = 16_384;
 const EFFORT_PER_REQUEST: u64 = 32;
-/// The effort of the requests that warm the caches for each window is `--requests` over this.
+/// Warming the caches before a window may take an effort of `--requests` divided by this.
 const CACHE_WARMING_DIVISOR: u64 = 4;
-/// Time counts as effort only where it far exceeds what the counts explain, as it differs from run to run.
+/// Time differs from run to run, so it replaces the counts as the effort only where it far exceeds
+/// them.
 const NANOS_PER_EFFORT: u64 = 64;
 
 pub(crate) struct Script {
     /// The class of each request after the preload.
     pub(crate) classes: Vec<usize>,
-    /// Which of those are recorded.
+    /// The ranges of requests that are recorded.
     pub(crate) windows: Vec<Range<usize>>,
-    /// Those before which the server may finish its background work.
+    /// The requests before which the server gets time to finish its background work.
     pub(crate) pauses: Vec<usize>,
 }
 
@@ -38,7 +41,7 @@ pub(crate) struct Script {
 struct Quota {
     recorded: u64,
     ageing: u64,
-    /// Before each window.
+    /// Sent before each window.
     cache_warming: u64,
 }
 
@@ -54,7 +57,7 @@ impl Quota {
 }
 
 impl Script {
-    /// A few requests of each class, to find how dear they are.
+    /// A few requests of each class, to find how expensive they are.
     pub(crate) fn pilot(classes: usize) -> Self {
         let mut script = Self::warm_up(classes);
         script.record(Vec::from_iter(0..classes).repeat(PILOT_ROUNDS));
@@ -103,8 +106,8 @@ impl Script {
         script
     }
 
-    /// The class and the seed of each request. A class gets the same ones however many the others have, so that
-    /// a change in one does not show in another.
+    /// The class and the seed of each request. Each class draws from generators of its own, so
+    /// changing the number of requests in one class does not change those of another.
     pub(crate) fn requests(&self, seed: u64) -> impl Iterator<Item = (usize, u64)> {
         let stream = move |number: usize| {
             Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(16) ^ number as u64)

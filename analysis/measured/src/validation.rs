@@ -1,17 +1,19 @@
-//! Holding a tree against samples.
+//! Tests a tree on the held-out samples, and replaces its formulas by percentiles.
 
 use concord_analysis_interface::{Deployment, Metric, Node, percentile, rounded};
 
 use crate::Sample;
 
-/// A percentile needs this many requests beyond it.
+/// A percentile with fewer requests than this above it gets a warning.
 const FEWEST_BEYOND: f64 = 4.0;
 
 pub(crate) fn relative_error(predicted: f64, actual: f64) -> f64 {
     (predicted - actual).abs() / actual
 }
 
-/// A formula is judged request by request. A percentile is judged against that of the held-out requests.
+/// Records each leaf's error on the held-out requests. A formula's is its median error. If the
+/// leaves hold the percentile `level`, the error is against that percentile of the held-out
+/// requests.
 pub(crate) fn add_errors(tree: &mut Node, samples: &[Sample], level: Option<f64>) {
     tree.change_leaves(
         samples.iter().filter(|sample| sample.is_held_out).collect(),
@@ -39,8 +41,8 @@ pub(crate) fn add_errors(tree: &mut Node, samples: &[Sample], level: Option<f64>
     );
 }
 
-/// Replaces each formula by a percentile of whole requests. That has the variables as they occur together, and
-/// also the rare events that no formula has.
+/// Replaces each formula by a percentile of the measured costs. Unlike a formula, that reflects how
+/// the variables occur together, and rare events.
 pub(crate) fn replace_with_percentiles(
     tree: &mut Node,
     samples: &[Sample],

@@ -26,13 +26,13 @@ extern "C" {
  * the variable that `owner` points to, or as `NAME` if that is null. */
 uint64_t concord_unknown(const void *owner, const char *name, uint64_t least, uint64_t most);
 
-/* The same for bytes. */
+/* Like `concord_unknown`, for bytes in memory. */
 void *concord_unknown_memory(const void *owner, const char *name);
 
 /* Adds to the cost. `misses` are accesses that are likely to miss every cache. */
 void concord_charge(uint64_t instructions, uint64_t accesses, uint64_t misses);
 
-/* Says that the instructions and accesses charged may each be wrong by so many. A resolution leaves room for it. */
+/* Says that the instructions and accesses charged may each be wrong by `most`. Merging allows for that error. */
 void concord_uncertain(uint64_t most);
 
 #ifdef __cplusplus

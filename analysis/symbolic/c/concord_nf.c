@@ -21,7 +21,7 @@ INLINE search find(const concord_map *map, concord_key key) {
     ROLLED for (found.number = *found.bucket; found.number; found.collisions++) {
         const concord_entry *entry = &map->entries[found.number];
         uint64_t difference = (entry->key.low ^ key.low) | (entry->key.high ^ key.high);
-        /* Or the halves are compared in turn, and the cost depends on which differs. */
+        /* Keeps the compiler from comparing the halves in turn, which would make the cost vary. */
         __asm__("" : "+r"(difference));
         if (!difference) break;
         found.number = entry->next;
@@ -74,7 +74,7 @@ unsigned concord_map_collisions(const concord_map *map, concord_key key) {
     return find(map, key).collisions;
 }
 
-/* Flows are in a ring by age, through entry 0. An entry's value is the time of its last use. */
+/* Flows form a ring by age, whose sentinel is entry 0. An entry's value is the time of its last use. */
 INLINE void leave_ring(concord_entry *entries, uint32_t number) {
     uint32_t older = entries[number].older, newer = entries[number].newer;
     entries[older].newer = newer;

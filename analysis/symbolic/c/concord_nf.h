@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
     uint32_t child, value;
-    uint8_t rank; /* the prefix's length and one, or 0 for none */
+    uint8_t rank; /* the prefix's length plus one, or 0 for none */
 } concord_lpm_slot;
 
 typedef struct {
@@ -83,8 +83,8 @@ bool concord_flows_use_number(concord_flows *flows, uint32_t number, uint64_t no
 /* Removes the oldest flows that were last used before `before`, and gives how many. */
 unsigned concord_flows_expire(concord_flows *flows, uint64_t before);
 
-/* A table of IPv4 prefixes. Beside the root, each different first 8, 16 and 24 bits of longer prefixes takes
- * one of `nodes`, of 3 KB. */
+/* A table of IPv4 prefixes. Each node has 3 KB. The root takes one of `nodes`, and so does each distinct
+ * first 8, 16 or 24 bits of the prefixes that are longer than that. */
 #define CONCORD_LPM(name, nodes)                       \
     static concord_lpm_slot name##_nodes_[nodes][256]; \
     concord_lpm name = {name##_nodes_, nodes, 1}

@@ -3,7 +3,7 @@
 
 #include "concord_model.h"
 
-/* A replay makes its system calls here, and its function returns here. It comes first in this file. */
+/* A native run makes its system calls here, and the analysed function returns here. It must come first in this file. */
 __attribute__((naked)) void concord_start(void) {
     __asm__("syscall\nint3");
 }
@@ -40,7 +40,7 @@ STAND_IN void *memcpy(void *to, const void *from, size_t len) {
 
 STAND_IN void *memmove(void *to, const void *from, size_t len) {
     concord_charge_named("memmove", len);
-    /* The made-up addresses of two objects are further apart than this. */
+    /* The nominal addresses of two objects are further apart than this. */
     if ((uintptr_t)to - (uintptr_t)from > INT32_MAX) return copy_upwards(to, from, len);
     ROLLED while (len--)((byte *)to)[len] = ((const byte *)from)[len];
     return to;
@@ -112,7 +112,7 @@ STAND_IN void *concord_model_bpf_map_lookup_elem(void *map) {
 
 STAND_IN long concord_model_bpf_map_update_elem(void *map, const void *key, const void *value, uint64_t flags) {
     CHARGE_HELPER();
-    /* It may change a value that was looked up before. */
+    /* This write tells the analysis that a value which was looked up before may have changed. */
     *(volatile byte *)concord_unknown_memory(map, "stored") = 0;
     long result = choose(concord_unknown(map, "full", 0, 1), -E2BIG, other_error(map));
     if (!(flags & (BPF_NOEXIST | BPF_EXIST))) return result;

@@ -12,10 +12,10 @@ use crate::stand_ins::is_in_libc;
 
 const MAX_SHOWN_GAPS: usize = 10;
 
-/// What was met on any path, and is not modelled as it really runs.
+/// What the paths ran into that is not modelled as it really runs.
 pub(crate) struct Caveats<'program> {
     program: &'program Program,
-    /// Dear instructions by site and mnemonic.
+    /// The site and mnemonic of each instruction that takes tens of cycles.
     slow_instructions: BTreeSet<(u64, String)>,
     /// The functions for which a contract was followed.
     modelled: BTreeSet<String>,
@@ -46,14 +46,15 @@ impl<'program> Caveats<'program> {
         self.modelled.insert(function);
     }
 
-    /// Each dear instruction with its place.
+    /// Each slow instruction with its source location.
     pub(crate) fn slow_instructions(&self) -> impl Iterator<Item = String> {
         self.slow_instructions
             .iter()
             .map(|(site, mnemonic)| format!("`{mnemonic}` at {}", self.program.place(*site)))
     }
 
-    /// What the answer to that question does not have from the real code.
+    /// The notes on what a result for `goal` took from stand-ins, contracts and guesses about
+    /// arguments.
     pub(crate) fn notes(&self, goal: Goal) -> Vec<String> {
         let note = |names: BTreeSet<String>, what| {
             (!names.is_empty()).then(|| format!("{}: {what}", Vec::from_iter(names).join(", ")))
@@ -104,7 +105,7 @@ pub(crate) fn write_remarks(
     remarks.into_iter().try_for_each(|(label, text)| writeln!(f, "{label}: {}", printable(text)))
 }
 
-/// For the head of a program.
+/// The comment that marks a Python program as partial, if there are gaps.
 pub(crate) fn partial_comment(gaps: &[String]) -> Option<String> {
     gaps.first()
         .map(|gap| comment(&format!("PARTIAL: some inputs raise Unknown, most often as {gap}.")))

@@ -20,14 +20,14 @@ use crate::{Error, Subject};
 
 const MAX_PATHS: usize = 5_000;
 const MAX_STEPS: u64 = 2_000_000;
-/// A loop that depends on no input gets a formula too, if it is this long.
+/// A loop that depends on no input is summarised too, once it has turned this often.
 const LONG_LOOP: u32 = 4_096;
 /// Deeper expressions would overflow the stack.
 const MAX_DEPTH: usize = 100_000;
 const STEPS_BETWEEN_CHECKS: u64 = 256;
-/// So that one hard question does not take the whole budget.
+/// One query may take the budget divided by this, so that a hard one cannot use it all.
 const QUERY_TIMEOUT_DIVISOR: u32 = 6;
-/// Checking the paths and writing them each get such a share of the budget, on top of it.
+/// Checking the paths and writing them each get the budget divided by this, as extra time.
 const STAGE_TIME_DIVISOR: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub(crate) enum Goal {
     Costs,
     Cache,
     Leaks,
-    /// One input after the other, on the real code.
+    /// Runs given inputs one after the other, as for a capture.
     ConcreteRun,
 }
 
@@ -45,11 +45,13 @@ pub(crate) struct Explorer<'program> {
     pub(crate) goal: Goal,
     pub(crate) caveats: Caveats<'program>,
     pub(crate) findings: Findings,
-    /// Each has an object that was written, and one that was read afterwards and may overlap it.
+    /// Pairs of an object that was written, and one that was read afterwards and may overlap it.
     pub(crate) overlaps: BTreeSet<(ObjectId, ObjectId)>,
-    /// Whether such a read is taken to be of other memory. The paths are then real ones, but not all.
+    /// Whether to assume that such pairs do not overlap. Every path found is then feasible, but
+    /// some are missed.
     pub(crate) ignores_overlaps: bool,
-    /// By their heads: the most turns of the loops that can have more than most.
+    /// For each loop that can exceed the first of `TURN_LIMITS`, its head and the limit that it
+    /// needs.
     pub(crate) long_loops: FxHashMap<u64, u64>,
     /// The heads of the loops that fit no formula.
     unrolled: FxHashSet<u64>,
@@ -91,7 +93,8 @@ impl<'program> Explorer<'program> {
         }
     }
 
-    /// They cover every input.
+    /// Finds paths that together cover every input. It starts again whenever a loop turns out to
+    /// need unrolling.
     pub(crate) fn all_paths(&mut self, call: &Call) -> Result<Vec<Path>, Error> {
         let mut facts = Facts { conditions: call.assumptions.clone(), ..Facts::default() };
         if !facts.conditions.is_empty() {
@@ -126,8 +129,8 @@ impl<'program> Explorer<'program> {
         Printer::new(&mut self.world, &mut self.solver, call)
     }
 
-    /// Each path runs to its end, and then the oldest of those that parted from it. The error is the head of a
-    /// loop that must be unrolled.
+    /// Runs each path to its end, and then the oldest fork that is waiting. The error is the head
+    /// of a loop that must be unrolled.
     pub(crate) fn explore(&mut self, start: Path, most: usize) -> Result<Vec<Path>, u64> {
         let (mut waiting, mut done, mut forks) = (VecDeque::from([start]), Vec::new(), Vec::new());
         while let Some(Path { mut state, stop }) = waiting.pop_front() {
@@ -142,7 +145,8 @@ impl<'program> Explorer<'program> {
         Ok(done)
     }
 
-    /// `room` is for so many paths, this one included.
+    /// Runs one path until it stops. `room` limits the number of paths, counting this one and its
+    /// forks.
     pub(crate) fn run(&mut self, state: &mut State, forks: &mut Vec<Path>, room: usize) -> Stop {
         loop {
             if forks.len() >= room {
@@ -183,7 +187,8 @@ impl<'program> Explorer<'program> {
         Err(Stop::LimitReached(self.at(state, limit)))
     }
 
-    /// For each new instruction.
+    /// Updates the path's stack of loops after a step, and stops the path where a loop's mode
+    /// requires that.
     fn track_loops(&mut self, state: &mut State) -> Result<(), Stop> {
         let (program, ip, depth) = (self.world.program, state.ip, state.calls.len());
         if self.goal == Goal::ConcreteRun {
@@ -213,7 +218,8 @@ impl<'program> Explorer<'program> {
             state.loops.push(LoopFrame { head: ip, depth, mode });
             return Ok(());
         };
-        // Loops that share instructions need not be nested.
+        // Loops can share instructions without being nested, so reaching this head leaves every
+        // loop that was entered after it.
         if state.loops.drain(own + 1..).any(|frame| matches!(frame.mode, LoopMode::AnyTurn)) {
             return Err(Stop::LeftLoop);
         }
@@ -232,7 +238,7 @@ impl<'program> Explorer<'program> {
         Ok(())
     }
 
-    /// Says where, after `what`.
+    /// `what`, followed by the source location of the path's current instruction.
     pub(crate) fn at(&self, state: &State, what: impl Display) -> String {
         format!("{what} at {}", self.world.program.place(state.site(&self.world)))
     }

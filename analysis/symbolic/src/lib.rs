@@ -39,7 +39,8 @@ pub use self::error::Error;
 pub use self::leaks::{Leaks, Verdict};
 use self::program::Program;
 
-/// Expressions are deep, and are walked by recursion. Only what is touched takes memory.
+/// The stack of the analysis's thread. Expressions are deep and are walked recursively. Untouched
+/// pages cost no memory.
 const STACK_BYTES: usize = 1 << 30;
 
 /// A function to analyse. Start from [`Subject::new`], and set the fields that differ.
@@ -50,9 +51,9 @@ pub struct Subject {
     pub files: Vec<PathBuf>,
     /// The function's name.
     pub entry: String,
-    /// The compiler of all but Rust, and the linker.
+    /// Compiles every file that is not Rust, and links them all.
     pub clang: PathBuf,
-    /// For the compiler of the first file.
+    /// Flags for the compiler of the first file.
     pub flags: Vec<OsString>,
     /// What holds of every input: comparisons, and which pointers are separate or aligned.
     pub assumptions: Vec<String>,
@@ -60,17 +61,18 @@ pub struct Subject {
     pub sizes: Vec<String>,
     /// The argument that points to an Ethernet frame.
     pub packet: Option<String>,
-    /// For following paths. Checking and writing them may take half as long again.
+    /// The time for following paths. Checking and writing them may take 50% more.
     pub budget: Duration,
-    /// An argument that marks the end of an array, and lies before its start, as in a bad call.
+    /// An end pointer to place before the start of its array, as a faulty caller might. Only the
+    /// search for leaks sets it.
     reversed_end: Option<String>,
 }
 
 impl Subject {
-    /// Unless another is set.
+    /// The default of `budget`.
     pub const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
 
-    /// For every input.
+    /// A subject with no assumptions.
     pub fn new(files: Vec<PathBuf>, entry: String, clang: PathBuf) -> Self {
         Self {
             files,
@@ -85,7 +87,7 @@ impl Subject {
         }
     }
 
-    /// The general case, or with a `capture` the costs of that very traffic.
+    /// The function's latency interface for every input, or with a `capture` for that traffic.
     pub fn interface(
         &self,
         resolution: u64,
@@ -99,7 +101,7 @@ impl Subject {
         self.analyse(|program| CacheUse::find(program, self, simulation))
     }
 
-    /// `secrets` name arguments or global variables.
+    /// Looks for timing leaks. `secrets` name arguments or global variables.
     pub fn leaks(&self, secrets: &[String]) -> Result<Leaks, Error> {
         self.analyse(|program| Leaks::find(program, self, secrets))
     }

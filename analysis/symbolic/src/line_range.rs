@@ -1,11 +1,11 @@
-//! Accesses that stay within one table cannot touch more lines than it has.
+//! Ranges of cache lines. Accesses that stay within one table cannot touch more lines than it has.
 
 use std::ops::Add;
 
 pub(crate) const LINE_BYTES: u64 = 64;
-/// A table up to this size fits in the first cache, and stays there while the function is in use.
+/// A table up to this size fits in the L1 cache, and is assumed to stay there.
 const RESIDENT_LINES: u64 = (32 << 10) / LINE_BYTES;
-/// A larger one fits in no cache, so its size limits nothing.
+/// A larger table fits in no cache, so its size is no useful limit.
 const MAX_LINES: u64 = 1 << 20;
 
 /// The first and the last of the lines that an access may touch.
@@ -13,7 +13,7 @@ const MAX_LINES: u64 = 1 << 20;
 pub(crate) struct LineRange(u64, u64);
 
 impl LineRange {
-    /// From the addresses of two bytes. `None` if they are too far apart to be of a table.
+    /// The lines from one byte's address to another's. `None` if they span more than `MAX_LINES`.
     pub(crate) fn between(first: u64, last: u64) -> Option<Self> {
         let (first, last) = (first / LINE_BYTES, last / LINE_BYTES);
         (last.checked_sub(first)? < MAX_LINES).then_some(Self(first, last))
@@ -36,7 +36,7 @@ impl LineRange {
     }
 }
 
-/// Joins the reaches that overlap, and adds their counts up.
+/// Merges the ranges that overlap, and adds up their counts.
 pub(crate) fn merge_overlapping<T: Copy + Add<Output = T>>(
     mut counts: Vec<(LineRange, T)>,
 ) -> Vec<(LineRange, T)> {

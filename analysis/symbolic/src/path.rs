@@ -20,14 +20,15 @@ impl Path {
     }
 }
 
-/// Paths that have made their first `depth` decisions alike, divided by the next one that they differ in.
+/// Paths that agree on their first `depth` decisions, divided by the next one.
 pub(crate) struct Divergence<'a> {
     pub(crate) depth: usize,
-    /// Those for which its condition holds, and the others.
+    /// The paths on which that decision's condition holds, and the others.
     pub(crate) sides: [Vec<&'a Path>; 2],
 }
 
-/// `None` for one path. A decision whose other side turned out impossible is passed over.
+/// The first decision, from index `from` on, at which `paths` differ. `None` for a single path. A
+/// decision whose other side proved infeasible is skipped.
 pub(crate) fn next_divergence<'a>(paths: &[&'a Path], from: usize) -> Option<Divergence<'a>> {
     (from..paths[0].state.decisions.len()).find_map(|depth| {
         let (holding, others): (Vec<_>, Vec<_>) =

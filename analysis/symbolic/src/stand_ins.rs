@@ -1,4 +1,5 @@
-//! The named costs of the functions that `support.c` stands in for. Their real code is not the analysis's to see.
+//! The named costs of the functions that `support.c` stands in for, whose real code is not
+//! analysed.
 
 use crate::expr::{Expr, Op};
 use crate::machine::PathCost;
@@ -21,12 +22,12 @@ const ESTIMATES: [(&str, [Line; 2]); 8] = [
     ("strncmp", [[40, 27], [7, 8]]),
 ];
 
-/// The others are helpers of eBPF.
+/// Whether a stand-in is for the C library. The others are for eBPF helpers.
 pub(crate) fn is_in_libc(function: &str) -> bool {
     ESTIMATES.iter().any(|estimate| estimate.0 == function)
 }
 
-/// For one call of `function` on `size` bytes, which only those of the C library depend on.
+/// Adds the named costs of one call of `function`. Only those of the C library depend on `size`.
 pub(crate) fn charge(cost: &mut PathCost, function: &str, size: Expr) {
     let size = is_in_libc(function).then_some(size);
     for (index, metric) in METRICS.iter().enumerate() {
@@ -42,7 +43,7 @@ fn line(name: &str) -> Option<Line> {
     Some(lines.get(METRICS.iter().position(|&one| one == metric)?).copied().unwrap_or_default())
 }
 
-/// What a named cost is unless it is given, in Python.
+/// The default of a named cost, in Python.
 pub(crate) fn default(name: &str) -> String {
     match line(name) {
         Some([call, 0]) => format!("lambda size: {call}"),
@@ -51,7 +52,7 @@ pub(crate) fn default(name: &str) -> String {
     }
 }
 
-/// The instructions of a run on one input, with those defaults.
+/// The instructions of a concrete run, with the default for each named cost.
 pub(crate) fn estimate(cost: &PathCost) -> i64 {
     let named = cost.terms.iter().filter_map(|(term, counts)| {
         let Op::NamedCost(name) = &term.op else { return None };

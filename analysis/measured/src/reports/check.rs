@@ -16,7 +16,7 @@ use crate::{Error, Study, relative_error};
 pub struct Check {
     version: u32,
     kind: &'static str,
-    /// The one that is judged.
+    /// The metric that the tolerance applies to.
     metric: Metric,
     errors: Vec<ClassErrors>,
     notes: Vec<String>,
@@ -35,7 +35,8 @@ struct ClassErrors {
 }
 
 impl Check {
-    /// Measures the study's requests, and has `interface` predict them from their fields and counts.
+    /// Measures the study's requests, and has `interface` predict them from their fields and
+    /// counts.
     pub fn run(
         interface: &Interface,
         study: &Study,
@@ -96,8 +97,8 @@ impl Check {
         })
     }
 
-    /// The first class with an unknown request, or whose median error in the study's metric is beyond
-    /// `tolerance`, in words.
+    /// Describes the first class that fails: one with an unknown request, or whose median error in
+    /// the study's metric is beyond `tolerance`.
     pub fn failure(&self, tolerance: Tolerance) -> Option<String> {
         self.errors.iter().filter(|row| row.metric == self.metric).find_map(|row| {
             let ClassErrors { metric, unknown, median_error, .. } = *row;

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::percent;
 use crate::{Candidates, Error, Sample, Study};
 
-/// The variables behind a workload's slowest requests, the weightiest first.
+/// The variables behind a workload's slowest requests, by falling share of their cost.
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
     version: u32,
@@ -34,10 +34,10 @@ pub struct Explanation {
 struct Cause {
     name: String,
     site: Site,
-    /// Of the slow requests' cost.
+    /// Its share of the slow requests' cost.
     share: f64,
     slow_mean: f64,
-    /// Over all requests.
+    /// Its median count over all requests.
     median: f64,
 }
 

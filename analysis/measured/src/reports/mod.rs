@@ -1,4 +1,4 @@
-//! Questions that are asked of interfaces. Each answer displays as a table, and is also JSON.
+//! Reports that need a new measurement. Each displays as a table, and serialises as JSON.
 
 mod check;
 mod explain;

@@ -11,11 +11,11 @@ use crate::path::{Path, next_divergence};
 use crate::text::Printer;
 use crate::world::{ObjectId, ObjectOrigin};
 
-/// So many events that repeat, each time a little further on, are written as a loop.
+/// A sequence of up to this many events that repeats with a constant stride is written as a loop.
 const MAX_PERIOD: usize = 8;
 const LEAST_REPEATS: usize = 4;
 
-/// `gaps` gets the reasons why some of it could not be written.
+/// Writes the program, and adds to `gaps` the reason for each part that cannot be written.
 pub(super) fn write(
     printer: &mut Printer<'_, '_>,
     entry: &str,
@@ -34,7 +34,7 @@ pub(super) fn write(
     let [data, code] = [false, true].map(|is_code| {
         writer.is_code = is_code;
         writer.paths(&Vec::from_iter(paths), 0, 0, 1);
-        // A function without a `yield` would be no generator.
+        // Without a `yield`, the function would not be a generator.
         writer.line(1, "yield from ()".to_owned());
         std::mem::take(&mut writer.lines)
     });
@@ -66,7 +66,8 @@ pub(super) fn write(
 struct DistillateWriter<'a, 'b, 'program> {
     printer: &'a mut Printer<'b, 'program>,
     gaps: &'a mut Vec<String>,
-    /// Of the function that places objects, of `range`, and of the index of a repetition.
+    /// The Python names of the function that gives an object's address, of `range`, and of a
+    /// repetition's index.
     names: [&'a String; 3],
     is_code: bool,
     lines: Vec<String>,
@@ -78,7 +79,8 @@ impl DistillateWriter<'_, '_, '_> {
         self.lines.push(INDENT.repeat(depth) + &text);
     }
 
-    /// They have made `from` decisions alike, and `done` of their events are written.
+    /// Writes `paths`, which share their first `from` decisions. Their first `done` events are
+    /// already written.
     fn paths(&mut self, paths: &[&Path], from: usize, done: usize, depth: usize) {
         let (state, divergence, start) =
             (&paths[0].state, next_divergence(paths, from), self.lines.len());
@@ -97,7 +99,7 @@ impl DistillateWriter<'_, '_, '_> {
         }
         match (divergence.zip(condition), &paths[0].stop) {
             (Some((mut divergence, mut condition)), _) => {
-                // Python allows only so much indentation.
+                // Nest the smaller side, because Python limits the depth of indentation.
                 if divergence.sides[0].len() > divergence.sides[1].len() {
                     divergence.sides.reverse();
                     condition = !condition;
@@ -199,7 +201,8 @@ impl DistillateWriter<'_, '_, '_> {
     }
 }
 
-/// If the first `period` events repeat: that, how much further on each time, and how often in all.
+/// If the first `period` events repeat often enough for a loop: the period, the stride and the
+/// number of repetitions.
 fn repetition(events: &[&TraceEvent], period: usize) -> Option<(usize, i64, usize)> {
     let distance = |(one, other): (&&TraceEvent, &&TraceEvent)| match (one, other) {
         (TraceEvent::Data(one), TraceEvent::Data(other))

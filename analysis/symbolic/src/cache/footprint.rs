@@ -14,26 +14,27 @@ use crate::world::{InputVariable, ObjectId, ObjectOrigin, STACK, World};
 
 const PAGE_BYTES: u64 = 4096;
 
-/// The counts are the most for any alignment, beside the turns of loops that have a formula.
+/// Each count is the greatest for any alignment. What grows with a summarised loop is in
+/// `lines_by_turns` instead.
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub(super) struct Footprint {
-    /// Beside the stack.
+    /// Not counting the stack.
     pub(super) data_lines: u64,
     pub(super) written_lines: u64,
     pub(super) stack_lines: u64,
     pub(super) code_lines: u64,
-    /// How many of the data lines are others when an input is another, by its name.
+    /// For each input's name, how many data lines change when that input does.
     lines_by_input: BTreeMap<String, u64>,
-    /// What each turn of a loop adds, by the number of turns.
+    /// For each loop's count, as text, the lines that one turn adds.
     lines_by_turns: BTreeMap<String, f64>,
 }
 
 /// Accesses whose distances from each other are known.
 struct Group {
     key: Key,
-    /// Each with the constant part of its address.
+    /// Each access with the constant part of its address.
     members: Vec<(u64, Access)>,
-    /// At how many places a loop may repeat them.
+    /// At how many different addresses a loop may repeat the group.
     places: u64,
 }
 
@@ -64,7 +65,7 @@ impl Groups {
 }
 
 impl Group {
-    /// The lines of the accesses that `counts`, where they are the most.
+    /// The lines of the accesses that `counts` selects, at the alignment that gives the most.
     fn lines(&self, counts: impl Fn(&Access) -> bool) -> BTreeSet<u64> {
         let alignment =
             self.key.map_or(LINE_BYTES, |(_, varying)| 1 << varying.zeros.min(LINE_BYTES.ilog2()));
@@ -95,7 +96,8 @@ impl Group {
     }
 }
 
-/// Different groups are taken not to share a line, as far as their table has room for that.
+/// Assumes that groups share no line, except that those in one table count for at most the table's
+/// lines.
 fn total_lines<'a>(
     groups: impl IntoIterator<Item = &'a Group>,
     counts: impl Fn(&Access) -> bool,
@@ -150,8 +152,9 @@ impl Footprint {
         footprint
     }
 
-    /// `once` gets the accesses whose lines do not grow with a loop in `events`, each with the number of places that
-    /// it may be at. `outer` says how often those happen.
+    /// Adds `events` to the footprint. Accesses whose lines do not grow with a loop go to `once`,
+    /// each with the number of addresses that it may have. `outer` is the text of the enclosing
+    /// loops' counts.
     fn gather(
         &mut self,
         printer: &mut Printer<'_, '_>,
@@ -187,7 +190,8 @@ impl Footprint {
         }
     }
 
-    /// For the groups that a loop moves. `turns` is the text of how often it does.
+    /// Adds the groups whose addresses depend on a loop's index. `turns` is the text of the loop's
+    /// count.
     fn add_moving(
         &mut self,
         printer: &mut Printer<'_, '_>,
@@ -203,7 +207,7 @@ impl Footprint {
                 (Some(stride), _) if group.places == 1 => {
                     lines.min(stride as f64 / LINE_BYTES as f64)
                 }
-                // A few turns fill a small table.
+                // A few turns touch all of a small table, so count it once, not for each turn.
                 (_, Some(line_range)) if line_range.is_resident() => {
                     let places = group.places.saturating_mul(printer.bounds(count).1);
                     once.extend(group.members.iter().map(|member| (member.1, places)));
@@ -224,7 +228,7 @@ impl Footprint {
     }
 }
 
-/// The names of what an address depends on.
+/// The names of the inputs that an address depends on.
 pub(super) fn inputs_of(world: &World<'_>, object: ObjectId, offset: Expr) -> BTreeSet<String> {
     let name = |node: Expr| match node.op {
         Op::Read(source) if source.kind == SourceKind::Public => {

@@ -1,7 +1,7 @@
 //! How a function uses caches, after CFAR (R. Iyer, K. Argyraki and G. Candea, OSDI 2024).
 //!
-//! The `distillate` is a program that gives a call's accesses. `footprint` and `simulation` are projectors, which
-//! answer questions from the same traces.
+//! `distillate` writes a program that gives a call's accesses. `footprint` and `simulation` answer
+//! questions about the same traces; the paper calls such tools projectors.
 
 mod distillate;
 mod footprint;
@@ -27,7 +27,7 @@ use crate::text::Printer;
 use crate::world::{ObjectId, STACK};
 use crate::{Error, Subject};
 
-/// More are only in the JSON, and have no forecast.
+/// Further classes appear only in the JSON, and get no forecast.
 const MAX_SHOWN_CLASSES: usize = 16;
 const MAX_SHOWN_CONDITION_BYTES: usize = 300;
 
@@ -50,9 +50,9 @@ pub struct CacheUse {
 #[derive(Debug, Serialize)]
 struct PathClass {
     paths: usize,
-    /// The conditions of the first of them.
+    /// The conditions of the first path.
     example: String,
-    /// If that is always the same.
+    /// The function's result, if it is a constant.
     returns: Option<i128>,
     #[serde(flatten)]
     footprint: Footprint,
@@ -136,7 +136,7 @@ impl CacheUse {
         self.gaps.is_empty()
     }
 
-    /// A program that defines `data` and `code`.
+    /// A Python program that defines `data` and `code`.
     pub fn distillate(&self) -> &str {
         &self.distillate
     }

@@ -14,18 +14,19 @@ use crate::expr::{Assignment, Evaluator, Expr, scramble};
 use crate::machine::{Access, State, TraceEvent};
 use crate::world::{Argument, Call, ObjectId, ObjectOrigin, World};
 
-/// Misses have begun once a call has so many on average.
+/// Misses count as having begun once a call averages this many.
 const ONSET: f64 = 0.05;
 const MAX_DISTINCT: u64 = 1 << 22;
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 const MAX_WAYS: u64 = 64;
-/// Of one call.
+/// Only this many accesses of a call are simulated.
 const MAX_ACCESSES: usize = 4096;
-/// For each distinct input, to warm the cache up, and as many to measure.
+/// For each distinct value, this many calls warm the cache up, and as many again are measured.
 const CALLS_PER_INPUT: u64 = 4;
 const LEAST_LINES: u64 = 100_000;
 
-/// A cache that evicts the least recently used line, and the calls that go through it. Start from the default.
+/// A cache that evicts the least recently used line, and the calls that go through it. Start from
+/// the default.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Simulation {
@@ -33,11 +34,12 @@ pub struct Simulation {
     pub bytes: u64,
     /// Its associativity.
     pub ways: u64,
-    /// The argument that differs from call to call. Without one, it is the only one that moves any address.
+    /// The argument that differs from call to call. It defaults to the only argument that any
+    /// address depends on.
     pub vary: Option<String>,
-    /// How many values that takes.
+    /// How many values that argument takes.
     pub distinct: Option<u64>,
-    /// The skew of their popularity. At 0 they are alike.
+    /// The Zipf exponent of the values' popularity. At 0 it is uniform.
     pub zipf: f64,
 }
 
@@ -52,9 +54,9 @@ pub(super) struct Forecast {
     argument: String,
     /// The number of distinct values at which misses begin.
     onset: Option<u64>,
-    /// There are none up to this number.
+    /// The greatest number of values that was tried and gave no misses.
     no_misses_up_to: u64,
-    /// For each call, with the given number of values. Accesses to one line in a row count once.
+    /// The mean for a call, with `--distinct` values. Consecutive accesses to one line count once.
     hits: Option<f64>,
     misses: Option<f64>,
 }
@@ -121,7 +123,7 @@ impl Simulation {
                 .map_or(MAX_DISTINCT, |(value, _)| value.most.saturating_add(1).min(MAX_DISTINCT)),
         );
         let (mut below, mut onset) = (0, None);
-        // To within a hundredth.
+        // Double the number of values until misses begin, and then bisect to within 1%.
         while onset.map_or(
             below < most && Instant::now() < deadline && inputs.contains(&argument.name),
             |onset| onset - below > 1 + onset / 100,
@@ -171,7 +173,7 @@ impl Simulation {
     }
 }
 
-/// With each loop's turns as the witness has them.
+/// Lists the accesses in `events`, with each loop unrolled as it runs for `witness`.
 fn flatten(events: &[TraceEvent], witness: &Assignment, accesses: &mut Vec<Access>) {
     for event in events {
         match event {
@@ -203,9 +205,9 @@ struct Calls<'a, 'program> {
     world: &'a World<'program>,
     argument: &'a Argument,
     accesses: Vec<Access>,
-    /// State that the path says nothing of is noise.
+    /// The path's witness, with pseudo-random bytes for the state that the path does not constrain.
     assignment: Assignment,
-    /// For each value so far.
+    /// The lines of a call, for each value of the argument that has been tried.
     lines: Vec<Vec<u64>>,
 }
 
@@ -235,7 +237,8 @@ impl Calls<'_, '_> {
     }
 }
 
-/// What a pointer in memory leads to is anywhere, and is another object for each place that the pointer is read from.
+/// The simulated address of an access. An object behind a pointer in memory lies at a hash of that
+/// pointer's own address, so each such pointer leads somewhere else.
 fn address(world: &World<'_>, evaluator: &mut Evaluator<'_>, id: ObjectId, offset: Expr) -> u64 {
     let object = &world.objects[id];
     let start = match object.origin {

@@ -26,31 +26,31 @@ pub struct Capture {
     pub setup: Option<String>,
     /// The argument that gets each packet's time, in nanoseconds.
     pub clock: Option<String>,
-    /// Of the costs.
+    /// The percentile of the packets' costs to report.
     pub percentile: f64,
 }
 
 pub(super) struct Packet {
-    /// The arguments.
+    /// The arguments that the function got for it.
     pub(super) input: Assignment,
     pub(super) cost: PathCost,
 }
 
 pub(super) struct Traffic {
     pub(super) packets: Vec<Packet>,
-    /// The object that they are in.
+    /// The object that holds the current packet.
     pub(super) object: ObjectId,
     /// The unknowns of contracts that the run had no values for.
     pub(super) guessed: BTreeSet<String>,
-    /// Why some were not run.
+    /// Why some packets were not run.
     pub(super) gap: Option<String>,
     pub(super) warning: Option<String>,
-    /// The contracts and stand-ins that did run.
+    /// Notes on the contracts and stand-ins that ran.
     pub(super) notes: Vec<String>,
 }
 
 impl Capture {
-    /// For the median.
+    /// A capture with the defaults, which reports the median.
     pub fn new(path: PathBuf) -> Self {
         Self { path, setup: None, clock: None, percentile: 50.0 }
     }
@@ -76,7 +76,8 @@ impl Capture {
         };
         let clock = self.clock.as_deref().map(number).transpose()?.map(|number| number.0);
         let mut assumed = explorer.meet_assumptions(&call)?;
-        // An assumption about the packet chooses among the frames, and must not change them.
+        // Forget the packet bytes that the solver chose. An assumption about the packet filters the
+        // frames, and must not change them.
         assumed.bytes.retain(|(source, _), _| source.id != object);
 
         let mut state = State::new(&explorer.world, &Call::default(), Facts::default());
@@ -125,7 +126,8 @@ fn finish(explorer: &mut Explorer<'_>, state: &mut State) -> Result<(), String> 
     }
 }
 
-/// Its object, and the variable for its length: a slice's own, that of `--size`, or the integer that comes next.
+/// The packet's object, and the variable for its length: a slice's own length, that of `--size`, or
+/// the next argument.
 fn packet_argument(
     explorer: &Explorer<'_>,
     call: &Call,

@@ -1,4 +1,5 @@
-//! The paper's model of cycles: so many for each instruction, and so many for each miss of the last cache.
+//! The paper's estimate of cycles: a fixed cost for each instruction, and another for each miss in
+//! the last-level cache.
 
 use std::arch::asm;
 use std::time::Instant;
@@ -6,12 +7,12 @@ use std::time::Instant;
 use concord_analysis_interface::rounded;
 use serde::Serialize;
 
-/// Each figure is the best of so many, as anything else on the machine only slows it.
+/// Each figure is the best of this many rounds, since other work on the machine can only slow it.
 const ROUNDS: usize = 15;
 const TURNS: u64 = 50_000;
 const LINES: usize = 512;
 
-/// As measured on this machine.
+/// The cycles for an instruction and for a miss, as measured on this machine.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct CycleModel {
     pub(super) per_instruction: f64,
@@ -29,20 +30,22 @@ impl CycleModel {
     }
 }
 
-/// An addition that waits for the one before takes a cycle.
+/// Times a chain of dependent additions, each of which takes one cycle.
 fn seconds_per_cycle() -> f64 {
     let start = Instant::now();
-    // SAFETY: it touches only its operands.
+    // SAFETY: the code touches no memory, and changes only the flags and its declared registers.
     unsafe {
         asm!("2:", ".rept 16", "add {sum}, {left}", ".endr", "dec {left}", "jnz 2b", sum = inout(reg) 0_u64 => _, left = inout(reg) TURNS => _, options(nomem, nostack));
     }
     start.elapsed().as_secs_f64() / (16 * TURNS) as f64
 }
 
-/// For a mix like a packet handler's: loads, a hash, comparisons and a store, with branches that are predicted.
+/// Times a mix like a packet handler's: loads, a hash, comparisons, a store and predictable
+/// branches.
 fn seconds_per_instruction() -> f64 {
     let (mut table, start) = ([1_u64; 256], Instant::now());
-    // SAFETY: every index is one byte, and so within the table.
+    // SAFETY: every index is one byte, so all accesses are within the 256 words of `table`. Every
+    // register that changes is declared.
     unsafe {
         asm!(
             "2:",
@@ -71,14 +74,15 @@ fn seconds_per_instruction() -> f64 {
     start.elapsed().as_secs_f64() / (13 * TURNS) as f64
 }
 
-/// Each load waits for the one before, and is on a page of its own, which keeps prefetchers out.
+/// Times a chain of dependent loads from flushed lines. Each is on a page of its own, which defeats
+/// prefetching.
 fn seconds_per_miss() -> f64 {
     let mut pages = vec![[0_usize; 520]; LINES];
     for (index, page) in pages.iter_mut().enumerate() {
         page[0] = (index * 165 + 1) % LINES;
     }
     for page in &pages {
-        // SAFETY: the address is that of live memory.
+        // SAFETY: `page` is live memory, and flushing its line does not change its contents.
         unsafe { asm!("clflush [{}]", "mfence", in(reg) page.as_ptr(), options(nostack)) };
     }
     let start = Instant::now();

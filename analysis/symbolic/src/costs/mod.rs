@@ -32,16 +32,16 @@ pub struct FunctionInterface {
     kind: &'static str,
     entry: String,
     assumptions: Vec<String>,
-    /// The one that was asked for, unless contracts are less exact than that.
+    /// The requested resolution, or a coarser one if the contracts' uncertainty needs that.
     resolution: u64,
-    /// Those at which the tree changes.
+    /// The resolutions at which the tree changes.
     resolutions: Vec<u64>,
-    /// Of the instructions, at the finest resolution, and beside the named costs.
+    /// The least and the most instructions, at the finest resolution and without the named costs.
     range: Option<[f64; 2]>,
-    /// With a capture.
+    /// Present only with a capture.
     percentile: Option<f64>,
     paths: usize,
-    /// How many of them a native run has confirmed.
+    /// How many paths a native run has confirmed.
     replayed: usize,
     cycles: CycleModel,
     /// Why some inputs are not covered.
@@ -156,17 +156,17 @@ impl FunctionInterface {
         self.gaps.is_empty()
     }
 
-    /// A program that defines `latency`.
+    /// The interface as a Python program that defines `latency`.
     pub fn python(&self) -> &str {
         &self.python
     }
 
-    /// All of it, that program included.
+    /// The interface as JSON, which includes the Python.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("it has only numbers and text") + "\n"
     }
 
-    /// Whether the file has the JSON of one.
+    /// Whether the file at `path` holds the JSON of a function's interface.
     pub fn is_in(path: &FilePath) -> bool {
         let text = text_file::read(path).unwrap_or_default();
         serde_json::from_str::<serde_json::Value>(&text)

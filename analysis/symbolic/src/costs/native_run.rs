@@ -1,4 +1,5 @@
-//! Checks paths against the processor: each one's witness is run natively, an instruction at a time.
+//! Checks paths against the processor: each one's witness is run natively, an instruction at a
+//! time.
 
 use std::fs::File;
 use std::io;
@@ -22,10 +23,10 @@ use crate::solver::Answer;
 use crate::summary::EXACT_TURNS;
 use crate::world::{Call, InputVariable, ObjectOrigin, STACK, World};
 
-/// Of all paths together, which takes a few seconds.
+/// The limit for all paths together. Single-stepping this many instructions takes a few seconds.
 const MAX_STEPS: u64 = 100_000;
 const MAX_PATH_STEPS: u64 = 20_000;
-/// What is mapped for an object, and how much of it lies before its start.
+/// The bytes that are mapped for each object. `MARGIN_BYTES` of them lie before its start.
 const WINDOW_BYTES: u64 = 1 << 24;
 const MARGIN_BYTES: u64 = 4096;
 /// `concord_start` is a system call of two bytes, and then a trap.
@@ -37,17 +38,19 @@ struct NativeRun {
     written: Vec<(u64, Vec<u8>)>,
     arguments: Vec<u64>,
     steps: u64,
-    /// A mask of RAX, and its value under that.
+    /// The mask of the bits of RAX that hold the result, and their expected value.
     result: (u64, u64),
 }
 
-/// How many paths were run. One on which the processor disagrees becomes a gap.
+/// Runs as many paths natively as the limits allow, and returns how many were confirmed. A path on
+/// which the processor disagrees becomes a gap.
 pub(super) fn confirm(
     explorer: &mut Explorer<'_>,
     call: &Call,
     paths: &mut [Path],
 ) -> io::Result<usize> {
-    // A step is many times slower if it must wake another core.
+    // Pin to one core, which the child inherits. A step is many times slower if it must wake
+    // another core.
     let mut core = CpuSet::new();
     core.set(sched_getcpu()?)?;
     sched_setaffinity(Pid::from_raw(0), &core)?;
@@ -77,7 +80,7 @@ pub(super) fn confirm(
     Ok(confirmed)
 }
 
-/// With few turns of each loop, but some if it can.
+/// An input for the path with few turns of each loop, and if possible at least one.
 fn short_witness(explorer: &mut Explorer<'_>, state: &State) -> Assignment {
     let counts =
         || state.cost.terms.iter().map(|term| term.0).filter(|count| count.op != Op::Total);
@@ -94,7 +97,8 @@ fn short_witness(explorer: &mut Explorer<'_>, state: &State) -> Assignment {
 }
 
 impl NativeRun {
-    /// `None` if the witness is too large to run, or is none for the true turns of its loops.
+    /// `None` if the witness is too large to run, or leaves the path once its loops are really
+    /// evaluated.
     fn new(world: &World<'_>, call: &Call, state: &State, witness: &Assignment) -> Option<Self> {
         let (mut evaluator, types) = (Evaluator::new(witness), &world.program.types);
         let mut terms = state.cost.terms.iter();
@@ -177,7 +181,8 @@ impl NativeRun {
         (!evaluator.has_given_up()).then_some(native_run)
     }
 
-    /// Whether it goes as expected. `None` if it strays from the memory that is mapped.
+    /// Whether the count and the result are as expected. `None` if the run touches memory that is
+    /// not mapped.
     fn run(&self, world: &World<'_>) -> io::Result<Option<bool>> {
         let process = TracedProcess::start(&world.program.path)?;
         let start = ptrace::getregs(process.pid)?;
@@ -245,7 +250,7 @@ struct TracedProcess {
 }
 
 impl TracedProcess {
-    /// It is stopped before its first instruction.
+    /// Starts the program, stopped before its first instruction.
     fn start(path: &std::path::Path) -> io::Result<Self> {
         let mut command = Command::new(path);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -257,7 +262,7 @@ impl TracedProcess {
         Ok(process)
     }
 
-    /// False for a fault.
+    /// Runs one instruction. Returns false if it faults.
     fn step(&self) -> io::Result<bool> {
         ptrace::step(self.pid, None)?;
         Ok(matches!(waitpid(self.pid, None)?, WaitStatus::Stopped(_, Signal::SIGTRAP)))

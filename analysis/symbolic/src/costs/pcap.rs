@@ -25,7 +25,7 @@ impl EthernetFrame {
     }
 }
 
-/// The first frames: at least one, and at most `most`.
+/// Reads up to `most` frames. A file with none is an error.
 pub(super) fn read(path: &Path, most: usize) -> Result<Vec<EthernetFrame>, String> {
     let unreadable = |why: io::Error| format!("cannot read it: {why}");
     let mut file = BufReader::new(File::open(path).map_err(unreadable)?);

@@ -1,4 +1,4 @@
-//! From paths, to conditions and formulas in Python.
+//! Turns paths into a tree of Python conditions and formulas.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ pub(super) struct TreeBuilder<'a, 'b, 'program> {
 }
 
 impl TreeBuilder<'_, '_, '_> {
-    /// The paths have made `from` decisions alike.
+    /// The tree for every input. `paths` share their first `from` decisions.
     pub(super) fn general(&mut self, paths: &[&Path], from: usize) -> DecisionTree {
         let Some(divergence) = next_divergence(paths, from) else {
             return DecisionTree::End(self.ending(paths[0]));
@@ -30,7 +30,8 @@ impl TreeBuilder<'_, '_, '_> {
         })
     }
 
-    /// The same for as long as the packet alone decides, and then the percentile of the packets that come there.
+    /// The tree for a capture. It branches as long as the arguments alone decide, and then gives
+    /// the percentile of the packets that reach that point.
     pub(super) fn deployed(
         &mut self,
         paths: &[&Path],
@@ -72,7 +73,8 @@ impl TreeBuilder<'_, '_, '_> {
         })
     }
 
-    /// A run makes up addresses and the unknowns of contracts, which is a gap if these paths depend on them.
+    /// A concrete run picks arbitrary addresses, and arbitrary values for the unknowns of
+    /// contracts. Records a gap if these paths depend on either.
     fn note_guesses(&mut self, paths: &[&Path], traffic: &Traffic) {
         let world = &self.printer.world;
         let mut gaps = BTreeSet::new();
@@ -93,7 +95,8 @@ impl TreeBuilder<'_, '_, '_> {
         self.gaps.extend(gaps);
     }
 
-    /// Named costs cannot be put in order, so it has those of the packet that their defaults put at that level.
+    /// The leaf for a percentile of `packets`. Named costs have no values to sort by, so packets
+    /// are ranked by the defaults, and the leaf is the formula of the packet at that rank.
     fn at_percentile(&mut self, packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
         let own = percentiles(packets, level, misses);
         if packets.iter().all(|packet| packet.cost.terms.is_empty()) {
@@ -190,7 +193,8 @@ impl TreeBuilder<'_, '_, '_> {
                 own.map(ends).fold((constant, constant), |(least, most), [a, b]| {
                     (least + a.min(b), most + a.max(b))
                 });
-            // Terms that cancel are not at opposite ends at once. No loop's turns cost less than nothing.
+            // Adding up each term's least value can go too low, since terms are correlated. Loops
+            // never cost less than zero, so the fixed cost is a lower bound.
             let least = least.max(path_cost.fixed[metric] as f64);
             Cost {
                 constant,

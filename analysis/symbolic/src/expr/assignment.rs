@@ -4,23 +4,26 @@ use rustc_hash::FxHashMap;
 
 use super::{Expr, Op, Shape, Source, mask, to_signed};
 
-/// An evaluation follows at most so many turns of loops.
+/// One evaluation follows at most this many turns of loops.
 const MAX_TURNS: u64 = 1 << 17;
 
-/// One input. What it leaves out is the least that it can be.
+/// Values for the inputs, which SMT solvers call a model. An input that it leaves out has its least
+/// value.
 #[derive(Clone, Default)]
 pub(crate) struct Assignment {
-    /// Of variables. A solver, which does not run loops, also chooses their counts.
+    /// The values of variables. The solver does not run loops, so its answers also have values for
+    /// their counts.
     pub(crate) values: FxHashMap<Expr, u64>,
     pub(crate) bytes: FxHashMap<(Source, u64), u8>,
-    /// Objects from their start, by number, for where `bytes` has nothing.
+    /// The contents of whole objects, by id. `bytes` takes precedence.
     pub(crate) images: FxHashMap<usize, Vec<u8>>,
-    /// Whether other bytes are noise instead of zeros, and what decides that for each object.
+    /// Whether all other bytes are pseudo-random instead of zero. `seeds` has each object's seed
+    /// for that.
     pub(crate) has_noise: bool,
     pub(crate) seeds: FxHashMap<usize, u64>,
 }
 
-/// Alike numbers give unlike ones. This is the last step of SplitMix64.
+/// A hash of a number: the finaliser of SplitMix64.
 pub(crate) fn scramble(value: u64) -> u64 {
     let mixed = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb_u64)]
         .iter()
@@ -37,7 +40,7 @@ impl Assignment {
         self.value_of(condition) == 1
     }
 
-    /// With loops that turn as often as the rest of the input makes them.
+    /// Drops the loop counts that the solver chose, so that they are computed from the inputs.
     pub(crate) fn with_true_turns(mut self) -> Self {
         self.values.retain(|expr, _| matches!(expr.op, Op::Variable { .. }));
         self
@@ -60,11 +63,11 @@ impl Assignment {
     }
 }
 
-/// Evaluates what is shared once.
+/// Evaluates expressions, and caches the values of shared subexpressions.
 pub(crate) struct Evaluator<'a> {
     assignment: &'a Assignment,
     known: FxHashMap<Expr, u64>,
-    /// What holds in the current turn alone.
+    /// The cached values that depend on a loop's index, and so hold only in the current turn.
     in_turn: FxHashMap<Expr, u64>,
     indices: Vec<(Expr, u64)>,
     turns: u64,
@@ -160,7 +163,8 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The result of an operation that needs only its arguments' values. Division by zero is as in SMT-LIB.
+/// The result of an operation that needs only its arguments' values. Division by zero is as in
+/// SMT-LIB.
 pub(super) fn apply(shape: &Shape, values: &[u64]) -> Option<u64> {
     let integer = |index: usize, signed| match signed {
         true => to_signed(values[index], shape.args[index].width).into(),

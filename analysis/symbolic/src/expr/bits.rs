@@ -1,10 +1,12 @@
-//! Operations on bits. Masks and shifts become extracts, so that a field reads the same however it was got at.
+//! Operations on bits. Masks and shifts become extracts, so that a field has one form however the
+//! code reads it.
 
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
 use super::{Expr, Op, Sum, mask};
 
-/// An extract is pushed into the arguments of a node only up to this depth, as shared ones are visited again.
+/// An extract is distributed over a node's arguments only up to this depth, because shared
+/// subexpressions would be visited repeatedly.
 const SHALLOW: usize = 10;
 
 impl Expr {
@@ -86,7 +88,8 @@ impl Expr {
             && upper_low == lower.width
             && upper_of.extract(0, upper_low) == lower
         {
-            // The lower part of an address is a sum of its own.
+            // Extracting an address's low bits gave a narrower sum, which the case above does not
+            // recognise.
             upper_of.extract(0, width)
         } else if matches!(self.op, Op::Read(_))
             && self.op == lower.op
@@ -122,7 +125,7 @@ impl Expr {
         }
     }
 
-    /// Cut or extended.
+    /// Truncates or extends to `width`.
     pub(crate) fn resize(self, width: u32, signed: bool) -> Self {
         if width < self.width { self.extract(0, width) } else { self.extend(width, signed) }
     }
@@ -168,12 +171,12 @@ impl Expr {
         }
     }
 
-    /// What it is the extension with zeros of, or itself.
+    /// The operand, if this is a zero extension, and otherwise itself.
     pub(crate) fn narrowest(self) -> Self {
         if self.op == (Op::Extend { signed: false }) { self.args[0] } else { self }
     }
 
-    /// What `and`, `or` and `xor` share.
+    /// The simplifications that `and`, `or` and `xor` share. `again` applies the same operation.
     fn bitwise(op: Op, a: Self, b: Self, again: fn(Self, Self) -> Self) -> Self {
         let used =
             |of: Self| of.value().map_or(of.narrowest().width, |value| 64 - value.leading_zeros());

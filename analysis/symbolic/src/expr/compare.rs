@@ -105,7 +105,7 @@ impl Expr {
             _ if self.least >= other.most || self == other => Self::truth(false),
             (Some(value), _) => !other.below(other.like(value + 1)),
             (_, Some(1)) => self.is_zero(),
-            // No object lies across the end of the address space.
+            // No object wraps around the address space, so a common slide cannot change the order.
             _ if let Some(slide) = self.common_slide(other) => (self - slide).below(other - slide),
             _ if self.op == Op::Pointer || other.op == Op::Pointer => {
                 self.address().below(other.address())
@@ -130,7 +130,8 @@ impl Expr {
             }
             _ if a != self && a.width == b.width => a.below(b),
             _ => {
-                // What both sides can spare, such as the address of the buffer that both point into.
+                // Subtract the constant that both sides can lose without wrapping, such as the
+                // address of a buffer that both point into.
                 let spare = |of: Self| {
                     Sum::of(of)
                         .exact()
@@ -173,7 +174,7 @@ impl Expr {
         conditions.into_iter().fold(Self::truth(false), |any, one| any | one)
     }
 
-    /// What it is the negation of.
+    /// The operand, if this is a negation.
     pub(crate) fn negated(self) -> Option<Self> {
         (self.width == 1 && self.op == Op::Xor && self.args[1].value().is_some())
             .then(|| self.args[0])

@@ -1,5 +1,5 @@
-//! Finds the quotients and remainders that a compiler has turned into products. Solvers are slow with those, and so
-//! are readers.
+//! Finds the quotients and remainders that a compiler has turned into products. Solvers are slow
+//! with those, and so are readers.
 
 use super::{Expr, Op, Sum, mask, to_signed};
 
@@ -8,7 +8,8 @@ fn common_factor(a: u64, b: u64) -> u64 {
 }
 
 impl Expr {
-    /// This without its lowest `low` bits, if it is a product that then equals a quotient.
+    /// `self >> low` as a division, if `self` is a multiplication by a reciprocal that is exact for
+    /// every input.
     pub(super) fn as_quotient(self, low: u32) -> Option<Self> {
         let (dividend, factor, shift) = match (&self.op, &self.args[..]) {
             (Op::MulHigh { signed: false }, &[a, b] | &[b, a]) if let Some(factor) = b.value() => {
@@ -29,7 +30,8 @@ impl Expr {
         if factor.count_ones() < 2 {
             return None;
         }
-        // Granlund and Montgomery, "Division by invariant integers using multiplication", theorem 4.2.
+        // Granlund and Montgomery, "Division by invariant integers using multiplication", theorem
+        // 4.2.
         let (scale, dividend) = (1_u128 << shift, dividend.narrowest());
         let divisor = scale.div_ceil(factor.into());
         let excess = divisor.checked_mul(factor.into())? - scale;
@@ -37,7 +39,7 @@ impl Expr {
             .then(|| dividend.divide(dividend.like(divisor as u64), false))
     }
 
-    /// With `x % d` for each `x - d * (x / d)` in this sum.
+    /// Replaces each `x - d * (x / d)` in this sum by `x % d`.
     pub(super) fn with_remainders(self) -> Self {
         let Op::Sum(coefficients, _) = &self.op else { return self };
         let shorter = |(&term, &times): (&Self, &u64)| {

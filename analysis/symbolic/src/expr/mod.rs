@@ -1,7 +1,7 @@
 //! Expressions over bit vectors of 1 to 64 bits. A condition is one bit.
 //!
-//! Equal expressions are the same node, so they compare by address. Nodes last as long as the process, which
-//! makes one analysis, and [`MAX_NODES`] bounds them.
+//! Expressions are hash-consed: equal ones are the same node, and compare by address. Nodes are
+//! never freed, since a process makes one analysis, and [`MAX_NODES`] bounds their number.
 
 mod assignment;
 mod bits;
@@ -22,7 +22,7 @@ pub(crate) use self::assignment::{Assignment, Evaluator, scramble};
 pub(crate) use self::sum::Sum;
 pub(crate) use self::unspecified::STACK_ALIGNMENT;
 
-/// About 1.5 GB.
+/// This many nodes take about 1.5 GB.
 pub(crate) const MAX_NODES: usize = 8_000_000;
 
 thread_local! {
@@ -34,7 +34,7 @@ pub(crate) struct Expr(&'static ExprNode);
 
 pub(crate) struct ExprNode {
     shape: Shape,
-    /// Greater than those of its arguments.
+    /// Greater than its arguments' ids, so sorting by id is a topological sort.
     pub(crate) id: usize,
     /// Bounds of its value as an unsigned number.
     pub(crate) least: u64,
@@ -42,7 +42,7 @@ pub(crate) struct ExprNode {
     /// How many of its lowest bits are always zero.
     pub(crate) zeros: u32,
     pub(crate) depth: usize,
-    /// Whether anything in it is of these kinds.
+    /// Whether it contains a secret. The next three say the same of other kinds of source.
     pub(crate) has_secret: bool,
     pub(crate) has_index: bool,
     pub(crate) has_unspecified: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Shape {
     pub(crate) args: Box<[Expr]>,
 }
 
-/// A variable, or the first contents of an object in memory.
+/// A variable, or the initial contents of an object in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
     pub(crate) id: usize,
@@ -67,11 +67,11 @@ pub(crate) struct Source {
 pub(crate) enum SourceKind {
     Public,
     Secret,
-    /// The secret of a second run.
+    /// The secret in the second of the two runs that the search for leaks compares.
     SecondSecret,
     /// The number of a loop's turn.
     Index,
-    /// An object's shift, or what is on the stack at first.
+    /// An object's slide, or the stack's initial contents.
     Unspecified,
     Untracked {
         why: Untracked,
@@ -82,13 +82,14 @@ pub(crate) enum SourceKind {
 /// Why a value is not known in terms of the inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Untracked {
-    /// The loop with this head changes it, and not by a pattern.
+    /// The loop with this head changes it in a way that has no closed form.
     InLoop(u64),
     /// The instruction at this address gave it, and its arithmetic is not modelled.
     At(u64),
     /// It is an argument in floating point.
     Float,
-    /// It was read from the second of these objects, after a write to the first, and the two may overlap.
+    /// It was read from the second of these objects, after a write to the first, and the two may
+    /// overlap.
     Overlap(usize, usize),
 }
 
@@ -100,10 +101,11 @@ pub(crate) enum Op {
         least: u64,
         most: u64,
     },
-    /// Little-endian, at an offset.
+    /// A little-endian read of the source's initial contents. The argument is the offset.
     Read(Source),
     ConstantTable(&'static [u8]),
-    /// Of a condition and an address: that address if it holds, or else null. Arithmetic takes it to hold.
+    /// Takes a condition and an address. It is the address if the condition holds, and otherwise
+    /// null. Arithmetic assumes that it holds.
     Pointer,
     /// A cost that the interface takes by this keyword. With an argument, it is a function of that.
     NamedCost(String),
@@ -130,7 +132,7 @@ pub(crate) enum Op {
     Less {
         signed: bool,
     },
-    /// From this bit up.
+    /// The argument's bits from this one up.
     Extract(u32),
     /// The high part, then the low one.
     Concat,
@@ -139,15 +141,18 @@ pub(crate) enum Op {
     },
     SwapBytes,
     Choose,
-    /// Of an index, a limit and a condition: the least index at which that holds, or else the limit.
+    /// Takes an index, a limit and a condition. It is the least index at which the condition holds,
+    /// or else the limit.
     First,
-    /// Of an index, a limit and a value: the sum of that over all indices below the limit.
+    /// Takes an index, a limit and a value. It is the sum of the value over all indices below the
+    /// limit.
     Total,
-    /// Whether the argument, a sum, is the same over the integers.
+    /// Whether the argument, a sum, does not wrap around.
     Fits {
         signed: bool,
     },
-    /// The first argument, which is written as this text with the others in place of each `{}`.
+    /// Has the value of its first argument. It is printed as `template`, with the other arguments
+    /// in place of each `{}`.
     Named {
         template: String,
         signed: bool,
@@ -198,7 +203,7 @@ impl Expr {
         matches!(self.op, Op::Named { signed: true, .. } | Op::Extend { signed: true })
     }
 
-    /// With no simplification but the folding of constants.
+    /// Makes a node with no simplification but constant folding.
     pub(crate) fn plain(op: Op, width: u32, args: &[Self]) -> Self {
         let shape = Shape { op, width, args: args.into() };
         let values: Option<Vec<_>> = args.iter().map(|arg| arg.value()).collect();
@@ -266,8 +271,8 @@ impl Expr {
         }
     }
 
-    /// Rebuilds it from the leaves up. `change` is shown each node with its new arguments, in the parts that
-    /// `concerns` holds of.
+    /// Rebuilds it from the leaves up, entering only the nodes that `concerns` accepts. `change`
+    /// gets each of those with its rebuilt arguments.
     pub(crate) fn rewrite(
         self,
         concerns: impl Fn(Self) -> bool,
@@ -281,7 +286,8 @@ impl Expr {
         *done.get(&self).unwrap_or(&self)
     }
 
-    /// With `new` for a loop's index, except where a loop inside has that index for its own.
+    /// Replaces the loop index `old` by `new`, except under a `First` or a `Total` that binds the
+    /// same index.
     pub(crate) fn substitute(self, old: Self, new: Self) -> Self {
         self.rewrite(
             |node| node.has_index && !node.binds(old),
@@ -311,12 +317,12 @@ impl Expr {
         }
     }
 
-    /// Itself and all that it is made of, each after its arguments.
+    /// This node and its descendants, each after its arguments.
     pub(crate) fn nodes(self) -> Vec<Self> {
         self.nodes_within(&|_| true)
     }
 
-    /// The same, without the arguments of nodes that `enters` does not hold of.
+    /// Like `nodes`, but it descends only into nodes that `enters` accepts.
     pub(crate) fn nodes_within(self, enters: &impl Fn(Self) -> bool) -> Vec<Self> {
         let (mut seen, mut nodes, mut next) = (FxHashSet::from_iter([self]), vec![self], 0);
         while let Some(&node) = nodes.get(next) {

@@ -1,10 +1,10 @@
-//! Arithmetic. Sums are kept flat, with their terms in order, so that equal ones look alike.
+//! Arithmetic. Sums are kept flat and sorted, so that equal sums are the same node.
 
 use std::ops::{Add, Mul, Neg, Sub};
 
 use super::{Expr, Op, mask, to_signed};
 
-/// A longer sum counts as one term of the next, or a long loop would take quadratic time.
+/// A longer sum is not flattened into another, since a long loop would then take quadratic time.
 const MAX_TERMS: usize = 16;
 
 /// Terms with their coefficients, and a constant.
@@ -15,7 +15,7 @@ pub(crate) struct Sum {
     pub(crate) width: u32,
 }
 
-/// A sum whose value is the same over the integers.
+/// A sum that cannot wrap around, and so can be treated as one over the integers.
 pub(super) struct IntegerSum {
     pub(super) terms: Vec<(Expr, i128)>,
     pub(super) constant: i128,
@@ -56,7 +56,7 @@ impl Sum {
         }
     }
 
-    /// The sum that gives this one if it is multiplied by `divisor`, if every coefficient is a multiple.
+    /// This sum divided by `divisor`, if the constant and every coefficient are multiples of that.
     pub(crate) fn divided(&self, divisor: u64) -> Option<Expr> {
         let divide = |value: u64| {
             let (value, divisor) = (i128::from(to_signed(value, self.width)), i128::from(divisor));
@@ -70,7 +70,7 @@ impl Sum {
         Some(Self { terms, constant: divide(self.constant)?, width: self.width }.build())
     }
 
-    /// Without its constant.
+    /// The sum without its constant.
     pub(crate) fn variable_part(&self) -> Expr {
         Self { constant: 0, ..self.clone() }.build()
     }

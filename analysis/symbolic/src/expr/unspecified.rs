@@ -1,12 +1,14 @@
-//! Values that are no input, and that the analysis makes up: where objects lie, and what is on the stack at first.
+//! Unspecified values, which are not inputs: the addresses of objects, and the stack's initial
+//! contents.
 //!
-//! An object's address is a made-up constant plus a *shift*, which is a variable for the way to its real place. The
-//! constant tells which object an address is in. The shift cancels between two addresses in one object, so whatever
-//! still has one may depend on the real place.
+//! An object's address is a constant, its *nominal* address, plus a variable, its *slide*, as under
+//! address randomisation. The constant tells which object an address is in. The slide cancels
+//! between two addresses in one object, so an expression that still has one may depend on the real
+//! address.
 
 use super::{Expr, Op, SourceKind, Sum};
 
-/// What a stack's shift is a multiple of, by the calling convention.
+/// The calling convention makes the stack's slide a multiple of this.
 pub(crate) const STACK_ALIGNMENT: u64 = 16;
 
 impl Expr {
@@ -14,7 +16,7 @@ impl Expr {
         self.source().is_some_and(|source| source.kind == SourceKind::Unspecified)
     }
 
-    /// Its value if every object is at its made-up address, and the stack starts as zeros.
+    /// Its value if every object is at its nominal address, and the stack starts as zeros.
     pub(crate) fn at_nominal_layout(self) -> Self {
         self.rewrite(
             |node| node.has_unspecified,
@@ -22,13 +24,13 @@ impl Expr {
         )
     }
 
-    /// The variables of all the shifts that it depends on.
+    /// The variables of all the slides that it depends on.
     pub(crate) fn slides(self) -> impl Iterator<Item = Self> {
         let nodes = self.nodes_within(&|node| node.has_unspecified).into_iter();
         nodes.filter(|node| node.is_unspecified() && node.args.is_empty())
     }
 
-    /// The shift in it, if it is an address in one object.
+    /// Its slide, if it is an address in one object.
     pub(crate) fn slide(self) -> Option<Self> {
         if !self.has_unspecified || self.width != 64 {
             return None;
@@ -43,7 +45,8 @@ impl Expr {
         self.slide().filter(|&slide| other.slide() == Some(slide))
     }
 
-    /// A pointer's address. Its shift can make that anything, so this covers null too.
+    /// A pointer's address, without its test for null. The slide can give it any value, zero
+    /// included.
     pub(super) fn address(self) -> Self {
         if self.op == Op::Pointer { self.args[1] } else { self }
     }

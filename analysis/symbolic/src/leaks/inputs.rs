@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::expr::{Assignment, Evaluator, Expr, Source, SourceKind, to_signed};
 use crate::world::{IMAGE, InputVariable, World};
 
-/// Of an object in a report.
+/// A report shows at most this many bytes of an object.
 pub(super) const MAX_SHOWN_BYTES: u64 = 256;
 
 /// Numbers, and bytes in hexadecimal, by name. What is not here can be anything.
@@ -15,7 +15,7 @@ pub(super) fn is_of_kind(node: Expr, kind: SourceKind) -> bool {
     node.source().is_some_and(|source| source.kind == kind)
 }
 
-/// The inputs that go into `read`.
+/// For each of two runs, the values of the inputs that the expressions in `read` depend on.
 pub(super) fn describe(
     world: &World<'_>,
     read: &[Expr],

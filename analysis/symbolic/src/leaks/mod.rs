@@ -1,5 +1,5 @@
-//! Branches, addresses and divisions that depend on a secret. `search` finds them as paths are explored, and `inputs`
-//! spells out the two runs that show each.
+//! Branches, addresses and divisions that depend on a secret. `search` finds them as paths are
+//! explored, and `inputs` spells out the two runs that show each.
 
 mod inputs;
 mod search;
@@ -28,7 +28,7 @@ const LEAST_TIME: Duration = Duration::from_millis(500);
 pub(crate) enum Channel {
     Branch,
     Address,
-    /// Its time depends on its operands.
+    /// A division's time depends on its operands.
     Division,
 }
 
@@ -44,7 +44,7 @@ impl fmt::Display for Channel {
 
 #[derive(Default)]
 pub(crate) struct Findings {
-    /// By site.
+    /// For each site and channel that leaks, two inputs that show it.
     leaks: BTreeMap<(u64, Channel), [ShownInputs; 2]>,
     unconfirmed: Vec<String>,
     pub(crate) has_read_secret: bool,
@@ -71,7 +71,7 @@ pub struct Leaks {
 pub enum Verdict {
     /// On no path does a branch, an address or a division depend on a secret.
     Clear,
-    /// One does.
+    /// A branch, an address or a division depends on a secret.
     Leak,
     /// None was found, but some path was not followed to its end.
     Undecided,
@@ -82,7 +82,7 @@ struct Leak {
     channel: Channel,
     #[serde(flatten)]
     place: SourceLocation,
-    /// They differ in their secrets alone.
+    /// Two inputs that differ only in their secrets.
     inputs: [ShownInputs; 2],
 }
 
@@ -97,7 +97,8 @@ impl Leaks {
         if usual.verdict != Verdict::Clear {
             return Ok(usual);
         }
-        // One search for both orders of a start and an end is much slower.
+        // Search again with each end pointer before its start. One search for both orders would be
+        // much slower.
         for [start, end] in World::new(program, false).call(subject, secrets)?.ends {
             let reversed = Subject { reversed_end: Some(end.clone()), ..subject.clone() };
             let found = Self::with_any_overlap(program, &reversed, secrets, deadline)?;
@@ -111,8 +112,9 @@ impl Leaks {
         Ok(usual)
     }
 
-    /// What a write through another pointer may have changed is not known. That is enough to prove a function clear,
-    /// but a leak needs real inputs. So those are looked for with separate objects, and with two arguments the same.
+    /// Searches while allowing for objects that overlap. Treating a possibly overwritten value as
+    /// untracked is enough to prove a function clear, but a leak must be shown with real inputs. So
+    /// leaks are looked for with all objects separate, and then with two pointer arguments equal.
     fn with_any_overlap(
         program: &Program,
         subject: &Subject,
@@ -148,7 +150,7 @@ impl Leaks {
         {
             let mut in_place = subject.clone();
             in_place.assumptions.push(format!("{written} == {read}"));
-            // The user's own assumptions may rule it out.
+            // An error only means that the user's assumptions rule out equal pointers.
             if let Ok(mut found) = again(&in_place, true)
                 && found.verdict == Verdict::Leak
             {
@@ -198,7 +200,7 @@ impl Leaks {
         })
     }
 
-    /// What it comes to.
+    /// Whether there is a leak.
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }

@@ -14,13 +14,15 @@ use crate::solver::Answer;
 use crate::summary::EXACT_TURNS;
 use crate::world::USUAL_ADDRESSES;
 
-/// Other secrets are tried at random before the solver is asked, which cannot invert a cipher.
+/// This many random secrets are tried before the solver is asked, because it cannot invert a
+/// cipher.
 const RANDOM_TRIES: usize = 8;
-/// Once the answer is known, more leaks are looked for this long.
+/// The first leak settles the verdict, so the search for more gets only this long.
 const TIME_AFTER_FIRST_LEAK: Duration = Duration::from_secs(3);
 
 impl Explorer<'_> {
-    /// `value` has a secret in it, but may not depend on that.
+    /// Records a leak if two secrets give `value` different values. Containing a secret is not
+    /// enough, as it may cancel out.
     pub(crate) fn look_for_leak(
         &mut self,
         state: &mut State,
@@ -30,14 +32,15 @@ impl Explorer<'_> {
         let key = (state.site(&self.world), channel);
         if self.findings.leaks.contains_key(&key) {
             if channel == Channel::Branch {
-                // Both sides have been seen, so one will do.
+                // This branch is already reported, so follow only the witness's side of it.
                 let seen = value.equals(value.like(state.facts.witness.value_of(value)));
                 state.facts.conditions.push(seen);
             }
             return Ok(());
         }
         let conditions = &state.facts.conditions;
-        // A length of 2^63 shows nothing that anyone can try.
+        // Prefer small numbers and ordinary addresses: nobody can try an input with a length of
+        // 2^63.
         let numbers = conditions.iter().flat_map(|condition| condition.nodes()).filter(|&node| {
             is_of_kind(node, SourceKind::Public) && node.args.is_empty() && node.width >= 32
         });
@@ -78,7 +81,7 @@ impl Explorer<'_> {
         Ok(())
     }
 
-    /// For two runs that come this far, and in which `value` differs.
+    /// Asks the solver for two runs that both meet `conditions`, and in which `value` differs.
     fn solve(&mut self, conditions: &[Expr], value: Expr) -> Answer {
         let second_conditions = conditions
             .iter()
@@ -114,7 +117,7 @@ fn as_kind(node: Expr, kind: SourceKind, args: &[Expr]) -> Expr {
     }
 }
 
-/// The same in a run with another secret.
+/// The expression with the second run's secrets in place of the first's.
 fn in_second_run(of: Expr) -> Expr {
     of.rewrite(
         |node| node.has_secret,
@@ -128,7 +131,7 @@ fn in_second_run(of: Expr) -> Expr {
     )
 }
 
-/// With the twin's secrets in place of the first run's.
+/// The second run's input, from the solver's answer for both runs.
 fn second_run(mut assignment: Assignment) -> Assignment {
     let values = Vec::from_iter(
         assignment.values.extract_if(|&node, _| is_of_kind(node, SourceKind::SecondSecret)),

@@ -1,4 +1,4 @@
-//! From an address to a place in an object, and reading and writing there.
+//! Resolves an address to an object and an offset, and reads or writes there.
 
 use iced_x86::Register;
 
@@ -9,13 +9,13 @@ use crate::leaks::Channel;
 use crate::line_range::LineRange;
 use crate::world::{ObjectId, ObjectOrigin, STACK};
 
-/// The most of a constant table that an input may index.
+/// A read from a wider range of a constant table gives an untracked value.
 const MAX_TABLE_BYTES: u64 = 1 << 16;
 /// Bounds that are further apart than this are worth asking the solver about.
 const LOOSE_BYTES: u64 = 1024;
 
 impl Step<'_, '_> {
-    /// Of the operand in memory.
+    /// The address of the memory operand.
     pub(super) fn address(&self) -> Result<Expr, Stop> {
         let instruction = &self.instruction;
         if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
@@ -35,7 +35,8 @@ impl Step<'_, '_> {
         Ok(parts.fold(displacement, |sum, part| sum + part).extend(64, false))
     }
 
-    /// The same as a value, which for a global has its shift.
+    /// The address as `lea` gives it. A global's includes the slide, because the program can now
+    /// look at it.
     pub(super) fn taken_address(&self) -> Result<Expr, Stop> {
         let (address, world) = (self.address()?, &self.explorer.world);
         let global = (address.value())
@@ -46,7 +47,7 @@ impl Step<'_, '_> {
         Ok(global.map_or(address, |id| address + world.objects[id].slide))
     }
 
-    /// In parts of up to eight bytes.
+    /// Reads `bytes` bytes, in parts of up to eight.
     pub(super) fn load(&mut self, address: Expr, bytes: u32) -> Result<Vec<Expr>, Stop> {
         let (object, offset) = self.locate(address, bytes)?;
         self.record(object, offset, bytes, None);
@@ -76,11 +77,13 @@ impl Step<'_, '_> {
         let value = self.state.load(world, object, offset, bytes);
         self.explorer.findings.has_read_secret |= value.has_secret;
         if world.pointer_at(object, offset.value).is_some() {
-            // Each turn would need an object of its own.
+            // A pointer that differs in each turn would need an object for each, so the loop cannot
+            // be summarised.
             if let Some(head) = self.state.summarised_loop().filter(|_| offset.value.has_index) {
                 return Err(Stop::CannotSummarise(head));
             }
-            // The pointer is a new input, which shows nothing of what its place depends on.
+            // The pointer becomes a new input, which hides what its offset depended on. So the
+            // offset must be known in terms of the inputs.
             let known = self.require_known(offset.value, "the place of a pointer")?;
             if known != offset.value {
                 return self.fetch(object, Offset { value: known, ..offset }, bytes);
@@ -103,7 +106,7 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    /// To read and write one place is one access.
+    /// Notes an access. A read and then a write of the same address count as one.
     fn record(&mut self, object: ObjectId, offset: Offset, bytes: u32, written: Option<&[Expr]>) {
         let line_range = self.line_range(object, offset, bytes);
         let (offset, writes) = (offset.value, written.is_some());
@@ -141,7 +144,8 @@ impl Step<'_, '_> {
         let object = &world.objects[id];
         let last = last.min(object.size.map_or(u64::MAX, |size| size.most.saturating_sub(1)));
         let (first, last) = (object.address.checked_add(first)?, object.address.checked_add(last)?);
-        // A section has many constants, and any one input shows which of them this is.
+        // A section holds many constants. The witness's address tells which of them is being
+        // indexed.
         let table = (object.origin == ObjectOrigin::Constant && offset.value.value().is_none())
             .then(|| object.address.wrapping_add(self.state.facts.witness.value_of(offset.value)))
             .and_then(|address| world.program.table_at(address));
@@ -151,7 +155,7 @@ impl Step<'_, '_> {
         }
     }
 
-    /// The object that an address is in, and that address as it is if the object lies where it is made up to.
+    /// The object that an address is in, and the address without that object's slide.
     fn without_slide(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
         let near =
             |step: &Self, address| step.explorer.world.object_near(Sum::of(address).constant);
@@ -162,12 +166,12 @@ impl Step<'_, '_> {
         };
         if let Some(id) = near(self, address) {
             let object = &self.explorer.world.objects[id];
-            // An instruction that names a global itself has no shift.
+            // An address that is encoded in the instruction has no slide to subtract.
             let is_named = object.is_in_image()
                 && Sum::of(address).terms.iter().all(|term| term.0 != object.slide);
             return Ok((id, if is_named { address } else { address - object.slide }));
         }
-        // It may have been rounded or masked.
+        // The address may have been rounded or masked, which hides its constant part.
         let id = near(self, address.at_nominal_layout())
             .ok_or_else(|| self.stop_for_invalid_address(address))?;
         Ok((id, self.without_unspecified(address - self.explorer.world.objects[id].slide)))
@@ -196,7 +200,8 @@ impl Step<'_, '_> {
         if self.check_bounds(is_inside)? {
             return Ok((first, self.offset(first, address)));
         }
-        // The constant part of `table[index - 1]` lies in whatever comes before the table.
+        // The constant part of `table[index - 1]` lies in the object before the table, so also try
+        // the object that the witness's address is in.
         let second =
             self.explorer.world.object_near(self.state.facts.witness.value_of(address)).filter(
                 |&id| {
@@ -219,7 +224,8 @@ impl Step<'_, '_> {
         }
     }
 
-    /// Position-independent code keeps the distances from a table to other constants in that table.
+    /// Whether the address adds an entry from a table of offsets, which position-independent code
+    /// uses in place of a table of pointers.
     fn is_table_of_offsets(&self, address: Expr) -> bool {
         Sum::of(address).terms.iter().any(|&(term, times)| {
             times == 1
@@ -249,7 +255,8 @@ impl Step<'_, '_> {
     fn offset(&mut self, id: ObjectId, address: Expr) -> Offset {
         let object = &self.explorer.world.objects[id];
         let offset = Offset::new(address.plus(object.address.wrapping_neg()));
-        // Elsewhere, loose bounds only make expressions longer.
+        // Only the stack and constants need tight bounds. For other objects, loose ones just make
+        // expressions longer.
         let needs_bounds = match object.origin {
             ObjectOrigin::Stack => offset.most - offset.least > LOOSE_BYTES,
             ObjectOrigin::Constant => offset.most >= object.image.len() as u64,

@@ -1,4 +1,4 @@
-//! Jumps, calls and the stack, and what contracts call.
+//! Jumps, calls, the stack, and the built-in functions that contracts call.
 
 use iced_x86::{Mnemonic, OpKind};
 
@@ -23,7 +23,7 @@ const NEVER_RETURNING: [&str; 9] = [
     "__assert_fail",
     "__stack_chk_fail",
 ];
-/// So many of the first of those can unwind the stack.
+/// The first this many of `NEVER_RETURNING` can unwind the stack.
 const THROWING: usize = 6;
 
 impl Step<'_, '_> {
@@ -66,7 +66,8 @@ impl Step<'_, '_> {
         }
         let target = self.read(0)?;
         self.check_for_leak(target, Channel::Branch)?;
-        // A table of jumps has distances from itself.
+        // A jump table's entries are relative to the table, so the target includes the image's
+        // slide. Remove that.
         let is_of_image = |slide: &Expr| slide.source().is_some_and(|source| source.id == IMAGE);
         let slide = target.slide().filter(is_of_image);
         let target = self.resolve_choices(slide.map_or(target, |slide| target - slide))?;
@@ -104,13 +105,14 @@ impl Step<'_, '_> {
         Ok(value)
     }
 
-    /// A contract stands for a function's cost alone, so the function itself is better for all else.
+    /// Whether a contract replaces the function that starts here. A contract describes only costs,
+    /// so other goals follow the real code.
     pub(super) fn enters_model(&self) -> bool {
         self.explorer.goal == Goal::Costs
             && self.explorer.world.program.models.contains_key(&self.state.ip)
     }
 
-    /// The path has come to a function that has a contract, or no code.
+    /// Handles the entry to a function that has a contract, or has no code.
     pub(super) fn leave_code(&mut self) -> Result<(), Stop> {
         let (program, address) = (self.explorer.world.program, self.state.ip);
         let name = program.name_at(address).unwrap_or_else(|| format!("{address:#x}"));
@@ -188,7 +190,8 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    /// Whether the function throws to code that matters. Cleaning up on the way out can leak, but gives no result.
+    /// Whether `name` throws to code that affects the result: a `catch`, or when looking for leaks,
+    /// any clean-up code.
     fn goes_on_after(&self, name: &str) -> bool {
         let program = self.explorer.world.program;
         let cleans_up = self.explorer.goal == Goal::Leaks && program.has_landing_pads;
@@ -196,12 +199,13 @@ impl Step<'_, '_> {
             && (cleans_up || program.catches())
     }
 
-    /// For what each turn of a loop needs its own of.
+    /// Stops a loop from being summarised, for an operation that needs a separate value in each
+    /// turn.
     fn require_single_turn(&self) -> Result<(), Stop> {
         self.state.summarised_loop().map_or(Ok(()), |head| Err(Stop::CannotSummarise(head)))
     }
 
-    /// Of a C string that is constant.
+    /// The text of a constant C string.
     fn text(&mut self, pointer: Expr) -> Result<String, Stop> {
         let (object, start) = self.locate(pointer, 1)?;
         let world = &mut self.explorer.world;
@@ -216,7 +220,7 @@ impl Step<'_, '_> {
         world.object_near(Sum::of(pointer).constant).map(|id| world.root(id))
     }
 
-    /// The second with one name on a path has a number.
+    /// The keyword for a contract's unknown. A name that a path uses again gets a number appended.
     fn unknown_name(&mut self, owner: Expr, label: Expr) -> Result<String, Stop> {
         self.require_single_turn()?;
         let label = self.text(label)?;

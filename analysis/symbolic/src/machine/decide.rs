@@ -7,16 +7,18 @@ use crate::leaks::Channel;
 use crate::path::Path;
 use crate::solver::Answer;
 
-/// A path may part from others so often at one instruction, which is how far a loop without a formula is followed.
+/// A path may fork this often at one instruction, which limits how far a loop without a formula is
+/// followed.
 const MAX_UNROLLED: usize = 64;
-/// Below this, a number is no address.
+/// A number below this is not taken for an address.
 const LEAST_ADDRESS: u64 = 1 << 16;
 const MAX_TABLE_ENTRIES: u64 = 4096;
 
 impl Step<'_, '_> {
-    /// Whether `condition` holds from now on. If it need not, a copy of the path takes the other side.
+    /// Whether `condition` holds from now on. If it need not, a copy of the path takes the other
+    /// side.
     pub(super) fn decide(&mut self, condition: Expr) -> Result<bool, Stop> {
-        // It gives the same whichever way it copies.
+        // `memmove` compares addresses only to choose a direction, and both give the same result.
         let condition = if condition.has_unspecified && self.is_in_memmove() {
             condition.at_nominal_layout()
         } else {
@@ -84,7 +86,8 @@ impl Step<'_, '_> {
         program.is_stand_in(ip) && program.name_at(ip).is_some_and(|name| name == "memmove")
     }
 
-    /// `value` in terms of the inputs alone, unless it is enough that it is no secret.
+    /// Returns `value` in terms of the inputs alone, or stops the path. The search for leaks also
+    /// accepts an untracked value that is not secret.
     pub(super) fn require_known(&mut self, value: Expr, what: &str) -> Result<Expr, Stop> {
         let value = self.without_unspecified(value);
         self.check_known(value, what).map(|()| value)
@@ -142,14 +145,15 @@ impl Step<'_, '_> {
             .iter()
             .rfind(|frame| matches!(frame.mode, LoopMode::AnyTurn | LoopMode::LastTurn { .. }))
         {
-            // Only a real turn gives real inputs.
+            // A leak must be shown with concrete inputs, which needs the loop to be unrolled.
             return Err(Stop::CannotSummarise(frame.head));
         }
         self.check_known(value, &channel.to_string())?;
         self.explorer.look_for_leak(self.state, value, channel)
     }
 
-    /// An address without the choices between addresses that are in it, which become decisions.
+    /// Forks the path on each choice between addresses within `address`, and returns the address
+    /// for this side.
     pub(super) fn resolve_choices(&mut self, mut address: Expr) -> Result<Expr, Stop> {
         let is_choice = |node: &Expr| {
             matches!(node.op, Op::Choose | Op::ConstantTable(_)) && node.most >= LEAST_ADDRESS
@@ -175,7 +179,8 @@ impl Step<'_, '_> {
         Ok(address)
     }
 
-    /// One value of a read from a table. Its condition is on the index, as in the source's `switch`.
+    /// Forks the path on the value of a read from a table. The conditions are on the index, like
+    /// the cases of the source's `switch`.
     fn entry(&mut self, read: Expr) -> Result<Expr, Stop> {
         let (Op::ConstantTable(bytes), offset) = (&read.op, read.args[0]) else {
             unreachable!("it is no other choice")

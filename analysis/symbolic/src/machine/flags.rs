@@ -1,4 +1,5 @@
-//! The status flags, kept as what set them, so that a branch's condition is the source's comparison.
+//! The status flags. They are stored as the operation that set them, so that a branch's condition
+//! reads like the source's comparison.
 
 use iced_x86::ConditionCode;
 
@@ -8,7 +9,7 @@ use crate::expr::Expr;
 pub(crate) struct Flags {
     result: Expr,
     origin: FlagSource,
-    /// If something else than the origin decides it.
+    /// The carry flag, if a different operation than `origin` set it.
     carry: Option<Expr>,
 }
 
@@ -36,7 +37,8 @@ impl Flags {
         Self { result, origin: FlagSource::Other { overflow }, carry: Some(carry) }
     }
 
-    /// Each flag depends on a different part of `untracked`, which has 64 bits.
+    /// Flags with untracked values. Each comes from different bits of the 64-bit `untracked`, so
+    /// they are independent.
     pub(crate) fn of_untracked(untracked: Expr) -> Self {
         Self::new(untracked.extract(0, 32), untracked.bit(32), untracked.bit(33))
     }

@@ -16,7 +16,7 @@ fn accumulators(width: u32) -> (Register, Register) {
     }
 }
 
-/// The lower and the upper half, and whether the lower one is not all of it.
+/// The lower and the upper half of a product, and whether it overflows the lower half.
 fn product(a: Expr, b: Expr, signed: bool) -> (Expr, Expr, Expr) {
     let (lower, upper) = match a.width {
         64 => (a * b, Expr::plain(Op::MulHigh { signed }, 64, &[a, b])),
@@ -134,7 +134,8 @@ impl Step<'_, '_> {
         let flags = match mnemonic {
             M::Add => Flags::of_sum(a, b),
             M::Sub | M::Cmp => Flags::of_difference(a, b),
-            // However much a frame's alignment takes of the stack, only the frame's own addresses move.
+            // Aligning RSP only moves the frame's own addresses, so the slide can stay outside the
+            // mask.
             M::And
                 if self.instruction.op0_register() == Register::RSP
                     && let Some(slide) = a.slide() =>
@@ -190,7 +191,8 @@ impl Step<'_, '_> {
         if self.instruction.mnemonic() == M::Xadd {
             self.state.flags = Flags::of_sum(a, b);
         }
-        // Memory first, as its address may be in the other register.
+        // Write the first operand first: if it is in memory, its address may use the other
+        // register.
         self.write(0, if self.instruction.mnemonic() == M::Xadd { a + b } else { b })?;
         self.write(1, a)
     }
@@ -276,7 +278,8 @@ impl Step<'_, '_> {
         };
         let overflows =
             a.equals(a.like(!mask(a.width - 1))) & b.equals(b.like(u64::MAX)) & Expr::truth(signed);
-        // Operands with a secret in them are a leak already.
+        // The search for leaks need not fork here, since a secret operand has already been
+        // reported.
         if self.explorer.goal != super::Goal::Leaks && self.decide(b.is_zero() | overflows)? {
             return Err(Stop::Crashed(self.here("it divides by zero or overflows in a division")));
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::expr::{Expr, Op, Source, Sum, mask};
 
-/// A place in an object, with the bounds of its offset on the path.
+/// An offset in an object, with its bounds on this path.
 #[derive(Clone, Copy)]
 pub(crate) struct Offset {
     pub(crate) value: Expr,
@@ -42,17 +42,18 @@ fn overlap(one: &RangeInclusive<u64>, other: &RangeInclusive<u64>) -> bool {
 pub(crate) struct Contents {
     /// The latest writes, all at known offsets. They do not overlap.
     cells: BTreeMap<u64, Expr>,
-    /// What came before them.
+    /// The last update before `cells`, and the contents before that.
     earlier: Option<Rc<(MemoryUpdate, Contents)>>,
 }
 
 enum MemoryUpdate {
     Written(Offset, Expr),
-    /// These bytes are now those of that source, but for any from that offset up.
+    /// A summarised loop may have written these bytes, so they now come from an untracked source.
+    /// If there is an offset, bytes from there up are unchanged.
     Forgotten(RangeInclusive<u64>, Source, Option<Expr>),
 }
 
-/// Reads what nothing has written.
+/// Reads an object's initial contents.
 pub(crate) type ReadInitial<'a> = dyn FnMut(Offset, u32) -> Expr + 'a;
 
 impl Contents {
@@ -98,12 +99,13 @@ impl Contents {
         })
     }
 
-    /// `None` if some write may cover only a part of it, which cannot be for one byte.
+    /// `None` if some write may cover only a part of the read. That cannot happen for a single
+    /// byte.
     fn read_whole(&self, offset: Offset, bytes: u32, first: &mut ReadInitial<'_>) -> Option<Expr> {
         let (span, width) = (offset.span(bytes.into()), 8 * bytes);
         let is_beyond =
             |end: Expr| (offset.value - end).value().is_some_and(|distance| distance as i64 >= 0);
-        // Each with the condition under which it is what is read, the latest first.
+        // The values that the read may give, each with its condition, the latest first.
         let mut candidates = Vec::new();
         let mut layer = Some(self);
         while let Some(own @ Self { earlier, .. }) = layer {
@@ -117,7 +119,8 @@ impl Contents {
                 {
                     candidates.push(within(offset.value - at.value, bytes, *value)?);
                 }
-                // What was there before may still be, and so may be a secret.
+                // The loop may not have overwritten these bytes, so an earlier secret in them must
+                // still count.
                 Some((MemoryUpdate::Forgotten(untracked, source, end), below))
                     if overlap(&span, untracked) && !end.is_some_and(is_beyond) =>
                 {
@@ -143,7 +146,8 @@ impl Contents {
     }
 }
 
-/// Whether a read that starts `distance` bytes into a write of `value` lies within it, and what it then gives.
+/// Whether a read that starts `distance` bytes into a write of `value` lies within it, and what it
+/// then gives.
 fn within(distance: Expr, bytes: u32, value: Expr) -> Option<(Expr, Expr)> {
     let (sum, written, width) = (Sum::of(distance), i64::from(value.width / 8), 8 * bytes);
     let step = mask(sum.variable_part().zeros);

@@ -1,7 +1,8 @@
 //! Executes one x86 instruction on expressions.
 //!
-//! Where a path parts, its copy starts the same instruction again. So an instruction makes its decisions before it
-//! changes the state, and its accesses count only once it is done.
+//! When a path forks, the copy runs the same instruction again from its start. So an instruction
+//! must make its decisions before it changes the state, and its accesses count only once it is
+//! done.
 
 mod address;
 mod control;
@@ -25,7 +26,7 @@ use crate::line_range::LineRange;
 use crate::path::Path;
 use crate::world::{ObjectId, ObjectOrigin, STACK};
 
-/// The lowest bit and the width of a general register, beside its number.
+/// A general register's index in the state, its lowest bit and its width.
 fn part(register: Register) -> (usize, u32, u32) {
     let is_high_byte = (Register::AH..=Register::BH).contains(&register);
     (
@@ -38,7 +39,7 @@ fn part(register: Register) -> (usize, u32, u32) {
 pub(crate) struct Step<'a, 'program> {
     explorer: &'a mut Explorer<'program>,
     state: &'a mut State,
-    /// The other sides of its decisions.
+    /// Receives the paths that fork from this one.
     forks: &'a mut Vec<Path>,
     instruction: Instruction,
     accesses: Vec<Access>,
@@ -136,9 +137,9 @@ impl<'a, 'program> Step<'a, 'program> {
         }
     }
 
-    /// The paper's model: an access misses if its address depends on the input, and on nothing fetched already.
-    /// A small table is as likely to be cached as a variable. This gives the object and the part of the offset
-    /// that varies.
+    /// If the access counts as a miss, its object and the varying part of its offset, which
+    /// identify the line. In the paper's estimate, an access misses if its address depends on the
+    /// input and was not fetched before. A small table is assumed to stay cached, like a variable.
     fn may_miss(&self, access: &Access) -> Option<(ObjectId, Expr)> {
         let object = &self.explorer.world.objects[access.object];
         let is_cached = (access.offset.value().is_some()
@@ -148,7 +149,8 @@ impl<'a, 'program> Step<'a, 'program> {
             .then(|| (access.object, Sum::of(access.offset).variable_part()))
     }
 
-    /// Accesses come after the whole run of instructions that made them.
+    /// Adds the instruction to the trace. Consecutive instructions form one event, and their
+    /// accesses follow it.
     fn trace(&mut self, has_code: bool) {
         let (state, own) = (&mut *self.state, self.instruction.ip()..self.instruction.next_ip());
         let since = state.decisions.last().map_or(0, |decision| decision.events);
@@ -165,7 +167,7 @@ impl<'a, 'program> Step<'a, 'program> {
         state.trace.extend(self.accesses.iter().copied().map(TraceEvent::Data));
     }
 
-    /// Says where, after `what`.
+    /// `what`, followed by this instruction's source location.
     fn here(&self, what: impl std::fmt::Display) -> String {
         self.explorer.at(self.state, what)
     }
@@ -174,7 +176,7 @@ impl<'a, 'program> Step<'a, 'program> {
         format!("{:?}", self.instruction.mnemonic()).to_lowercase()
     }
 
-    /// A value that this instruction gives, and that is not modelled.
+    /// A new untracked value for this instruction's result. It is secret if any of `inputs` is.
     fn untracked(&mut self, inputs: &[Expr], width: u32) -> Expr {
         self.explorer.world.untracked(
             Untracked::At(self.state.ip),
@@ -198,7 +200,7 @@ impl<'a, 'program> Step<'a, 'program> {
         };
     }
 
-    /// Of an operand, in bits. An immediate has that of the first operand.
+    /// An operand's width in bits. An immediate has the width of the first operand.
     fn width(&self, operand: u32) -> u32 {
         match self.instruction.op_kind(operand) {
             OpKind::Register => 8 * self.instruction.op_register(operand).size() as u32,

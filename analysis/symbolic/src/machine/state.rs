@@ -19,7 +19,7 @@ pub(crate) const RSP: usize = 4;
 pub(crate) const ARGUMENT_REGISTERS: [usize; 6] = [7, 6, 2, 1, 8, 9];
 /// After the general registers come the lower and the upper half of each XMM register.
 pub(crate) const VECTORS: usize = 16;
-/// Of the return address, which leaves room above it for arguments.
+/// The return address's offset in the stack. There is room above it for arguments.
 pub(crate) const STACK_START: u64 = STACK_BYTES - (1 << 16) - 8;
 
 #[derive(Clone)]
@@ -31,16 +31,18 @@ pub(crate) struct State {
     pub(crate) has_hidden_secret: bool,
     /// An entry for each object that has been touched.
     pub(crate) memory: FxHashMap<ObjectId, Rc<Contents>>,
-    /// The objects that have been written to, but for the stack.
+    /// The objects that have been written to, except the stack.
     pub(super) written: BTreeMap<ObjectId, Written>,
-    /// When a contract has lent each of these. What was written before is in their first contents.
+    /// For each object from `concord_unknown_memory`, when it was handed out. Earlier writes are
+    /// already part of its initial contents.
     pub(super) lent: FxHashMap<ObjectId, usize>,
     pub(crate) facts: Facts,
     pub(crate) decisions: Vec<Decision>,
     pub(crate) cost: PathCost,
     /// The addresses that have counted as a miss.
     pub(super) missed: Vec<(ObjectId, Expr)>,
-    /// The instructions that step through an array. The last turn of their loop does not show that by itself.
+    /// The instructions that step through an array, and so do not miss. They are remembered because
+    /// a loop's last turn, seen alone, has no stride.
     pub(crate) streams: FxHashSet<u64>,
     /// The calls that have not returned: where each is, and where it returns to.
     pub(crate) calls: Vec<Range<u64>>,
@@ -52,21 +54,21 @@ pub(crate) struct State {
     /// What contracts have named, in order.
     pub(crate) unknowns: Vec<String>,
     pub(crate) loops: Vec<LoopFrame>,
-    /// Kept while a loop's turn is studied.
+    /// The writes of the turn that is being summarised.
     pub(crate) writes: Vec<Write>,
-    /// Kept for the study of caches.
+    /// Recorded only for the analysis of caches.
     pub(crate) trace: Vec<TraceEvent>,
     pub(crate) steps: u64,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Written {
-    /// Of the last write, as the number of unknowns that contracts had named.
+    /// When the last write happened, counted in unknowns that contracts had named by then.
     pub(super) time: usize,
     pub(super) is_secret: bool,
 }
 
-/// Where a path parted from another.
+/// A branch at which the path forked.
 #[derive(Clone, Copy)]
 pub(crate) struct Decision {
     pub(crate) condition: Expr,
@@ -89,9 +91,10 @@ pub(crate) type Counts = [i64; 3];
 #[derive(Clone, Default)]
 pub(crate) struct PathCost {
     pub(crate) fixed: Counts,
-    /// Each adds its counts so many times.
+    /// Pairs of a multiplier and the counts that it multiplies.
     pub(crate) terms: Vec<(Expr, Counts)>,
-    /// How many accesses to tables may miss. They join the others once the path is done.
+    /// For each table, how many accesses may miss. `add_table_misses` adds them to the cost when
+    /// the path ends.
     pub(crate) table_misses: Vec<(LineRange, Expr)>,
 }
 
@@ -108,7 +111,7 @@ impl PathCost {
             .for_each(|(sum, count)| *sum = sum.wrapping_add(count.wrapping_mul(times)));
     }
 
-    /// No line of a table misses twice.
+    /// Adds the misses in tables, at most one for each of a table's lines.
     pub(crate) fn add_table_misses(&mut self) {
         for (line_range, misses) in merge_overlapping(std::mem::take(&mut self.table_misses)) {
             let lines = Expr::word(line_range.lines());
@@ -128,13 +131,14 @@ pub(crate) struct LoopFrame {
 
 #[derive(Clone)]
 pub(crate) enum LoopMode {
-    /// It has depended on no input so far. This is how it was entered.
+    /// No branch in it has depended on an input so far. `entry` is the state to summarise it from
+    /// if one does.
     Concrete { entry: Rc<State>, turns: u32 },
-    /// One turn after the other.
+    /// It has no formula, so each turn is followed.
     Unrolled,
-    /// One turn stands for them all.
+    /// One turn with a symbolic index is being run, to summarise them all.
     AnyTurn,
-    /// The turn that leaves it, which is certain if that has been proved.
+    /// The turn after the summarised ones. `is_certain` says that it is proved to leave the loop.
     LastTurn { is_certain: bool },
 }
 
@@ -151,7 +155,7 @@ pub(crate) enum TraceEvent {
     /// The instructions in this range of addresses ran, one after the other.
     Code(Range<u64>),
     Data(Access),
-    /// Each turn is like one of `turns`, whose condition says which.
+    /// A summarised loop. Each turn has the events of that entry of `turns` whose condition holds.
     Loop {
         index: Expr,
         count: Expr,
@@ -164,7 +168,7 @@ pub(crate) struct Access {
     pub(crate) object: ObjectId,
     pub(crate) offset: Expr,
     pub(crate) bytes: u32,
-    /// If its offset has bounds.
+    /// The lines that it may touch, if its offset has bounds.
     pub(crate) line_range: Option<LineRange>,
     pub(crate) reads: bool,
     pub(crate) writes: bool,
@@ -176,21 +180,22 @@ pub(crate) struct Access {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Stop {
     Returned,
-    /// The function never returns. This and the next three say why.
+    /// The function aborts or faults. This variant and the next three carry a message for the user.
     Crashed(String),
     Unsupported(String),
-    /// It depends on a value that the analysis makes up.
+    /// The path depends on an address or on uninitialised stack.
     Unspecified(String),
     /// A limit was reached.
     LimitReached(String),
     /// No input takes it.
     Infeasible,
-    /// In [`LoopMode::AnyTurn`], it is back at the head, or outside.
+    /// A turn in [`LoopMode::AnyTurn`] came back to the loop's head.
     BackAtHead,
+    /// A turn in [`LoopMode::AnyTurn`] left the loop.
     LeftLoop,
     /// A loop in [`LoopMode::Concrete`] has come to depend on an input.
     NeedsSummary,
-    /// The loop with this head cannot have one.
+    /// The loop with this head fits no formula, and must be unrolled.
     CannotSummarise(u64),
 }
 
@@ -252,7 +257,7 @@ impl State {
         }
     }
 
-    /// The head of the innermost loop that one turn stands for.
+    /// The head of the innermost loop that is being summarised.
     pub(crate) fn summarised_loop(&self) -> Option<u64> {
         self.loops
             .iter()
@@ -260,7 +265,8 @@ impl State {
             .map(|frame| frame.head)
     }
 
-    /// The instruction, or for one of a stand-in, the call of that.
+    /// The address to report: the current instruction's, or inside a stand-in, that of the call to
+    /// it.
     pub(crate) fn site(&self, world: &World<'_>) -> u64 {
         let mut sites = [self.ip].into_iter().chain(self.calls.iter().rev().map(|call| call.start));
         sites
@@ -281,7 +287,7 @@ impl State {
         self.peek(world, object, offset, bytes)
     }
 
-    /// The same, but the object does not count as touched.
+    /// Like `load`, but the object does not count as touched.
     pub(crate) fn peek(
         &self,
         world: &mut World<'_>,
@@ -305,7 +311,8 @@ impl State {
         Rc::make_mut(self.memory.entry(object).or_default()).write(offset, value);
     }
 
-    /// For what the loop with that head writes to, which so far is below `end`.
+    /// Makes the bytes of `write` untracked, because the loop at `head` may have written them.
+    /// Bytes from `end` up are kept.
     pub(crate) fn forget(
         &mut self,
         world: &mut World<'_>,

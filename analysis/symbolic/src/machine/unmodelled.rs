@@ -1,4 +1,5 @@
-//! Any other instruction. It is counted, and its accesses and secrets are followed, but its results are lost.
+//! Any other instruction. It is counted, and its accesses and secrets are followed, but its results
+//! are untracked.
 
 use iced_x86::{
     FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
@@ -8,16 +9,16 @@ use super::{Flags, Step, Stop, VECTORS};
 use crate::expr::{Expr, Untracked};
 use crate::leaks::Channel;
 
-/// Parts of the mnemonics of those that take tens of cycles or more.
+/// Parts of the mnemonics of instructions that take tens of cycles or more.
 const SLOW_MNEMONICS: [&str; 8] =
     ["div", "sqrt", "rdtsc", "rdrand", "rdseed", "cpuid", "fsin", "fcos"];
 
-/// The same for those whose time depends on their operands.
+/// Parts of the mnemonics of instructions whose time depends on their operands.
 const DIVIDING: [&str; 5] = ["div", "sqrt", "fprem", "fsin", "fcos"];
 const STATUS_FLAGS: u32 =
     RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::CF | RflagsBits::PF;
 
-/// These reach beyond their operands, or change what later ones do.
+/// These access memory beyond their operands, or change what later instructions do.
 const HIDDEN_EFFECTS: [Mnemonic; 6] =
     [Mnemonic::Bt, Mnemonic::Bts, Mnemonic::Btr, Mnemonic::Btc, Mnemonic::Xlatb, Mnemonic::Std];
 
@@ -32,7 +33,7 @@ fn writes(access: OpAccess) -> bool {
     )
 }
 
-/// Where it is among the state's registers, as far as it is there at all.
+/// The register's indices in the state. The range is empty if the register is not modelled.
 pub(super) fn indices(register: Register) -> std::ops::Range<usize> {
     let number = register.full_register().number();
     match number {
@@ -88,7 +89,7 @@ impl Step<'_, '_> {
         if SLOW_MNEMONICS.iter().any(|part| self.mnemonic().contains(part)) {
             self.note_slow_instruction();
         }
-        // An integer's operands have been looked at one by one.
+        // `divide` has already checked the operands of an integer division.
         let is_integer = matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
         if !is_integer && DIVIDING.iter().any(|part| self.mnemonic().contains(part)) {
             self.check_for_leak(result, Channel::Division)?;
@@ -108,7 +109,7 @@ impl Step<'_, '_> {
             .map(|used| used.register())
         {
             for index in indices(register) {
-                // A part of it may be kept.
+                // A write to 8 or 16 bits keeps the rest of the register, which may be secret.
                 let is_whole = register.size() >= 4;
                 self.state.registers[index] = if is_whole {
                     untracked(self, 64)
@@ -130,7 +131,7 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    /// For an instruction whose count says little of its time.
+    /// Notes for a warning that this instruction takes far longer than most.
     pub(super) fn note_slow_instruction(&mut self) {
         if self.state.model_depth.is_none() {
             let (site, mnemonic) = (self.state.site(&self.explorer.world), self.mnemonic());

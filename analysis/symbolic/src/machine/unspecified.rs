@@ -1,4 +1,4 @@
-//! Keeps what the analysis makes up from deciding anything.
+//! Keeps unspecified addresses and overlaps from deciding a result.
 
 use super::{Offset, Step};
 use crate::explore::Goal;
@@ -7,7 +7,8 @@ use crate::solver::Answer;
 use crate::world::ObjectId;
 
 impl Step<'_, '_> {
-    /// The same without made-up values, if it is proved not to depend on them. Otherwise it stays as it is.
+    /// Removes the unspecified values from `value`, if the solver proves that it does not depend on
+    /// them.
     pub(super) fn without_unspecified(&mut self, value: Expr) -> Expr {
         if !value.has_unspecified {
             return value;
@@ -20,13 +21,14 @@ impl Step<'_, '_> {
         }
     }
 
-    /// What a read of `value` gives, if a write through another pointer may have changed it.
+    /// The result of a read that found `value`. It is untracked if a write through another pointer
+    /// may have changed it.
     pub(super) fn unless_overwritten(&mut self, id: ObjectId, offset: Offset, value: Expr) -> Expr {
         if self.explorer.goal == Goal::ConcreteRun {
             return value;
         }
         let world = &mut self.explorer.world;
-        // An offset that is negative shows nothing of the object's size.
+        // The read gives a lower bound on the object's size, unless its offset is negative.
         let bytes = (offset.least as i64).saturating_add((value.width / 8).into()).max(0) as u64;
         let lent_at = self.state.lent.get(&id).copied().unwrap_or(0);
         let writers = self.state.written.iter().filter(|&(&other, written)| {

@@ -17,7 +17,7 @@ fn lanes(vector: Vector, width: u32) -> Vec<Expr> {
         .collect()
 }
 
-/// From the lowest up.
+/// Concatenates lanes, which are given from the lowest up.
 fn joined(lanes: &[Expr]) -> Expr {
     match lanes.split_at(lanes.len() / 2) {
         ([], only) => only[0],
@@ -40,7 +40,7 @@ fn lane_width(letter: char) -> Option<u32> {
     "bwdq".find(letter).map(|index| 8 << index)
 }
 
-/// For those that take two whole vectors. `order` is the immediate of a shuffle.
+/// The operation of an instruction on two whole vectors. `order` is a shuffle's immediate.
 fn combine(name: &str, order: u64) -> Option<Operation> {
     let pick = move |lanes: &[Expr], place: usize| lanes[(order >> (2 * place) & 3) as usize];
     let lanewise = |width, operation: fn(Expr, Expr) -> Expr| {
@@ -95,7 +95,7 @@ fn combine(name: &str, order: u64) -> Option<Operation> {
     })
 }
 
-/// For those that shift one vector by an immediate.
+/// The operation of an instruction that shifts a vector by an immediate.
 fn shift(name: &str, count: u64) -> Option<Operation> {
     if let "pslldq" | "psrldq" = name {
         let offset = if name == "psrldq" { count } else { count.wrapping_neg() } as usize;
@@ -175,7 +175,7 @@ impl Step<'_, '_> {
         Some(self.apply(&operation))
     }
 
-    /// Where its lower half is among the registers.
+    /// If the operand is an XMM register, the index of its lower half in the state.
     fn xmm(&self, operand: u32) -> Option<usize> {
         let register = self.instruction.op_register(operand);
         (self.instruction.op_kind(operand) == OpKind::Register && register.is_xmm())

@@ -1,4 +1,4 @@
-//! Source files, to an executable without a C library.
+//! Compiles and links source files into an executable without a C library.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -11,7 +11,8 @@ use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::{Error, Subject};
 
-/// Where the symbols that no file defines are said to be, one byte each. Nothing is mapped there.
+/// Undefined symbols get addresses from here on, one byte each, so that a use of one can be
+/// recognised. Nothing is mapped there.
 pub(super) const UNDEFINED: u64 = 0x7000_0000;
 
 /// Headers that any analysed file may include.
@@ -25,7 +26,7 @@ const LIBRARY: &str =
 
 pub(super) struct Linked {
     pub(super) path: PathBuf,
-    /// In the order of their addresses.
+    /// The undefined symbols, in the order of their addresses.
     pub(super) undefined: Vec<String>,
     /// The symbols that no pointer from outside can lead to.
     pub(super) private: BTreeSet<String>,
@@ -158,7 +159,8 @@ fn run(command: &mut Command, what: &str) -> Result<(), Error> {
     )))
 }
 
-/// Those that are static, and whose addresses the compiler has not listed as significant, so that they stay in their file.
+/// The static symbols whose addresses never leave their file. Clang lists those that may in
+/// `.llvm_addrsig`.
 fn private_in(objects: &[PathBuf]) -> BTreeSet<String> {
     let (mut private, mut exposed) = (BTreeSet::new(), BTreeSet::new());
     for path in objects {

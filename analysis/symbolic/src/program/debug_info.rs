@@ -12,13 +12,13 @@ type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) struct Signature {
     pub(crate) parameters: Vec<(String, TypeId)>,
     pub(crate) result: Option<TypeId>,
-    /// If so, it is not known how structures are passed.
+    /// Rust does not specify how structures are passed.
     pub(crate) is_rust: bool,
 }
 
 pub(crate) struct DebugInfo {
     pub(crate) types: Types,
-    /// Both by address.
+    /// This and `variables` are keyed by address.
     pub(super) signatures: FxHashMap<u64, Signature>,
     pub(super) variables: FxHashMap<u64, (String, TypeId)>,
 }
@@ -112,7 +112,8 @@ impl DebugInfo {
         None
     }
 
-    /// From `define i32 @f(ptr noundef %0, i64 %length)`. `None` if an argument is no number or pointer.
+    /// Parses a line such as `define i32 @f(ptr noundef %0, i64 %length)`. `None` if an argument is
+    /// neither a number nor a pointer.
     pub(super) fn signature_in(&mut self, definition: &str) -> Option<Signature> {
         let (mut depth, mut parameters) = (0, vec![String::new()]);
         for letter in definition.split_once('@')?.1.split_once('(')?.1.chars() {
@@ -158,7 +159,7 @@ struct Entry<'a, 'data> {
 }
 
 impl<'data> Entry<'_, 'data> {
-    /// Its own, or that of what it is an instance or the definition of.
+    /// The entry's own attribute, or else that of its abstract origin or its declaration.
     fn attribute(&self, name: DwAt) -> Option<AttributeValue<Reader<'data>>> {
         self.own.attr_value(name).or_else(|| {
             let origin = self
@@ -190,7 +191,7 @@ impl<'data> Entry<'_, 'data> {
         }
     }
 
-    /// Of a variable that lies whole in one place.
+    /// A variable's address, if it lies in one piece at a fixed address.
     fn address(&self) -> Option<u64> {
         let mut operations = self
             .own
@@ -204,7 +205,7 @@ impl<'data> Entry<'_, 'data> {
         }
     }
 
-    /// `None` for a static one.
+    /// `None` for a static member.
     fn member(&self) -> Option<Member> {
         let (bits, start) =
             (self.number(gimli::DW_AT_bit_size), self.number(gimli::DW_AT_data_member_location));

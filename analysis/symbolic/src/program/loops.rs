@@ -1,4 +1,5 @@
-//! The loops of a function's machine code. A wrong body costs a formula, but makes none wrong.
+//! Finds the loops in a function's machine code. A mistake here can leave a loop without a formula,
+//! but cannot make a formula wrong.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,7 +34,8 @@ fn successors(code: &[Instruction]) -> Edges {
         FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception => Vec::new(),
         _ => vec![one.next_ip()],
     };
-    // The cases of a jump table are taken to be what nothing else leads to, but for padding.
+    // An indirect jump is assumed to lead to every instruction that nothing else leads to. Falling
+    // through from padding does not count.
     let targets: FxHashSet<_> =
         code.iter().filter(|one| one.mnemonic() != Mnemonic::Nop).flat_map(direct).collect();
     let cases: Vec<_> = code[1..]
@@ -47,7 +49,7 @@ fn successors(code: &[Instruction]) -> Edges {
     code.iter().map(|one| (one.ip(), all(one))).collect()
 }
 
-/// Those that lead to what a depth-first search is still in.
+/// The edges that lead to a node on the stack of a depth-first search.
 fn back_edges(next: &Edges, entry: u64) -> Vec<(u64, u64)> {
     let (mut found, mut stack, mut is_open) =
         (Vec::new(), vec![(entry, 0)], FxHashMap::from_iter([(entry, true)]));
@@ -69,7 +71,7 @@ fn back_edges(next: &Edges, entry: u64) -> Vec<(u64, u64)> {
     found
 }
 
-/// From `start`, without passing through `head`.
+/// The nodes that can be reached from `start` without passing through `head`.
 fn reached(edges: &Edges, start: u64, head: u64) -> FxHashSet<u64> {
     let (mut seen, mut waiting) = (FxHashSet::from_iter([start, head]), vec![start]);
     while let Some(from) = waiting.pop() {

@@ -37,13 +37,14 @@ pub(crate) struct Program {
     pub(crate) data: Vec<DataRegion>,
     /// The addresses of the constants that have symbols.
     tables: Vec<Range<u64>>,
-    /// Whether the compiler takes pointers to unrelated types for separate.
+    /// Whether the compiler assumes that pointers to unrelated types do not alias.
     has_strict_aliasing: bool,
     /// Whether any function has code that runs while an exception passes.
     pub(crate) has_landing_pads: bool,
     functions: Vec<Function>,
     undefined: Vec<String>,
-    /// The contracts of functions, by address.
+    /// For the address of each function with a contract, the address of its `concord_model_`
+    /// function.
     pub(crate) models: FxHashMap<u64, u64>,
     pub(crate) code: FxHashMap<u64, Code>,
     stand_ins: Range<u64>,
@@ -54,7 +55,7 @@ pub(crate) struct Program {
 pub(crate) struct DataRegion {
     pub(crate) name: String,
     pub(crate) range: Range<u64>,
-    /// What it starts as, up to where only zeros follow.
+    /// Its initial contents. Any bytes beyond these are zero.
     pub(crate) image: &'static [u8],
     pub(crate) is_constant: bool,
     /// Whether its address stays in its file.
@@ -68,12 +69,12 @@ struct Function {
     is_global: bool,
 }
 
-/// What is at one address.
+/// An instruction, with what is known about its address.
 pub(crate) struct Code {
     pub(crate) instruction: Instruction,
-    /// The loop that starts here.
+    /// The addresses in the loop whose head this is.
     pub(crate) body: Option<FxHashSet<u64>>,
-    /// What the source calls the values of registers.
+    /// The names that `CONCORD_NAME` gives to registers' values here.
     pub(crate) names: Vec<(String, Register)>,
 }
 
@@ -85,7 +86,8 @@ impl Program {
         let unreadable = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot read what the compiler made: {why}"))
         };
-        // Expressions refer to its tables.
+        // The file is leaked because expressions, which are never freed, refer to its constant
+        // tables.
         let file =
             object::File::parse(&*fs::read(&path)?.leak()).map_err(|why| unreadable(&why))?;
         let mut info = DebugInfo::read(&file).map_err(|why| unreadable(&why))?;
@@ -135,7 +137,7 @@ impl Program {
         Ok(program)
     }
 
-    /// Of a function that can be called from outside.
+    /// The address of a function that can be called from outside.
     pub(crate) fn function(&self, name: &str) -> Result<u64, Error> {
         find(&self.functions, name).map(|function| function.range.start)
     }
@@ -175,7 +177,7 @@ impl Program {
         self.address_of("__cxa_end_catch").is_some()
     }
 
-    /// The addresses of the constant that has this one.
+    /// The range of the constant that contains `address`.
     pub(crate) fn table_at(&self, address: u64) -> Option<&Range<u64>> {
         self.tables.iter().find(|table| table.contains(&address))
     }
@@ -187,7 +189,8 @@ impl Program {
     /// The user's own file and line for an instruction, or else its function.
     pub(crate) fn place(&self, address: u64) -> SourceLocation {
         let function = self.functions.iter().find(|function| function.range.contains(&address));
-        // An instruction that stands for several lines has none, and one before it is the best guess.
+        // An instruction that was merged from several lines has no line, so use the nearest earlier
+        // instruction that has one.
         let before = (function.map_or(address, |function| function.range.start)..=address).rev();
         let (file, line) = before
             .filter(|at| self.code.contains_key(at))
@@ -239,7 +242,7 @@ impl std::fmt::Display for SourceLocation {
     }
 }
 
-/// Those that `support.c` models, with their numbers in `linux/bpf.h`.
+/// The eBPF helpers that `support.c` models, with their numbers in `linux/bpf.h`.
 const BPF_HELPERS: [(u64, &str); 9] = [
     (1, "bpf_map_lookup_elem"),
     (2, "bpf_map_update_elem"),
@@ -269,7 +272,7 @@ fn functions(file: &object::File<'_>) -> Vec<Function> {
     file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).filter_map(function).collect()
 }
 
-/// By its symbol, or by the end of its name in the source.
+/// Finds a function by its symbol, or by the end of its name in the source.
 fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error> {
     let is_meant = |function: &&Function| {
         format!("::{}", demangle(&function.symbol)).ends_with(&format!("::{name}"))
@@ -377,7 +380,7 @@ fn decode(file: &object::File<'_>, functions: &[Function]) -> FxHashMap<u64, Cod
             )
         }));
     }
-    // Each record is an address, and then a name and a register that end in zeros.
+    // Each record is an address, and then a name and a register as C strings.
     let mut records =
         file.section_by_name(NAMES).and_then(|section| section.data().ok()).unwrap_or_default();
     while let Some((address, rest)) = records.split_first_chunk()
@@ -393,7 +396,7 @@ fn decode(file: &object::File<'_>, functions: &[Function]) -> FxHashMap<u64, Cod
     code
 }
 
-/// From its name in assembly.
+/// The general register with this name in assembly.
 fn general_register(name: &str) -> Option<Register> {
     let name = name.trim_start_matches('%');
     Register::values().find(|one| one.is_gpr() && name.eq_ignore_ascii_case(&format!("{one:?}")))

@@ -8,7 +8,7 @@ use crate::expr::{Expr, Sum, to_signed};
 
 pub(crate) type TypeId = usize;
 
-/// For what has no type: an array of these.
+/// Memory of unknown type is treated as an array of this type.
 pub(crate) const BYTE: TypeId = usize::MAX;
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub(crate) struct Type {
     pub(crate) name: String,
     pub(crate) bytes: u64,
     pub(crate) form: TypeKind,
-    /// For a class that C++ cannot copy bit by bit.
+    /// Whether it is a C++ class that cannot be copied bit by bit.
     pub(crate) is_passed_by_reference: bool,
 }
 
@@ -44,9 +44,9 @@ pub(crate) enum Sign {
     Signed,
     Unsigned,
     Boolean,
-    /// Signed by itself, but text is bytes in Python.
+    /// C's `char`. A single one is signed, but an array of them is unsigned bytes in Python.
     Character,
-    /// Bitcode does not say.
+    /// The sign is not known, as in bitcode.
     Either,
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Member {
     /// Empty for a base class or an anonymous member.
     pub(crate) name: String,
     pub(crate) first_bit: u64,
-    /// Of a bit field.
+    /// Its width, if it is a bit field.
     pub(crate) bits: Option<u64>,
     pub(crate) ty: TypeId,
 }
@@ -76,7 +76,7 @@ pub(crate) enum FieldStep {
 /// The number or pointer that holds some bit of an object.
 pub(crate) struct Field {
     pub(crate) steps: Vec<FieldStep>,
-    /// Which of its bits that is.
+    /// That bit's position within the field.
     pub(crate) bit: u32,
     pub(crate) bits: u32,
     /// `None` for padding.
@@ -108,14 +108,14 @@ impl Types {
         self.0.get_mut(&id).map(|ty| &mut ty.form)
     }
 
-    /// For one that the debug information does not have.
+    /// Adds a type that the debug information does not have.
     pub(super) fn invent(&mut self, bytes: u64, form: TypeKind) -> TypeId {
         let id = BYTE - self.0.len();
         self.insert(id, Type { name: String::new(), bytes, form, is_passed_by_reference: false });
         id
     }
 
-    /// Without its aliases.
+    /// The type, with typedefs and qualifiers resolved.
     pub(crate) fn get(&self, id: TypeId) -> &Type {
         match self.0.get(&id) {
             Some(Type { form: TypeKind::Alias(inner, _), .. }) => self.get(*inner),
@@ -146,7 +146,8 @@ impl Types {
             }
     }
 
-    /// Whether C lets something of the type `inner` lie in one of the type `outer`. Bytes can be, or hold, anything.
+    /// Whether C lets something of the type `inner` lie in one of the type `outer`. Bytes can be,
+    /// or hold, anything.
     pub(super) fn may_hold(&self, outer: TypeId, inner: TypeId) -> bool {
         let inner = self.get(inner);
         if let TypeKind::Array(element, _) = inner.form {
@@ -161,7 +162,8 @@ impl Types {
         self.bytes(outer) == 1 || self.contains(outer, &is_like)
     }
 
-    /// Whether nothing else can change what an argument of this type points to, nor see what is written there.
+    /// Whether nothing else can change what an argument of this type points to, nor see what is
+    /// written there.
     pub(crate) fn is_exclusive(&self, pointer: TypeId, pointee: TypeId) -> bool {
         let name = &self.get(pointer).name;
         let may_change =
@@ -185,8 +187,8 @@ impl Types {
         matches!(&self.get(id).form, TypeKind::Record(members) if members.iter().all(|member| self.is_empty(member.ty)))
     }
 
-    /// What holds that bit of the byte at `offset`, in an array of `ty`. `sample` gives the value of an
-    /// expression for some input, which tells the member where the offset's constant does not.
+    /// The field that holds bit `bit` of the byte at `offset`, in an array of `ty`. If the offset's
+    /// constant part does not identify a member, `sample` evaluates the rest for one input.
     pub(crate) fn field(
         &self,
         ty: TypeId,

@@ -15,11 +15,12 @@ use crate::Error;
 use crate::expr::{Assignment, Evaluator, Expr, Op};
 
 const MEMORY_MB: u32 = 4096;
-/// For a question that only makes the result easier to read.
+/// The timeout for a query whose failure is harmless, such as one that simplifies the output.
 const SHORT_QUERY_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long Z3 may overrun its own timeout before it is replaced.
 const TIMEOUT_GRACE: Duration = Duration::from_millis(500);
-/// After this, Z3 starts a question afresh, with simplifications that products and quotients need.
+/// After this long, Z3 restarts a query in its non-incremental solver, which has the
+/// simplifications that products and quotients need.
 const INCREMENTAL_MS: u32 = 40;
 const END: &str = "end of answer";
 
@@ -38,9 +39,9 @@ pub(crate) enum Answer {
 
 pub(crate) struct Solver {
     process: Option<Z3Process>,
-    /// After this, every answer is unsure.
+    /// After this, every answer is `Unknown`.
     deadline: Instant,
-    /// The most for one question.
+    /// The longest that one query may take.
     query_timeout: Duration,
 }
 
@@ -49,13 +50,13 @@ struct Z3Process {
     /// Threads do the reading and writing, so that neither can outlast a deadline.
     queries: Sender<String>,
     answers: Receiver<String>,
-    /// The conditions on Z3's stack, each with what Z3 chooses in it.
+    /// The conditions on Z3's stack, each with the nodes in it that are free variables to Z3.
     asserted: Vec<(Expr, Vec<Expr>)>,
     declared: FxHashSet<String>,
 }
 
 impl Solver {
-    /// `time` is for all questions together.
+    /// `time` is the limit for all queries together.
     pub(crate) fn start(time: Duration, query_timeout: Duration) -> Result<Self, Error> {
         let refuse = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot run the solver z3: {why}. Install it (Debian: z3)"))
@@ -69,12 +70,12 @@ impl Solver {
         }
     }
 
-    /// From now on it has `time`, whatever it had left.
+    /// Sets the deadline to `time` from now.
     pub(crate) fn reset_deadline(&mut self, time: Duration) {
         self.deadline = Instant::now() + time;
     }
 
-    /// From now on it has no more than `time`.
+    /// Brings the deadline forward to `time` from now, unless it is sooner.
     pub(crate) fn shorten_deadline(&mut self, time: Duration) {
         self.deadline = self.deadline.min(Instant::now() + time);
     }
@@ -99,13 +100,14 @@ impl Solver {
             || matches!(self.ask(conditions, !claim, SHORT_QUERY_TIMEOUT, false), Answer::Unsat)
     }
 
-    /// Bounds of `value` on a path. They are tight unless the solver is unsure.
+    /// Bounds of `value` on a path. They are tight unless a query times out.
     pub(crate) fn bounds(&mut self, facts: &Facts, value: Expr) -> (u64, u64) {
         let seen = facts.witness.value_of(value).clamp(value.least, value.most);
         let mut furthest = |room: u64, is_beyond: &dyn Fn(u64) -> Expr| {
             let mut is_bound = |distance| self.entails(&facts.conditions, !is_beyond(distance));
             let (mut low, mut high) = (0, room);
-            // Most bounds are the witness's own or the type's.
+            // Most bounds are the witness's value or the type's limit, so try those before
+            // bisecting.
             for probe in [0, room.saturating_sub(1), 64, 4096] {
                 if (low..high).contains(&probe) {
                     if is_bound(probe) { high = probe } else { low = probe + 1 }
@@ -137,7 +139,7 @@ impl Solver {
         if time.as_millis() == 0 {
             return Answer::Unknown;
         }
-        // One that fails is not put back.
+        // A process that fails to answer is dropped, and the next query starts another.
         let Some(mut process) = self.process.take().or_else(|| Z3Process::start().ok()) else {
             return Answer::Unknown;
         };
@@ -184,7 +186,8 @@ impl Z3Process {
         self.answers.recv_timeout(time).ok()
     }
 
-    /// It keeps what the last question had in common with this one.
+    /// The text of a query. It leaves on Z3's stack the conditions that it shares with the last
+    /// query.
     fn query(&mut self, conditions: &[Expr], time: Duration) -> String {
         let common =
             self.asserted.iter().zip(conditions).take_while(|((old, _), new)| old == *new).count();

@@ -1,4 +1,5 @@
-//! Expressions in SMT-LIB. Memory is a function from offsets to bytes, and a loop's count is a variable.
+//! Expressions in SMT-LIB. Memory is a function from offsets to bytes, and a loop's count is a
+//! variable.
 
 use std::fmt::Write;
 
@@ -7,7 +8,7 @@ use crate::expr::{Expr, Op, Source, SourceKind, to_signed};
 /// Enough for a sum of products of 64-bit numbers.
 const WIDE: u32 = 136;
 
-/// Whether the solver chooses its value.
+/// Whether the node is a free variable to the solver.
 pub(super) fn is_chosen(node: Expr) -> bool {
     matches!(node.op, Op::Variable { .. } | Op::Read(_) | Op::First | Op::Total | Op::NamedCost(_))
 }
@@ -62,7 +63,7 @@ fn extract(text: &str, low: u32, width: u32) -> String {
     format!("((_ extract {} {low}) {text})", low + width - 1)
 }
 
-/// From the lowest part up.
+/// Concatenates parts, which are given from the lowest up.
 fn joined(parts: impl Iterator<Item = String>) -> String {
     parts.reduce(|lower, upper| format!("(concat {upper} {lower})")).expect("a value has a byte")
 }
@@ -118,8 +119,8 @@ fn term(node: Expr) -> String {
     }
 }
 
-/// The coefficients have `narrow` bits, and the terms `width`. Subtracting is far easier to solve than
-/// multiplying by a negative number.
+/// The coefficients have `narrow` bits, and the terms `width`. Subtracting is far easier to solve
+/// than multiplying by a negative number.
 fn sum(narrow: u32, width: u32, coefficients: &[u64], constant: u64, terms: &[String]) -> String {
     let one = number(1, width);
     let products = coefficients.iter().zip(terms).chain([(&constant, &one)]);
@@ -130,7 +131,7 @@ fn sum(narrow: u32, width: u32, coefficients: &[u64], constant: u64, terms: &[St
     })
 }
 
-/// A search by the offset's bits among the `span` offsets from `start`.
+/// A binary tree of `ite` on the offset's bits, for the `span` entries from `start`.
 fn table(node: Expr, bytes: &'static [u8], start: usize, span: usize) -> String {
     let (offset, half) = (node.args[0], span / 2);
     if half == 0 {

@@ -4,25 +4,27 @@ use super::Turn;
 use crate::expr::{Assignment, Expr, Op, Sum, to_signed};
 use crate::solver::Solver;
 
-/// Facts about the first so many turns are spelled out, which makes a witness with no more than that a true one.
+/// The solver is told exactly how the first this many turns behave. So a witness with no more turns
+/// than this really takes its path.
 pub(crate) const EXACT_TURNS: u64 = 3;
-/// No value survives more shifts.
+/// A loop that shifts a value in each turn has emptied it after this many.
 const MAX_SHIFTS: u64 = 64;
 
 pub(super) struct Count {
     pub(super) turns: Expr,
-    /// It is at most this, which needs no search.
+    /// An upper bound on `turns`, in closed form.
     pub(super) limit: Expr,
-    /// False if nothing but the range of the index gives that limit.
+    /// False if `limit` is only the index's own maximum.
     pub(super) is_bounded: bool,
-    /// What the solver, which does not run loops, may know of it.
+    /// Facts about `turns` for the solver, which does not run loops.
     pub(super) facts: Vec<Expr>,
-    /// Whether the turn after those always leaves the loop.
+    /// Whether the turn after the counted ones is proved to leave the loop.
     pub(super) is_certain: bool,
 }
 
 impl Count {
-    /// Leaves the turns with only the conditions that tell them apart. `None` if the loop may never end.
+    /// Counts a loop's turns, and removes from each of `turns` the conditions that hold throughout.
+    /// `None` if the loop may never end.
     pub(super) fn of(
         solver: &mut Solver,
         facts: &[Expr],
@@ -40,7 +42,8 @@ impl Count {
             .iter()
             .filter_map(|&condition| first_failure(solver, facts, index, condition))
             .collect();
-        // A check of bounds gives a limit too, which is seldom the least.
+        // Drop each limit that is proved to be no less than another. Bounds checks give many such
+        // limits.
         for index in (0..limits.len()).rev() {
             let (own, is_certain) = limits.remove(index);
             if !limits.iter().any(|other| other.1 && solver.entails(facts, !own.below(other.0))) {
@@ -89,7 +92,7 @@ impl Count {
         let count = Expr::plain(Op::First, 64, &[index, limit, !goes_on]);
         let mut facts =
             vec![!limit.below(count), !at(count) | count.equals(limit) & Expr::truth(!must_fail)];
-        // A lost value is another in each turn.
+        // An untracked value differs from turn to turn, so it gives no facts about earlier turns.
         if goes_on.untracked.is_none() {
             facts.push(count.is_zero() | at(count.plus(u64::MAX)));
             facts
@@ -105,8 +108,8 @@ impl Count {
     }
 }
 
-/// The first index at which `condition`, a comparison with a counter, does not hold. It is proved to hold before
-/// that, and the flag says whether it is also proved to fail there.
+/// The first index at which `condition`, a comparison with a counter, does not hold. It is proved
+/// to hold before that, and the flag says whether it is also proved to fail there.
 fn first_failure(
     solver: &mut Solver,
     facts: &[Expr],
@@ -131,7 +134,7 @@ fn first_failure(
             of.width,
         )
     };
-    // It shrinks by `step` in each turn.
+    // The distance from the counter to its bound, which shrinks by `step` in each turn.
     let gap = match (&comparison.op, is_negated) {
         (Op::Eq, true) if growth(b - a) < 0 => b - a,
         (Op::Eq | Op::Less { .. }, true) => a - b,
@@ -157,7 +160,8 @@ fn first_failure(
     };
     let is_short = |count: Expr| !Expr::word(index.most).below(count);
     let mut proved = candidates.into_iter().filter_map(|count| {
-        // An exact quotient is another only where the end of an array wraps around the address space.
+        // The exact quotient is wrong only if the array's end wraps around the address space, so
+        // exclude that case.
         let is_whole = if comparison.op == Op::Eq && gap.width == 64 {
             !Expr::word(u64::MAX / step).below(count)
         } else {

@@ -1,4 +1,4 @@
-//! What a loop's state is in each turn.
+//! Guesses a loop's state in each turn, as a function of the turn's index.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::machine::{Flags, LoopFrame, LoopMode, Offset, State, Write};
 use crate::solver::{Answer, Facts};
 use crate::world::{MAX_OBJECT_BYTES, ObjectId, STACK, World};
 
-/// A place is given up after so many wrong guesses.
+/// A location becomes untracked after this many wrong guesses.
 const MAX_WRONG: usize = 4;
 /// The solver is not asked about guesses that are deeper than this.
 const MAX_DEPTH: usize = 12;
@@ -32,19 +32,20 @@ impl StorageLocation {
 }
 
 struct Guess {
-    /// In terms of the index.
+    /// The location's value, in terms of the index.
     value: Expr,
     wrong: Vec<Expr>,
     is_given_up: bool,
 }
 
-/// What is written of an object at offsets that vary.
+/// The range of an object that a loop writes at varying offsets.
 #[derive(Clone, Copy, PartialEq)]
 struct Span {
     first: u64,
     last: u64,
     is_secret: bool,
-    /// If the writes move up: an offset, in terms of the index, that those of earlier turns are all below.
+    /// If the writes move upwards: an offset, in terms of the index, that all earlier turns wrote
+    /// below.
     end: Option<Expr>,
 }
 
@@ -52,7 +53,7 @@ pub(super) struct Guesses<'a> {
     entry: &'a State,
     /// The number of a turn.
     pub(super) index: Expr,
-    /// A place that is not here stays the same.
+    /// A location that is not listed is guessed to stay the same.
     places: BTreeMap<StorageLocation, Guess>,
     spans: BTreeMap<ObjectId, Span>,
     has_hidden_secret: bool,
@@ -77,7 +78,7 @@ impl<'a> Guesses<'a> {
         }
     }
 
-    /// At the head, after so many turns.
+    /// The state at the loop's head after `turns` turns.
     pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: LoopMode) -> State {
         let (mut state, head) = (self.entry.clone(), self.entry.ip);
         for (&object, &Span { first, last, is_secret, end }) in &self.spans {
@@ -112,7 +113,7 @@ impl<'a> Guesses<'a> {
         state
     }
 
-    /// Replaces the guesses that `turns` refute. False if there is none.
+    /// Replaces the guesses that `turns` refute. Returns whether any changed.
     pub(super) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn]) -> bool {
         let mut has_changed = false;
         for Turn { end, .. } in turns {
@@ -134,7 +135,8 @@ impl<'a> Guesses<'a> {
             .collect();
         places.sort_unstable();
         places.dedup();
-        // While a counter is taken to stay the same, the element that it picks looks like a place of its own.
+        // Settle registers and the stack first. While a counter is still guessed to be constant,
+        // the element that it indexes looks like a fixed location.
         let is_local = |place: &StorageLocation| {
             matches!(
                 place,
@@ -147,7 +149,7 @@ impl<'a> Guesses<'a> {
             || self.weaken_places(explorer, turns, &others)
     }
 
-    /// Every one that needs it. False if none does.
+    /// Weakens the guess for each of `places` that needs it. Returns whether any changed.
     fn weaken_places(
         &mut self,
         explorer: &mut Explorer<'_>,
@@ -215,7 +217,8 @@ impl<'a> Guesses<'a> {
         true
     }
 
-    /// Takes in what `turns` write at offsets that vary, if there are at most `limit` turns. False if that is nothing new.
+    /// Widens the spans to cover what `turns` write at varying offsets, in at most `limit` turns.
+    /// Returns whether any changed.
     pub(super) fn widen(
         &mut self,
         explorer: &mut Explorer<'_>,
@@ -234,7 +237,8 @@ impl<'a> Guesses<'a> {
                     .filter(|stride| (1..=MAX_OBJECT_BYTES).contains(stride));
                 let early = early(MAX_OBJECT_BYTES / stride.unwrap_or(1));
                 let mut offset = Offset::new(write.offset.substitute(index, early));
-                // The stack also holds what the function has saved.
+                // A loose span on the stack would cover saved registers, so ask the solver for
+                // tight bounds.
                 if write.object == STACK
                     && let Answer::Sat(witness) =
                         explorer.solver.find(&end.facts.conditions, index.below(limit))
@@ -266,7 +270,8 @@ impl<'a> Guesses<'a> {
     }
 }
 
-/// What a place may hold in turn `index`, if it starts as `first`, and `value` was followed by `next`.
+/// Guesses for a location's value in turn `index`. It starts as `first`, and one turn changed
+/// `value` to `next`.
 fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>; 4] {
     let steps = |width: u32| {
         let step = next.extract(0, width) - value.extract(0, width);
@@ -288,7 +293,7 @@ fn patterns(index: Expr, first: Expr, value: Expr, next: Expr) -> [Option<Expr>;
         }
         _ => None,
     };
-    // What one turn leaves for the next.
+    // The value may be one that the previous turn computed from its own index.
     let lags = (next.untracked.is_none() && next.depth <= MAX_DEPTH).then(|| {
         let before = next.substitute(index, index.plus(u64::MAX));
         if before.substitute(index, Expr::word(0)) == first {

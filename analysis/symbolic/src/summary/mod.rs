@@ -1,8 +1,9 @@
-//! A formula in place of a loop.
+//! Summarises a loop: replaces its turns by a formula.
 //!
-//! What each register and each written place holds in turn `k` is guessed, and one turn is run from there. Guesses
-//! that turn `k + 1` does not bear out are weakened, until all hold by induction. The conditions of the paths that
-//! come back to the head then give the number of turns, and the last turn is run like any other code.
+//! The value of each register and each written location in turn `k` is guessed, and one turn is run
+//! from that state. Guesses that fail for turn `k + 1` are weakened, until all hold by induction.
+//! The conditions of the paths that come back to the head then give the number of turns, and the
+//! last turn is run like any other code.
 
 mod count;
 mod guess;
@@ -16,8 +17,9 @@ use crate::machine::{LoopFrame, LoopMode, PathCost, State, Stop, TraceEvent};
 use crate::path::Path;
 use crate::solver::Answer;
 
-/// A formula is proved for the first of these numbers of turns that the loop cannot exceed. Under the first two, a
-/// counter of 32 bits does not wrap around, which keeps formulas simple. No run lives to see the last: it takes years.
+/// A formula is proved up to the first of these counts that the loop cannot exceed. Below the first
+/// two, a signed or an unsigned 32-bit counter does not wrap around, which keeps formulas simple.
+/// Reaching the last would take years.
 pub(crate) const TURN_LIMITS: [u64; 3] = [(1 << 31) - 2, (1 << 32) - 2, MAX_TURNS];
 pub(crate) const MAX_TURNS: u64 = 1 << 56;
 const MAX_PASSES: usize = 16;
@@ -31,7 +33,8 @@ struct Turn {
 }
 
 impl Explorer<'_> {
-    /// The start of the last turn of the outermost fresh loop.
+    /// Summarises the outermost loop in `LoopMode::Concrete`, and returns the state at the start of
+    /// its last turn.
     pub(crate) fn summarise(&mut self, state: &State) -> Result<State, Stop> {
         let fresh = |frame: &LoopFrame| {
             if let LoopMode::Concrete { entry, .. } = &frame.mode {
@@ -55,7 +58,7 @@ impl Explorer<'_> {
         let most = self.long_loops.get(&head).copied().unwrap_or(TURN_LIMITS[0]);
         let index =
             Expr::variable(Source { id: head as usize, kind: SourceKind::Index }, 64, 0, most);
-        // In a recursive call, the index is taken.
+        // An outer call is in the same loop, and already uses this index variable.
         if entry.loops.iter().any(|frame| frame.head == head) {
             return Err(Stop::CannotSummarise(head));
         }
@@ -124,7 +127,8 @@ impl Explorer<'_> {
             count.turns,
             LoopMode::LastTurn { is_certain: count.is_certain },
         );
-        // Costs read better without the counts that no run reaches. A leak that needs one is still a leak in the code.
+        // Assume that the count stays within its limit, which simplifies the formulas. The search
+        // for leaks must not, since a leak beyond the limit is still a leak.
         if self.goal != Goal::Leaks {
             count.facts.push(!Expr::word(index.most).below(count.turns));
         }
@@ -152,7 +156,8 @@ impl Explorer<'_> {
     }
 }
 
-/// Every turn costs what the cheapest does, and the dearer ones are counted beside that.
+/// Charges every turn the cost of the cheapest kind, and adds the difference for each turn of a
+/// costlier kind.
 fn add_costs(cost: &mut PathCost, index: Expr, count: Expr, turns: &[Turn]) {
     let Some(cheapest) = turns.iter().map(|turn| turn.end.cost.fixed).min() else { return };
     let total = |each: Expr| {

@@ -83,7 +83,7 @@ impl Printer<'_, '_> {
         }
     }
 
-    /// The text is of no use, and `failure` says why.
+    /// Records that `expr` cannot be written, for `failure` to report, and returns a placeholder.
     fn give_up(&mut self, why: Unwritable, expr: Expr) -> Expr {
         self.unwritable = Some(why);
         Template::plain("0".to_owned()).of(expr, false)
@@ -139,7 +139,7 @@ impl Printer<'_, '_> {
             .of(expr, false)
     }
 
-    /// How Python gets at an object.
+    /// The Python expression for an object.
     pub(super) fn path(&mut self, id: ObjectId) -> Template {
         match self.world.objects[id].origin.clone() {
             ObjectOrigin::Global(name)
@@ -157,7 +157,7 @@ impl Printer<'_, '_> {
         }
     }
 
-    /// The same for a distillate, in which an object's place is looked up by a key.
+    /// The key by which a distillate looks up an object's address.
     pub(crate) fn key(&mut self, id: ObjectId) -> String {
         let Template { code, indices } = match self.world.objects[id].origin {
             ObjectOrigin::Stack => Template::plain("stack".to_owned()),
@@ -170,7 +170,7 @@ impl Printer<'_, '_> {
     }
 
     fn field(&self, id: ObjectId, offset: Expr, bit: u32) -> Option<Field> {
-        // Python would count it from the end of the list.
+        // Python would count a negative index from the end of the list.
         if offset.least > i64::MAX as u64 {
             return None;
         }
@@ -200,7 +200,7 @@ impl Printer<'_, '_> {
                     path.code += "[{}]";
                     path.indices.push(self.name(*index));
                 }
-                // A tuple's fields in Rust.
+                // Rust's debug information calls a tuple's fields `__0`, `__1` and so on.
                 FieldStep::Member(name)
                     if let Some(Ok(index)) = name.strip_prefix("__").map(str::parse::<u32>) =>
                 {
@@ -223,7 +223,7 @@ impl Printer<'_, '_> {
             .unwrap_or_else(|| self.give_up(Unwritable::OtherType(id), read))
     }
 
-    /// Several bytes of one array of them.
+    /// Names a read of several bytes from one byte array.
     fn bytes(&mut self, read: Expr, id: ObjectId) -> Option<Expr> {
         let (offset, count) = (read.args[0], read.width / 8);
         let (first, last) =
@@ -251,7 +251,7 @@ impl Printer<'_, '_> {
         )
     }
 
-    /// Put together from the fields that it overlaps.
+    /// Names a read by concatenating the fields that it overlaps.
     fn fields(&mut self, read: Expr, id: ObjectId) -> Option<Expr> {
         let (offset, mut parts, mut done) = (read.args[0], Vec::new(), 0);
         while done < read.width {

@@ -1,6 +1,7 @@
 //! Expressions as Python, in the source's own names.
 //!
-//! Python's integers do not wrap around, so values are masked, except where the path's conditions show no need.
+//! Python's integers do not wrap around, so values are masked, except where the path's conditions
+//! show no need.
 
 mod fields;
 mod module;
@@ -37,7 +38,8 @@ enum Precedence {
     Atom,
 }
 
-/// Which of the integers with a value's bits a text gives.
+/// How a text's Python value relates to the bits: as their unsigned value, their signed value, or
+/// any integer with the same low bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Signedness {
     Unsigned,
@@ -72,7 +74,7 @@ pub(crate) struct Printer<'a, 'program> {
     /// The indices of the loops that the text is in, with their names.
     indices: Vec<(Expr, String)>,
     index_names: Vec<String>,
-    /// Both hold in this context alone.
+    /// Caches for `name` and `show`, which are valid only in the current context.
     named: FxHashMap<Expr, Expr>,
     shown: FxHashMap<Expr, Text>,
     helpers: Helpers,
@@ -80,7 +82,7 @@ pub(crate) struct Printer<'a, 'program> {
     unwritable: Option<Unwritable>,
 }
 
-/// Why Python has no words for a value.
+/// Why a value cannot be written in Python.
 enum Unwritable {
     /// This object is read in a way that its type has no name for.
     OtherType(ObjectId),
@@ -88,7 +90,7 @@ enum Unwritable {
 }
 
 impl<'a, 'program> Printer<'a, 'program> {
-    /// Once the solver is out of time, texts are still right, but less simple.
+    /// The solver only simplifies the texts. They are still correct once it is out of time.
     pub(crate) fn new(
         world: &'a mut World<'program>,
         solver: &'a mut Solver,
@@ -109,7 +111,7 @@ impl<'a, 'program> Printer<'a, 'program> {
         }
     }
 
-    /// What follows is evaluated where the first `facts` of that path hold.
+    /// Sets the context to the first `facts` conditions of that path.
     pub(crate) fn enter(&mut self, state: &State, facts: usize) {
         self.context = Facts {
             conditions: state.facts.conditions[..facts].to_vec(),
@@ -147,7 +149,7 @@ impl<'a, 'program> Printer<'a, 'program> {
         claim.depth <= 2 * MAX_DEPTH && self.solver.entails(&self.context.conditions, claim)
     }
 
-    /// Whether a sum is the same over the integers.
+    /// Whether the sum is proved not to wrap around.
     pub(crate) fn fits(&mut self, sum: Expr, signed: bool) -> bool {
         let Op::Sum(coefficients, _) = &sum.op else { return false };
         let is_easy = sum.depth <= MAX_DEPTH
@@ -165,7 +167,7 @@ impl<'a, 'program> Printer<'a, 'program> {
         }
     }
 
-    /// Each part is evaluated only if those before it have not decided.
+    /// Writes a condition. Python short-circuits, so each part may assume the parts before it.
     pub(crate) fn condition(&mut self, condition: Expr) -> Condition {
         let is_named =
             [condition, !condition].iter().any(|either| self.world.names.contains_key(either));
@@ -177,7 +179,7 @@ impl<'a, 'program> Printer<'a, 'program> {
             return self.nested(None, |printer| {
                 let mut written = Vec::new();
                 for (index, &part) in parts.iter().enumerate() {
-                    // A compiler may test at once what the source tests in turn, or repeat what is known.
+                    // Leave out a part that the context implies, unless no part would be left.
                     if index + 1 == parts.len() && written.is_empty() || !printer.entails(part) {
                         written.push(printer.condition(part));
                     }
@@ -193,19 +195,20 @@ impl<'a, 'program> Printer<'a, 'program> {
         }
     }
 
-    /// An unsigned number, to be multiplied.
+    /// Writes an unsigned number, bracketed for use in a product.
     pub(crate) fn factor(&mut self, value: Expr) -> String {
         let named = self.name(value);
         self.unsigned(named).at(Precedence::Atom)
     }
 
-    /// One that may be negative, to be added.
+    /// Writes a number that may be negative, bracketed for use in a sum.
     pub(crate) fn offset(&mut self, value: Expr) -> String {
         let named = self.name(value);
         self.index(named).at(Precedence::Sum)
     }
 
-    /// Writes in a loop over `index`, of `count` turns. It also gives the index's name.
+    /// Calls `write` in the context of a loop over `index`, of `count` turns. Also returns the
+    /// index's name.
     pub(crate) fn in_loop<T>(
         &mut self,
         index: Expr,

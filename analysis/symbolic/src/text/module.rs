@@ -82,7 +82,7 @@ enum Scope {
     Lazy,
 }
 
-/// The identifiers in them, but for attributes.
+/// The identifiers in `lines`, except attribute names.
 fn words<'a>(lines: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a str> {
     let dotted = lines.into_iter().flat_map(|line| {
         line.split(|letter: char| !letter.is_alphanumeric() && !"_.".contains(letter))
@@ -127,10 +127,10 @@ impl Printer<'_, '_> {
         self.add_definition("table", format!("bytes.fromhex(\"{digits}\")"), Scope::Module)
     }
 
-    /// The definitions that `body` needs, and all the words of those and itself.
+    /// The definitions that `body` needs, and every identifier in them and in `body`.
     fn needed<'a>(&'a self, body: &'a [String]) -> (Vec<&'a Definition>, BTreeSet<&'a str>) {
         let (mut used, mut needed) = (BTreeSet::from_iter(words(body)), Vec::new());
-        // Each uses only earlier ones.
+        // A definition uses only earlier ones, so one pass backwards finds all.
         for definition in self.definitions.all.iter().rev() {
             if used.contains(&definition.name[..]) {
                 used.extend(words([&definition.code]));
@@ -141,7 +141,7 @@ impl Printer<'_, '_> {
         (needed, used)
     }
 
-    /// A condition by itself, with the meaning of the names that were made up for it.
+    /// The condition, followed by the definitions of the generated names in it.
     pub(crate) fn explained(&self, condition: String) -> String {
         let lines = [condition];
         let lazy =
@@ -151,7 +151,7 @@ impl Printer<'_, '_> {
         })
     }
 
-    /// What comes before the functions with these lines.
+    /// The imports, helpers and tables that `body` needs.
     pub(crate) fn prelude(&self, body: &[String]) -> Vec<String> {
         let ((needed, used), cache) = (self.needed(body), &self.helpers.cache);
         let import =
@@ -172,7 +172,8 @@ impl Printer<'_, '_> {
         lines
     }
 
-    /// It takes the entry's arguments, then `options` and whatever state `body` reads by keyword.
+    /// A function with this `body`. It takes the entry's arguments, and then by keyword `options`
+    /// and whatever state `body` reads.
     pub(crate) fn function(&self, name: &str, options: &[&str], body: &[String]) -> Vec<String> {
         let (needed, used) = self.needed(body);
         let mut keywords: Vec<_> = options.iter().map(|&option| option.to_owned()).collect();
@@ -208,7 +209,8 @@ impl Printer<'_, '_> {
         [&lines[..], body].concat()
     }
 
-    /// The names of what is no argument, with their defaults: a number's first value, or the least that a contract allows.
+    /// The keywords for state, with their defaults: a global number's initial value, or the least
+    /// that a contract allows.
     fn state(&self) -> Vec<(String, String)> {
         let is_argument =
             |id| self.call.arguments.iter().any(|argument| argument.object == Some(id));

@@ -94,7 +94,8 @@ impl Printer<'_, '_> {
         if signed { self.signed(expr) } else { self.unsigned(expr) }
     }
 
-    /// An index or offset is far from wrapping around, in any run that does not crash.
+    /// Writes an index or offset without a mask. It is far from wrapping around in any run that
+    /// does not crash.
     pub(super) fn index(&mut self, expr: Expr) -> Text {
         let is_small = |times: &u64| to_signed(*times, 64).unsigned_abs() <= MAX_COEFFICIENT;
         match &expr.op {
@@ -280,7 +281,8 @@ impl Printer<'_, '_> {
         if let Some(text) = self.interval(expr, is_negated) {
             return text;
         }
-        // The last two are for a constant on the left, which moves to the right.
+        // The operator and its negation, and then both mirrored, for when a constant on the left is
+        // moved to the right.
         let (signed, operators) = match expr.op {
             Op::Less { signed } => (signed, ["<", ">=", ">", "<="]),
             _ => (self.show(a).signedness == Signedness::Signed, ["==", "!=", "==", "!="]),
@@ -297,7 +299,8 @@ impl Printer<'_, '_> {
         Text::new(code, Precedence::Comparison, Signedness::Unsigned)
     }
 
-    /// A compiler tests two bounds at once, with a subtraction that wraps around.
+    /// Recovers `a <= x <= b`, which compilers turn into one comparison after a subtraction that
+    /// wraps around.
     fn interval(&mut self, expr: Expr, is_negated: bool) -> Option<Text> {
         let (sum, count) = (Sum::of(expr.args[0]), expr.args[1].value()?);
         let (Op::Less { signed: false }, &[(term, 1)], 1..) =
@@ -371,10 +374,10 @@ impl Printer<'_, '_> {
         if is_top { shifted } else { masked(&shifted, width) }
     }
 
-    /// What is added comes before what is subtracted.
+    /// Writes a sum, with its positive terms first.
     fn sum(&mut self, expr: Expr) -> Text {
         let Op::Sum(coefficients, constant) = &expr.op else { unreachable!("it is a sum") };
-        // A hash's multiplier is no negative number.
+        // Write a large coefficient, such as a hash's multiplier, as unsigned.
         let coefficient = |times, is_factor| match to_signed(times, expr.width) {
             signed if is_factor && signed.unsigned_abs() > MAX_COEFFICIENT => i128::from(times),
             signed => signed.into(),

@@ -1,4 +1,5 @@
-//! Names for the fields of Ethernet, IP, TCP and UDP headers, where the path has shown that those are there.
+//! Names for the fields of Ethernet, IP, TCP and UDP headers, where the path has shown that those
+//! are there.
 
 use super::Printer;
 use super::fields::Template;
@@ -57,7 +58,7 @@ struct Header {
     is_there: Expr,
 }
 
-/// In the order in which Python must define their fields.
+/// The known headers, in the order in which Python must define their fields.
 fn headers(read: &Op) -> [Header; 9] {
     let big_endian =
         |offset, bits| Expr::plain(read.clone(), bits, &[Expr::word(offset)]).swap_bytes();

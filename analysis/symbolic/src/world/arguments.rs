@@ -37,14 +37,14 @@ pub(crate) struct Call {
 pub(crate) struct Argument {
     pub(super) in_source: String,
     pub(crate) is_secret: bool,
-    /// From `--size`.
+    /// Whether `--size` names it.
     has_size: bool,
-    /// In Python.
+    /// Its name in Python.
     pub(crate) name: String,
-    /// If it is an integer, with whether that is signed.
+    /// Its value and whether it is signed, if it is an integer.
     pub(crate) number: Option<(Expr, bool)>,
     pub(crate) object: Option<ObjectId>,
-    /// If it is a pointer that may be null.
+    /// Its value, if it is a pointer that may be null.
     pub(crate) pointer: Option<Expr>,
     /// How many elements a slice or an XDP packet has.
     pub(crate) length: Option<Expr>,
@@ -65,7 +65,8 @@ impl Call {
             })
     }
 
-    /// What belongs together goes on the stack together.
+    /// Passes the words of one argument: all in registers if they fit, and otherwise all on the
+    /// stack.
     fn pass(&mut self, words: &[Expr]) {
         if self.registers.len() + words.len() <= INTEGER_REGISTERS {
             &mut self.registers
@@ -77,7 +78,7 @@ impl Call {
 }
 
 impl World<'_> {
-    /// `secrets` name arguments or global variables.
+    /// Makes the arguments and the globals. `secrets` name arguments or global variables.
     pub(crate) fn call(&mut self, subject: &Subject, secrets: &[String]) -> Result<Call, Error> {
         let (mut call, program) =
             (Call { reversed_end: subject.reversed_end.clone(), ..Call::default() }, self.program);
@@ -98,7 +99,7 @@ impl World<'_> {
             _ => false,
         };
         if program.signature.parameters.iter().any(has_length) {
-            // Python's own is needed.
+            // Reserve the name, because the program will call Python's `len`.
             self.identifiers.fresh("len");
         }
         for (index, (name, ty)) in program.signature.parameters.iter().enumerate() {
@@ -172,7 +173,8 @@ impl World<'_> {
         Ok(call)
     }
 
-    /// The variable with that name in Python, and then all that have it in the source, as static ones may.
+    /// The global with that name in Python, and then all with that name in the source, where
+    /// several static ones may share it.
     pub(super) fn globals(&self, name: &str) -> Vec<ObjectId> {
         let in_python = self
             .objects
@@ -209,7 +211,8 @@ impl World<'_> {
             || (0..self.program.types.bytes(ty)).any(is_misaligned)
     }
 
-    /// `None` where it would take a register for floating point, or its alignment would matter.
+    /// Passes a structure by value. `None` if it would need a floating-point register, or padding
+    /// on the stack.
     fn pass_structure(
         &mut self,
         call: &mut Call,
@@ -243,7 +246,7 @@ impl World<'_> {
         Some(())
     }
 
-    /// `None` if it is not known how.
+    /// Passes one argument. `None` if its type is not supported.
     fn pass(&mut self, call: &mut Call, argument: &mut Argument, id: TypeId) -> Option<()> {
         let (types, name, is_secret) =
             (&self.program.types, argument.name.clone(), argument.is_secret);
@@ -345,10 +348,11 @@ impl World<'_> {
         *argument.length.insert(self.variable(variable, SourceKind::Public, 64, 0, most))
     }
 
-    /// In Python, the argument is the packet itself.
+    /// Passes a `struct xdp_md *`. In Python, the argument is the packet itself.
     fn pass_xdp(&mut self, call: &mut Call, argument: &mut Argument, context: TypeId) {
         let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS));
-        // The kernel gives it a buffer of its own, and its verifier lets no program look at the address.
+        // The packet overlaps nothing and needs no slide: the kernel gives it a buffer of its own,
+        // and the verifier lets no program look at its address.
         let object = &mut self.objects[packet];
         (object.is_packet, object.sharing, object.slide) = (true, Sharing::None, Expr::word(0));
         let (start, length) =

@@ -5,19 +5,20 @@ use crate::Error;
 use crate::expr::{Expr, Op, Sum};
 use crate::program::{Sign, TypeKind};
 
-/// The longer ones first.
+/// Longer operators come first, so that `<=` is not read as `<`.
 const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
 
 const MAX_ALIGNMENT: u64 = 4096;
 
-/// Extended to 64 bits.
+/// One side of a comparison, extended to 64 bits.
 struct Operand {
     value: Expr,
     is_signed: bool,
 }
 
 impl World<'_> {
-    /// `None` for one that is about places, which is no condition on the inputs.
+    /// Parses one `--assume`. `None` if it is about addresses, which is recorded in `placement` and
+    /// is no condition on the inputs.
     pub(super) fn assumption(&mut self, call: &Call, text: &str) -> Result<Option<Expr>, Error> {
         let refuse = |why: String| Error::Usage(format!("--assume '{text}': {why}"));
         let operands = |function: &str| {
@@ -37,7 +38,8 @@ impl World<'_> {
         } else if let Some((Some(one), Some(other))) =
             text.split_once("==").map(|(one, other)| (pointer(one), pointer(other)))
         {
-            // Passing the arguments has made them the same, unless several such assumptions conflict.
+            // Passing the arguments has made them the same, unless several such assumptions
+            // conflict.
             if one != other {
                 return Err(refuse(
                     "compare each pointer with the first that it equals".to_owned(),
@@ -57,7 +59,7 @@ impl World<'_> {
         object.ok_or_else(|| format!("`{name}` is no pointer argument or global variable"))
     }
 
-    /// From `aligned(POINTER, BYTES)`.
+    /// Parses `aligned(POINTER, BYTES)`.
     fn alignment(&self, call: &Call, operands: &[&str]) -> Result<(ObjectId, u64), String> {
         let form =
             || format!("write aligned(ARGUMENT, BYTES), with a power of two up to {MAX_ALIGNMENT}");
@@ -68,7 +70,7 @@ impl World<'_> {
         id.zip(bytes).ok_or_else(form)
     }
 
-    /// From `A <= B`.
+    /// Parses a comparison such as `A <= B`.
     fn comparison(&mut self, call: &Call, text: &str) -> Result<Expr, String> {
         let dotted = text.replace("->", ".");
         let (comparison, (a, b)) = (COMPARISONS
@@ -78,7 +80,7 @@ impl World<'_> {
             format!("write separate, separate(A, B), aligned(A, BYTES), or one comparison with one of {}", COMPARISONS.join(" "))
         })?;
         let (a, b) = (self.operand(call, a)?, self.operand(call, b)?);
-        // As integers, whatever their types.
+        // Compare as mathematical integers, whatever the two types are.
         let is_negative = |of: &Operand| of.value.sign() & Expr::truth(of.is_signed);
         let less = |a: &Operand, b: &Operand| match (a.is_signed, b.is_signed) {
             (true, true) => a.value.less(b.value, true),
@@ -95,7 +97,7 @@ impl World<'_> {
         })
     }
 
-    /// From `POINTER=BYTES`.
+    /// Applies a `--size` of the form `POINTER=BYTES`.
     pub(super) fn set_size(&mut self, call: &Call, text: &str) -> Result<(), Error> {
         let refuse = |why: String| Error::Usage(format!("--size '{text}': {why}"));
         let (name, size) =
@@ -128,7 +130,8 @@ impl World<'_> {
         Ok(Operand { value: value.extend(64, is_signed), is_signed })
     }
 
-    /// `steps` are as in `.limits[2].most`.
+    /// The integer that `steps`, such as `.limits[2].most`, lead to in an object, and whether it is
+    /// signed.
     fn part(&mut self, mut id: ObjectId, steps: &str) -> Option<(Expr, bool)> {
         let types = &self.program.types;
         let (mut ty, mut bit, mut bits) = (self.objects[id].ty, 0_u64, None);

@@ -1,7 +1,7 @@
 //! All that a function can read: its arguments, and the objects in memory.
 //!
-//! Every object has a made-up address of its own, and `placement` has what is known of its real one. An object that a
-//! pointer leads to is made when the pointer is first read.
+//! Every object has a nominal address of its own, and `placement` has what is known of its real
+//! one. An object behind a pointer is made when that pointer is first read.
 
 mod arguments;
 mod assume;
@@ -22,9 +22,10 @@ pub(crate) type ObjectId = usize;
 
 pub(crate) const STACK: ObjectId = 0;
 pub(crate) const STACK_BYTES: u64 = 1 << 20;
-/// Below 4 GB, for the pointers of 32 bits that XDP has.
+/// The packet lies below 4 GB, because XDP's pointers to it have 32 bits.
 const PACKET_ADDRESS: u64 = 0x4000_0000;
-/// The stack, and then what pointers lead to, lie so far apart that no constant leads from one to the next.
+/// The nominal addresses of the stack and of the objects behind pointers start here. They are
+/// `SPACING` apart, so that no constant offset leads from one to the next.
 const FIRST_ADDRESS: u64 = 0x10_0000_0000;
 const SPACING: u64 = 1 << 32;
 /// No processor gives a program more addresses.
@@ -34,33 +35,34 @@ pub(crate) struct World<'a> {
     pub(crate) program: &'a Program,
     pub(crate) objects: Vec<Object>,
     by_address: BTreeMap<u64, ObjectId>,
-    /// The pointers in the first contents of objects, by the object and the offset.
+    /// The pointers in the initial contents of objects, by object and offset.
     pointers: FxHashMap<(ObjectId, Expr), Expr>,
     /// What Python calls each variable, by the number of its source.
     pub(crate) variables: Vec<InputVariable>,
     /// What contracts have asked for, by name.
     unknowns: FxHashMap<String, Expr>,
     lent: FxHashMap<String, ObjectId>,
-    /// The names of those that a run on one input has taken the least for.
+    /// The unknowns for which a concrete run has assumed the least value.
     pub(crate) guessed: BTreeSet<String>,
-    /// From `CONCORD_NAME`.
+    /// The names that `CONCORD_NAME` has given to values.
     pub(crate) names: FxHashMap<Expr, String>,
     pub(crate) identifiers: Identifiers,
     placement: Placement,
     untracked_count: usize,
-    /// Whether memory starts as the program's image has it, instead of as anything, and lies where it is made up to.
+    /// Whether this is for a concrete run: memory starts as in the program's image, and objects lie
+    /// at their nominal addresses.
     is_concrete: bool,
 }
 
 pub(crate) struct Object {
     pub(crate) origin: ObjectOrigin,
-    /// It is made up. The real one is further on by `slide`.
+    /// The nominal address. The real one is this plus `slide`.
     pub(crate) address: u64,
     pub(crate) slide: Expr,
     sharing: Sharing,
     /// In bytes. Without one, it is as long as the code takes it to be.
     pub(crate) size: Option<Expr>,
-    /// It is an array of these, or one of them.
+    /// The type of the object, or of its elements.
     pub(crate) ty: TypeId,
     pub(crate) is_secret: bool,
     pub(crate) is_packet: bool,
@@ -125,7 +127,7 @@ impl<'a> World<'a> {
         world
     }
 
-    /// After the arguments, which have the first choice of names.
+    /// Call this after making the arguments, so that those get the first choice of names.
     fn add_globals(&mut self) {
         for region in &self.program.data {
             let origin = if region.is_constant {
@@ -162,7 +164,8 @@ impl<'a> World<'a> {
         id
     }
 
-    /// The one that `address` is in, or that it is nearest to if it is the constant part of a sum.
+    /// The object that contains `address`, or else the nearest, since the constant part of a sum
+    /// can lie just outside its object.
     pub(crate) fn object_near(&self, address: u64) -> Option<ObjectId> {
         let max_distance = |id: ObjectId| match self.objects[id].origin {
             ObjectOrigin::Constant | ObjectOrigin::Global(_) => 4096,
@@ -190,7 +193,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// What an object holds before the function writes to it. Constants are only read at a known offset.
+    /// What an object holds before the function writes to it. Constants are only read at a known
+    /// offset.
     pub(crate) fn initial_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
         let object = &mut self.objects[id];
         if id == STACK && !self.is_concrete {
@@ -209,7 +213,7 @@ impl<'a> World<'a> {
         object.is_array |= offset.most.saturating_add(bytes.into()) > types.bytes(object.ty);
         let field =
             (bytes == 8).then(|| types.field(object.ty, offset, 0, &|rest| rest.least)).flatten();
-        // A pointer is public, but what shares a union with it is not.
+        // A pointer in a secret object is public, unless it shares a union with other members.
         let is_secret = object.is_secret;
         match field
             .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
@@ -238,7 +242,7 @@ impl<'a> World<'a> {
         self.nullable(id, self.objects[id].start())
     }
 
-    /// `address`, unless Python has `None` for that object.
+    /// A pointer that is `address`, or null if Python passes `None` for that object.
     fn nullable(&mut self, id: ObjectId, address: Expr) -> Expr {
         let is_null = self.variable(InputVariable::IsNull(id), SourceKind::Public, 1, 0, 1);
         Expr::plain(Op::Pointer, 64, &[!is_null, address])
@@ -298,7 +302,7 @@ impl<'a> World<'a> {
         })
     }
 
-    /// A source that is like no other.
+    /// A new source of untracked values, distinct from every other.
     pub(crate) fn untracked_source(&mut self, why: Untracked, is_secret: bool) -> Source {
         self.untracked_count += 1;
         // Its number must not be an object's.
@@ -312,7 +316,7 @@ impl<'a> World<'a> {
         Expr::variable(self.untracked_source(why, is_secret), width, 0, mask(width))
     }
 
-    /// For a message.
+    /// Names an object for a message.
     pub(crate) fn describe(&self, id: ObjectId) -> String {
         match &self.objects[id].origin {
             ObjectOrigin::Stack => "the stack".to_owned(),

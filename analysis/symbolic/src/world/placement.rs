@@ -4,7 +4,7 @@ use super::{InputVariable, MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, SPACING, ST
 use crate::expr::{Expr, STACK_ALIGNMENT, Source, SourceKind};
 use crate::program::Qualifier;
 
-/// The source of the one shift that all globals and constants have.
+/// The id of the slide that all globals and constants share.
 pub(crate) const IMAGE: usize = usize::MAX;
 /// The stack and the program are below this.
 pub(crate) const USUAL_ADDRESSES: u64 = 1 << 47;
@@ -20,17 +20,19 @@ pub(crate) enum Sharing {
     Input,
     /// It is a global that such a pointer can lead into.
     Global,
-    /// A contract has lent it out for this owner, and may lend it again under another name.
+    /// A contract has returned it as a part of this owner, and may return the same bytes under
+    /// another name.
     Lent(Option<ObjectId>),
 }
 
-/// What `--assume` says of places.
+/// What `--assume` says about addresses.
 #[derive(Default)]
 pub(crate) struct Placement {
     pub(crate) are_all_separate: bool,
-    /// In each set, nothing that one leads to overlaps anything else that any does.
+    /// The sets from `separate(...)`. The objects that a set's members lead to do not overlap each
+    /// other.
     pub(super) separate: Vec<Vec<ObjectId>>,
-    /// With what their addresses are multiples of.
+    /// Objects with their alignments.
     pub(super) aligned: Vec<(ObjectId, u64)>,
 }
 
@@ -44,12 +46,13 @@ impl World<'_> {
                 variable(id, USUAL_ADDRESSES / STACK_ALIGNMENT).times(STACK_ALIGNMENT)
             }
             ObjectOrigin::Constant | ObjectOrigin::Global(_) => variable(IMAGE, USUAL_ADDRESSES),
-            // It may also be a mark such as -1.
+            // An input pointer can have any value, including a sentinel such as -1.
             _ => variable(id, u64::MAX),
         }
     }
 
-    /// What holds of the shifts in `value`, on a path that has accessed the objects that `is_touched`.
+    /// What is known of the slides in `value`. `is_touched` says which objects the path has
+    /// accessed.
     pub(crate) fn known_places(&self, value: Expr, is_touched: impl Fn(ObjectId) -> bool) -> Expr {
         let ids = Vec::from_iter(value.slides().filter_map(Expr::source).map(|source| source.id));
         let is_in_image = |id: &ObjectId| self.objects[*id].is_in_image();
@@ -82,7 +85,8 @@ impl World<'_> {
         Expr::all(facts)
     }
 
-    /// This decides a test for equality or overlap, but not which of the two comes first.
+    /// The condition that two objects are far apart. It decides a test for equality or overlap, but
+    /// not which comes first.
     fn are_far_apart(&self, one: ObjectId, other: ObjectId) -> Expr {
         let distance = self.objects[one].start() - self.objects[other].start();
         !distance.plus(SPACING / 2).below(Expr::word(SPACING))
@@ -94,7 +98,8 @@ impl World<'_> {
         self.placement.are_all_separate || self.placement.separate.iter().any(has_both)
     }
 
-    /// Whether an address that seems to be in a public object of no known size depends on the place of a secret one.
+    /// Whether an address in a public object of unknown size depends on a secret object's address,
+    /// and so may really lie in that one.
     pub(crate) fn may_lead_to_secret(&self, id: ObjectId, address: Expr) -> bool {
         let mut others = address.slides().filter_map(|slide| self.objects.get(slide.source()?.id));
         let object = &self.objects[id];
@@ -125,7 +130,7 @@ impl World<'_> {
             && self.program.may_alias(input.ty, global.ty)
     }
 
-    /// What the `--assume` that rules out an overlap of the two says.
+    /// The text of the `--assume` that rules out an overlap of the two.
     pub(crate) fn separation(&self, one: ObjectId, other: ObjectId) -> String {
         let mut names =
             [one, other].map(|id| self.describe(self.root(id)).replace('`', "")).to_vec();
@@ -133,7 +138,7 @@ impl World<'_> {
         format!("separate({})", names.join(", "))
     }
 
-    /// For a message: what is made up in `value`.
+    /// Names the unspecified values in `value`, for a message.
     pub(crate) fn describe_unspecified(&self, value: Expr) -> String {
         let nodes = value.nodes().into_iter().filter(|node| node.is_unspecified());
         let describe = |node: Expr| match node.source().map(|source| source.id) {
