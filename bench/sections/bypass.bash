@@ -88,7 +88,7 @@ xdp() {
 
 unmapping() {
     local rate round way flags
-    "$concord" cc -O2 runtime/benches/unmapping.c -lconcord -o "$results/unmapping"
+    "$concord" cc -O2 bench/micro/unmapping.c -lconcord -o "$results/unmapping"
     printf 'version = 1\n[[class]]\nname = "all"\npayloads = [{ text = "x" }]\n' >"$results/unmapping.toml"
     echo "| Requests that map 64 KiB | In \`munmap\`, µs | Latency, p50 | p95 | p99 |"
     echo "|---|---|---|---|---|"

@@ -16,7 +16,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] FileError),
     /// The operating system refused something that the analysis needs.
-    #[error("cannot make the run: {0}")]
+    #[error("cannot run the analysis: {0}")]
     Io(io::Error),
 }
 

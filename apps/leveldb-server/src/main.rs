@@ -32,7 +32,7 @@ struct Arguments {
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
 
-    /// Keep the database in memory, and lose it when the server stops
+    /// Keep the database in /dev/shm or $TMPDIR, and lose it when the server stops
     #[arg(long, conflicts_with_all = ["data", "sync"])]
     temporary: bool,
 

@@ -61,8 +61,17 @@ pub(crate) struct Args {
 /// A program with this many lines is not printed if it is also saved to a file.
 const MANY_LINES: usize = 200;
 /// The flags that apply only to a server, and so conflict with analysing a function in a FILE.
-const MEASURING: [&str; 8] =
-    ["from", "workload", "metric", "samples", "requests", "baseline", "seed", "timeout"];
+const MEASURING: [&str; 9] = [
+    "from",
+    "workload",
+    "metric",
+    "samples",
+    "requests",
+    "baseline",
+    "seed",
+    "timeout",
+    "overwrite",
+];
 const TRAILING: &str = "A server that was built with CONCORD_COUNT=1, and its arguments; or with a FILE, flags for the compiler";
 
 const AFTER_HELP: &str = "\

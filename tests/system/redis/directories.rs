@@ -69,6 +69,20 @@ fn the_next_server_removes_a_killed_ones_temporary_database_and_no_other() {
     assert!(in_use.join("CURRENT").exists());
 }
 
+#[test]
+fn a_temporary_database_is_kept_once_it_is_copied_or_opened_as_a_lasting_one() {
+    let server = Running::start(&mut leveldb(), "");
+    let original = PathBuf::from(setting(&server, "dir"));
+    let copy = TempDir::with_prefix("concord-leveldb-temporary-").unwrap();
+    succeed(Command::new("cp").arg("-r").arg(original.join(".")).arg(copy.path()));
+    Running::start(&mut leveldb(), "").stop();
+    assert!(copy.path().join("CURRENT").exists());
+
+    let rescued = open(copy.path(), "");
+    assert!(original.join("TEMPORARY").exists() && !copy.path().join("TEMPORARY").exists());
+    rescued.stop();
+}
+
 /// A directory from `write_directory.py`, and its tables in the order in which they were made.
 fn written_by_another_program(kind: &str) -> Option<(TempDir, Vec<PathBuf>)> {
     let python = || Command::new("/usr/bin/python3");

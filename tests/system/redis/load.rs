@@ -113,7 +113,7 @@ fn redis_keeps_other_programs_values_of_every_type() {
 fn a_replay_keeps_the_values_in_a_lasting_database() {
     let data = tempfile::tempdir().unwrap();
     let call = |command| {
-        let server = Running::start(leveldb().arg("--data").arg(data.path()), "--workers 0");
+        let server = Running::start(server_command().arg("--data").arg(data.path()), "--workers 0");
         let reply = Client::new(server.tcp()).call(command).0;
         server.stop();
         reply
@@ -132,8 +132,10 @@ fn a_replay_keeps_the_values_in_a_lasting_database() {
 #[test]
 fn every_operation_runs_on_leveldb_over_every_protocol() {
     let data = tempfile::tempdir().unwrap();
-    let server =
-        Running::start(leveldb().arg("--data").arg(data.path()), "--workers 0 --tcp 0 --udp 0");
+    let server = Running::start(
+        server_command().arg("--data").arg(data.path()),
+        "--workers 0 --tcp 0 --udp 0",
+    );
     let url = |line: &str| Some(line.strip_prefix("listening on ")?.to_owned());
     let native = server
         .log()

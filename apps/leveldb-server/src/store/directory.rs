@@ -12,8 +12,8 @@ use super::{Error, temporary};
 
 /// The files that a directory without `CURRENT` may have: those that LevelDB writes first when it makes a
 /// database, and the one that a new file system has.
-const HARMLESS: [&str; 6] =
-    ["LOCK", "LOG", "LOG.old", "MANIFEST-000001", "000001.dbtmp", "lost+found"];
+const HARMLESS: [&str; 7] =
+    ["LOCK", "LOG", "LOG.old", "MANIFEST-000001", "000001.dbtmp", "lost+found", temporary::MARKER];
 
 const IN_USE: &str = "Another process has it open";
 
@@ -44,7 +44,10 @@ impl Directory {
         create_durably(&path)?;
         let lock = File::open(&path)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, temporary, _lock: lock }),
+            Ok(()) => {
+                temporary::mark(&path, temporary.is_some())?;
+                Ok(Self { path, temporary, _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => {
                 Err(io::Error::other(format!("it is locked. {IN_USE}")))
             }
@@ -90,10 +93,14 @@ impl Directory {
 /// Makes the missing directories of an absolute path, and syncs their parents so that they survive a loss of
 /// power.
 fn create_durably(directory: &Path) -> io::Result<()> {
-    let missing = directory.ancestors().take_while(|path| !path.exists());
-    let parents: Vec<_> = missing.filter_map(Path::parent).collect();
+    let missing = directory.ancestors().take_while(|path| !path.exists()).count();
     fs::create_dir_all(directory)?;
-    parents.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
+    // Someone else may have just made the directory itself. A parent that cannot be read cannot be synced.
+    let parents = directory.ancestors().skip(1).take(missing.max(1));
+    parents.flat_map(File::open).try_for_each(|parent| match parent.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        outcome => outcome,
+    })
 }
 
 /// If `directory` has no `CURRENT` file, the name of some file there that is not [`HARMLESS`].

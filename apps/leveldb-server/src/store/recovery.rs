@@ -10,14 +10,19 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Weak;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use super::Store;
 use super::commit::Failure;
 use super::directory::{file_names, log_number};
 
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// The time before an attempt doubles with each, within these bounds. There may be room to reopen but not for the
+/// compaction that failed, and each reopening holds requests up.
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(4);
+/// Once writes have worked for this long, the next failure starts with the shortest delay again.
+const HEALTHY: Duration = Duration::from_secs(10);
 
 /// A table may be twice as large as the log that it is made from, because its index may repeat every key.
 const TABLE_BYTES_PER_LOG_BYTE: u64 = 2;
@@ -28,7 +33,12 @@ const SMALL_FILES: usize = 4;
 
 /// Runs on a thread of its own, until the store is dropped.
 pub(super) fn run(store: &Weak<Store>, failures: Receiver<Failure>) {
+    let mut delay = FIRST_DELAY;
+    let mut resumed = Instant::now();
     for failure in failures {
+        if resumed.elapsed() > HEALTHY {
+            delay = FIRST_DELAY;
+        }
         log(format_args!("error: {failure}"));
         // Reopening does not repair damage: the next compaction would fail on it again.
         if failure.is_damage {
@@ -36,7 +46,8 @@ pub(super) fn run(store: &Weak<Store>, failures: Receiver<Failure>) {
         }
         let mut last_obstacle = String::new();
         loop {
-            thread::sleep(RETRY_INTERVAL);
+            thread::sleep(delay);
+            delay = LONGEST_DELAY.min(delay * 2);
             let Some(store) = store.upgrade() else { return };
             let Err(obstacle) = try_to_resume(&store) else { break };
             if obstacle != last_obstacle {
@@ -44,6 +55,7 @@ pub(super) fn run(store: &Weak<Store>, failures: Receiver<Failure>) {
                 last_obstacle = obstacle;
             }
         }
+        resumed = Instant::now();
         log(format_args!("writes have resumed"));
     }
 }

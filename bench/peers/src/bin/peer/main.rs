@@ -6,8 +6,8 @@ mod source;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use concord_net::replay::Injector;
 use concord_net::ServerFacts;
+use concord_net::replay::Injector;
 
 use crate::handler::{Application, Handler};
 use crate::schedulers::Scheduler;

@@ -8,7 +8,7 @@ use concord::{Options, Runtime};
 use concord_base::sync;
 use criterion::Criterion;
 
-#[path = "../src/cores/link.rs"]
+#[path = "../../runtime/src/cores/link.rs"]
 #[allow(dead_code, reason = "recalls are too rare to matter")]
 mod link;
 
