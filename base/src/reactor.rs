@@ -72,7 +72,7 @@ impl Drop for WaiterWatch<'_> {
 pub struct Reactor {
     registry: Arc<Registry>,
     events: Vec<epoll::Event>,
-    wake_waiters: fn(RawFd),
+    wake_waiters: fn(RawFd, EventFlags),
     /// `None` after a sleep, whose cause must be taken before the next sleep can block.
     polled_at: Option<Nanos>,
     has_polled: bool,
@@ -84,7 +84,7 @@ unsafe impl Send for Reactor {}
 impl Reactor {
     /// Each write to `waker`, an eventfd, ends a [`sleep`](Self::sleep). Nothing reads it, so several reactors can
     /// share one.
-    pub fn new(waker: BorrowedFd<'_>, wake_waiters: fn(RawFd)) -> io::Result<Self> {
+    pub fn new(waker: BorrowedFd<'_>, wake_waiters: fn(RawFd, EventFlags)) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let registry = Arc::new(Registry { epoll, waiters: AtomicUsize::new(0) });
         registry.add(waker, WAKER, EventFlags::IN)?;
@@ -118,8 +118,8 @@ impl Reactor {
             Some(&Timespec::default()),
         );
         let events = self.events.iter().map(|event| (event.data.u64(), event.flags));
-        for (data, _) in events.clone().filter(|(data, _)| data & WAITER != 0) {
-            (self.wake_waiters)((data ^ WAITER) as RawFd);
+        for (data, flags) in events.clone().filter(|(data, _)| data & WAITER != 0) {
+            (self.wake_waiters)((data ^ WAITER) as RawFd, flags);
         }
         Some(events.filter(|&(data, _)| data < WAITER))
     }

@@ -189,8 +189,7 @@ impl Args {
         }
         for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;
-            simulator.contexts =
-                self.contexts.unwrap_or(simulator.contexts.min(simulator.most_contexts()));
+            simulator.contexts = self.contexts.unwrap_or(simulator.contexts);
             simulator.check()?;
         }
         Ok(variants)

@@ -13,12 +13,14 @@ const GRACE: Nanos = Nanos::from_millis(100);
 pub(crate) struct Admission {
     limit: Nanos,
     overloaded_until: Nanos,
+    /// When the server last gained contexts, unless it was overloaded then.
+    grew_at: Nanos,
 }
 
 impl Admission {
     /// Holds waits to `limit` for as long as the server is overloaded.
     pub(crate) fn new(limit: Nanos) -> Self {
-        Self { limit, overloaded_until: Nanos::ZERO }
+        Self { limit, overloaded_until: Nanos::ZERO, grew_at: Nanos::ZERO }
     }
 
     /// Requests that began to wait before this instant are to be shed. While the central queue has
@@ -26,7 +28,15 @@ impl Admission {
     #[inline]
     pub(crate) fn cutoff(&self, now: Nanos) -> Nanos {
         let grace = if now < self.overloaded_until { Nanos::ZERO } else { GRACE };
-        now.since(self.limit + grace)
+        let cutoff = now.since(self.limit + grace);
+        if cutoff < self.grew_at { Nanos::ZERO } else { cutoff }
+    }
+
+    /// More contexts have become ready. The requests that have waited for them get the whole grace again.
+    pub(crate) fn handle_growth(&mut self, now: Nanos) {
+        if now >= self.overloaded_until {
+            self.grew_at = now;
+        }
     }
 
     /// A request has been shed.
@@ -57,6 +67,16 @@ mod tests {
             waits.extend(queue.pop_front().map(|since| Some(now.since(since))));
         }
         waits
+    }
+
+    #[test]
+    fn nothing_is_shed_while_contexts_keep_coming() {
+        let (mut admission, arrival) = (Admission::new(LIMIT), Nanos::from_millis(1_000));
+        for millis in (1_050..2_000).step_by(50) {
+            assert!(admission.cutoff(Nanos::from_millis(millis)) <= arrival);
+            admission.handle_growth(Nanos::from_millis(millis));
+        }
+        assert!(admission.cutoff(Nanos::from_millis(2_100)) > arrival);
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Config {
     pub force_migration: bool,
     /// How many tasks exist at once. Task numbers are below this.
     pub max_tasks: usize,
+    /// No request is admitted while this many tasks are running or queued, as opposed to waiting.
+    pub max_runnable: usize,
 }
 
 const LONGEST_ROUND_INTERVAL: Nanos = Nanos(2_500);
@@ -43,7 +45,8 @@ impl Config {
         quantum: Some(Nanos::from_micros(5)),
         policy: PolicyName::NewFirst,
         force_migration: false,
-        max_tasks: 500,
+        max_tasks: 4_096,
+        max_runnable: 500,
     };
     /// The quanta that make sense. Below them, switching would take longer than working.
     pub const QUANTA: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
@@ -53,16 +56,14 @@ impl Config {
     pub const WORKERS: RangeInclusive<usize> = 0..=255;
     /// How many schedulers a server may have.
     pub const DISPATCHERS: RangeInclusive<usize> = 1..=64;
-    /// The contexts that a process has: one for each task, and one for each core.
-    pub const CONTEXTS: usize = 4_096;
-    /// Each scheduler takes its contexts in blocks of this many.
-    pub const CONTEXT_BLOCK: usize = 64;
+    /// How many tasks all the schedulers of a process may have.
+    pub const PROCESS_TASKS: usize = 32_768;
+    /// Each scheduler takes its share of those in blocks of this many.
+    const TASK_BLOCK: usize = 64;
 
-    /// The highest `max_tasks` that each of a server's schedulers can have, if they have these workers between them.
-    pub fn most_tasks(dispatchers: usize, workers: usize) -> usize {
-        let groups = dispatchers.max(1);
-        let each = Self::CONTEXTS / Self::CONTEXT_BLOCK / groups * Self::CONTEXT_BLOCK;
-        each.saturating_sub(workers.div_ceil(groups)).saturating_sub(1)
+    /// The highest `max_tasks` that each of that many schedulers can have.
+    pub fn most_tasks(dispatchers: usize) -> usize {
+        Self::PROCESS_TASKS / Self::TASK_BLOCK / dispatchers.max(1) * Self::TASK_BLOCK
     }
 
     /// How often the dispatcher interrupts a request of its own for a round.

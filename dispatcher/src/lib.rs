@@ -18,7 +18,7 @@ mod scheduler;
 mod task;
 
 pub use config::Config;
-pub use group::{Arrival, Assignment, Group, Machine, Report, Usage, Wake};
+pub use group::{Arrival, Assignment, Group, Machine, Report, RunningTurn, Usage, Wake};
 pub use policy::{PolicyName, UnknownPolicy};
-pub use scheduler::{Action, Scheduler, Stop};
+pub use scheduler::{Action, Awaited, Scheduler, Stop};
 pub use task::{CoreId, TaskId};

@@ -36,14 +36,25 @@ pub enum Stop {
     Parked {
         /// When it resumes if nothing has woken it.
         until: Nanos,
-        /// Whether it waits for a lock, which a preempted task may hold.
-        on_lock: bool,
+        /// What for.
+        awaits: Awaited,
     },
-    /// It has moved to another thread, to make a blocking call.
-    Blocking,
+    /// It has moved to its home thread.
+    WentHome,
     /// It blocked its thread, so the watchdog gave the core to a spare thread. New tasks might block in the
     /// same place.
     Stuck,
+}
+
+/// What a parked task waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// Something that no preempted task holds up.
+    Event,
+    /// A lock, which any preempted task may hold.
+    Lock,
+    /// A lock that this task seems to hold.
+    LockOf(TaskId),
 }
 
 /// The central queue, and a record of what is in each core's queue.
@@ -79,6 +90,10 @@ struct History {
     preemptions: u32,
     /// `None` until its first turn has ended.
     last_core: Option<CoreId>,
+    /// While it is parked: the task whose lock it waits for.
+    holder: Option<TaskId>,
+    /// How many tasks name this one as their `holder`. While any does, it counts as fresh however long it has run.
+    waiters: u32,
 }
 
 impl Scheduler {
@@ -114,12 +129,16 @@ impl Scheduler {
     /// A new request has arrived.
     #[inline]
     pub fn handle_arrival(&mut self, task: TaskId, now: Nanos) {
-        self.histories[task.index()] = History::default();
+        let history = &mut self.histories[task.index()];
+        *history = History { waiters: history.waiters, ..History::default() };
         self.enqueue(task, false, now);
     }
 
     /// A task that was parked, blocking or stuck is ready to run again.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
+        if let Some(holder) = self.histories[task.index()].holder.take() {
+            self.histories[holder.index()].waiters -= 1;
+        }
         self.enqueue(task, false, now);
     }
 
@@ -154,11 +173,13 @@ impl Scheduler {
             Stop::Preempted { expected } => {
                 history.expected = expected;
                 history.preemptions = history.preemptions.saturating_add(1);
-                self.enqueue(task, true, stopped);
+                let is_awaited = history.waiters > 0;
+                self.enqueue(task, !is_awaited, stopped);
             }
-            Stop::Parked { on_lock: true, .. } => self.central.hurry_preempted(),
+            Stop::Parked { awaits: Awaited::LockOf(holder), .. } => self.hurry(holder, task),
+            Stop::Parked { awaits: Awaited::Lock, .. } => self.central.hurry_preempted(),
             Stop::Stuck => self.central.favour_started(),
-            Stop::Finished | Stop::Parked { .. } | Stop::Blocking => {}
+            Stop::Finished | Stop::Parked { .. } | Stop::WentHome => {}
         }
         task
     }
@@ -178,6 +199,12 @@ impl Scheduler {
     #[inline]
     pub(crate) fn is_new(&self, task: TaskId) -> bool {
         self.histories[task.index()].last_core.is_none()
+    }
+
+    /// Each core that has a task, with when its turn began.
+    pub(crate) fn turns(&self) -> impl Iterator<Item = (CoreId, TaskId, Nanos)> {
+        let cores = (0..).map(CoreId).zip(&self.cores);
+        cores.filter_map(|(core, queue)| Some((core, queue.running()?, queue.turn()?.started)))
     }
 
     #[inline]
@@ -279,6 +306,22 @@ impl Scheduler {
             .filter(|&at| at > now)
             .min()
             .unwrap_or(Nanos::MAX)
+    }
+
+    /// Lends `holder` the place in line of a fresh task, for as long as `waiter` is parked.
+    #[cold]
+    fn hurry(&mut self, holder: TaskId, waiter: TaskId) {
+        self.histories[waiter.index()].holder = Some(holder);
+        self.histories[holder.index()].waiters += 1;
+        match self.central.take_preempted(holder) {
+            Some(task) => {
+                self.central_len -= 1;
+                self.fresh_len -= usize::from(!task.preempted);
+                self.enqueue(holder, false, task.queued_at);
+            }
+            // It is running or waiting, or the guess was wrong.
+            None => self.central.hurry_preempted(),
+        }
     }
 
     #[inline]

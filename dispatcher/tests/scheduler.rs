@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 
 use concord_base::Nanos;
-use concord_dispatcher::{Action, Config, CoreId, PolicyName, Scheduler, Stop, TaskId};
+use concord_dispatcher::{Action, Awaited, Config, CoreId, PolicyName, Scheduler, Stop, TaskId};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -162,7 +162,7 @@ impl Machine {
             Stop::Finished
         } else if let Some(ticks) = job.sleep.take_if(|_| *left <= job.work / 2) {
             self.sleeping.push((now + ticks, task));
-            Stop::Parked { until: time(now + ticks), on_lock: false }
+            Stop::Parked { until: time(now + ticks), awaits: Awaited::Event }
         } else if core.signal == Some(0) {
             self.waiting.push(task);
             self.preemptions += 1;
@@ -194,6 +194,7 @@ fn config(workers: usize, policy: PolicyName) -> Config {
         policy,
         force_migration: false,
         max_tasks: 0,
+        ..Config::DEFAULT
     }
 }
 
@@ -365,4 +366,26 @@ fn a_long_request_that_is_not_yet_due_does_not_look_like_overload() {
         time(100),
     );
     assert!(!scheduler.has_waited_since(time(1_000)) && scheduler.has_waited_since(time(2_000)));
+}
+
+/// The holder is the last of four long tasks to have been preempted.
+#[test]
+fn a_lock_holder_goes_first_for_as_long_as_someone_waits() {
+    for policy in [PolicyName::NewFirst, PolicyName::LeastAttained] {
+        let mut scheduler = Scheduler::new(&Config { workers: 0, policy, ..Config::DEFAULT });
+        let mut now = Nanos::ZERO;
+        let mut take_turn = |scheduler: &mut Scheduler, stop| {
+            while scheduler.poll_action(now).is_some() {}
+            now += Nanos::from_micros(5);
+            scheduler.handle_stop(CoreId::DISPATCHER, stop, Nanos::from_micros(5), now).0
+        };
+        let preempted = Stop::Preempted { expected: Nanos::ZERO };
+        let parked = Stop::Parked { until: Nanos::MAX, awaits: Awaited::LockOf(TaskId(3)) };
+        (0..5).for_each(|task| scheduler.handle_arrival(TaskId(task), Nanos::ZERO));
+        let turns = [preempted, preempted, preempted, preempted, parked, preempted, preempted];
+        assert_eq!(turns.map(|stop| take_turn(&mut scheduler, stop)), [0, 1, 2, 3, 4, 3, 3]);
+        scheduler.handle_woken(TaskId(4), Nanos::ZERO);
+        let turns = [preempted, Stop::Finished, preempted];
+        assert_eq!(turns.map(|stop| take_turn(&mut scheduler, stop)), [3, 4, 0], "{policy}");
+    }
 }

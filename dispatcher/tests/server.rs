@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 
 use concord_base::Nanos;
 use concord_dispatcher::{
-    Arrival, Assignment, Config, CoreId, Group, Machine, PolicyName, Report, Stop, TaskId, Usage,
-    Wake,
+    Arrival, Assignment, Awaited, Config, CoreId, Group, Machine, PolicyName, Report, Stop, TaskId,
+    Usage, Wake,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
@@ -75,6 +75,8 @@ struct Server {
     cores: Vec<Core>,
     /// With the time at which each comes.
     wakes: Vec<(Nanos, TaskId, Wake)>,
+    /// How many tasks have one.
+    contexts: usize,
     shed: usize,
 }
 
@@ -90,6 +92,7 @@ impl Server {
             policy: *PolicyName::ALL.choose(&mut rng).unwrap(),
             force_migration: rng.random_bool(0.2),
             max_tasks: rng.random_range(1..20),
+            max_runnable: rng.random_range(1..30),
         };
         let mut arrival = Nanos::ZERO;
         let requests = (0..REQUESTS).map(|_| {
@@ -105,13 +108,14 @@ impl Server {
             tasks: vec![None; config.max_tasks],
             cores: (0..=workers).map(|_| Core::default()).collect(),
             wakes: Vec::new(),
+            contexts: 1,
             shed: 0,
         }
     }
 
     /// The dispatcher sleeps whenever the group says that it may, so a deadline that the group forgets is a hang.
     fn run(&mut self, max_queue_delay: Option<Nanos>) {
-        let mut group = Group::new(&self.config, max_queue_delay);
+        let mut group = Group::new(&self.config, 1, max_queue_delay);
         let mut asleep_until = Nanos::ZERO;
         while self.requests.iter().any(|request| request.place != Place::Answered) {
             assert!(self.now < Nanos::from_millis(1_000), "it hangs: {:#?}", self.requests);
@@ -171,7 +175,9 @@ impl Server {
     }
 
     fn take_step(&mut self, task: TaskId, is_signalled: bool) -> Option<Stop> {
-        let (now, on_lock) = (self.now, self.rng.random());
+        let holder = TaskId(self.rng.random_range(0..self.config.max_tasks as u32));
+        let causes = [Awaited::Event, Awaited::Lock, Awaited::LockOf(holder)];
+        let (now, awaits) = (self.now, *causes.choose(&mut self.rng).unwrap());
         let request = &mut self.requests[self.tasks[task.index()].unwrap()];
         request.has_started = true;
         request.service += TICK;
@@ -185,14 +191,14 @@ impl Server {
             }
             Some(Step::Sleep(ticks)) => {
                 request.wait_ends = now + TICK * ticks;
-                Stop::Parked { until: request.wait_ends, on_lock: false }
+                Stop::Parked { until: request.wait_ends, awaits: Awaited::Event }
             }
             Some(Step::Enlist(ticks)) => {
                 request.wait_ends = now + TICK * ticks;
                 self.wakes.push((request.wait_ends, task, Wake::Woken));
                 return None;
             }
-            Some(Step::ParkUntilWoken) => Stop::Parked { until: Nanos::MAX, on_lock },
+            Some(Step::ParkUntilWoken) => Stop::Parked { until: Nanos::MAX, awaits },
             Some(Step::Leave(stop, ticks)) => {
                 request.place = Place::Away(now + TICK * ticks);
                 self.wakes.push((now + TICK * ticks, task, Wake::Returned));
@@ -210,7 +216,7 @@ impl Request {
         let mut steps = VecDeque::new();
         for _ in 0..rng.random_range(0..5) {
             let (short, long) = (rng.random_range(1..8), rng.random_range(1..60));
-            let leave = Step::Leave(*[Stop::Blocking, Stop::Stuck].choose(rng).unwrap(), short - 1);
+            let leave = Step::Leave(*[Stop::WentHome, Stop::Stuck].choose(rng).unwrap(), short - 1);
             match rng.random_range(0..6) {
                 0 => steps.push_back(Step::Compute(short)),
                 1 => steps.push_back(Step::Compute(long)),
@@ -246,6 +252,12 @@ impl Machine for Server {
         }
     }
 
+    fn grow(&mut self, wanted: usize, known: usize) -> usize {
+        assert!(known == self.contexts && known < wanted && wanted <= self.config.max_tasks);
+        self.contexts += usize::from(self.rng.random_bool(0.05));
+        self.contexts
+    }
+
     fn shed(&mut self, _: Nanos, cutoff: Nanos) -> bool {
         let is_late = self.waiting_request().is_some_and(|request| request.arrival < cutoff);
         if is_late {
@@ -260,6 +272,7 @@ impl Machine for Server {
         if self.waiting_request().is_none() {
             return Arrival::Nothing;
         }
+        assert!(task.index() < self.contexts, "the task has no context");
         let number = self.next_request;
         self.next_request += 1;
         if self.rng.random_bool(0.05) {

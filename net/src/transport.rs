@@ -51,8 +51,8 @@ pub trait Transport: Send {
         false
     }
 
-    /// How long the dispatcher may sleep in the reactor if no event comes.
-    fn longest_sleep(&mut self, _now: Nanos) -> Nanos {
+    /// How long the dispatcher may sleep in the reactor if no event comes. `has_room` says whether it could take a request.
+    fn longest_sleep(&mut self, _now: Nanos, _has_room: bool) -> Nanos {
         Nanos::MAX
     }
 

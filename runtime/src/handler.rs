@@ -17,7 +17,8 @@ pub trait Handler: Send + Sync + 'static {
     /// of a large pool. It need not be `Send`.
     type Local;
 
-    /// Makes one context's state. Called at start-up, once for each of `--contexts`.
+    /// Makes one context's state. A few contexts are made at start-up, and more in the background as the load
+    /// needs them. So this may run beside requests, and on several threads at once.
     fn setup_worker(&self) -> Self::Local;
 
     /// Serves one request. A panic fails this request and no other.

@@ -53,8 +53,8 @@ pub struct Options {
     #[arg(long)]
     pub(crate) busy_poll: bool,
 
-    /// How long a request may block, or run without a probe, before a spare thread takes its core
-    #[arg(long, value_name = "TIME|off", default_value = "20ms")]
+    /// About how long a request may block unseen, or run without a probe, before another thread takes its core
+    #[arg(long, value_name = "TIME|off", default_value = "1ms")]
     pub(crate) watchdog: TimeOrOff,
 
     /// For tests: preempt and move requests at every probe, or at random ones chosen by a seed
@@ -65,25 +65,17 @@ pub struct Options {
     #[arg(long, hide = true)]
     pub(crate) no_rechecks: bool,
 
-    /// How many requests may be in progress at once; later ones wait their turn [default: 500, or as many as fit]
+    /// How many requests may be in progress at once; later ones wait their turn [default: 4096, of which 500 compute]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub(crate) contexts: Option<usize>,
-
-    /// How many stuck requests the watchdog can work around at once
-    #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
-    pub(crate) spare_threads: usize,
-
-    /// How many blocking calls run at once; later ones wait their turn
-    #[arg(long, value_name = "N", default_value_t = 32, help_heading = "Limits")]
-    pub(crate) blocking_threads: usize,
 
     /// For an embedded runtime: how many jobs may be waiting to start
     #[arg(long, value_name = "N", default_value_t = 4096, hide = true)]
     pub(crate) queue: usize,
 
-    /// The stack that each request has
-    #[arg(long, value_name = "SIZE", default_value = "2MiB", help_heading = "Limits")]
-    pub(crate) stack_size: ByteSize,
+    /// The stack that each request has [default: a thread's, which is `ulimit -s`, and at least 2MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub(crate) stack_size: Option<ByteSize>,
 
     /// Larger requests are rejected
     #[arg(long, value_name = "SIZE", default_value = "1MiB", help_heading = "Limits")]
@@ -133,7 +125,7 @@ impl Options {
 
     /// The stack that each request has.
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self { stack_size: ByteSize(bytes as u64), ..self }
+        Self { stack_size: Some(ByteSize(bytes as u64)), ..self }
     }
 
     /// The size past which requests are rejected.

@@ -16,10 +16,11 @@ use crate::options::Options;
 use crate::stress::Stress;
 use crate::thread;
 
-const _: () = assert!(Config::CONTEXTS == Waiters::MAX);
+const _: () = assert!(Config::PROCESS_TASKS == Waiters::MAX);
 
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
-const HELPER_THREADS: RangeInclusive<usize> = 1..=Waiters::MAX;
+/// How many tasks have contexts before the first request comes.
+const FIRST_TASKS: usize = 16;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
 /// In plain bytes: printing a `ByteSize` would make every C server link the maths library.
 const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
@@ -42,8 +43,6 @@ pub(crate) struct Plan {
     pub(crate) stress: Option<Stress>,
     rechecks: bool,
     pub(crate) watchdog: Option<Nanos>,
-    pub(crate) spare_threads: usize,
-    pub(crate) blocking_threads: usize,
     pub(crate) queue: usize,
     pub(crate) stack_bytes: usize,
     pub(crate) max_request: usize,
@@ -93,7 +92,7 @@ impl Plan {
             NonZeroUsize::new(within("--jbsq", options.jbsq, Config::DEPTHS)?).expect("at least 1");
         let quantum =
             options.quantum.0.map(|time| within("--quantum", time, Config::QUANTA)).transpose()?;
-        let most_tasks = Config::most_tasks(dispatchers, workers);
+        let most_tasks = Config::most_tasks(dispatchers);
         let contexts = options.contexts.unwrap_or(Config::DEFAULT.max_tasks.min(most_tasks));
         let max_tasks = within("--contexts", contexts, 1..=most_tasks)?;
         let bytes =
@@ -114,6 +113,7 @@ impl Plan {
                 policy: options.policy,
                 force_migration: options.stress.is_some(),
                 max_tasks,
+                max_runnable: options.contexts.unwrap_or(Config::DEFAULT.max_runnable),
             },
             cpus: cores.iter().copied().cycle().take(workers + dispatchers).collect(),
             crowded: workers + dispatchers > cores.len(),
@@ -127,14 +127,12 @@ impl Plan {
                 .0
                 .map(|time| within("--watchdog", time, WATCHDOG))
                 .transpose()?,
-            spare_threads: within("--spare-threads", options.spare_threads, HELPER_THREADS)?,
-            blocking_threads: within(
-                "--blocking-threads",
-                options.blocking_threads,
-                HELPER_THREADS,
-            )?,
             queue: within("--queue", options.queue, QUEUE)?,
-            stack_bytes: bytes("--stack-size", options.stack_size, STACK)?,
+            stack_bytes: bytes(
+                "--stack-size",
+                options.stack_size.unwrap_or_else(usual_stack),
+                STACK,
+            )?,
             max_request,
             max_response,
             lazy_unmap: options
@@ -211,10 +209,16 @@ impl Plan {
         }
     }
 
-    /// One for each request in progress, and one for each core to start the next request in.
-    pub(crate) fn contexts(&self) -> usize {
-        self.scheduler.max_tasks + self.cpus.len()
+    /// How many tasks have contexts from the start.
+    pub(crate) fn first_tasks(&self) -> usize {
+        FIRST_TASKS.min(self.scheduler.max_tasks)
     }
+}
+
+/// What glibc gives a thread, but no less than Rust does.
+fn usual_stack() -> ByteSize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
+    ByteSize(limit.unwrap_or(0).clamp(2 << 20, *STACK.end()))
 }
 
 fn check_cores<'a>(cores: &'a [usize], allowed: &[usize]) -> Result<&'a [usize], Error> {
@@ -270,9 +274,8 @@ mod tests {
         for dispatchers in Config::DISPATCHERS {
             let groups =
                 plan(&format!("--dispatchers {dispatchers} --workers 255")).unwrap().groups();
-            let blocks =
-                groups.iter().map(|group| group.contexts().div_ceil(Config::CONTEXT_BLOCK));
-            assert!(blocks.sum::<usize>() * Config::CONTEXT_BLOCK <= Waiters::MAX);
+            let tasks = groups.iter().map(|group| group.scheduler.max_tasks.next_multiple_of(64));
+            assert!(tasks.sum::<usize>() <= Waiters::MAX);
         }
     }
 
@@ -300,7 +303,7 @@ mod tests {
             ("--policy lifo", "choose from new-first, least-attained"),
             ("--workers 0 --no-dispatcher-work", "nothing would serve requests"),
             ("--contexts 0", "--contexts is 0"),
-            ("--dispatchers 9 --contexts 500", "must be from 1 to 447"),
+            ("--dispatchers 9 --contexts 4000", "must be from 1 to 3584"),
             ("--tcp 99999", "write a port, or an address"),
             ("--tcp 0 --max-pipeline 0", "--max-pipeline is 0"),
             ("--udp 0 --max-buffered 2MiB", "must be from 4194304"),

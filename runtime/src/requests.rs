@@ -12,14 +12,13 @@ use concord_net::{Reply, Status, TOO_LARGE, Token, Transport};
 use crate::body::Body;
 use crate::buffers::Buffers;
 use crate::cores::{Activity, Intake, Received};
-use crate::error::Error;
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stats::Counters;
 
 pub(crate) struct Requests<T> {
     transport: T,
-    buffers: Buffers,
+    buffers: Arc<Buffers>,
     /// Indexed by task.
     pending: Box<[Pending]>,
     /// Set from outside: take no more requests, and finish those that have arrived. `None` once that has been done.
@@ -41,21 +40,18 @@ impl<T: Transport> Requests<T> {
     pub(crate) fn new(
         plan: &Plan,
         transport: T,
+        buffers: Arc<Buffers>,
         counters: Arc<Counters>,
         drain_request: Arc<AtomicBool>,
-    ) -> Result<Self, Error> {
-        let tasks = plan.scheduler.max_tasks;
-        let buffers = Buffers::new(tasks, plan.max_request, plan.max_response).map_err(
-            Error::system("reserve --max-request and --max-response for each of --contexts"),
-        )?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             transport,
             buffers,
-            pending: vec![Pending::default(); tasks].into(),
+            pending: vec![Pending::default(); plan.scheduler.max_tasks].into(),
             drain_request: Some(drain_request),
             counters,
             records_times: plan.has_metrics,
-        })
+        }
     }
 }
 
@@ -121,8 +117,8 @@ impl<T: Transport> Intake for Requests<T> {
         }
     }
 
-    fn longest_sleep(&mut self, now: Nanos) -> Nanos {
-        self.transport.longest_sleep(now)
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
+        self.transport.longest_sleep(now, has_room)
     }
 
     fn is_exhausted(&self) -> bool {

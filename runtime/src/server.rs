@@ -11,6 +11,7 @@ use concord_context::waker::wake_dispatchers;
 use concord_context::{arch, log};
 use concord_net::ServerFacts;
 
+use crate::buffers::Buffers;
 use crate::clock::Clock;
 use crate::cores::{self, Cores, Intake, NewContext};
 use crate::error::Error;
@@ -49,15 +50,21 @@ pub fn serve<H: Handler, E: Display>(
     let drain_request = drain_on_signals().map_err(Error::system("handle signals"))?;
     let handler = Arc::new(setup().map_err(Error::setup)?);
     let clock = Clock::for_cpus(&plan.cpus);
-    let set_up_group = |plan| {
-        let (handler, recording) = (handler.clone(), recording.clone());
-        Cores::new(plan, clock, move |context| serve_in(context, &*handler, recording.as_deref()))
+    let set_up_group = |plan: Plan| {
+        let buffers = Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response);
+        let buffers = Arc::new(buffers);
+        let shared = (handler.clone(), buffers.clone(), recording.clone());
+        let cores = Cores::new(plan, clock, move |context| {
+            let (handler, buffers, recording) = &shared;
+            serve_in(context, &**handler, buffers, recording.as_deref())
+        });
+        cores.map(|cores| (cores, buffers))
     };
     let groups = plan.groups().into_iter().map(set_up_group).collect::<Result<Vec<_>, _>>()?;
     if plan.has_callbacks {
         cores::panic_hook::install();
     }
-    let counters: Vec<_> = groups.iter().map(|group| group.counters().clone()).collect();
+    let counters: Vec<_> = groups.iter().map(|(cores, _)| cores.counters().clone()).collect();
     let Opened { intakes, mut announcements, xdp: _xdp } =
         source.open(options, &groups, &facts(&plan), &drain_request)?;
     announcements.extend(metrics.as_ref().map(|metrics| metrics.announcement.clone()));
@@ -68,22 +75,30 @@ pub fn serve<H: Handler, E: Display>(
         metrics.serve(counters.clone(), options.fast_path.clone(), add_own)
     };
     let _metrics = metrics.map(serve_metrics).transpose()?;
+    let groups = groups.into_iter().map(|(cores, _)| cores).collect();
     run_groups(groups, intakes, &drain_request, || {
         announcements.iter().for_each(|line| log::line(format_args!("{line}")))
     })?;
     recording.as_deref().map_or(Ok(()), Recording::save)?;
     let stats = Counters::total(&counters).snapshot();
-    if stats.panicked + stats.stuck > 0 {
-        eprintln!(
-            "warning: {} request(s) panicked or threw, and {} got stuck",
-            stats.panicked, stats.stuck
-        );
+    if stats.panicked > 0 {
+        eprintln!("warning: {} request(s) panicked or threw", stats.panicked);
     }
     Ok(stats)
 }
 
 /// A context's home thread, from its set-up to its end.
-fn serve_in<H: Handler>(context: NewContext<'_>, handler: &H, recording: Option<&Recording>) {
+fn serve_in<H: Handler>(
+    context: NewContext<'_>,
+    handler: &H,
+    buffers: &Buffers,
+    recording: Option<&Recording>,
+) {
+    if let Err(error) = buffers.add() {
+        return log::line(format_args!(
+            "error: cannot reserve --max-request and --max-response for a context: {error}"
+        ));
+    }
     let mut local = handler.setup_worker();
     let mut handle = |request: &[u8], response: &mut Response<'_>| {
         handler.handle(&mut local, request, response);

@@ -7,6 +7,7 @@ use concord_fast_path::{Rules, xdp};
 use concord_net::replay::{Injector, WithRules};
 use concord_net::{ServerFacts, Transport};
 
+use crate::buffers::Buffers;
 use crate::cores::{Cores, Intake};
 use crate::error::Error;
 use crate::network::Ports;
@@ -49,7 +50,7 @@ impl Source {
     pub(crate) fn open(
         self,
         options: &Options,
-        groups: &[Cores],
+        groups: &[(Cores, Arc<Buffers>)],
         facts: &ServerFacts,
         drain_request: &Arc<AtomicBool>,
     ) -> Result<Opened, Error> {
@@ -62,24 +63,24 @@ impl Source {
                     injector.open(facts);
                     opened.intakes.push(match fast_path {
                         Some(rules) => {
-                            intake(WithRules(injector, Rules::new(rules)), group, drain_request)?
+                            intake(WithRules(injector, Rules::new(rules)), group, drain_request)
                         }
-                        None => intake(injector, group, drain_request)?,
+                        None => intake(injector, group, drain_request),
                     });
                 }
             }
             Self::Network(mut ports) => {
-                let max_request = groups[0].plan().max_request;
+                let max_request = groups[0].0.plan().max_request;
                 opened.xdp = fast_path
                     .and_then(|rules| ports.attach_xdp(rules, &options.network.xdp, max_request));
-                for group in groups {
+                for group @ (cores, _) in groups {
                     let limits =
-                        group.plan().network.as_ref().expect("ports come with limits").limits;
-                    let counters = group.counters().sockets.clone();
+                        cores.plan().network.as_ref().expect("ports come with limits").limits;
+                    let counters = cores.counters().sockets.clone();
                     let sockets = ports
-                        .take_transport(limits, group.registry().clone(), counters, fast_path)
+                        .take_transport(limits, cores.registry().clone(), counters, fast_path)
                         .map_err(Error::system("set up the sockets"))?;
-                    opened.intakes.push(intake(sockets, group, drain_request)?);
+                    opened.intakes.push(intake(sockets, group, drain_request));
                 }
                 opened.announcements = ports.announcements;
             }
@@ -90,9 +91,9 @@ impl Source {
 
 fn intake(
     transport: impl Transport + 'static,
-    group: &Cores,
+    (cores, buffers): &(Cores, Arc<Buffers>),
     drain_request: &Arc<AtomicBool>,
-) -> Result<Box<dyn Intake>, Error> {
-    let counters = group.counters().clone();
-    Ok(Box::new(Requests::new(group.plan(), transport, counters, drain_request.clone())?))
+) -> Box<dyn Intake> {
+    let (buffers, counters) = (buffers.clone(), cores.counters().clone());
+    Box::new(Requests::new(cores.plan(), transport, buffers, counters, drain_request.clone()))
 }

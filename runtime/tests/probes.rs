@@ -3,7 +3,6 @@
 
 use std::cell::Cell;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,8 +12,6 @@ use std::time::Duration;
 use clap::Parser;
 use concord::{Options, Runtime};
 use concord_abi::offset;
-use concord_context::Current;
-use concord_context::wait::{self, Deadline};
 
 /// No test takes nearly this long unless it hangs.
 const HANG: Duration = Duration::from_secs(60);
@@ -133,7 +130,7 @@ fn no_wake_is_lost_between_jobs_that_are_preempted_around_a_lock() {
 fn a_blocking_call_may_wait_and_pass_probes() {
     for setup in SETUPS {
         let (arrived, is_over) = (AtomicU64::new(0), AtomicBool::new(false));
-        run_all(start(&format!("{setup} --blocking-threads 1 --watchdog off")), 4, move |_| {
+        run_all(start(&format!("{setup} --watchdog off")), 4, move |_| {
             concord::blocking(|| {
                 is_over.fetch_or(arrived.fetch_add(1, SeqCst) == 3, SeqCst);
                 while !is_over.load(SeqCst) {
@@ -150,23 +147,18 @@ fn the_watchdog_takes_the_core_of_a_stuck_job_which_then_rejoins() {
     for setup in ["--workers 0", "--workers 1 --no-dispatcher-work"] {
         let (reader, writer) = io::pipe().unwrap();
         let stats = run_all(start(&format!("{setup} --watchdog 1ms")), 2, move |number| {
-            if number == 0 { (&reader).read_exact(&mut [0]) } else { (&writer).write_all(&[0]) }
-                .unwrap();
+            // rustix makes the system call itself, so the runtime does not see it.
+            let read = || rustix::io::read(&reader, &mut [0]).unwrap();
+            assert_eq!(if number == 0 { read() } else { (&writer).write(&[0]).unwrap() }, 1);
             (0..1_000).for_each(|_| probe());
         });
         assert!(stats.stuck > 0, "{setup}");
     }
 }
 
-fn read_without_a_core(mut socket: &UnixStream, deadline: Deadline) -> Option<u8> {
-    socket.set_nonblocking(true).unwrap();
-    let descriptor = socket.as_fd();
+fn read_byte(mut socket: &UnixStream) -> Option<u8> {
     let mut byte = [0];
-    let attempt = || socket.read_exact(&mut byte).ok().map(|()| byte[0]);
-    Current::with_suspendable(|current| {
-        wait::for_descriptor(current.unwrap(), descriptor, deadline, attempt)
-    })
-    .unwrap()
+    socket.read_exact(&mut byte).ok().map(|()| byte[0])
 }
 
 /// Three jobs wait on one socket. Each is fed while the dispatcher is busy, and then while it sleeps.
@@ -185,10 +177,10 @@ fn jobs_wait_for_a_descriptor_without_their_core() {
                     (&far).write_all(&[2; 3]).unwrap();
                 }));
             }
-            assert_eq!(read_without_a_core(&near, Deadline::NEVER), Some(1));
+            assert_eq!(read_byte(&near), Some(1));
             is_fed.fetch_or(fed.fetch_add(1, SeqCst) == 2, SeqCst);
             spin_until(&is_fed);
-            assert_eq!(read_without_a_core(&near, Deadline::NEVER), Some(2));
+            assert_eq!(read_byte(&near), Some(2));
         });
     }
 }
@@ -197,9 +189,10 @@ fn jobs_wait_for_a_descriptor_without_their_core() {
 fn a_wait_for_a_descriptor_ends_at_its_deadline() {
     let (near, _far) = UnixStream::pair().unwrap();
     run_all(start("--workers 0"), 1, move |_| {
-        let deadline = Deadline::after(&libc::timespec { tv_sec: 0, tv_nsec: 2_000_000 }).unwrap();
-        assert_eq!(read_without_a_core(&near, deadline), None);
-        assert_eq!(deadline.remaining(), None);
+        let (limit, start) = (Duration::from_millis(2), std::time::Instant::now());
+        near.set_read_timeout(Some(limit)).unwrap();
+        assert_eq!(read_byte(&near), None);
+        assert!(start.elapsed() >= limit);
     });
 }
 

@@ -48,7 +48,7 @@ struct SimulatedMachine<'a> {
 impl<'a> SimulatedGroup<'a> {
     pub(crate) fn new(config: &Config, profile: &'a Profile, seed: u64) -> Self {
         Self {
-            group: Group::new(config, None),
+            group: Group::new(config, config.max_tasks, None),
             machine: SimulatedMachine::new(config, profile, seed),
             round_interval: if profile.look_ns > 0.0 {
                 config.round_interval()

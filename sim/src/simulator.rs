@@ -39,7 +39,13 @@ impl Simulator {
     /// With the runtime's defaults, and one worker.
     pub fn new(profile: Profile) -> Self {
         let Config {
-            workers, dispatcher_works, depth, quantum, policy, max_tasks: contexts, ..
+            workers,
+            dispatcher_works,
+            depth,
+            quantum,
+            policy,
+            max_runnable: contexts,
+            ..
         } = Config::DEFAULT;
         Self {
             profile,
@@ -76,22 +82,15 @@ impl Simulator {
             within("--dispatchers", self.dispatchers, Config::DISPATCHERS)?;
             within("--workers", self.workers, fewest_workers..=MAX_WORKERS)?;
             within("--jbsq", self.jbsq, Config::DEPTHS)?;
-            within("--contexts", self.contexts, 1..=self.most_contexts())?;
+            within("--contexts", self.contexts, 1..=Config::most_tasks(self.dispatchers))?;
             self.quantum
                 .map_or(Ok(()), |quantum| within("--quantum", quantum, Config::QUANTA).map(drop))
         };
         check().map_err(Error::Usage)
     }
 
-    /// The highest `--contexts` that fits every group of a real server with this many cores.
-    pub fn most_contexts(&self) -> usize {
-        Config::most_tasks(self.dispatchers, self.workers)
-    }
-
-    /// A copy with that many workers, and with fewer contexts if the present number no longer fits.
     pub(crate) fn with_workers(&self, workers: usize) -> Self {
-        let resized = Self { workers, ..self.clone() };
-        Self { contexts: self.contexts.min(resized.most_contexts()), ..resized }
+        Self { workers, ..self.clone() }
     }
 
     /// The flags that give a real server these settings.
@@ -121,6 +120,7 @@ impl Simulator {
             policy,
             force_migration: false,
             max_tasks: self.contexts,
+            max_runnable: self.contexts,
         }
     }
 }

@@ -47,7 +47,7 @@ fn every_call_of_the_embedding_api_does_what_the_header_says() {
         "0 block with errno app local",
         "0 later",
         "0 short app local",
-        "1 the handler threw an exception",
+        "1 the handler threw an exception, was cancelled, or called pthread_exit",
         "1 the response is larger than max_response, 28 bytes",
         "older 1",
     ];

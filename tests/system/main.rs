@@ -8,6 +8,7 @@ mod drop_in_c;
 mod drop_in_rust;
 mod functions;
 mod leveldb;
+mod like_threads;
 mod manual;
 mod namespace;
 mod network;

@@ -14,9 +14,9 @@ use crate::running::can_run;
 
 const REQUESTS: u64 = 24;
 
-/// These wait for what only polling can notice: the end of a thread, or an unlock inside glibc.
-const POLLING: [&str; 6] =
-    ["join", "future", "condvar-by-thread", "shared-condvar", "call-once-nested", "call-once-fork"];
+/// These wait for what only polling can notice: an unlock or a wake inside glibc.
+const POLLING: [&str; 5] =
+    ["future", "condvar-by-thread", "shared-condvar", "call-once-nested", "call-once-fork"];
 
 pub(crate) fn rust() -> PathBuf {
     build::probed("concord-test-server")
@@ -161,8 +161,8 @@ fn a_lock_or_a_guard_defers_preemption() {
 }
 
 #[test]
-fn joining_needs_no_blocking_thread() {
-    check_with(&cxx(), "join", "--workers 0 --stress every --blocking-threads 1");
+fn joining_a_thread_needs_no_watchdog() {
+    check_with(&cxx(), "join", "--workers 0 --stress every");
 }
 
 #[test]

@@ -21,16 +21,12 @@ fn set_ups() -> impl Iterator<Item = String> {
 }
 
 #[test]
-fn a_blocked_read_is_worked_around_counted_and_logged_once() {
+fn a_blocked_read_is_worked_around_and_logged_once() {
     for flags in set_ups() {
         let warnings = warnings_with("read", &format!("{flags} --watchdog 2ms"));
         assert_eq!(
             warnings.matches("is stuck in read on file descriptor").count(),
             1,
-            "{flags}: {warnings}"
-        );
-        assert!(
-            warnings.contains("got stuck") && !warnings.contains(" 0 got stuck"),
             "{flags}: {warnings}"
         );
     }
@@ -53,9 +49,9 @@ fn so_is_a_loop_that_cannot_be_preempted() {
 }
 
 #[test]
-fn blocking_calls_and_sleeps_need_no_watchdog() {
+fn blocking_calls_sleeps_and_long_locks_need_no_watchdog() {
     for flags in set_ups() {
-        for scenario in ["blocking-read", "sleep"] {
+        for scenario in ["blocking-read", "sleep", "locked-spin"] {
             assert!(!warnings_with(scenario, &format!("{flags} --watchdog off")).contains("stuck"));
         }
     }
@@ -68,22 +64,4 @@ fn neither_a_long_request_nor_a_stalled_core_is_taken_for_stuck() {
         let served = serve(&rust(), &format!("{flags} --watchdog 1ms"), &["fibonacci 33"; 7]);
         assert!(!served.output.stderr.contains("stuck"), "{flags}: {}", served.output.stderr);
     }
-}
-
-#[test]
-fn spare_threads_are_bounded_and_reused() {
-    let served = serve(&rust(), "--workers 0 --watchdog 1ms --spare-threads 1", &["poll 30"; 6]);
-    assert!(served.replies.iter().all(|reply| reply.text == "30"));
-    assert!(
-        served.output.stderr.contains("all 1 --spare-threads are in use"),
-        "{}",
-        served.output.stderr
-    );
-    assert!(!served.output.stderr.contains(" 1 got stuck"), "{}", served.output.stderr);
-}
-
-#[test]
-fn a_preempted_holder_of_glibcs_own_lock_runs_before_the_spares_run_out() {
-    let served = serve(&cxx(), "--workers 0 --watchdog 1ms --spare-threads 4", &["cookie 1"; 40]);
-    assert!(served.replies.iter().all(|reply| reply.text == "1"));
 }

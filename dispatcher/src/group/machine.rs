@@ -18,6 +18,11 @@ pub trait Machine {
     /// Passes on each wake-up since the last call. One may come before the report that its task has stopped.
     fn take_wakes(&mut self, _handle: impl FnMut(TaskId, Wake)) {}
 
+    /// Asks for contexts for `wanted` tasks, and returns how many tasks have one by now. That is at least `known`.
+    fn grow(&mut self, wanted: usize, _known: usize) -> usize {
+        wanted
+    }
+
     /// Refuses the next request if it has waited since before `cutoff`. Says whether it did.
     fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
         false
@@ -61,7 +66,7 @@ pub struct Report {
 pub enum Wake {
     /// What it waits for may have happened. This ends its present [`Stop::Parked`], or else its next.
     Woken,
-    /// It is back from [`Stop::Blocking`] or [`Stop::Stuck`]. This comes exactly once for each of those.
+    /// It is back from [`Stop::WentHome`] or [`Stop::Stuck`]. This comes exactly once for each of those.
     Returned,
 }
 

@@ -23,16 +23,22 @@ pub struct Group {
     /// `None` if requests are never shed.
     admission: Option<Admission>,
     max_fresh: usize,
+    max_runnable: usize,
     /// Tasks that workers have finished in this round, and that have not been answered yet.
     finished: Vec<TaskId>,
 }
 
 impl Group {
     /// A group with idle cores. Under overload it sheds requests that have waited for `max_queue_delay`.
-    pub fn new(config: &Config, max_queue_delay: Option<Nanos>) -> Self {
+    ///
+    /// The first `ready` tasks have contexts. It asks the machine for more as it needs them.
+    pub fn new(config: &Config, ready: usize, max_queue_delay: Option<Nanos>) -> Self {
+        let mut tasks = Tasks::new(config.max_tasks);
+        tasks.grow_to(ready);
         Self {
             scheduler: Scheduler::new(config),
-            tasks: Tasks::new(config.max_tasks),
+            tasks,
+            max_runnable: config.max_runnable,
             admission: max_queue_delay.map(Admission::new),
             max_fresh: config.max_fresh(max_queue_delay.is_some()),
             finished: Vec::with_capacity(config.workers * config.depth.get()),
@@ -55,6 +61,7 @@ impl Group {
         machine.poll(now);
         self.collect_reports(machine);
         self.resume_waiting(now, machine);
+        self.grow(now, machine);
         let mut more_soon = self.admit_and_decide(now, machine);
         // Replies come after the decisions, so that workers get their next tasks sooner, and the replies' bytes have
         // time to cross from their caches.
@@ -82,6 +89,16 @@ impl Group {
     #[inline]
     pub fn is_own_turn_over(&self) -> bool {
         self.scheduler.signalled_at(CoreId::DISPATCHER).is_some()
+    }
+
+    /// The turns that are on cores now, as far as the reports have shown.
+    pub fn turns(&self) -> impl Iterator<Item = RunningTurn> {
+        self.scheduler.turns().map(|(core, task, started)| RunningTurn {
+            core,
+            assignment: self.assignment(task, false),
+            started,
+            signalled_at: self.scheduler.signalled_at(core),
+        })
     }
 
     /// How many tasks have been admitted and not answered.
@@ -143,7 +160,7 @@ impl Group {
             Stop::Finished => return Some(task),
             Stop::Preempted { .. } => false,
             Stop::Parked { until, .. } => self.tasks.park(task, until),
-            Stop::Blocking | Stop::Stuck => self.tasks.leave(task),
+            Stop::WentHome | Stop::Stuck => self.tasks.leave(task),
         };
         if can_go_on {
             self.scheduler.handle_woken(task, at);
@@ -164,6 +181,19 @@ impl Group {
         });
         while let Some(task) = self.tasks.wake_due(now) {
             self.scheduler.handle_woken(task, now);
+        }
+    }
+
+    #[inline(always)]
+    fn grow(&mut self, now: Nanos, machine: &mut impl Machine) {
+        let Some(wanted) = self.tasks.wanted() else { return };
+        std::hint::cold_path();
+        let ready = machine.grow(wanted, self.tasks.ready());
+        if ready > self.tasks.ready() {
+            self.tasks.grow_to(ready);
+            if let Some(admission) = &mut self.admission {
+                admission.handle_growth(now);
+            }
         }
     }
 
@@ -221,11 +251,27 @@ impl Group {
 
     #[inline]
     fn next_free(&self) -> Option<TaskId> {
-        self.tasks.next_free().filter(|_| self.scheduler.queued_fresh() < self.max_fresh)
+        let runnable = self.tasks.in_progress() - self.tasks.waiting();
+        let has_room =
+            self.scheduler.queued_fresh() < self.max_fresh && runnable < self.max_runnable;
+        self.tasks.next_free().filter(|_| has_room)
     }
 
     #[inline]
     fn assignment(&self, task: TaskId, is_behind: bool) -> Assignment {
         Assignment { task, is_new: self.scheduler.is_new(task), is_behind }
     }
+}
+
+/// One of [`Group::turns`].
+#[derive(Clone, Copy, Debug)]
+pub struct RunningTurn {
+    /// Where it is.
+    pub core: CoreId,
+    /// Whose it is.
+    pub assignment: Assignment,
+    /// When it began.
+    pub started: Nanos,
+    /// When it was asked to end, if it has been.
+    pub signalled_at: Option<Nanos>,
 }

@@ -6,7 +6,7 @@
 //! | `Scheduled` | `Free` | It has finished and has been answered |
 //! | `Scheduled` | `Parked` | It waits, and has not been woken since it last did |
 //! | `Parked` | `Scheduled` | It is woken, or its time has come |
-//! | `Scheduled` | `Away` | It makes a blocking call, or is stuck |
+//! | `Scheduled` | `Away` | It goes home, or is stuck |
 //! | `Away` | `Scheduled` | It has returned |
 //! | `Scheduled` | `ReturnedEarly` | It has returned, before its core's report that it left |
 //! | `ReturnedEarly` | `Scheduled` | That report comes |
@@ -16,6 +16,11 @@ use concord_base::Nanos;
 use super::machine::Wake;
 use super::timers::Timers;
 use crate::TaskId;
+
+/// Contexts are set up ahead of need: at least this many, or the tasks in progress over the divisor. Each may cost the
+/// application a connection to its database.
+const LEAST_SPARE: usize = 8;
+const SPARE_DIVISOR: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -39,16 +44,20 @@ pub(super) struct Tasks {
     all: Box<[Task]>,
     /// Last in, first out, so that the same few buffers and contexts stay in the cache.
     free: Vec<TaskId>,
+    /// How many have a context, and so may be used.
+    ready: usize,
     /// How many are parked or away.
     waiting: usize,
     timers: Timers,
 }
 
 impl Tasks {
+    /// None is ready yet.
     pub(super) fn new(count: usize) -> Self {
         Self {
             all: vec![Task { state: State::Free, is_woken: false }; count].into(),
-            free: (0..count as u32).rev().map(TaskId).collect(),
+            free: Vec::with_capacity(count),
+            ready: 0,
             waiting: 0,
             timers: Timers::new(count),
         }
@@ -56,12 +65,33 @@ impl Tasks {
 
     #[inline]
     pub(super) fn in_progress(&self) -> usize {
-        self.all.len() - self.free.len()
+        self.ready - self.free.len()
     }
 
     #[inline]
     pub(super) fn waiting(&self) -> usize {
         self.waiting
+    }
+
+    /// How many tasks should be ready, if that is more than are.
+    #[inline]
+    pub(super) fn wanted(&self) -> Option<usize> {
+        let (busy, free) = (self.in_progress(), self.free.len());
+        if free >= LEAST_SPARE.max(busy / SPARE_DIVISOR) || self.ready == self.all.len() {
+            return None;
+        }
+        // With none left there is no telling how many requests wait for one.
+        let spare = if free == 0 { busy } else { busy / SPARE_DIVISOR };
+        Some((busy + spare.max(LEAST_SPARE)).next_multiple_of(LEAST_SPARE).min(self.all.len()))
+    }
+
+    pub(super) fn ready(&self) -> usize {
+        self.ready
+    }
+
+    pub(super) fn grow_to(&mut self, ready: usize) {
+        self.free.extend((self.ready as u32..ready as u32).rev().map(TaskId));
+        self.ready = ready;
     }
 
     /// The task that the next [`admit`](Self::admit) will use, if there is room for one.

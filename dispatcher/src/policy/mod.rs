@@ -13,7 +13,7 @@ use self::new_first::NewFirst;
 use self::ranked::Ranked;
 use self::round_robin::RoundRobin;
 use crate::placement::Placement;
-use crate::task::Task;
+use crate::task::{Task, TaskId};
 
 /// The most quanta that a preempted task waits before it displaces another. Long tasks gain nothing from
 /// trading places every quantum, and each trade costs a switch and a cold cache.
@@ -34,6 +34,9 @@ pub(crate) trait Policy: Send {
 
     /// Called when a task parks on a lock. A preempted task may hold that lock, so one should run soon.
     fn hurry_preempted(&mut self) {}
+
+    /// Removes `task`, if it waits behind the fresh ones.
+    fn take_preempted(&mut self, task: TaskId) -> Option<Task>;
 
     /// Called when a task has got stuck. It may be blocked on a lock that another started task holds, so
     /// started tasks should run before new ones for a while.

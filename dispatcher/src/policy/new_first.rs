@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use concord_base::Nanos;
 
 use super::{Policy, Turn};
-use crate::task::Task;
+use crate::task::{Task, TaskId};
 
 /// How many new tasks in a row may overtake a preempted one.
 const MAX_OVERTAKES: u32 = 32;
@@ -73,6 +73,10 @@ impl<P: Policy> Policy for NewFirst<P> {
             .into_iter()
             .chain(self.preempted.oldest())
             .min()
+    }
+
+    fn take_preempted(&mut self, task: TaskId) -> Option<Task> {
+        self.preempted.take_preempted(task)
     }
 
     fn favour_started(&mut self) {

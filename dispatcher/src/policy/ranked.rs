@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use concord_base::Nanos;
 
 use super::{Policy, Turn};
-use crate::task::Task;
+use crate::task::{Task, TaskId};
 
 const WAIT_PER_RANK: u64 = 16;
 /// A rank counts as at most this many quanta in a deadline, which bounds the wait of the longest tasks.
@@ -52,6 +52,12 @@ impl Policy for Ranked {
 
     fn pop(&mut self) -> Option<Task> {
         self.queue.pop().map(|Reverse(entry)| entry.task)
+    }
+
+    fn take_preempted(&mut self, task: TaskId) -> Option<Task> {
+        let found = self.queue.iter().map(|Reverse(entry)| entry.task).find(|it| it.id == task)?;
+        self.queue.retain(|Reverse(entry)| entry.task.id != task);
+        Some(found)
     }
 
     fn oldest(&self) -> Option<Nanos> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use concord_base::Nanos;
 
 use super::{Policy, Turn};
-use crate::task::Task;
+use crate::task::{Task, TaskId};
 
 pub(super) struct RoundRobin {
     quantum: Nanos,
@@ -31,6 +31,12 @@ impl Policy for RoundRobin {
 
     fn pop(&mut self) -> Option<Task> {
         self.queue.pop_front()
+    }
+
+    fn take_preempted(&mut self, task: TaskId) -> Option<Task> {
+        // Where new tasks queue here too, putting it back would only cost it its place.
+        let is_behind = |queued: &Task| queued.id == task && self.max_wait > Nanos::ZERO;
+        self.queue.iter().position(is_behind).and_then(|index| self.queue.remove(index))
     }
 
     fn oldest(&self) -> Option<Nanos> {

@@ -72,8 +72,6 @@ pub struct Sockets {
     has_sockets: bool,
     rules: Option<Rules>,
     pending: Slab<Pending>,
-    /// How many requests can be pending.
-    contexts: usize,
     ticked_at: Nanos,
     stage: Stage,
     has_used_kernel: bool,
@@ -107,7 +105,6 @@ impl Sockets {
             has_sockets,
             rules: None,
             pending: Slab::with_capacity(limits.contexts),
-            contexts: limits.contexts,
             ticked_at: Nanos::ZERO,
             stage: Stage::Serving,
             has_used_kernel: false,
@@ -242,7 +239,7 @@ impl Transport for Sockets {
         self.rules.as_mut().is_some_and(Rules::has_intervened)
     }
 
-    fn longest_sleep(&mut self, now: Nanos) -> Nanos {
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
         let has_request =
             self.tcp.peek(&mut self.rules, now).is_some() || self.udp.waiting_since().is_some();
         let has_pending_io = self.tcp.has_pending_io()
@@ -250,7 +247,7 @@ impl Transport for Sockets {
             || self.udp.has_unread() && !self.is_draining();
         if has_pending_io {
             Nanos::ZERO
-        } else if has_request && self.pending.len() == self.contexts {
+        } else if has_request && !has_room {
             BACKLOG_SLEEP
         } else if self.has_backlog() || self.is_exhausted() && self.pending.is_empty() {
             Nanos::ZERO

@@ -34,7 +34,7 @@ enum Status {
     TooLarge,
 }
 
-type Completion = unsafe extern "C" fn(*mut c_void, Status, *const u8, usize);
+type Completion = unsafe extern "C-unwind" fn(*mut c_void, Status, *const u8, usize);
 
 /// `concord_runtime`.
 struct CRuntime {
@@ -139,7 +139,7 @@ impl Sink for Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         if !self.has_returned {
-            self.fail("the handler threw an exception");
+            self.fail("the handler threw an exception, was cancelled, or called pthread_exit");
         }
         let status = if self.has_failed { Status::Failed } else { Status::Ok };
         if let Some(done) = self.done {

@@ -1,79 +1,90 @@
 //! A group's contexts from the outside: starting them, and switching into one.
 
-use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, mpsc};
 
-use concord_abi::no_probes_section;
 use concord_base::reactor::Registry;
 
 use crate::arch::probe::ProbeBlock;
-use crate::arch::{ThreadPointer, TlsSwitch, foreign};
+use crate::arch::{ThreadPointer, foreign};
 use crate::current::Current;
-use crate::handoff::{ContextId, CoreGuard};
-use crate::home::{HomeThread, Loan, SleepingThread};
+use crate::growth::{Growth, Main, StartError};
+use crate::handoff::{ContextId, CoreGuard, Lease};
+use crate::os_thread::OsThread;
+use crate::pool::Pool;
 use crate::state::{Core, Entry, Exit};
+use crate::summons::Call;
 use crate::waker::Waker;
+use crate::{set_id, thread_exit, wait};
 
-/// Why contexts could not be started.
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    /// The system refused a thread.
-    #[error(transparent)]
-    Spawn(#[from] io::Error),
-    /// The panic hook has printed the cause.
-    #[error("the per-worker set-up panicked")]
-    SetUp,
+const GROWTH_STACK_BYTES: usize = 512 << 10;
+
+/// How many contexts a group has, and how large.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// How many are ready when [`Contexts::start`] returns.
+    pub first: usize,
+    /// How many there can be.
+    pub most: usize,
+    /// The stack of each.
+    pub stack_bytes: usize,
 }
 
-/// A fixed number of contexts, for cores whose state is `C`. They must all be idle when this is dropped.
+/// The contexts for cores whose state is `C`. They must all be idle when this is dropped.
 pub struct Contexts<C: 'static> {
-    threads: Vec<SleepingThread<C>>,
-    switch: TlsSwitch,
-    /// Whether a thread is inside each. Only debug builds keep track.
-    is_entered: Box<[AtomicBool]>,
+    pool: Arc<Pool<C>>,
+    _growth: OsThread,
 }
 
 impl<C: Core> Contexts<C> {
-    /// Starts `count` home threads, one after another. Each runs `main`, which does its own set-up and then calls
-    /// [`HomeThread::lend`]. Their waits for descriptors go to `registry`.
+    /// Starts the first home threads. Their waits for descriptors go to `registry`. The cores' threads must block the
+    /// signals that the caller does.
     pub fn start(
-        count: usize,
-        stack_bytes: usize,
+        sizes: Sizes,
         registry: &Arc<Registry>,
-        main: Arc<dyn Fn(HomeThread<'_, C>) + Send + Sync>,
+        main: Main<C>,
     ) -> Result<Self, StartError> {
-        static PREPARE_PROCESS: Once = Once::new();
-        PREPARE_PROCESS.call_once(|| {
-            foreign::prepare_unwinder();
-            for in_child in [Current::forget_in_child, Waker::forget_in_child] {
-                // SAFETY: the handlers only store to thread-locals and atomics.
-                unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        let pool = Arc::new(Pool::new(sizes.most, sizes.stack_bytes, registry.clone()));
+        let (its_pool, (report, started)) = (pool.clone(), mpsc::sync_channel(1));
+        let grow = move || {
+            prepare_process();
+            let mut growth = Growth::new(its_pool, main);
+            let outcome = growth.start(sizes.first);
+            let has_started = outcome.is_ok();
+            if report.send(outcome).is_ok() && has_started {
+                growth.follow_demand();
             }
-        });
-        let start = |index| {
-            let id = ContextId(index as u16);
-            SleepingThread::start(id, stack_bytes, registry.clone(), main.clone())?
-                .ok_or(StartError::SetUp)
         };
-        Ok(Self {
-            threads: (0..count).map(start).collect::<Result<_, _>>()?,
-            switch: TlsSwitch::detect(),
-            is_entered: (0..count).map(|_| AtomicBool::new(false)).collect(),
-        })
+        let _growth = OsThread::spawn(c"concord-grow", GROWTH_STACK_BYTES, grow)?;
+        started.recv().expect("the thread reports either way")?;
+        Ok(Self { pool, _growth })
+    }
+
+    /// Has contexts set up in the background until there are that many. Each wakes the dispatchers once it is ready.
+    pub fn want(&self, count: usize) {
+        let count = count.min(self.pool.slots.len());
+        if self.pool.wanted.load(Relaxed) < count {
+            self.pool.wanted.store(count, Relaxed);
+            self.pool.changed.notify_all();
+        }
+    }
+
+    /// How many contexts, counting from the first, are ready. The caller knows that of `known` already.
+    pub fn ready(&self, known: usize) -> usize {
+        known + self.pool.slots[known..].iter().take_while(|slot| slot.loan.get().is_some()).count()
     }
 
     /// The state that the context's probes read.
     #[inline]
     pub fn probe(&self, id: ContextId) -> &ProbeBlock {
         // SAFETY: the home thread lives until `self` is dropped.
-        unsafe { ProbeBlock::of(self.threads[id.index()].loan.storage) }
+        unsafe { ProbeBlock::of(self.pool.slots[id.index()].loan().storage) }
     }
 
     /// Whether the caller runs in one of these.
     pub fn contains_caller(&self) -> bool {
-        self.threads.iter().any(|thread| thread.loan.storage == ThreadPointer::current())
+        let mut loans = self.pool.slots.iter().filter_map(|slot| slot.loan.get());
+        loans.any(|loan| loan.storage == ThreadPointer::current())
     }
 
     /// Runs the context on this thread, with the core, until it leaves.
@@ -85,55 +96,41 @@ impl<C: Core> Contexts<C> {
         // SAFETY: the context gives up the guard, or its lease, before it leaves. So it keeps neither beyond this call.
         let core = unsafe { std::mem::transmute::<CoreGuard<'a, C>, CoreGuard<'static, C>>(core) };
         // SAFETY: passed on to the caller.
-        unsafe { self.resume(id, Entry::Core(core)) }
+        unsafe { self.pool.resume(&self.pool.slots[id.index()], Entry::Core(core)) }
     }
 
-    /// Runs a context that left with [`Suspension::Blocking`](crate::Suspension::Blocking), until it wants a core.
+    /// Has the context's home thread run it, until it wants a core again.
     ///
     /// # Safety
-    /// As for [`enter`](Self::enter).
-    pub unsafe fn enter_for_blocking_call(&self, id: ContextId) {
-        // SAFETY: passed on to the caller.
-        let exit = unsafe { self.resume(id, Entry::BlockingThread) };
-        debug_assert!(matches!(exit, Exit::Returned(_)));
+    /// It must have just left this thread with [`Suspension::Home`](crate::Suspension::Home).
+    pub unsafe fn send_home(&self, id: ContextId) {
+        self.pool.slots[id.index()].mailbox.call(Call::Enter);
     }
 
-    #[inline]
-    unsafe fn resume(&self, id: ContextId, entry: Entry<C>) -> Exit<'static, C> {
-        debug_assert!(
-            !self.is_entered[id.index()].swap(true, Relaxed),
-            "{id:?} is running already"
-        );
-        // SAFETY: passed on to the caller.
-        let exit = unsafe { switch_to(&self.threads[id.index()].loan, self.switch, entry) };
-        debug_assert!(self.is_entered[id.index()].swap(false, Relaxed));
-        // Only now that this thread has left the context may a core enter it.
-        if let Exit::Returned(waiter) = exit {
-            waiter.announce_return();
-        }
-        exit
+    /// Takes the core from the context that runs under `lease` on `thread`, unless it has come back.
+    pub fn evict<'a>(&self, lease: Lease<'a, C>, thread: libc::pid_t) -> Option<CoreGuard<'a, C>> {
+        let mailbox = &self.pool.slots[lease.context().index()].mailbox;
+        mailbox.eviction.begin(thread, || lease.try_acquire())
     }
 }
 
-/// Sees two threads' storage. It is never inlined and uses no thread-local, so the compiler cannot carry the address of
-/// one across the switch.
-///
-/// # Safety
-/// The home thread must be asleep, and nobody else inside its context.
-#[inline(never)]
-#[unsafe(link_section = no_probes_section!())]
-unsafe fn switch_to<C: Core>(
-    loan: &Loan<C>,
-    switch: TlsSwitch,
-    entry: Entry<C>,
-) -> Exit<'static, C> {
-    let own = ThreadPointer::current();
-    // SAFETY: the caller vouches that the storage and the coroutine are free to use. Bodies do not unwind, and a panic
-    // of the runtime's own ends the process, so nothing else runs before the switch back.
-    unsafe {
-        switch.set(loan.storage);
-        let result = (*loan.coroutine.as_ptr()).resume(entry);
-        switch.set(own);
-        result.as_yield().expect("only its home thread ends a context")
+impl<C> Drop for Contexts<C> {
+    fn drop(&mut self) {
+        self.pool.is_stopping.store(true, Relaxed);
+        self.pool.changed.notify_all();
     }
+}
+
+fn prepare_process() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        foreign::prepare_unwinder();
+        set_id::prepare_process();
+        thread_exit::prepare_process();
+        for in_child in [Current::forget_in_child, Waker::forget_in_child] {
+            // SAFETY: the handlers only store to thread-locals and atomics.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        }
+    });
+    wait::descriptors::prepare_process();
 }

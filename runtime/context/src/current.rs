@@ -8,9 +8,17 @@ use concord_base::Nanos;
 use concord_base::reactor::Registry;
 
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
+use crate::arch::signal::{self, SignalSet};
 use crate::arch::{ThreadPointer, context_slot};
 use crate::holds::{Hold, Holds};
+use crate::mailbox::Mailbox;
+use crate::signal_mask::{Interruption, SignalMask};
+use crate::thread_exit::{self, CleanupList};
 use crate::waiters::Waiter;
+
+/// The work, roughly 15 µs, that a body does at home before it asks for a core again. One call that needs the home
+/// thread is often followed by another, and a trip there and back takes about as long.
+const WORK_AT_HOME: i32 = 100_000;
 
 /// Why a context ends its turn before its body has.
 #[derive(Clone, Copy, Debug)]
@@ -24,11 +32,20 @@ pub enum Suspension {
     Parked {
         /// After about this long it goes on anyway.
         timeout: Nanos,
-        /// Whether it waits for a lock, which a preempted task may hold.
-        on_lock: bool,
+        /// What for.
+        awaits: Awaited,
     },
-    /// A thread for blocking calls must enter it next.
-    Blocking,
+    /// Its home thread must enter it next.
+    Home,
+}
+
+/// What a parked context waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited {
+    /// Something that no preempted body holds up.
+    Event,
+    /// A lock, with the body that seems to have been preempted while it held that.
+    Lock(Option<Waiter>),
 }
 
 /// The changes of state that application code can cause. `state.rs` implements them, for any kind of core. Probes are
@@ -36,9 +53,9 @@ pub enum Suspension {
 pub(crate) trait Transitions {
     fn on_probe(&self, current: &Current<'_>);
     fn end_turn(&self, current: &Current<'_>, why: Suspension);
-    fn begin_blocking(&self, current: &Current<'_>);
-    fn end_blocking(&self, current: &Current<'_>);
-    fn is_blocking(&self) -> bool;
+    /// Does nothing if the context is there already.
+    fn go_home(&self, current: &Current<'_>);
+    fn is_home(&self) -> bool;
 }
 
 /// Follows a body closely, in place of preempting it. Probes are disarmed during each call.
@@ -54,13 +71,14 @@ pub trait Observer {
 /// What never changes about a context.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity<'a> {
-    /// The kernel's number for the home thread.
-    pub(crate) thread_id: libc::pid_t,
+    pub(crate) mailbox: &'a Mailbox,
     /// The lowest usable address of the stack, just above the guard page.
     pub(crate) stack_bottom: usize,
     /// The size of the stack, as the user set it.
     pub(crate) stack_bytes: usize,
     pub(crate) registry: &'a Registry,
+    /// The signals that the cores' threads block.
+    pub(crate) cores_mask: SignalSet,
 }
 
 /// The context that this code runs in.
@@ -69,7 +87,8 @@ pub struct Current<'a> {
     transitions: &'a dyn Transitions,
     probe: &'a ProbeBlock,
     holds: Holds,
-    waiter: Cell<Waiter>,
+    pub(crate) signal_mask: SignalMask<'a>,
+    cleanup_list: CleanupList,
     /// The present body's hint of its service time, or zero.
     expected: Cell<Nanos>,
     observer: Cell<Option<NonNull<dyn Observer>>>,
@@ -94,13 +113,15 @@ impl<'a> Current<'a> {
             // SAFETY: this code runs with the storage of the home thread, which outlives its coroutine.
             probe: unsafe { ProbeBlock::of(ThreadPointer::current()) },
             holds: Holds::default(),
-            waiter: Cell::default(),
+            signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
+            cleanup_list: CleanupList::save(),
             expected: Cell::default(),
             observer: Cell::new(None),
         }
     }
 
     pub(crate) fn register(&'a self) -> Registration<'a> {
+        self.probe.install::<Scheduled>();
         context_slot::set(ptr::from_ref(self).cast());
         Registration(self)
     }
@@ -114,11 +135,37 @@ impl Current<'_> {
         action(unsafe { context_slot::get().cast::<Current<'_>>().as_ref() })
     }
 
-    /// The same, but also with `None` where the context cannot give up its core: in a signal handler, and in the
-    /// runtime and what that calls. Such code has to wait as an ordinary thread does.
+    /// The same, but also with `None` in a signal handler, and in the runtime and what that calls.
     #[inline]
-    pub fn with_suspendable<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
+    pub fn with_body<R>(action: impl FnOnce(Option<&Current<'_>>) -> R) -> R {
         Self::with(|current| action(current.filter(|_| probe::is_armed())))
+    }
+
+    /// Whether the context can park. If not, it has to wait as an ordinary thread does.
+    #[inline]
+    pub fn can_park(&self) -> bool {
+        probe::is_armed() && !self.holds.has(Hold::Home)
+    }
+
+    /// Runs `cancel`, which cancels `thread`. If that is a context's home thread, ends the wait that its body is in.
+    ///
+    /// # Safety
+    /// `thread` must not have been joined.
+    pub unsafe fn cancel<R>(thread: libc::pthread_t, cancel: impl FnOnce() -> R) -> R {
+        // SAFETY: a `pthread_t` is the thread pointer. A context's identity never changes, and it lasts while its server
+        // runs.
+        let mailbox = unsafe {
+            let context = context_slot::of(ThreadPointer(thread as usize)).cast::<Current<'_>>();
+            (!context.is_null()).then(|| (*context).identity.mailbox)
+        };
+        let Some(mailbox) = mailbox else { return cancel() };
+        // Announcing first keeps the runtime's own calls from acting on it. Announcing again keeps a body that starts
+        // in between from passing it on to the next.
+        mailbox.announce_cancellation();
+        let outcome = cancel();
+        mailbox.announce_cancellation();
+        mailbox.waiter().wake();
+        outcome
     }
 
     /// For the child of a `fork`, which has none of the runtime's threads: makes this an ordinary one.
@@ -130,7 +177,7 @@ impl Current<'_> {
 
     /// The kernel's number for the context's home thread.
     pub fn thread_id(&self) -> libc::pid_t {
-        self.identity.thread_id
+        self.identity.mailbox.thread_id()
     }
 
     /// The state that this context's probes read.
@@ -142,7 +189,7 @@ impl Current<'_> {
     /// The present body's place in the wait table.
     #[inline]
     pub fn waiter(&self) -> Waiter {
-        self.waiter.get()
+        self.identity.mailbox.waiter()
     }
 
     /// Says how much time on a core the present body needs in all.
@@ -165,10 +212,16 @@ impl Current<'_> {
         }
     }
 
-    /// Whether a lock or a guard defers preemption.
+    /// The same, but leaves the preemption to the next probe.
+    #[inline]
+    pub fn end_hold_without_yielding(&self, hold: Hold) {
+        self.holds.end(hold);
+    }
+
+    /// Whether a hold defers preemption.
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.holds.has_any()
+        self.holds.defers()
     }
 
     /// Silences the probes, and has the end of the last hold end the turn.
@@ -182,30 +235,91 @@ impl Current<'_> {
     #[cold]
     pub fn yield_now(&self) {
         self.call_runtime(|| self.transitions.end_turn(self, self.preempted()));
+        self.handle_signals();
     }
 
-    /// Gives up the core until the context's waiter is woken or about `timeout` has passed. May return early.
-    pub(crate) fn park(&self, timeout: Nanos, on_lock: bool) {
-        debug_assert!(probe::is_armed(), "the caller would spin: it must use `with_suspendable`");
-        let why = Suspension::Parked { timeout, on_lock };
+    /// Gives up the core until the context's waiter is woken or about `timeout` has passed. May return early. The caller
+    /// must then [handle signals](Self::handle_signals).
+    pub(crate) fn park(&self, timeout: Nanos, awaits: Awaited) {
+        debug_assert!(self.can_park(), "the caller would spin, or leave its home thread");
+        let why = Suspension::Parked { timeout, awaits };
         self.call_runtime(|| self.transitions.end_turn(self, why));
     }
 
-    /// Moves to a thread for blocking calls. Says whether it did, which it does not if it is on one already.
-    pub(crate) fn begin_blocking(&self) -> bool {
-        let mut has_moved = false;
-        self.call_runtime(|| {
-            has_moved = !self.transitions.is_blocking();
-            if has_moved {
-                self.transitions.begin_blocking(self);
-            }
-        });
-        has_moved
+    /// Moves to the home thread, and stays there until the matching [`end_stay_at_home`](Self::end_stay_at_home) or the
+    /// body's end. It needs a context from [`with_body`](Self::with_body).
+    pub fn stay_at_home(&self) {
+        self.holds.begin(Hold::Home);
+        self.call_runtime(|| self.transitions.go_home(self));
     }
 
-    /// Moves back to a core.
-    pub(crate) fn end_blocking(&self) {
-        self.call_runtime(|| self.transitions.end_blocking(self));
+    /// After the last stay, the body asks for a core at some later probe, or when it has to wait.
+    pub fn end_stay_at_home(&self) {
+        self.holds.end(Hold::Home);
+        if !self.holds.has(Hold::Home) && self.transitions.is_home() {
+            if self.observer().is_some() { self.yield_now() } else { self.linger_at_home() }
+        }
+    }
+
+    pub(crate) fn linger_at_home(&self) {
+        self.probe.set_countdown(WORK_AT_HOME);
+        self.probe.pace();
+    }
+
+    /// Whether a signal waits for [`handle_signals`](Self::handle_signals).
+    #[inline]
+    pub fn is_signalled(&self) -> bool {
+        self.identity.mailbox.is_signalled()
+    }
+
+    /// Runs the handlers of any signals that were sent to the home thread. They may unwind, or never return.
+    #[inline]
+    pub fn handle_signals(&self) {
+        if self.is_signalled() {
+            std::hint::cold_path();
+            self.call_runtime(|| self.transitions.go_home(self));
+        }
+    }
+
+    /// What the handlers that have run since this was last called ask of a call that waits.
+    #[inline]
+    pub fn take_interruption(&self) -> Option<Interruption> {
+        self.signal_mask.take_interruption()
+    }
+
+    /// Runs `change`, which changes the kernel thread's signal mask, and makes the result the context's.
+    pub fn change_signal_mask<R>(&self, change: impl FnOnce() -> R) -> R {
+        self.begin_hold(Hold::NoPreempt);
+        let outcome = change();
+        let is_heard = self.identity.mailbox.set_mask(signal::mask());
+        self.end_hold(Hold::NoPreempt);
+        // A signal that is unblocked now may be pending on the home thread, which is not listening for it.
+        if !is_heard {
+            self.call_runtime(|| self.transitions.go_home(self));
+        }
+        outcome
+    }
+
+    /// Whether the context has blocked that signal.
+    pub fn blocks(&self, signal: std::ffi::c_int) -> bool {
+        self.identity.mailbox.mask().contains(signal)
+    }
+
+    /// Whether `pthread_cancel` has been called for this context.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.identity.mailbox.is_cancelled()
+    }
+
+    /// For after `pthread_exit` or a cancellation has unwound the body.
+    pub(crate) fn recover_from_exit(&self) {
+        self.cleanup_list.recover();
+    }
+
+    /// For the start of a body, which a cancellation that came earlier was not meant for.
+    pub(crate) fn forget_cancellation(&self) {
+        self.identity.mailbox.clear_cancellation();
+        thread_exit::forget_cancellation();
     }
 
     /// Runs `body` with its probes leading to `observer`. If `body` unwinds, the process ends.
@@ -230,12 +344,13 @@ impl Current<'_> {
         probe::arm();
     }
 
+    /// Says whether a signal or a cancellation must be dealt with first.
     #[inline]
-    pub(crate) fn begin_body(&self, waiter: Waiter) {
-        self.waiter.set(waiter);
+    pub(crate) fn begin_body(&self, waiter: Waiter) -> bool {
         self.expected.set(Nanos::ZERO);
         // A lock that outlives its request must not shield every later one.
         self.holds.clear();
+        self.identity.mailbox.begin_body(waiter)
     }
 
     #[inline]
@@ -243,8 +358,12 @@ impl Current<'_> {
         &self.holds
     }
 
+    /// Call just before the context is preempted.
     #[inline]
     pub(crate) fn preempted(&self) -> Suspension {
+        if self.holds.has(Hold::Lock) {
+            self.waiter().note_holds_lock(self.thread_id());
+        }
         Suspension::Preempted { expected: self.expected.get() }
     }
 
@@ -259,7 +378,7 @@ impl Current<'_> {
             observer.on_pause();
         }
         transition();
-        if let Some(observer) = self.observer().filter(|_| !self.transitions.is_blocking()) {
+        if let Some(observer) = self.observer().filter(|_| !self.transitions.is_home()) {
             observer.on_resume(self);
         }
         probe::arm();
@@ -273,11 +392,11 @@ impl Current<'_> {
 }
 
 /// The usual slow path.
-pub(crate) struct Scheduled;
+struct Scheduled;
 
 impl SlowPath for Scheduled {
     #[unsafe(link_section = no_probes_section!())]
-    extern "C" fn slow_path(_: usize) {
+    extern "C-unwind" fn slow_path(_: usize) {
         Current::with(|current| current.map(|current| current.transitions.on_probe(current)));
     }
 }
@@ -287,7 +406,7 @@ struct Observed;
 
 impl SlowPath for Observed {
     #[unsafe(link_section = no_probes_section!())]
-    extern "C" fn slow_path(address: usize) {
+    extern "C-unwind" fn slow_path(address: usize) {
         Current::with(|current| {
             if let Some((current, observer)) = current.zip(current.and_then(Current::observer)) {
                 observer.on_probe(current, address);

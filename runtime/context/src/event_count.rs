@@ -58,6 +58,17 @@ impl EventCount {
         }
     }
 
+    /// Sleeps until `is_done`, which is asked again after each notification.
+    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) {
+        let mut has_seen = false;
+        while !has_seen {
+            self.wait(|| {
+                has_seen = is_done();
+                if has_seen { Nanos::ZERO } else { Nanos::MAX }
+            });
+        }
+    }
+
     /// Calls `look`, and sleeps for as long as that says, or until a notification. May return early.
     pub fn wait(&self, look: impl FnOnce() -> Nanos) {
         self.sleepers.join(|| {

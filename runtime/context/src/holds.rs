@@ -3,18 +3,16 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
 
-/// How often a lock may put a preemption off. A worker asks again every 200 ns and the dispatcher every 2.5 µs, so
-/// this is about 0.1 ms on the first and 1 ms on the second.
-const MAX_DEFERRALS: u32 = 500;
-
 /// A reason to defer preemption.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     /// A lock whose waiters park, so that deferring is only for speed and can be cut short. It must be cut short: the
-    /// holder may be spinning until a preempted request has run.
+    /// lock may be held for a whole query, or its holder may be spinning until a preempted request has run.
     Lock,
-    /// The application has asked for it.
+    /// The application has asked for it, or holds a lock whose waiters cannot park.
     NoPreempt,
+    /// The context must stay on its home thread.
+    Home,
 }
 
 /// Only the context itself touches these. They are atomic because a probe interrupts code as a signal does, without
@@ -22,7 +20,9 @@ pub enum Hold {
 #[derive(Default)]
 pub(crate) struct Holds {
     /// Indexed by [`Hold`].
-    counts: [AtomicU32; 2],
+    counts: [AtomicU32; 3],
+    /// How many of the locks have outlasted a deferral, and so cause no more. Those taken since still do.
+    long_locks: AtomicU32,
     /// How often the present preemption has been put off.
     deferrals: AtomicU32,
 }
@@ -39,27 +39,44 @@ impl Holds {
     pub(crate) fn end(&self, hold: Hold) -> bool {
         compiler_fence(SeqCst);
         // A lock may have been taken in an earlier request, or by another thread.
-        self.counts[hold as usize].store(self.count(hold).saturating_sub(1), Relaxed);
+        let count = self.count(hold).saturating_sub(1);
+        self.counts[hold as usize].store(count, Relaxed);
+        if hold == Hold::Lock && self.long_locks.load(Relaxed) > count {
+            self.long_locks.store(count, Relaxed);
+        }
         compiler_fence(SeqCst);
-        self.deferrals.load(Relaxed) > 0 && !self.has_any()
+        self.deferrals.load(Relaxed) > 0 && !self.defers()
     }
 
     #[inline]
-    pub(crate) fn has_any(&self) -> bool {
-        self.count(Hold::Lock) | self.count(Hold::NoPreempt) != 0
+    pub(crate) fn has(&self, hold: Hold) -> bool {
+        self.count(hold) > 0
     }
 
+    /// Whether any of them defers preemption.
     #[inline]
-    pub(crate) fn has_no_preempt(&self) -> bool {
-        self.count(Hold::NoPreempt) > 0
+    pub(crate) fn defers(&self) -> bool {
+        self.keeps_thread() || self.count(Hold::Lock) > self.long_locks.load(Relaxed)
     }
 
-    /// A preemption is due. Says whether it is put off.
+    /// Whether a probe must leave the context on its present kernel thread, however long that takes.
     #[inline]
-    pub(crate) fn defer_preemption(&self) -> bool {
+    pub(crate) fn keeps_thread(&self) -> bool {
+        self.has(Hold::NoPreempt) || self.has(Hold::Home)
+    }
+
+    /// A preemption is due. Says whether it is put off, which locks do at most `limit` times.
+    #[inline]
+    pub(crate) fn defer_preemption(&self, limit: impl FnOnce() -> u32) -> bool {
+        if !self.defers() {
+            return false;
+        }
         let deferrals = self.deferrals.load(Relaxed);
         self.deferrals.store(deferrals.saturating_add(1), Relaxed);
-        self.has_no_preempt() || self.count(Hold::Lock) > 0 && deferrals < MAX_DEFERRALS
+        if deferrals >= limit() {
+            self.long_locks.store(self.count(Hold::Lock), Relaxed);
+        }
+        self.defers()
     }
 
     /// Makes the end of the last hold end the turn.
@@ -76,6 +93,7 @@ impl Holds {
     #[inline]
     pub(crate) fn clear(&self) {
         self.counts.iter().for_each(|count| count.store(0, Relaxed));
+        self.long_locks.store(0, Relaxed);
     }
 
     #[inline]

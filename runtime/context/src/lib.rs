@@ -2,14 +2,15 @@
 //!
 //! A context is a real thread, its *home thread*, that sleeps while cores borrow its stack and its thread-local
 //! storage. A core enters a context by switching both. To the code inside, thread-locals, `errno`, panics and lock
-//! ownership therefore behave as on one thread of a pool, whichever core runs it.
+//! ownership therefore behave as on one thread of a pool, whichever core runs it. For anything that needs
+//! the kernel thread itself, the context *goes home*: the home thread wakes up and runs it.
 //!
 //! ```text
 //! high   +--------------------------+  <- the thread pointer while a core is inside
 //!        | control block, TLS       |
 //!        +--------------------------+
 //!        | the home thread's frames |  hold the handler's `Local` and the coroutine
-//!        | 32 KiB kept free         |  for glibc's own signals to the home thread
+//!        | 256 KiB kept free        |  for the signal handlers of an idle context
 //!        +--------------------------+
 //!        | the coroutine's stack    |  `state::run`, and above that each body in turn
 //!        +--------------------------+
@@ -21,7 +22,7 @@
 //! - A scheduler implements [`Core`], starts [`Contexts`], and enters them with the [`CoreGuard`] of a [`HandoffSlot`].
 //! - Code that runs in a context finds it as [`Current`], and can [`wait`] without holding its core.
 //!
-//! Read `state.rs` first, and then `handoff.rs`. Nothing here knows of requests, queues or transports.
+//! Read `state.rs` first, then `handoff.rs`, and then `home/`. Nothing here knows of requests, queues or transports.
 //!
 //! This crate's Rust API is internal, but for what `concord-runtime` re-exports.
 
@@ -36,26 +37,39 @@ mod current;
 mod cxx;
 pub mod errno;
 mod event_count;
+mod eviction;
 pub mod failure;
+mod growth;
 mod handoff;
 mod holds;
 mod home;
+mod lent_stack;
 pub mod log;
+mod mailbox;
+mod os_thread;
 mod overflow;
+mod pool;
 mod preemption;
+mod set_id;
+mod signal_mask;
 mod state;
+mod summons;
+mod thread_exit;
 pub mod wait;
 mod waiters;
 pub mod waker;
 
 use concord_base::sync;
-pub use contexts::{Contexts, StartError};
-pub use current::{Current, Observer, Suspension};
+pub use contexts::{Contexts, Sizes};
+pub use current::{Awaited, Current, Observer, Suspension};
 pub use event_count::EventCount;
+pub use growth::{Main, StartError};
 pub use handoff::{ContextId, CoreGuard, HandoffSlot, Lease, Progress};
 pub use holds::Hold;
 pub use home::HomeThread;
+pub use os_thread::OsThread;
 pub use overflow::with_signal_stack;
 pub use preemption::{NoPreemptGuard, blocking, no_preempt};
+pub use signal_mask::Interruption;
 pub use state::{Core, Exit};
 pub use waiters::{Waiter, Waiters};

@@ -5,22 +5,26 @@ use std::marker::PhantomData;
 use crate::current::Current;
 use crate::holds::Hold;
 
-/// Runs `work`, which may block its thread, without holding up a core: for `fsync`, a cold read, or
-/// a call into a library that does its own I/O.
+/// Runs `work` on the request's own thread, where it is an ordinary thread and holds up no core.
 ///
-/// The request moves to one of `--blocking-threads` for the call, with its thread-locals, and then
-/// rejoins the queue. That takes tens of microseconds. Locks, condition variables and sleeps do not
-/// need this.
+/// That takes about 10 µs. The C library's calls that wait need none of this. It is for what the
+/// runtime cannot see, and would notice only after a millisecond: long computation without
+/// probes, raw system calls, and page faults on a mapped file.
 pub fn blocking<R>(work: impl FnOnce() -> R) -> R {
-    /// Moves back when it is dropped, so also when `work` unwinds.
-    struct Moved;
-    impl Drop for Moved {
+    /// Lets the context leave when it is dropped, so also when `work` unwinds.
+    struct AtHome;
+    impl Drop for AtHome {
         fn drop(&mut self) {
             // The child of a `fork` is no longer in a context.
-            Current::with(|current| current.map(Current::end_blocking));
+            Current::with(|current| current.map(Current::end_stay_at_home));
         }
     }
-    let _moved = Current::with(|current| current?.begin_blocking().then(|| Moved));
+    let _at_home = Current::with_body(|current| {
+        current.map(|current| {
+            current.stay_at_home();
+            AtHome
+        })
+    });
     work()
 }
 

@@ -3,12 +3,12 @@
 //! | From | To | When |
 //! |---|---|---|
 //! | `Suspended` | `Runtime` | A core enters the context, and hands it the core's guard |
-//! | `Suspended` | `Blocking` | A thread for blocking calls enters it |
+//! | `Suspended` | `Home` | Its home thread enters it |
 //! | `Runtime` | `Application` | It releases the guard, to start or resume a body |
-//! | `Runtime` | `Suspended` | It leaves with the guard, because its turn is over or the core has no new task for it |
+//! | `Runtime` | `Suspended` | It leaves with the guard, because its turn is over, it goes home, or the core has no new task for it |
 //! | `Application` | `Runtime` | It acquires the guard, at a probe, a wait or the body's end |
 //! | `Application` | `Evicted` | The same, but the watchdog has taken the guard |
-//! | `Blocking`, `Evicted` | `Suspended` | It leaves without a guard, and waits for a turn on any core |
+//! | `Home`, `Evicted` | `Suspended` | It leaves without a guard, and waits for a turn on any core |
 //!
 //! Who may touch what:
 //!
@@ -16,16 +16,18 @@
 //!   a signal handler can interrupt a change.
 //! - The guard exists exactly in `Runtime`, as a local variable of the functions here. Application code that the
 //!   runtime calls meanwhile, such as a framing, finds the probes disarmed and so cannot reach it.
-//! - Probes are armed only in `Application`, `Blocking` and `Evicted`. Armed code, the runtime's own included, may
+//! - Probes are armed only in `Application`, `Home` and `Evicted`. Armed code, the runtime's own included, may
 //!   continue on another kernel thread at any point.
 
 use std::cell::Cell;
 
 use concord_abi::no_probes_section;
+use concord_base::Nanos;
 use corosensei::Yielder;
 
-use crate::arch::FloatState;
 use crate::arch::probe::{self, ProbeBlock};
+use crate::arch::signal::{self, SignalSet};
+use crate::arch::{FloatState, syscall};
 use crate::current::{Current, Identity, Suspension, Transitions};
 use crate::errno;
 use crate::handoff::{ContextId, CoreGuard, Lease, Progress};
@@ -50,6 +52,9 @@ pub trait Core: Send + 'static {
     /// A probe has taken the slow path. Sets when the next one will, and says whether the turn should end.
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool;
 
+    /// How many times in a row a lock may put that off.
+    fn lock_deferrals(&self) -> u32;
+
     /// The body has ended. Returns once the core has its next turn, or the server has stopped.
     fn finish(&mut self, probe: &ProbeBlock, outcome: Self::Outcome);
 }
@@ -57,9 +62,10 @@ pub trait Core: Send + 'static {
 /// Who enters a context.
 pub(crate) enum Entry<C: 'static> {
     Core(CoreGuard<'static, C>),
-    BlockingThread,
-    /// To end the context for good.
-    HomeThread,
+    /// Its home thread, to run its body.
+    Home,
+    /// Its home thread, to end it for good.
+    End,
 }
 
 /// How a context leaves.
@@ -69,7 +75,7 @@ pub enum Exit<'a, C> {
     /// Its turn is over.
     Suspended(CoreGuard<'a, C>, Suspension),
     /// It has been running without a core, and wants one again. Any guard that it was entered with is the watchdog's.
-    Returned(Waiter),
+    Returned,
 }
 
 enum State<C: 'static> {
@@ -79,8 +85,8 @@ enum State<C: 'static> {
     Runtime,
     /// The application's code runs, on a core unless the watchdog has acquired the lease meanwhile.
     Application(Lease<'static, C>),
-    /// The application's code runs on a thread for blocking calls.
-    Blocking,
+    /// The application's code runs on the home thread.
+    Home,
     /// The application's code runs on a thread whose core the watchdog has given to another.
     Evicted,
 }
@@ -99,10 +105,10 @@ impl<C> State<C> {
     fn may_become(self, next: Self) -> bool {
         matches!(
             (self, next),
-            (Self::Suspended, Self::Runtime | Self::Blocking)
+            (Self::Suspended, Self::Runtime | Self::Home)
                 | (Self::Runtime, Self::Application(_) | Self::Suspended)
                 | (Self::Application(_), Self::Runtime | Self::Evicted)
-                | (Self::Blocking | Self::Evicted, Self::Suspended)
+                | (Self::Home | Self::Evicted, Self::Suspended)
         )
     }
 }
@@ -113,36 +119,41 @@ struct StateMachine<'a, C: 'static> {
     yielder: &'a Yielder<Entry<C>, Exit<'static, C>>,
 }
 
-/// The whole life of a context's coroutine. `run_body` must not unwind.
+/// The whole life of a context's coroutine, which starts at home. `run_body` must not unwind.
 ///
 /// Bodies that finish within their turn run one after another here, without any switch.
 #[unsafe(link_section = no_probes_section!())]
 #[inline(never)]
 pub(crate) fn run<C: Core>(
     yielder: &Yielder<Entry<C>, Exit<'static, C>>,
-    mut entry: Entry<C>,
     id: ContextId,
     identity: Identity<'_>,
     mut run_body: impl FnMut(C::Body) -> C::Outcome,
 ) {
-    let machine = StateMachine { id, state: Cell::new(State::Suspended), yielder };
+    let machine = StateMachine { id, state: Cell::new(State::Home), yielder };
     let current = &Current::new(identity, &machine);
     let _registration = current.register();
+    let mut entry = machine.leave(current, Exit::Returned);
     while let Entry::Core(mut core) = entry {
-        machine.set(State::Runtime);
+        machine.enter_core(current);
         while let Some((body, waiter)) = core.new_body() {
-            current.begin_body(waiter);
+            let needs_attention = current.begin_body(waiter);
             machine.begin_turn(current, &mut core);
-            machine.release(core);
+            if needs_attention {
+                machine.begin_with_care(current, core)
+            } else {
+                machine.release(core)
+            }
             probe::arm();
             let outcome = run_body(body);
             probe::disarm();
             core = machine.acquire(current);
+            identity.mailbox.end_body();
             core.finish(current.probe(), outcome);
         }
-        entry = machine.leave(Exit::Idle(core));
+        entry = machine.leave(current, Exit::Idle(core));
     }
-    debug_assert!(matches!(entry, Entry::HomeThread), "an idle context has no call to make");
+    debug_assert!(matches!(entry, Entry::End), "an idle context does not go home");
 }
 
 impl<C: Core> StateMachine<'_, C> {
@@ -176,18 +187,24 @@ impl<C: Core> StateMachine<'_, C> {
     #[cold]
     fn rejoin(&self, current: &Current<'_>) -> CoreGuard<'static, C> {
         current.probe().clear();
-        self.await_turn(current, Exit::Returned(current.waiter()))
+        self.await_turn(current, Exit::Returned)
     }
 
     /// Leaves, and returns when the task's next turn has begun, on any core.
     #[inline(always)]
     fn await_turn(&self, current: &Current<'_>, exit: Exit<'static, C>) -> CoreGuard<'static, C> {
-        let Entry::Core(mut core) = self.leave(exit) else {
+        let Entry::Core(mut core) = self.leave(current, exit) else {
             unreachable!("only a core gives turns")
         };
-        self.set(State::Runtime);
+        self.enter_core(current);
         self.begin_turn(current, &mut core);
         core
+    }
+
+    #[inline(always)]
+    fn enter_core(&self, current: &Current<'_>) {
+        self.set(State::Runtime);
+        current.signal_mask.enter_core();
     }
 
     #[inline(always)]
@@ -196,17 +213,35 @@ impl<C: Core> StateMachine<'_, C> {
         core.begin_turn(current.probe());
     }
 
-    /// Leaves with the guard, and goes on when a thread for blocking calls has entered.
-    fn move_to_blocking_thread(&self, core: CoreGuard<'static, C>) {
-        let entry = self.leave(Exit::Suspended(core, Suspension::Blocking));
-        assert!(matches!(entry, Entry::BlockingThread), "a blocking call must not get a core");
-        self.set(State::Blocking);
+    /// Starts a body for whose context a signal or a cancellation has come.
+    #[cold]
+    fn begin_with_care(&self, current: &Current<'_>, core: CoreGuard<'static, C>) {
+        current.forget_cancellation();
+        if !current.is_signalled() {
+            return self.release(core);
+        }
+        self.move_home(current, core);
+        signal::take(SignalSet::of(signal::CANCEL), Nanos::ZERO);
+        current.signal_mask.enter_home();
     }
 
-    /// Returns when the context is next entered. The floating-point state belongs to the kernel thread, so it is
-    /// carried over by hand.
+    /// Leaves with the guard, and goes on when the home thread has entered, which still blocks every signal.
+    fn move_home(&self, current: &Current<'_>, core: CoreGuard<'static, C>) {
+        let entry = self.leave(current, Exit::Suspended(core, Suspension::Home));
+        assert!(matches!(entry, Entry::Home), "a context that goes home must not get a core");
+        self.set(State::Home);
+        current.linger_at_home();
+    }
+
+    /// Returns when the context is next entered. The floating-point state and the signal mask belong to the kernel
+    /// thread, so they are carried over by hand.
     #[inline(always)]
-    fn leave(&self, exit: Exit<'static, C>) -> Entry<C> {
+    fn leave(&self, current: &Current<'_>, exit: Exit<'static, C>) -> Entry<C> {
+        match self.state.get() {
+            State::Home => current.signal_mask.leave_home(),
+            State::Evicted => leave_evicted(current),
+            _ => current.signal_mask.leave_core(),
+        }
         self.set(State::Suspended);
         let float = FloatState::save();
         let entry = self.yielder.suspend(exit);
@@ -218,7 +253,7 @@ impl<C: Core> StateMachine<'_, C> {
     fn consider_yielding(&self, current: &Current<'_>, mut core: CoreGuard<'static, C>) {
         if !core.should_yield(current.probe()) {
             current.holds().forget_deferral();
-        } else if current.holds().defer_preemption() {
+        } else if current.holds().defer_preemption(|| core.lock_deferrals()) {
             // A request that defers for too long counts as stuck.
             return self.set(State::Application(core.release(self.id, Progress::None)));
         } else {
@@ -228,6 +263,16 @@ impl<C: Core> StateMachine<'_, C> {
     }
 }
 
+#[cold]
+fn leave_evicted(current: &Current<'_>) {
+    while !current.identity.mailbox.eviction.try_end() {
+        syscall::yield_cpu();
+    }
+    // A signal that was forwarded to this thread is handled on the way back from any system call.
+    syscall::thread_id();
+    current.signal_mask.leave_core();
+}
+
 impl<C: Core> Transitions for StateMachine<'_, C> {
     #[unsafe(link_section = no_probes_section!())]
     fn on_probe(&self, current: &Current<'_>) {
@@ -235,34 +280,37 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
         let errno = errno::get();
         if let Some(core) = self.try_acquire() {
             self.consider_yielding(current, core);
-        } else if self.is_blocking() {
-            current.probe().clear();
-        } else if current.holds().has_no_preempt() {
+        } else if current.holds().keeps_thread() {
             current.defer_until_release();
         } else {
             self.release(self.rejoin(current));
         }
+        if current.is_signalled() && !current.holds().keeps_thread() {
+            self.go_home(current);
+        }
         errno::set(errno);
     }
 
-    /// A blocking call that waits gives up its thread meanwhile, and gets another afterwards.
     #[unsafe(link_section = no_probes_section!())]
     fn end_turn(&self, current: &Current<'_>, why: Suspension) {
-        let was_blocking = self.is_blocking();
-        let core = self.await_turn(current, Exit::Suspended(self.acquire(current), why));
-        if was_blocking { self.move_to_blocking_thread(core) } else { self.release(core) }
+        let core = match (self.try_acquire(), why) {
+            (Some(core), _) => core,
+            (None, Suspension::Preempted { .. }) => return self.release(self.rejoin(current)),
+            (None, _) => self.rejoin(current),
+        };
+        self.release(self.await_turn(current, Exit::Suspended(core, why)));
     }
 
-    fn begin_blocking(&self, current: &Current<'_>) {
-        self.move_to_blocking_thread(self.acquire(current));
-    }
-
-    fn end_blocking(&self, current: &Current<'_>) {
-        self.release(self.acquire(current));
+    #[cold]
+    fn go_home(&self, current: &Current<'_>) {
+        if !self.is_home() {
+            self.move_home(current, self.acquire(current));
+            current.signal_mask.enter_home();
+        }
     }
 
     #[inline]
-    fn is_blocking(&self) -> bool {
-        matches!(self.state.get(), State::Blocking)
+    fn is_home(&self) -> bool {
+        matches!(self.state.get(), State::Home)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::{io, ptr};
 
-use concord_base::reactor::Reactor;
+use concord_base::reactor::{EventFlags, Reactor};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::event_count::Sleepers;
@@ -51,7 +51,7 @@ impl Waker {
     }
 
     /// A reactor whose sleep this waker can end. See [`Reactor::new`].
-    pub fn new_reactor(&self, wake_waiters: fn(RawFd)) -> io::Result<Reactor> {
+    pub fn new_reactor(&self, wake_waiters: fn(RawFd, EventFlags)) -> io::Result<Reactor> {
         Reactor::new(self.eventfd.as_fd(), wake_waiters)
     }
 

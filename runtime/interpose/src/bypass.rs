@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use concord_context::{replace_by_tail_call, wait};
 
-use crate::glibc;
+use crate::{at_home, glibc};
 
 const SIGNALLING: [&CStr; 4] =
     [c"pthread_cond_signal", c"pthread_cond_broadcast", c"cnd_signal", c"cnd_broadcast"];
@@ -33,12 +33,18 @@ extern "C" fn before_dlopen(_path: *const c_char, flags: c_int) -> *const c_void
     if flags & libc::RTLD_DEEPBIND != 0 {
         expect();
     }
+    // Loading reads files, and runs constructors under a lock whose waiters cannot park. The loader must see the real
+    // caller, so there is no learning when it has finished.
+    if flags & libc::RTLD_NOLOAD == 0 {
+        at_home::stay_for_the_request();
+    }
     glibc::dlopen::address()
 }
 
 /// Another namespace has a C library of its own.
 extern "C" fn before_dlmopen() -> *const c_void {
     expect();
+    at_home::stay_for_the_request();
     glibc::dlmopen::address()
 }
 

@@ -50,10 +50,10 @@ replace! {
     }
 
     fn thrd_join(thread: libc::pthread_t, result: *mut c_int) -> c_int {
-        let mut value = std::ptr::null_mut();
-        let status = crate::threads::pthread_join(thread, &mut value);
+        let mut value = 0_usize;
+        let status = crate::at_home::pthread_join(thread, (&raw mut value).cast());
         if status == 0 && !result.is_null() {
-            result.write(value.addr() as c_int);
+            result.write(value as c_int);
         }
         translate(status)
     }

@@ -8,12 +8,12 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use concord_base::Nanos;
-use concord_context::wait::{self, Deadline};
+use concord_context::wait::{self, Deadline, Enlisted};
 use concord_context::{Current, Hold};
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
 use crate::mutex::{pthread_mutex_lock, pthread_mutex_unlock};
-use crate::{by_caller, bypass, glibc, replace};
+use crate::{by_caller, bypass, cancellation, glibc, replace};
 
 /// How long a request waits at a time where a signal may bypass the table.
 const BYPASS_RECHECK: Nanos = Nanos::from_millis(10);
@@ -25,27 +25,30 @@ unsafe fn wait_in_table(
     deadline: Deadline,
 ) -> c_int {
     // Enlisting before unlocking is what makes the two one step to a signaller.
-    current.waiter().enlist(cond.addr());
+    let enlisted = Enlisted::new(current, cond.addr());
     // The turn is about to end anyway, so a deferred preemption need not be taken on unlocking.
     current.begin_hold(Hold::Lock);
     // SAFETY: the caller passes a mutex.
     let status = unsafe { pthread_mutex_unlock(mutex) };
-    let woken = match status {
-        0 if bypass::is_possible() => {
-            wait::until_woken(current, cond.addr(), deadline.within(BYPASS_RECHECK))
-                || deadline.remaining().is_some()
-        }
-        0 => wait::until_woken(current, cond.addr(), deadline),
-        _ => current.waiter().withdraw(cond.addr()),
-    };
-    current.end_hold(Hold::Lock);
+    current.end_hold_without_yielding(Hold::Lock);
     if status != 0 {
         return status;
     }
+    let limit = if bypass::is_possible() { deadline.within(BYPASS_RECHECK) } else { deadline };
+    while !enlisted.is_woken() && !cancellation::is_due(current) && wait::once(current, limit) {
+        current.handle_signals();
+    }
+    let is_woken = enlisted.withdraw();
     // SAFETY: as above.
-    match unsafe { pthread_mutex_lock(mutex) } {
-        0 if !woken => libc::ETIMEDOUT,
-        status => status,
+    let status = unsafe { pthread_mutex_lock(mutex) };
+    // A waiter that is cancelled must not use up a signal. It acts at its next cancellation point instead.
+    if !is_woken {
+        cancellation::act();
+    }
+    if status == 0 && !is_woken && deadline.remaining().is_none() {
+        libc::ETIMEDOUT
+    } else {
+        status
     }
 }
 

@@ -1,46 +1,13 @@
 //! `syscall(SYS_futex, ...)`, on which Rust's `std`, `parking_lot`, and libstdc++'s static
 //! initialisers and futures are built.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use concord_context::wait::{self, Deadline};
 use concord_context::{Current, arch};
 
-use crate::{thread_id, unmap};
-
-/// Declared variadic in C. On x86-64 integer arguments are passed the same way either way.
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn syscall(
-    number: c_long,
-    a: usize,
-    b: usize,
-    c: usize,
-    d: usize,
-    e: usize,
-    f: usize,
-) -> c_long {
-    let arguments = [a, b, c, d, e, f];
-    // SAFETY: the caller keeps the system call's contract.
-    crate::from_kernel(unsafe {
-        match number {
-            libc::SYS_futex => futex(arguments),
-            libc::SYS_gettid => thread_id::of_caller() as isize,
-            libc::SYS_tkill => thread_id::send_signal(number, arguments, 0),
-            libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => {
-                thread_id::send_signal(number, arguments, 1)
-            }
-            libc::SYS_mmap
-            | libc::SYS_munmap
-            | libc::SYS_mremap
-            | libc::SYS_shmat
-            | libc::SYS_mlock
-            | libc::SYS_mlock2 => unmap::system_call(number, arguments),
-            _ => arch::syscall::raw(number, arguments),
-        }
-    })
-}
+use crate::{by_caller, is_interrupted};
 
 /// Waits while `word` holds `expected`, as a request or as a thread. May return early.
 pub(crate) fn wait_while(word: &AtomicU32, expected: u32) {
@@ -56,7 +23,7 @@ pub(crate) fn wake_all(word: *mut u32) {
     unsafe { futex([word.addr(), operation, i32::MAX as usize, 0, 0, 0]) };
 }
 
-unsafe fn futex(arguments: [usize; 6]) -> isize {
+pub(crate) unsafe fn futex(arguments: [usize; 6]) -> isize {
     let [address, operation, value, timeout, second_address, bitset] = arguments;
     let operation = operation as c_int;
     // SAFETY: the caller keeps the system call's contract.
@@ -65,16 +32,14 @@ unsafe fn futex(arguments: [usize; 6]) -> isize {
     let wake = |address, limit| wait::wake_after_store(address, limit) as isize;
     match operation & libc::FUTEX_CMD_MASK {
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if address != 0 && address.is_multiple_of(4) => {
-            Current::with_suspendable(|current| match current {
-                // SAFETY: the caller passes a futex word, and a timeout or null.
-                Some(current) => unsafe {
-                    let word = AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address));
-                    let timeout = std::ptr::with_exposed_provenance::<libc::timespec>(timeout);
-                    wait(current, word, value as u32, operation, timeout.as_ref())
-                        .map_or_else(|error| -error as isize, |()| 0)
-                },
-                None => kernel(),
-            })
+            // SAFETY: the caller passes a futex word, and a timeout or null.
+            let as_request = |current: &Current<'_>| unsafe {
+                let word = AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address));
+                let timeout = std::ptr::with_exposed_provenance::<libc::timespec>(timeout);
+                wait(current, word, value as u32, operation, timeout.as_ref())
+                    .map_or_else(|error| -error as isize, |()| 0)
+            };
+            by_caller(as_request, kernel)
         }
         command @ (libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET) => {
             // The table knows no bit sets, so a selective wake wakes all; waiters must allow for that.
@@ -92,6 +57,8 @@ unsafe fn futex(arguments: [usize; 6]) -> isize {
             wake(second_address, usize::MAX);
             result
         }
+        // The rest have priority inheritance, for which the kernel must know the thread.
+        libc::FUTEX_LOCK_PI.. => concord_context::blocking(kernel),
         _ => kernel(),
     }
 }
@@ -117,6 +84,13 @@ fn wait(
     if has_changed() {
         return Err(libc::EAGAIN);
     }
-    let is_over = |woken| (woken || has_changed()).then_some(());
-    wait::retry(current, word.as_ptr().addr(), deadline, is_over).ok_or(libc::ETIMEDOUT)
+    current.take_interruption();
+    let attempt = |woken| {
+        if woken || has_changed() {
+            return Some(Ok(()));
+        }
+        is_interrupted(current, deadline.is_never()).then_some(Err(libc::EINTR))
+    };
+    wait::retry(current, word.as_ptr().addr(), deadline, || 0, attempt)
+        .unwrap_or(Err(libc::ETIMEDOUT))
 }

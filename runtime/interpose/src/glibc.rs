@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use concord_context::arch::loaded;
 use libc::{
-    FILE, c_uint, clockid_t, pthread_attr_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t,
-    pthread_spinlock_t, pthread_t, sem_t, sighandler_t, timespec,
+    FILE, c_uint, clockid_t, pid_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t,
+    pthread_spinlock_t, pthread_t, sem_t, sighandler_t, sigset_t, timespec,
 };
 
-/// Looks a function up, the first time. That takes no lock of ours, so a race only repeats the work.
+/// Looks a function up, the first time. It is null if this glibc lacks it. That takes no lock of ours, so a race only repeats the work.
 #[inline]
-fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
+pub(crate) fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
     #[cold]
     fn look_up(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void {
         type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
@@ -24,7 +24,6 @@ fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void
             let next = find(libc::RTLD_NEXT);
             if next.is_null() { find(libc::RTLD_DEFAULT) } else { next }
         };
-        assert!(!function.is_null(), "this glibc lacks {name}");
         cache.store(function, Ordering::Relaxed);
         function
     }
@@ -36,7 +35,10 @@ fn resolve(cache: &AtomicPtr<c_void>, name: &str, version: &CStr) -> *mut c_void
 macro_rules! addresses {
     ($version:literal: $($name:ident),*) => {$(
         pub(crate) mod $name {
-            use super::{AtomicPtr, c_void, resolve};
+            use std::ffi::c_void;
+            use std::sync::atomic::AtomicPtr;
+
+            use crate::glibc::resolve;
 
             /// Null until the function has been looked up.
             pub(crate) static CACHE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
@@ -58,17 +60,22 @@ macro_rules! addresses {
 /// The same, and a function that calls it.
 macro_rules! originals {
     ($version:literal: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
-        addresses!($version: $name);
+        crate::glibc::addresses!($version: $name);
 
         #[inline]
         pub(crate) unsafe fn $name($($argument: $type),*) $(-> $result)? {
             // Cancelling a thread unwinds it from inside these.
             type Function = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
             // SAFETY: the signature is glibc's, and the caller keeps the function's contract.
-            unsafe { std::mem::transmute::<*const c_void, Function>($name::address())($($argument),*) }
+            unsafe {
+                let function = std::mem::transmute::<*const c_void, Option<Function>>($name::address());
+                function.expect(concat!("this glibc lacks ", stringify!($name)))($($argument),*)
+            }
         }
     )*};
 }
+pub(crate) use addresses;
+pub(crate) use originals;
 
 /// The functions that look others up are replaced too, so they have to be found in glibc's own tables.
 macro_rules! lookup_functions {
@@ -119,6 +126,7 @@ originals! { c"":
     fn pthread_spin_trylock(spin: *mut pthread_spinlock_t) -> c_int;
     fn pthread_spin_unlock(spin: *mut pthread_spinlock_t) -> c_int;
     fn flockfile(file: *mut FILE);
+    fn fclose(file: *mut FILE) -> c_int;
     fn ftrylockfile(file: *mut FILE) -> c_int;
     fn funlockfile(file: *mut FILE);
     fn sem_wait(semaphore: *mut sem_t) -> c_int;
@@ -128,9 +136,12 @@ originals! { c"":
     fn nanosleep(span: *const timespec, left: *mut timespec) -> c_int;
     fn sleep(seconds: c_uint) -> c_uint;
     fn sched_yield() -> c_int;
-    fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, start: *const c_void, argument: *mut c_void) -> c_int;
-    fn thrd_create(thread: *mut pthread_t, start: *const c_void, argument: *mut c_void) -> c_int;
-    fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int;
+    fn pthread_cancel(thread: pthread_t) -> c_int;
+    fn pthread_kill(thread: pthread_t, signal: c_int) -> c_int;
+    fn raise(signal: c_int) -> c_int;
+    fn pthread_sigmask(how: c_int, set: *const sigset_t, previous: *mut sigset_t) -> c_int;
+    fn sched_getaffinity(thread: pid_t, size: usize, set: *mut c_void) -> c_int;
+    fn sched_setaffinity(thread: pid_t, size: usize, set: *const c_void) -> c_int;
     fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
     fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;

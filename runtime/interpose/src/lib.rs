@@ -1,19 +1,25 @@
-//! Replacements for the glibc functions that lock, wait or map memory.
+//! Replacements for the glibc functions that lock, wait, map memory or concern the calling thread.
 //!
-//! The linker prefers these to glibc's, for the executable and for every library it loads. On an
-//! ordinary thread each calls glibc's. In a request, a lock defers preemption while it is held, and
-//! a wait parks. Every wake goes to both the wait table and glibc, since requests and ordinary
-//! threads share locks.
+//! The linker prefers these to glibc's, for the executable and for every library it loads. On an ordinary thread each
+//! calls glibc's. In a request, a call that has to wait does one of two things:
+//!
+//! - It *parks*, if the runtime can tell when to try again. That holds for locks, sleeps and descriptors. Every wake goes
+//!   to both the wait table and glibc, since requests and ordinary threads share locks.
+//! - It *goes home*, and calls glibc's function there as an ordinary thread. That is right for any call, so every case
+//!   that is rare or hard to imitate takes this way.
 //!
 //! Each function's safety contract is that of the glibc function of the same name.
 //!
 //! This crate's Rust API is internal.
 
+mod at_home;
 pub mod bypass;
 mod c11;
+mod cancellation;
 mod condvar;
 mod futex;
 mod glibc;
+mod io;
 mod lock;
 mod memory;
 mod mutex;
@@ -22,15 +28,17 @@ mod rwlock;
 mod semaphore;
 mod signals;
 mod sleep;
-mod small_locks;
+mod spin_lock;
+mod stdio;
+mod system_call;
 mod thread_id;
-mod threads;
 pub mod unmap;
+mod vfork;
 
 use std::ffi::{CStr, c_int, c_long, c_void};
 
-use concord_context::arch::loaded;
-use concord_context::{Current, errno};
+use concord_context::arch::{loaded, probe};
+use concord_context::{Current, Interruption, errno};
 
 /// Defines functions under glibc's names. Cancelling a thread, or throwing from a callback, unwinds
 /// through them.
@@ -50,9 +58,13 @@ use replace;
 /// Chooses by whether the caller can park. One that cannot, such as a signal handler, waits as a thread does.
 #[inline]
 fn by_caller<R>(request: impl FnOnce(&Current<'_>) -> R, ordinary_thread: impl FnOnce() -> R) -> R {
-    Current::with_suspendable(|current| match current {
-        Some(current) => request(current),
-        None => ordinary_thread(),
+    Current::with(|current| match current {
+        Some(current) if current.can_park() => request(current),
+        // The dispatcher makes calls from within contexts, and must not be unwound in place of a request.
+        Some(current) if current.is_cancelled() && !probe::is_armed() => {
+            cancellation::disabled(ordinary_thread)
+        }
+        _ => ordinary_thread(),
     })
 }
 
@@ -90,4 +102,10 @@ fn from_kernel(result: isize) -> c_long {
 /// The convention of returning -1 and setting `errno`.
 fn with_errno(outcome: Result<(), c_int>) -> c_int {
     outcome.map_err(errno::set).map_or(-1, |()| 0)
+}
+
+/// Whether a signal handler has run that makes the present call fail with `EINTR`. The kernel restarts some calls under
+/// `SA_RESTART`, but none that has a time limit.
+fn is_interrupted(current: &Current<'_>, may_restart: bool) -> bool {
+    current.take_interruption().is_some_and(|asked| asked == Interruption::Fail || !may_restart)
 }

@@ -2,6 +2,7 @@
 //! it is held.
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use concord_context::wait::{self, Deadline};
 use concord_context::{Current, Hold};
@@ -9,44 +10,60 @@ use concord_context::{Current, Hold};
 /// A time long past, with which glibc's timed calls report errors but never wait.
 pub(crate) const PAST: libc::timespec = libc::timespec { tv_sec: -1, tv_nsec: 0 };
 
-/// Calls one of glibc's `trylock` functions.
+/// Whether a call that locks has done so.
+pub(crate) fn is_locked(status: c_int) -> bool {
+    matches!(status, 0 | libc::EOWNERDEAD)
+}
+
+/// Reads one of the 32-bit words of a lock. Static initialisers compile their places into programs, so those cannot
+/// change.
+///
+/// # Safety
+/// The word must be inside the lock.
 #[inline]
-pub(crate) fn try_lock(attempt: impl FnOnce() -> c_int) -> c_int {
-    Current::with_suspendable(|current| {
-        current.inspect(|current| current.begin_hold(Hold::Lock));
+pub(crate) unsafe fn word<T>(lock: *mut T, index: usize) -> i32 {
+    // SAFETY: passed on to the caller. glibc too accesses these words atomically.
+    unsafe { AtomicI32::from_ptr(lock.cast::<i32>().add(index)).load(Ordering::Relaxed) }
+}
+
+/// Calls one of glibc's functions that lock. If it does, the request has `hold`.
+#[inline]
+pub(crate) fn try_lock(hold: Hold, attempt: impl FnOnce() -> c_int) -> c_int {
+    Current::with_body(|current| {
+        current.inspect(|current| current.begin_hold(hold));
         let status = attempt();
-        if !matches!(status, 0 | libc::EOWNERDEAD) {
-            current.inspect(|current| current.end_hold(Hold::Lock));
+        if !is_locked(status) {
+            current.inspect(|current| current.end_hold(hold));
         }
         status
     })
 }
 
-/// Calls `attempt` until it stops saying `EBUSY`. Before the first wait, `prepare` gives the
-/// deadline, or an error.
-#[inline]
-pub(crate) fn lock<T>(
+/// Parks between calls of `attempt` until it stops saying `EBUSY`. See [`wait::retry`] for `owner`.
+#[cold]
+pub(crate) fn wait_for<T>(
     current: &Current<'_>,
     lock: *mut T,
+    deadline: Result<Deadline, c_int>,
+    owner: impl Fn() -> libc::pid_t,
     attempt: impl Fn() -> c_int,
-    prepare: impl FnOnce() -> Result<Deadline, c_int>,
 ) -> c_int {
-    let attempt = |_| Some(try_lock(&attempt)).filter(|&status| status != libc::EBUSY);
-    attempt(false).unwrap_or_else(|| match prepare() {
+    let attempt = |_| Some(attempt()).filter(|&status| status != libc::EBUSY);
+    match deadline {
         Ok(deadline) => {
-            wait::retry(current, lock.addr(), deadline, attempt).unwrap_or(libc::ETIMEDOUT)
+            wait::retry(current, lock.addr(), deadline, owner, attempt).unwrap_or(libc::ETIMEDOUT)
         }
         Err(status) => status,
-    })
+    }
 }
 
 /// Takes the status of one of glibc's `unlock` functions. The lock may already be freed, but only
 /// its address is used.
 #[inline]
-pub(crate) fn unlocked<T>(lock: *mut T, waiters: usize, status: c_int) -> c_int {
+pub(crate) fn unlocked<T>(hold: Hold, lock: *mut T, waiters: usize, status: c_int) -> c_int {
     if status == 0 {
         wait::wake(lock.addr(), waiters);
-        Current::with_suspendable(|current| current.map(|current| current.end_hold(Hold::Lock)));
+        Current::with_body(|current| current.map(|current| current.end_hold(hold)));
     }
     status
 }

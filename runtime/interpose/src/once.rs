@@ -45,7 +45,7 @@ impl Drop for Run<'_> {
         let address = self.state.as_ptr();
         self.state.store(self.outcome, Release);
         futex::wake_all(address);
-        Current::with_suspendable(|current| current.map(|current| current.end_hold(Hold::Lock)));
+        Current::with_body(|current| current.map(|current| current.end_hold(Hold::Lock)));
     }
 }
 
@@ -60,7 +60,7 @@ fn run_or_wait(state: &AtomicU32, routine: extern "C-unwind" fn()) {
             Err(_) => futex::wait_while(state, running),
         }
     }
-    Current::with_suspendable(|current| current.map(|current| current.begin_hold(Hold::Lock)));
+    Current::with_body(|current| current.map(|current| current.begin_hold(Hold::Lock)));
     let mut run = Run { state, outcome: UNUSED };
     routine();
     run.outcome = DONE;

@@ -6,7 +6,7 @@ use concord_context::wait::{self, Deadline};
 use concord_context::{Current, errno};
 use libc::{clockid_t, sem_t, timespec};
 
-use crate::{by_caller, glibc, replace, with_errno};
+use crate::{by_caller, cancellation, glibc, is_interrupted, replace, with_errno};
 
 unsafe fn wait_until(
     current: &Current<'_>,
@@ -14,10 +14,18 @@ unsafe fn wait_until(
     deadline: Result<Deadline, c_int>,
 ) -> c_int {
     let before = errno::get();
-    // SAFETY: the caller passes a semaphore.
-    let attempt = |_| (unsafe { libc::sem_trywait(semaphore) } == 0).then_some(());
+    current.take_interruption();
     let outcome = deadline.and_then(|deadline| {
-        wait::retry(current, semaphore.addr(), deadline, attempt).ok_or(libc::ETIMEDOUT)
+        let attempt = |_| {
+            cancellation::act();
+            // SAFETY: the caller passes a semaphore.
+            if unsafe { libc::sem_trywait(semaphore) } == 0 {
+                return Some(Ok(()));
+            }
+            is_interrupted(current, deadline.is_never()).then_some(Err(libc::EINTR))
+        };
+        wait::retry(current, semaphore.addr(), deadline, || 0, attempt)
+            .unwrap_or(Err(libc::ETIMEDOUT))
     });
     errno::set(before);
     with_errno(outcome)

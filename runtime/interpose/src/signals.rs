@@ -1,4 +1,6 @@
-//! Signal handlers run disarmed. One that was preempted would leave its kernel thread with signals
+//! Signal handlers, and a request's signal mask.
+//!
+//! Handlers run disarmed. One that was preempted would leave its kernel thread with signals
 //! blocked, and on its alternate stack, and would return on another thread.
 
 use std::ffi::{c_int, c_void};
@@ -6,9 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use concord_abi::no_probes_section;
 use concord_context::arch::probe;
-use libc::sighandler_t;
+use concord_context::blocking;
+use libc::{sighandler_t, sigset_t};
 
-use crate::{glibc, replace};
+use crate::{by_caller, glibc, replace, with_errno};
 
 /// The application's handler for each signal.
 static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; _];
@@ -45,7 +48,37 @@ fn wrap(
     if installed == wrapper { known } else { installed }
 }
 
+/// Runs `change`, which changes the kernel thread's signal mask. In a request, the result follows the context.
+pub(crate) fn change_mask<R>(change: impl Fn() -> R) -> R {
+    by_caller(|current| current.change_signal_mask(&change), &change)
+}
+
+/// Runs `send`, which sends `signal` to the calling kernel thread. If the request blocks it, it must stay pending for
+/// that request alone.
+fn send_to_self(signal: c_int, send: impl Fn() -> c_int) -> c_int {
+    by_caller(|current| if current.blocks(signal) { blocking(&send) } else { send() }, &send)
+}
+
 replace! {
+    fn pthread_sigmask(how: c_int, set: *const sigset_t, previous: *mut sigset_t) -> c_int {
+        let call = || glibc::pthread_sigmask(how, set, previous);
+        if set.is_null() { call() } else { change_mask(call) }
+    }
+
+    fn sigprocmask(how: c_int, set: *const sigset_t, previous: *mut sigset_t) -> c_int {
+        let status = pthread_sigmask(how, set, previous);
+        with_errno(if status == 0 { Ok(()) } else { Err(status) })
+    }
+
+    fn raise(signal: c_int) -> c_int {
+        send_to_self(signal, || glibc::raise(signal))
+    }
+
+    fn pthread_kill(thread: libc::pthread_t, signal: c_int) -> c_int {
+        let send = || glibc::pthread_kill(thread, signal);
+        if thread == libc::pthread_self() { send_to_self(signal, send) } else { send() }
+    }
+
     fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int {
         let (action, mut old, mut status) = (action.as_ref().copied(), std::mem::zeroed::<libc::sigaction>(), 0);
         old.sa_sigaction = wrap(signal, action.map(|action| action.sa_sigaction), |handler| {

@@ -1,34 +1,58 @@
-//! Sleeping and yielding, which give up the core. No signal interrupts a request's sleep.
+//! Sleeping and yielding, which give up the core.
 
 use std::ffi::{c_int, c_uint};
 
 use concord_context::Current;
+use concord_context::arch::syscall;
 use concord_context::wait::{self, Deadline};
 use libc::{clockid_t, timespec};
 
-use crate::{by_caller, glibc, replace};
+use crate::{by_caller, cancellation, glibc, is_interrupted, replace, with_errno};
 
-/// Says whether it slept. If not, glibc sleeps, or reports what is wrong with the arguments.
-fn sleeps(deadline: impl FnOnce() -> Result<Deadline, c_int>) -> bool {
-    Current::with_suspendable(|current| {
-        current.is_some_and(|current| {
-            deadline().map(|deadline| wait::sleep(current, deadline)).is_ok()
-        })
-    })
+/// If a signal handler ends the sleep, writes the time that was left.
+fn sleep_until(
+    current: &Current<'_>,
+    deadline: Deadline,
+    left: Option<&mut timespec>,
+) -> Result<(), c_int> {
+    current.take_interruption();
+    loop {
+        cancellation::act();
+        if !wait::once(current, deadline) {
+            return Ok(());
+        }
+        current.handle_signals();
+        if is_interrupted(current, false) {
+            if let Some(left) = left {
+                *left = syscall::timespec(deadline.remaining().unwrap_or_default());
+            }
+            return Err(libc::EINTR);
+        }
+    }
 }
 
 replace! {
     fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec) -> c_int {
-        let deadline = || {
-            let time = time.as_ref().ok_or(libc::EFAULT)?;
-            let absolute = Deadline::at(clock, time)?;
-            if flags & libc::TIMER_ABSTIME == 0 { Deadline::after(time) } else { Ok(absolute) }
+        let in_glibc = || glibc::clock_nanosleep(clock, flags, time, left);
+        let is_relative = flags & libc::TIMER_ABSTIME == 0;
+        let as_request = |current: &Current<'_>| {
+            let deadline = time.as_ref().ok_or(libc::EFAULT).and_then(|time| {
+                let absolute = Deadline::at(clock, time)?;
+                if is_relative { Deadline::after(time) } else { Ok(absolute) }
+            });
+            // glibc knows more clocks, and reports what is wrong with the arguments.
+            let Ok(deadline) = deadline else { return concord_context::blocking(in_glibc) };
+            sleep_until(current, deadline, left.as_mut().filter(|_| is_relative)).err().unwrap_or(0)
         };
-        if sleeps(deadline) { 0 } else { glibc::clock_nanosleep(clock, flags, time, left) }
+        by_caller(as_request, in_glibc)
     }
 
     fn nanosleep(span: *const timespec, left: *mut timespec) -> c_int {
-        if sleeps(|| Deadline::after(span.as_ref().ok_or(libc::EFAULT)?)) { 0 } else { glibc::nanosleep(span, left) }
+        let as_request = |current: &Current<'_>| {
+            let deadline = span.as_ref().ok_or(libc::EFAULT).and_then(Deadline::after);
+            with_errno(deadline.and_then(|deadline| sleep_until(current, deadline, left.as_mut())))
+        };
+        by_caller(as_request, || glibc::nanosleep(span, left))
     }
 
     fn usleep(micros: c_uint) -> c_int {
@@ -37,7 +61,11 @@ replace! {
     }
 
     fn sleep(seconds: c_uint) -> c_uint {
-        if sleeps(|| Deadline::after(&timespec { tv_sec: seconds.into(), tv_nsec: 0 })) { 0 } else { glibc::sleep(seconds) }
+        let as_request = |_: &Current<'_>| {
+            let (span, mut left) = (timespec { tv_sec: seconds.into(), tv_nsec: 0 }, std::mem::zeroed());
+            if nanosleep(&span, &mut left) == 0 { 0 } else { left.tv_sec as c_uint }
+        };
+        by_caller(as_request, || glibc::sleep(seconds))
     }
 
     fn sched_yield() -> c_int {

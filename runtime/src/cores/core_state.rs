@@ -12,13 +12,20 @@ use concord_base::Nanos;
 use concord_context::arch::ThreadPointer;
 use concord_context::arch::probe::ProbeBlock;
 use concord_context::{ContextId, Contexts, Core, CoreGuard, Exit, Suspension, Waiter};
-use concord_dispatcher::{CoreId, Report, Stop, TaskId};
+use concord_dispatcher::{Awaited, CoreId, Report, Stop, TaskId};
 
 use super::shared::Shared;
 use crate::body::Body;
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stress::Stress;
+
+/// A lock defers a preemption for this many quanta, up to the time below. That covers nearly every critical section
+/// that others contend for, and keeps one that lasts for a whole query from holding the core.
+const LOCK_QUANTA: u64 = 2;
+const LONGEST_LOCK_DEFERRAL: Nanos = Nanos::from_micros(100);
+/// Under `--stress` a core is asked at every probe, however little time has passed.
+const STRESS_LOCK_DEFERRALS: u32 = 500;
 
 /// An order to run a task for one turn.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +66,9 @@ pub(super) trait TaskSource: Send {
 
     /// A probe has taken the slow path. Sets when the next one will.
     fn on_probe(&mut self, probe: &ProbeBlock) -> ProbeResult;
+
+    /// About how long it then is until the next, while the turn should end.
+    fn probe_interval(&self) -> Nanos;
 
     /// The turn is over. Goes on as [`next_order`](Self::next_order) does.
     fn report(&mut self, report: TurnReport) -> Option<Order>;
@@ -112,7 +122,7 @@ impl CoreState {
         if let Some(stuck) = core.running_context() {
             // It still runs on the core's former thread, and should come back at its next probe.
             contexts.probe(stuck).raise();
-            core.suspend_task(|_| Stop::Stuck);
+            core.suspend_task(|_, _| Stop::Stuck);
         } else {
             core.order = core.source.next_order();
         }
@@ -124,10 +134,14 @@ impl CoreState {
                 Exit::Suspended(mut core, why) => {
                     // This comes before the report, since only after that can a signal be meant for the next turn.
                     contexts.probe(running).clear();
-                    core.handle_suspension(running, why);
+                    if let Suspension::Home = why {
+                        // SAFETY: it has just left for that.
+                        unsafe { contexts.send_home(running) };
+                    }
+                    core.handle_suspension(why);
                     core
                 }
-                Exit::Returned(_) => return,
+                Exit::Returned => return,
             };
         }
     }
@@ -140,27 +154,24 @@ impl CoreState {
     }
 
     #[inline(always)]
-    fn handle_suspension(&mut self, context: ContextId, why: Suspension) {
-        if let Suspension::Blocking = why {
-            self.shared.blocking_calls.push(context);
-        }
-        self.suspend_task(|now| match why {
+    fn handle_suspension(&mut self, why: Suspension) {
+        self.suspend_task(|shared, now| match why {
             Suspension::Preempted { expected } => Stop::Preempted { expected },
-            Suspension::Parked { timeout, on_lock } => {
-                Stop::Parked { until: now + timeout, on_lock }
+            Suspension::Parked { timeout, awaits } => {
+                Stop::Parked { until: now + timeout, awaits: in_terms_of_tasks(shared, awaits) }
             }
-            Suspension::Blocking => Stop::Blocking,
+            Suspension::Home => Stop::WentHome,
         });
     }
 
     /// Reports a task that keeps the context it ran in. `stop` is given the time.
     #[inline(always)]
-    fn suspend_task(&mut self, stop: impl FnOnce(Nanos) -> Stop) {
+    fn suspend_task(&mut self, stop: impl FnOnce(&Shared, Nanos) -> Stop) {
         let now = self.shared.clock.now();
         let Order { context, body, .. } = *self.current_order();
         // A new task has been running in the core's own context.
         let context = if body.is_some() { self.swap_contexts() } else { context };
-        self.report(stop(now), context, Answer::EMPTY, now);
+        self.report(stop(&self.shared, now), context, Answer::EMPTY, now);
     }
 
     #[inline(always)]
@@ -182,6 +193,13 @@ impl CoreState {
         let report = Report { stop, ran: at.since(self.turn_began), at };
         self.order = self.source.report(TurnReport { report, context, answer });
     }
+}
+
+/// A holder in another group is not this one's to hurry.
+fn in_terms_of_tasks(shared: &Shared, awaits: concord_context::Awaited) -> Awaited {
+    let concord_context::Awaited::Lock(holder) = awaits else { return Awaited::Event };
+    let task = holder.and_then(|holder| shared.waiters.number_of(holder));
+    task.map_or(Awaited::Lock, |task| Awaited::LockOf(TaskId(task as u32)))
 }
 
 impl Core for CoreState {
@@ -216,6 +234,14 @@ impl Core for CoreState {
             return true;
         }
         signal_seen_at.is_some_and(|now| now.since(self.turn_began) >= self.quantum)
+    }
+
+    fn lock_deferrals(&self) -> u32 {
+        if self.stress.is_some() {
+            return STRESS_LOCK_DEFERRALS;
+        }
+        let limit = (self.quantum * LOCK_QUANTA).min(LONGEST_LOCK_DEFERRAL);
+        limit.0.div_ceil(self.source.probe_interval().0) as u32
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use concord_base::Nanos;
 use concord_context::arch::probe::ProbeBlock;
 use concord_context::arch::{ThreadPointer, TlsSwitch};
 use concord_context::waker::Waker;
-use concord_dispatcher::{CoreId, Group};
+use concord_dispatcher::{CoreId, Group, RunningTurn};
 use concord_interpose::unmap;
 
 use super::core_state::{Order, ProbeResult, TaskSource, TurnReport};
@@ -39,6 +39,10 @@ pub(super) struct Dispatcher {
     callback_storage: CallbackStorage,
     /// [`Nanos::MAX`] after a deliberate pause, which is no stall.
     round_ended: Nanos,
+    /// `--watchdog`.
+    stuck_after: Option<Nanos>,
+    /// When to look next whether every core is alive. It is [`Nanos::MAX`] while the group sleeps.
+    cores_due_at: Nanos,
     /// `None` if the dispatcher never sleeps.
     waker: Option<&'static Waker>,
     /// Whether it unmaps lazily released memory while idle. Only a dispatcher without workers does, since new requests
@@ -60,7 +64,7 @@ impl Dispatcher {
         let max_queue_delay = plan.network.as_ref().map(|network| network.max_queue_delay);
         let [least, most] = POLL_INTERVAL;
         Self {
-            group: Group::new(&plan.scheduler, max_queue_delay),
+            group: Group::new(&plan.scheduler, plan.first_tasks(), max_queue_delay),
             pacer: Pacer::new(plan.scheduler.round_interval()),
             busy_poll_interval: (system_call_cost(machine.shared.clock) * CALLS_PER_POLL)
                 .clamp(least, most),
@@ -70,6 +74,8 @@ impl Dispatcher {
                 false => CallbackStorage::Unneeded,
             },
             round_ended: Nanos::MAX,
+            stuck_after: plan.watchdog,
+            cores_due_at: Nanos::ZERO,
             waker: (!plan.busy_poll).then_some(waker),
             unmaps: plan.lazy_unmap.is_some() && plan.scheduler.workers == 0,
         }
@@ -84,11 +90,36 @@ impl Dispatcher {
         }
         self.machine.poll_interval = poll_interval;
         let decided = self.group.round(now, &mut self.machine);
+        if decided >= self.cores_due_at {
+            self.check_cores(decided);
+        }
         let shared = &self.machine.shared;
         shared.counters.queued.set(self.group.queued() as u64);
         shared.counters.in_progress.set(self.group.in_progress() as u64);
         self.round_ended = if self.machine.has_used_kernel { shared.clock.now() } else { decided };
         self.round_ended
+    }
+
+    /// Wakes the watchdog if a core has stopped answering. Otherwise puts it off, so it wakes only if this one stops.
+    #[cold]
+    fn check_cores(&mut self, now: Nanos) {
+        let Some(limit) = self.stuck_after else { return self.cores_due_at = Nanos::MAX };
+        let period = Nanos(limit.0 / 2);
+        let is_old = |time| now.since(time) >= period;
+        let is_overdue =
+            |&RunningTurn { core, assignment, started, signalled_at }: &RunningTurn| {
+                let probe = self.machine.probe_of(core, assignment.task, assignment.is_new);
+                let is_silent = core != CoreId::DISPATCHER && probe.request_heartbeat();
+                is_silent && is_old(started) || signalled_at.is_some_and(is_old)
+            };
+        let timer = &self.machine.shared.watchdog_timer;
+        if self.group.turns().filter(is_overdue).count() > 0 {
+            timer.fire()
+        } else {
+            timer.set(limit)
+        }
+        self.cores_due_at = now + period;
+        self.machine.has_used_kernel = true;
     }
 
     #[inline(always)]
@@ -119,7 +150,7 @@ impl Dispatcher {
     fn idle(&mut self, mut now: Nanos) {
         while self.group.own_task().is_none() {
             if self.is_done() {
-                return self.machine.shared.phase.stop();
+                return self.machine.shared.stop();
             }
             if let Some(waker) = self.waker.filter(|_| self.is_sleepy(now)) {
                 now = self.sleep(waker);
@@ -140,6 +171,8 @@ impl Dispatcher {
     /// Puts the whole group to sleep until there is something to do. Returns the time then.
     fn sleep(&mut self, waker: &Waker) -> Nanos {
         self.machine.shared.phase.fall_asleep();
+        self.machine.shared.watchdog_timer.cancel();
+        self.cores_due_at = Nanos::MAX;
         let mut is_sleepy = true;
         while is_sleepy {
             waker.wait(|| {
@@ -148,11 +181,13 @@ impl Dispatcher {
                 is_sleepy = self.is_sleepy(now);
                 if is_sleepy {
                     let timeout = self.group.next_deadline(now).since(now);
-                    self.machine.reactor.sleep(timeout.min(self.machine.intake.longest_sleep(now)));
+                    let longest = self.machine.intake.longest_sleep(now, self.group.has_room());
+                    self.machine.reactor.sleep(timeout.min(longest));
                 }
             });
         }
         self.machine.shared.phase.wake_up();
+        self.check_cores(self.round_ended);
         self.round_ended
     }
 
@@ -204,6 +239,10 @@ impl TaskSource for Dispatcher {
             signal_seen_at: self.group.is_own_turn_over().then_some(resumed),
             kernel_time: resumed.since(now),
         }
+    }
+
+    fn probe_interval(&self) -> Nanos {
+        self.pacer.interval()
     }
 
     #[unsafe(link_section = no_probes_section!())]

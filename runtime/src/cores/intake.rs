@@ -37,8 +37,8 @@ pub(crate) trait Intake: Send {
         Activity::default()
     }
 
-    /// How long the dispatcher may sleep if nothing wakes it.
-    fn longest_sleep(&mut self, _now: Nanos) -> Nanos {
+    /// How long the dispatcher may sleep if nothing wakes it. `has_room` says whether it could take a body.
+    fn longest_sleep(&mut self, _now: Nanos, _has_room: bool) -> Nanos {
         Nanos::MAX
     }
 

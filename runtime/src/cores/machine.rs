@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
+use concord_context::arch::probe::ProbeBlock;
 use concord_context::{ContextId, Contexts, arch};
 use concord_dispatcher::{Arrival, Assignment, CoreId, Machine, Report, Stop, TaskId, Usage, Wake};
 use concord_net::Status;
@@ -15,6 +16,7 @@ use super::link::DispatcherEnd;
 use super::shared::Shared;
 use crate::body::Body;
 use crate::handler::Answer;
+use crate::plan::Plan;
 
 /// What a task carries between its turns.
 struct Task {
@@ -35,6 +37,8 @@ pub(super) struct RealMachine {
     /// Worker `n` is at index `n - 1`.
     links: Box<[DispatcherEnd<Order, TurnReport>]>,
     tasks: Box<[Task]>,
+    /// How many of those have ever had a context.
+    ready_tasks: usize,
     /// The next round polls the reactor unless that was done within this time.
     pub(super) poll_interval: Nanos,
     /// When there was last anything to do.
@@ -50,17 +54,20 @@ impl RealMachine {
         intake: Box<dyn Intake>,
         reactor: Reactor,
         links: Vec<DispatcherEnd<Order, TurnReport>>,
-        max_tasks: usize,
+        plan: &Plan,
     ) -> Self {
-        let unused =
-            |number| Task { context: ContextId(number as u16), body: None, answer: Answer::EMPTY };
+        let unused = |number| {
+            let context = ContextId((plan.cpus.len() + number) as u16);
+            Task { context, body: None, answer: Answer::EMPTY }
+        };
         Self {
             shared,
             contexts,
             intake,
             reactor,
             links: links.into(),
-            tasks: (0..max_tasks).map(unused).collect(),
+            tasks: (0..plan.scheduler.max_tasks).map(unused).collect(),
+            ready_tasks: plan.first_tasks(),
             poll_interval: Nanos::ZERO,
             busy_at: Nanos::ZERO,
             has_used_kernel: false,
@@ -80,6 +87,13 @@ impl RealMachine {
         task.context = turn.context;
         task.answer = turn.answer;
         turn.report
+    }
+
+    /// What the probes of the task that runs on `core` read. `is_new` is as in its [`Assignment`].
+    #[inline(always)]
+    pub(super) fn probe_of(&self, core: CoreId, task: TaskId, is_new: bool) -> &ProbeBlock {
+        let own = || self.shared.own_context(core);
+        self.contexts.probe(if is_new { own() } else { self.tasks[task.index()].context })
     }
 
     pub(super) fn has_report(&self) -> bool {
@@ -119,8 +133,16 @@ impl Machine for RealMachine {
 
     #[inline(always)]
     fn take_wakes(&mut self, mut handle: impl FnMut(TaskId, Wake)) {
-        self.shared.waiters.take_woken(|task| handle(TaskId(task as u32), Wake::Woken));
-        self.shared.waiters.take_returned(|task| handle(TaskId(task as u32), Wake::Returned));
+        let (waiters, used) = (&self.shared.waiters, self.ready_tasks);
+        waiters.take_woken(used, |task| handle(TaskId(task as u32), Wake::Woken));
+        waiters.take_returned(used, |task| handle(TaskId(task as u32), Wake::Returned));
+    }
+
+    fn grow(&mut self, wanted: usize, known: usize) -> usize {
+        let cores = self.links.len() + 1;
+        self.contexts.want(cores + wanted);
+        self.ready_tasks = self.contexts.ready(cores + known) - cores;
+        self.ready_tasks
     }
 
     #[inline(always)]
@@ -169,12 +191,7 @@ impl Machine for RealMachine {
     #[inline(always)]
     fn preempt(&mut self, core: CoreId, task: TaskId, is_new: bool) {
         if core != CoreId::DISPATCHER {
-            let running = if is_new {
-                self.shared.own_context(core)
-            } else {
-                self.tasks[task.index()].context
-            };
-            self.contexts.probe(running).raise();
+            self.probe_of(core, task, is_new).raise();
         }
     }
 

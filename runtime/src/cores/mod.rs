@@ -3,7 +3,6 @@
 //! Every core runs the same loop, in `core_state.rs`. They differ in their `TaskSource`: a worker gets its orders over
 //! a link, while the dispatcher makes them itself, by running rounds.
 
-mod blocking_calls;
 mod core_state;
 mod dispatcher;
 mod idle;
@@ -16,13 +15,14 @@ mod phase;
 mod shared;
 mod threads;
 mod watchdog;
+mod watchdog_timer;
 mod worker;
 
 use std::sync::{Arc, Weak};
 
 use concord_base::reactor::{Reactor, Registry};
 use concord_context::waker::Waker;
-use concord_context::{Contexts, HomeThread, StartError, wait};
+use concord_context::{Contexts, HomeThread, Sizes, StartError, wait};
 use concord_dispatcher::CoreId;
 
 use self::core_state::{CoreState, TaskSource};
@@ -58,14 +58,18 @@ impl Cores {
         let shared = Arc::new(Shared::new(&plan, clock)?);
         let waker = Waker::of_dispatchers().map_err(Error::system("open an eventfd"))?;
         let reactor = waker
-            .new_reactor(wait::wake_descriptor)
+            .new_reactor(wait::descriptors::wake)
             .map_err(Error::system("open an epoll instance"))?;
         let main = Arc::new(move |thread: HomeThread<'_, CoreState>| set_up(NewContext(thread)));
-        let contexts = Contexts::start(plan.contexts(), plan.stack_bytes, reactor.registry(), main);
+        // Each core has a context too, to start the next request in.
+        let sizes = Sizes {
+            first: plan.cpus.len() + plan.first_tasks(),
+            most: plan.cpus.len() + plan.scheduler.max_tasks,
+            stack_bytes: plan.stack_bytes,
+        };
+        let contexts = Contexts::start(sizes, reactor.registry(), main);
         let contexts = contexts.map_err(|error| match error {
-            StartError::Spawn(error) => {
-                Error::system("start a thread for each of --contexts")(error)
-            }
+            StartError::Spawn(error) => Error::system("start the threads for contexts")(error),
             StartError::SetUp => Error::setup(error),
         })?;
         Ok(Self { plan, shared, contexts: Arc::new(contexts), waker, reactor })
@@ -95,14 +99,8 @@ impl Cores {
         let config = &plan.scheduler;
         let (links, worker_ends): (Vec<_>, Vec<_>) =
             (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
-        let machine = RealMachine::new(
-            shared.clone(),
-            contexts.clone(),
-            intake,
-            reactor,
-            links,
-            config.max_tasks,
-        );
+        let machine =
+            RealMachine::new(shared.clone(), contexts.clone(), intake, reactor, links, &plan);
         let mut sources: Vec<Box<dyn TaskSource>> =
             vec![Box::new(Dispatcher::new(&plan, machine, waker))];
         for (id, link) in (1..).map(CoreId).zip(worker_ends) {
@@ -111,7 +109,7 @@ impl Cores {
         }
         let core = |(id, source)| CoreState::new(CoreId(id), &plan, shared.clone(), source);
         let cores = sources.into_iter().enumerate().map(core).collect();
-        let threads = Threads::new(&plan, &shared, &contexts, cores);
+        let threads = Arc::new(Threads::new(plan, shared, contexts, cores));
         let mut watchdog = Watchdog::new(&threads);
         threads.run(on_start, || watchdog.run())
     }

@@ -20,6 +20,10 @@ impl Pacer {
         Self { interval, work: interval.0, most_work, started: Nanos::ZERO }
     }
 
+    pub(super) fn interval(&self) -> Nanos {
+        self.interval
+    }
+
     /// The countdown for an interval that starts `now`.
     #[inline]
     pub(super) fn start(&mut self, now: Nanos) -> i32 {

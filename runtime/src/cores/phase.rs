@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
-use concord_context::EventCount;
 use concord_context::arch::syscall;
 
 const SERVING: u32 = 0;
@@ -15,8 +14,6 @@ const STOPPED: u32 = 2;
 #[derive(Default)]
 pub(super) struct Phase {
     current: AtomicU32,
-    /// For the watchdog, which should not be woken by the other changes.
-    stopping: EventCount,
 }
 
 impl Phase {
@@ -30,7 +27,6 @@ impl Phase {
 
     pub(super) fn stop(&self) {
         self.announce(STOPPED);
-        self.stopping.notify_one();
     }
 
     fn announce(&self, phase: u32) {
@@ -52,9 +48,7 @@ impl Phase {
         phase != STOPPED
     }
 
-    /// For the watchdog: sleeps for about `period`, and says whether the group has stopped.
-    pub(super) fn stops_within(&self, period: Nanos) -> bool {
-        self.stopping.wait(|| if self.is_stopped() { Nanos::ZERO } else { period });
-        self.is_stopped()
+    pub(super) fn is_asleep(&self) -> bool {
+        self.current.load(Relaxed) == ASLEEP
     }
 }

@@ -8,9 +8,9 @@ use concord_context::{ContextId, Waiters};
 use concord_dispatcher::CoreId;
 use crossbeam_utils::CachePadded;
 
-use super::blocking_calls::BlockingCalls;
 use super::idle::Idling;
 use super::phase::Phase;
+use super::watchdog_timer::WatchdogTimer;
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::plan::Plan;
@@ -23,7 +23,7 @@ pub(super) struct Shared {
     pub(super) counters: Arc<Counters>,
     pub(super) phase: Phase,
     pub(super) idling: Idling,
-    pub(super) blocking_calls: BlockingCalls,
+    pub(super) watchdog_timer: WatchdogTimer,
     /// For each core, the context in which it starts new tasks. Only the core writes it, before it reports. So whoever
     /// has read its reports sees a value at least as new.
     own_contexts: Box<[CachePadded<AtomicU16>]>,
@@ -38,18 +38,24 @@ impl Shared {
                 Waiters::MAX
             ))
         })?;
-        // Task `n` starts out with context `n`, and the cores have those that follow.
+        // Core `n` starts out with context `n`, and the tasks have those that follow.
         let own_contexts =
-            (tasks..plan.contexts()).map(|context| AtomicU16::new(context as u16).into());
+            (0..plan.cpus.len()).map(|context| AtomicU16::new(context as u16).into());
         Ok(Self {
             clock,
             waiters,
             counters: Arc::default(),
             phase: Phase::default(),
             idling: Idling::new(plan.cpus.len(), plan.crowded),
-            blocking_calls: BlockingCalls::new(plan.contexts()),
+            watchdog_timer: WatchdogTimer::new().map_err(Error::system("open a timer"))?,
             own_contexts: own_contexts.collect(),
         })
+    }
+
+    /// Ends the threads of the group.
+    pub(super) fn stop(&self) {
+        self.phase.stop();
+        self.watchdog_timer.fire();
     }
 
     #[inline]

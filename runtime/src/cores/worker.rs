@@ -13,8 +13,9 @@ use super::core_state::{Order, ProbeResult, TaskSource, TurnReport};
 use super::link::WorkerEnd;
 use super::shared::Shared;
 
-/// The work between two readings of the clock while a signal cannot yet be obeyed: roughly 200 ns.
+/// The work between two readings of the clock while a signal cannot yet be obeyed, and roughly how long that takes.
 const RECHECK_WORK: i32 = 1_500;
+const RECHECK_TIME: Nanos = Nanos(200);
 
 #[repr(align(128))]
 pub(super) struct Worker {
@@ -62,6 +63,10 @@ impl TaskSource for Worker {
         self.prefetch_next_order();
         probe.set_countdown(RECHECK_WORK);
         ProbeResult { signal_seen_at: Some(self.shared.clock.now()), ..ProbeResult::default() }
+    }
+
+    fn probe_interval(&self) -> Nanos {
+        RECHECK_TIME
     }
 
     #[unsafe(link_section = no_probes_section!())]

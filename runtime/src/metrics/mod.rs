@@ -64,7 +64,7 @@ impl Metrics {
     ) -> Result<Serving, Error> {
         let start = || {
             let stop = Arc::new((AtomicBool::new(false), Waker::new()?));
-            let reactor = stop.1.new_reactor(|_| ())?;
+            let reactor = stop.1.new_reactor(|_, _| ())?;
             let sockets =
                 Sockets::new(self.listeners, LIMITS, reactor.registry().clone(), Arc::default())?;
             let its_stop = stop.clone();
@@ -112,7 +112,7 @@ fn answer_scrapes(
         sockets.flush(now, false);
         waker.wait(|| {
             if !is_stopped.load(Ordering::Relaxed) {
-                reactor.sleep(sockets.longest_sleep(now));
+                reactor.sleep(sockets.longest_sleep(now, true));
             }
         });
     }

@@ -53,7 +53,7 @@ impl NetworkPlan {
             share: Share::WHOLE,
             contexts,
             max_request,
-            max_connections: allow_connections(options.max_connections)?,
+            max_connections: allow_connections(options.max_connections, contexts)?,
             max_pipeline: within("--max-pipeline", options.max_pipeline, CONNECTIONS)?,
             max_unsent: within("--max-unsent", options.max_unsent.0, 1..=MAX_BYTES)? as usize,
             max_buffered: within("--max-buffered", max_buffered, least_buffered..=MAX_BYTES)?
@@ -66,10 +66,11 @@ impl NetworkPlan {
 }
 
 /// Raises the limit on descriptors as far as is needed and allowed. Returns how many connections fit.
-fn allow_connections(asked: Option<usize>) -> Result<usize, Error> {
+fn allow_connections(asked: Option<usize>, contexts: usize) -> Result<usize, Error> {
     let wanted = within("--max-connections", asked.unwrap_or(DEFAULT_CONNECTIONS), CONNECTIONS)?;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let needed = (wanted as u64 + SPARE_DESCRIPTORS).min(maximum.unwrap_or(u64::MAX));
+    // Each context may keep a connection to a back end.
+    let needed = ((wanted + contexts) as u64 + SPARE_DESCRIPTORS).min(maximum.unwrap_or(u64::MAX));
     let mut allowed = current.unwrap_or(u64::MAX);
     if allowed < needed
         && setrlimit(Resource::Nofile, Rlimit { current: Some(needed), maximum }).is_ok()

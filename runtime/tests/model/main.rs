@@ -2,6 +2,7 @@
 //! models have the fences that the runtime has and no others. loom runs their interleavings, and fails on any access
 //! that races and on any deadlock.
 
+mod going_home;
 mod handing_off;
 mod links;
 mod waking;
@@ -9,6 +10,8 @@ mod waking;
 #[path = "../../context/src/event_count.rs"]
 #[allow(dead_code, unreachable_pub, reason = "it is the API of another crate")]
 mod event_count;
+#[path = "../../context/src/eviction.rs"]
+mod eviction;
 #[path = "../../context/src/handoff.rs"]
 #[allow(dead_code, unreachable_pub, reason = "it is the API of another crate")]
 mod handoff;
@@ -17,6 +20,8 @@ mod inbox;
 #[path = "../../src/cores/link.rs"]
 #[allow(dead_code, reason = "prefetching is no part of the model")]
 mod link;
+#[path = "../../context/src/summons.rs"]
+mod summons;
 #[path = "../../context/src/waiters/table.rs"]
 mod table;
 

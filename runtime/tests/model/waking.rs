@@ -11,13 +11,19 @@ use loom::thread;
 use crate::event_count::{EventCount, Sleepers};
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::table::{Bucket, Entry, Table};
+use crate::table::{Bucket, Entry, WaitTable};
 
 /// One bucket, so that all addresses collide.
-fn table() -> Arc<Table<1, 1>> {
+fn table() -> Arc<WaitTable<1, 1>> {
     let zero = || AtomicU64::new(0);
-    Arc::new(Table {
-        buckets: [Bucket { population: zero(), tickets: zero(), members: [zero()] }.into()],
+    Arc::new(WaitTable {
+        buckets: [Bucket {
+            population: zero(),
+            tickets: zero(),
+            used_lines: zero(),
+            members: [zero()],
+        }
+        .into()],
         entries: [from_fn(|_| Entry { address: zero(), ticket: zero() })],
         woken: [zero()].into(),
         returned: [zero()].into(),
@@ -116,11 +122,11 @@ fn an_unlock_reaches_a_parked_request_through_a_sleeping_dispatcher() {
 
 /// The cell stands for the context's stack, which the next core to enter it must see whole.
 #[test]
-fn a_context_that_returns_from_a_blocking_call_is_handed_to_its_dispatcher() {
+fn a_context_that_returns_from_home_is_handed_to_its_dispatcher() {
     loom::model(|| {
         let (table, waker) = (table(), Arc::new(Waker::default()));
         let stack = loom::sync::Arc::new(UnsafeCell::new(0));
-        let blocking_thread = thread::spawn({
+        let home_thread = thread::spawn({
             let (table, waker, stack) = (table.clone(), waker.clone(), stack.clone());
             move || {
                 // SAFETY: loom fails the test if this races.
@@ -132,7 +138,7 @@ fn a_context_that_returns_from_a_blocking_call_is_handed_to_its_dispatcher() {
         waker.sleep_until(|| table.take_returned(0).eq([3]));
         // SAFETY: as above.
         assert_eq!(stack.with(|stack| unsafe { *stack }), 1);
-        blocking_thread.join().unwrap();
+        home_thread.join().unwrap();
     });
 }
 

@@ -7,7 +7,7 @@ mod directories;
 mod durability;
 mod load;
 mod recovery;
-mod reference;
+pub(crate) mod reference;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};

@@ -118,7 +118,7 @@ fn no_cache_hides_a_write_that_reached_the_log_but_failed_to_sync() {
     strace.args(["--output=/dev/null", "--inject=fdatasync:error=EIO:when=2", "-P"]);
     strace.arg(directory.path().join("000003.log"));
     // strace counts each thread's calls by themselves.
-    let flags = "--sync --blocking-threads 1 --hot-keys 10 --contexts 4";
+    let flags = "--sync --hot-keys 10 --contexts 4";
     let server = open_through(&mut strace, directory.path(), flags);
     let mut client = Client::new(server.tcp());
     assert_eq!(client.call("SET key old").0, "+OK");

@@ -6,15 +6,15 @@ use std::process::Command;
 
 use crate::running::{Running, can_run, eventually};
 
-pub(super) struct Redis {
-    pub(super) address: SocketAddr,
+pub(crate) struct Redis {
+    pub(crate) address: SocketAddr,
     _server: Running,
     _directory: tempfile::TempDir,
 }
 
 impl Redis {
     /// `None` if it is not installed.
-    pub(super) fn start(more_flags: &[&str]) -> Option<Self> {
+    pub(crate) fn start(more_flags: &[&str]) -> Option<Self> {
         can_run(redis_server().arg("--version")).then_some(())?;
         let directory = tempfile::tempdir().unwrap();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

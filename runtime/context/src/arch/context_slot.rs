@@ -5,6 +5,9 @@
 //! initial-exec model, so this spells it out. The runtime keeps all its per-thread state behind this pointer.
 
 use std::arch::asm;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::ThreadPointer;
 
 /// The slot's distance from the thread pointer, which is the same on every thread.
 #[inline(always)]
@@ -46,4 +49,14 @@ pub(crate) fn set(pointer: *const ()) {
     unsafe {
         asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) pointer, options(nostack, preserves_flags));
     }
+}
+
+/// What another thread has set.
+///
+/// # Safety
+/// That thread must not have been joined.
+pub(crate) unsafe fn of(thread: ThreadPointer) -> *const () {
+    let slot = std::ptr::with_exposed_provenance_mut(thread.0.wrapping_add(offset()));
+    // SAFETY: every thread's slot is at this distance, and is written with one aligned store.
+    unsafe { AtomicPtr::<()>::from_ptr(slot).load(Ordering::Acquire) }
 }

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 /// The Itanium ABI's `_Unwind_Exception`.
 #[repr(C)]
 pub(crate) struct Exception {
-    /// The language that threw it, as eight letters.
+    /// The language that threw it, as eight letters. It is zero when glibc unwinds a thread to end it.
     pub(crate) class: u64,
     /// The function that frees it, which lies in the library that threw it.
     pub(crate) cleanup: *const c_void,
@@ -50,7 +50,7 @@ macro_rules! weak_address {
 }
 pub(crate) use weak_address;
 
-/// Calls `body`, and returns the foreign exception that ended it, if any. Panics pass through.
+/// Calls `body`, and returns the foreign exception that ended it, if any. `pthread_exit` counts as one. Panics pass through.
 #[inline]
 pub(crate) fn catch<F: FnMut()>(body: &mut F) -> Option<NonNull<Exception>> {
     extern "C-unwind" fn call<F: FnMut()>(body: *mut c_void) -> Option<NonNull<Exception>> {
@@ -91,14 +91,13 @@ extern "C" fn personality(
     frame: *mut c_void,
 ) -> c_int {
     const SEARCHING: c_int = 1;
-    const FORCED: c_int = 8;
     const HANDLER_FOUND: c_int = 6;
     const RESUME_HERE: c_int = 7;
     const KEEP_UNWINDING: c_int = 8;
     const RAX: c_int = 0;
     // Rust has stored its letters in either order.
     let is_panic = [class.to_le_bytes(), class.to_be_bytes()].contains(b"MOZ\0RUST");
-    if is_panic || actions & FORCED != 0 {
+    if is_panic {
         KEEP_UNWINDING
     } else if actions & SEARCHING != 0 {
         HANDLER_FOUND

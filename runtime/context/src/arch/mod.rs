@@ -5,6 +5,8 @@ mod float;
 pub(crate) mod foreign;
 pub mod loaded;
 pub mod probe;
+pub(crate) mod rseq;
+pub(crate) mod signal;
 pub mod syscall;
 mod tail_call;
 mod thread_pointer;

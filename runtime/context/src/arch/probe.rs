@@ -65,8 +65,9 @@ impl ProbeBlock {
     }
 
     /// Makes a worker take the slow path once, to show that it is not stuck, unless it has been signalled anyway.
-    pub fn request_heartbeat(&self) {
-        let _ = self.signal.compare_exchange(0, PACING, Relaxed, Relaxed);
+    /// Says whether an earlier request is still unanswered.
+    pub fn request_heartbeat(&self) -> bool {
+        self.signal.compare_exchange(0, PACING, Relaxed, Relaxed) == Err(PACING)
     }
 
     /// Says whether a heartbeat was all that had been asked for, and if so clears the request.
@@ -130,7 +131,7 @@ pub fn is_armed() -> bool {
 pub(crate) trait SlowPath {
     /// Runs disarmed, and may switch to another stack before it returns. `probe` is the address that it
     /// returns to.
-    extern "C" fn slow_path(probe: usize);
+    extern "C-unwind" fn slow_path(probe: usize);
 }
 
 /// What a probe that does not count for itself is taken to stand for.
@@ -139,7 +140,7 @@ const DEFAULT_WORK: i32 = 64;
 /// Adapts `preserve_most`, under which the callee keeps every integer register but `r11`, to the
 /// C convention. The caller has saved its own vector registers.
 #[unsafe(naked)]
-extern "C" fn trampoline<T: SlowPath>() {
+extern "C-unwind" fn trampoline<T: SlowPath>() {
     naked_asm!(
         ".cfi_startproc",
         "sub dword ptr fs:[{countdown}], {work}",

@@ -41,6 +41,17 @@ pub fn thread_id() -> libc::pid_t {
     unsafe { raw(libc::SYS_gettid, [0; 6]) as libc::pid_t }
 }
 
+pub(crate) fn process_id() -> libc::pid_t {
+    // SAFETY: the call has no arguments.
+    unsafe { raw(libc::SYS_getpid, [0; 6]) as libc::pid_t }
+}
+
+/// A span of time, as system calls take it.
+pub fn timespec(span: Nanos) -> libc::timespec {
+    let span = Duration::from(span);
+    libc::timespec { tv_sec: span.as_secs() as i64, tv_nsec: span.subsec_nanos().into() }
+}
+
 /// Lets another thread have this CPU.
 pub fn yield_cpu() {
     // SAFETY: the call has no arguments.
@@ -49,9 +60,7 @@ pub fn yield_cpu() {
 
 /// Sleeps if `word` holds `expected`, for at most `timeout`. May return early.
 pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Nanos) {
-    let span = Duration::from(timeout);
-    let span =
-        libc::timespec { tv_sec: span.as_secs() as i64, tv_nsec: span.subsec_nanos().into() };
+    let span = timespec(timeout);
     let span = (&raw const span).expose_provenance();
     // SAFETY: the word and the span are alive.
     unsafe {
@@ -66,37 +75,14 @@ pub fn futex_wake(word: &AtomicU32, limit: u32) {
     unsafe { raw(libc::SYS_futex, [word.as_ptr() as usize, FUTEX_WAKE, limit, 0, 0, 0]) };
 }
 
-/// Stores `value` in `word`, wakes those who sleep on it, and sleeps until it holds another value.
-///
-/// From the store until the return, this thread touches neither its thread-locals nor the stack
-/// below the caller's frame, so others may use both. That is why it is one block of assembly: the
-/// compiler would be free to add either, and probes read a thread-local.
-pub(crate) fn announce_and_sleep(word: &AtomicU32, value: u32) {
-    // SAFETY: the block accesses only `word`, atomically, and declares every register it writes.
-    unsafe {
-        asm!(
-            "mov dword ptr [rdi], r8d",
-            "mov esi, {wake}",
-            "mov edx, 0x7fffffff",
-            "2:",
-            "mov eax, {futex}",
-            "syscall",
-            "mov esi, {wait}",
-            "mov edx, r8d",
-            "cmp dword ptr [rdi], r8d",
-            "je 2b",
-            futex = const libc::SYS_futex,
-            wait = const FUTEX_WAIT,
-            wake = const FUTEX_WAKE,
-            in("rdi") word.as_ptr(),
-            in("r8") value,
-            in("r10") 0usize,
-            out("rax") _,
-            out("rcx") _,
-            out("rdx") _,
-            out("rsi") _,
-            out("r11") _,
-            options(nostack),
-        );
+/// Makes every thread of the process pass a full fence. So code that pairs with the caller needs only a compiler fence.
+pub(crate) fn fence_all_threads() {
+    // SAFETY: the call accesses no memory.
+    let call = |command| unsafe { raw(libc::SYS_membarrier, [command as usize, 0, 0, 0, 0, 0]) };
+    if call(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) != 0
+        || call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0
+    {
+        // A sandbox forbids the call. No processor keeps a store to itself for nearly this long.
+        futex_wait(&AtomicU32::new(0), 0, Nanos::from_millis(1));
     }
 }

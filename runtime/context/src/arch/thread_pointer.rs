@@ -6,7 +6,7 @@ use super::syscall;
 
 /// The address of a thread's control block, and with it of all its thread-locals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ThreadPointer(pub(super) usize);
+pub struct ThreadPointer(pub(crate) usize);
 
 impl ThreadPointer {
     /// That of the storage which this code runs with.

@@ -35,6 +35,16 @@ impl Deadline {
         }
     }
 
+    /// The same for a span that is known to be valid.
+    pub fn from_now(span: Nanos) -> Self {
+        Self::NEVER.within(span)
+    }
+
+    /// Whether it is [`NEVER`](Self::NEVER).
+    pub fn is_never(self) -> bool {
+        self.at == Nanos::MAX
+    }
+
     /// This deadline, or `span` from now if that is sooner.
     pub fn within(self, span: Nanos) -> Self {
         Self { at: self.at.min(clock::read(self.clock) + span), ..self }

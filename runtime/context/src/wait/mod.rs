@@ -4,19 +4,19 @@
 //! on that very core. So it *enlists* in the wait table under an address, and *parks*. Whoever wakes that address
 //! marks it, and its dispatcher gives it another turn.
 //!
-//! Each function here needs a context from [`Current::with_suspendable`].
+//! Each function here needs a context that [can park](Current::can_park).
 
 mod deadline;
+pub mod descriptors;
 
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
 
 pub use self::deadline::Deadline;
-use crate::current::Current;
+use crate::current::{Awaited, Current};
+use crate::waiters::Waiter;
 pub use crate::waiters::{wake, wake_after_store, wake_everyone};
 
 /// A `pause` takes from 10 to 140 cycles, so these take about a microsecond at most. A lock whose holder is running on
@@ -35,12 +35,45 @@ pub fn disable_rechecks() {
     RECHECKS.store(false, Relaxed);
 }
 
+/// A request's entry in the wait table. From when it is made, a wake of its address finds the request.
+pub struct Enlisted {
+    waiter: Waiter,
+    address: usize,
+}
+
+impl Enlisted {
+    /// A request can have one at a time.
+    pub fn new(current: &Current<'_>, address: usize) -> Self {
+        current.waiter().enlist(address);
+        Self { waiter: current.waiter(), address }
+    }
+
+    /// Whether the address has been woken.
+    pub fn is_woken(&self) -> bool {
+        !self.waiter.is_waiting()
+    }
+
+    /// Ends the wait, and says whether it was woken.
+    pub fn withdraw(self) -> bool {
+        let this = std::mem::ManuallyDrop::new(self);
+        this.waiter.withdraw(this.address)
+    }
+}
+
+impl Drop for Enlisted {
+    fn drop(&mut self) {
+        self.waiter.withdraw(self.address);
+    }
+}
+
 /// Calls `attempt` until it succeeds, parking under `address` in between. It is told whether the request has just been
-/// woken. Returns `None` once `deadline` has passed.
+/// woken. `owner` gives the kernel's number for the thread that holds the lock, or zero. Returns `None` once `deadline`
+/// has passed.
 pub fn retry<T>(
     current: &Current<'_>,
     address: usize,
     deadline: Deadline,
+    owner: impl Fn() -> libc::pid_t,
     mut attempt: impl FnMut(bool) -> Option<T>,
 ) -> Option<T> {
     let mut recheck = FIRST_RECHECK;
@@ -53,69 +86,21 @@ pub fn retry<T>(
             std::hint::spin_loop();
         }
         let remaining = deadline.remaining()?;
-        current.waiter().enlist(address);
+        let enlisted = Enlisted::new(current, address);
         // Whatever changes after this attempt finds the request in the table.
-        let success = attempt(false);
-        if success.is_none() {
-            current.park(
-                if RECHECKS.load(Relaxed) { remaining.min(recheck) } else { remaining },
-                true,
-            );
+        if let Some(success) = attempt(false) {
+            return Some(success);
         }
-        woken = current.waiter().withdraw(address);
-        if success.is_some() {
-            return success;
-        }
+        let timeout = if RECHECKS.load(Relaxed) { remaining.min(recheck) } else { remaining };
+        current.park(timeout, Awaited::Lock(Waiter::of_lock_holder(owner())));
+        woken = enlisted.withdraw();
+        current.handle_signals();
         recheck = if woken { FIRST_RECHECK } else { LAST_RECHECK.min(recheck * 2) };
     }
 }
 
-/// Parks a request that has enlisted under `address` until it is woken, or `deadline` has passed.
-/// Withdraws it, and says whether it was woken.
-pub fn until_woken(current: &Current<'_>, address: usize, deadline: Deadline) -> bool {
-    while current.waiter().is_waiting()
-        && let Some(remaining) = deadline.remaining()
-    {
-        current.park(remaining, false);
-    }
-    current.waiter().withdraw(address)
-}
-
-/// Parks a request until `deadline`.
-pub fn sleep(current: &Current<'_>, deadline: Deadline) {
-    while let Some(remaining) = deadline.remaining() {
-        current.park(remaining, false);
-    }
-}
-
-/// Calls `attempt`, which must not block, until it succeeds. In between, the request parks until `descriptor` has an
-/// event. Returns `None` once `deadline` has passed, and fails if epoll does not take the descriptor.
-pub fn for_descriptor<T>(
-    current: &Current<'_>,
-    descriptor: BorrowedFd<'_>,
-    deadline: Deadline,
-    mut attempt: impl FnMut() -> Option<T>,
-) -> io::Result<Option<T>> {
-    let _watch = current.identity.registry.watch_for_waiter(descriptor)?;
-    let address = address_of(descriptor.as_raw_fd());
-    loop {
-        current.waiter().enlist(address);
-        if let Some(success) = attempt() {
-            current.waiter().withdraw(address);
-            return Ok(Some(success));
-        }
-        if !until_woken(current, address, deadline) {
-            return Ok(None);
-        }
-    }
-}
-
-/// What a reactor calls when `descriptor` has an event.
-pub fn wake_descriptor(descriptor: RawFd) {
-    wake_after_store(address_of(descriptor), usize::MAX);
-}
-
-/// This lies in the kernel's half of the address space, where no lock can be.
-fn address_of(descriptor: RawFd) -> usize {
-    1 << 63 | descriptor as usize
+/// Parks a request until something wakes it or `deadline` comes, or returns false if that has passed. The caller must
+/// then [handle signals](Current::handle_signals).
+pub fn once(current: &Current<'_>, deadline: Deadline) -> bool {
+    deadline.remaining().map(|remaining| current.park(remaining, Awaited::Event)).is_some()
 }

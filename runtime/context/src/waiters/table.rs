@@ -12,8 +12,8 @@ use crossbeam_utils::CachePadded;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicU64, fence, fence_after_read_modify_write};
 
-/// Holds up to `64 * WORDS` waiters. All zeroes is an empty table.
-pub(super) struct Table<const BUCKETS: usize, const WORDS: usize> {
+/// Holds up to `64 * WORDS` waiters, where `WORDS` is at most 512. All zeroes is an empty table.
+pub(super) struct WaitTable<const BUCKETS: usize, const WORDS: usize> {
     pub(super) buckets: [CachePadded<Bucket<WORDS>>; BUCKETS],
     pub(super) entries: [[Entry; 64]; WORDS],
     /// Waiters that were woken since their dispatcher last looked.
@@ -27,8 +27,13 @@ pub(super) struct Bucket<const WORDS: usize> {
     /// How many bits are set. Nearly every wake reads a zero here and is done.
     pub(super) population: AtomicU64,
     pub(super) tickets: AtomicU64,
+    /// A bit for each cache line of `members` that has ever had a bit set. A group uses its lowest numbers first, so
+    /// there are few.
+    pub(super) used_lines: AtomicU64,
     pub(super) members: [AtomicU64; WORDS],
 }
+
+const WORDS_PER_LINE: usize = 8;
 
 pub(super) struct Entry {
     /// Zero unless waiting. Whoever zeroes it decides whether the wait ended by a wake.
@@ -37,7 +42,7 @@ pub(super) struct Entry {
     pub(super) ticket: AtomicU64,
 }
 
-impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
+impl<const BUCKETS: usize, const WORDS: usize> WaitTable<BUCKETS, WORDS> {
     #[inline]
     fn bucket(&self, address: usize) -> &Bucket<WORDS> {
         // Fibonacci hashing: locks are aligned, so their low bits say little.
@@ -52,6 +57,10 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
         let (bucket, entry) = (self.bucket(address), self.entry(waiter));
         entry.ticket.store(bucket.tickets.fetch_add(1, Relaxed), Relaxed);
         entry.address.store(address as u64, Relaxed);
+        let line = 1 << (waiter / 64 / WORDS_PER_LINE);
+        if bucket.used_lines.load(Relaxed) & line == 0 {
+            bucket.used_lines.fetch_or(line, Relaxed);
+        }
         bucket.members[waiter / 64].fetch_or(1 << (waiter % 64), Release);
         bucket.population.fetch_add(1, Release);
         fence(SeqCst);
@@ -84,8 +93,12 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
     #[cold]
     fn wake_members(&self, address: usize, limit: usize) -> usize {
         let waiting = || {
-            let words = self.bucket(address).members.iter().enumerate();
-            words
+            let bucket = self.bucket(address);
+            ones(bucket.used_lines.load(Relaxed))
+                .flat_map(|line| {
+                    let words = bucket.members.iter().enumerate();
+                    words.skip(line * WORDS_PER_LINE).take(WORDS_PER_LINE)
+                })
                 .flat_map(|(word, bits)| ones(bits.load(Acquire)).map(move |bit| word * 64 + bit))
                 .filter(|&waiter| self.entry(waiter).address.load(Relaxed) == address as u64)
         };
@@ -119,9 +132,13 @@ impl<const BUCKETS: usize, const WORDS: usize> Table<BUCKETS, WORDS> {
             .compare_exchange(address as u64, 0, Release, Relaxed)
             .is_ok();
         if won {
-            self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
+            self.mark_woken(waiter);
         }
         won
+    }
+
+    pub(super) fn mark_woken(&self, waiter: usize) {
+        self.woken[waiter / 64].fetch_or(1 << (waiter % 64), Release);
     }
 
     pub(super) fn mark_returned(&self, waiter: usize) {

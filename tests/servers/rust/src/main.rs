@@ -2,6 +2,7 @@
 //! checks something panics if it does not hold.
 
 mod allocator;
+mod client;
 mod framing;
 mod gate;
 mod leveldb;
@@ -38,11 +39,19 @@ impl Handler for Scenarios {
             "panic" => panic!("number {number}"),
             "allocator" => allocator::churn(number).to_string(),
             "leveldb" => self.store.check_against_model(number).to_string(),
-            _ => [thread_state::run, locks::run, stuck::run, gate::run, framing::run, rules::run]
-                .iter()
-                .find_map(|run| run(scenario, number))
-                .expect("there is such a scenario")
-                .to_string(),
+            _ => [
+                thread_state::run,
+                locks::run,
+                stuck::run,
+                gate::run,
+                framing::run,
+                rules::run,
+                client::run,
+            ]
+            .iter()
+            .find_map(|run| run(scenario, number))
+            .expect("there is such a scenario")
+            .to_string(),
         };
         let _ = response.write_all(reply.as_bytes());
         if request.ends_with(b"\n") {

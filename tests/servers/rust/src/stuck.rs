@@ -1,7 +1,7 @@
 //! Requests that can only finish if those queued behind them get a core.
 
 use std::hint::black_box;
-use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::io::{PipeReader, PipeWriter, Write};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,9 +16,9 @@ static IS_RELEASED: AtomicBool = AtomicBool::new(false);
 thread_local!(static OWN: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
 
 fn read() {
-    let mut pipe = &PIPE.0;
     WAITING.fetch_add(1, Ordering::Relaxed);
-    pipe.read_exact(&mut [0]).unwrap();
+    // rustix makes the system call itself, so the runtime does not see it.
+    assert_eq!(rustix::io::read(&PIPE.0, &mut [0]), Ok(1));
 }
 
 fn wait_for_release(pause: impl Fn()) {
@@ -57,6 +57,16 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
             let _guard = concord::no_preempt();
             wait_for_release(|| ());
         }
+        // Its lock never ends by itself.
+        "locked-spin" => {
+            let mut mutex = libc::PTHREAD_MUTEX_INITIALIZER;
+            // SAFETY: the mutex is a local, and stays in its place.
+            unsafe {
+                libc::pthread_mutex_lock(&mut mutex);
+                wait_for_release(|| ());
+                libc::pthread_mutex_unlock(&mut mutex);
+            }
+        }
         "sleep" => wait_for_release(|| {
             let _guard = concord::no_preempt();
             std::thread::sleep(Duration::from_millis(1));
@@ -75,8 +85,6 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
             IS_RELEASED.store(true, Ordering::Relaxed);
             (&PIPE.1).write_all(&[0; 64]).unwrap();
         }
-        // SAFETY: there are no descriptors to read.
-        "poll" => _ = unsafe { libc::poll(std::ptr::null_mut(), 0, number as i32) },
         "descend" => _ = descend(number),
         _ => return None,
     }

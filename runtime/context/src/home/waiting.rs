@@ -1,0 +1,131 @@
+//! What a home thread does while its context is lent out.
+//!
+//! It blocks every signal, and takes with `sigtimedwait` those that the context does not block. If one has a handler, it
+//! is made pending again, and that handler runs where it can have the context's stack and thread-locals to itself:
+//!
+//! | The context | Where the handler runs |
+//! |---|---|
+//! | Has no body | Here, at once. A body that is about to start comes home first, and so waits for it |
+//! | Has a body | At home, where the body comes at its next probe or from its wait |
+//! | Has been evicted, so may reach neither | On the thread that it is stuck on |
+//!
+//! All of this runs with another thread's storage, so it must not use a thread-local, `errno` or the allocator.
+
+use concord_base::Nanos;
+use libc::siginfo_t;
+
+use crate::arch::probe::ProbeBlock;
+use crate::arch::signal::{self, Action, SignalSet};
+use crate::arch::syscall;
+use crate::mailbox::WAKE_SIGNAL;
+use crate::pool::{Pool, Slot};
+use crate::set_id;
+use crate::state::{Core, Entry};
+use crate::summons::Call;
+
+/// How often the thread looks at a context that has yet to come for a signal. Its body may end, or get stuck.
+const LOOK_INTERVAL: Nanos = Nanos::from_millis(1);
+/// How many instances of one real-time signal keep their order, when more are pending at once.
+const MAX_ORDERED: usize = 32;
+
+pub(super) struct Waiting<'a, C: 'static> {
+    pub(super) pool: &'a Pool<C>,
+    pub(super) slot: &'a Slot<C>,
+}
+
+impl<C: Core> Waiting<'_, C> {
+    pub(super) fn until_end(&self) {
+        loop {
+            match self.sleep() {
+                // SAFETY: a core posts this call after the context has left, and none enters it until it has returned.
+                Some(Call::Enter) => drop(unsafe { self.pool.resume(self.slot, Entry::Home) }),
+                Some(Call::End) => return,
+                None if self.slot.mailbox.is_signalled() => self.deliver(),
+                None => {}
+            }
+        }
+    }
+
+    /// Returns after a call, a signal or a timeout.
+    fn sleep(&self) -> Option<Call> {
+        let (mailbox, wake) = (&self.slot.mailbox, SignalSet::of(WAKE_SIGNAL));
+        let (wanted, timeout) = if mailbox.is_signalled() {
+            (SignalSet::of(signal::SET_ID), LOOK_INTERVAL)
+        } else {
+            (mailbox.listen(), Nanos::MAX)
+        };
+        if let Some(call) = mailbox.summons.fall_asleep() {
+            return Some(call);
+        }
+        let taken = signal::take(wanted | wake, timeout);
+        let call = mailbox.summons.wake_up();
+        if taken.is_some_and(|info| info.si_signo == WAKE_SIGNAL) {
+            return call;
+        }
+        while call.is_some() && signal::take(wake, Nanos::MAX).is_none() {}
+        if let Some(info) = taken {
+            self.accept(&info);
+        }
+        call
+    }
+
+    fn accept(&self, info: &siginfo_t) {
+        let (mailbox, number) = (&self.slot.mailbox, info.si_signo);
+        if number == signal::SET_ID {
+            set_id::handle(self.slot.loan().storage, self.pool.switch, info);
+        } else if !mailbox.mask().contains(number) {
+            self.put_back(info);
+            if Action::of(number).has_handler() {
+                mailbox.announce_signal();
+            } else {
+                // The kernel ignores it, or stops or ends the process.
+                signal::replace_mask(!SignalSet::of(number));
+                signal::replace_mask(SignalSet::ALL);
+            }
+        } else if info.si_code >= libc::SI_USER {
+            // The context has blocked it since this thread fell asleep, and it was for any thread of the process.
+            // SAFETY: the call accesses no memory.
+            unsafe {
+                let process = syscall::process_id() as usize;
+                syscall::raw(libc::SYS_kill, [process, number as usize, 0, 0, 0, 0]);
+            }
+        } else {
+            self.put_back(info);
+        }
+    }
+
+    /// Makes a signal pending again, ahead of any later ones of its kind.
+    fn put_back(&self, first: &siginfo_t) {
+        let same = SignalSet::of(first.si_signo);
+        let mut later = std::iter::from_fn(|| signal::take(same, Nanos::ZERO)).fuse();
+        let later: [_; MAX_ORDERED] = std::array::from_fn(|_| later.next());
+        for info in [first].into_iter().chain(later.iter().flatten()) {
+            signal::resend(self.slot.mailbox.thread_id(), info);
+        }
+    }
+
+    /// The table at the top of this file.
+    fn deliver(&self) {
+        let (mailbox, storage) = (&self.slot.mailbox, self.slot.loan().storage);
+        let forward = |thread| {
+            mailbox.clear_signal();
+            signal::move_pending(!mailbox.mask() & !SignalSet::of(signal::SET_ID), thread);
+        };
+        if !mailbox.has_body() {
+            // The request that a cancellation was for has ended.
+            signal::take(SignalSet::of(signal::CANCEL), Nanos::ZERO);
+            let mut run_handlers = || {
+                signal::replace_mask(mailbox.mask());
+                signal::replace_mask(SignalSet::ALL);
+            };
+            // SAFETY: no body runs until the signal is cleared. A core may be inside the context meanwhile, but between
+            // bodies it uses no thread-local of the application's.
+            unsafe { self.pool.switch.run_with(storage, &mut run_handlers) };
+            mailbox.clear_signal();
+        } else if !mailbox.eviction.forward(forward) {
+            // SAFETY: the storage is this thread's own.
+            unsafe { ProbeBlock::of(storage) }.request_heartbeat();
+            mailbox.waiter().wake();
+        }
+    }
+}

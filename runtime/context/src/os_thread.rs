@@ -1,0 +1,79 @@
+//! Threads that start while requests run.
+//!
+//! A thread from `std` takes the loader's lock as it starts. A request may hold that for as long as a plug-in's
+//! constructor runs, and the constructor may wait for the very request that needs the new thread.
+
+use std::ffi::{CStr, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+
+use crate::arch::loaded;
+
+type Main = Box<dyn FnOnce() + Send>;
+
+/// A running thread. Dropping this waits for its end.
+#[derive(Debug)]
+pub struct OsThread(Option<libc::pthread_t>);
+
+impl OsThread {
+    /// If `main` panics, the process ends.
+    pub fn spawn(
+        name: &'static CStr,
+        stack_bytes: usize,
+        main: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
+        extern "C" fn start(main: *mut c_void) -> *mut c_void {
+            // SAFETY: this is the box from below, which only this thread frees.
+            unsafe { Box::from_raw(main.cast::<Main>())() };
+            std::ptr::null_mut()
+        }
+        let main: *mut Main = Box::into_raw(Box::new(Box::new(move || {
+            let _ = rustix::thread::set_name(name);
+            main();
+        })));
+        let (mut attributes, mut thread) = (MaybeUninit::uninit(), 0);
+        // SAFETY: the first call initialises the attributes. The box is freed here only if no thread has got it.
+        unsafe {
+            libc::pthread_attr_init(attributes.as_mut_ptr());
+            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_bytes + storage_bytes());
+            let status = libc::pthread_create(&mut thread, attributes.as_ptr(), start, main.cast());
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            if status != 0 {
+                drop(Box::from_raw(main));
+                return Err(io::Error::from_raw_os_error(status));
+            }
+        }
+        Ok(Self(Some(thread)))
+    }
+
+    /// Says whether it has ended, without waiting.
+    pub(crate) fn try_join(&mut self) -> bool {
+        // SAFETY: the thread has not been joined yet.
+        self.0.take_if(|thread| unsafe {
+            libc::pthread_tryjoin_np(*thread, std::ptr::null_mut()) == 0
+        });
+        self.0.is_none()
+    }
+}
+
+impl Drop for OsThread {
+    fn drop(&mut self) {
+        // SAFETY: the thread has not been joined yet.
+        self.0.map(|thread| unsafe { libc::pthread_join(thread, std::ptr::null_mut()) });
+    }
+}
+
+/// The thread-local storage of the executable and its libraries, which glibc takes from a thread's stack.
+fn storage_bytes() -> usize {
+    static BYTES: OnceLock<usize> = OnceLock::new();
+    *BYTES.get_or_init(|| {
+        let mut bytes = 0;
+        loaded::visit_segments(&mut |header, _| {
+            if header.p_type == libc::PT_TLS {
+                bytes += (header.p_memsz + header.p_align) as usize;
+            }
+        });
+        bytes
+    })
+}
