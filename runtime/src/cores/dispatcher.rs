@@ -110,7 +110,7 @@ impl Dispatcher {
             |&RunningTurn { core, assignment, started, signalled_at }: &RunningTurn| {
                 let probe = self.machine.probe_of(core, assignment.task, assignment.is_new);
                 let is_silent = core != CoreId::DISPATCHER && probe.request_heartbeat();
-                is_silent && is_old(started) || signalled_at.is_some_and(is_old)
+                signalled_at.map_or(is_silent && is_old(started), is_old)
             };
         let timer = &self.machine.shared.watchdog_timer;
         if self.group.turns().filter(is_overdue).count() > 0 {

@@ -65,9 +65,9 @@ impl ProbeBlock {
     }
 
     /// Makes a worker take the slow path once, to show that it is not stuck, unless it has been signalled anyway.
-    /// Says whether an earlier request is still unanswered.
+    /// Says whether it has, which includes an earlier request that is still unanswered.
     pub fn request_heartbeat(&self) -> bool {
-        self.signal.compare_exchange(0, PACING, Relaxed, Relaxed) == Err(PACING)
+        self.signal.compare_exchange(0, PACING, Relaxed, Relaxed).is_err()
     }
 
     /// Says whether a heartbeat was all that had been asked for, and if so clears the request.

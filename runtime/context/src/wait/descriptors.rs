@@ -64,7 +64,7 @@ pub struct Interest<'a> {
 }
 
 impl<'a> Interest<'a> {
-    /// `None` if the request cannot park for it. An event may have come just before, so try once more before parking.
+    /// `None` if the request cannot park for it. An event may have come just before, so look once more before parking.
     pub fn register(current: &Current<'a>, descriptor: RawFd, side: Side) -> Option<Self> {
         let entry = &ENTRIES.get(descriptor as usize)?[side as usize];
         // SAFETY: it is not -1, and one that is not open only makes the call fail.

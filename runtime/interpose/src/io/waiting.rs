@@ -7,7 +7,7 @@ use concord_context::wait::{self, Deadline};
 use concord_context::{Current, blocking};
 use libc::iovec;
 
-use super::{Outcome, is_nonblocking};
+use super::{Outcome, is_nonblocking, ready};
 use crate::is_interrupted;
 
 /// How to make a call.
@@ -56,18 +56,28 @@ impl<'a, 'b> Wait<'a, 'b> {
             if outcome != Err(libc::EAGAIN) {
                 return outcome;
             }
-            if let Some(deadline) = self.deadline.filter(|_| self.interest.is_some()) {
-                self.park(deadline)?;
-                continue;
-            }
-            if is_nonblocking(self.descriptor) {
+            let is_first_wait = self.interest.is_none();
+            if is_first_wait && is_nonblocking(self.descriptor) {
                 return outcome;
             }
-            self.deadline.get_or_insert_with(|| (self.limit)(self.descriptor, self.side));
-            self.interest = Interest::register(self.current, self.descriptor, self.side);
-            if self.interest.is_none() {
+            let deadline =
+                *self.deadline.get_or_insert_with(|| (self.limit)(self.descriptor, self.side));
+            if is_first_wait {
+                self.interest = Interest::register(self.current, self.descriptor, self.side);
+            }
+            let wanted = match self.side {
+                Side::Read => libc::POLLIN | libc::POLLRDHUP,
+                Side::Write => libc::POLLOUT,
+            };
+            let events = ready(self.descriptor(), wanted);
+            // A datagram socket that has been shut down says so only to a call that may wait.
+            if self.interest.is_none() || events & libc::POLLRDHUP != 0 {
                 self.has_blocked = true;
-                return blocking(|| call(self.descriptor, Mode::Block));
+                return blocking(|| call(self.descriptor(), Mode::Block));
+            }
+            // An event may have come between the try and the registration.
+            if events == 0 || !is_first_wait {
+                self.park(deadline)?;
             }
         }
     }
