@@ -30,7 +30,6 @@ pub(crate) struct CoreQueue {
     /// When the first task's quantum is over. It is `Nanos::MAX` if there is no task, or it has been told to
     /// stop.
     preemptible_at: Nanos,
-    quantum: Nanos,
     /// The first task and its turn. They mean nothing while `len` is zero.
     running: TaskId,
     turn: Turn,
@@ -44,13 +43,12 @@ pub(crate) struct CoreQueue {
 
 impl CoreQueue {
     /// For `dispatcher_helps`, see [`Turn::dispatcher_helps`].
-    pub(crate) fn new(depths: Depths, quantum: Nanos, dispatcher_helps: bool) -> Self {
+    pub(crate) fn new(depths: Depths, dispatcher_helps: bool) -> Self {
         Self {
             len: 0,
             depth: depths.slow,
             depths,
             preemptible_at: Nanos::MAX,
-            quantum,
             running: TaskId(0),
             turn: Turn { dispatcher_helps, ..Turn::default() },
             behind: VecDeque::with_capacity(depths.quick),
@@ -104,7 +102,8 @@ impl CoreQueue {
     /// over, the time counts from the quantum's end.
     #[inline]
     pub(crate) fn lateness(&self, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
-        self.signalled_at.map(|signalled| stopped.since(signalled).min(ran.since(self.quantum)))
+        self.signalled_at
+            .map(|signalled| stopped.since(signalled).min(ran.since(self.turn.quantum)))
     }
 
     /// Notes that the running task is told to stop, and returns it.
@@ -147,9 +146,10 @@ impl CoreQueue {
     #[inline]
     fn start(&mut self, task: &Task, now: Nanos) {
         self.running = task.id;
-        self.preemptible_at = now + self.quantum;
+        self.preemptible_at = now + task.quantum;
         self.turn = Turn {
             started: now,
+            quantum: task.quantum,
             attained_before: task.attained,
             expected: task.expected,
             ..self.turn

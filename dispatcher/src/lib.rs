@@ -14,6 +14,7 @@ mod core_queue;
 mod group;
 mod placement;
 mod policy;
+mod quantum;
 mod scheduler;
 mod task;
 

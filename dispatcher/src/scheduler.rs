@@ -5,6 +5,7 @@ use concord_base::Nanos;
 use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
 use crate::placement::Placement;
 use crate::policy::{Policy, Turn};
+use crate::quantum::Quantum;
 use crate::task::Task;
 use crate::{Config, CoreId, TaskId};
 
@@ -63,6 +64,7 @@ pub enum Awaited {
 /// [`poll_action`](Self::poll_action) until it returns `None`.
 pub struct Scheduler {
     central: Box<dyn Policy>,
+    quantum: Quantum,
     central_len: usize,
     /// How many tasks in the central queue are new or just woken.
     fresh_len: usize,
@@ -107,13 +109,14 @@ impl Scheduler {
         // A worker queues tasks so that it need not wait for the dispatcher between them. The dispatcher has
         // no such wait, so it takes one task at a time.
         let own = config.dispatcher_works.into();
-        let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, quantum, false);
+        let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, false);
         let placement = config.policy.placement();
         let quick = config.depth.get();
         let slow = quick.min(placement.slow_depth);
-        let worker = |_| CoreQueue::new(Depths { slow, quick }, quantum, config.dispatcher_works);
+        let worker = |_| CoreQueue::new(Depths { slow, quick }, config.dispatcher_works);
         Self {
             central: config.policy.build(quantum, config.max_tasks),
+            quantum: Quantum::new(quantum, config.policy.favours_new()),
             central_len: 0,
             fresh_len: 0,
             last_resort: CoreId::DISPATCHER,
@@ -179,7 +182,8 @@ impl Scheduler {
             Stop::Parked { awaits: Awaited::LockOf(holder), .. } => self.hurry(holder, task),
             Stop::Parked { awaits: Awaited::Lock, .. } => self.central.hurry_preempted(),
             Stop::Stuck => self.central.favour_started(),
-            Stop::Finished | Stop::Parked { .. } | Stop::WentHome => {}
+            Stop::Finished => self.quantum.handle_finish(history.attained),
+            Stop::Parked { .. } | Stop::WentHome => {}
         }
         task
     }
@@ -327,7 +331,8 @@ impl Scheduler {
     #[inline]
     fn enqueue(&mut self, id: TaskId, preempted: bool, now: Nanos) {
         let History { attained, expected, .. } = self.histories[id.index()];
-        self.central.push(Task { id, queued_at: now, attained, expected, preempted });
+        let quantum = self.quantum.after(attained);
+        self.central.push(Task { id, queued_at: now, attained, quantum, expected, preempted });
         self.quiet_until = None;
         self.central_len += 1;
         self.fresh_len += usize::from(!preempted);

@@ -31,6 +31,8 @@ pub(crate) struct Task {
     pub(crate) queued_at: Nanos,
     /// Its time on cores in earlier turns.
     pub(crate) attained: Nanos,
+    /// The least time that its next turn gets.
+    pub(crate) quantum: Nanos,
     /// How much time it needs in all, by the application's hint. Zero if there is none.
     pub(crate) expected: Nanos,
     /// Whether its last turn was cut short, as opposed to it being new or just woken.

@@ -57,6 +57,8 @@ pub(crate) trait Policy: Send {
 pub(crate) struct Turn {
     /// When the turn started, as far as the dispatcher can tell.
     pub(crate) started: Nanos,
+    /// See [`Task::quantum`].
+    pub(crate) quantum: Nanos,
     /// The task's time on cores in earlier turns.
     pub(crate) attained_before: Nanos,
     /// See [`Task::expected`].

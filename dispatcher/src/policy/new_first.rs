@@ -90,7 +90,7 @@ impl<P: Policy> Policy for NewFirst<P> {
     }
 
     fn turn_ends(&self, turn: &Turn) -> Nanos {
-        let earliest = turn.started + self.quantum;
+        let earliest = turn.started + turn.quantum;
         match self.fresh.front() {
             Some(fresh) if turn.dispatcher_helps => {
                 earliest.max(fresh.queued_at + self.quantum * DISPATCHER_GRACE_QUANTA)

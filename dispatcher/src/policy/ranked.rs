@@ -65,7 +65,7 @@ impl Policy for Ranked {
     }
 
     fn turn_ends(&self, turn: &Turn) -> Nanos {
-        let earliest = turn.started + self.quantum;
+        let earliest = turn.started + turn.quantum;
         let Some(Reverse(next)) = self.queue.peek() else { return earliest };
         let outranked_in = match self.remaining(turn.expected, turn.attained_before) {
             Some(remaining) if remaining >= next.rank * ADVANTAGE => Nanos::ZERO,

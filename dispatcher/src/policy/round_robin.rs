@@ -8,7 +8,6 @@ use super::{Policy, Turn};
 use crate::task::{Task, TaskId};
 
 pub(super) struct RoundRobin {
-    quantum: Nanos,
     /// The most that the first task waits before it displaces another.
     max_wait: Nanos,
     queue: VecDeque<Task>,
@@ -16,11 +15,7 @@ pub(super) struct RoundRobin {
 
 impl RoundRobin {
     pub(super) fn new(quantum: Nanos, max_wait_quanta: u64, max_tasks: usize) -> Self {
-        Self {
-            quantum,
-            max_wait: quantum * max_wait_quanta,
-            queue: VecDeque::with_capacity(max_tasks),
-        }
+        Self { max_wait: quantum * max_wait_quanta, queue: VecDeque::with_capacity(max_tasks) }
     }
 }
 
@@ -47,7 +42,7 @@ impl Policy for RoundRobin {
     /// run, up to `max_wait`. That bounds its slowdown. It also keeps a task that has just been preempted for
     /// a short one from at once preempting another.
     fn turn_ends(&self, turn: &Turn) -> Nanos {
-        let earliest = turn.started + self.quantum;
+        let earliest = turn.started + turn.quantum;
         let next = self.queue.front().filter(|_| self.max_wait > Nanos::ZERO);
         next.map_or(earliest, |next| {
             earliest.max(turn.started.max(next.queued_at) + next.attained.min(self.max_wait))
