@@ -17,7 +17,7 @@ blocking() {
                 --arrivals "$results/bursts.csv" --rate 8k --duration 5s
         done
         for way in concord threads; do
-            with_back_end 100000 '100 ms back end, 2,000 calls in flight' --connections 3000 --pipeline 1 --rate 20k --duration 5s
+            with_back_end 400000 '400 ms back end, 2,000 calls in flight' --connections 3000 --pipeline 1 --rate 5k --duration 6s
         done
         for way in concord threads; do
             with_redis
@@ -85,7 +85,7 @@ measure_handler() {
     jq -c --arg row "$4: $name" --arg class "$3" --argjson ticks $(($(cpu_ticks "$started") - before)) '
         (.classes[$class].latency_us | with_entries(.key += ", µs") | del(.["max, µs"])) as $latency
         | {"Completed a second": .completed_rate, Refused: .rejected, "CPU, µs a request": ($ticks * 1e4 / .completed)} + $latency
-        | to_entries[] | {row: $row, column: .key, value: (.value // infinite | round)}' "$results/run" >>"$results/blocking"
+        | to_entries[] | select(.value) | {row: $row, column: .key, value: (.value | round)}' "$results/run" >>"$results/blocking"
     kill "$started"
     wait "$started" || true
 }
@@ -112,8 +112,9 @@ with_redis() {
     kill "$redis"
 }
 
+# Each class has its own connections, so that on threads no point query waits behind an aggregate on its connection.
 with_sqlite() {
     rm -f "$handlers"/orders.db*
     DATABASE=$handlers/orders.db measure_handler orders orders point 'SQLite, 4,000 a second, point queries' \
-        --connections 64 --pipeline 1 --rate 4k --duration 5s
+        --connections 96 --separate-classes --pipeline 1 --rate 4k --duration 5s
 }

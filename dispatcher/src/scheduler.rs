@@ -137,7 +137,7 @@ impl Scheduler {
         self.enqueue(task, false, now);
     }
 
-    /// A task that was parked, blocking or stuck is ready to run again.
+    /// A task that was parked, at home or stuck is ready to run again.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         if let Some(holder) = self.histories[task.index()].holder.take() {
             self.histories[holder.index()].waiters -= 1;

@@ -246,7 +246,7 @@ impl Machine for Server {
         Some(report)
     }
 
-    fn take_wakes(&mut self, mut handle: impl FnMut(TaskId, Wake)) {
+    fn take_wakes(&mut self, _: usize, mut handle: impl FnMut(TaskId, Wake)) {
         for (_, task, wake) in self.wakes.extract_if(.., |wake| wake.0 <= self.now) {
             handle(task, wake);
         }

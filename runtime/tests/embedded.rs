@@ -123,3 +123,27 @@ fn a_job_that_drops_another_runtime_waits_for_it() {
     block_on(outer.spawn(move || drop(inner))).unwrap();
     assert!(is_done.try_recv().is_ok());
 }
+
+/// Each job waits for all the others, so it needs a context of its own.
+#[test]
+fn contexts_are_set_up_as_jobs_need_them_and_a_failed_set_up_is_tried_again() {
+    const JOBS: usize = 100;
+    static SET_UPS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static IS_SET_UP: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    let setup_worker = || {
+        assert_ne!(SET_UPS.fetch_add(1, Ordering::Relaxed), JOBS / 2, "the back end is down");
+        IS_SET_UP.set(true);
+    };
+    let options = Options::default().workers(0);
+    let runtime = Runtime::start_with(&options, || Ok::<_, String>(setup_worker)).unwrap();
+    assert_eq!(SET_UPS.load(Ordering::Relaxed), 17);
+    let barrier = Arc::new(std::sync::Barrier::new(JOBS));
+    let meet = |_| {
+        let barrier = barrier.clone();
+        runtime.spawn(move || (barrier.wait(), IS_SET_UP.get()).1)
+    };
+    let jobs: Vec<_> = (0..JOBS).map(meet).collect();
+    assert!(jobs.into_iter().all(|job| pollster::block_on(job).unwrap()));
+    drop(runtime);
+    assert!(SET_UPS.load(Ordering::Relaxed) <= 2 * JOBS + 10);
+}

@@ -15,8 +15,8 @@ pub trait Machine {
     /// A task has been preempted. If it was on a worker that was signalled, it left that long after it should have.
     fn note_preemption(&mut self, _lateness: Option<Nanos>) {}
 
-    /// Passes on each wake-up since the last call. One may come before the report that its task has stopped.
-    fn take_wakes(&mut self, _handle: impl FnMut(TaskId, Wake)) {}
+    /// Passes on each wake-up of the first `ready` tasks since the last call. One may come before the report that its task has stopped.
+    fn take_wakes(&mut self, _ready: usize, _handle: impl FnMut(TaskId, Wake)) {}
 
     /// Asks for contexts for `wanted` tasks, and returns how many tasks have one by now. That is at least `known`.
     fn grow(&mut self, wanted: usize, _known: usize) -> usize {

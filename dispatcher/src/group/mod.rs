@@ -174,7 +174,7 @@ impl Group {
         if self.tasks.waiting() == 0 {
             return;
         }
-        machine.take_wakes(|task, wake| {
+        machine.take_wakes(self.tasks.ready(), |task, wake| {
             if self.tasks.wake(task, wake) {
                 self.scheduler.handle_woken(task, now);
             }

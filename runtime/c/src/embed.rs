@@ -1,6 +1,6 @@
 //! `concord_start` and what goes with it.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
 use clap::Parser;
@@ -46,7 +46,7 @@ struct CRuntime {
 
 thread_local! {
     /// What `setup_worker` gave this context, which belongs to one runtime.
-    static LOCAL: OnceCell<*mut c_void> = const { OnceCell::new() };
+    static LOCAL: Cell<*mut c_void> = const { Cell::new(std::ptr::null_mut()) };
 }
 
 impl Config {
@@ -93,15 +93,19 @@ unsafe extern "C" fn concord_start_sized(
     config_size: usize,
 ) -> Option<Box<CRuntime>> {
     // SAFETY: the caller passes its two structs.
-    let (app, config) = unsafe { (read_sized(app, app_size), read_sized(config, config_size)) };
+    let (mut app, config) = unsafe { (read_sized(app, app_size), read_sized(config, config_size)) };
     let limit = |bytes| if bytes == 0 { DEFAULT_MESSAGE_LIMIT } else { bytes };
     // SAFETY: as above.
     let started = unsafe { config.options() }.and_then(|options| {
-        let runtime =
-            Runtime::start(&app.with_fast_path(options)).map_err(|error| error.to_string())?;
+        let options = app.with_fast_path(options);
+        let setup = || {
+            app = app.set_up()?;
+            Ok::<_, String>(move || LOCAL.set(app.setup_worker()))
+        };
+        let runtime = Runtime::start_with(&options, setup).map_err(|error| error.to_string())?;
         Ok(CRuntime {
             runtime,
-            app: app.set_up()?,
+            app,
             max_request: limit(config.max_request),
             max_response: limit(config.max_response),
         })
@@ -167,11 +171,7 @@ unsafe extern "C" fn concord_submit(
         let user = std::ptr::with_exposed_provenance_mut(user);
         let mut reply =
             Reply { bytes: Vec::new(), limit, has_failed: false, has_returned: false, done, user };
-        app.answer(
-            LOCAL.with(|local| *local.get_or_init(|| app.setup_worker())),
-            &request,
-            &mut reply,
-        );
+        app.answer(LOCAL.get(), &request, &mut reply);
         reply.has_returned = true;
     };
     runtime.runtime.try_execute(serve).map_or(Status::QueueFull, |()| Status::Ok)

@@ -33,7 +33,7 @@ pub enum Suspension {
         /// After about this long it goes on anyway.
         timeout: Nanos,
         /// What for.
-        awaits: Awaited,
+        awaits: ParkedFor,
     },
     /// Its home thread must enter it next.
     Home,
@@ -41,7 +41,7 @@ pub enum Suspension {
 
 /// What a parked context waits for.
 #[derive(Clone, Copy, Debug)]
-pub enum Awaited {
+pub enum ParkedFor {
     /// Something that no preempted body holds up.
     Event,
     /// A lock, with the body that seems to have been preempted while it held that.
@@ -240,7 +240,7 @@ impl Current<'_> {
 
     /// Gives up the core until the context's waiter is woken or about `timeout` has passed. May return early. The caller
     /// must then [handle signals](Self::handle_signals).
-    pub(crate) fn park(&self, timeout: Nanos, awaits: Awaited) {
+    pub(crate) fn park(&self, timeout: Nanos, awaits: ParkedFor) {
         debug_assert!(self.can_park(), "the caller would spin, or leave its home thread");
         let why = Suspension::Parked { timeout, awaits };
         self.call_runtime(|| self.transitions.end_turn(self, why));

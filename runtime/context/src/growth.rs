@@ -16,6 +16,8 @@ use crate::os_thread::OsThread;
 use crate::pool::Pool;
 use crate::state::Core;
 use crate::summons::Call;
+use crate::wait::Deadline;
+use crate::waker::wake_dispatchers;
 
 /// How long to wait after a context could not be started, as while a back end that the set-up needs is down.
 const PAUSE_AFTER_FAILURE: Nanos = Nanos::from_millis(1_000);
@@ -64,10 +66,18 @@ impl<C: Core> Growth<C> {
 
     /// Returns when the pool is stopping. Set-ups overlap from now on, since each may wait for a back end.
     pub(crate) fn follow_demand(&mut self) {
-        let (pool, mut failed, mut has_warned) = (self.pool.clone(), 0, false);
+        let pool = self.pool.clone();
+        let mut failed = 0;
+        // How many contexts there were after the last failure.
+        let mut taken_at_failure = None;
         let is_stopping = || pool.is_stopping.load(Relaxed);
         loop {
-            let is_short = || self.started - failed < pool.wanted.load(Relaxed);
+            let is_short = || {
+                let live = self.started - failed;
+                // After a failure, set-ups go one at a time until one has succeeded.
+                let is_probing = taken_at_failure == Some(pool.taken.load(Relaxed));
+                live < pool.wanted.load(Relaxed) && !(is_probing && Some(live) > taken_at_failure)
+            };
             let has_failed = || pool.failed.load(Relaxed) > failed;
             pool.changed.wait_until(|| is_stopping() || has_failed() || is_short());
             if is_stopping() {
@@ -75,29 +85,34 @@ impl<C: Core> Growth<C> {
             }
             let outcome = if has_failed() { Err(StartError::SetUp) } else { Ok(()) };
             let Err(error) = outcome.and_then(|()| Ok(self.start_one()?)) else { continue };
-            if !std::mem::replace(&mut has_warned, true) {
+            if taken_at_failure.is_none() {
                 log::line(format_args!(
-                    "warning: cannot add a context: {error}. The server goes on with {}, and keeps trying",
+                    "warning: cannot add a context: {error}. The server goes on with {}, and tries again while it needs more",
                     pool.taken.load(Relaxed)
                 ));
             }
-            let until = concord_base::clock::read(libc::CLOCK_MONOTONIC) + PAUSE_AFTER_FAILURE;
-            let left = || until.since(concord_base::clock::read(libc::CLOCK_MONOTONIC));
-            while !is_stopping() && left() > Nanos::ZERO {
-                pool.changed.wait(|| if is_stopping() { Nanos::ZERO } else { left() });
+            let until = Deadline::from_now(PAUSE_AFTER_FAILURE);
+            while !is_stopping()
+                && let Some(left) = until.remaining()
+            {
+                pool.changed.wait(|| if is_stopping() { Nanos::ZERO } else { left });
             }
+            // The dispatcher asks again in its next round, unless the load has fallen.
+            pool.wanted.store(0, Relaxed);
+            wake_dispatchers();
+            taken_at_failure = Some(pool.taken.load(Relaxed));
             failed = pool.failed.load(Relaxed);
             self.threads.retain_mut(|thread| !thread.try_join());
         }
     }
 
     fn start_one(&mut self) -> io::Result<()> {
-        let (pool, main, stand_in) =
+        let (pool, main, borrowed_storage) =
             (self.pool.clone(), self.main.clone(), ThreadPointer::current());
         let run = move || {
             let has_lent = &Cell::new(false);
             // The panic hook prints the cause, in the set-up or in the drop of what that made.
-            let thread = HomeThread { pool: &pool, stand_in, has_lent };
+            let thread = HomeThread { pool: &pool, borrowed_storage, has_lent };
             let _ = panic::catch_unwind(AssertUnwindSafe(|| main(thread)));
             if !has_lent.get() {
                 pool.failed.fetch_add(1, Relaxed);

@@ -61,7 +61,7 @@ pub mod waker;
 
 use concord_base::sync;
 pub use contexts::{Contexts, Sizes};
-pub use current::{Awaited, Current, Observer, Suspension};
+pub use current::{Current, Observer, ParkedFor, Suspension};
 pub use event_count::EventCount;
 pub use growth::{Main, StartError};
 pub use handoff::{ContextId, CoreGuard, HandoffSlot, Lease, Progress};

@@ -39,8 +39,13 @@ impl<'a> SignalMask<'a> {
     pub(crate) fn leave_core(&self) {
         if self.mailbox.mask() != self.of_cores {
             std::hint::cold_path();
-            // The context may have raised a signal that it blocks, such as SIGPIPE. No other must get that.
-            signal::move_pending(self.mailbox.mask() & !self.of_cores, self.mailbox.thread_id());
+            // A failed write leaves one of these pending on the kernel thread, and no other context must get it. Taking
+            // any other might take one that was sent to the process.
+            let from_writes = SignalSet::of(libc::SIGPIPE) | SignalSet::of(libc::SIGXFSZ);
+            let unblocked = self.mailbox.mask() & !self.of_cores & from_writes;
+            if unblocked != SignalSet::EMPTY {
+                signal::move_pending(unblocked, self.mailbox.thread_id());
+            }
             signal::replace_mask(self.of_cores);
         }
     }

@@ -140,7 +140,7 @@ pub(crate) fn run<C: Core>(
             let needs_attention = current.begin_body(waiter);
             machine.begin_turn(current, &mut core);
             if needs_attention {
-                machine.begin_with_care(current, core)
+                machine.begin_after_interruption(current, core)
             } else {
                 machine.release(core)
             }
@@ -215,7 +215,7 @@ impl<C: Core> StateMachine<'_, C> {
 
     /// Starts a body for whose context a signal or a cancellation has come.
     #[cold]
-    fn begin_with_care(&self, current: &Current<'_>, core: CoreGuard<'static, C>) {
+    fn begin_after_interruption(&self, current: &Current<'_>, core: CoreGuard<'static, C>) {
         current.forget_cancellation();
         if !current.is_signalled() {
             return self.release(core);

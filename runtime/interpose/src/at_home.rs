@@ -7,6 +7,7 @@ use concord_context::{Current, blocking};
 use libc::{gid_t, off_t, pid_t, pthread_t, socklen_t, uid_t};
 
 use crate::io::is_nonblocking;
+use crate::stdio::has_input;
 use crate::{by_caller, replace};
 
 type Pointer = *mut c_void;
@@ -55,6 +56,20 @@ at_home! { files, c"":
     fn fcntl64(file: c_int, command: c_int, argument: usize) -> c_int, unless !waits_for_lock(command);
 }
 
+// stdio reads through glibc's inner calls, which cannot be replaced.
+at_home! { streams, c"":
+    fn fgetc(stream: Pointer) -> c_int, unless has_input(stream);
+    fn getc(stream: Pointer) -> c_int, unless has_input(stream);
+    fn __uflow(stream: Pointer) -> c_int, unless has_input(stream);
+    fn fgets(line: Pointer, room: c_int, stream: Pointer) -> Pointer, unless has_input(stream);
+    fn __fgets_chk(line: Pointer, size: usize, room: c_int, stream: Pointer) -> Pointer, unless has_input(stream);
+    fn getline(line: Pointer, room: Pointer, stream: Pointer) -> isize, unless has_input(stream);
+    fn getdelim(line: Pointer, room: Pointer, end: c_int, stream: Pointer) -> isize, unless has_input(stream);
+    fn __getdelim(line: Pointer, room: Pointer, end: c_int, stream: Pointer) -> isize, unless has_input(stream);
+    fn fread(items: Pointer, size: usize, count: usize, stream: Pointer) -> usize, unless has_input(stream);
+    fn __fread_chk(items: Pointer, room: usize, size: usize, count: usize, stream: Pointer) -> usize, unless has_input(stream);
+}
+
 // A blocking `connect` has no way to only begin, short of changing flags that other threads can see.
 at_home! { sockets, c"":
     fn connect(socket: c_int, address: Pointer, len: socklen_t) -> c_int, unless is_nonblocking(socket);
@@ -72,6 +87,8 @@ at_home! { names, c"":
     fn gethostbyaddr(address: Pointer, len: socklen_t, family: c_int) -> Pointer;
     fn gethostbyname_r(name: Pointer, entry: Pointer, room: Pointer, len: usize, found: Pointer, error: Pointer) -> c_int;
     fn gethostbyname2_r(name: Pointer, family: c_int, entry: Pointer, room: Pointer, len: usize, found: Pointer, error: Pointer) -> c_int;
+    fn getpwnam(name: Pointer) -> Pointer;
+    fn getpwuid(user: uid_t) -> Pointer;
     fn getpwnam_r(name: Pointer, entry: Pointer, room: Pointer, len: usize, found: Pointer) -> c_int;
     fn getpwuid_r(user: uid_t, entry: Pointer, room: Pointer, len: usize, found: Pointer) -> c_int;
     fn getgrnam_r(name: Pointer, entry: Pointer, room: Pointer, len: usize, found: Pointer) -> c_int;
@@ -84,6 +101,7 @@ at_home! { children, c"":
     fn thrd_create(thread: Pointer, start: Pointer, argument: Pointer) -> c_int;
     fn pthread_join(thread: pthread_t, result: Pointer) -> c_int;
     fn pthread_timedjoin_np(thread: pthread_t, result: Pointer, time: Pointer) -> c_int;
+    fn pthread_clockjoin_np(thread: pthread_t, result: Pointer, clock: c_int, time: Pointer) -> c_int;
     fn fork() -> pid_t;
     fn system(command: Pointer) -> c_int;
     fn popen(command: Pointer, mode: Pointer) -> Pointer;

@@ -35,7 +35,8 @@ unsafe fn wait_in_table(
         return status;
     }
     let limit = if bypass::is_possible() { deadline.within(BYPASS_RECHECK) } else { deadline };
-    while !enlisted.is_woken() && !cancellation::is_due(current) && wait::once(current, limit) {
+    while !enlisted.is_woken() && !cancellation::is_due(current) && wait::park_until(current, limit)
+    {
         current.handle_signals();
     }
     let is_woken = enlisted.withdraw();

@@ -70,7 +70,7 @@ unsafe fn lock_until(
             status => status,
         }
     };
-    by_caller(as_request, &in_glibc)
+    by_caller(as_request, || try_lock(Hold::Lock, &in_glibc))
 }
 
 replace! {

@@ -18,7 +18,7 @@ fn sleep_until(
     current.take_interruption();
     loop {
         cancellation::act();
-        if !wait::once(current, deadline) {
+        if !wait::park_until(current, deadline) {
             return Ok(());
         }
         current.handle_signals();

@@ -17,7 +17,7 @@ replace! {
             libc::EBUSY => wait_for(current, spin, Ok(Deadline::NEVER), || 0, attempt),
             status => status,
         };
-        by_caller(as_request, || glibc::pthread_spin_lock(spin))
+        by_caller(as_request, || try_lock(Hold::Lock, || glibc::pthread_spin_lock(spin)))
     }
 
     fn pthread_spin_trylock(spin: *mut pthread_spinlock_t) -> c_int {

@@ -1,14 +1,15 @@
-//! The locks of `FILE`s. glibc takes them within itself, where a waiter cannot park and so blocks its core. Their
+//! Streams, and their locks. glibc takes them within itself, where a waiter cannot park and so blocks its core. Their
 //! holders are therefore not preempted: after `flockfile`, and in the callbacks of `fopencookie`.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use concord_context::wait::Deadline;
-use concord_context::{Current, Hold};
+use concord_context::{Current, Hold, errno};
 use libc::FILE;
 
 use crate::lock::{try_lock, unlocked, wait_for};
-use crate::{by_caller, glibc, replace};
+use crate::{by_caller, glibc, io, replace};
 
 type Transfer = unsafe extern "C-unwind" fn(*mut c_void, *mut c_char, usize) -> isize;
 
@@ -32,6 +33,26 @@ mod original {
     use super::*;
     crate::glibc::originals! { c"":
         fn fopencookie(cookie: *mut c_void, mode: *const c_char, callbacks: Callbacks) -> *mut FILE;
+    }
+}
+
+/// Whether a read of the stream would get at least its first byte without waiting.
+///
+/// # Safety
+/// It must be a `FILE`.
+#[inline]
+pub(crate) unsafe fn has_input(stream: *mut c_void) -> bool {
+    // SAFETY: `getc_unlocked` compiles these two fields into programs, so they cannot move. Another thread may be changing
+    // them, which only makes the answer a worse guess.
+    let [next, end] = [1, 2].map(|field| unsafe {
+        AtomicUsize::from_ptr(stream.cast::<usize>().add(field)).load(Ordering::Relaxed)
+    });
+    next < end || {
+        let before = errno::get();
+        // SAFETY: passed on to the caller.
+        let descriptor = unsafe { libc::fileno(stream.cast()) };
+        errno::set(before);
+        descriptor < 0 || io::ready(descriptor, libc::POLLIN) != 0
     }
 }
 
@@ -100,7 +121,11 @@ replace! {
                 wait_for(current, file, Ok(Deadline::NEVER), || 0, attempt);
             }
         };
-        by_caller(as_request, || glibc::flockfile(file));
+        let in_glibc = || {
+            glibc::flockfile(file);
+            0
+        };
+        by_caller(as_request, || _ = try_lock(Hold::NoPreempt, in_glibc));
     }
 
     fn ftrylockfile(file: *mut FILE) -> c_int {

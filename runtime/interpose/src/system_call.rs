@@ -36,8 +36,11 @@ unsafe extern "C-unwind" fn syscall(
             libc::SYS_rt_sigprocmask => {
                 signals::change_mask(|| arch::syscall::raw(number, arguments))
             }
+            libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_io_getevents => {
+                concord_context::blocking(|| arch::syscall::raw(number, arguments))
+            }
             libc::SYS_close => {
-                io::before_closing(a as c_int);
+                io::prepare_to_close(a as c_int);
                 arch::syscall::raw(number, arguments)
             }
             libc::SYS_mmap

@@ -11,7 +11,7 @@ use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_context::arch::ThreadPointer;
 use concord_context::arch::probe::ProbeBlock;
-use concord_context::{ContextId, Contexts, Core, CoreGuard, Exit, Suspension, Waiter};
+use concord_context::{ContextId, Contexts, Core, CoreGuard, Exit, ParkedFor, Suspension, Waiter};
 use concord_dispatcher::{Awaited, CoreId, Report, Stop, TaskId};
 
 use super::shared::Shared;
@@ -196,8 +196,8 @@ impl CoreState {
 }
 
 /// A holder in another group is not this one's to hurry.
-fn in_terms_of_tasks(shared: &Shared, awaits: concord_context::Awaited) -> Awaited {
-    let concord_context::Awaited::Lock(holder) = awaits else { return Awaited::Event };
+fn in_terms_of_tasks(shared: &Shared, awaits: ParkedFor) -> Awaited {
+    let ParkedFor::Lock(holder) = awaits else { return Awaited::Event };
     let task = holder.and_then(|holder| shared.waiters.number_of(holder));
     task.map_or(Awaited::Lock, |task| Awaited::LockOf(TaskId(task as u32)))
 }

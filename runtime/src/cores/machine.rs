@@ -37,8 +37,6 @@ pub(super) struct RealMachine {
     /// Worker `n` is at index `n - 1`.
     links: Box<[DispatcherEnd<Order, TurnReport>]>,
     tasks: Box<[Task]>,
-    /// How many of those have ever had a context.
-    ready_tasks: usize,
     /// The next round polls the reactor unless that was done within this time.
     pub(super) poll_interval: Nanos,
     /// When there was last anything to do.
@@ -67,7 +65,6 @@ impl RealMachine {
             reactor,
             links: links.into(),
             tasks: (0..plan.scheduler.max_tasks).map(unused).collect(),
-            ready_tasks: plan.first_tasks(),
             poll_interval: Nanos::ZERO,
             busy_at: Nanos::ZERO,
             has_used_kernel: false,
@@ -132,17 +129,16 @@ impl Machine for RealMachine {
     }
 
     #[inline(always)]
-    fn take_wakes(&mut self, mut handle: impl FnMut(TaskId, Wake)) {
-        let (waiters, used) = (&self.shared.waiters, self.ready_tasks);
-        waiters.take_woken(used, |task| handle(TaskId(task as u32), Wake::Woken));
-        waiters.take_returned(used, |task| handle(TaskId(task as u32), Wake::Returned));
+    fn take_wakes(&mut self, ready: usize, mut handle: impl FnMut(TaskId, Wake)) {
+        let waiters = &self.shared.waiters;
+        waiters.take_woken(ready, |task| handle(TaskId(task as u32), Wake::Woken));
+        waiters.take_returned(ready, |task| handle(TaskId(task as u32), Wake::Returned));
     }
 
     fn grow(&mut self, wanted: usize, known: usize) -> usize {
         let cores = self.links.len() + 1;
         self.contexts.want(cores + wanted);
-        self.ready_tasks = self.contexts.ready(cores + known) - cores;
-        self.ready_tasks
+        self.contexts.ready(cores + known) - cores
     }
 
     #[inline(always)]

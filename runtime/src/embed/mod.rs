@@ -4,6 +4,7 @@ mod inbox;
 mod job;
 mod queue;
 
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -47,6 +48,16 @@ pub struct QueueFull;
 impl Runtime {
     /// Starts the runtime's threads. They sleep while there is nothing to run.
     pub fn start(options: &Options) -> Result<Self, Error> {
+        Self::start_with(options, || Ok::<_, Infallible>(|| ()))
+    }
+
+    /// The same, for closures that keep something in thread-locals, such as a connection. It checks `options` and calls
+    /// `setup` once. Each context calls the function that this returns before its first closure, as it would
+    /// [`Handler::setup_worker`](crate::Handler::setup_worker).
+    pub fn start_with<F: Fn() + Send + Sync + 'static, E: fmt::Display>(
+        options: &Options,
+        setup: impl FnOnce() -> Result<F, E>,
+    ) -> Result<Self, Error> {
         if options.network.is_used() {
             return Err(Error::usage(
                 "an embedded runtime has no sockets: drop --udp, --tcp, --dpdk and --metrics",
@@ -62,9 +73,11 @@ impl Runtime {
         }
         let plan = Plan::new(options, &Processors::detect()?)?;
         plan.prepare_process()?;
+        let setup_worker = setup().map_err(Error::setup)?;
         let queue = Arc::new(Queue::new(plan.queue));
         let clock = Clock::for_cpus(&plan.cpus);
-        let cores = Cores::new(plan, clock, |context| {
+        let cores = Cores::new(plan, clock, move |context| {
+            setup_worker();
             context.serve(&mut |_, _| unreachable!("an embedded runtime runs only closures"));
         })?;
         let counters = cores.counters().clone();

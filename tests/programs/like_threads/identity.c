@@ -104,6 +104,39 @@ static void blocked_signals(void) {
     run_jobs(swallow_sigpipe, 8);
 }
 
+static void count_for_the_process(int number) { flag++; }
+
+static void switch_while_blocking(long number) {
+    change_mask(SIG_BLOCK, SIGTERM);
+    for (cleanups++; victim;)
+        sched_yield();
+    change_mask(SIG_UNBLOCK, SIGTERM);
+}
+
+static void signal_to_the_process(void) {
+    signal(SIGTERM, count_for_the_process);
+    CHECK(!pipe(ends));
+    victim = pthread_self();
+    submit(switch_while_blocking, 0), submit(switch_while_blocking, 1);
+    while (cleanups < 2)
+        usleep(100);
+    pid_t parent = getpid();
+    int sender = fork();
+    if (sender == 0) {
+        for (char byte; read(ends[0], &byte, 1) == 1 && byte;)
+            kill(parent, SIGTERM);
+        _exit(0);
+    }
+    for (int sent = 1; sent <= 200; sent++) {
+        CHECK(write(ends[1], "1", 1) == 1);
+        while (flag < sent)
+            usleep(50);
+    }
+    CHECK(write(ends[1], "", 1) == 1);
+    victim = 0;
+    await_jobs();
+}
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
@@ -232,6 +265,7 @@ static void await_cancellation(long way) {
         case 5: pause(); break;
         case 6: pthread_testcancel(); break;
         case 7: pthread_exit(NULL);
+        case 8: pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL), compute(1L << 60);
         }
     }
     pthread_cleanup_pop(0);
@@ -241,12 +275,12 @@ static void pass_cancellation_points(long number) { usleep(10), pthread_testcanc
 
 static void cancellation(void) {
     CHECK(!pipe(ends));
-    for (int round = 0; round < 24; round++) {
+    for (int round = 0; round < 27; round++) {
         victim = 0;
-        submit(await_cancellation, round % 8);
+        submit(await_cancellation, round % 9);
         await_victim();
         usleep(2000);
-        if (round % 8 != 7)
+        if (round % 9 != 7)
             CHECK(!pthread_cancel(victim));
         await_jobs();
         run_jobs(pass_cancellation_points, 4);
@@ -316,6 +350,7 @@ int main(int argc, char **argv) {
         {"affinity", affinity},
         {"masks", masks},
         {"blocked-signals", blocked_signals},
+        {"signal-to-the-process", signal_to_the_process},
         {"directed-signals", directed_signals},
         {"signal-between-requests", signal_between_requests},
         {"timers", timers},

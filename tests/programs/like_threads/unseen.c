@@ -9,7 +9,7 @@ static int ends[2];
 static _Atomic int flag;
 static _Atomic pthread_t victim;
 
-/* stdio reads through glibc's inner calls. */
+/* fscanf reads through glibc's inner calls. */
 static void read_or_feed(long number) {
     char bytes[MANY] = {0};
     if (number == MANY) {
@@ -18,7 +18,7 @@ static void read_or_feed(long number) {
     }
     FILE *stream = fdopen(dup(ends[0]), "r");
     setvbuf(stream, NULL, _IONBF, 0);
-    CHECK(fgetc(stream) == 0 && !fclose(stream));
+    CHECK(fscanf(stream, "%c", bytes) == 1 && !fclose(stream));
 }
 
 static void inner_reads(void) {
@@ -58,7 +58,7 @@ static void be_stuck(long in_kernel) {
     FILE *stream = fdopen(ends[0], "r");
     victim = pthread_self();
     if (in_kernel)
-        CHECK(fgetc(stream) == EOF && errno == EINTR);
+        CHECK(fscanf(stream, "%*c") == EOF && errno == EINTR);
     else
         spin_until_signalled();
     CHECK(flag == 1);

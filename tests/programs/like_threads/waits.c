@@ -5,7 +5,8 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
-#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 enum { MANY = 100 };
@@ -30,6 +31,35 @@ static void read_or_feed(long number) {
 static void one_pipe(void) {
     CHECK(!pipe(ends));
     run_jobs(read_or_feed, MANY + 1);
+}
+
+static void read_or_write_line(long number) {
+    char line[10];
+    FILE *stream = fdopen(ends[number], number ? "w" : "r");
+    CHECK(number ? fputs("hello\n", stream) > 0 : fgets(line, sizeof line, stream) && !strcmp(line, "hello\n"));
+    CHECK(!fclose(stream));
+}
+
+static void stream_on_a_pipe(void) {
+    CHECK(!pipe(ends));
+    run_jobs(read_or_write_line, 2);
+}
+
+static struct sockaddr_un logger = {AF_UNIX, "logger"};
+
+/* The receiver's queue is far shorter than this. */
+static void send_or_receive_datagrams(long number) {
+    char byte = 0;
+    for (int count = 0; count < 2000; count++)
+        CHECK((number ? recv(ends[1], &byte, 1, 0) : sendto(ends[0], &byte, 1, 0, (void *)&logger, sizeof logger)) == 1);
+}
+
+static void unconnected_datagrams(void) {
+    for (int end = 0; end < 2; end++)
+        ends[end] = socket(AF_UNIX, SOCK_DGRAM, 0);
+    unlink(logger.sun_path);
+    CHECK(!bind(ends[1], (void *)&logger, sizeof logger));
+    run_jobs(send_or_receive_datagrams, 2);
 }
 
 static void take_or_give_event(long number) {
@@ -196,6 +226,8 @@ static void name_lookups(void) { run_jobs(look_up, 8); }
 int main(int argc, char **argv) {
     static const scenario all[] = {
         {"one-pipe", one_pipe},
+        {"stream-on-a-pipe", stream_on_a_pipe},
+        {"unconnected-datagrams", unconnected_datagrams},
         {"event-counter", event_counter},
         {"file-locks", file_locks},
         {"cold-file", cold_file},

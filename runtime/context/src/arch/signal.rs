@@ -67,10 +67,22 @@ fn address<T>(pointer: *const T) -> usize {
 }
 
 fn change_mask(how: c_int, set: SignalSet) -> SignalSet {
+    /// The handlers that this lets run may unwind, which they cannot do out of inline assembly.
+    #[unsafe(naked)]
+    extern "C-unwind" fn sigprocmask(how: c_int, set: &SignalSet, old: &mut SignalSet) {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "mov r10d, {set_bytes}",
+            "mov eax, {number}",
+            "syscall",
+            "ret",
+            ".cfi_endproc",
+            set_bytes = const SET_BYTES,
+            number = const libc::SYS_rt_sigprocmask,
+        )
+    }
     let mut old = SignalSet::EMPTY;
-    let arguments = [how as usize, address(&set), address(&raw mut old), SET_BYTES, 0, 0];
-    // SAFETY: both sets are locals.
-    unsafe { raw(libc::SYS_rt_sigprocmask, arguments) };
+    sigprocmask(how, &set, &mut old);
     old
 }
 

@@ -3,13 +3,13 @@
 //! In between it does for the context what only its own kernel thread can: it runs the context when that comes home,
 //! and it receives the signals that are sent to it.
 
-mod waiting;
+mod sleeper;
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::waiting::Waiting;
+use self::sleeper::Sleeper;
 use crate::arch::{FloatState, ThreadPointer, rseq, signal};
 use crate::current::Identity;
 use crate::handoff::ContextId;
@@ -24,7 +24,7 @@ pub struct HomeThread<'a, C: 'static> {
     pub(crate) pool: &'a Pool<C>,
     /// The thread-local storage that it runs with while its own is lent out, and never uses. Probes read it, and there
     /// they are never signalled.
-    pub(crate) stand_in: ThreadPointer,
+    pub(crate) borrowed_storage: ThreadPointer,
     pub(crate) has_lent: &'a Cell<bool>,
 }
 
@@ -32,7 +32,7 @@ impl<C: Core> HomeThread<'_, C> {
     /// Makes this thread a context that runs each body with `run_body`. Returns when the [`Contexts`](crate::Contexts)
     /// are dropped. If `run_body` unwinds, the process ends.
     pub fn lend(self, run_body: impl FnMut(C::Body) -> C::Outcome) {
-        let Self { pool, stand_in, has_lent } = self;
+        let Self { pool, borrowed_storage, has_lent } = self;
         let stack = LentStack::below_caller();
         stack.install_signal_stack();
         overflow::install_handler();
@@ -66,11 +66,11 @@ impl<C: Core> HomeThread<'_, C> {
             slot.loan.get_or_init(|| Loan { storage, coroutine: pointer });
             pool.changed.notify_all();
             wake_dispatchers();
-            Waiting { pool, slot }.until_end();
+            Sleeper { pool, slot }.until_end();
             std::mem::forget(abort_on_panic);
         };
         // SAFETY: the closure uses no thread-local, and runs no signal handler with this storage.
-        unsafe { pool.switch.run_with(stand_in, &mut lend_and_wait) };
+        unsafe { pool.switch.run_with(borrowed_storage, &mut lend_and_wait) };
         let has_ended = coroutine.resume(Entry::End).as_return().is_some();
         assert!(has_ended, "a context ends only when it is idle");
         signal::replace_mask(slot.mailbox.mask());

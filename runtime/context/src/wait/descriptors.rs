@@ -20,7 +20,7 @@ use crate::waiters::Waiter;
 /// Requests wait at home for descriptors from this number on.
 pub const TRACKED: usize = 1 << 16;
 
-/// For each descriptor and side: zero, or an [`Entry`].
+/// For each descriptor and side: zero, or an [`Occupant`].
 static ENTRIES: [[AtomicU64; 2]; TRACKED] = [const { [const { AtomicU64::new(0) }; 2] }; _];
 
 /// The process that the entries are for. The child of a `fork` or a `vfork` sees them too, but has its own descriptors.
@@ -40,13 +40,13 @@ pub enum Side {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct Occupant {
     waiter: Waiter,
     /// The descriptor itself until that is closed, and then its copy. It is negative if none could be made.
     file: RawFd,
 }
 
-impl Entry {
+impl Occupant {
     fn pack(self) -> u64 {
         u64::from(self.waiter.0 + 1) << 32 | u64::from(self.file as u32)
     }
@@ -70,7 +70,7 @@ impl<'a> Interest<'a> {
         // SAFETY: it is not -1, and one that is not open only makes the call fail.
         let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let _watch = current.identity.registry.watch_for_waiter(borrowed).ok()?;
-        let own = Entry { waiter: current.waiter(), file: descriptor };
+        let own = Occupant { waiter: current.waiter(), file: descriptor };
         entry.compare_exchange(0, own.pack(), SeqCst, Relaxed).ok()?;
         Some(Self { entry, descriptor, _watch })
     }
@@ -95,7 +95,7 @@ pub fn wake(descriptor: RawFd, events: EventFlags) {
     let ends_read = events != EventFlags::OUT;
     let ends_write = events.intersects(EventFlags::OUT | EventFlags::ERR | EventFlags::HUP);
     for (entry, is_over) in ENTRIES[descriptor as usize].iter().zip([ends_read, ends_write]) {
-        if let Some(entry) = Entry::unpack(entry.load(SeqCst)).filter(|_| is_over) {
+        if let Some(entry) = Occupant::unpack(entry.load(SeqCst)).filter(|_| is_over) {
             entry.waiter.mark_woken();
         }
     }
@@ -105,14 +105,15 @@ pub fn wake(descriptor: RawFd, events: EventFlags) {
 #[inline]
 pub fn before_closing(descriptor: RawFd) {
     for entry in ENTRIES.get(descriptor as usize).into_iter().flatten() {
-        if let Some(seen) = Entry::unpack(entry.load(SeqCst)).filter(|it| it.file == descriptor) {
+        if let Some(seen) = Occupant::unpack(entry.load(SeqCst)).filter(|it| it.file == descriptor)
+        {
             give_copy(entry, seen);
         }
     }
 }
 
 #[cold]
-fn give_copy(entry: &AtomicU64, seen: Entry) {
+fn give_copy(entry: &AtomicU64, seen: Occupant) {
     /// A program that closes a standard stream may count on getting its number next.
     const LOWEST: usize = 3;
     if PROCESS.load(Relaxed) != syscall::process_id() {
@@ -121,7 +122,9 @@ fn give_copy(entry: &AtomicU64, seen: Entry) {
     let arguments = [seen.file as usize, libc::F_DUPFD_CLOEXEC as usize, LOWEST, 0, 0, 0];
     // SAFETY: the call accesses no memory.
     let file = unsafe { syscall::raw(libc::SYS_fcntl, arguments) } as RawFd;
-    if entry.compare_exchange(seen.pack(), Entry { file, ..seen }.pack(), SeqCst, Relaxed).is_err()
+    if entry
+        .compare_exchange(seen.pack(), Occupant { file, ..seen }.pack(), SeqCst, Relaxed)
+        .is_err()
     {
         close(file);
     } else if file < 0 {

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use concord_base::Nanos;
 
 pub use self::deadline::Deadline;
-use crate::current::{Awaited, Current};
+use crate::current::{Current, ParkedFor};
 use crate::waiters::Waiter;
 pub use crate::waiters::{wake, wake_after_store, wake_everyone};
 
@@ -92,7 +92,7 @@ pub fn retry<T>(
             return Some(success);
         }
         let timeout = if RECHECKS.load(Relaxed) { remaining.min(recheck) } else { remaining };
-        current.park(timeout, Awaited::Lock(Waiter::of_lock_holder(owner())));
+        current.park(timeout, ParkedFor::Lock(Waiter::of_lock_holder(owner())));
         woken = enlisted.withdraw();
         current.handle_signals();
         recheck = if woken { FIRST_RECHECK } else { LAST_RECHECK.min(recheck * 2) };
@@ -101,6 +101,6 @@ pub fn retry<T>(
 
 /// Parks a request until something wakes it or `deadline` comes, or returns false if that has passed. The caller must
 /// then [handle signals](Current::handle_signals).
-pub fn once(current: &Current<'_>, deadline: Deadline) -> bool {
-    deadline.remaining().map(|remaining| current.park(remaining, Awaited::Event)).is_some()
+pub fn park_until(current: &Current<'_>, deadline: Deadline) -> bool {
+    deadline.remaining().map(|remaining| current.park(remaining, ParkedFor::Event)).is_some()
 }

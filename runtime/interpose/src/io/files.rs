@@ -10,8 +10,8 @@ use concord_context::wait::descriptors::{Side, TRACKED};
 use concord_context::{Current, blocking};
 use libc::{EAGAIN, EOPNOTSUPP, iovec, off_t};
 
-use super::waiting::{Mode, Wait, rest, total_len};
-use super::{Outcome, flags, is_nonblocking, outcome, ready};
+use super::blocked_call::{BlockedCall, Mode, rest, total_len};
+use super::{Outcome, flags, glibc, is_nonblocking, outcome, ready};
 
 /// Copying more than this within the kernel, where there are no probes, takes longer than going home.
 const LARGE_BYTES: usize = 256 << 10;
@@ -19,23 +19,6 @@ const LARGE_BYTES: usize = 256 << 10;
 /// For each descriptor, a bit for each side on which it was last seen to be a [`Kind::Cached`] file. That saves three
 /// system calls on each write to a log. If it is out of date, a call may block its core until the watchdog acts.
 static IS_CACHED_FILE: [AtomicU8; TRACKED] = [const { AtomicU8::new(0) }; _];
-
-unsafe extern "C-unwind" {
-    fn preadv2(
-        file: c_int,
-        buffers: *const iovec,
-        count: c_int,
-        offset: off_t,
-        flags: c_int,
-    ) -> isize;
-    fn pwritev2(
-        file: c_int,
-        buffers: *const iovec,
-        count: c_int,
-        offset: off_t,
-        flags: c_int,
-    ) -> isize;
-}
 
 pub(super) fn forget(descriptor: c_int) {
     if let Some(sides) = IS_CACHED_FILE.get(descriptor as usize).filter(|it| it.load(Relaxed) != 0)
@@ -142,7 +125,7 @@ impl<F: Fn(c_int) -> isize> Transfer<'_, F> {
     ) -> Outcome {
         let offset = self.offset.map_or(-1, |offset| offset + skipped as off_t);
         let flags = if mode == Mode::Try { libc::RWF_NOWAIT } else { 0 };
-        let function = if self.side == Side::Read { preadv2 } else { pwritev2 };
+        let function = if self.side == Side::Read { glibc::preadv2 } else { glibc::pwritev2 };
         // SAFETY: the caller of `run` vouches for the buffers.
         outcome(unsafe {
             function(descriptor, buffers.as_ptr(), buffers.len() as c_int, offset, flags)
@@ -187,7 +170,8 @@ impl<F: Fn(c_int) -> isize> Transfer<'_, F> {
     }
 
     fn use_stream(&self, current: &Current<'_>) -> Outcome {
-        let mut wait = Wait::new(current, self.descriptor, self.side, |_, _| Deadline::NEVER);
+        let mut wait =
+            BlockedCall::new(current, self.descriptor, self.side, |_, _| Deadline::NEVER);
         match wait.until_ready(|descriptor, mode| self.move_part(descriptor, self.buffers, 0, mode))
         {
             // Named pipes cannot only try, nor can any pipe before Linux 6.4.

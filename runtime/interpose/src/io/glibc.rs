@@ -16,6 +16,8 @@ crate::glibc::originals! { c"":
     fn pwrite(file: c_int, buffer: *const c_void, len: usize, offset: off_t) -> isize;
     fn preadv(file: c_int, buffers: *const iovec, count: c_int, offset: off_t) -> isize;
     fn pwritev(file: c_int, buffers: *const iovec, count: c_int, offset: off_t) -> isize;
+    fn preadv2(file: c_int, buffers: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize;
+    fn pwritev2(file: c_int, buffers: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize;
     fn recv(socket: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize;
     fn send(socket: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize;
     fn recvfrom(socket: c_int, buffer: *mut c_void, len: usize, flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t) -> isize;

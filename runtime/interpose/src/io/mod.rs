@@ -3,20 +3,20 @@
 //! A request tries each call in a form that cannot wait, and parks in the reactor between tries. It never changes the
 //! descriptor's flags, which other threads and processes share. What it finally gets is the kernel's own result.
 
+mod blocked_call;
 mod closing;
 mod files;
 mod glibc;
 mod polling;
 mod sockets;
 mod transfers;
-mod waiting;
 
 use std::ffi::c_int;
 
 use concord_context::arch::syscall;
 use concord_context::{Current, errno};
 
-pub(crate) use self::closing::before_closing;
+pub(crate) use self::closing::prepare_to_close;
 use crate::by_caller;
 
 /// A count, or an error number.
@@ -55,7 +55,7 @@ pub(crate) fn is_nonblocking(descriptor: c_int) -> bool {
 }
 
 /// Which of `events` the descriptor has now, with any error or hang-up.
-fn ready(descriptor: c_int, events: i16) -> i16 {
+pub(crate) fn ready(descriptor: c_int, events: i16) -> i16 {
     let mut entry = libc::pollfd { fd: descriptor, events, revents: 0 };
     // SAFETY: the entry is a local.
     unsafe { glibc::poll(&mut entry, 1, 0) };

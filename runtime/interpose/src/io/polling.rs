@@ -50,7 +50,7 @@ fn wait_for_any<I: Iterator<Item = (c_int, Side)>>(
             }
             continue;
         }
-        wait::once(current, deadline);
+        wait::park_until(current, deadline);
         if current.is_signalled() {
             // A handler may jump out of the call, and then nothing would release the interests.
             interests = None;
@@ -74,7 +74,7 @@ fn after_span(span: Option<&timespec>, mask: *const sigset_t) -> Option<Deadline
 }
 
 /// Chooses the way for a call. `parking` gives `None` if it cannot make it, and `is_instant` says that it never waits.
-fn choose(
+fn park_or_go_home(
     is_instant: bool,
     parking: impl FnOnce(&Current<'_>) -> Option<Outcome>,
     original: impl Fn() -> c_int,
@@ -178,12 +178,12 @@ unsafe fn epoll_until(
 replace! {
     fn poll(entries: *mut pollfd, count: nfds_t, millis: c_int) -> c_int {
         let parking = |current: &Current<'_>| Some(poll_until(current, entries, count, after_millis(millis)));
-        choose(millis == 0, parking, || glibc::poll(entries, count, millis))
+        park_or_go_home(millis == 0, parking, || glibc::poll(entries, count, millis))
     }
 
     fn ppoll(entries: *mut pollfd, count: nfds_t, span: *const timespec, mask: *const sigset_t) -> c_int {
         let parking = |current: &Current<'_>| Some(poll_until(current, entries, count, after_span(span.as_ref(), mask)?));
-        choose(false, parking, || glibc::ppoll(entries, count, span, mask))
+        park_or_go_home(false, parking, || glibc::ppoll(entries, count, span, mask))
     }
 
     fn __poll_chk(entries: *mut pollfd, count: nfds_t, millis: c_int, room: usize) -> c_int {
@@ -208,26 +208,30 @@ replace! {
             }
             Some(outcome)
         };
-        choose(false, parking, || glibc::select(end, reading, writing, urgent, span))
+        park_or_go_home(false, parking, || glibc::select(end, reading, writing, urgent, span))
     }
 
     fn pselect(end: c_int, reading: *mut fd_set, writing: *mut fd_set, urgent: *mut fd_set, span: *const timespec, mask: *const sigset_t) -> c_int {
         let parking = |current: &Current<'_>| select_until(current, end, [reading, writing, urgent], after_span(span.as_ref(), mask)?);
-        choose(false, parking, || glibc::pselect(end, reading, writing, urgent, span, mask))
+        park_or_go_home(false, parking, || glibc::pselect(end, reading, writing, urgent, span, mask))
     }
 
     fn epoll_wait(epoll: c_int, events: *mut epoll_event, room: c_int, millis: c_int) -> c_int {
         let parking = |current: &Current<'_>| Some(epoll_until(current, epoll, events, room, after_millis(millis)));
-        choose(millis == 0, parking, || glibc::epoll_wait(epoll, events, room, millis))
+        park_or_go_home(millis == 0, parking, || glibc::epoll_wait(epoll, events, room, millis))
     }
 
     fn epoll_pwait(epoll: c_int, events: *mut epoll_event, room: c_int, millis: c_int, mask: *const sigset_t) -> c_int {
         let parking = |current: &Current<'_>| mask.is_null().then(|| epoll_until(current, epoll, events, room, after_millis(millis)));
-        choose(millis == 0 && mask.is_null(), parking, || glibc::epoll_pwait(epoll, events, room, millis, mask))
+        park_or_go_home(millis == 0 && mask.is_null(), parking, || glibc::epoll_pwait(epoll, events, room, millis, mask))
     }
 
     fn epoll_pwait2(epoll: c_int, events: *mut epoll_event, room: c_int, span: *const timespec, mask: *const sigset_t) -> c_int {
+        // Before glibc 2.35, the search for the original finds this very function.
+        if glibc::epoll_pwait2::address() == epoll_pwait2 as *const _ {
+            return crate::with_errno(Err(libc::ENOSYS));
+        }
         let parking = |current: &Current<'_>| Some(epoll_until(current, epoll, events, room, after_span(span.as_ref(), mask)?));
-        choose(false, parking, || glibc::epoll_pwait2(epoll, events, room, span, mask))
+        park_or_go_home(false, parking, || glibc::epoll_pwait2(epoll, events, room, span, mask))
     }
 }

@@ -10,7 +10,7 @@ use concord_context::wait::descriptors::Side;
 use concord_context::{Current, blocking};
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, iovec, msghdr, sockaddr, socklen_t};
 
-use super::waiting::{Mode, Wait, buffer, buffers, total_len};
+use super::blocked_call::{BlockedCall, Mode, buffer, buffers, total_len};
 use super::{Outcome, call, check_room, glibc, is_nonblocking, outcome, ready};
 use crate::replace;
 
@@ -77,7 +77,7 @@ pub(super) unsafe fn transfer(
         };
     }
     let flags_for = |mode| if mode == Mode::Try { flags | MSG_DONTWAIT } else { flags };
-    let mut wait = Wait::new(current, socket, side, time_limit);
+    let mut wait = BlockedCall::new(current, socket, side, time_limit);
     let done = wait.until_ready(|socket, mode| outcome(original(socket, flags_for(mode))))?;
     let is_stream = || option::<c_int>(wait.descriptor(), libc::SO_TYPE) == libc::SOCK_STREAM;
     let wants_all = || side == Side::Write || flags & MSG_WAITALL != 0 && is_stream();
@@ -86,7 +86,7 @@ pub(super) unsafe fn transfer(
     }
     Ok(wait.finish(buffers, done, |socket, iovec { iov_base, iov_len }, mode| {
         // After a short count, the kernel leaves an error for the next call, and raises no SIGPIPE.
-        if ready(socket, 0) & libc::POLLERR != 0 {
+        if ready(socket, 0) == libc::POLLERR | libc::POLLHUP {
             return Ok(0);
         }
         // SAFETY: the piece is part of the caller's buffers.
@@ -156,7 +156,7 @@ fn accept_with(socket: c_int, original: impl Fn(c_int) -> c_int) -> c_int {
         }
     };
     let as_request = |current: &Current<'_>| {
-        Wait::new(current, socket, Side::Read, time_limit).until_ready(attempt)
+        BlockedCall::new(current, socket, Side::Read, time_limit).until_ready(attempt)
     };
     call(as_request, || original(socket) as isize) as c_int
 }

@@ -6,8 +6,8 @@ use concord_context::Current;
 use concord_context::wait::descriptors::Side;
 use libc::{iovec, off_t};
 
+use super::blocked_call::{buffer, buffers, total_len};
 use super::files::{Transfer, seems_cached_file};
-use super::waiting::{buffer, buffers, total_len};
 use super::{call, check_room, glibc, outcome, sockets};
 use crate::replace;
 
@@ -56,6 +56,11 @@ unsafe fn transfer(
     call(as_request, || original(descriptor))
 }
 
+/// A call with the flags of `preadv2` is made at home, unless they say that it must not wait.
+fn with_flags(flags: c_int, original: impl FnOnce() -> isize) -> isize {
+    if flags & libc::RWF_NOWAIT != 0 { original() } else { concord_context::blocking(original) }
+}
+
 replace! {
     fn read(file: c_int, start: *mut c_void, len: usize) -> isize {
         transfer(file, Side::Read, Some(&buffer(start, len)), None, |file| glibc::read(file, start, len))
@@ -87,6 +92,18 @@ replace! {
 
     fn pwritev(file: c_int, all: *const iovec, count: c_int, at: off_t) -> isize {
         transfer(file, Side::Write, buffers(all, count as usize), Some(at), |file| glibc::pwritev(file, all, count, at))
+    }
+
+    fn preadv2(file: c_int, all: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize {
+        with_flags(flags, || glibc::preadv2(file, all, count, at, flags))
+    }
+
+    fn pwritev2(file: c_int, all: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize {
+        with_flags(flags, || glibc::pwritev2(file, all, count, at, flags))
+    }
+
+    fn eventfd_read(file: c_int, value: *mut u64) -> c_int {
+        if read(file, value.cast(), size_of::<u64>()) == size_of::<u64>() as isize { 0 } else { -1 }
     }
 
     fn pread64(file: c_int, start: *mut c_void, len: usize, at: off_t) -> isize { pread(file, start, len, at) }

@@ -19,7 +19,7 @@ pub(super) enum Mode {
     Block,
 }
 
-pub(super) struct Wait<'a, 'b> {
+pub(super) struct BlockedCall<'a, 'b> {
     current: &'a Current<'b>,
     descriptor: c_int,
     side: Side,
@@ -33,15 +33,23 @@ pub(super) struct Wait<'a, 'b> {
     has_progressed: bool,
 }
 
-impl<'a, 'b> Wait<'a, 'b> {
+impl<'a, 'b> BlockedCall<'a, 'b> {
     pub(super) fn new(
         current: &'a Current<'b>,
         descriptor: c_int,
         side: Side,
         limit: fn(c_int, Side) -> Deadline,
     ) -> Self {
-        let (deadline, interest, has_blocked, has_progressed) = Default::default();
-        Self { current, descriptor, side, limit, deadline, interest, has_blocked, has_progressed }
+        Self {
+            current,
+            descriptor,
+            side,
+            limit,
+            deadline: None,
+            interest: None,
+            has_blocked: false,
+            has_progressed: false,
+        }
     }
 
     /// The one that leads to the call's file, even if another thread has closed the original.
@@ -52,7 +60,11 @@ impl<'a, 'b> Wait<'a, 'b> {
     /// Makes `call` until it does not have to wait, and parks in between.
     pub(super) fn until_ready(&mut self, mut call: impl FnMut(c_int, Mode) -> Outcome) -> Outcome {
         loop {
-            let outcome = call(self.descriptor(), Mode::Try);
+            let descriptor = self.descriptor();
+            let outcome = call(descriptor, Mode::Try);
+            if outcome == Err(libc::EBADF) && self.descriptor() != descriptor {
+                continue;
+            }
             if outcome != Err(libc::EAGAIN) {
                 return outcome;
             }
@@ -69,21 +81,22 @@ impl<'a, 'b> Wait<'a, 'b> {
                 Side::Read => libc::POLLIN | libc::POLLRDHUP,
                 Side::Write => libc::POLLOUT,
             };
-            let events = ready(self.descriptor(), wanted);
-            // A datagram socket that has been shut down says so only to a call that may wait.
-            if self.interest.is_none() || events & libc::POLLRDHUP != 0 {
+            // This also catches an event that came between the try and the registration.
+            let is_ready = ready(self.descriptor(), wanted) != 0;
+            // Some descriptors are always ready while a try fails, such as a datagram socket that has been shut down, or
+            // one that sends to a full queue without being connected.
+            if self.interest.is_none() || is_ready && !is_first_wait {
                 self.has_blocked = true;
                 return blocking(|| call(self.descriptor(), Mode::Block));
             }
-            // An event may have come between the try and the registration.
-            if events == 0 || !is_first_wait {
+            if !is_ready {
                 self.park(deadline)?;
             }
         }
     }
 
     fn park(&mut self, deadline: Deadline) -> Result<(), c_int> {
-        if !wait::once(self.current, deadline) {
+        if !wait::park_until(self.current, deadline) {
             return Err(libc::EAGAIN);
         }
         if self.current.is_signalled() {

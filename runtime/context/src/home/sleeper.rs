@@ -28,12 +28,12 @@ const LOOK_INTERVAL: Nanos = Nanos::from_millis(1);
 /// How many instances of one real-time signal keep their order, when more are pending at once.
 const MAX_ORDERED: usize = 32;
 
-pub(super) struct Waiting<'a, C: 'static> {
+pub(super) struct Sleeper<'a, C: 'static> {
     pub(super) pool: &'a Pool<C>,
     pub(super) slot: &'a Slot<C>,
 }
 
-impl<C: Core> Waiting<'_, C> {
+impl<C: Core> Sleeper<'_, C> {
     pub(super) fn until_end(&self) {
         loop {
             match self.sleep() {
@@ -118,8 +118,8 @@ impl<C: Core> Waiting<'_, C> {
                 signal::replace_mask(mailbox.mask());
                 signal::replace_mask(SignalSet::ALL);
             };
-            // SAFETY: no body runs until the signal is cleared. A core may be inside the context meanwhile, but between
-            // bodies it uses no thread-local of the application's.
+            // SAFETY: no body runs until the signal is cleared. A core may be inside the context meanwhile, and even run a
+            // framing there. Neither may allocate or lock, so the only thread-local that they share is `errno`.
             unsafe { self.pool.switch.run_with(storage, &mut run_handlers) };
             mailbox.clear_signal();
         } else if !mailbox.eviction.forward(forward) {
