@@ -4,7 +4,9 @@
 //! crate's artifacts. So this script runs a nested cargo, and reruns when that build's inputs change.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -14,7 +16,8 @@ mod dep_info;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-const LIBRARIES: [&str; 3] = ["libconcord_plugin.so", "libconcord_c.a", "libconcord_c.so"];
+const STATIC_LIBRARY: &str = "libconcord_c.a";
+const LIBRARIES: [&str; 3] = ["libconcord_plugin.so", STATIC_LIBRARY, "libconcord_c.so"];
 const HEADER: &str = "runtime/c/include/concord.h";
 
 fn main() {
@@ -44,6 +47,7 @@ fn main() {
         fs::write(out.join(file.file_name().expect("it has a name")), bytes)
             .expect("OUT_DIR is writable");
     }
+    weaken(&out.join(STATIC_LIBRARY));
     println!("cargo::rustc-env=BUNDLE_DIGEST={:016x}", digest.finish());
 }
 
@@ -71,4 +75,17 @@ fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
         "cannot build the plugin and the C library"
     );
     target_dir.join(TARGET).join("carried")
+}
+
+/// The library replaces some 150 of glibc's functions, and a program may have its own of the same name. Stable Rust
+/// cannot define a weak symbol.
+fn weaken(archive: &Path) {
+    let configs = env::var_os("LLVM_CONFIG")
+        .into_iter()
+        .chain(["llvm-config-22", "llvm-config"].map(Into::into));
+    let mut answers = configs.flat_map(|config| Command::new(config).arg("--bindir").output());
+    let directory = answers.next().expect("the plugin's build has found llvm-config").stdout;
+    let objcopy = Path::new(OsStr::from_bytes(directory.trim_ascii_end())).join("llvm-objcopy");
+    let status = Command::new(objcopy).arg("--weaken").arg(archive).status();
+    assert!(status.expect("llvm-objcopy runs").success(), "cannot weaken the library's symbols");
 }

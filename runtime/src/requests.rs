@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
-use concord_dispatcher::{TaskId, Usage};
+use concord_dispatcher::{Arrival, TaskId, Usage};
 use concord_net::{Reply, Status, TOO_LARGE, Token, Transport};
 
 use crate::body::Body;
 use crate::buffers::Buffers;
-use crate::cores::{Activity, Intake, Received};
+use crate::cores::{Activity, Intake};
 use crate::handler::Answer;
 use crate::plan::Plan;
 use crate::stats::Counters;
@@ -73,19 +73,20 @@ impl<T: Transport> Intake for Requests<T> {
     }
 
     #[unsafe(link_section = no_probes_section!())]
-    unsafe fn receive(&mut self, task: TaskId, now: Nanos) -> Received {
+    unsafe fn receive(&mut self, task: TaskId, now: Nanos, body: &mut Option<Body>) -> Arrival {
         // SAFETY: the caller vouches that the task is free.
         let (room, response) = unsafe { self.buffers.of(task) };
-        let Some(incoming) = self.transport.receive(now, room) else { return Received::Nothing };
+        let Some(incoming) = self.transport.receive(now, room) else { return Arrival::Nothing };
         let Some(request) = room.get(..incoming.len) else {
             let reply =
                 Reply { status: Status::Rejected, body: TOO_LARGE.as_bytes(), ..Reply::default() };
             self.transport.reply(incoming.token, &reply, now);
-            return Received::Refused;
+            return Arrival::Refused;
         };
         self.pending[task.index()] =
             Pending { token: incoming.token, arrived: incoming.arrived, len: incoming.len };
-        Received::Body(Body::request(request, response, incoming.connection))
+        *body = Some(Body::request(request, response, incoming.connection));
+        Arrival::Admitted
     }
 
     #[unsafe(link_section = no_probes_section!())]

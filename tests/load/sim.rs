@@ -92,7 +92,7 @@ fn a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate() {
 fn impossible_set_ups_are_explained() {
     for (flags, words) in [
         ("tpcc --workers 0 --no-dispatcher-work", "--workers is 0"),
-        ("tpcc --workers 16 --dispatchers 16 --contexts 500", "must be from 1 to 254"),
+        ("tpcc --workers 16 --dispatchers 16 --contexts 3000", "must be from 1 to 2048"),
         ("tpcc --workers 2 --quantum 1ns", "must be from 100ns"),
         ("tpcc --workers 1,2,3,4,5 --jbsq 1,2,3,4", "more than 16"),
         ("bimodal-ycsb --rate 6M --duration 1ms --profile ideal", "at most 255 workers"),

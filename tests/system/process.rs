@@ -60,6 +60,12 @@ fn an_allocator_may_lock_after_libraries_with_thread_locals_are_loaded() {
 }
 
 #[test]
+fn a_program_may_define_a_function_that_the_static_library_replaces() {
+    let program = build::server("programs/process/own_functions.c");
+    assert_eq!(server_output(&mut Command::new(program)).stdout, "2");
+}
+
+#[test]
 fn a_sleep_ends_although_the_cores_counters_differ() {
     assert_succeeded(&run(&build("skewed_counter", &[]), &[""]));
 }

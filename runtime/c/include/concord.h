@@ -67,7 +67,9 @@ typedef struct concord_app {
      * but 0 stops the server. */
     int (*setup)(void **app);
     /* Called once in each context, which behaves like one thread of a large pool, before its first
-     * request. The result is passed as `local` to the requests that run there, one at a time. */
+     * request. Contexts are added in the background as the load needs them, so this may run beside
+     * requests and on several threads at once. The result is passed as `local` to the requests that
+     * run there, one at a time. */
     void *(*setup_worker)(void *app);
     /* Serves one request. A C++ exception that escapes it fails this request and no other. */
     void (*handle)(void *app, void *local, const uint8_t *request, size_t len,
@@ -126,8 +128,8 @@ void concord_preempt_enable(void);
 /* Says about how much time on a core this request needs in all, for --policy shortest-remaining. */
 void concord_hint_service_time(uint64_t nanoseconds);
 
-/* Calls work(argument), which may block its thread, without holding up a core. Thread-locals and
- * errno stay the request's. Locks, condition variables and sleeps do not need this. */
+/* Calls work(argument) on the request's own thread, where it holds up no core. The C library's calls
+ * that wait do not need this. It is for long work without probes, and for raw system calls. */
 void concord_blocking(void (*work)(void *), void *argument);
 
 /* The fast path. Any thread or request may change it while the server runs, and a change holds for each
@@ -230,9 +232,9 @@ typedef struct concord_runtime concord_runtime;
 typedef struct concord_config {
     size_t threads;      /* that run requests, the dispatcher included; one for each core */
     uint64_t quantum_ns; /* 5,000 */
-    size_t contexts;     /* requests in progress at once; 500 */
+    size_t contexts;     /* requests in progress at once; 4,096, of which 500 compute */
     size_t queue;        /* requests waiting to start; 4,096 */
-    size_t stack_size;   /* 2 MiB */
+    size_t stack_size;   /* a thread's, and at least 2 MiB */
     size_t max_request;  /* 1 MiB */
     size_t max_response; /* 1 MiB */
     const char *flags;   /* any other of a server's flags, such as "--cores 2-3 --stress every" */

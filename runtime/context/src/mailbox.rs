@@ -32,7 +32,9 @@ const SIGNALLED: u8 = 1;
 /// `pthread_cancel` has been called since the present body, or the last, began.
 const CANCELLED: u8 = 2;
 
+// The context writes here for each body, so nothing that other cores read shares its cache line.
 #[derive(Default)]
+#[repr(align(64))]
 pub(crate) struct Mailbox {
     pub(crate) summons: Summons,
     pub(crate) eviction: Eviction,

@@ -70,8 +70,8 @@ pub(super) trait TaskSource: Send {
     /// About how long it then is until the next, while the turn should end.
     fn probe_interval(&self) -> Nanos;
 
-    /// The turn is over. Goes on as [`next_order`](Self::next_order) does.
-    fn report(&mut self, report: TurnReport) -> Option<Order>;
+    /// The turn is over. Puts what [`next_order`](Self::next_order) would return in `next`, which saves a slow copy.
+    fn report(&mut self, report: TurnReport, next: &mut Option<Order>);
 }
 
 /// What a core learns at a probe.
@@ -191,7 +191,7 @@ impl CoreState {
     #[inline(always)]
     fn report(&mut self, stop: Stop, context: ContextId, answer: Answer, at: Nanos) {
         let report = Report { stop, ran: at.since(self.turn_began), at };
-        self.order = self.source.report(TurnReport { report, context, answer });
+        self.source.report(TurnReport { report, context, answer }, &mut self.order);
     }
 }
 

@@ -246,11 +246,11 @@ impl TaskSource for Dispatcher {
     }
 
     #[unsafe(link_section = no_probes_section!())]
-    fn report(&mut self, turn: TurnReport) -> Option<Order> {
+    fn report(&mut self, turn: TurnReport, next: &mut Option<Order>) {
         self.machine.prefetch_reports();
         let task = self.group.own_task().expect("a core reports only its own task").task;
         let report = self.machine.unpack(task, turn);
         self.group.handle_own_report(report, &mut self.machine);
-        self.await_order(report.at)
+        *next = self.await_order(report.at);
     }
 }

@@ -2,7 +2,7 @@
 
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
-use concord_dispatcher::{TaskId, Usage};
+use concord_dispatcher::{Arrival, TaskId, Usage};
 
 use crate::body::Body;
 use crate::handler::Answer;
@@ -20,11 +20,12 @@ pub(crate) trait Intake: Send {
         false
     }
 
-    /// The next body, for `task`.
+    /// Puts the next body, for `task`, in `body`. Returning it would copy it at once, and that copy would have to wait for
+    /// every earlier store, some of which are to other cores' cache lines.
     ///
     /// # Safety
     /// The task must have no body that has yet to end.
-    unsafe fn receive(&mut self, task: TaskId, now: Nanos) -> Received;
+    unsafe fn receive(&mut self, task: TaskId, now: Nanos, body: &mut Option<Body>) -> Arrival;
 
     /// Passes on what came of the task's body.
     ///
@@ -44,14 +45,6 @@ pub(crate) trait Intake: Send {
 
     /// Whether no body will ever come again, and no reply is left to send.
     fn is_exhausted(&self) -> bool;
-}
-
-/// What came of asking for the next body.
-pub(crate) enum Received {
-    Nothing,
-    Body(Body),
-    /// A request was too large, and has been answered.
-    Refused,
 }
 
 /// What an intake has done in one round.

@@ -11,7 +11,7 @@ use concord_dispatcher::{Arrival, Assignment, CoreId, Machine, Report, Stop, Tas
 use concord_net::Status;
 
 use super::core_state::{CoreState, Order, TurnReport};
-use super::intake::{Intake, Received};
+use super::intake::Intake;
 use super::link::DispatcherEnd;
 use super::shared::Shared;
 use crate::body::Body;
@@ -153,17 +153,12 @@ impl Machine for RealMachine {
     #[inline(always)]
     fn receive(&mut self, task: TaskId, now: Nanos) -> Arrival {
         // SAFETY: a group asks only for a free task.
-        let arrival = match unsafe { self.intake.receive(task, now) } {
-            Received::Nothing => return Arrival::Nothing,
-            Received::Body(body) => {
-                self.tasks[task.index()].body = Some(body);
-                Arrival::Admitted
-            }
-            Received::Refused => {
-                self.shared.counters.count_reply(Status::Rejected);
-                Arrival::Refused
-            }
-        };
+        let arrival = unsafe { self.intake.receive(task, now, &mut self.tasks[task.index()].body) };
+        match arrival {
+            Arrival::Nothing => return arrival,
+            Arrival::Refused => self.shared.counters.count_reply(Status::Rejected),
+            Arrival::Admitted => {}
+        }
         self.busy_at = now;
         arrival
     }

@@ -27,7 +27,7 @@ use concord_dispatcher::CoreId;
 
 use self::core_state::{CoreState, TaskSource};
 use self::dispatcher::Dispatcher;
-pub(crate) use self::intake::{Activity, Intake, Received};
+pub(crate) use self::intake::{Activity, Intake};
 use self::machine::RealMachine;
 use self::shared::Shared;
 use self::threads::Threads;

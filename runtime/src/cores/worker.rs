@@ -70,12 +70,14 @@ impl TaskSource for Worker {
     }
 
     #[unsafe(link_section = no_probes_section!())]
-    fn report(&mut self, report: TurnReport) -> Option<Order> {
+    fn report(&mut self, report: TurnReport, next: &mut Option<Order>) {
         // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the
         // report's cache line to come from the dispatcher.
-        let waiting = self.link.receive();
+        *next = self.link.receive();
         self.link.send(report);
         self.shared.idling.wake(CoreId::DISPATCHER);
-        waiting.or_else(|| self.next_order())
+        if next.is_none() {
+            *next = self.next_order();
+        }
     }
 }

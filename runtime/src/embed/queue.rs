@@ -6,11 +6,11 @@ use async_lock::{Semaphore, SemaphoreGuardArc};
 use concord_base::Nanos;
 use concord_context::no_preempt;
 use concord_context::waker::wake_dispatchers;
-use concord_dispatcher::TaskId;
+use concord_dispatcher::{Arrival, TaskId};
 
 use super::inbox::Inbox;
 use crate::body::{Body, Closure};
-use crate::cores::{Intake, Received};
+use crate::cores::Intake;
 
 pub(super) struct Queue {
     inbox: Inbox<Closure>,
@@ -63,13 +63,14 @@ impl Closures {
 }
 
 impl Intake for Closures {
-    unsafe fn receive(&mut self, _: TaskId, _: Nanos) -> Received {
+    unsafe fn receive(&mut self, _: TaskId, _: Nanos, body: &mut Option<Body>) -> Arrival {
         // SAFETY: this is the queue's only reader, and it counts what it takes.
         let Some(closure) = (unsafe { self.queue.inbox.take(self.taken) }) else {
-            return Received::Nothing;
+            return Arrival::Nothing;
         };
         self.taken += 1;
-        Received::Body(Body::closure(closure))
+        *body = Some(Body::closure(closure));
+        Arrival::Admitted
     }
 
     fn is_exhausted(&self) -> bool {
