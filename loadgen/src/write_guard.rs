@@ -110,7 +110,9 @@ pub(crate) fn unreadable(key: &[u8], reply: &[u8]) -> String {
 }
 
 pub(crate) fn refusal(danger: &str) -> Error {
-    Error::Usage(format!("{danger}: use an empty database, or pass --overwrite to allow that"))
+    Error::Usage(format!(
+        "{danger}: pass --overwrite to allow that, or use a database that does not matter"
+    ))
 }
 
 #[cfg(test)]

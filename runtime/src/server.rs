@@ -82,7 +82,10 @@ pub fn serve<H: Handler, E: Display>(
     recording.as_deref().map_or(Ok(()), Recording::save)?;
     let stats = Counters::total(&counters).snapshot();
     if stats.panicked > 0 {
-        eprintln!("warning: {} request(s) panicked or threw", stats.panicked);
+        eprintln!(
+            "warning: {} request(s) panicked or threw, or ended their thread",
+            stats.panicked
+        );
     }
     Ok(stats)
 }

@@ -166,6 +166,11 @@ fn joining_a_thread_needs_no_watchdog() {
 }
 
 #[test]
+fn a_forked_child_does_not_inherit_the_drain() {
+    assert_eq!(serve(&rust(), "--workers 0", &["terminate-child 7"]).replies[0].text, "7");
+}
+
+#[test]
 fn an_empty_context_pool_only_slows_admission() {
     for workers in [0, 1, 3] {
         check_with(&cxx(), "mutex", &format!("--workers {workers} --stress every --contexts 2"));

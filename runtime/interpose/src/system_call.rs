@@ -39,6 +39,7 @@ unsafe extern "C-unwind" fn syscall(
             libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_io_getevents => {
                 concord_context::blocking(|| arch::syscall::raw(number, arguments))
             }
+            libc::SYS_close_range => io::close_range_in_kernel(a as _, b as _, c as _),
             libc::SYS_close => {
                 io::prepare_to_close(a as c_int);
                 arch::syscall::raw(number, arguments)

@@ -204,7 +204,8 @@ static void play_peer(long unused) {
     case END: close(far), far = -1; break;
     case SHUTDOWN: shutdown(near, SHUT_RDWR); break;
     case CLOSE_THEN_DATA:
-        close(kept), close(near), kept = -1;
+        close(kept), kept = -1;
+        CHECK(!(step.form % 2 ? close(near) : close_range(near, near, 0)));
         if (!has_returned)
             provide_data();
         break;

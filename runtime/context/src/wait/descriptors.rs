@@ -7,6 +7,7 @@
 //! A thread that waits in the kernel keeps its file open, even if another closes the descriptor. So whoever closes one
 //! first gives each waiting request a copy. That also keeps the file in the reactor, under its old number.
 
+use std::ops::RangeInclusive;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU64};
@@ -22,6 +23,9 @@ pub const TRACKED: usize = 1 << 16;
 
 /// For each descriptor and side: zero, or an [`Occupant`].
 static ENTRIES: [[AtomicU64; 2]; TRACKED] = [const { [const { AtomicU64::new(0) }; 2] }; _];
+
+/// The highest descriptor that a request has ever waited for.
+static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 
 /// The process that the entries are for. The child of a `fork` or a `vfork` sees them too, but has its own descriptors.
 static PROCESS: AtomicI32 = AtomicI32::new(0);
@@ -70,6 +74,9 @@ impl<'a> Interest<'a> {
         // SAFETY: it is not -1, and one that is not open only makes the call fail.
         let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let _watch = current.identity.registry.watch_for_waiter(borrowed).ok()?;
+        if descriptor > HIGHEST.load(Relaxed) {
+            HIGHEST.fetch_max(descriptor, SeqCst);
+        }
         let own = Occupant { waiter: current.waiter(), file: descriptor };
         entry.compare_exchange(0, own.pack(), SeqCst, Relaxed).ok()?;
         Some(Self { entry, descriptor, _watch })
@@ -101,25 +108,28 @@ pub fn wake(descriptor: RawFd, events: EventFlags) {
     }
 }
 
-/// Call before `descriptor` is closed or replaced. It is async-signal-safe.
+/// Call before these descriptors are closed or replaced. It is async-signal-safe.
 #[inline]
-pub fn before_closing(descriptor: RawFd) {
-    for entry in ENTRIES.get(descriptor as usize).into_iter().flatten() {
-        if let Some(seen) = Occupant::unpack(entry.load(SeqCst)).filter(|it| it.file == descriptor)
-        {
-            give_copy(entry, seen);
+pub fn before_closing(descriptors: RangeInclusive<RawFd>) {
+    let (first, last) = descriptors.into_inner();
+    // A program that closes a standard stream may count on getting its number next.
+    let lowest_copy = if first == last { 3 } else { last.saturating_add(1).max(3) };
+    for descriptor in first.max(0)..=last.min(HIGHEST.load(Relaxed)) {
+        for entry in &ENTRIES[descriptor as usize] {
+            let occupant = Occupant::unpack(entry.load(SeqCst));
+            if let Some(seen) = occupant.filter(|it| it.file == descriptor) {
+                give_copy(entry, seen, lowest_copy);
+            }
         }
     }
 }
 
 #[cold]
-fn give_copy(entry: &AtomicU64, seen: Occupant) {
-    /// A program that closes a standard stream may count on getting its number next.
-    const LOWEST: usize = 3;
+fn give_copy(entry: &AtomicU64, seen: Occupant, lowest: RawFd) {
     if PROCESS.load(Relaxed) != syscall::process_id() {
         return;
     }
-    let arguments = [seen.file as usize, libc::F_DUPFD_CLOEXEC as usize, LOWEST, 0, 0, 0];
+    let arguments = [seen.file as usize, libc::F_DUPFD_CLOEXEC as usize, lowest as usize, 0, 0, 0];
     // SAFETY: the call accesses no memory.
     let file = unsafe { syscall::raw(libc::SYS_fcntl, arguments) } as RawFd;
     if entry

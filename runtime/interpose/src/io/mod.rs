@@ -16,7 +16,7 @@ use std::ffi::c_int;
 use concord_context::arch::syscall;
 use concord_context::{Current, errno};
 
-pub(crate) use self::closing::prepare_to_close;
+pub(crate) use self::closing::{close_range_in_kernel, prepare_to_close};
 use crate::by_caller;
 
 /// A count, or an error number.

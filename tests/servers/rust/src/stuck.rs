@@ -85,6 +85,17 @@ pub(crate) fn run(scenario: &str, number: u64) -> Option<u64> {
             IS_RELEASED.store(true, Ordering::Relaxed);
             (&PIPE.1).write_all(&[0; 64]).unwrap();
         }
+        // SAFETY: the child only waits for its signal.
+        "terminate-child" => unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::sleep(20);
+                libc::_exit(0);
+            }
+            libc::kill(child, libc::SIGTERM);
+            libc::waitpid(child, &mut status, 0);
+            assert_eq!(status, libc::SIGTERM);
+        },
         "descend" => _ = descend(number),
         _ => return None,
     }
