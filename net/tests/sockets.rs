@@ -45,7 +45,7 @@ impl Server {
             .map(|bound| bound.unwrap().remove(0));
         let [tcp, udp] = bound.each_ref().map(BoundSocket::address);
         let waker = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
-        let reactor = Reactor::new(waker.as_fd(), |_| ()).unwrap();
+        let reactor = Reactor::new(waker.as_fd(), |_, _| ()).unwrap();
         let counters = Arc::<Counters>::default();
         let sockets =
             Sockets::new(bound.into(), limits, reactor.registry().clone(), counters.clone())
@@ -116,7 +116,7 @@ fn a_request_that_came_in_pieces_does_not_time_out_while_it_waits_for_the_server
         client.write_all(&request[50..]).unwrap();
         server.wait(MOMENT);
         if is_read {
-            server.sockets.longest_sleep(server.now);
+            server.sockets.longest_sleep(server.now, true);
         }
         (0..3).for_each(|_| server.wait(SECOND));
         assert!(server.serve(), "{is_read}");

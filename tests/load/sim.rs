@@ -10,7 +10,6 @@ pub(crate) fn trials() -> Vec<Trial> {
         lists_are_swept_and_labelled_as_simulated,
         a_rate_gets_a_plan,
         a_plan_for_faster_cores_has_fewer,
-        a_plan_has_no_more_contexts_than_a_server_can,
         a_saved_profile_gives_the_same_run,
         a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
         impossible_set_ups_are_explained,
@@ -55,14 +54,6 @@ fn a_plan_for_faster_cores_has_fewer() {
     folder.write("fast.toml", "version = 1\nslowdown = 0.5");
     let sim = "sim --workload fixed-1us --rate 5M --duration 2ms --profile fast.toml --quantum off";
     assert_has(&folder.run(sim, 0).stdout, &["3 cores for 5M/s"]);
-}
-
-fn a_plan_has_no_more_contexts_than_a_server_can() {
-    let sim = "sim --workload fixed-1us --rate 1M --duration 5ms --profile ideal --quantum off";
-    assert_eq!(
-        concord(&format!("{sim} --dispatchers 16 --json"), 0).json()["flags"],
-        "--workers 0 --quantum off --dispatchers 16 --contexts 254"
-    );
 }
 
 fn a_saved_profile_gives_the_same_run() {

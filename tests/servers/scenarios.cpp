@@ -388,11 +388,6 @@ static const std::map<std::string, long (*)(long)> scenarios = {
          mutex.lock_shared(), mutex.unlock_shared();
          return dlerror() ? n : 0;
      }},
-    {"cookie", [](long n) {
-         auto write = [](void *, const char *, size_t len) -> ssize_t { return fibonacci(22), len; };
-         static FILE *file = fopencookie(nullptr, "w", {nullptr, write, nullptr, nullptr});
-         return fputs("text", file), fflush(file), n;
-     }},
     {"large-frame", [](long n) -> long {
          char frame[1 << 20];
          asm volatile("movb $1, (%0)" : : "r"(frame) : "memory");

@@ -1,7 +1,7 @@
 //! A request that holds on to its thread does not strand those queued behind it.
 
 use crate::run::serve;
-use crate::safety::{cxx, rust, stressed};
+use crate::safety::{rust, stressed};
 
 /// Six requests of `scenario`, more than there are cores, end only after 50 later ones have.
 fn warnings_with(scenario: &str, flags: &str) -> String {

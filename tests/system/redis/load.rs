@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde_json::Value;
 
 use super::reference::Redis;
-use super::{Client, Running, build, leveldb};
+use super::{Client, Running, build, server_command};
 use crate::run::{Output, output};
 
 const POINTS: &str = "recordcount=300\nreadproportion=2\nupdateproportion=1\ninsertproportion=1\n\
