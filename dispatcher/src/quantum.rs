@@ -17,7 +17,7 @@ pub(crate) struct Quantum {
     least: Nanos,
     /// The service after which a request counts as long at the latest.
     longest_grace: Nanos,
-    /// The service of the shortest recent request.
+    /// The service of the shortest recent request, or zero before the first.
     shortest: Nanos,
 }
 
@@ -31,7 +31,10 @@ impl Quantum {
     /// A request has finished, after that much time on cores.
     #[inline]
     pub(crate) fn handle_finish(&mut self, service: Nanos) {
-        self.shortest = service.min(self.shortest + Nanos(self.shortest.0 / DECAY_DIVISOR + 1));
+        self.shortest = match self.shortest {
+            Nanos::ZERO => service,
+            shortest => service.min(shortest + Nanos(shortest.0.div_ceil(DECAY_DIVISOR))),
+        };
     }
 
     /// For the next turn of a task that has had `attained`.

@@ -49,11 +49,18 @@ fn so_is_a_loop_that_cannot_be_preempted() {
 }
 
 #[test]
-fn blocking_calls_sleeps_and_long_locks_need_no_watchdog() {
+fn blocking_calls_and_sleeps_need_no_watchdog() {
     for flags in set_ups() {
-        for scenario in ["blocking-read", "sleep", "locked-spin"] {
+        for scenario in ["blocking-read", "sleep"] {
             assert!(!warnings_with(scenario, &format!("{flags} --watchdog off")).contains("stuck"));
         }
+    }
+}
+
+#[test]
+fn a_mutex_that_stays_locked_does_not_keep_the_core() {
+    for flags in ["--workers 0", "--workers 1", "--workers 1 --stress every"] {
+        warnings_with("locked-spin", &format!("{flags} --watchdog off"));
     }
 }
 

@@ -48,7 +48,7 @@ fn a_panic_in_the_framing_does_not_wait_for_a_suspended_request() {
     drop(holder);
     let log = server.stop();
     assert_eq!(log.matches("the framing was told to panic").count(), 2, "{log}");
-    assert_eq!(log.matches("thread 'concord-context'").count(), 1, "{log}");
+    assert_eq!(log.matches("thread '<unnamed>'").count(), 1, "{log}");
 }
 
 #[test]
