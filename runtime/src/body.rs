@@ -92,13 +92,13 @@ impl Body {
                 response.finish()
             }
             // SAFETY: it was made from a box, which the caller vouches is still there.
-            Self::Closure(closure) => run_closure(unsafe { Box::from_raw(closure.as_ptr()) }),
+            Self::Closure(closure) => run_closure(*unsafe { Box::from_raw(closure.as_ptr()) }),
         }
     }
 }
 
 #[inline(never)]
-fn run_closure(closure: Box<Closure>) -> Answer {
+fn run_closure(closure: Closure) -> Answer {
     let mut closure = Some(closure.0);
     let mut has_succeeded = false;
     let outcome = failure::contain(|| has_succeeded = closure.take().is_some_and(|run| run()));

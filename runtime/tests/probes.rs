@@ -60,7 +60,11 @@ fn run_all(
     let runtime = std::mem::ManuallyDrop::new(runtime);
     for number in 0..count {
         let (job, done) = (job.clone(), done.clone());
-        runtime.try_execute(move || done.send(job(number)).unwrap()).unwrap();
+        let run = move || {
+            job(number);
+            done.send(()).unwrap();
+        };
+        runtime.try_execute(run).unwrap();
     }
     drop(done);
     (0..count).for_each(|_| finished.recv_timeout(HANG).expect("a job hung or failed"));

@@ -76,7 +76,7 @@ impl<C> HandoffSlot<C> {
     #[inline]
     fn try_own(&self, status: u64) -> Option<CoreGuard<'_, C>> {
         let is_won = self.status.compare_exchange(status, OWNED, Acquire, Relaxed).is_ok();
-        is_won.then(|| CoreGuard { slot: self, exclusive: PhantomData })
+        is_won.then_some(CoreGuard { slot: self, exclusive: PhantomData })
     }
 }
 

@@ -8,6 +8,7 @@ use concord_abi::Note;
 type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info);
 
 /// The executable or library that holds `address`.
+#[allow(clippy::not_unsafe_ptr_arg_deref, reason = "the address is only compared")]
 pub fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     let mut found = std::mem::MaybeUninit::uninit();
     // SAFETY: `dladdr` takes any address, and fills in the struct when it succeeds.

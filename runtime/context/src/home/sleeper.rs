@@ -38,7 +38,7 @@ impl<C: Core> Sleeper<'_, C> {
         loop {
             match self.sleep() {
                 // SAFETY: a core posts this call after the context has left, and none enters it until it has returned.
-                Some(Call::Enter) => drop(unsafe { self.pool.resume(self.slot, Entry::Home) }),
+                Some(Call::Enter) => _ = unsafe { self.pool.resume(self.slot, Entry::Home) },
                 Some(Call::End) => return,
                 None if self.slot.mailbox.is_signalled() => self.deliver(),
                 None => {}
