@@ -92,6 +92,8 @@ struct History {
     preemptions: u32,
     /// `None` until its first turn has ended.
     last_core: Option<CoreId>,
+    /// While it is stuck: since when. It has only gone on with its turn, so that time is service too.
+    stuck_at: Option<Nanos>,
     /// While it is parked: the task whose lock it waits for.
     holder: Option<TaskId>,
     /// How many tasks name this one as their `holder`. While any does, it counts as fresh however long it has run.
@@ -139,7 +141,9 @@ impl Scheduler {
 
     /// A task that was parked, at home or stuck is ready to run again.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
-        if let Some(holder) = self.histories[task.index()].holder.take() {
+        let history = &mut self.histories[task.index()];
+        history.attained += history.stuck_at.take().map_or(Nanos::ZERO, |since| now.since(since));
+        if let Some(holder) = history.holder.take() {
             self.histories[holder.index()].waiters -= 1;
         }
         self.enqueue(task, false, now);
@@ -181,14 +185,17 @@ impl Scheduler {
             }
             Stop::Parked { awaits: Awaited::LockOf(holder), .. } => self.hurry(holder, task),
             Stop::Parked { awaits: Awaited::Lock, .. } => self.central.hurry_preempted(),
-            Stop::Stuck => self.central.favour_started(),
+            Stop::Stuck => {
+                history.stuck_at = Some(stopped);
+                self.central.favour_started();
+            }
             Stop::Finished => self.quantum.handle_finish(history.attained),
             Stop::Parked { .. } | Stop::WentHome => {}
         }
         task
     }
 
-    /// The time that `task` has spent on cores, in turns that have ended.
+    /// The time that `task` has spent on cores or stuck, in turns that have ended.
     #[inline]
     pub fn attained(&self, task: TaskId) -> Nanos {
         self.histories[task.index()].attained

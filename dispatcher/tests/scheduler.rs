@@ -389,3 +389,15 @@ fn a_lock_holder_goes_first_for_as_long_as_someone_waits() {
         assert_eq!(turns.map(|stop| take_turn(&mut scheduler, stop)), [3, 4, 0], "{policy}");
     }
 }
+
+#[test]
+fn time_spent_stuck_is_service_and_time_at_home_is_not() {
+    for (stop, service) in [(Stop::Stuck, 5_000), (Stop::WentHome, 1_000)] {
+        let mut scheduler = Scheduler::new(&Config { workers: 0, ..Config::DEFAULT });
+        scheduler.handle_arrival(TaskId(0), time(0));
+        assert!(scheduler.poll_action(time(0)).is_some());
+        scheduler.handle_stop(CoreId(0), stop, time(1_000), time(1_000));
+        scheduler.handle_woken(TaskId(0), time(5_000));
+        assert_eq!(scheduler.attained(TaskId(0)), time(service));
+    }
+}

@@ -51,6 +51,8 @@ struct Request {
     /// When its event comes or its sleep is over.
     wait_ends: Nanos,
     service: Nanos,
+    /// Time spent stuck is service too, until the dispatcher hears of the return.
+    was_stuck: bool,
     preemptions: u32,
 }
 
@@ -118,7 +120,7 @@ impl Server {
         let mut group = Group::new(&self.config, 1, max_queue_delay);
         let mut asleep_until = Nanos::ZERO;
         while self.requests.iter().any(|request| request.place != Place::Answered) {
-            assert!(self.now < Nanos::from_millis(1_000), "it hangs: {:#?}", self.requests);
+            assert!(self.now < Nanos::from_millis(2_000), "it hangs: {:#?}", self.requests);
             let has_news = self.wakes.iter().any(|wake| wake.0 <= self.now)
                 || self.waiting_request().is_some();
             if self.cores[0].stalled_until <= self.now && (has_news || asleep_until <= self.now) {
@@ -201,6 +203,9 @@ impl Server {
             Some(Step::ParkUntilWoken) => Stop::Parked { until: Nanos::MAX, awaits },
             Some(Step::Leave(stop, ticks)) => {
                 request.place = Place::Away(now + TICK * ticks);
+                if stop == Stop::Stuck {
+                    request.was_stuck = true;
+                }
                 self.wakes.push((now + TICK * ticks, task, Wake::Returned));
                 return Some(stop);
             }
@@ -233,6 +238,7 @@ impl Request {
             has_started: false,
             wait_ends: Nanos::ZERO,
             service: Nanos::ZERO,
+            was_stuck: false,
             preemptions: 0,
         }
     }
@@ -256,6 +262,10 @@ impl Machine for Server {
         assert!(known == self.contexts && known < wanted && wanted <= self.config.max_tasks);
         self.contexts += usize::from(self.rng.random_bool(0.05));
         self.contexts
+    }
+
+    fn waiting_since(&self) -> Option<Nanos> {
+        self.waiting_request().map(|request| request.arrival)
     }
 
     fn shed(&mut self, _: Nanos, cutoff: Nanos) -> bool {
@@ -325,7 +335,11 @@ impl Machine for Server {
     fn reply(&mut self, task: TaskId, usage: Usage, now: Nanos) {
         let request = self.request_of(task);
         assert_eq!(std::mem::replace(&mut request.place, Place::Answered), Place::Finished);
-        assert_eq!((usage.service, usage.preemptions), (request.service, request.preemptions));
+        assert_eq!(usage.preemptions, request.preemptions);
+        assert!(
+            usage.service == request.service
+                || request.was_stuck && usage.service > request.service
+        );
         assert!(request.wait_ends <= now, "a wait ended early");
         self.tasks[task.index()] = None;
     }
@@ -341,7 +355,7 @@ fn every_request_is_answered_once_whatever_stalls_and_waits() {
 
 #[test]
 fn requests_are_shed_only_behind_a_stall_that_outlasts_the_grace() {
-    for (stall_millis, sheds) in [(50, false), (150, true)] {
+    for (stall_millis, sheds) in [(150, false), (1_050, true)] {
         for seed in 0..3 {
             let mut server = Server::new(seed);
             server.cores[0].stalled_until = Nanos::from_millis(stall_millis);

@@ -25,6 +25,11 @@ pub trait Transport: Send {
         reactor.poll_for_waiters(now, interval);
     }
 
+    /// Since when the next request has waited, if one is known to and could be shed.
+    fn waiting_since(&self) -> Option<Nanos> {
+        None
+    }
+
     /// If the next request has been waiting since before `cutoff`, answers it with "overloaded".
     /// Returns whether it did.
     fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {

@@ -68,6 +68,11 @@ impl<T: Transport> Intake for Requests<T> {
     }
 
     #[unsafe(link_section = no_probes_section!())]
+    fn waiting_since(&self) -> Option<Nanos> {
+        self.transport.waiting_since()
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
         self.transport.shed(now, cutoff)
     }

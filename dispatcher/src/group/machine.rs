@@ -23,6 +23,11 @@ pub trait Machine {
         wanted
     }
 
+    /// Since when the next request has waited, if one is known to.
+    fn waiting_since(&self) -> Option<Nanos> {
+        None
+    }
+
     /// Refuses the next request if it has waited since before `cutoff`. Says whether it did.
     fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
         false
@@ -95,7 +100,7 @@ pub struct Assignment {
 /// What a finished task took.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
-    /// Its time on cores.
+    /// Its time on cores, and stuck.
     pub service: Nanos,
     /// How often it was preempted.
     pub preemptions: u32,

@@ -224,7 +224,7 @@ impl Group {
     #[inline(always)]
     fn admit_or_refuse(&mut self, now: Nanos, machine: &mut impl Machine) -> bool {
         if let Some(admission) = &mut self.admission {
-            let cutoff = admission.cutoff(now);
+            let cutoff = admission.cutoff(now, machine.waiting_since());
             if machine.shed(now, cutoff) {
                 admission.handle_shed(now);
                 return true;

@@ -128,7 +128,7 @@ impl Sockets {
 
     fn backlog_poll_interval(&self, now: Nanos) -> Nanos {
         let [least, most] = BACKLOG_POLL_INTERVAL;
-        match self.tcp.waiting_since().or(self.udp.waiting_since()) {
+        match self.waiting_since() {
             Some(_) if self.udp.has_unread() => least,
             Some(since) => Nanos(now.since(since).0 / POLLS_PER_WAIT).clamp(least, most),
             None => Nanos::ZERO,
@@ -136,7 +136,7 @@ impl Sockets {
     }
 
     fn has_backlog(&self) -> bool {
-        self.tcp.waiting_since().is_some() || self.udp.waiting_since().is_some()
+        self.waiting_since().is_some()
     }
 }
 
@@ -172,6 +172,10 @@ impl Transport for Sockets {
             self.ticked_at = now;
             self.tcp.tick(self.is_draining(), now);
         }
+    }
+
+    fn waiting_since(&self) -> Option<Nanos> {
+        self.tcp.waiting_since().into_iter().chain(self.udp.waiting_since()).min()
     }
 
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {

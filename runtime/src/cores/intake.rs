@@ -15,6 +15,11 @@ pub(crate) trait Intake: Send {
         reactor.poll_for_waiters(now, interval);
     }
 
+    /// Since when the next request has waited, if one is known to.
+    fn waiting_since(&self) -> Option<Nanos> {
+        None
+    }
+
     /// Refuses the next request if it has waited since before `cutoff`. Says whether it did.
     fn shed(&mut self, _now: Nanos, _cutoff: Nanos) -> bool {
         false

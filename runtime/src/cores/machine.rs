@@ -142,6 +142,11 @@ impl Machine for RealMachine {
     }
 
     #[inline(always)]
+    fn waiting_since(&self) -> Option<Nanos> {
+        self.intake.waiting_since()
+    }
+
+    #[inline(always)]
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
         let has_shed = self.intake.shed(now, cutoff);
         if has_shed {

@@ -95,7 +95,9 @@ impl Server<'_> {
         (0..one_by_one).try_for_each(|_| builder.push_sequential(request, 256))?;
         (0..at_once).try_for_each(|_| builder.push_timed(Nanos::ZERO, request, 256))?;
         let schedule = builder.finish(Nanos::MAX)?;
-        schedule.attach_to(command.args([self.program, "--contexts=2"]).args(flags));
+        // The watchdog would take a build without probes for stuck, and disturb it.
+        schedule
+            .attach_to(command.args([self.program, "--contexts=2", "--watchdog=off"]).args(flags));
         let stdout = stdout_of(&mut command)?;
         for index in 0..one_by_one + at_once {
             let outcome = schedule.outcome(index).context("no reply")?;
