@@ -5,9 +5,10 @@
 
 use concord_base::Nanos;
 
-/// How much longer than the limit a request may wait, unless one was shed within this same time. It is also for how long
-/// late requests may go on arriving, and still count as one burst.
+/// How much longer than the limit a request may wait, unless one was shed within this same time.
 const GRACE: Nanos = Nanos::from_millis(100);
+/// Late requests that all arrived within this time are one burst, as opposed to overload.
+const LONGEST_BURST: Nanos = Nanos::from_millis(250);
 /// How much longer than the limit the requests of a burst may wait.
 const BURST_GRACE: Nanos = Nanos::from_millis(1_000);
 
@@ -36,7 +37,7 @@ impl Admission {
         self.first_late = late.map(|since| self.first_late.unwrap_or(since));
         let grace = match late.zip(self.first_late) {
             _ if now < self.overloaded_until => Nanos::ZERO,
-            Some((since, first)) if since.since(first) < GRACE => BURST_GRACE,
+            Some((since, first)) if since.since(first) < LONGEST_BURST => BURST_GRACE,
             _ => GRACE,
         };
         let cutoff = now.since(self.limit + grace);
@@ -101,7 +102,7 @@ mod tests {
     fn overload_is_shed_down_to_the_limit_and_a_later_burst_is_not() {
         let overload = serve([3; 1_000].into_iter());
         let first_shed = overload.iter().position(Option::is_none).unwrap();
-        assert!(first_shed < 200, "overload is no burst");
+        assert!(first_shed < 800, "overload is no burst");
         assert!(overload[first_shed..].iter().flatten().all(|&wait| wait <= LIMIT));
         assert_eq!(overload.iter().flatten().count(), 1_000, "the server is never idle");
 
