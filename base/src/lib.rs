@@ -9,6 +9,7 @@ mod share;
 pub mod stop_signals;
 pub mod sync;
 mod time;
+pub mod timer;
 
 pub use counter::Counter;
 pub use share::Share;

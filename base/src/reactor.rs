@@ -1,4 +1,4 @@
-//! The one place where a dispatcher hears of descriptors, and where it sleeps.
+//! The one place where a group hears of descriptors, and where its cores sleep.
 //!
 //! It serves a transport's sockets and the descriptors that parked requests wait for. Events are edge-triggered, so
 //! whoever gets one must remember it until it has been acted on. An event may also come for a descriptor that has been
@@ -7,35 +7,62 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::buffer::spare_capacity;
 pub use rustix::event::epoll::EventFlags;
 use rustix::event::epoll::{self, EventData};
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
 use crate::Nanos;
+use crate::timer::Timer;
 
 const EVENTS_AT_ONCE: usize = 128;
 
-/// An event's top two bits say who it is for. Both are clear for a transport's.
-const WAKER: u64 = 1 << 63;
+/// A transport's tokens are below this bit. With it, the rest is a descriptor that a request waits for.
 const WAITER: u64 = 1 << 62;
+/// The reactor's own descriptors.
+const WAKER: u64 = 1 << 63;
+const ALARM: u64 = WAKER + 1;
+const CALL: u64 = WAKER + 2;
 
-/// Adds descriptors to a [`Reactor`], from any thread.
+/// The side of a [`Reactor`] that any thread may use: adding descriptors, looking for events, and sleeping.
 #[derive(Debug)]
 pub struct Registry {
     epoll: OwnedFd,
+    /// An eventfd. Alone here it is level-triggered, so that no poll can take a call away from a sleeper.
+    call: OwnedFd,
+    /// How many threads are in [`sleep`](Self::sleep).
+    sleepers: AtomicUsize,
     /// How many requests wait for a descriptor now.
     waiters: AtomicUsize,
+    has_transport: AtomicBool,
+}
+
+/// Events that have been taken from the kernel. None comes again, so each must reach [`Reactor::accept`].
+pub struct Events(Vec<epoll::Event>);
+
+// SAFETY: an event could hold a pointer, but these hold only numbers.
+unsafe impl Send for Events {}
+
+impl Events {
+    /// A stand-in that has no room for any.
+    pub const NONE: Self = Self(Vec::new());
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self(Vec::with_capacity(EVENTS_AT_ONCE))
+    }
 }
 
 impl Registry {
     /// Has [`Reactor::poll`] report `descriptor` under `token`, which must be below 2^62, until it is closed.
     pub fn watch(&self, descriptor: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
         debug_assert!(token < WAITER);
+        self.has_transport.store(true, Relaxed);
         Ok(self.add(descriptor, token, interest)?)
     }
 
@@ -51,6 +78,44 @@ impl Registry {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Whether a transport or a request is interested in any descriptor.
+    #[inline]
+    pub fn is_watching(&self) -> bool {
+        self.has_transport.load(Relaxed) || self.waiters.load(Relaxed) > 0
+    }
+
+    /// Whether a poll would find an event. It takes none, but costs a system call.
+    pub fn has_events(&self) -> bool {
+        let mut epoll = [PollFd::new(&self.epoll, PollFlags::IN)];
+        rustix::event::poll(&mut epoll, Some(&Timespec::default())) != Ok(0)
+    }
+
+    /// Returns with an event, at the alarm, after a call, or on a signal. The kernel wakes only one sleeper for each.
+    pub fn sleep(&self, events: &mut Events) {
+        self.sleepers.fetch_add(1, Relaxed);
+        self.take_events(events, None);
+        self.sleepers.fetch_sub(1, Relaxed);
+        if events.0.iter().any(|event| event.data.u64() == CALL) {
+            self.take_call();
+        }
+    }
+
+    /// Ends one sleep.
+    pub fn call_sleeper(&self) {
+        let _ = rustix::io::write(&self.call, &1_u64.to_ne_bytes());
+    }
+
+    fn take_call(&self) {
+        let _ = rustix::io::read(&self.call, &mut [0; 8]);
+    }
+
+    #[inline]
+    fn take_events(&self, events: &mut Events, timeout: Option<&Timespec>) {
+        events.0.clear();
+        // With a valid descriptor, only a signal can make it fail.
+        let _ = epoll::wait(&self.epoll, spare_capacity(&mut events.0), timeout);
     }
 
     fn add(&self, descriptor: impl AsFd, data: u64, interest: EventFlags) -> Result<(), Errno> {
@@ -71,28 +136,51 @@ impl Drop for WaiterWatch<'_> {
 /// An epoll instance. Once made, it never allocates.
 pub struct Reactor {
     registry: Arc<Registry>,
-    events: Vec<epoll::Event>,
+    events: Events,
     wake_waiters: fn(RawFd, EventFlags),
-    /// `None` after a sleep, whose cause must be taken before the next sleep can block.
-    polled_at: Option<Nanos>,
+    alarm: Timer,
+    /// `Nanos::MAX` once the alarm has gone off.
+    alarm_at: Nanos,
+    next_poll: NextPoll,
     has_polled: bool,
 }
 
-// SAFETY: an event could hold a pointer, but these hold only numbers.
-unsafe impl Send for Reactor {}
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NextPoll {
+    /// It asks the kernel, unless too little time has passed since then.
+    After(Nanos),
+    /// It asks the kernel.
+    Due,
+    /// It passes on what a sleeper has brought.
+    Accepted,
+}
 
 impl Reactor {
-    /// Each write to `waker`, an eventfd, ends a [`sleep`](Self::sleep). Nothing reads it, so several reactors can
-    /// share one.
+    /// Each write to `waker`, an eventfd, ends a sleep. Nothing reads it, so several reactors can share one.
     pub fn new(waker: BorrowedFd<'_>, wake_waiters: fn(RawFd, EventFlags)) -> io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let registry = Arc::new(Registry { epoll, waiters: AtomicUsize::new(0) });
+        let registry = Arc::new(Registry {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            call: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            sleepers: AtomicUsize::new(0),
+            waiters: AtomicUsize::new(0),
+            has_transport: AtomicBool::new(false),
+        });
+        let alarm = Timer::new()?;
         registry.add(waker, WAKER, EventFlags::IN)?;
-        let events = Vec::with_capacity(EVENTS_AT_ONCE);
-        Ok(Self { registry, events, wake_waiters, polled_at: None, has_polled: false })
+        registry.add(&alarm, ALARM, EventFlags::IN)?;
+        epoll::add(&registry.epoll, &registry.call, EventData::new_u64(CALL), EventFlags::IN)?;
+        Ok(Self {
+            registry,
+            events: Events::default(),
+            wake_waiters,
+            alarm,
+            alarm_at: Nanos::MAX,
+            next_poll: NextPoll::Due,
+            has_polled: false,
+        })
     }
 
-    /// For adding descriptors.
+    /// The side that other threads may use.
     pub fn registry(&self) -> &Arc<Registry> {
         &self.registry
     }
@@ -105,21 +193,24 @@ impl Reactor {
         now: Nanos,
         interval: Nanos,
     ) -> Option<impl Iterator<Item = (u64, EventFlags)>> {
-        if self.polled_at.is_some_and(|last| now.since(last) < interval) {
-            return None;
+        match self.next_poll {
+            NextPoll::After(last) if now.since(last) < interval => return None,
+            NextPoll::After(_) | NextPoll::Due => {
+                self.registry.take_events(&mut self.events, Some(&Timespec::default()));
+                self.has_polled = true;
+            }
+            NextPoll::Accepted => {}
         }
-        self.polled_at = Some(now);
-        self.has_polled = true;
-        self.events.clear();
-        // With a valid descriptor and no waiting, it cannot fail.
-        let _ = epoll::wait(
-            &self.registry.epoll,
-            spare_capacity(&mut self.events),
-            Some(&Timespec::default()),
-        );
-        let events = self.events.iter().map(|event| (event.data.u64(), event.flags));
-        for (data, flags) in events.clone().filter(|(data, _)| data & WAITER != 0) {
-            (self.wake_waiters)((data ^ WAITER) as RawFd, flags);
+        self.next_poll = NextPoll::After(now);
+        let events = self.events.0.iter().map(|event| (event.data.u64(), event.flags));
+        for (data, flags) in events.clone() {
+            match data {
+                ALARM => self.alarm_at = Nanos::MAX,
+                // The sleeper that it was for has woken for another reason.
+                CALL if self.registry.sleepers.load(Relaxed) == 0 => self.registry.take_call(),
+                _ if data & WAITER != 0 => (self.wake_waiters)((data ^ WAITER) as RawFd, flags),
+                _ => {}
+            }
         }
         Some(events.filter(|&(data, _)| data < WAITER))
     }
@@ -127,7 +218,8 @@ impl Reactor {
     /// The same for a transport that watches no descriptor. It makes no system call unless a request waits for one.
     #[inline]
     pub fn poll_for_waiters(&mut self, now: Nanos, interval: Nanos) {
-        if self.polled_at.is_none() || self.registry.waiters.load(Relaxed) > 0 {
+        if !matches!(self.next_poll, NextPoll::After(_)) || self.registry.waiters.load(Relaxed) > 0
+        {
             std::hint::cold_path();
             self.poll(now, interval);
         }
@@ -139,12 +231,24 @@ impl Reactor {
         std::mem::take(&mut self.has_polled)
     }
 
-    /// Returns when there is an event, on a signal, or after `timeout`. The next poll takes the event.
-    pub fn sleep(&mut self, timeout: Nanos) {
-        // `epoll_wait` would round the timeout up to a millisecond.
-        let timeout = Timespec::try_from(std::time::Duration::from(timeout)).ok();
-        let epoll = PollFd::new(&self.registry.epoll, PollFlags::IN);
-        let _ = rustix::event::poll(&mut [epoll], timeout.as_ref());
-        self.polled_at = None;
+    /// Has the next poll ask the kernel, whatever its interval.
+    pub fn expect_events(&mut self) {
+        debug_assert!(self.next_poll != NextPoll::Accepted);
+        self.next_poll = NextPoll::Due;
+    }
+
+    /// Takes what a [sleep](Registry::sleep) has brought. A poll must follow, which passes that on.
+    pub fn accept(&mut self, events: &mut Events) {
+        debug_assert!(self.next_poll != NextPoll::Accepted);
+        std::mem::swap(&mut self.events, events);
+        self.next_poll = NextPoll::Accepted;
+    }
+
+    /// Has one sleep end at `deadline`, or earlier. Setting a timer can take microseconds, so an earlier one is left alone.
+    pub fn wake_by(&mut self, deadline: Nanos, now: Nanos) {
+        if deadline < self.alarm_at {
+            self.alarm_at = deadline;
+            self.alarm.set(deadline.since(now));
+        }
     }
 }

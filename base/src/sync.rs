@@ -1,7 +1,7 @@
 //! The primitives of the structures that cores share. `runtime/tests/model` compiles those same files against
 //! loom's, so they import these as `crate::sync`.
 
-pub use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
+pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
 
 /// Makes the caller's last atomic read-modify-write a sequentially consistent fence. On x86-64 every locked
 /// instruction is one already, so only the compiler has to be told. Linux has this as `smp_mb__after_atomic`.

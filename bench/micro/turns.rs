@@ -38,11 +38,11 @@ fn queues(criterion: &mut Criterion, depth: usize) {
                 worker.receive().into_iter().for_each(|order| worker.send(order));
             }
         });
-        (0..depth).for_each(|_| dispatcher.send(0, false));
+        (0..depth).for_each(|_| dispatcher.send(0));
         criterion.bench_function(&format!("queues/depth {depth}"), |bencher| {
             bencher.iter(|| {
                 let report = std::iter::repeat_with(|| dispatcher.receive()).flatten().next();
-                dispatcher.send(report.unwrap_or_default(), depth > 1);
+                dispatcher.send(report.unwrap_or_default());
             });
         });
         is_over.store(true, Relaxed);

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use concord_base::Nanos;
 
-use crate::PolicyName;
+use crate::core_queue::STALL;
+use crate::{CoreId, PolicyName};
 
 /// The shape of the machine and the rules to schedule by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,8 @@ impl Config {
     pub const QUANTA: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);
     /// The depths that make sense.
     pub const DEPTHS: RangeInclusive<usize> = 1..=64;
+    /// How often a [standby](Self::is_standby) checks on the dispatcher while it runs a request.
+    pub const STANDBY_INTERVAL: Nanos = Nanos::from_micros(8);
     /// How many workers a server may have.
     pub const WORKERS: RangeInclusive<usize> = 0..=255;
     /// How many schedulers a server may have.
@@ -77,6 +80,20 @@ impl Config {
         let for_workers = LONGEST_ROUND_INTERVAL.0 / self.workers.max(1).isqrt() as u64;
         let for_quantum = self.quantum.unwrap_or(Nanos::MAX).0 / 2;
         Nanos(for_workers.min(for_quantum)).max(SHORTEST_ROUND_INTERVAL)
+    }
+
+    /// How long the dispatcher may be silent before another core takes over. It is `Nanos::MAX` if none ever does.
+    pub fn takeover_after(&self) -> Nanos {
+        if self.policy.placement().recalls { STALL } else { Nanos::MAX }
+    }
+
+    /// Whether `core` is one of those that keep watch: it interrupts its requests to check on the dispatcher, and any
+    /// event wakes it. Idle cores check too, but only while they are awake.
+    ///
+    /// Two are enough, since they are rarely stalled at once. Watching would slow the requests of any more.
+    pub fn is_standby(&self, core: CoreId) -> bool {
+        let has_pair = self.dispatcher_works && self.policy.placement().recalls;
+        core.0 <= usize::from(has_pair)
     }
 
     /// How many new requests are let into the central queue. The rest stay in the transport, where they occupy no

@@ -12,9 +12,23 @@ use crate::task::Task;
 /// another task, or recall the one that waits behind it.
 pub(crate) const QUICK_TURN: Nanos = Nanos::from_micros(2);
 
+/// A core that takes this long to start an order, or to obey a signal, counts as stalled. An interrupt is shorter.
+pub(crate) const STALL: Nanos = Nanos::from_micros(10);
+
+/// Whether a core can be given tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Present,
+    /// It has stopped answering. The host or the kernel has taken its CPU, or its task does not reach a probe.
+    Stalled,
+    Asleep,
+    /// It is asleep, and has been asked to wake up.
+    Called,
+}
+
 /// The most tasks that a core holds: `quick` if its last turn finished a task within [`QUICK_TURN`], and
 /// otherwise `slow`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Depths {
     pub(crate) slow: usize,
     pub(crate) quick: usize,
@@ -22,39 +36,112 @@ pub(crate) struct Depths {
 
 /// The tasks given to one core and not yet reported back. The core runs them in order.
 ///
-/// Every decision reads `len`, `depth` and `preemptible_at` of every core, so those are stored and not derived.
+/// Every decision reads `len`, `depth`, `preemptible_at` and `doubtful_at` of every core, so those are stored and not
+/// derived.
 pub(crate) struct CoreQueue {
     len: usize,
+    /// Zero unless the core is present.
     depth: usize,
     depths: Depths,
+    presence: Presence,
     /// When the first task's quantum is over. It is `Nanos::MAX` if there is no task, or it has been told to
     /// stop.
     preemptible_at: Nanos,
+    /// When the core should have started its first task or, after a signal, have left it. It is `Nanos::MAX` if there is
+    /// nothing to find out.
+    doubtful_at: Nanos,
+    /// How long the core has for either.
+    stall: Nanos,
     /// The first task and its turn. They mean nothing while `len` is zero.
     running: TaskId,
+    was_preempted: bool,
     turn: Turn,
     behind: VecDeque<Task>,
     /// When the first task was told to stop, if it has been.
     signalled_at: Option<Nanos>,
-    /// Whether a recall has failed, because the core had already started the last task in its queue. The next
-    /// report clears it.
-    pub(crate) is_past_recall: bool,
+    /// Whether a recall has failed, because the core had already started the last task in its queue.
+    is_past_recall: bool,
+}
+
+/// What differs between the dispatcher's core and a worker's.
+#[derive(Clone, Copy)]
+pub(crate) struct Duty {
+    pub(crate) depths: Depths,
+    /// [`STALL`], or `Nanos::MAX` if the core is never taken for stalled.
+    pub(crate) stall: Nanos,
+    /// See [`Turn::dispatcher_helps`].
+    pub(crate) dispatcher_helps: bool,
+}
+
+/// A task that has been taken back from a core.
+pub(crate) struct Recalled {
+    pub(crate) id: TaskId,
+    pub(crate) preempted: bool,
+    pub(crate) queued_at: Nanos,
 }
 
 impl CoreQueue {
-    /// For `dispatcher_helps`, see [`Turn::dispatcher_helps`].
-    pub(crate) fn new(depths: Depths, dispatcher_helps: bool) -> Self {
+    /// It takes no task until it has a [`Duty`].
+    pub(crate) fn new(capacity: usize) -> Self {
         Self {
             len: 0,
-            depth: depths.slow,
-            depths,
+            depth: 0,
+            depths: Depths::default(),
+            presence: Presence::Present,
             preemptible_at: Nanos::MAX,
+            doubtful_at: Nanos::MAX,
+            stall: Nanos::MAX,
             running: TaskId(0),
-            turn: Turn { dispatcher_helps, ..Turn::default() },
-            behind: VecDeque::with_capacity(depths.quick),
+            was_preempted: false,
+            turn: Turn::default(),
+            behind: VecDeque::with_capacity(capacity),
             signalled_at: None,
             is_past_recall: false,
         }
+    }
+
+    /// It keeps any tasks beyond its new depth.
+    pub(crate) fn set_duty(&mut self, duty: Duty) {
+        self.depths = duty.depths;
+        self.stall = duty.stall;
+        self.turn.dispatcher_helps = duty.dispatcher_helps;
+        self.set_presence(self.presence);
+    }
+
+    #[inline]
+    pub(crate) fn presence(&self) -> Presence {
+        self.presence
+    }
+
+    pub(crate) fn set_presence(&mut self, presence: Presence) {
+        self.presence = presence;
+        self.depth = if presence == Presence::Present { self.depths.slow } else { 0 };
+        let is_to_be_emptied = presence == Presence::Stalled && self.may_recall();
+        self.doubtful_at = if is_to_be_emptied { Nanos::ZERO } else { Nanos::MAX };
+    }
+
+    pub(crate) fn takes_tasks(&self) -> bool {
+        self.depths.slow > 0
+    }
+
+    #[inline]
+    pub(crate) fn doubtful_at(&self) -> Nanos {
+        self.doubtful_at
+    }
+
+    /// The time in [`doubtful_at`](Self::doubtful_at) has come. Says whether to recall the last task, which for a lone
+    /// one is also the way to learn whether the core has started it.
+    pub(crate) fn handle_doubt(&mut self) -> bool {
+        if self.signalled_at.is_some() {
+            self.set_presence(Presence::Stalled);
+        }
+        self.doubtful_at = Nanos::MAX;
+        self.may_recall() && (self.len == 1 || self.presence == Presence::Stalled)
+    }
+
+    #[inline]
+    pub(crate) fn may_recall(&self) -> bool {
+        self.len > 0 && !self.is_past_recall
     }
 
     #[inline]
@@ -75,7 +162,7 @@ impl CoreQueue {
     /// Whether it is about to be idle, as its only task has been told to stop.
     #[inline]
     pub(crate) fn is_emptying(&self) -> bool {
-        self.signalled_at.is_some() && self.len == 1
+        self.signalled_at.is_some() && self.len == 1 && self.presence == Presence::Present
     }
 
     #[inline]
@@ -110,6 +197,9 @@ impl CoreQueue {
     pub(crate) fn signal(&mut self, now: Nanos) -> TaskId {
         self.signalled_at = Some(now);
         self.preemptible_at = Nanos::MAX;
+        if self.presence == Presence::Present {
+            self.doubtful_at = now + self.stall;
+        }
         self.running
     }
 
@@ -121,21 +211,44 @@ impl CoreQueue {
             self.behind.push_back(task)
         }
         self.len += 1;
+        self.is_past_recall = false;
     }
 
-    /// Removes the task that was given last, unless that is the running one.
-    pub(crate) fn take_back(&mut self) -> Option<Task> {
-        self.behind.pop_back().inspect(|_| self.len -= 1)
+    /// Returns the task that was given last, if the recall has succeeded. A core that had not even started its first
+    /// task is stalled.
+    pub(crate) fn handle_recall(&mut self, has_succeeded: bool) -> Option<Recalled> {
+        self.is_past_recall = !has_succeeded;
+        if !has_succeeded {
+            return None;
+        }
+        self.len -= 1;
+        let recalled = match self.behind.pop_back() {
+            Some(Task { id, preempted, queued_at, .. }) => Recalled { id, preempted, queued_at },
+            None => {
+                self.end_turn();
+                self.presence = Presence::Stalled;
+                Recalled {
+                    id: self.running,
+                    preempted: self.was_preempted,
+                    queued_at: self.turn.started,
+                }
+            }
+        };
+        if self.presence == Presence::Stalled {
+            self.set_presence(Presence::Stalled);
+        } else if self.signalled_at.is_none() {
+            self.doubtful_at = self.turn.started + self.stall;
+        }
+        Some(recalled)
     }
 
-    /// Removes the running task, which left the core at `stopped`.
+    /// Removes the running task, which left the core at `stopped`. That shows the core to be present.
     #[inline]
     pub(crate) fn pop(&mut self, was_quick: bool, stopped: Nanos) -> Option<TaskId> {
         let task = self.running()?;
-        self.signalled_at = None;
-        self.is_past_recall = false;
-        self.preemptible_at = Nanos::MAX;
+        self.end_turn();
         self.len -= 1;
+        self.presence = Presence::Present;
         self.depth = if was_quick { self.depths.quick } else { self.depths.slow };
         if let Some(next) = self.behind.pop_front() {
             self.start(&next, stopped);
@@ -144,9 +257,19 @@ impl CoreQueue {
     }
 
     #[inline]
+    fn end_turn(&mut self) {
+        self.signalled_at = None;
+        self.is_past_recall = false;
+        self.preemptible_at = Nanos::MAX;
+        self.doubtful_at = Nanos::MAX;
+    }
+
+    #[inline]
     fn start(&mut self, task: &Task, now: Nanos) {
         self.running = task.id;
+        self.was_preempted = task.preempted;
         self.preemptible_at = now + task.quantum;
+        self.doubtful_at = now + self.stall;
         self.turn = Turn {
             started: now,
             quantum: task.quantum,

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod calls;
 mod config;
 mod core_queue;
 mod group;
@@ -18,6 +19,7 @@ mod quantum;
 mod scheduler;
 mod task;
 
+pub use calls::WAKE_COST;
 pub use config::Config;
 pub use group::{Arrival, Assignment, Group, Machine, Report, RunningTurn, Usage, Wake};
 pub use policy::{PolicyName, UnknownPolicy};

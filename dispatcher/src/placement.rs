@@ -13,7 +13,8 @@ pub(crate) struct Placement {
     pub(crate) dispatcher_works_last: bool,
     /// Whether a task resumes on its last core if that is idle, where the cache still has its data.
     pub(crate) prefers_last_core: bool,
-    /// Whether a task that waits behind a slow one is taken back for an idle core.
+    /// Whether tasks are taken back from a stalled core, and from behind a slow one for an idle core. Only then does
+    /// another core take over from a stalled dispatcher.
     pub(crate) recalls: bool,
 }
 

@@ -1,8 +1,9 @@
-//! Assigns tasks from the central queue to cores, and decides when to preempt or recall them.
+//! Assigns tasks from the central queue to cores, and decides when to preempt or recall them, and when to wake a core.
 
 use concord_base::Nanos;
 
-use crate::core_queue::{CoreQueue, Depths, QUICK_TURN};
+use crate::calls::Calls;
+use crate::core_queue::{CoreQueue, Depths, Duty, Presence, QUICK_TURN, STALL};
 use crate::placement::Placement;
 use crate::policy::{Policy, Turn};
 use crate::quantum::Quantum;
@@ -13,14 +14,15 @@ use crate::{Config, CoreId, TaskId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields' names say it all")]
 pub enum Action {
-    /// Append `task` to the queue of `core`. `behind` says whether that queue already has a task. Only then
-    /// may this one be recalled.
-    Assign { core: CoreId, task: TaskId, behind: bool },
+    /// Append `task` to the queue of `core`.
+    Assign { core: CoreId, task: TaskId },
     /// Take the last task out of the queue of `core`, unless it has started. Then call
     /// [`Scheduler::handle_recall`].
     Recall { core: CoreId },
     /// Ask `task`, the first in the queue of `core`, to stop. It is asked once per turn.
     Preempt { core: CoreId, task: TaskId },
+    /// Wake `core`, or another that sleeps. [`Scheduler::handle_return`] follows once it runs.
+    Wake { core: CoreId },
 }
 
 /// Why a task left its core.
@@ -68,10 +70,14 @@ pub struct Scheduler {
     central_len: usize,
     /// How many tasks in the central queue are new or just woken.
     fresh_len: usize,
-    /// Indexed by [`CoreId`]. A dispatcher that serves no requests has a queue of depth zero.
+    /// Indexed by [`CoreId`].
     cores: Box<[CoreQueue]>,
+    /// The core that runs the rounds.
+    dispatcher: CoreId,
+    calls: Calls,
     /// Indexed by [`TaskId`].
     histories: Box<[History]>,
+    config: Config,
     placement: Placement,
     /// The core that is chosen last among equally short queues. It is the dispatcher, which has other duties.
     /// With `force_migration`, it is the core on which a turn last ended.
@@ -79,7 +85,6 @@ pub struct Scheduler {
     /// How strongly `last_resort` is avoided, in halves of a task that are added to the length of its queue.
     /// So 1 only breaks ties.
     handicap: usize,
-    force_migration: bool,
     /// No action is due before this time, so `poll_action` can return at once. Any event resets it to `None`.
     quiet_until: Option<Nanos>,
 }
@@ -108,27 +113,74 @@ impl Scheduler {
     pub fn new(config: &Config) -> Self {
         assert!(config.workers > 0 || config.dispatcher_works, "some core must serve requests");
         let quantum = config.quantum.unwrap_or(Nanos::MAX);
-        // A worker queues tasks so that it need not wait for the dispatcher between them. The dispatcher has
-        // no such wait, so it takes one task at a time.
-        let own = config.dispatcher_works.into();
-        let dispatcher = CoreQueue::new(Depths { slow: own, quick: own }, false);
         let placement = config.policy.placement();
-        let quick = config.depth.get();
-        let slow = quick.min(placement.slow_depth);
-        let worker = |_| CoreQueue::new(Depths { slow, quick }, config.dispatcher_works);
-        Self {
+        let depth = config.depth.get();
+        let mut scheduler = Self {
             central: config.policy.build(quantum, config.max_tasks),
             quantum: Quantum::new(quantum, config.policy.favours_new()),
             central_len: 0,
             fresh_len: 0,
-            last_resort: CoreId::DISPATCHER,
-            force_migration: config.force_migration,
-            cores: [dispatcher].into_iter().chain((0..config.workers).map(worker)).collect(),
+            last_resort: CoreId::FIRST,
+            cores: (0..=config.workers).map(|_| CoreQueue::new(depth)).collect(),
+            dispatcher: CoreId::FIRST,
+            calls: Calls::new(config.force_migration),
             histories: vec![History::default(); config.max_tasks].into(),
+            config: *config,
             placement,
-            handicap: if placement.dispatcher_works_last { 2 * quick } else { 1 },
+            handicap: if placement.dispatcher_works_last { 2 * depth } else { 1 },
             quiet_until: None,
+        };
+        scheduler.cores().for_each(|core| scheduler.update_duty(core));
+        scheduler
+    }
+
+    fn update_duty(&mut self, core: CoreId) {
+        let Config { dispatcher_works, depth, .. } = self.config;
+        let is_worker = core != self.dispatcher;
+        // A worker queues tasks so that it need not wait for the dispatcher between them. The dispatcher has no such
+        // wait, so it takes one task at a time.
+        let quick = match core {
+            CoreId::FIRST if !dispatcher_works => 0,
+            _ if is_worker => depth.get(),
+            _ => 1,
+        };
+        self.cores[core.0].set_duty(Duty {
+            depths: Depths { slow: quick.min(self.placement.slow_depth), quick },
+            stall: if is_worker && self.placement.recalls { STALL } else { Nanos::MAX },
+            dispatcher_helps: is_worker && dispatcher_works,
+        });
+    }
+
+    /// `core` runs the rounds from now on.
+    pub fn handle_takeover(&mut self, core: CoreId) {
+        let last = std::mem::replace(&mut self.dispatcher, core);
+        self.last_resort = core;
+        self.update_duty(last);
+        self.update_duty(core);
+        self.handle_return(core);
+    }
+
+    /// `core` has stopped answering. It gets no task until it reports or [returns](Self::handle_return).
+    pub fn handle_stall(&mut self, core: CoreId) {
+        self.cores[core.0].set_presence(Presence::Stalled);
+        self.quiet_until = None;
+    }
+
+    /// `core`, which has no task, goes to sleep.
+    pub fn handle_sleep(&mut self, core: CoreId) {
+        debug_assert_eq!(self.cores[core.0].len(), 0);
+        self.cores[core.0].set_presence(Presence::Asleep);
+        self.calls.handle_change(&mut self.cores);
+        self.quiet_until = None;
+    }
+
+    /// `core` is running again, after a sleep or a stall.
+    pub fn handle_return(&mut self, core: CoreId) {
+        if self.cores[core.0].presence() != Presence::Present {
+            self.cores[core.0].set_presence(Presence::Present);
+            self.calls.handle_change(&mut self.cores);
         }
+        self.quiet_until = None;
     }
 
     /// A new request has arrived.
@@ -152,9 +204,7 @@ impl Scheduler {
     /// The outcome of an [`Action::Recall`].
     pub fn handle_recall(&mut self, core: CoreId, has_succeeded: bool) {
         self.quiet_until = None;
-        let queue = &mut self.cores[core.0];
-        queue.is_past_recall = !has_succeeded;
-        if let Some(task) = has_succeeded.then(|| queue.take_back()).flatten() {
+        if let Some(task) = self.cores[core.0].handle_recall(has_succeeded) {
             self.enqueue(task.id, task.preempted, task.queued_at);
         }
     }
@@ -170,10 +220,11 @@ impl Scheduler {
         let task =
             self.cores[core.0].pop(was_quick, stopped).expect("a core only reports its own tasks");
         self.quiet_until = None;
+        self.calls.handle_turn(ran);
         let history = &mut self.histories[task.index()];
         history.attained += ran;
         history.last_core = Some(core);
-        if self.force_migration {
+        if self.config.force_migration {
             self.last_resort = core;
         }
         match stop {
@@ -219,8 +270,13 @@ impl Scheduler {
     }
 
     #[inline]
-    pub(crate) fn workers(&self) -> impl Iterator<Item = CoreId> + use<> {
-        (1..self.cores.len()).map(CoreId)
+    pub(crate) fn cores(&self) -> impl Iterator<Item = CoreId> + use<> {
+        (0..self.cores.len()).map(CoreId)
+    }
+
+    /// Whether any task waits behind another on a core.
+    pub(crate) fn has_tasks_behind(&self) -> bool {
+        self.cores.iter().any(|queue| queue.len() > 1)
     }
 
     /// The first task in the queue of `core`.
@@ -239,7 +295,7 @@ impl Scheduler {
     /// which forgets the signal.
     #[inline]
     pub(crate) fn lateness(&self, core: CoreId, ran: Nanos, stopped: Nanos) -> Option<Nanos> {
-        self.cores[core.0].lateness(ran, stopped).filter(|_| core != CoreId::DISPATCHER)
+        self.cores[core.0].lateness(ran, stopped).filter(|_| core != self.dispatcher)
     }
 
     /// How many tasks are in the central queue.
@@ -282,13 +338,28 @@ impl Scheduler {
         if let Some(core) = self.core_for_next_task(now) {
             return self.assign(core, now);
         }
+        if let Some(core) = self.cores.iter().position(|queue| queue.doubtful_at() <= now) {
+            return self.settle_doubt(CoreId(core), now);
+        }
         if self.central_len == 0
             && let Some((core, _)) = self.recalls().find(|&(_, due)| due <= now)
         {
             return Some(Action::Recall { core });
         }
-        let core = self.core_to_preempt(now)?;
-        Some(Action::Preempt { core, task: self.cores[core.0].signal(now) })
+        if let Some(core) = self.core_to_preempt(now) {
+            return Some(Action::Preempt { core, task: self.cores[core.0].signal(now) });
+        }
+        let core = self.calls.core_to_wake(&mut self.cores, self.central_len, now)?;
+        Some(Action::Wake { core })
+    }
+
+    #[cold]
+    fn settle_doubt(&mut self, core: CoreId, now: Nanos) -> Option<Action> {
+        if self.cores[core.0].handle_doubt() {
+            Some(Action::Recall { core })
+        } else {
+            self.decide(now)
+        }
     }
 
     #[inline]
@@ -297,9 +368,8 @@ impl Scheduler {
         self.central_len -= 1;
         self.fresh_len -= usize::from(!task.preempted);
         let core = self.warm_core(&task).unwrap_or(shortest);
-        let behind = self.cores[core.0].len() > 0;
         self.cores[core.0].push(task, now);
-        Some(Action::Assign { core, task: task.id, behind })
+        Some(Action::Assign { core, task: task.id })
     }
 
     /// The earliest time after `now` at which an action may become due without any event. A caller that does
@@ -314,6 +384,8 @@ impl Scheduler {
         });
         turn_ends
             .chain(self.recalls().map(|(_, due)| due))
+            .chain(self.cores.iter().map(CoreQueue::doubtful_at))
+            .chain([self.calls.due_at()])
             .filter(|&at| at > now)
             .min()
             .unwrap_or(Nanos::MAX)
@@ -373,7 +445,7 @@ impl Scheduler {
     #[inline]
     fn warm_core(&self, task: &Task) -> Option<CoreId> {
         let last = self.histories[task.id.index()].last_core?;
-        let is_preferred = self.placement.prefers_last_core && !self.force_migration;
+        let is_preferred = self.placement.prefers_last_core && !self.config.force_migration;
         (is_preferred && self.cores[last.0].is_idle()).then_some(last)
     }
 
@@ -385,7 +457,7 @@ impl Scheduler {
             && self.placement.recalls
             && self.cores.iter().any(CoreQueue::is_idle);
         let crowded = self.cores.iter().enumerate().take_while(move |_| is_wanted);
-        let crowded = crowded.filter(|(_, queue)| queue.len() > 1 && !queue.is_past_recall);
+        let crowded = crowded.filter(|(_, queue)| queue.len() > 1 && queue.may_recall());
         crowded.filter_map(|(core, queue)| Some((CoreId(core), queue.turn()?.started + QUICK_TURN)))
     }
 

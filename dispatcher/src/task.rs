@@ -14,13 +14,13 @@ impl TaskId {
     }
 }
 
-/// A place where tasks run. Workers are numbered from one.
+/// A place where tasks run, numbered from zero within its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CoreId(pub usize);
 
 impl CoreId {
-    /// The dispatcher's own core.
-    pub const DISPATCHER: Self = Self(0);
+    /// The core that is the dispatcher at first. Unless the dispatcher works, it never gets a task.
+    pub const FIRST: Self = Self(0);
 }
 
 /// A task that is able to run.

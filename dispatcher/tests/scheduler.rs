@@ -96,12 +96,13 @@ impl Machine {
         while let Some(action) = self.scheduler.poll_action(time(now)) {
             match action {
                 Action::Recall { core } => {
-                    assert!(self.cores[core.0].queue.len() > 1);
-                    self.waiting.extend(self.cores[core.0].queue.pop_back());
-                    self.scheduler.handle_recall(core, true);
+                    let queue = &mut self.cores[core.0].queue;
+                    let is_waiting = queue.len() > 1;
+                    self.waiting.extend(queue.pop_back_if(|_| is_waiting));
+                    self.scheduler.handle_recall(core, is_waiting);
                 }
-                Action::Assign { core, task, behind } => {
-                    assert_eq!(behind, !self.cores[core.0].queue.is_empty());
+                Action::Wake { .. } => panic!("no core sleeps"),
+                Action::Assign { core, task } => {
                     self.placements.push((task, core));
                     let place = self.waiting.iter().position(|&waiting| waiting == task);
                     self.waiting.swap_remove(place.expect("only a waiting task is assigned"));
@@ -360,7 +361,7 @@ fn a_long_request_that_is_not_yet_due_does_not_look_like_overload() {
     scheduler.handle_arrival(TaskId(0), time(0));
     assert!(scheduler.poll_action(time(0)).is_some());
     scheduler.handle_stop(
-        CoreId::DISPATCHER,
+        CoreId::FIRST,
         Stop::Preempted { expected: Nanos::ZERO },
         time(100),
         time(100),
@@ -377,7 +378,7 @@ fn a_lock_holder_goes_first_for_as_long_as_someone_waits() {
         let mut take_turn = |scheduler: &mut Scheduler, stop| {
             while scheduler.poll_action(now).is_some() {}
             now += Nanos::from_micros(5);
-            scheduler.handle_stop(CoreId::DISPATCHER, stop, Nanos::from_micros(5), now).0
+            scheduler.handle_stop(CoreId::FIRST, stop, Nanos::from_micros(5), now).0
         };
         let preempted = Stop::Preempted { expected: Nanos::ZERO };
         let parked = Stop::Parked { until: Nanos::MAX, awaits: Awaited::LockOf(TaskId(3)) };

@@ -1,4 +1,4 @@
-//! Whole servers in virtual time. Cores stall, reports come late, and requests park, block and get stuck, with
+//! Whole servers in virtual time. Cores stall, sleep and take over from each other, reports come late, and requests park, block and get stuck, with
 //! wake-ups that race all of that. One seed replays a run.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use concord_dispatcher::{
     Usage, Wake,
 };
 use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 
 const TICK: Nanos = Nanos::from_micros(1);
@@ -54,14 +54,19 @@ struct Request {
     /// Time spent stuck is service too, until the dispatcher hears of the return.
     was_stuck: bool,
     preemptions: u32,
+    answered_at: Nanos,
 }
 
 #[derive(Default)]
 struct Core {
     queue: VecDeque<Assignment>,
+    /// How long the first task has run. Zero if the core has not taken it yet.
     ran: Nanos,
     is_signalled: bool,
     stalled_until: Nanos,
+    is_asleep: bool,
+    /// Whether it must announce its return.
+    is_dismissed: bool,
     /// With the time from which the dispatcher can see each.
     reports: VecDeque<(Nanos, TaskId, Report)>,
 }
@@ -75,6 +80,17 @@ struct Server {
     /// The request that each task stands for.
     tasks: Vec<Option<usize>>,
     cores: Vec<Core>,
+    /// `None` while the last one sleeps.
+    dispatcher: Option<usize>,
+    /// When that last showed that it was alive.
+    alive_at: Nanos,
+    /// When a standby wakes while the role is vacant.
+    alarm: Nanos,
+    /// The chance that a core stalls in a tick, and that an idle one goes to sleep.
+    stall_chance: f64,
+    sleep_chance: f64,
+    /// A core, and when it stalls for 5 ms.
+    planned_stall: Option<(usize, Nanos)>,
     /// With the time at which each comes.
     wakes: Vec<(Nanos, TaskId, Wake)>,
     /// How many tasks have one.
@@ -104,6 +120,12 @@ impl Server {
         Self {
             requests: requests.collect(),
             config,
+            dispatcher: None,
+            alive_at: Nanos::ZERO,
+            alarm: Nanos::ZERO,
+            stall_chance: 0.005,
+            planned_stall: None,
+            sleep_chance: *[0.0, 0.1, 1.0].choose(&mut rng).unwrap(),
             rng,
             now: Nanos::ZERO,
             next_request: 0,
@@ -115,22 +137,22 @@ impl Server {
         }
     }
 
-    /// The dispatcher sleeps whenever the group says that it may, so a deadline that the group forgets is a hang.
+    /// A core sleeps whenever the group lets it, so a deadline or a call that the group forgets is a hang.
     fn run(&mut self, max_queue_delay: Option<Nanos>) {
-        let mut group = Group::new(&self.config, 1, max_queue_delay);
-        let mut asleep_until = Nanos::ZERO;
+        let mut group = Group::new(&self.config, self.contexts, max_queue_delay);
         while self.requests.iter().any(|request| request.place != Place::Answered) {
             assert!(self.now < Nanos::from_millis(2_000), "it hangs: {:#?}", self.requests);
             let has_news = self.wakes.iter().any(|wake| wake.0 <= self.now)
-                || self.waiting_request().is_some();
-            if self.cores[0].stalled_until <= self.now && (has_news || asleep_until <= self.now) {
-                if let Some((_, _, report)) = self.cores[0].reports.pop_front() {
-                    group.handle_own_report(report, self);
-                }
-                let now = group.round(self.now, self);
-                self.check_own_core(&group);
-                asleep_until = if group.is_idle() { group.next_deadline(now) } else { now };
+                || self.waiting_request().is_some()
+                || self.dispatcher.is_none() && self.alarm <= self.now;
+            let is_standby =
+                |core: &usize| self.config.is_standby(CoreId(*core)) && self.cores[*core].is_asleep;
+            if let Some(core) =
+                (0..self.cores.len()).filter(is_standby).choose(&mut self.rng).filter(|_| has_news)
+            {
+                self.wake(CoreId(core));
             }
+            (0..self.cores.len()).for_each(|core| self.take_part(core, &mut group));
             self.now += TICK;
             (0..self.cores.len()).for_each(|core| self.advance(core));
         }
@@ -138,11 +160,43 @@ impl Server {
         assert_eq!(group.next_deadline(self.now), Nanos::MAX);
     }
 
-    fn check_own_core(&self, group: &Group) {
-        let own = &self.cores[0];
-        assert_eq!(group.own_task().map(|it| it.task), own.queue.front().map(|it| it.task));
-        assert_eq!(group.is_own_turn_over(), own.is_signalled);
+    /// What a core does besides running tasks, by the runtime's rules.
+    fn take_part(&mut self, index: usize, group: &mut Group) {
+        let (id, core) = (CoreId(index), &mut self.cores[index]);
+        let is_idle =
+            core.queue.is_empty() && core.reports.iter().all(|report| report.0 <= self.now);
+        let looks = is_idle || self.config.is_standby(id) || self.dispatcher == Some(index);
+        if core.stalled_until > self.now || core.is_asleep || !looks {
+            return;
+        }
+        let is_back = is_idle && std::mem::take(&mut core.is_dismissed);
+        let is_sleepy = is_idle && self.rng.random_bool(self.sleep_chance);
+        if is_back || is_sleepy {
+            group.handle_return(id);
+        }
+        let is_overdue = self.now >= self.alive_at + self.config.takeover_after();
+        let insists = index == 0 && !self.config.dispatcher_works;
+        if self.dispatcher != Some(index) && (self.dispatcher.is_none() || is_overdue || insists) {
+            group.handle_takeover(id);
+            if let Some(stalled) = self.dispatcher.replace(index).filter(|_| is_overdue) {
+                group.handle_stall(CoreId(stalled));
+                self.cores[stalled].is_dismissed = true;
+            }
+        }
+        if self.dispatcher == Some(index) {
+            self.alive_at = self.now;
+        } else if !is_back && !is_sleepy {
+            return;
+        }
+        let now = group.round(self.now, self);
         assert_eq!(group.in_progress(), self.tasks.iter().flatten().count());
+        if is_sleepy && self.cores[index].queue.is_empty() {
+            group.handle_sleep(id);
+            self.cores[index].is_asleep = true;
+            if self.dispatcher.take_if(|core| *core == index).is_some() {
+                self.alarm = group.next_deadline(now);
+            }
+        }
     }
 
     fn waiting_request(&self) -> Option<&Request> {
@@ -155,7 +209,10 @@ impl Server {
 
     /// One tick on one core.
     fn advance(&mut self, index: usize) {
-        if self.rng.random_bool(0.005) {
+        if self.planned_stall == Some((index, self.now)) {
+            self.cores[index].stalled_until = self.now + Nanos::from_millis(5);
+        }
+        if self.rng.random_bool(self.stall_chance) {
             let until = self.now + TICK * self.rng.random_range(1..200);
             self.cores[index].stalled_until = self.cores[index].stalled_until.max(until);
         }
@@ -168,7 +225,7 @@ impl Server {
         self.cores[index].ran += TICK;
         let Some(stop) = self.take_step(task, is_signalled) else { return };
         // A stuck request's report comes from the thread that takes its core over, which may be after its return.
-        let delay = if index == 0 { 0 } else { self.rng.random_range(0..6) };
+        let delay = if self.dispatcher == Some(index) { 0 } else { self.rng.random_range(0..6) };
         let core = &mut self.cores[index];
         let report = Report { stop, ran: std::mem::take(&mut core.ran), at: self.now };
         core.reports.push_back((self.now + TICK * delay, task, report));
@@ -240,6 +297,7 @@ impl Request {
             service: Nanos::ZERO,
             was_stuck: false,
             preemptions: 0,
+            answered_at: Nanos::MAX,
         }
     }
 }
@@ -303,18 +361,34 @@ impl Machine for Server {
             Place::Away(until) => assert!(until <= now, "it still runs elsewhere"),
             place => panic!("a request that is {place:?} was given to a core"),
         }
-        let depth = if core.0 == 0 { 1 } else { self.config.depth.get() };
+        let depth = match core.0 {
+            0 if !self.config.dispatcher_works => 0,
+            core if self.dispatcher == Some(core) => 1,
+            _ => self.config.depth.get(),
+        };
         let core = &mut self.cores[core.0];
-        assert_eq!(assignment.is_behind, core.queue.len() + core.reports.len() > 0);
+        assert!(!core.is_asleep, "a sleeping core would never see its order");
         core.queue.push_back(assignment);
         assert!(core.queue.len() + core.reports.len() <= depth);
     }
 
-    fn recall(&mut self, worker: CoreId) -> bool {
-        let queue = &mut self.cores[worker.0].queue;
-        let has_waiting = queue.len() > 1;
-        let Some(last) = queue.pop_back_if(|_| has_waiting) else { return false };
-        assert!(last.is_behind);
+    fn wake(&mut self, core: CoreId) {
+        let core = &mut self.cores[core.0];
+        if std::mem::take(&mut core.is_asleep) {
+            core.is_dismissed = true;
+            core.stalled_until =
+                core.stalled_until.max(self.now + TICK * self.rng.random_range(0..20));
+        }
+    }
+
+    fn recall(&mut self, core: CoreId) -> bool {
+        let core = &mut self.cores[core.0];
+        let is_waiting = core.queue.len() > 1 || core.ran == Nanos::ZERO;
+        let Some(last) = core.queue.pop_back_if(|_| is_waiting) else { return false };
+        if core.queue.is_empty() {
+            core.is_signalled = false;
+            core.is_dismissed = core.reports.is_empty();
+        }
         self.request_of(last.task).place = Place::Suspended;
         true
     }
@@ -341,6 +415,7 @@ impl Machine for Server {
                 || request.was_stuck && usage.service > request.service
         );
         assert!(request.wait_ends <= now, "a wait ended early");
+        request.answered_at = now;
         self.tasks[task.index()] = None;
     }
 }
@@ -358,9 +433,33 @@ fn requests_are_shed_only_behind_a_stall_that_outlasts_the_grace() {
     for (stall_millis, sheds) in [(150, false), (1_050, true)] {
         for seed in 0..3 {
             let mut server = Server::new(seed);
-            server.cores[0].stalled_until = Nanos::from_millis(stall_millis);
+            for core in &mut server.cores {
+                core.stalled_until = Nanos::from_millis(stall_millis);
+            }
             server.run(Some(Nanos::from_millis(10)));
             assert_eq!(server.shed > 0, sheds, "seed {seed}");
         }
+    }
+}
+
+/// Long requests keep both cores busy, and short ones come in between. One core is gone from some point on.
+#[test]
+fn short_requests_get_past_a_core_that_stalls_at_any_moment() {
+    for (seed, stalled) in (0..100).zip([0, 1].into_iter().cycle()) {
+        let mut server = Server::new(seed);
+        server.config = Config { max_tasks: REQUESTS, ..Config::DEFAULT };
+        server.cores = vec![Core::default(), Core::default()];
+        server.tasks = vec![None; REQUESTS];
+        (server.contexts, server.stall_chance, server.sleep_chance) = (REQUESTS, 0.0, 0.0);
+        server.planned_stall = Some((stalled, TICK * (100 + seed)));
+        for (number, request) in (0..).zip(&mut server.requests) {
+            request.arrival = TICK * number * 20;
+            request.steps = [Step::Compute(if number % 4 == 0 { 100 } else { 1 })].into();
+        }
+        server.run(None);
+        let short = server.requests.iter().filter(|request| request.service == TICK * 2);
+        let late = short.filter(|request| request.answered_at > request.arrival + TICK * 50);
+        // The core may have been in the middle of one.
+        assert!(late.count() <= 1, "seed {seed}");
     }
 }

@@ -56,10 +56,8 @@ pub trait Transport: Send {
         false
     }
 
-    /// How long the dispatcher may sleep in the reactor if no event comes. `has_room` says whether it could take a request.
-    fn longest_sleep(&mut self, _now: Nanos, _has_room: bool) -> Nanos {
-        Nanos::MAX
-    }
+    /// How long it can be left alone if the reactor has no event. `has_room` says whether the dispatcher could take a request.
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos;
 
     /// Stops taking new requests. Those that have arrived may still be received, for a limited time.
     fn drain(&mut self, now: Nanos);

@@ -33,12 +33,12 @@ pub(crate) struct Plan {
     /// If there are several, [`groups`](Self::groups) gives the plan for each.
     pub(crate) dispatchers: usize,
     pub(crate) scheduler: Config,
-    /// The CPU of each thread, the dispatcher's first.
-    pub(crate) cpus: Vec<usize>,
-    /// Whether some threads share a CPU.
-    pub(crate) crowded: bool,
+    /// With `--cores`, the CPU of each core.
+    pinned: Option<Vec<usize>>,
+    /// Whether there are more cores than CPUs.
+    is_crowded: bool,
     pub(crate) allowed_cpus: Vec<usize>,
-    pub(crate) busy_poll: bool,
+    pub(crate) idling: Idling,
     pub(crate) has_metrics: bool,
     pub(crate) stress: Option<Stress>,
     rechecks: bool,
@@ -52,6 +52,16 @@ pub(crate) struct Plan {
     pub(crate) has_callbacks: bool,
     /// `None` unless requests come from sockets.
     pub(crate) network: Option<NetworkPlan>,
+}
+
+/// What a core does when it has no work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Idling {
+    /// It spins for as long as that pays.
+    Adapt,
+    Spin,
+    /// It sleeps at once, since cores share CPUs.
+    Sleep,
 }
 
 /// The processors that this process may use.
@@ -102,6 +112,8 @@ impl Plan {
         if !options.network.xdp.is_empty() && options.fast_path.is_none() {
             return Err(Error::usage("--xdp is for a fast path, and this server has set none"));
         }
+        let is_crowded = workers + dispatchers > cores.len();
+        let pinned = cores.iter().copied().cycle().take(workers + dispatchers);
         let network = || NetworkPlan::new(&options.network, max_tasks, max_request, max_response);
         Ok(Self {
             dispatchers,
@@ -115,10 +127,14 @@ impl Plan {
                 max_tasks,
                 max_runnable: options.contexts.unwrap_or(Config::DEFAULT.max_runnable),
             },
-            cpus: cores.iter().copied().cycle().take(workers + dispatchers).collect(),
-            crowded: workers + dispatchers > cores.len(),
+            pinned: options.cores.is_some().then(|| pinned.collect()),
+            is_crowded,
             allowed_cpus: processors.allowed.clone(),
-            busy_poll: options.busy_poll,
+            idling: match options.busy_poll {
+                _ if is_crowded => Idling::Sleep,
+                true => Idling::Spin,
+                false => Idling::Adapt,
+            },
             has_metrics: options.network.metrics.is_some(),
             stress: options.stress,
             rechecks: !options.no_rechecks,
@@ -144,14 +160,35 @@ impl Plan {
         })
     }
 
+    /// For a source of requests that raises no events, and so is as good as `--busy-poll`.
+    pub(crate) fn keep_polling(&mut self) {
+        if !self.is_crowded {
+            self.idling = Idling::Spin;
+        }
+    }
+
+    /// How many cores there are.
+    pub(crate) fn cores(&self) -> usize {
+        self.dispatchers + self.scheduler.workers
+    }
+
+    pub(crate) fn pinned_cpu(&self, core: usize) -> Option<usize> {
+        self.pinned.as_ref().map(|cpus| cpus[core])
+    }
+
+    /// The CPUs that the cores may run on.
+    pub(crate) fn cpus(&self) -> &[usize] {
+        self.pinned.as_ref().unwrap_or(&self.allowed_cpus)
+    }
+
     /// Deals out the workers evenly. Each group has neighbouring cores.
     pub(crate) fn groups(&self) -> Vec<Self> {
-        let mut cpus = self.cpus.iter().copied();
+        let mut pinned = self.pinned.as_ref().map(|cpus| cpus.iter().copied());
         let group = |share: Share| {
             let workers = share.of(self.scheduler.workers);
             let mut plan = Self {
                 dispatchers: 1,
-                cpus: cpus.by_ref().take(workers + 1).collect(),
+                pinned: pinned.as_mut().map(|cpus| cpus.take(workers + 1).collect()),
                 ..self.clone()
             };
             plan.scheduler.workers = workers;
@@ -189,7 +226,7 @@ impl Plan {
                  waits for a lock will block its core: link it into the executable, or use LD_PRELOAD"
             );
         }
-        if self.crowded {
+        if self.is_crowded {
             eprintln!(
                 "warning: there are too few cores for {} dispatcher(s) and {} worker(s), so threads \
                  share them and latency will be poor: lower --workers",
@@ -253,19 +290,25 @@ mod tests {
     }
 
     #[test]
-    fn threads_fill_the_usable_cores() {
-        assert_eq!(plan("").unwrap().cpus, [2, 3, 4]);
-        assert_eq!(plan("--cores 5,2-4").unwrap().cpus, [5, 2, 3, 4]);
-        assert_eq!(plan("--workers 0").unwrap().cpus, [2]);
-        assert!(!plan("--workers 3").unwrap().crowded);
+    fn threads_fill_the_usable_cores_and_are_pinned_only_on_request() {
+        let shape = |flags| plan(flags).map(|plan| (plan.cores(), plan.pinned)).unwrap();
+        assert_eq!(shape(""), (3, None));
+        assert_eq!(shape("--cores 5,2-4"), (4, Some(vec![5, 2, 3, 4])));
+        assert_eq!(shape("--workers 0 --busy-poll"), (1, None));
+        assert!(!plan("--workers 3").unwrap().is_crowded);
     }
 
     #[test]
     fn groups_divide_the_cores() {
         let cpus = |flags| {
-            plan(flags).unwrap().groups().into_iter().map(|group| group.cpus).collect::<Vec<_>>()
+            plan(flags)
+                .unwrap()
+                .groups()
+                .into_iter()
+                .flat_map(|group| group.pinned)
+                .collect::<Vec<_>>()
         };
-        assert_eq!(cpus("--dispatchers 2"), [vec![2, 3], vec![4]]);
+        assert_eq!(cpus("--dispatchers 2 --cores 2-4"), [vec![2, 3], vec![4]]);
         assert_eq!(cpus("--dispatchers 2 --cores 2-5 --no-dispatcher-work"), [[2, 3], [4, 5]]);
     }
 
@@ -286,8 +329,7 @@ mod tests {
             ("--cores 4 --no-dispatcher-work", &[4, 4]),
         ] {
             let plan = plan(flags).unwrap();
-            assert!(plan.crowded);
-            assert_eq!(plan.cpus, cpus);
+            assert_eq!((plan.idling, plan.cpus()), (Idling::Sleep, cpus));
         }
     }
 

@@ -123,6 +123,7 @@ impl<T: Transport> Intake for Requests<T> {
         }
     }
 
+    #[unsafe(link_section = no_probes_section!())]
     fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
         self.transport.longest_sleep(now, has_room)
     }

@@ -43,13 +43,14 @@ pub fn serve<H: Handler, E: Display>(
     let options = undisturbed.as_ref().unwrap_or(options);
     let mut plan = Plan::new(options, &Processors::detect()?)?;
     let source = Source::choose(options, &plan)?;
-    // Nothing wakes a sleeping dispatcher when a scheduled request is due, or when DPDK has one.
-    plan.busy_poll |= matches!(source, Source::Replay(_)) || options.network.dpdk.is_some();
+    if matches!(source, Source::Replay(_)) || options.network.dpdk.is_some() {
+        plan.keep_polling();
+    }
     let metrics = options.network.metrics.map(Metrics::bind).transpose()?;
     plan.prepare_process()?;
     let drain_request = drain_on_signals().map_err(Error::system("handle signals"))?;
     let handler = Arc::new(setup().map_err(Error::setup)?);
-    let clock = Clock::for_cpus(&plan.cpus);
+    let clock = Clock::for_cpus(plan.cpus());
     let set_up_group = |plan: Plan| {
         let buffers = Buffers::new(plan.scheduler.max_tasks, plan.max_request, plan.max_response);
         let buffers = Arc::new(buffers);

@@ -35,7 +35,7 @@ impl Stats {
     }
 }
 
-/// The live form of [`Stats`] and of the metrics. The dispatcher writes all but one; anyone may read.
+/// The live form of [`Stats`] and of the metrics. The baton's holder writes all but one; anyone may read.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Counters {
@@ -43,6 +43,8 @@ pub(crate) struct Counters {
     pub(crate) failed: Counter,
     rejected: Counter,
     pub(crate) preemptions: Counter,
+    /// How often a core has taken the role of a stalled dispatcher.
+    pub(crate) takeovers: Counter,
     /// Written by the watchdog.
     pub(crate) stuck: Counter,
     pub(crate) panicked: Counter,
@@ -83,6 +85,7 @@ impl Counters {
             failed,
             rejected,
             preemptions,
+            takeovers,
             stuck,
             panicked,
             queued,
@@ -90,7 +93,7 @@ impl Counters {
             sockets,
             ..
         } = self;
-        [completed, failed, rejected, preemptions, stuck, panicked, queued, in_progress]
+        [completed, failed, rejected, preemptions, takeovers, stuck, panicked, queued, in_progress]
             .into_iter()
             .chain(sockets.all())
     }

@@ -24,6 +24,7 @@ impl Stress {
     /// Chooses the probe to yield at.
     pub(crate) fn choose_next_probe(&mut self, probe: &ProbeBlock) {
         probe.raise();
+        probe.pace();
         probe.set_countdown(match self {
             Self::Every => 0,
             Self::Random(state) => {

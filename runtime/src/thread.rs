@@ -12,7 +12,7 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 /// The kernel's number for a thread.
 pub(crate) type ThreadId = libc::pid_t;
 
-/// Stands for the calling thread in [`confine`].
+/// Stands for the calling thread in [`confine`] and [`cpu_time`].
 pub(crate) const SELF: ThreadId = 0;
 
 /// The CPUs that the calling thread may run on.
@@ -39,6 +39,29 @@ pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
     concord_base::clock::read(!thread << 3 | 6)
 }
 
+/// The same for the kernel thread that runs this.
+pub(crate) fn own_cpu_time() -> Nanos {
+    cpu_time(SELF)
+}
+
+/// The CPU that a thread of this process runs on, or waits for.
+pub(crate) fn last_cpu(thread: ThreadId) -> Option<usize> {
+    // It is field 39. The second is the thread's name, in brackets, which may contain anything.
+    let mut room = [0; 1_024];
+    let text = read_about(thread, "stat", &mut room);
+    let numbers = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+    numbers.split_whitespace().nth(36)?.parse().ok()
+}
+
+/// The start of one of the thread's files in `/proc`. It is empty if that cannot be read.
+fn read_about<'a>(thread: ThreadId, file: &str, room: &'a mut [u8]) -> &'a [u8] {
+    let mut path = Cursor::new([0; 64]);
+    let _ = write!(path, "/proc/self/task/{thread}/{file}");
+    let path = std::ffi::OsStr::from_bytes(&path.get_ref()[..path.position() as usize]);
+    let len = std::fs::File::open(path).and_then(|mut file| file.read(room)).unwrap_or(0);
+    &room[..len]
+}
+
 /// What a thread is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ThreadState {
@@ -52,11 +75,9 @@ pub(crate) enum ThreadState {
 
 impl ThreadState {
     pub(crate) fn of(thread: ThreadId) -> Self {
-        let (mut path, mut text) = (Cursor::new([0; 64]), [0; 256]);
-        let _ = write!(path, "/proc/self/task/{thread}/syscall");
-        let path = std::ffi::OsStr::from_bytes(&path.get_ref()[..path.position() as usize]);
-        let len = std::fs::File::open(path).and_then(|mut file| file.read(&mut text)).unwrap_or(0);
-        let mut words = str::from_utf8(&text[..len]).unwrap_or_default().split_whitespace();
+        let mut room = [0; 256];
+        let text = str::from_utf8(read_about(thread, "syscall", &mut room));
+        let mut words = text.unwrap_or_default().split_whitespace();
         match (
             words.next(),
             words.next().and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()),

@@ -32,6 +32,8 @@ struct Turn {
     /// How much work will be left when it ends.
     left_ns: f64,
     stretch: Stretch,
+    /// The core's when the task was given to it.
+    costs: Costs,
 }
 
 /// A part of a task's work that cannot be preempted. It starts when `from_ns` of work is left, and
@@ -60,7 +62,8 @@ pub(crate) struct EndedTurn {
 
 pub(crate) struct Core<'a> {
     pub(crate) timeline: Timeline<'a>,
-    costs: Costs,
+    /// They change when the core becomes the dispatcher, or stops being that.
+    pub(crate) costs: Costs,
     turns: VecDeque<Turn>,
     /// In its own time: when it was done with the turns that have been reported.
     free_at: Nanos,
@@ -97,6 +100,7 @@ impl<'a> Core<'a> {
             length,
             left_ns: 0.0,
             stretch,
+            costs: self.costs,
         });
         self.replan();
     }
@@ -109,9 +113,8 @@ impl<'a> Core<'a> {
             .front_mut()
             .filter(|turn| turn.task == task)
             .expect("the scheduler knows what runs");
-        let length =
-            turn.next_chance(noticed.since(turn.begins).max(quantum), self.costs).min(turn.length);
-        turn.left_ns = turn.length.since(length).0 as f64 / self.costs.slowdown;
+        let length = turn.next_chance(noticed.since(turn.begins).max(quantum)).min(turn.length);
+        turn.left_ns = turn.length.since(length).0 as f64 / turn.costs.slowdown;
         turn.length = length;
         self.replan();
     }
@@ -119,17 +122,23 @@ impl<'a> Core<'a> {
     /// Takes back the last task in the queue, unless it has started. Says whether it did.
     pub(crate) fn recall(&mut self, now: Nanos) -> bool {
         let now = self.timeline.own(now + self.costs.handoff);
-        let ahead = self.turns[self.turns.len() - 2];
-        self.turns.pop_back_if(|_| ahead.begins + ahead.length > now).is_some()
+        let mut turns = self.turns.iter().rev();
+        let last = turns.next().expect("the scheduler knows what is queued");
+        let taken_at = turns.next().map_or(last.ordered, |ahead| ahead.begins + ahead.length);
+        let is_recalled = self.turns.pop_back_if(|_| taken_at >= now).is_some();
+        self.replan();
+        is_recalled
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.turns.is_empty()
     }
 
     /// For the dispatcher's own core: the first instant from `wanted` at which it can start a round. Both are in its
     /// own time.
     pub(crate) fn next_probe(&self, wanted: Nanos) -> Nanos {
         let running = self.turns.front().filter(|turn| turn.begins < wanted);
-        running.map_or(wanted, |turn| {
-            turn.begins + turn.next_chance(wanted.since(turn.begins), self.costs)
-        })
+        running.map_or(wanted, |turn| turn.begins + turn.next_chance(wanted.since(turn.begins)))
     }
 
     /// Delays the task on the dispatcher's own core by the `time` spent on dispatching.
@@ -142,7 +151,7 @@ impl<'a> Core<'a> {
 
     pub(crate) fn take_ended_turn(&mut self) -> EndedTurn {
         let turn = self.turns.pop_front().expect("a report is of a turn");
-        self.free_at = turn.frees_core(self.costs);
+        self.free_at = turn.frees_core();
         self.replan();
         EndedTurn {
             ran: turn.length,
@@ -155,9 +164,9 @@ impl<'a> Core<'a> {
         let mut free_at = self.free_at;
         for (place, turn) in self.turns.iter_mut().enumerate() {
             let begins = free_at.max(turn.ordered)
-                + if turn.is_new { self.costs.request } else { Nanos::ZERO };
+                + if turn.is_new { turn.costs.request } else { Nanos::ZERO };
             turn.begins = if place == 0 { turn.begins.max(begins) } else { begins };
-            free_at = turn.frees_core(self.costs);
+            free_at = turn.frees_core();
         }
         let first = self.turns.front();
         self.next_report = first.map_or(Nanos::MAX, |turn| {
@@ -168,7 +177,8 @@ impl<'a> Core<'a> {
 
 impl Turn {
     /// How long it has run when it can first be stopped, after `ran`.
-    fn next_chance(&self, ran: Nanos, costs: Costs) -> Nanos {
+    fn next_chance(&self, ran: Nanos) -> Nanos {
+        let costs = self.costs;
         let Stretch { from_ns, until_ns } = self.stretch;
         let left_ns = self.left_ns + self.length.since(ran).0 as f64 / costs.slowdown;
         let is_within = until_ns < left_ns && left_ns < from_ns && ran < self.length;
@@ -179,7 +189,9 @@ impl Turn {
         }
     }
 
-    fn frees_core(&self, costs: Costs) -> Nanos {
-        self.begins + self.length + if self.left_ns > 0.0 { costs.preemption } else { Nanos::ZERO }
+    fn frees_core(&self) -> Nanos {
+        self.begins
+            + self.length
+            + if self.left_ns > 0.0 { self.costs.preemption } else { Nanos::ZERO }
     }
 }

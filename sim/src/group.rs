@@ -20,6 +20,7 @@ pub(crate) struct SimulatedGroup<'a> {
     round_interval: Nanos,
     /// The group's next deadline.
     deadline: Nanos,
+    config: Config,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +39,11 @@ struct SimulatedMachine<'a> {
     signalling: Nanos,
     /// Indexed by [`CoreId`].
     cores: Vec<Core<'a>>,
+    dispatcher: CoreId,
+    worker_costs: Costs,
+    dispatcher_costs: Costs,
+    /// The cores that have been taken for stalled, each with the time at which it runs again.
+    dismissed: Vec<(CoreId, Nanos)>,
     /// Requests that are still in the transport.
     waiting: VecDeque<Job>,
     tasks: Vec<Task>,
@@ -56,6 +62,7 @@ impl<'a> SimulatedGroup<'a> {
                 Nanos::ZERO
             },
             deadline: Nanos::MAX,
+            config: *config,
         }
     }
 
@@ -66,40 +73,94 @@ impl<'a> SimulatedGroup<'a> {
     }
 
     pub(crate) fn run_until(&mut self, end: Nanos, done: &mut dyn FnMut(Finished)) {
-        while let Some(start) = self.next_round().filter(|&start| start < end) {
-            self.round(start);
+        while let Some((core, start)) = self.next_round().filter(|&(_, start)| start < end) {
+            self.round(core, start);
             self.machine.finished.drain(..).for_each(&mut *done);
         }
     }
 
-    fn next_round(&mut self) -> Option<Nanos> {
-        let SimulatedMachine { now: round_ended, ref waiting, ref mut cores, .. } = self.machine;
+    /// Which core runs the next round, and when.
+    fn next_round(&mut self) -> Option<(CoreId, Nanos)> {
+        let SimulatedMachine {
+            now: round_ended,
+            dispatcher,
+            ref waiting,
+            ref mut cores,
+            ref dismissed,
+            ..
+        } = self.machine;
         let arrival =
             waiting.front().filter(|_| self.group.has_room()).map_or(Nanos::MAX, |job| job.arrival);
-        let reports = cores[1..].iter().map(|core| core.next_report);
-        let next_event = reports.fold(arrival.min(self.deadline), Nanos::min);
-        let own = &mut cores[0];
-        let mut start = next_event.min(own.next_report).max(round_ended);
+        let events = cores
+            .iter()
+            .map(|core| core.next_report)
+            .chain(dismissed.iter().map(|&(_, back)| back));
+        let own_report = cores[dispatcher.0].next_report;
+        let mut start = events.fold(arrival.min(self.deadline), Nanos::min).max(round_ended);
         // While it runs a request, the dispatcher starts a round only now and then.
-        if own.next_report < Nanos::MAX && self.round_interval > Nanos::ZERO {
+        if own_report < Nanos::MAX && self.round_interval > Nanos::ZERO {
             let intervals = start.since(round_ended).0.div_ceil(self.round_interval.0).max(1);
-            start =
-                own.next_report.clamp(round_ended, round_ended + self.round_interval * intervals);
+            start = own_report.clamp(round_ended, round_ended + self.round_interval * intervals);
         }
-        let wanted = (start < Nanos::MAX).then(|| own.timeline.own(start))?;
-        Some(own.timeline.real(own.next_probe(wanted)))
+        if start == Nanos::MAX {
+            return None;
+        }
+        let own = &mut cores[dispatcher.0];
+        let silent_since = own.timeline.stall_at(start).map_or(start, |stall| stall.start);
+        let wanted = own.timeline.own(start);
+        let ready = own.timeline.real(own.next_probe(wanted));
+        let overdue = start.max(silent_since + self.config.takeover_after());
+        let takeover = (overdue < ready).then(|| self.first_to_look(overdue)).flatten();
+        Some(takeover.filter(|&(_, at)| at < ready).unwrap_or((dispatcher, ready)))
     }
 
-    fn round(&mut self, start: Nanos) {
+    /// The core that is the first to look at the dispatcher from `overdue` on, and when it does.
+    fn first_to_look(&mut self, overdue: Nanos) -> Option<(CoreId, Nanos)> {
+        let SimulatedMachine { dispatcher, ref mut cores, .. } = self.machine;
+        let others = (0..).map(CoreId).zip(cores).filter(|&(id, _)| id != dispatcher);
+        let looks = others.map(|(id, core)| {
+            let mut look = |from| {
+                let wanted = core.timeline.own(from);
+                core.timeline.real(core.next_probe(wanted))
+            };
+            let first = look(overdue);
+            let from_probes = look(overdue + Nanos(Config::STANDBY_INTERVAL.0 / 2));
+            let at = match core.is_idle() {
+                true => first,
+                false if self.config.is_standby(id) => from_probes.min(core.next_report.max(first)),
+                false => core.next_report.max(first),
+            };
+            (id, at)
+        });
+        looks.min_by_key(|&(_, at)| at)
+    }
+
+    fn round(&mut self, core: CoreId, start: Nanos) {
         self.machine.now = start;
         self.machine.round_began = start;
-        if let Some(own) = self.group.own_task()
-            && let Some(report) = self.machine.take_report(CoreId::DISPATCHER, own.task)
-        {
-            self.group.handle_own_report(report, &mut self.machine);
+        let last = self.machine.dispatcher;
+        if core != last {
+            self.hand_over(core);
+            self.group.handle_stall(last);
+            self.machine.dismiss(last);
+        }
+        while let Some(index) = self.machine.dismissed.iter().position(|&(_, back)| back <= start) {
+            let (core, _) = self.machine.dismissed.swap_remove(index);
+            self.group.handle_return(core);
+            if core == CoreId::FIRST && !self.config.dispatcher_works {
+                self.hand_over(core);
+            }
         }
         let decided = self.group.round(start, &mut self.machine);
         self.deadline = self.group.next_deadline(decided);
+    }
+
+    fn hand_over(&mut self, core: CoreId) {
+        let machine = &mut self.machine;
+        let last = std::mem::replace(&mut machine.dispatcher, core);
+        machine.cores[last.0].costs = machine.worker_costs;
+        machine.cores[core.0].costs = machine.dispatcher_costs;
+        self.group.handle_takeover(core);
     }
 }
 
@@ -131,6 +192,10 @@ impl<'a> SimulatedMachine<'a> {
             message: time(profile.dispatch_ns / 2.0),
             signalling: time(profile.signalling_ns),
             cores: (0..=config.workers).map(core).collect(),
+            dispatcher: CoreId::FIRST,
+            worker_costs: worker,
+            dispatcher_costs: own,
+            dismissed: Vec::new(),
             waiting: VecDeque::new(),
             tasks: vec![Task::default(); config.max_tasks],
             finished: Vec::new(),
@@ -139,9 +204,18 @@ impl<'a> SimulatedMachine<'a> {
 
     /// Charges the dispatcher for dealing with `core`, which is free if that is its own.
     fn spend(&mut self, core: CoreId, time: Nanos) {
-        if core != CoreId::DISPATCHER {
-            self.cores[0].interrupt(time);
+        if core != self.dispatcher {
+            self.cores[self.dispatcher.0].interrupt(time);
             self.now += time;
+        }
+    }
+
+    /// The core comes back when its stall is over. One that has a task does so by reporting.
+    fn dismiss(&mut self, id: CoreId) {
+        let core = &mut self.cores[id.0];
+        if core.is_idle() {
+            let back = core.timeline.stall_at(self.now).map_or(self.now, |stall| stall.end);
+            self.dismissed.push((id, back));
         }
     }
 }
@@ -175,9 +249,10 @@ impl Machine for SimulatedMachine<'_> {
         self.spend(core, self.message);
     }
 
-    fn recall(&mut self, worker: CoreId) -> bool {
-        let is_recalled = self.cores[worker.0].recall(self.now);
-        self.spend(worker, self.message);
+    fn recall(&mut self, core: CoreId) -> bool {
+        let is_recalled = self.cores[core.0].recall(self.now);
+        self.dismiss(core);
+        self.spend(core, self.message);
         is_recalled
     }
 

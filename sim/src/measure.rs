@@ -118,7 +118,7 @@ mod tests {
     #[test]
     fn the_rare_stalls_of_a_large_quiet_machine_are_kept() {
         let lengths = vec![Duration::from_millis(1); 16];
-        let stalls = Stalls { lengths, core_time: Duration::from_secs(64) };
+        let stalls = Stalls { lengths, core_time: Duration::from_secs(64), joint_lengths: None };
         assert_eq!(per_running_second(&stalls), 0.25);
     }
 }

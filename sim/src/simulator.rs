@@ -145,7 +145,9 @@ impl Model for Simulator {
         let seconds =
             stalls_us.len() as f64 / stalls_per_second + stalls_us.iter().sum::<f64>() / 1e6;
         let core_time = Duration::try_from_secs_f64(seconds);
-        core_time.map(|core_time| Stalls { lengths, core_time }).unwrap_or_default()
+        core_time
+            .map(|core_time| Stalls { lengths, core_time, joint_lengths: None })
+            .unwrap_or_default()
     }
 
     fn serve(

@@ -1,5 +1,7 @@
 //! A core's own time, which stands still while the host has taken the core away.
 
+use std::ops::Range;
+
 use concord_base::Nanos;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
@@ -48,6 +50,14 @@ impl<'a> Timeline<'a> {
     pub(crate) fn own(&mut self, real: Nanos) -> Nanos {
         let (before, after) = self.around(|stall| stall.ends <= real);
         after.own.min(before.own + real.since(before.ends))
+    }
+
+    /// The real times between which the core is stalled, if it is at the real time `real`.
+    #[inline]
+    pub(crate) fn stall_at(&mut self, real: Nanos) -> Option<Range<Nanos>> {
+        let (before, after) = self.around(|stall| stall.ends <= real);
+        let begins = before.ends + after.own.since(before.own);
+        (begins <= real).then_some(begins..after.ends)
     }
 
     /// The last stall that `is_past`, and the next.

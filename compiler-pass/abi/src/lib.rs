@@ -19,7 +19,7 @@
 //!     call fs:[SLOW_PATH];
 //! ```
 //!
-//! That form always writes the countdown. So no other thread may write it, and it must not be left negative.
+//! That form always writes the countdown. So another thread's write to it may be lost, and it must not be left negative.
 //!
 //! This crate's Rust API is internal.
 

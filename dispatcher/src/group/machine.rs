@@ -9,8 +9,8 @@ pub trait Machine {
     /// Takes in news from outside, such as sockets that have become readable.
     fn poll(&mut self, _now: Nanos) {}
 
-    /// The worker's report on `task`, the first in its queue, if that turn has ended.
-    fn take_report(&mut self, worker: CoreId, task: TaskId) -> Option<Report>;
+    /// The core's report on `task`, the first in its queue, if that turn has ended.
+    fn take_report(&mut self, core: CoreId, task: TaskId) -> Option<Report>;
 
     /// A task has been preempted. If it was on a worker that was signalled, it left that long after it should have.
     fn note_preemption(&mut self, _lateness: Option<Nanos>) {}
@@ -39,11 +39,14 @@ pub trait Machine {
     /// Appends a task to the core's queue.
     fn assign(&mut self, core: CoreId, assignment: Assignment);
 
-    /// Takes the last task out of the worker's queue, unless it has started. Says whether it did.
-    fn recall(&mut self, worker: CoreId) -> bool;
+    /// Takes the last task out of the core's queue, unless it has started. Says whether it did.
+    fn recall(&mut self, core: CoreId) -> bool;
 
     /// Asks `task`, the first in the core's queue, to end its turn. `is_new` is as in its [`Assignment`].
     fn preempt(&mut self, core: CoreId, task: TaskId, is_new: bool);
+
+    /// Wakes the core, or another that sleeps and takes tasks.
+    fn wake(&mut self, _core: CoreId) {}
 
     /// The time, which has moved on since the round began.
     fn now(&mut self) -> Nanos;
@@ -93,8 +96,6 @@ pub struct Assignment {
     pub task: TaskId,
     /// Whether it is the task's first.
     pub is_new: bool,
-    /// Whether it waits behind another on its core. Only then may it be recalled.
-    pub is_behind: bool,
 }
 
 /// What a finished task took.

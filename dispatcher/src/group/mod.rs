@@ -24,7 +24,7 @@ pub struct Group {
     admission: Option<Admission>,
     max_fresh: usize,
     max_runnable: usize,
-    /// Tasks that workers have finished in this round, and that have not been answered yet.
+    /// Tasks that have finished in this round, and that have not been answered yet.
     finished: Vec<TaskId>,
 }
 
@@ -41,16 +41,29 @@ impl Group {
             max_runnable: config.max_runnable,
             admission: max_queue_delay.map(Admission::new),
             max_fresh: config.max_fresh(max_queue_delay.is_some()),
-            finished: Vec::with_capacity(config.workers * config.depth.get()),
+            finished: Vec::with_capacity((config.workers + 1) * config.depth.get()),
         }
     }
 
-    /// The turn on the dispatcher's own core has ended. A round must follow.
-    #[inline(always)]
-    pub fn handle_own_report(&mut self, report: Report, machine: &mut impl Machine) {
-        if let Some(task) = self.handle_report(CoreId::DISPATCHER, report, machine) {
-            self.reply(task, report.at, machine);
-        }
+    /// `core` runs the rounds from now on. Any other core may still run one now and then.
+    pub fn handle_takeover(&mut self, core: CoreId) {
+        self.scheduler.handle_takeover(core);
+    }
+
+    /// `core` has stopped answering. It gets no task until it reports or [returns](Self::handle_return). The same holds
+    /// for a core whose only task has been recalled.
+    pub fn handle_stall(&mut self, core: CoreId) {
+        self.scheduler.handle_stall(core);
+    }
+
+    /// `core` goes to sleep. A round must have taken its reports, and have given it no task.
+    pub fn handle_sleep(&mut self, core: CoreId) {
+        self.scheduler.handle_sleep(core);
+    }
+
+    /// `core` is running again, after a sleep or a stall. A round must follow.
+    pub fn handle_return(&mut self, core: CoreId) {
+        self.scheduler.handle_return(core);
     }
 
     /// One round, which begins `now`. Returns the time of its last decisions.
@@ -79,23 +92,11 @@ impl Group {
         now
     }
 
-    /// What the dispatcher's own core is to run.
-    #[inline]
-    pub fn own_task(&self) -> Option<Assignment> {
-        self.scheduler.running(CoreId::DISPATCHER).map(|task| self.assignment(task, false))
-    }
-
-    /// Whether the turn on the dispatcher's own core should end.
-    #[inline]
-    pub fn is_own_turn_over(&self) -> bool {
-        self.scheduler.signalled_at(CoreId::DISPATCHER).is_some()
-    }
-
     /// The turns that are on cores now, as far as the reports have shown.
     pub fn turns(&self) -> impl Iterator<Item = RunningTurn> {
         self.scheduler.turns().map(|(core, task, started)| RunningTurn {
             core,
-            assignment: self.assignment(task, false),
+            assignment: self.assignment(task),
             started,
             signalled_at: self.scheduler.signalled_at(core),
         })
@@ -119,6 +120,11 @@ impl Group {
         self.tasks.in_progress() == self.tasks.waiting()
     }
 
+    /// Whether some core has another task to go on with, and so will not be idle after its next report.
+    pub fn has_tasks_behind(&self) -> bool {
+        self.scheduler.has_tasks_behind()
+    }
+
     /// Whether there is room for a new request. Others stay in the transport.
     #[inline]
     pub fn has_room(&self) -> bool {
@@ -133,31 +139,28 @@ impl Group {
 
     #[inline(always)]
     fn collect_reports(&mut self, machine: &mut impl Machine) {
-        for worker in self.scheduler.workers() {
-            while let Some(task) = self.scheduler.running(worker)
-                && let Some(report) = machine.take_report(worker, task)
+        for core in self.scheduler.cores() {
+            while let Some(task) = self.scheduler.running(core)
+                && let Some(report) = machine.take_report(core, task)
             {
-                if let Some(task) = self.handle_report(worker, report, machine) {
-                    self.finished.push(task);
-                }
+                self.handle_report(core, report, machine);
             }
         }
     }
 
-    /// Returns the task if it has finished.
     #[inline(always)]
     fn handle_report(
         &mut self,
         core: CoreId,
         Report { stop, ran, at }: Report,
         machine: &mut impl Machine,
-    ) -> Option<TaskId> {
+    ) {
         if let Stop::Preempted { .. } = stop {
             machine.note_preemption(self.scheduler.lateness(core, ran, at));
         }
         let task = self.scheduler.handle_stop(core, stop, ran, at);
         let can_go_on = match stop {
-            Stop::Finished => return Some(task),
+            Stop::Finished => return self.finished.push(task),
             Stop::Preempted { .. } => false,
             Stop::Parked { until, .. } => self.tasks.park(task, until),
             Stop::WentHome | Stop::Stuck => self.tasks.leave(task),
@@ -165,7 +168,6 @@ impl Group {
         if can_go_on {
             self.scheduler.handle_woken(task, at);
         }
-        None
     }
 
     #[inline(always)]
@@ -208,9 +210,8 @@ impl Group {
         let has_fresh = self.scheduler.queued_fresh() > 0;
         while let Some(action) = self.scheduler.poll_action(now) {
             match action {
-                Action::Assign { core, task, behind } => {
-                    machine.assign(core, self.assignment(task, behind));
-                }
+                Action::Assign { core, task } => machine.assign(core, self.assignment(task)),
+                Action::Wake { core } => machine.wake(core),
                 Action::Recall { core } => self.scheduler.handle_recall(core, machine.recall(core)),
                 Action::Preempt { core, task } => {
                     machine.preempt(core, task, self.scheduler.is_new(task));
@@ -258,8 +259,8 @@ impl Group {
     }
 
     #[inline]
-    fn assignment(&self, task: TaskId, is_behind: bool) -> Assignment {
-        Assignment { task, is_new: self.scheduler.is_new(task), is_behind }
+    fn assignment(&self, task: TaskId) -> Assignment {
+        Assignment { task, is_new: self.scheduler.is_new(task) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The machine's stall floor: how often a core is taken away from a thread that only spins.
 
+use std::ops::Range;
+use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,21 +23,39 @@ pub struct Stalls {
     pub lengths: Vec<Duration>,
     /// How long cores were watched for, in all.
     pub core_time: Duration,
+    /// The times for which all cores were away at once. `None` unless several were watched.
+    pub joint_lengths: Option<Vec<Duration>>,
 }
 
 impl Stalls {
     /// Occupies `cores` for a moment, so call it while no server is busy on them.
     pub(crate) fn measure(cores: &[Option<usize>]) -> Self {
-        let pinned = |&core: &Option<usize>| {
-            thread::spawn(move || {
-                core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-                spin()
-            })
+        let all_ready = Barrier::new(cores.len());
+        let watch = |core: Option<usize>| {
+            core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+            all_ready.wait();
+            spin()
         };
-        let spinners: Vec<_> = cores.iter().map(pinned).collect();
-        let lengths =
-            spinners.into_iter().flat_map(|spinner| spinner.join().expect("spinning cannot panic"));
-        Self { lengths: lengths.collect(), core_time: SPIN * cores.len() as u32 }
+        let each: Vec<_> = thread::scope(|scope| {
+            let spinners: Vec<_> =
+                cores.iter().map(|&core| scope.spawn(move || watch(core))).collect();
+            spinners
+                .into_iter()
+                .map(|spinner| spinner.join().expect("spinning cannot panic"))
+                .collect()
+        });
+        let lengths = |stalls: Vec<Range<Instant>>| {
+            stalls.into_iter().map(|stall| stall.end - stall.start).collect()
+        };
+        Self {
+            lengths: lengths(each.concat()),
+            core_time: SPIN * cores.len() as u32,
+            joint_lengths: each
+                .into_iter()
+                .reduce(overlaps)
+                .filter(|_| cores.len() > 1)
+                .map(lengths),
+        }
     }
 
     /// Measures the stalls of every core that this process may use.
@@ -44,23 +64,38 @@ impl Stalls {
     }
 
     pub(crate) fn floor(&self) -> StallFloor {
-        summarise(&self.lengths, self.core_time.max(Duration::from_nanos(1)))
+        let joint_share =
+            self.joint_lengths.as_ref().map(|joint| summarise(joint, SPIN).delayed_share);
+        StallFloor {
+            joint_share,
+            ..summarise(&self.lengths, self.core_time.max(Duration::from_nanos(1)))
+        }
     }
 }
 
 /// The gaps between readings of the clock that pass the threshold.
-fn spin() -> Vec<Duration> {
+fn spin() -> Vec<Range<Instant>> {
     let mut stalls = Vec::with_capacity(SPIN.div_duration_f64(THRESHOLD) as usize + 1);
     let mut previous = Instant::now();
     let end = previous + SPIN;
     while previous < end {
         let now = Instant::now().min(end);
         if now - previous > THRESHOLD {
-            stalls.push(now - previous);
+            stalls.push(previous..now);
         }
         previous = now;
     }
     stalls
+}
+
+/// The times that are in both lists.
+fn overlaps(ours: Vec<Range<Instant>>, theirs: Vec<Range<Instant>>) -> Vec<Range<Instant>> {
+    let with_theirs = |ours: Range<Instant>| {
+        let later = &theirs[theirs.partition_point(|theirs| theirs.end <= ours.start)..];
+        let overlapping = later.iter().take_while(move |theirs| theirs.start < ours.end);
+        overlapping.map(move |theirs| ours.start.max(theirs.start)..ours.end.min(theirs.end))
+    };
+    ours.into_iter().flat_map(with_theirs).collect()
 }
 
 fn summarise(stalls: &[Duration], core_time: Duration) -> StallFloor {
@@ -74,6 +109,7 @@ fn summarise(stalls: &[Duration], core_time: Duration) -> StallFloor {
         threshold_us: THRESHOLD.as_micros() as f64,
         stalls_per_second: stalls.len() as f64 / core_time.as_secs_f64(),
         delayed_share,
+        joint_share: None,
         longest_us: stalls.iter().max().map_or(0.0, |longest| longest.as_micros() as f64),
         spoils: spoiled.map(|&(name, _)| name.to_owned()).collect(),
     }
@@ -90,6 +126,20 @@ mod tests {
         assert_eq!(floor.delayed_share, 0.02);
         assert_eq!(floor.spoils, ["p99", "p99.9", "max"]);
         assert!(summarise(&[], SPIN).spoils.is_empty());
+    }
+
+    #[test]
+    fn only_what_stalls_every_core_is_joint() {
+        let origin = Instant::now();
+        let stalls = |micros: &[(u64, u64)]| {
+            let at = |micros| origin + Duration::from_micros(micros);
+            micros.iter().map(|&(start, end)| at(start)..at(end)).collect::<Vec<_>>()
+        };
+        let joint = overlaps(
+            stalls(&[(0, 10), (20, 90), (95, 99)]),
+            stalls(&[(10, 30), (40, 50), (80, 95)]),
+        );
+        assert_eq!(joint, stalls(&[(20, 30), (40, 50), (80, 90)]));
     }
 
     #[test]

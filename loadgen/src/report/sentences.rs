@@ -286,6 +286,9 @@ impl Display for StallFloor {
             self.delayed_share * 100.0,
             self.threshold_us,
         )?;
+        if let Some(joint) = self.joint_share {
+            write!(f, " where one core is needed; {:.3}% on all cores at once", joint * 100.0)?;
+        }
         let is_busy = self.spoils.iter().any(|level| level == "p95");
         f.write_str(if is_busy {
             "\nTHE MACHINE IS BUSY, so these figures say little about the server"
@@ -305,6 +308,7 @@ mod tests {
     fn a_busy_machine_is_called_so() {
         let is_called_busy = |stalled_ms| {
             let stalls = Stalls {
+                joint_lengths: None,
                 lengths: vec![Duration::from_millis(stalled_ms)],
                 core_time: Duration::from_secs(1),
             };

@@ -107,6 +107,9 @@ pub struct StallFloor {
     pub stalls_per_second: f64,
     /// The share of arrivals at a core, from 0 to 1, that would wait longer than the threshold.
     pub delayed_share: f64,
+    /// The same for stalls of all cores at once, which no scheduler can avoid. `None` unless several were measured.
+    #[serde(default)]
+    pub joint_share: Option<f64>,
     /// The longest stall seen.
     pub longest_us: f64,
     /// The percentiles that the delayed share is large enough to affect.

@@ -31,6 +31,7 @@ pub struct Injector {
 }
 
 const UNSET: u64 = u64::MAX;
+const START_POLL_INTERVAL: Nanos = Nanos::from_micros(50);
 
 impl Injector {
     /// The schedule that this process was started with, if any.
@@ -172,6 +173,16 @@ impl Transport for Injector {
         if index < self.sequential {
             self.origin = None;
             self.awaits_sequential = false;
+        }
+    }
+
+    #[inline]
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
+        match self.next_arrival().filter(|_| has_room && !self.awaits_sequential) {
+            // Another group is still playing the sequential part, and will not say when that ends.
+            Some(_) if self.origin.is_none() && self.share.index > 0 => START_POLL_INTERVAL,
+            Some(arrival) => arrival.since(now),
+            None => Nanos::MAX,
         }
     }
 

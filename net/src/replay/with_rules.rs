@@ -40,6 +40,10 @@ impl Transport for WithRules {
         self.0.reply(token, reply, now);
     }
 
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
+        self.0.longest_sleep(now, has_room)
+    }
+
     fn drain(&mut self, now: Nanos) {
         self.0.drain(now);
     }

@@ -111,7 +111,7 @@ impl Sockets {
         })
     }
 
-    /// Serves UDP at `port` of `host` too. DPDK raises no events, so the dispatcher must not sleep.
+    /// Serves UDP at `port` of `host` too. DPDK raises no events, so the transport can then never be left alone.
     pub fn listen_with_dpdk(&mut self, host: dpdk::Host, port: u16) {
         self.udp.listen_with_dpdk(host, port);
     }
@@ -248,6 +248,7 @@ impl Transport for Sockets {
             self.tcp.peek(&mut self.rules, now).is_some() || self.udp.waiting_since().is_some();
         let has_pending_io = self.tcp.has_pending_io()
             || self.udp.has_output()
+            || self.udp.has_dpdk()
             || self.udp.has_unread() && !self.is_draining();
         if has_pending_io {
             Nanos::ZERO

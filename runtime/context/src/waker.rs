@@ -1,8 +1,8 @@
 //! Wakes threads that sleep in a [`Reactor`].
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::{io, ptr};
 
 use concord_base::reactor::{EventFlags, Reactor};
@@ -17,6 +17,8 @@ static DISPATCHERS: AtomicPtr<Waker> = AtomicPtr::new(ptr::null_mut());
 /// Works as an [`EventCount`](crate::EventCount) does, with an eventfd in place of the futex.
 #[derive(Debug)]
 pub struct Waker {
+    /// How many there have been, for threads that watch without sleeping.
+    notifications: AtomicU32,
     sleepers: Sleepers,
     eventfd: OwnedFd,
 }
@@ -25,7 +27,7 @@ impl Waker {
     /// A waker that nobody sleeps on yet.
     pub fn new() -> io::Result<Self> {
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { sleepers: Sleepers::default(), eventfd })
+        Ok(Self { notifications: AtomicU32::new(0), sleepers: Sleepers::default(), eventfd })
     }
 
     /// The one that [`wake_dispatchers`] notifies.
@@ -58,13 +60,20 @@ impl Waker {
     /// Call after publishing work. It is async-signal-safe, and costs no system call unless somebody sleeps.
     #[inline]
     pub fn notify_all(&self) {
+        self.notifications.fetch_add(1, Release);
         if self.sleepers.need_waking() {
             let _ = rustix::io::write(&self.eventfd, &1_u64.to_ne_bytes());
         }
     }
 
+    /// A number that changes with each notification. A look for work that follows sees all that those so far have announced.
+    #[inline]
+    pub fn notifications(&self) -> u32 {
+        self.notifications.load(Acquire)
+    }
+
     /// Runs `look_and_sleep`, which must poll its reactor, then look for work, and then sleep in the reactor. Polling
-    /// clears earlier notifications. The one for any work that the look misses ends the sleep.
+    /// clears earlier notifications. The one for any work that the look misses ends the sleep of one thread in each reactor.
     pub fn wait(&self, look_and_sleep: impl FnOnce()) {
         self.sleepers.join(look_and_sleep);
     }

@@ -27,6 +27,10 @@ const LONGEST_LOCK_DEFERRAL: Nanos = Nanos::from_micros(100);
 /// Under `--stress` a core is asked at every probe, however little time has passed.
 const STRESS_LOCK_DEFERRALS: u32 = 500;
 
+/// The work between two readings of the clock while a signal cannot yet be obeyed, and roughly how long that takes.
+pub(super) const RECHECK_WORK: i32 = 1_500;
+const RECHECK_TIME: Nanos = Nanos(200);
+
 /// An order to run a task for one turn.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Order {
@@ -50,16 +54,17 @@ pub(super) struct TurnReport {
 // Each shares one cache line with its sequence number in a link.
 const _: () = assert!(size_of::<Order>() <= 56 && size_of::<TurnReport>() <= 56);
 
-/// Where a core's orders come from. A worker gets them over its link, and the dispatcher makes them itself.
+/// Where a core's orders come from. It is a trait so that this module need not know how they are made, which involves
+/// the contexts that it defines.
 ///
 /// As with [`Core`], no method may allocate or lock. Link-time optimisation would put probes into them, which are
 /// harmless but slow, so the busy ones are in the section that gets none.
 pub(super) trait TaskSource: Send {
     /// The calling thread, whose storage is at `thread`, serves the core from now on.
-    fn adopt(&mut self, _thread: ThreadPointer) {}
+    fn adopt(&mut self, thread: ThreadPointer);
 
     /// Waits for an order. `None` means that the server has stopped.
-    fn next_order(&mut self) -> Option<Order>;
+    fn first_order(&mut self) -> Option<Order>;
 
     /// A turn starts `now`, in the context that owns `probe`.
     fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos);
@@ -67,10 +72,7 @@ pub(super) trait TaskSource: Send {
     /// A probe has taken the slow path. Sets when the next one will.
     fn on_probe(&mut self, probe: &ProbeBlock) -> ProbeResult;
 
-    /// About how long it then is until the next, while the turn should end.
-    fn probe_interval(&self) -> Nanos;
-
-    /// The turn is over. Puts what [`next_order`](Self::next_order) would return in `next`, which saves a slow copy.
+    /// The turn is over. Waits for the next order in the same way, and puts it in `next`, which saves a slow copy.
     fn report(&mut self, report: TurnReport, next: &mut Option<Order>);
 }
 
@@ -79,8 +81,8 @@ pub(super) trait TaskSource: Send {
 pub(super) struct ProbeResult {
     /// The time, if the dispatcher has asked for the turn to end.
     pub(super) signal_seen_at: Option<Nanos>,
-    /// What the core has just spent in system calls, which is not the task's time.
-    pub(super) kernel_time: Nanos,
+    /// What the core has just spent on a round, which is not the task's time.
+    pub(super) round_time: Nanos,
 }
 
 /// All of a core's state. It lives in a [`HandoffSlot`](concord_context::HandoffSlot).
@@ -124,7 +126,7 @@ impl CoreState {
             contexts.probe(stuck).raise();
             core.suspend_task(|_, _| Stop::Stuck);
         } else {
-            core.order = core.source.next_order();
+            core.order = core.source.first_order();
         }
         while let Some(running) = core.running_context() {
             // SAFETY: the context is this core's own, or it came with the order. The dispatcher sends an order only
@@ -227,8 +229,8 @@ impl Core for CoreState {
     /// its whole quantum.
     #[inline(always)]
     fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
-        let ProbeResult { signal_seen_at, kernel_time } = self.source.on_probe(probe);
-        self.turn_began += kernel_time;
+        let ProbeResult { signal_seen_at, round_time } = self.source.on_probe(probe);
+        self.turn_began += round_time;
         if let Some(stress) = &mut self.stress {
             stress.choose_next_probe(probe);
             return true;
@@ -241,7 +243,7 @@ impl Core for CoreState {
             return STRESS_LOCK_DEFERRALS;
         }
         let limit = (self.quantum * LOCK_QUANTA).min(LONGEST_LOCK_DEFERRAL);
-        limit.0.div_ceil(self.source.probe_interval().0) as u32
+        limit.0.div_ceil(RECHECK_TIME.0) as u32
     }
 
     #[inline(always)]

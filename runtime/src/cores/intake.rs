@@ -43,10 +43,9 @@ pub(crate) trait Intake: Send {
         Activity::default()
     }
 
-    /// How long the dispatcher may sleep if nothing wakes it. `has_room` says whether it could take a body.
-    fn longest_sleep(&mut self, _now: Nanos, _has_room: bool) -> Nanos {
-        Nanos::MAX
-    }
+    /// How long it can do without a round, unless there is an event or a notification. `has_room` says whether a round
+    /// could take a body.
+    fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos;
 
     /// Whether no body will ever come again, and no reply is left to send.
     fn is_exhausted(&self) -> bool;

@@ -1,4 +1,4 @@
-//! The pair of queues between the dispatcher and one worker: orders one way, and exactly one
+//! The pair of queues between the baton's holder and one core: orders one way, and exactly one
 //! report for each order the other way.
 //!
 //! A message and its sequence number share a cache line, so passing one costs a single transfer
@@ -6,7 +6,7 @@
 //! the other direction's traffic already proves that a slot is free: order `n + depth` is sent only
 //! after report `n` was read, and that report was written only after order `n` was read.
 //!
-//! An order can be sent as *recallable*. Both ends then take it by compare-and-swap, so only one gets it.
+//! An order can be *recalled*. Both ends take it by compare-and-swap, so only one gets it.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -14,9 +14,6 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AtomicU64, Ordering, UnsafeCell};
-
-/// Set in the sequence number of an order that is recallable, until it is taken.
-const RECALLABLE: u64 = 1 << 63;
 
 /// Makes a link on which at most `depth` orders are unreported at a time.
 pub(crate) fn link<O: Copy, R: Copy>(depth: usize) -> (DispatcherEnd<O, R>, WorkerEnd<O, R>) {
@@ -37,39 +34,73 @@ impl<O: Copy, R: Copy> DispatcherEnd<O, R> {
     /// # Panics
     /// If `depth` orders are unreported.
     #[inline]
-    pub(crate) fn send(&mut self, order: O, is_recallable: bool) {
+    pub(crate) fn send(&mut self, order: O) {
         assert!(self.orders.count - self.reports.count < self.depth, "the worker's queue is full");
         // SAFETY: the report on the slot's previous order has been read, so that order has been.
-        unsafe { self.orders.write(order, if is_recallable { RECALLABLE } else { 0 }) }
+        unsafe { self.orders.write(order) }
     }
 
-    /// Takes the last order back, if it was recallable and the worker has not received it.
+    /// Takes the last order back, unless the worker has received it.
     pub(crate) fn recall(&mut self) -> bool {
         self.orders.count -= 1;
-        let is_recalled = self.orders.take_recallable();
+        let is_recalled = self.orders.claim();
         self.orders.count += u64::from(!is_recalled);
         is_recalled
     }
 
+    /// Whether every order has been reported or recalled.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.orders.count == self.reports.count
+    }
+
     #[inline]
     pub(crate) fn receive(&mut self) -> Option<R> {
-        self.reports.read()
+        // SAFETY: a report that has been written stays until it is read.
+        self.reports.has_message().then(|| unsafe { self.reports.read() })
     }
 
-    pub(crate) fn has_report(&self) -> bool {
-        self.reports.has_message()
-    }
-
-    /// Where the next report will be, for prefetching.
+    /// [`WorkerEnd::receive`] for a core that has both ends, and so needs no locked instruction.
+    ///
+    /// # Panics
+    /// If `worker` is the end of another link.
     #[inline]
-    pub(crate) fn next_report(&self) -> *const u8 {
-        std::ptr::from_ref(self.reports.slot()).cast()
+    pub(crate) fn deliver(&mut self, worker: &mut WorkerEnd<O, R>) -> Option<O> {
+        assert!(Arc::ptr_eq(&self.orders.slots, &worker.orders.slots), "it is another link");
+        worker.orders.has_message().then(|| {
+            worker.orders.slot().sequence.store(TAKEN, Ordering::Relaxed);
+            // SAFETY: nobody can recall it meanwhile, or after that.
+            unsafe { worker.orders.read() }
+        })
     }
 
-    /// The same for the next order.
+    pub(crate) fn watch_reports(&self) -> ReportWatch<R> {
+        ReportWatch { slots: self.reports.slots.clone(), count: AtomicU64::new(0) }
+    }
+
+    /// Where the next order will be, for prefetching.
     #[inline]
     pub(crate) fn next_order(&self) -> *const u8 {
         std::ptr::from_ref(self.orders.slot()).cast()
+    }
+}
+
+/// Shows, to a core that has neither end, whether a report has come.
+pub(crate) struct ReportWatch<R> {
+    slots: Arc<[CachePadded<Slot<R>>]>,
+    count: AtomicU64,
+}
+
+impl<R> ReportWatch<R> {
+    /// Ignores the reports that `link` has received so far.
+    #[inline]
+    pub(crate) fn catch_up<O>(&self, link: &DispatcherEnd<O, R>) {
+        self.count.store(link.reports.count, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn has_report(&self) -> bool {
+        let count = self.count.load(Ordering::Relaxed);
+        self.slots[count as usize & (self.slots.len() - 1)].sequence.load(Ordering::Relaxed) > count
     }
 }
 
@@ -81,12 +112,8 @@ pub(crate) struct WorkerEnd<O, R> {
 impl<O: Copy, R: Copy> WorkerEnd<O, R> {
     #[inline]
     pub(crate) fn receive(&mut self) -> Option<O> {
-        self.orders.read()
-    }
-
-    /// An order that waits may yet be recalled.
-    pub(crate) fn has_order(&self) -> bool {
-        self.orders.has_message()
+        // SAFETY: an order that has been claimed is not replaced until it is reported.
+        (self.orders.has_message() && self.orders.claim()).then(|| unsafe { self.orders.read() })
     }
 
     /// Where the next order will be, for prefetching.
@@ -101,9 +128,12 @@ impl<O: Copy, R: Copy> WorkerEnd<O, R> {
     pub(crate) fn send(&mut self, report: R) {
         assert!(self.reports.count < self.orders.count, "there is no order to report on");
         // SAFETY: the order being reported was sent after the slot's previous report was read.
-        unsafe { self.reports.write(report, 0) }
+        unsafe { self.reports.write(report) }
     }
 }
+
+/// In place of the sequence number of an order that has been received or recalled.
+const TAKEN: u64 = 0;
 
 struct Slot<T> {
     /// One more than the number of the last message written here.
@@ -136,35 +166,34 @@ impl<T: Copy> Cursor<T> {
     /// # Safety
     /// Reading the slot's previous message must have happened before this.
     #[inline]
-    unsafe fn write(&mut self, message: T, flags: u64) {
+    unsafe fn write(&mut self, message: T) {
         // SAFETY: the reader is done with the slot until it sees the new sequence number.
         self.slot().message.with_mut(|slot| unsafe { slot.write(MaybeUninit::new(message)) });
-        self.slot().sequence.store((self.count + 1) | flags, Ordering::Release);
+        self.slot().sequence.store(self.count + 1, Ordering::Release);
         self.count += 1;
     }
 
     #[inline]
-    fn take_recallable(&self) -> bool {
-        let offered = (self.count + 1) | RECALLABLE;
-        self.slot()
-            .sequence
-            .compare_exchange(offered, 0, Ordering::Acquire, Ordering::Relaxed)
+    fn has_message(&self) -> bool {
+        self.slot().sequence.load(Ordering::Acquire) == self.count + 1
+    }
+
+    /// Makes the next message the caller's, if it is there.
+    #[inline]
+    fn claim(&self) -> bool {
+        let sequence = &self.slot().sequence;
+        sequence
+            .compare_exchange(self.count + 1, TAKEN, Ordering::Acquire, Ordering::Relaxed)
             .is_ok()
     }
 
-    fn has_message(&self) -> bool {
-        self.slot().sequence.load(Ordering::Relaxed) & !RECALLABLE == self.count + 1
-    }
-
+    /// # Safety
+    /// The sequence number must have shown the next message written, and nothing may replace it meanwhile.
     #[inline]
-    fn read(&mut self) -> Option<T> {
-        let flags = self.slot().sequence.load(Ordering::Acquire) ^ (self.count + 1);
-        if flags != 0 && !(flags == RECALLABLE && self.take_recallable()) {
-            return None;
-        }
-        // SAFETY: the sequence number shows the message written, and `write` may not replace it yet.
+    unsafe fn read(&mut self) -> T {
+        // SAFETY: passed on to the caller.
         let message = self.slot().message.with(|slot| unsafe { (*slot).assume_init() });
         self.count += 1;
-        Some(message)
+        message
     }
 }

@@ -34,15 +34,17 @@ pub(super) struct RealMachine {
     contexts: Arc<Contexts<CoreState>>,
     pub(super) intake: Box<dyn Intake>,
     pub(super) reactor: Reactor,
-    /// Worker `n` is at index `n - 1`.
-    links: Box<[DispatcherEnd<Order, TurnReport>]>,
+    /// Indexed by core.
+    pub(super) links: Box<[DispatcherEnd<Order, TurnReport>]>,
     tasks: Box<[Task]>,
-    /// The next round polls the reactor unless that was done within this time.
-    pub(super) poll_interval: Nanos,
-    /// When there was last anything to do.
-    pub(super) busy_at: Nanos,
-    /// Whether the last round made a system call.
+    /// The round polls the reactor unless that was done within this time.
+    poll_interval: Nanos,
+    /// Whether the round has found anything to do.
+    pub(super) has_worked: bool,
+    /// Whether it has made a system call.
     pub(super) has_used_kernel: bool,
+    /// A core to wake once the baton is free.
+    pub(super) to_wake: Option<CoreId>,
 }
 
 impl RealMachine {
@@ -55,7 +57,7 @@ impl RealMachine {
         plan: &Plan,
     ) -> Self {
         let unused = |number| {
-            let context = ContextId((plan.cpus.len() + number) as u16);
+            let context = ContextId((plan.cores() + number) as u16);
             Task { context, body: None, answer: Answer::EMPTY }
         };
         Self {
@@ -66,24 +68,16 @@ impl RealMachine {
             links: links.into(),
             tasks: (0..plan.scheduler.max_tasks).map(unused).collect(),
             poll_interval: Nanos::ZERO,
-            busy_at: Nanos::ZERO,
+            has_worked: false,
             has_used_kernel: false,
+            to_wake: None,
         }
     }
 
     #[inline(always)]
-    pub(super) fn order_for(&self, Assignment { task, is_new, .. }: Assignment) -> Order {
-        let Task { context, body, .. } = self.tasks[task.index()];
-        Order { task, context, body: body.filter(|_| is_new) }
-    }
-
-    /// Keeps what the task carries, and returns the rest.
-    #[inline(always)]
-    pub(super) fn unpack(&mut self, task: TaskId, turn: TurnReport) -> Report {
-        let task = &mut self.tasks[task.index()];
-        task.context = turn.context;
-        task.answer = turn.answer;
-        turn.report
+    pub(super) fn begin_round(&mut self, poll_interval: Nanos) {
+        self.poll_interval = poll_interval;
+        self.has_worked = false;
     }
 
     /// What the probes of the task that runs on `core` read. `is_new` is as in its [`Assignment`].
@@ -91,15 +85,6 @@ impl RealMachine {
     pub(super) fn probe_of(&self, core: CoreId, task: TaskId, is_new: bool) -> &ProbeBlock {
         let own = || self.shared.own_context(core);
         self.contexts.probe(if is_new { own() } else { self.tasks[task.index()].context })
-    }
-
-    pub(super) fn has_report(&self) -> bool {
-        self.links.iter().any(DispatcherEnd::has_report)
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch_reports(&self) {
-        self.links.iter().for_each(|link| arch::prefetch(link.next_report()));
     }
 }
 
@@ -110,14 +95,17 @@ impl Machine for RealMachine {
     }
 
     #[inline(always)]
-    fn take_report(&mut self, worker: CoreId, task: TaskId) -> Option<Report> {
-        let link = &mut self.links[worker.0 - 1];
-        let turn = link.receive()?;
+    fn take_report(&mut self, core: CoreId, task: TaskId) -> Option<Report> {
+        let (link, task) = (&mut self.links[core.0], &mut self.tasks[task.index()]);
+        let TurnReport { report, context, answer } = link.receive()?;
         arch::prefetch_to_write(link.next_order());
-        if let (Stop::Finished, Some(body)) = (turn.report.stop, &self.tasks[task.index()].body) {
+        if let (Stop::Finished, Some(body)) = (report.stop, &task.body) {
             body.prefetch_to_reply();
         }
-        Some(self.unpack(task, turn))
+        task.context = context;
+        task.answer = answer;
+        self.has_worked = true;
+        Some(report)
     }
 
     #[inline(always)]
@@ -136,7 +124,7 @@ impl Machine for RealMachine {
     }
 
     fn grow(&mut self, wanted: usize, known: usize) -> usize {
-        let cores = self.links.len() + 1;
+        let cores = self.links.len();
         self.contexts.want(cores + wanted);
         self.contexts.ready(cores + known) - cores
     }
@@ -149,9 +137,7 @@ impl Machine for RealMachine {
     #[inline(always)]
     fn shed(&mut self, now: Nanos, cutoff: Nanos) -> bool {
         let has_shed = self.intake.shed(now, cutoff);
-        if has_shed {
-            self.busy_at = now;
-        }
+        self.has_worked |= has_shed;
         has_shed
     }
 
@@ -164,30 +150,35 @@ impl Machine for RealMachine {
             Arrival::Refused => self.shared.counters.count_reply(Status::Rejected),
             Arrival::Admitted => {}
         }
-        self.busy_at = now;
+        self.has_worked = true;
         arrival
     }
 
-    /// The dispatcher's own core asks the group for its task.
     #[inline(always)]
-    fn assign(&mut self, core: CoreId, assignment: Assignment) {
-        if core != CoreId::DISPATCHER {
-            let order = self.order_for(assignment);
-            self.links[core.0 - 1].send(order, assignment.is_behind);
-            self.shared.idling.wake(core);
+    fn assign(&mut self, core: CoreId, Assignment { task, is_new }: Assignment) {
+        let Task { context, body, .. } = self.tasks[task.index()];
+        self.links[core.0].send(Order { task, context, body: body.filter(|_| is_new) });
+        self.has_worked = true;
+    }
+
+    #[inline(always)]
+    fn recall(&mut self, core: CoreId) -> bool {
+        let is_recalled = self.links[core.0].recall();
+        if self.links[core.0].is_empty() {
+            self.shared.set_dismissed(core, true);
         }
+        is_recalled
     }
 
-    #[inline(always)]
-    fn recall(&mut self, worker: CoreId) -> bool {
-        self.links[worker.0 - 1].recall()
-    }
-
-    /// The dispatcher's own core asks the group whether its turn is over.
     #[inline(always)]
     fn preempt(&mut self, core: CoreId, task: TaskId, is_new: bool) {
-        if core != CoreId::DISPATCHER {
-            self.probe_of(core, task, is_new).raise();
+        self.probe_of(core, task, is_new).raise();
+    }
+
+    #[cold]
+    fn wake(&mut self, core: CoreId) {
+        if let Some(earlier) = self.to_wake.replace(core) {
+            self.shared.sleepers.wake(earlier);
         }
     }
 
@@ -210,10 +201,7 @@ impl Machine for RealMachine {
     #[inline(always)]
     fn flush(&mut self, now: Nanos, more_soon: bool) {
         let activity = self.intake.flush(now, more_soon);
-        if activity.has_served {
-            self.busy_at = now;
-        }
-        self.has_used_kernel =
-            activity.has_used_kernel | self.reactor.take_has_polled() | self.shared.idling.naps();
+        self.has_worked |= activity.has_served;
+        self.has_used_kernel = activity.has_used_kernel | self.reactor.take_has_polled();
     }
 }

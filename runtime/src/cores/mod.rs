@@ -1,21 +1,23 @@
 //! The cores of one group, a dispatcher and its workers, and the threads that serve them.
 //!
-//! Every core runs the same loop, in `core_state.rs`. They differ in their `TaskSource`: a worker gets its orders over
-//! a link, while the dispatcher makes them itself, by running rounds.
+//! Every core runs the same loop, in `core_state.rs`, and gets its orders over a link. Whichever is the dispatcher also
+//! makes the orders, by running rounds: see `role.rs`.
 
+mod baton;
 mod core_state;
 mod dispatcher;
-mod idle;
 mod intake;
 mod link;
+mod lull;
 mod machine;
 mod pacer;
 pub(crate) mod panic_hook;
-mod phase;
+mod role;
 mod shared;
+mod sleep;
+mod spin;
 mod threads;
 mod watchdog;
-mod watchdog_timer;
 mod worker;
 
 use std::sync::{Arc, Weak};
@@ -25,10 +27,13 @@ use concord_context::waker::Waker;
 use concord_context::{Contexts, HomeThread, Sizes, StartError, wait};
 use concord_dispatcher::CoreId;
 
-use self::core_state::{CoreState, TaskSource};
+use self::baton::Baton;
+use self::core_state::CoreState;
 use self::dispatcher::Dispatcher;
 pub(crate) use self::intake::{Activity, Intake};
+use self::lull::Lull;
 use self::machine::RealMachine;
+use self::role::Role;
 use self::shared::Shared;
 use self::threads::Threads;
 use self::watchdog::Watchdog;
@@ -55,16 +60,16 @@ impl Cores {
         clock: Clock,
         set_up: impl Fn(NewContext<'_>) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let shared = Arc::new(Shared::new(&plan, clock)?);
         let waker = Waker::of_dispatchers().map_err(Error::system("open an eventfd"))?;
         let reactor = waker
             .new_reactor(wait::descriptors::wake)
             .map_err(Error::system("open an epoll instance"))?;
+        let shared = Arc::new(Shared::new(&plan, clock, reactor.registry().clone())?);
         let main = Arc::new(move |thread: HomeThread<'_, CoreState>| set_up(NewContext(thread)));
         // Each core has a context too, to start the next request in.
         let sizes = Sizes {
-            first: plan.cpus.len() + plan.first_tasks(),
-            most: plan.cpus.len() + plan.scheduler.max_tasks,
+            first: plan.cores() + plan.first_tasks(),
+            most: plan.cores() + plan.scheduler.max_tasks,
             stack_bytes: plan.stack_bytes,
         };
         let contexts = Contexts::start(sizes, reactor.registry(), main);
@@ -98,17 +103,18 @@ impl Cores {
         let Self { plan, shared, contexts, waker, reactor } = self;
         let config = &plan.scheduler;
         let (links, worker_ends): (Vec<_>, Vec<_>) =
-            (0..config.workers).map(|_| link::link(config.depth.get())).unzip();
+            (0..plan.cores()).map(|_| link::link(config.depth.get())).unzip();
+        let lull = Lull::new(&links, waker);
         let machine =
             RealMachine::new(shared.clone(), contexts.clone(), intake, reactor, links, &plan);
-        let mut sources: Vec<Box<dyn TaskSource>> =
-            vec![Box::new(Dispatcher::new(&plan, machine, waker))];
-        for (id, link) in (1..).map(CoreId).zip(worker_ends) {
-            let unmaps = plan.lazy_unmap.is_some();
-            sources.push(Box::new(Worker { id, shared: shared.clone(), link, unmaps }));
-        }
-        let core = |(id, source)| CoreState::new(CoreId(id), &plan, shared.clone(), source);
-        let cores = sources.into_iter().enumerate().map(core).collect();
+        let dispatcher = Dispatcher::new(&plan, machine, lull.clone());
+        let baton = Arc::new(Baton::new(dispatcher, config.takeover_after()));
+        let core = |(id, link)| {
+            let role = Role::new(id, &plan, shared.clone(), baton.clone(), lull.clone(), waker);
+            let worker = Worker::new(id, &plan, shared.clone(), link, role);
+            CoreState::new(id, &plan, shared.clone(), Box::new(worker))
+        };
+        let cores = (0..).map(CoreId).zip(worker_ends).map(core).collect();
         let threads = Arc::new(Threads::new(plan, shared, contexts, cores));
         let mut watchdog = Watchdog::new(&threads);
         threads.run(on_start, || watchdog.run())

@@ -107,7 +107,7 @@ impl Threads {
 
     /// Returns when the group has stopped, and the threads that this has started have ended.
     fn keep_spares(self: &Arc<Self>) {
-        let is_stopped = || self.shared.phase.is_stopped();
+        let is_stopped = || self.shared.is_stopped();
         let mut started = Vec::new();
         let mut has_warned = false;
         loop {
@@ -132,9 +132,9 @@ impl Threads {
             let mut adopted = None;
             self.core_unowned.wait_until(|| {
                 adopted = self.adopt_core();
-                adopted.is_some() || self.shared.phase.is_stopped()
+                adopted.is_some() || self.shared.is_stopped()
             });
-            let Some((index, core)) = adopted.filter(|_| !self.shared.phase.is_stopped()) else {
+            let Some((index, core)) = adopted.filter(|_| !self.shared.is_stopped()) else {
                 return;
             };
             self.spares.fetch_sub(1, Relaxed);
@@ -149,8 +149,9 @@ impl Threads {
     }
 
     fn serve(&self, index: usize, core: CoreGuard<'_, CoreState>) {
-        let cpu = self.plan.cpus[index];
-        if !thread::confine(thread::SELF, &[cpu]) {
+        if let Some(cpu) = self.plan.pinned_cpu(index)
+            && !thread::confine(thread::SELF, &[cpu])
+        {
             log::line(format_args!("warning: cannot pin a thread to core {cpu}"));
         }
         self.serving[index].store(syscall::thread_id(), Relaxed);

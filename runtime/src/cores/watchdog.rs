@@ -34,15 +34,15 @@ impl<'a> Watchdog<'a> {
     /// Returns when the group has stopped.
     pub(super) fn run(&mut self) {
         let Threads { plan, shared, .. } = self.threads;
-        // Stopping fires the timer, and setting it undoes that. So the phase is read again afterwards.
-        while !shared.phase.is_stopped() {
+        // Stopping fires the timer, and setting it undoes that. So it looks again afterwards.
+        while !shared.is_stopped() {
             shared.watchdog_timer.wait();
-            let Some(limit) = plan.watchdog.filter(|_| !shared.phase.is_stopped()) else {
+            let Some(limit) = plan.watchdog.filter(|_| !shared.is_stopped()) else {
                 continue;
             };
             self.check(limit);
             // A stuck dispatcher cannot set it. One that wakes up does.
-            if !shared.phase.is_asleep() {
+            if !shared.is_idle() {
                 shared.watchdog_timer.set(limit);
             }
         }
@@ -81,7 +81,7 @@ impl<'a> Watchdog<'a> {
         if let state @ ThreadState::InSystemCall(..) = ThreadState::of(suspect) {
             return Some(state);
         }
-        thread::confine(thread::SELF, &plan.cpus[core..=core]);
+        thread::last_cpu(suspect).map(|cpu| thread::confine(thread::SELF, &[cpu]));
         let stays_stuck = (0..CHANCES).all(|_| {
             let before = thread::cpu_time(suspect);
             thread::nap(CHANCE);
@@ -100,7 +100,9 @@ impl<'a> Watchdog<'a> {
         shared.counters.stuck.increment();
         // Unpin the stuck thread before handing the core on. If it has just come back, it may adopt the core itself,
         // and pin itself again.
-        thread::confine(stuck, &plan.allowed_cpus);
+        if plan.pinned_cpu(core).is_some() {
+            thread::confine(stuck, &plan.allowed_cpus);
+        }
         self.threads.hand_to_spare(guard);
         let kind = match state {
             ThreadState::InSystemCall(number, _) => (number as usize).min(511),

@@ -1,33 +1,166 @@
-//! A worker's source of tasks: its end of the link to the dispatcher.
+//! A core's source of tasks: its end of a link, and what it does between turns and at probes.
+//!
+//! Nobody signals the dispatcher that a round is due, or a standby that the dispatcher has stalled. So those two leave
+//! their pacing probes counting, and look from the slow path, without leaving the request's context.
 
 use std::sync::Arc;
 
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_context::arch::probe::ProbeBlock;
-use concord_context::arch::{self};
-use concord_dispatcher::CoreId;
+use concord_context::arch::{self, ThreadPointer, TlsSwitch};
+use concord_dispatcher::{Config, CoreId};
 use concord_interpose::unmap;
 
-use super::core_state::{Order, ProbeResult, TaskSource, TurnReport};
-use super::link::WorkerEnd;
+use super::core_state::{Order, ProbeResult, RECHECK_WORK, TaskSource, TurnReport};
+use super::pacer::Pacer;
+use super::role::{Cause, Link, Role, Round};
 use super::shared::Shared;
-
-/// The work between two readings of the clock while a signal cannot yet be obeyed, and roughly how long that takes.
-const RECHECK_WORK: i32 = 1_500;
-const RECHECK_TIME: Nanos = Nanos(200);
+use super::spin::Spin;
+use crate::plan::Plan;
+use crate::thread;
 
 #[repr(align(128))]
 pub(super) struct Worker {
-    pub(super) id: CoreId,
-    pub(super) shared: Arc<Shared>,
-    pub(super) link: WorkerEnd<Order, TurnReport>,
-    /// Whether it unmaps lazily released memory while idle.
-    pub(super) unmaps: bool,
+    id: CoreId,
+    shared: Arc<Shared>,
+    link: Link,
+    role: Role,
+    spin: Spin,
+    /// For its turns as the dispatcher, and as a standby if it is one.
+    dispatcher_pacer: Pacer,
+    standby_pacer: Option<Pacer>,
+    /// When it last looked from a probe, or began its turn.
+    looked_at: Nanos,
+    callback_storage: CallbackStorage,
+    /// Whether it unmaps lazily released memory while idle. New requests would wait for a dispatcher that does, so it
+    /// leaves that to any other cores.
+    unmaps: bool,
+    is_alone: bool,
+}
+
+/// An application's framing and rules must not run with the thread-locals of a request that they interrupt. So a round
+/// within a request switches to those of the thread that serves the core.
+#[derive(Clone, Copy)]
+enum CallbackStorage {
+    /// The application has no such callbacks.
+    Unneeded,
+    Of(ThreadPointer, TlsSwitch),
 }
 
 impl Worker {
-    /// The line is fetched for writing, since taking an order that could be recalled writes to it.
+    pub(super) fn new(
+        id: CoreId,
+        plan: &Plan,
+        shared: Arc<Shared>,
+        link: Link,
+        role: Role,
+    ) -> Self {
+        let config = &plan.scheduler;
+        Self {
+            id,
+            shared,
+            link,
+            role,
+            spin: Spin::new(plan.idling),
+            dispatcher_pacer: Pacer::new(config.round_interval()),
+            standby_pacer: config.is_standby(id).then(|| Pacer::new(Config::STANDBY_INTERVAL)),
+            looked_at: Nanos::ZERO,
+            callback_storage: match plan.has_callbacks {
+                true => CallbackStorage::Of(ThreadPointer::current(), TlsSwitch::detect()),
+                false => CallbackStorage::Unneeded,
+            },
+            unmaps: plan.lazy_unmap.is_some(),
+            is_alone: config.workers == 0,
+        }
+    }
+
+    /// `None` if the core has nothing to look for while it runs a request.
+    #[inline(always)]
+    fn pacer(&mut self) -> Option<&mut Pacer> {
+        if self.role.is_dispatcher() {
+            Some(&mut self.dispatcher_pacer)
+        } else {
+            self.standby_pacer.as_mut()
+        }
+    }
+
+    /// Has the probes take the slow path when the next look is due, if there is to be one.
+    #[inline(always)]
+    fn pace(&mut self, probe: &ProbeBlock, now: Nanos) {
+        self.looked_at = now;
+        if let Some(pacer) = self.pacer() {
+            probe.set_countdown(pacer.start(now));
+            probe.pace();
+        }
+    }
+
+    /// Returns the time after any round.
+    #[inline(always)]
+    fn look_within_request(&mut self, now: Nanos) -> Nanos {
+        let interval = self.shared.busy_poll_interval;
+        let Some(cause) = self.role.look(now, interval) else { return now };
+        let mut round = None;
+        let mut run = || round = self.role.try_round(cause, now, interval, None);
+        match self.callback_storage {
+            CallbackStorage::Unneeded => run(),
+            // SAFETY: `adopt` has made this the storage of the thread that serves the core, which has left it for the
+            // context's.
+            CallbackStorage::Of(thread, switch) => unsafe { switch.run_with(thread, &mut run) },
+        }
+        round.map_or(now, |round| round.ended)
+    }
+
+    /// Waits for an order, from `now`. Leaves `None` if the server has stopped.
+    #[unsafe(link_section = no_probes_section!())]
+    #[inline(never)]
+    fn idle(&mut self, mut now: Nanos, order: &mut Option<Order>) {
+        self.spin.begin(now, thread::own_cpu_time);
+        while order.is_none() {
+            if self.shared.is_stopped() {
+                return self.shared.stop();
+            }
+            if self.spin.is_over(now) {
+                *order = self.role.sleep(&mut self.link, &mut self.spin);
+                now = self.shared.clock.now();
+                if order.is_none() {
+                    self.spin.begin(now, thread::own_cpu_time);
+                }
+                continue;
+            }
+            let cause = match self.shared.is_dismissed(self.id) {
+                true => Some(Cause::Return),
+                false => self.role.look(now, Nanos::ZERO),
+            };
+            let link = Some((&mut self.link, &mut *order));
+            match cause.and_then(|cause| self.role.try_round(cause, now, Nanos::ZERO, link)) {
+                Some(_) if order.is_some() => break,
+                Some(Round { ended, has_worked: true }) => {
+                    self.spin.handle_work();
+                    self.spin.begin(ended, thread::own_cpu_time);
+                }
+                Some(_) => {}
+                None => self.relax(order),
+            }
+            if order.is_none() {
+                now = self.shared.clock.now();
+            }
+        }
+        self.spin.handle_work();
+    }
+
+    #[inline(always)]
+    fn relax(&mut self, order: &mut Option<Order>) {
+        *order = self.link.receive();
+        if order.is_none() {
+            if self.unmaps && (self.is_alone || !self.role.is_dispatcher()) {
+                unmap::use_idle_core();
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    /// The line is fetched for writing, since taking an order writes to it.
     #[inline]
     fn prefetch_next_order(&self) {
         arch::prefetch_to_write(self.link.next_order());
@@ -35,49 +168,69 @@ impl Worker {
 }
 
 impl TaskSource for Worker {
-    #[unsafe(link_section = no_probes_section!())]
-    fn next_order(&mut self) -> Option<Order> {
-        loop {
-            if let Some(order) = self.link.receive() {
-                return Some(order);
-            }
-            if !self.shared.phase.wait_while_asleep() {
-                return None;
-            }
-            if self.unmaps {
-                unmap::use_idle_core();
-            }
-            self.shared.idling.relax(self.id, || self.link.has_order());
+    fn adopt(&mut self, thread: ThreadPointer) {
+        if let CallbackStorage::Of(storage, _) = &mut self.callback_storage {
+            *storage = thread;
         }
+        self.spin.restart_sample(self.shared.clock.now(), thread::own_cpu_time());
     }
 
-    fn begin_turn(&mut self, _: &ProbeBlock, _: Nanos) {
+    fn first_order(&mut self) -> Option<Order> {
+        let mut order = None;
+        self.idle(self.shared.clock.now(), &mut order);
+        order
+    }
+
+    #[unsafe(link_section = no_probes_section!())]
+    fn begin_turn(&mut self, probe: &ProbeBlock, now: Nanos) {
         self.prefetch_next_order();
+        self.pace(probe, now);
     }
 
     #[unsafe(link_section = no_probes_section!())]
     fn on_probe(&mut self, probe: &ProbeBlock) -> ProbeResult {
-        if probe.take_heartbeat_request() {
-            return ProbeResult::default();
+        // Link-time optimisation puts probes into the transport too. None of them should call the slow path.
+        probe.set_countdown(i32::MAX);
+        let (now, looked_at) = (self.shared.clock.now(), self.looked_at);
+        let mut resumed = now;
+        if let Some(pacer) = self.pacer() {
+            // A signal brings the slow path early, and again and again until it is obeyed.
+            let is_due = !probe.is_raised() || now.since(looked_at) >= pacer.interval();
+            if !probe.is_raised() {
+                pacer.observe(now);
+            }
+            if is_due {
+                resumed = self.look_within_request(now);
+                self.pace(probe, resumed);
+            }
+        } else if !probe.is_raised() {
+            probe.stop_pacing();
         }
-        self.prefetch_next_order();
-        probe.set_countdown(RECHECK_WORK);
-        ProbeResult { signal_seen_at: Some(self.shared.clock.now()), ..ProbeResult::default() }
-    }
-
-    fn probe_interval(&self) -> Nanos {
-        RECHECK_TIME
+        let is_raised = probe.acknowledge_signal();
+        if is_raised {
+            self.prefetch_next_order();
+            probe.set_countdown(RECHECK_WORK);
+        }
+        ProbeResult { signal_seen_at: is_raised.then_some(resumed), round_time: resumed.since(now) }
     }
 
     #[unsafe(link_section = no_probes_section!())]
-    fn report(&mut self, report: TurnReport, next: &mut Option<Order>) {
-        // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the
-        // report's cache line to come from the dispatcher.
-        *next = self.link.receive();
-        self.link.send(report);
-        self.shared.idling.wake(CoreId::DISPATCHER);
+    fn report(&mut self, turn: TurnReport, next: &mut Option<Order>) {
+        let mut now = turn.report.at;
+        if self.role.is_dispatcher() {
+            *next = None;
+            self.link.send(turn);
+            let link = Some((&mut self.link, &mut *next));
+            let round = self.role.try_round(Cause::News, now, self.shared.busy_poll_interval, link);
+            now = round.map_or(now, |round| round.ended);
+        } else {
+            // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the
+            // report's cache line to come from the dispatcher.
+            *next = self.link.receive();
+            self.link.send(turn);
+        }
         if next.is_none() {
-            *next = self.next_order();
+            self.idle(now, next);
         }
     }
 }

@@ -57,6 +57,11 @@ impl<T: Send> Inbox<T> {
         Some(unsafe { Box::from_raw(item.as_ptr()) })
     }
 
+    /// Whether [`take`](Self::take) would find an item.
+    pub(super) fn has_item(&self, taken: u64) -> bool {
+        !self.slot(taken).load(Relaxed).is_null()
+    }
+
     /// Whether the reader has taken all that it ever will.
     pub(super) fn is_drained(&self, taken: u64) -> bool {
         self.reserved.load(Relaxed) == taken | CLOSED

@@ -75,7 +75,7 @@ impl Runtime {
         plan.prepare_process()?;
         let setup_worker = setup().map_err(Error::setup)?;
         let queue = Arc::new(Queue::new(plan.queue));
-        let clock = Clock::for_cpus(&plan.cpus);
+        let clock = Clock::for_cpus(plan.cpus());
         let cores = Cores::new(plan, clock, move |context| {
             setup_worker();
             context.serve(&mut |_, _| unreachable!("an embedded runtime runs only closures"));

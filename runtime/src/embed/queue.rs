@@ -73,6 +73,10 @@ impl Intake for Closures {
         Arrival::Admitted
     }
 
+    fn longest_sleep(&mut self, _: Nanos, has_room: bool) -> Nanos {
+        if has_room && self.queue.inbox.has_item(self.taken) { Nanos::ZERO } else { Nanos::MAX }
+    }
+
     fn is_exhausted(&self) -> bool {
         self.queue.inbox.is_drained(self.taken)
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use concord_base::reactor::Reactor;
+use concord_base::reactor::{Events, Reactor};
 use concord_base::{Nanos, Share};
 use concord_context::waker::Waker;
 use concord_fast_path::FastPath;
@@ -98,6 +98,7 @@ fn answer_scrapes(
     (is_stopped, waker): &(AtomicBool, Waker),
 ) {
     let mut room = vec![0; LIMITS.max_request];
+    let mut events = Events::default();
     while !is_stopped.load(Ordering::Relaxed) {
         let now = Clock::Kernel.now();
         sockets.poll(&mut reactor, now, Nanos::ZERO);
@@ -112,7 +113,9 @@ fn answer_scrapes(
         sockets.flush(now, false);
         waker.wait(|| {
             if !is_stopped.load(Ordering::Relaxed) {
-                reactor.sleep(sockets.longest_sleep(now, true));
+                reactor.wake_by(now + sockets.longest_sleep(now, true), now);
+                reactor.registry().sleep(&mut events);
+                reactor.accept(&mut events);
             }
         });
     }

@@ -54,6 +54,7 @@ impl Page {
         for (name, help, value) in [
             ("panics_total", "Failed requests that ended in a panic or an exception", counters.panicked.get()),
             ("preemptions_total", "Times that a request was preempted", counters.preemptions.get()),
+            ("takeovers_total", "Times that a core took over from a stalled dispatcher", counters.takeovers.get()),
             ("stuck_total", "Times that the watchdog gave a core to a spare thread", counters.stuck.get()),
             ("connections_total", "Connections accepted", sockets.accepted.get()),
             ("datagrams_dropped_total", "Datagrams that the server read and did not answer", sockets.dropped.get()),

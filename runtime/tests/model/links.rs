@@ -24,11 +24,11 @@ fn every_order_is_reported_once_and_in_order() {
                     worker.send(order * 10);
                 }
             });
-            (0..depth).for_each(|order| dispatcher.send(order, order > 0));
+            (0..depth).for_each(|order| dispatcher.send(order));
             for done in 0..total {
                 assert_eq!(wait_for(|| dispatcher.receive()), done * 10);
                 if done + depth < total {
-                    dispatcher.send(done + depth, true);
+                    dispatcher.send(done + depth);
                 }
             }
             worker.join().unwrap();
@@ -44,31 +44,44 @@ fn an_order_is_either_recalled_or_received() {
     model.check(|| {
         let (mut dispatcher, mut worker) = link::<u8, u8>(2);
         let worker = thread::spawn(move || [(); 2].map(|()| wait_for(|| worker.receive())));
-        dispatcher.send(1, false);
-        dispatcher.send(2, true);
+        dispatcher.send(1);
+        dispatcher.send(2);
         let is_recalled = dispatcher.recall();
         if is_recalled {
-            dispatcher.send(3, true);
+            dispatcher.send(3);
         }
         assert_eq!(worker.join().unwrap(), [1, if is_recalled { 3 } else { 2 }]);
     });
 }
 
+/// A stalled core comes back just as its only order is taken away.
 #[test]
-fn each_end_sees_whether_a_message_waits() {
+fn a_first_order_is_either_recalled_or_received() {
     loom::model(|| {
         let (mut dispatcher, mut worker) = link::<u8, u8>(1);
-        for is_recallable in [false, true] {
-            assert!(!worker.has_order() && !dispatcher.has_report());
-            dispatcher.send(1, is_recallable);
-            assert!(worker.has_order());
-            let order = worker.receive().unwrap();
+        dispatcher.send(1);
+        let worker = thread::spawn(move || worker.receive());
+        let is_recalled = dispatcher.recall();
+        assert_eq!(worker.join().unwrap(), (!is_recalled).then_some(1));
+        assert_eq!(dispatcher.is_empty(), is_recalled);
+    });
+}
+
+#[test]
+fn a_delivered_order_cannot_be_recalled_and_its_report_is_seen_from_outside() {
+    loom::model(|| {
+        let (mut dispatcher, mut worker) = link::<u8, u8>(1);
+        let watch = dispatcher.watch_reports();
+        for order in [1, 2] {
+            dispatcher.send(order);
+            assert_eq!(dispatcher.deliver(&mut worker), Some(order));
+            assert!(!dispatcher.recall() && !watch.has_report());
             worker.send(order);
-            assert!(!worker.has_order() && dispatcher.has_report());
-            dispatcher.receive().unwrap();
+            assert!(watch.has_report());
+            assert_eq!(dispatcher.receive(), Some(order));
+            watch.catch_up(&dispatcher);
         }
-        dispatcher.send(2, true);
-        assert!(dispatcher.recall() && !worker.has_order());
+        assert!(!watch.has_report() && dispatcher.deliver(&mut worker).is_none());
     });
 }
 
@@ -77,7 +90,7 @@ fn each_end_sees_whether_a_message_waits() {
 fn an_order_past_the_depth_is_refused() {
     loom::model(|| {
         let (mut dispatcher, _worker) = link::<u8, u8>(3);
-        (0..4).for_each(|order| dispatcher.send(order, order > 0));
+        (0..4).for_each(|order| dispatcher.send(order));
     });
 }
 

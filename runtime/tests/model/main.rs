@@ -2,11 +2,14 @@
 //! models have the fences that the runtime has and no others. loom runs their interleavings, and fails on any access
 //! that races and on any deadlock.
 
+mod dispatching;
 mod going_home;
 mod handing_off;
 mod links;
 mod waking;
 
+#[path = "../../src/cores/baton.rs"]
+mod baton;
 #[path = "../../context/src/event_count.rs"]
 #[allow(dead_code, unreachable_pub, reason = "it is the API of another crate")]
 mod event_count;
@@ -16,6 +19,7 @@ mod eviction;
 #[allow(dead_code, unreachable_pub, reason = "it is the API of another crate")]
 mod handoff;
 #[path = "../../src/embed/inbox.rs"]
+#[allow(dead_code, reason = "a hint is no part of the model")]
 mod inbox;
 #[path = "../../src/cores/link.rs"]
 #[allow(dead_code, reason = "prefetching is no part of the model")]
@@ -27,7 +31,9 @@ mod table;
 
 mod sync {
     pub(crate) use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
+    pub(crate) use loom::sync::atomic::{
+        AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering, fence,
+    };
 
     /// This is what a locked instruction is on x86-64.
     pub(crate) fn fence_after_read_modify_write() {

@@ -161,6 +161,10 @@ impl Udp {
         self.devices.iter().any(Device::is_readable)
     }
 
+    pub(super) fn has_dpdk(&self) -> bool {
+        self.dpdk.is_some()
+    }
+
     pub(super) fn has_output(&self) -> bool {
         !self.outbox.is_empty()
     }

@@ -3,8 +3,8 @@
 
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicUsize};
 
 use concord_abi::{PROBES_NOTE, offset};
 
@@ -15,22 +15,27 @@ const ARMED: usize = BLOCK_OFFSET + offset_of!(ProbeBlock, armed);
 const COUNTDOWN: usize = offset::COUNTDOWN;
 
 const _: () = assert!(
-    offset::LISTENING == BLOCK_OFFSET + 1
+    offset::LISTENING == BLOCK_OFFSET + offset_of!(ProbeBlock, listening)
         && offset::COUNTDOWN == BLOCK_OFFSET + offset_of!(ProbeBlock, countdown)
         && offset::SLOW_PATH == BLOCK_OFFSET + offset_of!(ProbeBlock, slow_path)
 );
 
 /// The pacing byte while it is set, which is also the work that a frequent probe subtracts. A larger value would use
 /// up even the longest countdown before the next round is due, and so waste time on reading the clock.
-const PACING: u16 = 32;
-const RAISED: u16 = 0xff00 | PACING;
+const PACING: u8 = 32;
+/// The same, with a request for a heartbeat.
+const HEARTBEAT: u8 = PACING + 1;
+/// The same from a signal until the core has seen it, so that a countdown that is under way runs out quickly.
+const HURRYING: u8 = u8::MAX;
 
-/// One thread's probe state. The dispatcher and the watchdog set `signal`; all else is written by whoever runs
+/// One thread's probe state. The dispatcher and the watchdog set the two signal bytes and may zero the countdown. All else is written by whoever runs
 /// with this thread's storage.
 #[repr(C)]
 pub struct ProbeBlock {
-    /// A byte for pacing probes, then one for listening probes. Each is 0 unless set.
-    signal: AtomicU16,
+    /// For pacing probes. It is 0 unless set.
+    pacing: AtomicU8,
+    /// For listening probes. It is set exactly while the turn should end.
+    listening: AtomicU8,
     /// Set only while application code runs. Link-time optimisation puts probes into the runtime's
     /// own code as well, and this is what makes them harmless.
     armed: AtomicBool,
@@ -52,35 +57,60 @@ impl ProbeBlock {
         self.slow_path.store(trampoline::<T> as *const () as usize, Relaxed);
     }
 
-    /// Makes probes count down, and take the slow path when they reach zero.
+    /// Asks for the turn to end. All probes count down, and take the slow path when they reach zero.
     #[inline]
     pub fn raise(&self) {
-        self.signal.store(RAISED, Relaxed);
+        // Frequent probes keep writing the countdown, and so may undo this. They are the ones that the pacing byte hurries.
+        self.set_countdown(0);
+        self.listening.store(u8::MAX, Relaxed);
+        self.pacing.store(HURRYING, Release);
     }
 
-    /// The same for pacing probes alone, which are few enough to leave counting all the time.
+    /// Whether the turn should end.
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.listening.load(Relaxed) != 0
+    }
+
+    /// The same, and if so has the probes count at their usual speed from now on.
+    #[inline]
+    pub fn acknowledge_signal(&self) -> bool {
+        let is_raised = self.is_raised();
+        if is_raised {
+            self.pace();
+        }
+        is_raised
+    }
+
+    /// Makes pacing probes count down, which are few enough to leave counting all the time.
     #[inline]
     pub fn pace(&self) {
-        self.signal.store(PACING, Relaxed);
+        self.pacing.store(PACING, Relaxed);
     }
 
-    /// Makes a worker take the slow path once, to show that it is not stuck, unless it has been signalled anyway.
-    /// Says whether it has, which includes an earlier request that is still unanswered.
+    /// Makes the core take the slow path once, to show that it is not stuck. Says whether it has been signalled
+    /// anyway, or has yet to answer an earlier request.
     pub fn request_heartbeat(&self) -> bool {
-        self.signal.compare_exchange(0, PACING, Relaxed, Relaxed).is_err()
+        let request = |pacing| (pacing <= PACING).then_some(HEARTBEAT);
+        self.pacing.fetch_update(Relaxed, Relaxed, request).is_err() || self.is_raised()
     }
 
-    /// Says whether a heartbeat was all that had been asked for, and if so clears the request.
+    /// Stops the pacing probes, unless the turn should end. That also answers a request for a heartbeat.
     #[inline]
-    pub fn take_heartbeat_request(&self) -> bool {
-        self.signal.load(Relaxed) == PACING
-            && self.signal.compare_exchange(PACING, 0, Relaxed, Relaxed).is_ok()
+    pub fn stop_pacing(&self) {
+        self.set_countdown(0);
+        // A signal sets the other byte first. So either this sees that, or the signal undoes this.
+        self.pacing.swap(0, Acquire);
+        if self.is_raised() {
+            self.pace();
+        }
     }
 
     /// Makes probes do nothing until the next `raise`, and then take the slow path at once.
     #[inline]
     pub fn clear(&self) {
-        self.signal.store(0, Relaxed);
+        self.pacing.store(0, Relaxed);
+        self.listening.store(0, Relaxed);
         self.set_countdown(0);
     }
 

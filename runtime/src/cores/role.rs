@@ -1,0 +1,248 @@
+//! One core's share in dispatching: when it looks for news, runs a round, takes the role over, or leaves it to sleep.
+//!
+//! | The core | Runs a round when |
+//! |---|---|
+//! | The dispatcher | Its turn has ended, or the [`Lull`] is over |
+//! | Any other that is idle, and a standby from its probes | The role is vacant or the dispatcher overdue. It then has the role |
+//! | Any other | It goes to sleep, wakes up, or finds that it has been taken for stalled |
+//!
+//! No work is left while all cores sleep. The dispatcher resigns in the same hold of the baton as its last round, and
+//! whatever that round has missed wakes a standby. A report that it has missed is from a core that is awake, and that
+//! runs a round itself before it sleeps.
+
+use std::sync::Arc;
+
+use concord_base::Nanos;
+use concord_base::reactor::Events;
+use concord_context::waker::Waker;
+use concord_dispatcher::{CoreId, WAKE_COST};
+
+use super::baton::{Baton, Claim, Held};
+use super::core_state::{Order, TurnReport};
+use super::dispatcher::{Dispatcher, Errands};
+use super::link::WorkerEnd;
+use super::lull::Lull;
+use super::shared::Shared;
+use super::spin::Spin;
+use crate::plan::Plan;
+use crate::thread;
+
+/// With nobody dispatching for this long, the server has lacked its cores or a probe.
+const STALL: Nanos = Nanos::from_micros(50);
+
+pub(super) type Link = WorkerEnd<Order, TurnReport>;
+
+pub(super) struct Role {
+    core: CoreId,
+    shared: Arc<Shared>,
+    baton: Arc<Baton<Dispatcher>>,
+    lull: Arc<Lull>,
+    waker: &'static Waker,
+    /// Whether this core gets no tasks, and so takes the role back whenever it can.
+    only_dispatches: bool,
+    /// When to check on another core's being dispatcher next. Each check takes a cache line away from it.
+    check_at: Nanos,
+    /// When it last asked whether the reactor has events.
+    polled_at: Nanos,
+    events: Events,
+    last_sleep: Nanos,
+}
+
+/// What came of a round.
+#[derive(Clone, Copy)]
+pub(super) struct Round {
+    pub(super) ended: Nanos,
+    /// Whether it found anything to do.
+    pub(super) has_worked: bool,
+}
+
+/// Why a core should run a round.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    News,
+    /// The reactor is known to have events.
+    Events,
+    /// The core has been taken for stalled, and is idle now.
+    Return,
+}
+
+impl Role {
+    pub(super) fn new(
+        core: CoreId,
+        plan: &Plan,
+        shared: Arc<Shared>,
+        baton: Arc<Baton<Dispatcher>>,
+        lull: Arc<Lull>,
+        waker: &'static Waker,
+    ) -> Self {
+        Self {
+            core,
+            shared,
+            baton,
+            lull,
+            waker,
+            only_dispatches: core == CoreId::FIRST && !plan.scheduler.dispatcher_works,
+            check_at: Nanos::ZERO,
+            polled_at: Nanos::ZERO,
+            events: Events::default(),
+            last_sleep: Nanos::MAX,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_dispatcher(&self) -> bool {
+        self.baton.dispatcher() == Some(self.core)
+    }
+
+    /// Whether a round is due on this core. It asks the kernel for events once in `poll_interval`.
+    #[inline(always)]
+    pub(super) fn look(&mut self, now: Nanos, poll_interval: Nanos) -> Option<Cause> {
+        match self.baton.dispatcher() {
+            Some(dispatcher) if dispatcher == self.core => self.look_for_news(now, poll_interval),
+            Some(_) if !self.only_dispatches => {
+                self.is_dispatcher_overdue(now).then_some(Cause::News)
+            }
+            _ => Some(Cause::News),
+        }
+    }
+
+    #[inline(always)]
+    fn look_for_news(&mut self, now: Nanos, poll_interval: Nanos) -> Option<Cause> {
+        // Only a round can count a stall.
+        if now.since(self.baton.alive_at()) > STALL || !self.lull.lasts(now) {
+            return Some(Cause::News);
+        }
+        self.baton.show_alive(now);
+        let registry = &self.shared.registry;
+        if !registry.is_watching() || now.since(self.polled_at) < poll_interval {
+            return None;
+        }
+        self.polled_at = now;
+        registry.has_events().then_some(Cause::Events)
+    }
+
+    #[inline(always)]
+    fn is_dispatcher_overdue(&mut self, now: Nanos) -> bool {
+        if now >= self.check_at {
+            self.check_at = self.baton.overdue_at();
+        }
+        now >= self.check_at
+    }
+
+    /// Runs a round, unless another core is in one. If it is given this core's `link`, it takes the next order too.
+    #[inline(always)]
+    pub(super) fn try_round(
+        &self,
+        cause: Cause,
+        now: Nanos,
+        poll_interval: Nanos,
+        link: Option<(&mut Link, &mut Option<Order>)>,
+    ) -> Option<Round> {
+        let mut held = self.baton.try_hold()?;
+        match cause {
+            Cause::News => {}
+            Cause::Events => held.machine.reactor.expect_events(),
+            Cause::Return => self.announce_return(&mut held),
+        }
+        let round = self.round(&mut held, now, poll_interval);
+        if let Some((link, order)) = link {
+            *order = held.machine.links[self.core.0].deliver(link);
+        }
+        self.release(held);
+        Some(round)
+    }
+
+    /// Runs a last round, and sleeps unless that leaves something to do. Returns after a round, with any order from it.
+    #[cold]
+    pub(super) fn sleep(&mut self, link: &mut Link, spin: &mut Spin) -> Option<Order> {
+        let mut events = std::mem::replace(&mut self.events, Events::NONE);
+        let (mut order, mut sleep) = (None, None);
+        self.waker.wait(|| {
+            let mut held = self.hold();
+            self.announce_return(&mut held);
+            let now = self.round(&mut held, self.shared.clock.now(), Nanos::ZERO).ended;
+            order = held.machine.links[self.core.0].deliver(link);
+            let may_sleep = order.is_none() && self.take_leave(&mut held, now, spin);
+            self.release(held);
+            sleep = may_sleep.then(|| (now, self.shared.sleepers.sleep(self.core, &mut events)));
+        });
+        if let Some((fell_asleep, has_events)) = sleep {
+            let mut held = self.hold();
+            if has_events {
+                held.machine.reactor.accept(&mut events);
+            }
+            let now = self.shared.clock.now();
+            self.announce_return(&mut held);
+            self.round(&mut held, now, Nanos::ZERO);
+            order = held.machine.links[self.core.0].deliver(link);
+            self.release(held);
+            self.last_sleep = now.since(fell_asleep);
+            spin.handle_sleep(self.last_sleep);
+        }
+        self.events = events;
+        order
+    }
+
+    /// Says whether the core may sleep, and if so takes it out of the group.
+    fn take_leave(&self, held: &mut Held<'_, Dispatcher>, now: Nanos, spin: &Spin) -> bool {
+        if self.shared.is_stopped() {
+            return false;
+        }
+        if self.is_dispatcher() {
+            let deadline = held.latest_wake_up();
+            if spin.is_worth_waiting(deadline.since(now)) {
+                return false;
+            }
+            held.handle_resignation(deadline, now, self.last_sleep);
+            held.resign();
+        }
+        held.group.handle_sleep(self.core);
+        true
+    }
+
+    /// Waits for the baton. Its holder may have lost its CPU to this very thread, so that is given up before long.
+    fn hold(&self) -> Held<'_, Dispatcher> {
+        let naps_at = self.shared.clock.now() + WAKE_COST;
+        loop {
+            match self.baton.try_hold() {
+                Some(held) => return held,
+                None if self.shared.clock.now() < naps_at => std::hint::spin_loop(),
+                None => thread::nap(WAKE_COST),
+            }
+        }
+    }
+
+    fn announce_return(&self, held: &mut Held<'_, Dispatcher>) {
+        self.shared.set_dismissed(self.core, false);
+        held.group.handle_return(self.core);
+    }
+
+    #[inline(always)]
+    fn round(&self, held: &mut Held<'_, Dispatcher>, now: Nanos, poll_interval: Nanos) -> Round {
+        let silence = now.since(self.baton.alive_at());
+        let claim = held.claim_role(self.core, now, self.only_dispatches);
+        if let Claim::Taken | Claim::TakenFromStalled(_) = claim {
+            held.handle_takeover(self.core, claim);
+        }
+        if silence > STALL && matches!(claim, Claim::Kept | Claim::TakenFromStalled(_)) {
+            self.shared.counters.stalls.record(silence);
+        }
+        let ended = held.round(self.core, now, poll_interval);
+        if claim != Claim::Refused {
+            self.baton.show_alive(ended);
+        }
+        Round { ended, has_worked: held.machine.has_worked }
+    }
+
+    #[inline(always)]
+    fn release(&self, mut held: Held<'_, Dispatcher>) {
+        let Errands { wake, watchdog_span } = held.take_errands();
+        drop(held);
+        if let Some(core) = wake {
+            self.shared.sleepers.wake(core);
+        }
+        if let Some(span) = watchdog_span {
+            self.shared.watchdog_timer.set(span);
+        }
+    }
+}
