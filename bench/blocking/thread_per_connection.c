@@ -41,7 +41,7 @@ void concord_fail(concord_response *response, const char *message) {
 
 static void *serve(void *descriptor) {
     int client = (intptr_t)descriptor;
-    void *local = app.setup_worker(app.app);
+    void *local = app.setup_worker ? app.setup_worker(app.app) : NULL;
     /* Buffered, so that a request takes one system call to read. */
     FILE *input = fdopen(client, "r");
     uint8_t request[MAX_PAYLOAD];

@@ -17,6 +17,7 @@ fn bench(criterion: &mut Criterion, policy: PolicyName, workers: usize, stop: St
         depth,
         quantum,
         policy,
+        has_reserve: false,
         force_migration: false,
         max_tasks,
         max_runnable: max_tasks,

@@ -33,7 +33,7 @@ impl Calls {
     pub(crate) fn handle_change(&mut self, cores: &mut [CoreQueue]) {
         let called = cores.iter_mut().filter(|queue| queue.presence() == Presence::Called);
         called.for_each(|queue| queue.set_presence(Presence::Asleep));
-        self.has_sleepers = cores.iter().any(can_be_woken);
+        self.has_sleepers = cores.iter().any(CoreQueue::can_be_called);
         self.due_at = Nanos::MAX;
     }
 
@@ -56,15 +56,13 @@ impl Calls {
         let waiting =
             queued + cores.iter().map(|queue| queue.len().saturating_sub(content)).sum::<usize>();
         let called = cores.iter().filter(|queue| queue.presence() == Presence::Called).count();
-        let sleeper = cores.iter().position(can_be_woken).filter(|_| waiting > called);
+        let sleeper = cores.iter().position(CoreQueue::can_be_called).filter(|_| waiting > called);
         let Some(sleeper) = sleeper else {
             self.due_at = Nanos::MAX;
             return None;
         };
         if self.due_at == Nanos::MAX {
-            let is_served = cores
-                .iter()
-                .any(|queue| queue.presence() == Presence::Present && queue.takes_tasks());
+            let is_served = cores.iter().any(CoreQueue::takes_tasks);
             self.due_at = if is_served { now + WAKE_COST.since(self.last_turn) } else { now };
         }
         (self.due_at <= now).then(|| {
@@ -73,8 +71,4 @@ impl Calls {
             CoreId(sleeper)
         })
     }
-}
-
-fn can_be_woken(queue: &CoreQueue) -> bool {
-    queue.presence() == Presence::Asleep && queue.takes_tasks()
 }

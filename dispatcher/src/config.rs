@@ -15,6 +15,8 @@ pub struct Config {
     pub workers: usize,
     /// Whether the dispatcher serves requests too. It must if there are no workers.
     pub dispatcher_works: bool,
+    /// Whether a dispatcher without workers has a second core in reserve, on the same CPU. No backlog wakes that.
+    pub has_reserve: bool,
     /// The k of JBSQ(k): the most tasks that a worker holds, counting the one it runs. It gets more than
     /// two only while they are quick.
     pub depth: NonZeroUsize,
@@ -42,6 +44,7 @@ impl Config {
     pub const DEFAULT: Self = Self {
         workers: 1,
         dispatcher_works: true,
+        has_reserve: false,
         depth: NonZeroUsize::new(4).expect("it is not zero"),
         quantum: Some(Nanos::from_micros(5)),
         policy: PolicyName::NewFirst,
@@ -67,6 +70,16 @@ impl Config {
     /// The highest `max_tasks` that each of that many schedulers can have.
     pub fn most_tasks(dispatchers: usize) -> usize {
         Self::PROCESS_TASKS / Self::TASK_BLOCK / dispatchers.max(1) * Self::TASK_BLOCK
+    }
+
+    /// How many cores the group has.
+    pub fn cores(&self) -> usize {
+        1 + self.workers + usize::from(self.has_reserve)
+    }
+
+    /// Whether `core` is the one in [reserve](Self::has_reserve).
+    pub fn is_reserve(&self, core: CoreId) -> bool {
+        core.0 > self.workers
     }
 
     /// How often the dispatcher interrupts a request of its own for a round.

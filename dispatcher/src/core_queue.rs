@@ -44,6 +44,7 @@ pub(crate) struct CoreQueue {
     depth: usize,
     depths: Depths,
     presence: Presence,
+    is_worth_waking: bool,
     /// When the first task's quantum is over. It is `Nanos::MAX` if there is no task, or it has been told to
     /// stop.
     preemptible_at: Nanos,
@@ -71,6 +72,8 @@ pub(crate) struct Duty {
     pub(crate) stall: Nanos,
     /// See [`Turn::dispatcher_helps`].
     pub(crate) dispatcher_helps: bool,
+    /// Whether waking it would shorten a backlog.
+    pub(crate) is_worth_waking: bool,
 }
 
 /// A task that has been taken back from a core.
@@ -88,6 +91,7 @@ impl CoreQueue {
             depth: 0,
             depths: Depths::default(),
             presence: Presence::Present,
+            is_worth_waking: false,
             preemptible_at: Nanos::MAX,
             doubtful_at: Nanos::MAX,
             stall: Nanos::MAX,
@@ -104,6 +108,7 @@ impl CoreQueue {
     pub(crate) fn set_duty(&mut self, duty: Duty) {
         self.depths = duty.depths;
         self.stall = duty.stall;
+        self.is_worth_waking = duty.is_worth_waking;
         self.turn.dispatcher_helps = duty.dispatcher_helps;
         self.set_presence(self.presence);
     }
@@ -121,7 +126,11 @@ impl CoreQueue {
     }
 
     pub(crate) fn takes_tasks(&self) -> bool {
-        self.depths.slow > 0
+        self.depth > 0
+    }
+
+    pub(crate) fn can_be_called(&self) -> bool {
+        self.presence == Presence::Asleep && self.is_worth_waking
     }
 
     #[inline]

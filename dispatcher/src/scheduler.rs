@@ -10,6 +10,12 @@ use crate::quantum::Quantum;
 use crate::task::Task;
 use crate::{Config, CoreId, TaskId};
 
+/// On a CPU that others want too, the kernel makes a thread wait in proportion to what it has run. So there a task that has
+/// had this much goes on at home, and its core stays quick to wake. The trip costs a tenth of that.
+const LONG_SERVICE: Nanos = Nanos::from_micros(200);
+/// With more tasks than this computing at home for each core, they would crowd the cores out.
+const SENT_HOME_PER_CORE: usize = 4;
+
 /// Something the dispatcher must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields' names say it all")]
@@ -44,6 +50,8 @@ pub enum Stop {
     },
     /// It has moved to its home thread.
     WentHome,
+    /// Its core has sent it there to go on computing, as [`Scheduler::home_after`] allowed.
+    SentHome,
     /// It blocked its thread, so the watchdog gave the core to a spare thread. New tasks might block in the
     /// same place.
     Stuck,
@@ -75,6 +83,8 @@ pub struct Scheduler {
     /// The core that runs the rounds.
     dispatcher: CoreId,
     calls: Calls,
+    /// How many tasks are away after [`Stop::SentHome`].
+    sent_home: usize,
     /// Indexed by [`TaskId`].
     histories: Box<[History]>,
     config: Config,
@@ -97,8 +107,9 @@ struct History {
     preemptions: u32,
     /// `None` until its first turn has ended.
     last_core: Option<CoreId>,
-    /// While it is stuck: since when. It has only gone on with its turn, so that time is service too.
-    stuck_at: Option<Nanos>,
+    /// While it is stuck or has been sent home: since when. It has only gone on with its turn, so that time is service too.
+    left_at: Option<Nanos>,
+    was_sent_home: bool,
     /// While it is parked: the task whose lock it waits for.
     holder: Option<TaskId>,
     /// How many tasks name this one as their `holder`. While any does, it counts as fresh however long it has run.
@@ -121,9 +132,10 @@ impl Scheduler {
             central_len: 0,
             fresh_len: 0,
             last_resort: CoreId::FIRST,
-            cores: (0..=config.workers).map(|_| CoreQueue::new(depth)).collect(),
+            cores: (0..config.cores()).map(|_| CoreQueue::new(depth)).collect(),
             dispatcher: CoreId::FIRST,
             calls: Calls::new(config.force_migration),
+            sent_home: 0,
             histories: vec![History::default(); config.max_tasks].into(),
             config: *config,
             placement,
@@ -148,6 +160,7 @@ impl Scheduler {
             depths: Depths { slow: quick.min(self.placement.slow_depth), quick },
             stall: if is_worker && self.placement.recalls { STALL } else { Nanos::MAX },
             dispatcher_helps: is_worker && dispatcher_works,
+            is_worth_waking: quick > 0 && !self.config.has_reserve,
         });
     }
 
@@ -194,7 +207,8 @@ impl Scheduler {
     /// A task that was parked, at home or stuck is ready to run again.
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         let history = &mut self.histories[task.index()];
-        history.attained += history.stuck_at.take().map_or(Nanos::ZERO, |since| now.since(since));
+        history.attained += history.left_at.take().map_or(Nanos::ZERO, |since| now.since(since));
+        self.sent_home -= usize::from(std::mem::take(&mut history.was_sent_home));
         if let Some(holder) = history.holder.take() {
             self.histories[holder.index()].waiters -= 1;
         }
@@ -237,8 +251,13 @@ impl Scheduler {
             Stop::Parked { awaits: Awaited::LockOf(holder), .. } => self.hurry(holder, task),
             Stop::Parked { awaits: Awaited::Lock, .. } => self.central.hurry_preempted(),
             Stop::Stuck => {
-                history.stuck_at = Some(stopped);
+                history.left_at = Some(stopped);
                 self.central.favour_started();
+            }
+            Stop::SentHome => {
+                history.left_at = Some(stopped);
+                history.was_sent_home = true;
+                self.sent_home += 1;
             }
             Stop::Finished => self.quantum.handle_finish(history.attained),
             Stop::Parked { .. } | Stop::WentHome => {}
@@ -255,6 +274,13 @@ impl Scheduler {
     #[inline]
     pub(crate) fn preemptions(&self, task: TaskId) -> u32 {
         self.histories[task.index()].preemptions
+    }
+
+    /// How far into its next turn `task` may be sent home, if its core finds that others want the CPU.
+    #[inline]
+    pub fn home_after(&self, task: TaskId) -> Option<Nanos> {
+        let has_room = self.sent_home < SENT_HOME_PER_CORE * self.cores.len();
+        (has_room && self.config.quantum.is_some()).then(|| LONG_SERVICE.since(self.attained(task)))
     }
 
     /// Whether no turn of `task` has ended yet.

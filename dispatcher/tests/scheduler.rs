@@ -392,8 +392,9 @@ fn a_lock_holder_goes_first_for_as_long_as_someone_waits() {
 }
 
 #[test]
-fn time_spent_stuck_is_service_and_time_at_home_is_not() {
-    for (stop, service) in [(Stop::Stuck, 5_000), (Stop::WentHome, 1_000)] {
+fn time_spent_computing_off_the_cores_is_service_and_time_spent_blocking_is_not() {
+    for (stop, service) in [(Stop::Stuck, 5_000), (Stop::SentHome, 5_000), (Stop::WentHome, 1_000)]
+    {
         let mut scheduler = Scheduler::new(&Config { workers: 0, ..Config::DEFAULT });
         scheduler.handle_arrival(TaskId(0), time(0));
         assert!(scheduler.poll_action(time(0)).is_some());
@@ -401,4 +402,18 @@ fn time_spent_stuck_is_service_and_time_at_home_is_not() {
         scheduler.handle_woken(TaskId(0), time(5_000));
         assert_eq!(scheduler.attained(TaskId(0)), time(service));
     }
+}
+
+#[test]
+fn only_a_few_long_requests_may_be_sent_home() {
+    let mut scheduler = Scheduler::new(&Config { workers: 0, ..Config::DEFAULT });
+    for task in (0..4).map(TaskId) {
+        scheduler.handle_arrival(task, time(0));
+        assert_eq!(scheduler.home_after(task), Some(time(200)));
+        assert!(scheduler.poll_action(time(0)).is_some());
+        scheduler.handle_stop(CoreId(0), Stop::SentHome, time(200), time(200));
+    }
+    assert_eq!(scheduler.home_after(TaskId(4)), None);
+    scheduler.handle_woken(TaskId(0), time(300));
+    assert_eq!(scheduler.home_after(TaskId(0)), Some(time(0)));
 }

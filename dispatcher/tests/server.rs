@@ -105,6 +105,7 @@ impl Server {
         let config = Config {
             workers,
             dispatcher_works: workers == 0 || rng.random(),
+            has_reserve: workers == 0 && rng.random(),
             depth: NonZeroUsize::new(rng.random_range(1..5)).unwrap(),
             quantum: rng.random_bool(0.8).then(|| TICK * rng.random_range(1..10)),
             policy: *PolicyName::ALL.choose(&mut rng).unwrap(),
@@ -130,7 +131,7 @@ impl Server {
             now: Nanos::ZERO,
             next_request: 0,
             tasks: vec![None; config.max_tasks],
-            cores: (0..=workers).map(|_| Core::default()).collect(),
+            cores: (0..config.cores()).map(|_| Core::default()).collect(),
             wakes: Vec::new(),
             contexts: 1,
             shed: 0,
@@ -260,7 +261,7 @@ impl Server {
             Some(Step::ParkUntilWoken) => Stop::Parked { until: Nanos::MAX, awaits },
             Some(Step::Leave(stop, ticks)) => {
                 request.place = Place::Away(now + TICK * ticks);
-                if stop == Stop::Stuck {
+                if stop != Stop::WentHome {
                     request.was_stuck = true;
                 }
                 self.wakes.push((now + TICK * ticks, task, Wake::Returned));
@@ -278,7 +279,10 @@ impl Request {
         let mut steps = VecDeque::new();
         for _ in 0..rng.random_range(0..5) {
             let (short, long) = (rng.random_range(1..8), rng.random_range(1..60));
-            let leave = Step::Leave(*[Stop::WentHome, Stop::Stuck].choose(rng).unwrap(), short - 1);
+            let leave = Step::Leave(
+                *[Stop::WentHome, Stop::SentHome, Stop::Stuck].choose(rng).unwrap(),
+                short - 1,
+            );
             match rng.random_range(0..6) {
                 0 => steps.push_back(Step::Compute(short)),
                 1 => steps.push_back(Step::Compute(long)),

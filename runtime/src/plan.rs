@@ -113,6 +113,8 @@ impl Plan {
             return Err(Error::usage("--xdp is for a fast path, and this server has set none"));
         }
         let is_crowded = workers + dispatchers > cores.len();
+        let has_reserve =
+            usable == 1 && workers + dispatchers == 1 && quantum.is_some() && !options.busy_poll;
         let pinned = cores.iter().copied().cycle().take(workers + dispatchers);
         let network = || NetworkPlan::new(&options.network, max_tasks, max_request, max_response);
         Ok(Self {
@@ -120,6 +122,7 @@ impl Plan {
             scheduler: Config {
                 workers,
                 dispatcher_works,
+                has_reserve,
                 depth,
                 quantum,
                 policy: options.policy,
@@ -162,6 +165,7 @@ impl Plan {
 
     /// For a source of requests that raises no events, and so is as good as `--busy-poll`.
     pub(crate) fn keep_polling(&mut self) {
+        self.scheduler.has_reserve = false;
         if !self.is_crowded {
             self.idling = Idling::Spin;
         }
@@ -169,11 +173,11 @@ impl Plan {
 
     /// How many cores there are.
     pub(crate) fn cores(&self) -> usize {
-        self.dispatchers + self.scheduler.workers
+        self.dispatchers - 1 + self.scheduler.cores()
     }
 
     pub(crate) fn pinned_cpu(&self, core: usize) -> Option<usize> {
-        self.pinned.as_ref().map(|cpus| cpus[core])
+        self.pinned.as_ref().map(|cpus| cpus[core % cpus.len()])
     }
 
     /// The CPUs that the cores may run on.

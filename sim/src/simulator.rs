@@ -118,6 +118,7 @@ impl Simulator {
             depth,
             quantum,
             policy,
+            has_reserve: false,
             force_migration: false,
             max_tasks: self.contexts,
             max_runnable: self.contexts,

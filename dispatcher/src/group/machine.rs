@@ -74,7 +74,7 @@ pub struct Report {
 pub enum Wake {
     /// What it waits for may have happened. This ends its present [`Stop::Parked`], or else its next.
     Woken,
-    /// It is back from [`Stop::WentHome`] or [`Stop::Stuck`]. This comes exactly once for each of those.
+    /// It is back from [`Stop::WentHome`], [`Stop::SentHome`] or [`Stop::Stuck`]. This comes exactly once for each of those.
     Returned,
 }
 
@@ -96,6 +96,8 @@ pub struct Assignment {
     pub task: TaskId,
     /// Whether it is the task's first.
     pub is_new: bool,
+    /// See [`Scheduler::home_after`](crate::Scheduler::home_after). It is under 255 µs.
+    pub home_after: Option<Nanos>,
 }
 
 /// What a finished task took.

@@ -41,7 +41,7 @@ impl Group {
             max_runnable: config.max_runnable,
             admission: max_queue_delay.map(Admission::new),
             max_fresh: config.max_fresh(max_queue_delay.is_some()),
-            finished: Vec::with_capacity((config.workers + 1) * config.depth.get()),
+            finished: Vec::with_capacity(config.cores() * config.depth.get()),
         }
     }
 
@@ -163,7 +163,7 @@ impl Group {
             Stop::Finished => return self.finished.push(task),
             Stop::Preempted { .. } => false,
             Stop::Parked { until, .. } => self.tasks.park(task, until),
-            Stop::WentHome | Stop::Stuck => self.tasks.leave(task),
+            Stop::WentHome | Stop::SentHome | Stop::Stuck => self.tasks.leave(task),
         };
         if can_go_on {
             self.scheduler.handle_woken(task, at);
@@ -245,8 +245,14 @@ impl Group {
 
     #[inline(always)]
     fn reply(&mut self, task: TaskId, now: Nanos, machine: &mut impl Machine) {
-        let service = self.scheduler.attained(task);
-        machine.reply(task, Usage { service, preemptions: self.scheduler.preemptions(task) }, now);
+        let usage = Usage {
+            service: self.scheduler.attained(task),
+            preemptions: self.scheduler.preemptions(task),
+        };
+        machine.reply(task, usage, now);
+        if usage.preemptions > 0 {
+            self.tasks.handle_long(now, self.max_runnable);
+        }
         self.tasks.retire(task);
     }
 
@@ -260,7 +266,11 @@ impl Group {
 
     #[inline]
     fn assignment(&self, task: TaskId) -> Assignment {
-        Assignment { task, is_new: self.scheduler.is_new(task) }
+        Assignment {
+            task,
+            is_new: self.scheduler.is_new(task),
+            home_after: self.scheduler.home_after(task),
+        }
     }
 }
 

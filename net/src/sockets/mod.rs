@@ -28,8 +28,10 @@ use self::udp::{Datagram, Udp};
 use crate::native::{self, ReplyHeader};
 use crate::{Incoming, Reply, Token, Transport, dpdk};
 
-/// How often timeouts are checked.
+/// How often timeouts are checked, in a round that happens anyway. Otherwise it is the second, since waking up for a tick
+/// costs as much as a request.
 const TICK: Nanos = Nanos::from_millis(20);
+const IDLE_TICK: Nanos = Nanos::from_millis(250);
 /// While requests are waiting anyway, finding more is not urgent, and is cheaper in batches. The interval between polls
 /// is then the first request's wait divided by this number, within the bounds below.
 const POLLS_PER_WAIT: u64 = 16;
@@ -168,9 +170,10 @@ impl Transport for Sockets {
             self.udp.read_sockets(&mut self.rules, now);
         }
         self.tcp.accept(&self.registry, now);
-        if now.since(self.ticked_at) >= TICK {
+        let elapsed = now.since(self.ticked_at);
+        if elapsed >= TICK {
             self.ticked_at = now;
-            self.tcp.tick(self.is_draining(), now);
+            self.tcp.tick(self.is_draining(), elapsed, now);
         }
     }
 
@@ -256,8 +259,10 @@ impl Transport for Sockets {
             BACKLOG_SLEEP
         } else if self.has_backlog() || self.is_exhausted() && self.pending.is_empty() {
             Nanos::ZERO
-        } else if self.tcp.needs_ticks() {
+        } else if self.is_draining() || self.tcp.has_failed_listener() {
             TICK
+        } else if self.tcp.has_connections() {
+            IDLE_TICK
         } else {
             Nanos::MAX
         }

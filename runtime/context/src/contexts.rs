@@ -102,7 +102,7 @@ impl<C: Core> Contexts<C> {
     /// Has the context's home thread run it, until it wants a core again.
     ///
     /// # Safety
-    /// It must have just left this thread with [`Suspension::Home`](crate::Suspension::Home).
+    /// It must have just left this thread to go there.
     pub unsafe fn send_home(&self, id: ContextId) {
         self.pool.slots[id.index()].mailbox.call(Call::Enter);
     }

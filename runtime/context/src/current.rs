@@ -37,6 +37,8 @@ pub enum Suspension {
     },
     /// Its home thread must enter it next.
     Home,
+    /// The same, because its core has told it to go there.
+    SentHome,
 }
 
 /// What a parked context waits for.

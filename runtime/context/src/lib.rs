@@ -71,5 +71,5 @@ pub use os_thread::OsThread;
 pub use overflow::with_signal_stack;
 pub use preemption::{NoPreemptGuard, blocking, no_preempt};
 pub use signal_mask::Interruption;
-pub use state::{Core, Exit};
+pub use state::{Core, Exit, NextStep};
 pub use waiters::{Waiter, Waiters};

@@ -49,14 +49,25 @@ pub trait Core: Send + 'static {
     /// Application code is about to start or resume, in the context that owns `probe`.
     fn begin_turn(&mut self, probe: &ProbeBlock);
 
-    /// A probe has taken the slow path. Sets when the next one will, and says whether the turn should end.
-    fn should_yield(&mut self, probe: &ProbeBlock) -> bool;
+    /// A probe has taken the slow path. Sets when the next one will, and says what the body should do.
+    fn on_probe(&mut self, probe: &ProbeBlock) -> NextStep;
 
-    /// How many times in a row a lock may put that off.
+    /// How many times in a row a lock may put off a yield.
     fn lock_deferrals(&self) -> u32;
 
     /// The body has ended. Returns once the core has its next turn, or the server has stopped.
     fn finish(&mut self, probe: &ProbeBlock, outcome: Self::Outcome);
+}
+
+/// What a body should do at a probe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NextStep {
+    /// Its turn goes on.
+    GoOn,
+    /// Its turn should end.
+    Yield,
+    /// It should go on at home, until it ends or has to wait.
+    GoHome,
 }
 
 /// Who enters a context.
@@ -220,14 +231,14 @@ impl<C: Core> StateMachine<'_, C> {
         if !current.is_signalled() {
             return self.release(core);
         }
-        self.move_home(current, core);
+        self.move_home(current, core, Suspension::Home);
         signal::take(SignalSet::of(signal::CANCEL), Nanos::ZERO);
         current.signal_mask.enter_home();
     }
 
     /// Leaves with the guard, and goes on when the home thread has entered, which still blocks every signal.
-    fn move_home(&self, current: &Current<'_>, core: CoreGuard<'static, C>) {
-        let entry = self.leave(current, Exit::Suspended(core, Suspension::Home));
+    fn move_home(&self, current: &Current<'_>, core: CoreGuard<'static, C>, why: Suspension) {
+        let entry = self.leave(current, Exit::Suspended(core, why));
         assert!(matches!(entry, Entry::Home), "a context that goes home must not get a core");
         self.set(State::Home);
         current.linger_at_home();
@@ -251,8 +262,14 @@ impl<C: Core> StateMachine<'_, C> {
 
     #[inline(always)]
     fn consider_yielding(&self, current: &Current<'_>, mut core: CoreGuard<'static, C>) {
-        if !core.should_yield(current.probe()) {
+        let step = core.on_probe(current.probe());
+        if step == NextStep::GoOn {
             current.holds().forget_deferral();
+        } else if step == NextStep::GoHome && !current.holds().keeps_thread() {
+            self.move_home(current, core, Suspension::SentHome);
+            current.holds().forget_deferral();
+            current.probe().clear();
+            return current.signal_mask.enter_home();
         } else if current.holds().defer_preemption(|| core.lock_deferrals()) {
             // A request that defers for too long counts as stuck.
             return self.set(State::Application(core.release(self.id, Progress::None)));
@@ -304,7 +321,7 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
     #[cold]
     fn go_home(&self, current: &Current<'_>) {
         if !self.is_home() {
-            self.move_home(current, self.acquire(current));
+            self.move_home(current, self.acquire(current), Suspension::Home);
             current.signal_mask.enter_home();
         }
     }

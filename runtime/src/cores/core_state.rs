@@ -11,7 +11,9 @@ use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_context::arch::ThreadPointer;
 use concord_context::arch::probe::ProbeBlock;
-use concord_context::{ContextId, Contexts, Core, CoreGuard, Exit, ParkedFor, Suspension, Waiter};
+use concord_context::{
+    ContextId, Contexts, Core, CoreGuard, Exit, NextStep, ParkedFor, Suspension, Waiter,
+};
 use concord_dispatcher::{Awaited, CoreId, Report, Stop, TaskId};
 
 use super::shared::Shared;
@@ -39,6 +41,24 @@ pub(super) struct Order {
     pub(super) context: ContextId,
     /// `None` unless the task is new.
     pub(super) body: Option<Body>,
+    pub(super) home_after: HomeAfter,
+}
+
+/// [`Assignment::home_after`](concord_dispatcher::Assignment::home_after) in one byte, which counts 1,024 ns.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct HomeAfter(u8);
+
+impl From<Option<Nanos>> for HomeAfter {
+    #[inline]
+    fn from(span: Option<Nanos>) -> Self {
+        Self(span.map_or(u8::MAX, |span| (span.0 >> 10) as u8))
+    }
+}
+
+impl HomeAfter {
+    fn has_passed(self, ran: Nanos) -> bool {
+        self.0 != u8::MAX && ran.0 >> 10 > self.0.into()
+    }
 }
 
 /// How an order went.
@@ -79,8 +99,11 @@ pub(super) trait TaskSource: Send {
 /// What a core learns at a probe.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ProbeResult {
-    /// The time, if the dispatcher has asked for the turn to end.
-    pub(super) signal_seen_at: Option<Nanos>,
+    pub(super) now: Nanos,
+    /// Whether the dispatcher has asked for the turn to end.
+    pub(super) is_signalled: bool,
+    /// Whether others have lately wanted the core's CPU.
+    pub(super) is_contended: bool,
     /// What the core has just spent on a round, which is not the task's time.
     pub(super) round_time: Nanos,
 }
@@ -136,7 +159,7 @@ impl CoreState {
                 Exit::Suspended(mut core, why) => {
                     // This comes before the report, since only after that can a signal be meant for the next turn.
                     contexts.probe(running).clear();
-                    if let Suspension::Home = why {
+                    if let Suspension::Home | Suspension::SentHome = why {
                         // SAFETY: it has just left for that.
                         unsafe { contexts.send_home(running) };
                     }
@@ -163,6 +186,7 @@ impl CoreState {
                 Stop::Parked { until: now + timeout, awaits: in_terms_of_tasks(shared, awaits) }
             }
             Suspension::Home => Stop::WentHome,
+            Suspension::SentHome => Stop::SentHome,
         });
     }
 
@@ -228,14 +252,21 @@ impl Core for CoreState {
     /// A signal may have been meant for the previous task, or sent before this one got going. Either way the task keeps
     /// its whole quantum.
     #[inline(always)]
-    fn should_yield(&mut self, probe: &ProbeBlock) -> bool {
-        let ProbeResult { signal_seen_at, round_time } = self.source.on_probe(probe);
+    fn on_probe(&mut self, probe: &ProbeBlock) -> NextStep {
+        let ProbeResult { now, is_signalled, is_contended, round_time } =
+            self.source.on_probe(probe);
         self.turn_began += round_time;
+        let ran = now.since(self.turn_began);
         if let Some(stress) = &mut self.stress {
             stress.choose_next_probe(probe);
-            return true;
+            NextStep::Yield
+        } else if is_contended && self.current_order().home_after.has_passed(ran) {
+            NextStep::GoHome
+        } else if is_signalled && ran >= self.quantum {
+            NextStep::Yield
+        } else {
+            NextStep::GoOn
         }
-        signal_seen_at.is_some_and(|now| now.since(self.turn_began) >= self.quantum)
     }
 
     fn lock_deferrals(&self) -> u32 {

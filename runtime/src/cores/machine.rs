@@ -155,9 +155,14 @@ impl Machine for RealMachine {
     }
 
     #[inline(always)]
-    fn assign(&mut self, core: CoreId, Assignment { task, is_new }: Assignment) {
+    fn assign(&mut self, core: CoreId, Assignment { task, is_new, home_after }: Assignment) {
         let Task { context, body, .. } = self.tasks[task.index()];
-        self.links[core.0].send(Order { task, context, body: body.filter(|_| is_new) });
+        self.links[core.0].send(Order {
+            task,
+            context,
+            body: body.filter(|_| is_new),
+            home_after: home_after.into(),
+        });
         self.has_worked = true;
     }
 

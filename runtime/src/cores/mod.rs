@@ -4,6 +4,7 @@
 //! makes the orders, by running rounds: see `role.rs`.
 
 mod baton;
+mod contention;
 mod core_state;
 mod dispatcher;
 mod intake;

@@ -10,6 +10,7 @@
 //! whatever that round has missed wakes a standby. A report that it has missed is from a core that is awake, and that
 //! runs a round itself before it sleeps.
 
+use std::mem::replace;
 use std::sync::Arc;
 
 use concord_base::Nanos;
@@ -23,12 +24,14 @@ use super::dispatcher::{Dispatcher, Errands};
 use super::link::WorkerEnd;
 use super::lull::Lull;
 use super::shared::Shared;
-use super::spin::Spin;
 use crate::plan::Plan;
 use crate::thread;
 
 /// With nobody dispatching for this long, the server has lacked its cores or a probe.
 const STALL: Nanos = Nanos::from_micros(50);
+
+/// A round that lasts this long has most likely lost its CPU, perhaps to the very thread that wants the baton.
+const LONGEST_ROUND: Nanos = Nanos::from_micros(200);
 
 pub(super) type Link = WorkerEnd<Order, TurnReport>;
 
@@ -44,6 +47,8 @@ pub(super) struct Role {
     check_at: Nanos,
     /// When it last asked whether the reactor has events.
     polled_at: Nanos,
+    /// The dispatcher's last sign of life before this core last made way for a round.
+    made_way_after: Nanos,
     events: Events,
     last_sleep: Nanos,
 }
@@ -84,6 +89,7 @@ impl Role {
             only_dispatches: core == CoreId::FIRST && !plan.scheduler.dispatcher_works,
             check_at: Nanos::ZERO,
             polled_at: Nanos::ZERO,
+            made_way_after: Nanos::ZERO,
             events: Events::default(),
             last_sleep: Nanos::MAX,
         }
@@ -132,13 +138,21 @@ impl Role {
     /// Runs a round, unless another core is in one. If it is given this core's `link`, it takes the next order too.
     #[inline(always)]
     pub(super) fn try_round(
-        &self,
+        &mut self,
         cause: Cause,
         now: Nanos,
         poll_interval: Nanos,
         link: Option<(&mut Link, &mut Option<Order>)>,
     ) -> Option<Round> {
-        let mut held = self.baton.try_hold()?;
+        let Some(mut held) = self.baton.try_hold() else {
+            let alive_at = self.baton.alive_at();
+            if now.since(alive_at) > LONGEST_ROUND
+                && replace(&mut self.made_way_after, alive_at) != alive_at
+            {
+                thread::nap(WAKE_COST);
+            }
+            return None;
+        };
         match cause {
             Cause::News => {}
             Cause::Events => held.machine.reactor.expect_events(),
@@ -152,19 +166,26 @@ impl Role {
         Some(round)
     }
 
-    /// Runs a last round, and sleeps unless that leaves something to do. Returns after a round, with any order from it.
+    /// Runs a last round, and sleeps unless that leaves something to do within `shortest`. Returns how long it has slept,
+    /// after another round. `order` gets any from either.
     #[cold]
-    pub(super) fn sleep(&mut self, link: &mut Link, spin: &mut Spin) -> Option<Order> {
-        let mut events = std::mem::replace(&mut self.events, Events::NONE);
-        let (mut order, mut sleep) = (None, None);
+    pub(super) fn sleep(
+        &mut self,
+        shortest: Nanos,
+        link: &mut Link,
+        order: &mut Option<Order>,
+    ) -> Option<Nanos> {
+        let mut events = replace(&mut self.events, Events::NONE);
+        let mut sleep = None;
         self.waker.wait(|| {
             let mut held = self.hold();
             self.announce_return(&mut held);
             let now = self.round(&mut held, self.shared.clock.now(), Nanos::ZERO).ended;
-            order = held.machine.links[self.core.0].deliver(link);
-            let may_sleep = order.is_none() && self.take_leave(&mut held, now, spin);
+            *order = held.machine.links[self.core.0].deliver(link);
+            let may_sleep = order.is_none() && self.take_leave(&mut held, now, shortest);
             self.release(held);
-            sleep = may_sleep.then(|| (now, self.shared.sleepers.sleep(self.core, &mut events)));
+            sleep =
+                may_sleep.then(|| (now, self.shared.sleepers.sleep(self.core, now, &mut events)));
         });
         if let Some((fell_asleep, has_events)) = sleep {
             let mut held = self.hold();
@@ -174,23 +195,22 @@ impl Role {
             let now = self.shared.clock.now();
             self.announce_return(&mut held);
             self.round(&mut held, now, Nanos::ZERO);
-            order = held.machine.links[self.core.0].deliver(link);
+            *order = held.machine.links[self.core.0].deliver(link);
             self.release(held);
             self.last_sleep = now.since(fell_asleep);
-            spin.handle_sleep(self.last_sleep);
         }
         self.events = events;
-        order
+        sleep.map(|_| self.last_sleep)
     }
 
     /// Says whether the core may sleep, and if so takes it out of the group.
-    fn take_leave(&self, held: &mut Held<'_, Dispatcher>, now: Nanos, spin: &Spin) -> bool {
+    fn take_leave(&self, held: &mut Held<'_, Dispatcher>, now: Nanos, shortest: Nanos) -> bool {
         if self.shared.is_stopped() {
             return false;
         }
         if self.is_dispatcher() {
             let deadline = held.latest_wake_up();
-            if spin.is_worth_waiting(deadline.since(now)) {
+            if deadline.since(now) < shortest {
                 return false;
             }
             held.handle_resignation(deadline, now, self.last_sleep);

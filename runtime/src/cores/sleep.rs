@@ -2,11 +2,15 @@
 //!
 //! The standbys sleep in the reactor, so any event wakes one of them, whatever the dispatcher is doing. The other cores
 //! sleep until they are called.
+//!
+//! A core in reserve is called when its CPU turns out to be contended, and is a standby while that lasts. A thread that wakes
+//! too soon after it has run must wait for the kernel's next tick, and so must all later requests, unless they wake another.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use concord_base::Nanos;
 use concord_base::reactor::{Events, Registry};
 use concord_context::EventCount;
 use concord_dispatcher::{Config, CoreId};
@@ -15,6 +19,9 @@ pub(super) struct Sleepers {
     registry: Arc<Registry>,
     /// Indexed by core. A standby has none.
     calls: Box<[Option<Call>]>,
+    reserve: Option<CoreId>,
+    /// What one core has found holds for all, since the kernel moves rivals and cores about.
+    contended_until: AtomicU64,
 }
 
 #[derive(Default)]
@@ -25,17 +32,37 @@ struct Call {
 
 impl Sleepers {
     pub(super) fn new(config: &Config, registry: Arc<Registry>) -> Self {
-        let call = |core| (!config.is_standby(CoreId(core))).then(Call::default);
-        Self { registry, calls: (0..=config.workers).map(call).collect() }
+        let cores = (0..config.cores()).map(CoreId);
+        let call = |core| (!config.is_standby(core) || config.is_reserve(core)).then(Call::default);
+        Self {
+            registry,
+            calls: cores.clone().map(call).collect(),
+            reserve: cores.clone().find(|&core| config.is_reserve(core)),
+            contended_until: AtomicU64::new(0),
+        }
     }
 
     /// Says whether it has slept in the reactor, and so has `events` to pass on.
-    pub(super) fn sleep(&self, core: CoreId, events: &mut Events) -> bool {
-        match &self.calls[core.0] {
+    pub(super) fn sleep(&self, core: CoreId, now: Nanos, events: &mut Events) -> bool {
+        let stands_by = self.reserve == Some(core) && self.is_contended(now);
+        let call = self.calls[core.0].as_ref().filter(|_| !stands_by);
+        match call {
             Some(call) => call.changed.wait_until(|| call.has_come.swap(false, Relaxed)),
             None => self.registry.sleep(events),
         }
-        self.calls[core.0].is_none()
+        call.is_none()
+    }
+
+    #[inline]
+    pub(super) fn is_contended(&self, now: Nanos) -> bool {
+        now.0 < self.contended_until.load(Relaxed)
+    }
+
+    pub(super) fn handle_contention(&self, until: Nanos) {
+        self.contended_until.store(until.0, Relaxed);
+        if let Some(reserve) = self.reserve {
+            self.wake(reserve);
+        }
     }
 
     /// Ends the core's present sleep, or else its next. For a standby, it may be the other's.

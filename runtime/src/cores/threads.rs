@@ -18,7 +18,7 @@ use super::core_state::CoreState;
 use super::panic_hook;
 use super::shared::Shared;
 use crate::error::Error;
-use crate::plan::Plan;
+use crate::plan::{Idling, Plan};
 use crate::thread;
 
 /// Requests run on their contexts' stacks, so these threads need little more than a signal stack.
@@ -128,6 +128,9 @@ impl Threads {
 
     fn serve_cores(&self) {
         panic_hook::mark_core_thread();
+        if self.plan.idling != Idling::Spin {
+            thread::prefer_short_slices();
+        }
         loop {
             let mut adopted = None;
             self.core_unowned.wait_until(|| {

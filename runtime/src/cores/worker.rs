@@ -12,12 +12,13 @@ use concord_context::arch::{self, ThreadPointer, TlsSwitch};
 use concord_dispatcher::{Config, CoreId};
 use concord_interpose::unmap;
 
+use super::contention::Contention;
 use super::core_state::{Order, ProbeResult, RECHECK_WORK, TaskSource, TurnReport};
 use super::pacer::Pacer;
 use super::role::{Cause, Link, Role, Round};
 use super::shared::Shared;
 use super::spin::Spin;
-use crate::plan::Plan;
+use crate::plan::{Idling, Plan};
 use crate::thread;
 
 #[repr(align(128))]
@@ -27,6 +28,8 @@ pub(super) struct Worker {
     link: Link,
     role: Role,
     spin: Spin,
+    /// `None` if the core would act no differently.
+    contention: Option<Contention>,
     /// For its turns as the dispatcher, and as a standby if it is one.
     dispatcher_pacer: Pacer,
     standby_pacer: Option<Pacer>,
@@ -63,6 +66,7 @@ impl Worker {
             link,
             role,
             spin: Spin::new(plan.idling),
+            contention: (plan.idling == Idling::Adapt).then(Contention::default),
             dispatcher_pacer: Pacer::new(config.round_interval()),
             standby_pacer: config.is_standby(id).then(|| Pacer::new(Config::STANDBY_INTERVAL)),
             looked_at: Nanos::ZERO,
@@ -115,16 +119,16 @@ impl Worker {
     #[unsafe(link_section = no_probes_section!())]
     #[inline(never)]
     fn idle(&mut self, mut now: Nanos, order: &mut Option<Order>) {
-        self.spin.begin(now, thread::own_cpu_time);
+        self.begin_spin(now);
         while order.is_none() {
             if self.shared.is_stopped() {
                 return self.shared.stop();
             }
             if self.spin.is_over(now) {
-                *order = self.role.sleep(&mut self.link, &mut self.spin);
+                self.sleep(order);
                 now = self.shared.clock.now();
                 if order.is_none() {
-                    self.spin.begin(now, thread::own_cpu_time);
+                    self.begin_spin(now);
                 }
                 continue;
             }
@@ -137,7 +141,7 @@ impl Worker {
                 Some(_) if order.is_some() => break,
                 Some(Round { ended, has_worked: true }) => {
                     self.spin.handle_work();
-                    self.spin.begin(ended, thread::own_cpu_time);
+                    self.begin_spin(ended);
                 }
                 Some(_) => {}
                 None => self.relax(order),
@@ -147,6 +151,33 @@ impl Worker {
             }
         }
         self.spin.handle_work();
+    }
+
+    #[inline(always)]
+    fn begin_spin(&mut self, now: Nanos) {
+        let is_contended = self.is_contended(now);
+        self.spin.begin(now, is_contended);
+    }
+
+    #[inline(always)]
+    fn is_contended(&mut self, now: Nanos) -> bool {
+        let Some(contention) = &mut self.contention else { return false };
+        if contention.is_sample_due(now)
+            && let Some(until) = contention.end_sample(now, thread::own_cpu_time())
+        {
+            self.shared.sleepers.handle_contention(until);
+        }
+        self.shared.sleepers.is_contended(now)
+    }
+
+    fn sleep(&mut self, order: &mut Option<Order>) {
+        let Some(slept) = self.role.sleep(self.spin.shortest_sleep(), &mut self.link, order) else {
+            return;
+        };
+        self.spin.handle_sleep();
+        if let Some(contention) = &mut self.contention {
+            contention.handle_sleep(slept);
+        }
     }
 
     #[inline(always)]
@@ -172,7 +203,9 @@ impl TaskSource for Worker {
         if let CallbackStorage::Of(storage, _) = &mut self.callback_storage {
             *storage = thread;
         }
-        self.spin.restart_sample(self.shared.clock.now(), thread::own_cpu_time());
+        if let Some(contention) = &mut self.contention {
+            contention.start_sample(self.shared.clock.now(), thread::own_cpu_time());
+        }
     }
 
     fn first_order(&mut self) -> Option<Order> {
@@ -211,7 +244,12 @@ impl TaskSource for Worker {
             self.prefetch_next_order();
             probe.set_countdown(RECHECK_WORK);
         }
-        ProbeResult { signal_seen_at: is_raised.then_some(resumed), round_time: resumed.since(now) }
+        ProbeResult {
+            now: resumed,
+            is_signalled: is_raised,
+            is_contended: self.is_contended(resumed),
+            round_time: resumed.since(now),
+        }
     }
 
     #[unsafe(link_section = no_probes_section!())]

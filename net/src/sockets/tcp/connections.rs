@@ -21,8 +21,8 @@ use crate::sockets::pool::{BufferPool, Full};
 use crate::sockets::source::Source;
 use crate::sockets::{Counters, Limits};
 
-/// Every connection's timeouts are checked once in this many ticks, which is within the manual's one second.
-const TICKS_PER_SWEEP: usize = 32;
+/// Every connection's timeouts are checked once in this time, which is within the manual's one second.
+const SWEEP: Nanos = Nanos::from_millis(640);
 
 pub(super) struct Connections {
     table: Slab<TcpConnection>,
@@ -179,10 +179,17 @@ impl Connections {
         self.store_or_evict(index, listeners, now, |state| state.handle_output(&mut bytes, now));
     }
 
-    /// Checks the timeouts of the next few connections.
-    pub(super) fn tick(&mut self, listeners: &[Listener], is_draining: bool, now: Nanos) {
+    /// Checks the timeouts of the next few connections, by the time that has `elapsed` since the last tick.
+    pub(super) fn tick(
+        &mut self,
+        listeners: &[Listener],
+        is_draining: bool,
+        elapsed: Nanos,
+        now: Nanos,
+    ) {
         self.counters.buffered.set(self.pool.in_use() as u64);
-        for _ in 0..self.high_water.min(self.high_water / TICKS_PER_SWEEP + 64) {
+        let due = self.high_water * elapsed.min(SWEEP).0 as usize / SWEEP.0 as usize;
+        for _ in 0..self.high_water.min(due + 64) {
             let index = self.sweep_cursor % self.high_water;
             self.sweep_cursor = index + 1;
             let Some(connection) = self.table.get_mut(index) else { continue };

@@ -104,17 +104,17 @@ impl Tcp {
     }
 
     /// Retries any `accept` that has failed, and checks timeouts.
-    pub(super) fn tick(&mut self, is_draining: bool, now: Nanos) {
+    pub(super) fn tick(&mut self, is_draining: bool, elapsed: Nanos, now: Nanos) {
         self.spare.restore();
         for listener in &mut self.listeners {
             listener.is_acceptable |= listener.has_failed;
         }
-        self.connections.tick(&self.listeners, is_draining, now);
+        self.connections.tick(&self.listeners, is_draining, elapsed, now);
     }
 
-    /// Whether anything depends on the passing of time.
-    pub(super) fn needs_ticks(&self) -> bool {
-        self.has_connections() || self.listeners.iter().any(|listener| listener.has_failed)
+    /// Such a one is tried again at each tick.
+    pub(super) fn has_failed_listener(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.has_failed)
     }
 
     /// Whether there is output to send or a connection to accept.
