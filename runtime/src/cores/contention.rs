@@ -2,9 +2,9 @@
 
 use concord_base::Nanos;
 
-/// The CPU is contended if, in this many samples in a row, the thread went without it for over a quarter of its time
-/// awake. A host's stall or a daemon's burst of work spoils one or two.
-const SAMPLES: u32 = 3;
+/// A sample is bad if the thread went without its CPU for over a sixth of its time awake. The CPU is contended once the bad
+/// ones lead by this many. A host's stall or a daemon's burst of work spoils one or two.
+const BAD_SAMPLES: u32 = 3;
 const SAMPLE: Nanos = Nanos::from_millis(30);
 /// For how long that is then assumed. A core that makes way loses little time, and so cannot tell when the rival has gone.
 const CONTENDED_FOR: Nanos = Nanos::from_millis(5_000);
@@ -35,10 +35,13 @@ impl Contention {
     /// If that shows the CPU to be contended, returns until when.
     pub(super) fn end_sample(&mut self, now: Nanos, cpu_time: Nanos) -> Option<Nanos> {
         let awake = now.since(self.sample_began);
-        let is_bad = awake.since(cpu_time.since(self.cpu_before)) * 4 > awake;
-        self.bad_samples = if is_bad { self.bad_samples.saturating_add(1) } else { 0 };
+        let is_bad = awake.since(cpu_time.since(self.cpu_before)) * 6 > awake;
+        self.bad_samples = match is_bad {
+            true => BAD_SAMPLES.min(self.bad_samples + 1),
+            false => self.bad_samples.saturating_sub(1),
+        };
         self.start_sample(now, cpu_time);
-        (self.bad_samples >= SAMPLES).then(|| now + CONTENDED_FOR)
+        (self.bad_samples == BAD_SAMPLES).then(|| now + CONTENDED_FOR)
     }
 }
 
