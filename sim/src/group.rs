@@ -151,6 +151,7 @@ impl<'a> SimulatedGroup<'a> {
                 self.hand_over(core);
             }
         }
+        self.group.handle_own_report(core, start, &mut self.machine);
         let decided = self.group.round(start, &mut self.machine);
         self.deadline = self.group.next_deadline(decided);
     }

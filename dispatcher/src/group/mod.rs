@@ -66,13 +66,23 @@ impl Group {
         self.scheduler.handle_return(core);
     }
 
+    /// The dispatcher's own turn has ended `now`. Its reply is in this core's cache, so it need not wait for the round that
+    /// must follow.
+    #[inline(always)]
+    pub fn handle_own_report(&mut self, core: CoreId, now: Nanos, machine: &mut impl Machine) {
+        self.collect_reports(core, machine);
+        self.reply_to_finished(now, machine);
+    }
+
     /// One round, which begins `now`. Returns the time of its last decisions.
     #[inline(always)]
     pub fn round(&mut self, mut now: Nanos, machine: &mut impl Machine) -> Nanos {
         // Poll before reading the queues. Polling clears the wake-up of a sleeping dispatcher, so the work that it
         // announced must be looked for afterwards.
         machine.poll(now);
-        self.collect_reports(machine);
+        for core in self.scheduler.cores() {
+            self.collect_reports(core, machine);
+        }
         self.resume_waiting(now, machine);
         self.grow(now, machine);
         let mut more_soon = self.admit_and_decide(now, machine);
@@ -81,10 +91,7 @@ impl Group {
         if !self.finished.is_empty() {
             // No latency may be timed to before its reply was in hand.
             now = machine.now();
-            for index in 0..self.finished.len() {
-                self.reply(self.finished[index], now, machine);
-            }
-            self.finished.clear();
+            self.reply_to_finished(now, machine);
             // A reply frees a task, and lets its connection's next request in.
             more_soon |= self.admit_and_decide(now, machine);
         }
@@ -138,14 +145,20 @@ impl Group {
     }
 
     #[inline(always)]
-    fn collect_reports(&mut self, machine: &mut impl Machine) {
-        for core in self.scheduler.cores() {
-            while let Some(task) = self.scheduler.running(core)
-                && let Some(report) = machine.take_report(core, task)
-            {
-                self.handle_report(core, report, machine);
-            }
+    fn collect_reports(&mut self, core: CoreId, machine: &mut impl Machine) {
+        while let Some(task) = self.scheduler.running(core)
+            && let Some(report) = machine.take_report(core, task)
+        {
+            self.handle_report(core, report, machine);
         }
+    }
+
+    #[inline(always)]
+    fn reply_to_finished(&mut self, now: Nanos, machine: &mut impl Machine) {
+        for index in 0..self.finished.len() {
+            self.reply(self.finished[index], now, machine);
+        }
+        self.finished.clear();
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
+use concord_context::arch;
 use concord_dispatcher::{CoreId, Group, RunningTurn};
 
 use super::baton::Claim;
@@ -30,6 +31,14 @@ pub(super) struct Dispatcher {
     is_watchdog_put_off: bool,
     /// What to set that timer to, once the baton is free.
     watchdog_span: Option<Nanos>,
+}
+
+/// What came of a round.
+#[derive(Clone, Copy)]
+pub(super) struct Round {
+    pub(super) ended: Nanos,
+    /// Whether it found anything to do.
+    pub(super) has_worked: bool,
 }
 
 /// System calls that a round has asked for. They are made without the baton, since the kernel may give the CPU to the
@@ -68,24 +77,33 @@ impl Dispatcher {
         }
     }
 
-    /// A round on `core`, which polls the reactor unless that was done within `poll_interval`. Returns the time at its end.
+    /// A round must follow.
+    #[inline(always)]
+    pub(super) fn handle_own_report(&mut self, core: CoreId, now: Nanos) {
+        self.machine.links.iter().for_each(|link| arch::prefetch(link.next_report()));
+        self.group.handle_own_report(core, now, &mut self.machine);
+    }
+
+    /// A round on `core`, which polls the reactor unless that was done within `poll_interval`.
     #[unsafe(link_section = no_probes_section!())]
     #[inline(never)]
-    pub(super) fn round(&mut self, core: CoreId, now: Nanos, poll_interval: Nanos) -> Nanos {
+    pub(super) fn round(&mut self, core: CoreId, now: Nanos, poll_interval: Nanos) -> Round {
         let follows_closely = now.since(self.decided) < SHORTEST_LULL;
         self.lull.end();
-        self.machine.begin_round(poll_interval);
+        self.machine.poll_interval = poll_interval;
         self.decided = self.group.round(now, &mut self.machine);
         if self.decided >= self.cores_due_at {
             self.check_cores(core);
         }
-        if !(self.machine.has_worked && follows_closely) {
+        let has_worked = std::mem::take(&mut self.machine.has_worked);
+        if !(has_worked && follows_closely) {
             self.begin_lull();
         }
         let shared = &self.machine.shared;
         shared.counters.queued.set(self.group.queued() as u64);
         shared.counters.in_progress.set(self.group.in_progress() as u64);
-        if self.machine.has_used_kernel { shared.clock.now() } else { self.decided }
+        let ended = if self.machine.has_used_kernel { shared.clock.now() } else { self.decided };
+        Round { ended, has_worked }
     }
 
     #[inline(always)]

@@ -38,7 +38,7 @@ pub(super) struct RealMachine {
     pub(super) links: Box<[DispatcherEnd<Order, TurnReport>]>,
     tasks: Box<[Task]>,
     /// The round polls the reactor unless that was done within this time.
-    poll_interval: Nanos,
+    pub(super) poll_interval: Nanos,
     /// Whether the round has found anything to do.
     pub(super) has_worked: bool,
     /// Whether it has made a system call.
@@ -72,12 +72,6 @@ impl RealMachine {
             has_used_kernel: false,
             to_wake: None,
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn begin_round(&mut self, poll_interval: Nanos) {
-        self.poll_interval = poll_interval;
-        self.has_worked = false;
     }
 
     /// What the probes of the task that runs on `core` read. `is_new` is as in its [`Assignment`].

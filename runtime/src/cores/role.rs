@@ -20,7 +20,7 @@ use concord_dispatcher::{CoreId, WAKE_COST};
 
 use super::baton::{Baton, Claim, Held};
 use super::core_state::{Order, TurnReport};
-use super::dispatcher::{Dispatcher, Errands};
+use super::dispatcher::{Dispatcher, Errands, Round};
 use super::link::WorkerEnd;
 use super::lull::Lull;
 use super::shared::Shared;
@@ -53,18 +53,12 @@ pub(super) struct Role {
     last_sleep: Nanos,
 }
 
-/// What came of a round.
-#[derive(Clone, Copy)]
-pub(super) struct Round {
-    pub(super) ended: Nanos,
-    /// Whether it found anything to do.
-    pub(super) has_worked: bool,
-}
-
 /// Why a core should run a round.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
     News,
+    /// Its own turn has just ended.
+    OwnReport,
     /// The reactor is known to have events.
     Events,
     /// The core has been taken for stalled, and is idle now.
@@ -155,6 +149,7 @@ impl Role {
         };
         match cause {
             Cause::News => {}
+            Cause::OwnReport => held.handle_own_report(self.core, now),
             Cause::Events => held.machine.reactor.expect_events(),
             Cause::Return => self.announce_return(&mut held),
         }
@@ -247,11 +242,11 @@ impl Role {
         if silence > STALL && matches!(claim, Claim::Kept | Claim::TakenFromStalled(_)) {
             self.shared.counters.stalls.record(silence);
         }
-        let ended = held.round(self.core, now, poll_interval);
+        let round = held.round(self.core, now, poll_interval);
         if claim != Claim::Refused {
-            self.baton.show_alive(ended);
+            self.baton.show_alive(round.ended);
         }
-        Round { ended, has_worked: held.machine.has_worked }
+        round
     }
 
     #[inline(always)]

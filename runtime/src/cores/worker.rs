@@ -14,12 +14,16 @@ use concord_interpose::unmap;
 
 use super::contention::Contention;
 use super::core_state::{Order, ProbeResult, RECHECK_WORK, TaskSource, TurnReport};
+use super::dispatcher::Round;
 use super::pacer::Pacer;
-use super::role::{Cause, Link, Role, Round};
+use super::role::{Cause, Link, Role};
 use super::shared::Shared;
 use super::spin::Spin;
 use crate::plan::{Idling, Plan};
 use crate::thread;
+
+/// How often an idle worker tries its link for each reading of the clock, which would delay an order.
+const TRIES_PER_LOOK: usize = 16;
 
 #[repr(align(128))]
 pub(super) struct Worker {
@@ -182,19 +186,21 @@ impl Worker {
 
     #[inline(always)]
     fn relax(&mut self, order: &mut Option<Order>) {
-        *order = self.link.receive();
-        if order.is_none() {
-            if self.unmaps && (self.is_alone || !self.role.is_dispatcher()) {
-                unmap::use_idle_core();
+        let is_dispatcher = self.role.is_dispatcher();
+        for _ in 0..if is_dispatcher { 1 } else { TRIES_PER_LOOK } {
+            if let received @ Some(_) = self.link.receive() {
+                return *order = received;
             }
             std::hint::spin_loop();
         }
+        if self.unmaps && (self.is_alone || !is_dispatcher) {
+            unmap::use_idle_core();
+        }
     }
 
-    /// The line is fetched for writing, since taking an order writes to it.
     #[inline]
     fn prefetch_next_order(&self) {
-        arch::prefetch_to_write(self.link.next_order());
+        arch::prefetch(self.link.next_order());
     }
 }
 
@@ -259,7 +265,7 @@ impl TaskSource for Worker {
             *next = None;
             self.link.send(turn);
             let link = Some((&mut self.link, &mut *next));
-            let round = self.role.try_round(Cause::News, now, self.shared.busy_poll_interval, link);
+            let round = self.role.try_round(Cause::OwnReport, now, self.shared.busy_poll_interval, link);
             now = round.map_or(now, |round| round.ended);
         } else {
             // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the
