@@ -1,5 +1,6 @@
 //! `concord sim`
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use concord_analysis_interface::Interface;
 use concord_analysis_measured::simulated_workload;
 use concord_base::Nanos;
 use concord_base::flags::TimeOrOff;
-use concord_dispatcher::PolicyName;
+use concord_dispatcher::{Config, PolicyName};
 use concord_loadgen::{Error, Experiment, Observer, Rate, ServerCommand, Target};
 use concord_sim::{CapacityPlan, Profile, Simulator};
 
@@ -36,7 +37,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "baseline"])]
     interface: Option<PathBuf>,
 
-    /// Find the fewest workers for this rate; or with --workers, simulate one run at it
+    /// Find the fewest workers for this rate; or with --workers or --cores, simulate one run at it
     #[arg(long)]
     rate: Option<Rate>,
 
@@ -45,8 +46,12 @@ pub(crate) struct Args {
     duration: Option<Nanos>,
 
     /// Workers besides the dispatchers
-    #[arg(long, value_name = "N", value_delimiter = ',', required_unless_present = "rate", help_heading = SERVER)]
+    #[arg(long, value_name = "N", value_delimiter = ',', required_unless_present_any = ["rate", "cores"], help_heading = SERVER)]
     workers: Vec<usize>,
+
+    /// Cores in all, in the groups that a server makes of so many by default
+    #[arg(long, value_name = "N", value_delimiter = ',', conflicts_with_all = ["workers", "dispatchers"], help_heading = SERVER)]
+    cores: Vec<NonZeroUsize>,
 
     /// Groups of cores, each with a dispatcher [default: 1]
     #[arg(long, value_name = "N", value_delimiter = ',', help_heading = SERVER)]
@@ -136,6 +141,11 @@ impl Variants {
 }
 
 impl Args {
+    /// Whether the number of workers is to be found.
+    fn is_plan(&self) -> bool {
+        self.workers.is_empty() && self.cores.is_empty()
+    }
+
     fn variants(&self) -> Result<Variants, Error> {
         let profile = |name: &String| {
             let simulator = match Simulator::preset(name) {
@@ -157,11 +167,8 @@ impl Args {
             .chain(PLANNED_QUANTA_US.map(Nanos::from_micros).map(Some))
             .map(TimeOrOff)
             .collect();
-        let quanta = if self.quantum.is_empty() && self.workers.is_empty() {
-            &planned
-        } else {
-            &self.quantum
-        };
+        let quanta =
+            if self.quantum.is_empty() && self.is_plan() { &planned } else { &self.quantum };
         let mut variants = Variants(self.profile.iter().map(profile).collect::<Result<_, _>>()?);
         variants.vary(&self.dispatchers, |simulator, count| {
             simulator.dispatchers = count;
@@ -171,6 +178,11 @@ impl Args {
         variants.vary(&self.workers, |simulator, count| {
             simulator.workers = count;
             format!("{count} workers")
+        })?;
+        variants.vary(&self.cores, |simulator, count| {
+            simulator.dispatchers = Config::default_dispatchers(count.get());
+            simulator.workers = count.get() - simulator.dispatchers;
+            format!("{count} cores")
         })?;
         variants.vary(quanta, |simulator, quantum| {
             simulator.quantum = quantum.0;
@@ -184,8 +196,8 @@ impl Args {
             simulator.jbsq = depth;
             format!("JBSQ({depth})")
         })?;
-        if self.rate.is_some() && !self.workers.is_empty() && variants.0.len() > 1 {
-            return Err(usage("with both --rate and --workers there is one run: give no lists"));
+        if self.rate.is_some() && !self.is_plan() && variants.0.len() > 1 {
+            return Err(usage("with both --rate and a number of workers or cores there is one run: give no lists"));
         }
         for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;
@@ -255,7 +267,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 output,
             );
         }
-        Some(rate) if args.workers.is_empty() => {
+        Some(rate) if args.is_plan() => {
             let plan = CapacityPlan::find(&setups, rate, args.duration, observer)?;
             output.write(&plan, &plan.choices[..].into())?;
             plan.best.is_some()

@@ -67,6 +67,12 @@ impl Config {
     /// Each scheduler takes its share of those in blocks of this many.
     const TASK_BLOCK: usize = 64;
 
+    /// How many groups that many cores make, unless the user says otherwise. In simulation, a dispatcher keeps up with 8
+    /// cores that serve requests of 3 µs on average, and not with 16.
+    pub fn default_dispatchers(cores: usize) -> usize {
+        (cores / 8).clamp(*Self::DISPATCHERS.start(), *Self::DISPATCHERS.end())
+    }
+
     /// The highest `max_tasks` that each of that many schedulers can have.
     pub fn most_tasks(dispatchers: usize) -> usize {
         Self::PROCESS_TASKS / Self::TASK_BLOCK / dispatchers.max(1) * Self::TASK_BLOCK

@@ -199,9 +199,15 @@ impl Scheduler {
     /// A new request has arrived.
     #[inline]
     pub fn handle_arrival(&mut self, task: TaskId, now: Nanos) {
+        self.forget(task);
+        self.enqueue(task, false, now);
+    }
+
+    /// The number now stands for another request.
+    #[inline]
+    pub(crate) fn forget(&mut self, task: TaskId) {
         let history = &mut self.histories[task.index()];
         *history = History { waiters: history.waiters, ..History::default() };
-        self.enqueue(task, false, now);
     }
 
     /// A task that was parked, at home or stuck is ready to run again.

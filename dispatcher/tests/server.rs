@@ -89,6 +89,8 @@ struct Server {
     /// The chance that a core stalls in a tick, and that an idle one goes to sleep.
     stall_chance: f64,
     sleep_chance: f64,
+    /// That another group takes a task which it is offered.
+    loan_chance: f64,
     /// A core, and when it stalls for 5 ms.
     planned_stall: Option<(usize, Nanos)>,
     /// With the time at which each comes.
@@ -125,6 +127,7 @@ impl Server {
             alive_at: Nanos::ZERO,
             alarm: Nanos::ZERO,
             stall_chance: 0.005,
+            loan_chance: 0.1,
             planned_stall: None,
             sleep_chance: *[0.0, 0.1, 1.0].choose(&mut rng).unwrap(),
             rng,
@@ -356,6 +359,17 @@ impl Machine for Server {
         Arrival::Admitted
     }
 
+    fn lend(&mut self, task: TaskId) -> bool {
+        let is_taken = self.rng.random_bool(self.loan_chance);
+        if is_taken {
+            let finished = self.now + TICK * self.rng.random_range(1..50);
+            self.wakes.push((finished, task, Wake::Returned));
+            let request = self.request_of(task);
+            (request.place, request.wait_ends) = (Place::Finished, finished);
+        }
+        is_taken
+    }
+
     fn assign(&mut self, core: CoreId, assignment: Assignment) {
         let now = self.now;
         let request = self.request_of(assignment.task);
@@ -455,6 +469,7 @@ fn short_requests_get_past_a_core_that_stalls_at_any_moment() {
         server.cores = vec![Core::default(), Core::default()];
         server.tasks = vec![None; REQUESTS];
         (server.contexts, server.stall_chance, server.sleep_chance) = (REQUESTS, 0.0, 0.0);
+        server.loan_chance = 0.0;
         server.planned_stall = Some((stalled, TICK * (100 + seed)));
         for (number, request) in (0..).zip(&mut server.requests) {
             request.arrival = TICK * number * 20;

@@ -25,11 +25,11 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<usize>,
 
-    /// Split the cores into this many groups, each with a dispatcher, which share the ports
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub(crate) dispatchers: usize,
+    /// Split the cores into this many groups, each with a dispatcher, which share the ports [default: one per 8 cores]
+    #[arg(long, value_name = "N")]
+    pub(crate) dispatchers: Option<usize>,
 
-    /// Cores to pin threads to, the dispatcher's first, such as 0,2-5 [default: all allowed]
+    /// Pin one thread to each of these cores, such as 0,2-5 [default: none is pinned]
     #[arg(long, value_name = "LIST")]
     pub(crate) cores: Option<CoreList>,
 
@@ -105,10 +105,10 @@ impl Options {
 
     /// How many groups of cores there are, each with a dispatcher.
     pub fn dispatchers(self, dispatchers: usize) -> Self {
-        Self { dispatchers, ..self }
+        Self { dispatchers: Some(dispatchers), ..self }
     }
 
-    /// The cores to pin threads to, the dispatcher's first.
+    /// The cores to pin threads to. Without this, none is pinned.
     pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { cores: Some(CoreList(cores.into_iter().collect())), ..self }
     }

@@ -87,7 +87,15 @@ impl Plan {
             Some(list) => (check_cores(&list.0, &processors.allowed)?, list.0.len()),
             None => (&processors.allowed[..], processors.usable),
         };
-        let dispatchers = within("--dispatchers", options.dispatchers, Config::DISPATCHERS)?;
+        // A user who gives one of these counts on a single group.
+        let is_shaped = options.workers.or(options.contexts).is_some()
+            || options.network.has_limits_for_one_group();
+        let usual_dispatchers = if is_shaped { 1 } else { Config::default_dispatchers(usable) };
+        let dispatchers = within(
+            "--dispatchers",
+            options.dispatchers.unwrap_or(usual_dispatchers),
+            Config::DISPATCHERS,
+        )?;
         let fewest_workers = if dispatcher_works { 0 } else { dispatchers };
         let default_workers =
             usable.saturating_sub(dispatchers).clamp(fewest_workers, *Config::WORKERS.end());
@@ -300,6 +308,21 @@ mod tests {
         assert_eq!(shape("--cores 5,2-4"), (4, Some(vec![5, 2, 3, 4])));
         assert_eq!(shape("--workers 0 --busy-poll"), (1, None));
         assert!(!plan("--workers 3").unwrap().is_crowded);
+    }
+
+    #[test]
+    fn many_cores_make_several_groups_unless_a_flag_counts_on_one() {
+        let shape = |usable, flags: &str| {
+            let options = Options::parse_from(format!("server {flags}").split_whitespace());
+            let plan = Plan::new(&options, &Processors { allowed: (0..usable).collect(), usable })
+                .unwrap();
+            (plan.dispatchers, plan.cores())
+        };
+        assert_eq!([15, 16, 64].map(|cores| shape(cores, "")), [(1, 15), (2, 16), (8, 64)]);
+        assert_eq!(shape(64, "--cores 0-15"), (2, 16));
+        for flags in ["--workers 63", "--contexts 1", "--tcp 0 --max-connections 9"] {
+            assert_eq!(shape(64, flags), (1, 64), "{flags}");
+        }
     }
 
     #[test]

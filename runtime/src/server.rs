@@ -13,7 +13,7 @@ use concord_net::ServerFacts;
 
 use crate::buffers::Buffers;
 use crate::clock::Clock;
-use crate::cores::{self, Cores, Intake, NewContext};
+use crate::cores::{self, Cores, Intake, Loans, NewContext};
 use crate::error::Error;
 use crate::handler::{Handler, Response};
 use crate::metrics::Metrics;
@@ -135,16 +135,19 @@ fn run_groups(
         drain_request.store(true, Relaxed);
         wake_dispatchers();
     };
-    let run = &|(group, intake): (Cores, Box<dyn Intake>)| {
+    let (count, tasks) = (groups.len(), groups[0].plan().scheduler.max_tasks);
+    let mut loans = (count > 1).then(|| Loans::for_groups(count, tasks));
+    let loans = std::iter::repeat_with(move || loans.as_mut().and_then(Iterator::next));
+    let run = &|((group, intake), loans): ((Cores, Box<dyn Intake>), _)| {
         let on_start = || {
             if starting.fetch_sub(1, Relaxed) == 1 {
                 on_start();
             }
         };
-        group.run(intake, on_start).inspect_err(give_up)
+        group.run(intake, loans, on_start).inspect_err(give_up)
     };
     std::thread::scope(|scope| {
-        let mut groups = groups.into_iter().zip(intakes);
+        let mut groups = groups.into_iter().zip(intakes).zip(loans);
         let first = groups.next().expect("there is a dispatcher");
         let spawn = |group| {
             std::thread::Builder::new()

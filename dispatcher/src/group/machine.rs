@@ -36,6 +36,12 @@ pub trait Machine {
     /// Takes the next request, if one has arrived, as `task`.
     fn receive(&mut self, task: TaskId, now: Nanos) -> Arrival;
 
+    /// Offers a task that has just been admitted to the groups with an idle core. Says whether one has taken it. A
+    /// [`Wake::Returned`] then follows when it has finished there.
+    fn lend(&mut self, _task: TaskId) -> bool {
+        false
+    }
+
     /// Appends a task to the core's queue.
     fn assign(&mut self, core: CoreId, assignment: Assignment);
 
@@ -74,7 +80,7 @@ pub struct Report {
 pub enum Wake {
     /// What it waits for may have happened. This ends its present [`Stop::Parked`], or else its next.
     Woken,
-    /// It is back from [`Stop::WentHome`], [`Stop::SentHome`] or [`Stop::Stuck`]. This comes exactly once for each of those.
+    /// It is back from [`Stop::WentHome`], [`Stop::SentHome`], [`Stop::Stuck`] or a loan. This comes exactly once for each of those.
     Returned,
 }
 
@@ -85,6 +91,8 @@ pub enum Arrival {
     Nothing,
     /// It has become the task.
     Admitted,
+    /// The same for one that another group has [lent](Machine::lend).
+    Borrowed,
     /// It could not become one, and has been answered.
     Refused,
 }

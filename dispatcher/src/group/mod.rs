@@ -13,6 +13,10 @@ use crate::{Action, Config, CoreId, Scheduler, Stop, TaskId};
 
 /// The most requests admitted between two sets of decisions, so that a burst idles no worker.
 const ADMISSION_BATCH: usize = 16;
+/// A loan costs both dispatchers about a microsecond. So that it stays a small part of their time, they try one in this
+/// time on average, and this many at once.
+const LOAN_INTERVAL: Nanos = Nanos::from_micros(10);
+const LOAN_BURST: u64 = 256;
 
 /// All that a dispatcher knows and decides. The runtime and the simulator each drive one with their own [`Machine`].
 ///
@@ -24,6 +28,10 @@ pub struct Group {
     admission: Option<Admission>,
     max_fresh: usize,
     max_runnable: usize,
+    /// How many cores serve requests, each on a CPU of its own.
+    serving_cores: usize,
+    /// The next loan may be tried from then on.
+    loan_at: Nanos,
     /// Tasks that have finished in this round, and that have not been answered yet.
     finished: Vec<TaskId>,
 }
@@ -39,9 +47,11 @@ impl Group {
             scheduler: Scheduler::new(config),
             tasks,
             max_runnable: config.max_runnable,
+            serving_cores: config.workers + usize::from(config.dispatcher_works),
+            loan_at: Nanos::ZERO,
             admission: max_queue_delay.map(Admission::new),
             max_fresh: config.max_fresh(max_queue_delay.is_some()),
-            finished: Vec::with_capacity(config.cores() * config.depth.get()),
+            finished: Vec::with_capacity(config.max_tasks),
         }
     }
 
@@ -121,10 +131,10 @@ impl Group {
         self.scheduler.queued()
     }
 
-    /// Whether no task can run: each one in progress is parked or away.
+    /// How many more tasks could each have a core to itself.
     #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.tasks.in_progress() == self.tasks.waiting()
+    pub fn spare_cores(&self) -> usize {
+        if self.has_room() { self.serving_cores.saturating_sub(self.runnable()) } else { 0 }
     }
 
     /// Whether some core has another task to go on with, and so will not be idle after its next report.
@@ -190,8 +200,10 @@ impl Group {
             return;
         }
         machine.take_wakes(self.tasks.ready(), |task, wake| {
-            if self.tasks.wake(task, wake) {
-                self.scheduler.handle_woken(task, now);
+            match (self.tasks.is_lent(task), self.tasks.wake(task, wake)) {
+                (true, true) => self.finished.push(task),
+                (false, true) => self.scheduler.handle_woken(task, now),
+                (_, false) => {}
             }
         });
         while let Some(task) = self.tasks.wake_due(now) {
@@ -249,11 +261,28 @@ impl Group {
         }
         let Some(task) = self.next_free() else { return false };
         let arrival = machine.receive(task, now);
-        if arrival == Arrival::Admitted {
+        if let Arrival::Admitted | Arrival::Borrowed = arrival {
             self.tasks.admit();
-            self.scheduler.handle_arrival(task, now);
+            if self.runnable() > self.serving_cores
+                && arrival == Arrival::Admitted
+                && self.try_to_lend(task, now, machine)
+            {
+                self.scheduler.forget(task);
+                self.tasks.lend(task);
+            } else {
+                self.scheduler.handle_arrival(task, now);
+            }
         }
         arrival != Arrival::Nothing
+    }
+
+    #[inline(always)]
+    fn try_to_lend(&mut self, task: TaskId, now: Nanos, machine: &mut impl Machine) -> bool {
+        if now < self.loan_at {
+            return false;
+        }
+        self.loan_at = self.loan_at.max(now.since(LOAN_INTERVAL * LOAN_BURST)) + LOAN_INTERVAL;
+        machine.lend(task)
     }
 
     #[inline(always)]
@@ -270,10 +299,14 @@ impl Group {
     }
 
     #[inline]
+    fn runnable(&self) -> usize {
+        self.tasks.in_progress() - self.tasks.waiting()
+    }
+
+    #[inline]
     fn next_free(&self) -> Option<TaskId> {
-        let runnable = self.tasks.in_progress() - self.tasks.waiting();
         let has_room =
-            self.scheduler.queued_fresh() < self.max_fresh && runnable < self.max_runnable;
+            self.scheduler.queued_fresh() < self.max_fresh && self.runnable() < self.max_runnable;
         self.tasks.next_free().filter(|_| has_room)
     }
 

@@ -8,6 +8,8 @@
 //! | `Parked` | `Scheduled` | It is woken, or its time has come |
 //! | `Scheduled` | `Away` | It goes home, or is stuck |
 //! | `Away` | `Scheduled` | It has returned |
+//! | `Scheduled` | `Lent` | Another group takes it, as soon as it is admitted |
+//! | `Lent` | `Scheduled` | It has finished there, and is about to be answered |
 //! | `Scheduled` | `ReturnedEarly` | It has returned, before its core's report that it left |
 //! | `ReturnedEarly` | `Scheduled` | That report comes |
 
@@ -35,6 +37,7 @@ enum State {
     /// Running on a thread that serves no core.
     Away,
     ReturnedEarly,
+    Lent,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +53,7 @@ pub(super) struct Tasks {
     free: Vec<TaskId>,
     /// How many have a context, and so may be used.
     ready: usize,
-    /// How many are parked or away.
+    /// How many are parked, away or lent.
     waiting: usize,
     timers: Timers,
     /// How many should be ready for a stall, and the long requests that count towards the next such figure, until when.
@@ -159,10 +162,20 @@ impl Tasks {
         false
     }
 
+    pub(super) fn lend(&mut self, task: TaskId) {
+        self.change(task, State::Scheduled, State::Lent);
+        self.waiting += 1;
+    }
+
+    pub(super) fn is_lent(&self, task: TaskId) -> bool {
+        self.all[task.index()].state == State::Lent
+    }
+
     /// Says whether the task was waiting for this, and so can go on.
     pub(super) fn wake(&mut self, task: TaskId, wake: Wake) -> bool {
         match (wake, self.all[task.index()].state) {
-            (Wake::Woken, state @ State::Parked) | (Wake::Returned, state @ State::Away) => {
+            (Wake::Woken, state @ State::Parked)
+            | (Wake::Returned, state @ (State::Away | State::Lent)) => {
                 self.change(task, state, State::Scheduled);
                 self.timers.set(task, Nanos::MAX);
                 self.waiting -= 1;

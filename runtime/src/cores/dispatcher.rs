@@ -5,7 +5,7 @@ use std::sync::Arc;
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_context::arch;
-use concord_dispatcher::{CoreId, Group, RunningTurn};
+use concord_dispatcher::{CoreId, Group, Machine, RunningTurn};
 
 use super::baton::Claim;
 use super::lull::Lull;
@@ -99,6 +99,9 @@ impl Dispatcher {
         if !(has_worked && follows_closely) {
             self.begin_lull();
         }
+        if let Some(loans) = &self.machine.loans {
+            loans.show_spare_cores(self.group.spare_cores());
+        }
         let shared = &self.machine.shared;
         shared.counters.queued.set(self.group.queued() as u64);
         shared.counters.in_progress.set(self.group.in_progress() as u64);
@@ -115,7 +118,7 @@ impl Dispatcher {
     fn begin_lull(&mut self) {
         if self.is_done() {
             self.machine.shared.stop();
-        } else if self.machine.intake.waiting_since().is_none() {
+        } else if self.machine.waiting_since().is_none() {
             let until = self.next_deadline().min(self.cores_due_at);
             self.lull.begin(until, &self.machine.links);
         }
@@ -124,7 +127,7 @@ impl Dispatcher {
     /// When the next round is due if nothing happens.
     #[inline(always)]
     fn next_deadline(&mut self) -> Nanos {
-        let longest = self.machine.intake.longest_sleep(self.decided, self.group.has_room());
+        let longest = self.machine.longest_sleep(self.decided, self.group.has_room());
         self.group.next_deadline(self.decided).min(self.decided + longest)
     }
 
@@ -172,6 +175,6 @@ impl Dispatcher {
     }
 
     fn is_done(&self) -> bool {
-        self.group.in_progress() == 0 && self.machine.intake.is_exhausted()
+        self.group.in_progress() == 0 && self.machine.is_exhausted()
     }
 }

@@ -22,7 +22,8 @@ pub(crate) fn link<O: Copy, R: Copy>(depth: usize) -> (DispatcherEnd<O, R>, Work
     let len = depth.next_power_of_two();
     let (orders, reports) = (Cursor::new(len), Cursor::new(len));
     let claims: Claims = (0..len).map(|_| AtomicU64::new(0).into()).collect();
-    let worker = WorkerEnd { orders: orders.twin(), reports: reports.twin(), claims: claims.clone() };
+    let worker =
+        WorkerEnd { orders: orders.twin(), reports: reports.twin(), claims: claims.clone() };
     (DispatcherEnd { orders, reports, claims, serial: 0, depth: depth as u64 }, worker)
 }
 
@@ -166,7 +167,8 @@ struct Cursor<T> {
 impl<T: Copy> Cursor<T> {
     /// `len` is a power of two.
     fn new(len: usize) -> Self {
-        let empty = |_| Slot { serial: AtomicU64::new(0), message: UnsafeCell::new(MaybeUninit::uninit()) };
+        let empty =
+            |_| Slot { serial: AtomicU64::new(0), message: UnsafeCell::new(MaybeUninit::uninit()) };
         Self { slots: (0..len).map(empty).map(CachePadded::new).collect(), count: 0 }
     }
 

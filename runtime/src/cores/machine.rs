@@ -6,13 +6,14 @@ use std::sync::Arc;
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
 use concord_context::arch::probe::ProbeBlock;
-use concord_context::{ContextId, Contexts, arch};
+use concord_context::{ContextId, Contexts, Waiter, arch, waker};
 use concord_dispatcher::{Arrival, Assignment, CoreId, Machine, Report, Stop, TaskId, Usage, Wake};
 use concord_net::Status;
 
 use super::core_state::{CoreState, Order, TurnReport};
 use super::intake::Intake;
 use super::link::DispatcherEnd;
+use super::loans::{Borrowed, Loans};
 use super::shared::Shared;
 use crate::body::Body;
 use crate::handler::Answer;
@@ -26,13 +27,32 @@ struct Task {
     body: Option<Body>,
     /// It means nothing unless the task has finished.
     answer: Answer,
+    owner: Owner,
+}
+
+/// Whose request a task is, and who serves it.
+enum Owner {
+    Own,
+    Lent,
+    Borrowed(Borrowed),
+}
+
+/// A request that another group serves.
+pub(crate) struct Loan {
+    body: Body,
+    /// The lender's task, which is told of the return.
+    waiter: Waiter,
+    /// What came of it.
+    outcome: Option<(Answer, Usage)>,
 }
 
 /// Each method is always inlined into the round, which has no probes.
 pub(super) struct RealMachine {
     pub(super) shared: Arc<Shared>,
     contexts: Arc<Contexts<CoreState>>,
-    pub(super) intake: Box<dyn Intake>,
+    intake: Box<dyn Intake>,
+    /// `None` if there is no other group.
+    pub(super) loans: Option<Loans<Loan>>,
     pub(super) reactor: Reactor,
     /// Indexed by core.
     pub(super) links: Box<[DispatcherEnd<Order, TurnReport>]>,
@@ -52,18 +72,20 @@ impl RealMachine {
         shared: Arc<Shared>,
         contexts: Arc<Contexts<CoreState>>,
         intake: Box<dyn Intake>,
+        loans: Option<Loans<Loan>>,
         reactor: Reactor,
         links: Vec<DispatcherEnd<Order, TurnReport>>,
         plan: &Plan,
     ) -> Self {
         let unused = |number| {
             let context = ContextId((plan.cores() + number) as u16);
-            Task { context, body: None, answer: Answer::EMPTY }
+            Task { context, body: None, answer: Answer::EMPTY, owner: Owner::Own }
         };
         Self {
             shared,
             contexts,
             intake,
+            loans,
             reactor,
             links: links.into(),
             tasks: (0..plan.scheduler.max_tasks).map(unused).collect(),
@@ -72,6 +94,47 @@ impl RealMachine {
             has_used_kernel: false,
             to_wake: None,
         }
+    }
+
+    /// See [`Intake::longest_sleep`].
+    #[inline(always)]
+    pub(super) fn longest_sleep(&mut self, now: Nanos, has_room: bool) -> Nanos {
+        let has_offer = has_room && self.loans.as_ref().is_some_and(Loans::has_offer);
+        if has_offer { Nanos::ZERO } else { self.intake.longest_sleep(now, has_room) }
+    }
+
+    /// Whether no task will ever come again.
+    #[inline(always)]
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.intake.is_exhausted() && self.loans.as_ref().is_none_or(Loans::close)
+    }
+
+    #[inline(always)]
+    fn borrow(&mut self, task: TaskId) -> bool {
+        let Some(loans) = &mut self.loans else { return false };
+        let Some(borrowed) = loans.borrow() else { return false };
+        let task = &mut self.tasks[task.index()];
+        // SAFETY: it has only just been borrowed.
+        task.body = Some(unsafe { loans.with_borrowed(&borrowed, |loan| loan.body) });
+        task.owner = Owner::Borrowed(borrowed);
+        true
+    }
+
+    /// Ends the loan of a task that has finished. Returns what came of it, if this group is to reply.
+    #[cold]
+    fn end_loan(&mut self, id: TaskId, usage: Usage) -> Option<(Answer, Usage)> {
+        let (task, loans) = (&mut self.tasks[id.index()], self.loans.as_mut()?);
+        let Owner::Borrowed(borrowed) = std::mem::replace(&mut task.owner, Owner::Own) else {
+            // SAFETY: a group replies to a task that it has lent only after its return.
+            return unsafe { loans.take_back(id.index()) }.outcome;
+        };
+        let give_back = |loan: &mut Loan| {
+            loan.outcome = Some((task.answer, usage));
+            loan.waiter
+        };
+        // SAFETY: the return is announced only afterwards, and the task has no other `Borrowed`.
+        unsafe { loans.with_borrowed(&borrowed, give_back) }.announce_return();
+        None
     }
 
     /// What the probes of the task that runs on `core` read. `is_new` is as in its [`Assignment`].
@@ -137,15 +200,32 @@ impl Machine for RealMachine {
 
     #[inline(always)]
     fn receive(&mut self, task: TaskId, now: Nanos) -> Arrival {
-        // SAFETY: a group asks only for a free task.
-        let arrival = unsafe { self.intake.receive(task, now, &mut self.tasks[task.index()].body) };
+        let arrival = match self.borrow(task) {
+            true => Arrival::Borrowed,
+            // SAFETY: a group asks only for a free task.
+            false => unsafe { self.intake.receive(task, now, &mut self.tasks[task.index()].body) },
+        };
         match arrival {
             Arrival::Nothing => return arrival,
             Arrival::Refused => self.shared.counters.count_reply(Status::Rejected),
-            Arrival::Admitted => {}
+            Arrival::Admitted | Arrival::Borrowed => {}
         }
         self.has_worked = true;
         arrival
+    }
+
+    #[inline(always)]
+    fn lend(&mut self, id: TaskId) -> bool {
+        let task = &mut self.tasks[id.index()];
+        let (Some(loans), Some(body)) = (&mut self.loans, task.body) else { return false };
+        let loan = Loan { body, waiter: self.shared.waiters.get(id.index()), outcome: None };
+        // SAFETY: the task has only just been admitted.
+        let is_taken = unsafe { loans.lend(id.index(), loan) };
+        if is_taken {
+            task.owner = Owner::Lent;
+            waker::wake_dispatchers();
+        }
+        is_taken
     }
 
     #[inline(always)]
@@ -188,8 +268,12 @@ impl Machine for RealMachine {
 
     #[inline(always)]
     fn reply(&mut self, task: TaskId, usage: Usage, now: Nanos) {
-        let answer = self.tasks[task.index()].answer;
-        // SAFETY: a group replies only after the report that the task has finished, which brought this answer.
+        let outcome = match &self.tasks[task.index()] {
+            Task { owner: Owner::Own, answer, .. } => Some((*answer, usage)),
+            _ => self.end_loan(task, usage),
+        };
+        let Some((answer, usage)) = outcome else { return };
+        // SAFETY: a group replies only after the report or the return of a finished task, which brought this answer.
         unsafe { self.intake.reply(task, answer, usage, now) };
         if answer.has_panicked {
             self.shared.counters.panicked.increment();

@@ -9,6 +9,7 @@ mod core_state;
 mod dispatcher;
 mod intake;
 mod link;
+mod loans;
 mod lull;
 mod machine;
 mod pacer;
@@ -32,7 +33,9 @@ use self::baton::Baton;
 use self::core_state::CoreState;
 use self::dispatcher::Dispatcher;
 pub(crate) use self::intake::{Activity, Intake};
+pub(crate) use self::loans::Loans;
 use self::lull::Lull;
+pub(crate) use self::machine::Loan;
 use self::machine::RealMachine;
 use self::role::Role;
 use self::shared::Shared;
@@ -100,14 +103,26 @@ impl Cores {
 
     /// Serves until `intake` is exhausted, with the calling thread as the watchdog. Calls `on_start` once nothing can
     /// fail any more.
-    pub(crate) fn run(self, intake: Box<dyn Intake>, on_start: impl FnOnce()) -> Result<(), Error> {
+    pub(crate) fn run(
+        self,
+        intake: Box<dyn Intake>,
+        loans: Option<Loans<Loan>>,
+        on_start: impl FnOnce(),
+    ) -> Result<(), Error> {
         let Self { plan, shared, contexts, waker, reactor } = self;
         let config = &plan.scheduler;
         let (links, worker_ends): (Vec<_>, Vec<_>) =
             (0..plan.cores()).map(|_| link::link(config.depth.get())).unzip();
         let lull = Lull::new(&links, waker);
-        let machine =
-            RealMachine::new(shared.clone(), contexts.clone(), intake, reactor, links, &plan);
+        let machine = RealMachine::new(
+            shared.clone(),
+            contexts.clone(),
+            intake,
+            loans,
+            reactor,
+            links,
+            &plan,
+        );
         let dispatcher = Dispatcher::new(&plan, machine, lull.clone());
         let baton = Arc::new(Baton::new(dispatcher, config.takeover_after()));
         let core = |(id, link)| {

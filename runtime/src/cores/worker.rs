@@ -265,7 +265,8 @@ impl TaskSource for Worker {
             *next = None;
             self.link.send(turn);
             let link = Some((&mut self.link, &mut *next));
-            let round = self.role.try_round(Cause::OwnReport, now, self.shared.busy_poll_interval, link);
+            let round =
+                self.role.try_round(Cause::OwnReport, now, self.shared.busy_poll_interval, link);
             now = round.map_or(now, |round| round.ended);
         } else {
             // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the

@@ -66,12 +66,12 @@ impl Runtime {
         if options.fast_path.is_some() {
             return Err(Error::usage("an embedded runtime has no requests for a fast path to see"));
         }
-        if options.dispatchers != 1 {
+        if options.dispatchers.is_some_and(|count| count != 1) {
             return Err(Error::usage(
                 "an embedded runtime has one dispatcher: for more, start several runtimes",
             ));
         }
-        let plan = Plan::new(options, &Processors::detect()?)?;
+        let plan = Plan::new(&options.clone().dispatchers(1), &Processors::detect()?)?;
         plan.prepare_process()?;
         let setup_worker = setup().map_err(Error::setup)?;
         let queue = Arc::new(Queue::new(plan.queue));
@@ -85,7 +85,7 @@ impl Runtime {
         let closures = Box::new(Closures::new(queue.clone()));
         let (report, started) = mpsc::channel();
         let serve = move || {
-            if let Err(error) = cores.run(closures, || drop(report.send(Ok(())))) {
+            if let Err(error) = cores.run(closures, None, || drop(report.send(Ok(())))) {
                 let _ = report.send(Err(error));
             }
         };

@@ -86,6 +86,11 @@ impl NetworkOptions {
             && self.dpdk.is_none())
     }
 
+    /// Whether a flag is given whose meaning changes with the number of groups.
+    pub(crate) fn has_limits_for_one_group(&self) -> bool {
+        self.max_connections.is_some() || self.max_buffered.is_some() || self.dpdk.is_some()
+    }
+
     pub(crate) fn has_framing(&self) -> bool {
         self.tcp_framing.is_some() || !self.further.is_empty()
     }

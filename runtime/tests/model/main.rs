@@ -5,6 +5,7 @@
 mod dispatching;
 mod going_home;
 mod handing_off;
+mod lending;
 mod links;
 mod waking;
 
@@ -24,6 +25,8 @@ mod inbox;
 #[path = "../../src/cores/link.rs"]
 #[allow(dead_code, reason = "prefetching is no part of the model")]
 mod link;
+#[path = "../../src/cores/loans.rs"]
+mod loans;
 #[path = "../../context/src/summons.rs"]
 mod summons;
 #[path = "../../context/src/waiters/table.rs"]

@@ -147,7 +147,8 @@ impl Waiter {
         self.0 as usize
     }
 
-    pub(crate) fn announce_return(self) {
+    /// Tells its group that the task, which has been running elsewhere, is back.
+    pub fn announce_return(self) {
         TABLE.mark_returned(self.index());
         wake_dispatchers();
     }
