@@ -197,7 +197,9 @@ impl Args {
             format!("JBSQ({depth})")
         })?;
         if self.rate.is_some() && !self.is_plan() && variants.0.len() > 1 {
-            return Err(usage("with both --rate and a number of workers or cores there is one run: give no lists"));
+            return Err(usage(
+                "with both --rate and a number of workers or cores there is one run: give no lists",
+            ));
         }
         for Variant { simulator, .. } in &mut variants.0 {
             simulator.dispatcher_works &= !self.no_dispatcher_work;

@@ -225,7 +225,8 @@ impl Scheduler {
     pub fn handle_recall(&mut self, core: CoreId, has_succeeded: bool) {
         self.quiet_until = None;
         if let Some(task) = self.cores[core.0].handle_recall(has_succeeded) {
-            self.enqueue(task.id, task.preempted, task.queued_at);
+            let task = self.count_in(task.id, task.preempted, task.queued_at);
+            self.central.put_back(task);
         }
     }
 
@@ -441,12 +442,18 @@ impl Scheduler {
 
     #[inline]
     fn enqueue(&mut self, id: TaskId, preempted: bool, now: Nanos) {
+        let task = self.count_in(id, preempted, now);
+        self.central.push(task);
+    }
+
+    /// The result must go into the central queue.
+    #[inline]
+    fn count_in(&mut self, id: TaskId, preempted: bool, queued_at: Nanos) -> Task {
         let History { attained, expected, .. } = self.histories[id.index()];
-        let quantum = self.quantum.after(attained);
-        self.central.push(Task { id, queued_at: now, attained, quantum, expected, preempted });
         self.quiet_until = None;
         self.central_len += 1;
         self.fresh_len += usize::from(!preempted);
+        Task { id, queued_at, attained, quantum: self.quantum.after(attained), expected, preempted }
     }
 
     /// The core with the shortest queue among those that can take the next task. This is JBSQ: join the

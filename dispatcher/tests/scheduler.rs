@@ -417,3 +417,26 @@ fn only_a_few_long_requests_may_be_sent_home() {
     scheduler.handle_woken(TaskId(0), time(300));
     assert_eq!(scheduler.home_after(TaskId(0)), Some(time(0)));
 }
+
+#[test]
+fn orders_that_a_stalled_core_has_not_started_keep_their_places() {
+    let mut scheduler =
+        Scheduler::new(&Config { dispatcher_works: false, quantum: None, ..Config::DEFAULT });
+    let settle = |scheduler: &mut Scheduler, now| {
+        let mut assigned = Vec::new();
+        while let Some(action) = scheduler.poll_action(time(now)) {
+            match action {
+                Action::Assign { task, .. } => assigned.push(task.0),
+                Action::Recall { core } => scheduler.handle_recall(core, true),
+                other => panic!("{other:?}"),
+            }
+        }
+        assigned
+    };
+    (0..3).for_each(|task| scheduler.handle_arrival(TaskId(task), time(0)));
+    assert_eq!(settle(&mut scheduler, 0), [0, 1]);
+    scheduler.handle_stall(CoreId(1));
+    assert_eq!((settle(&mut scheduler, 20), scheduler.queued()), (vec![], 3));
+    scheduler.handle_return(CoreId(1));
+    assert_eq!(settle(&mut scheduler, 30), [0, 1]);
+}

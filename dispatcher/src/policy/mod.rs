@@ -23,6 +23,11 @@ const MAX_WAIT_QUANTA: u64 = 16;
 pub(crate) trait Policy: Send {
     fn push(&mut self, task: Task);
 
+    /// Takes back a task that was popped and has not run. It keeps its place.
+    fn put_back(&mut self, task: Task) {
+        self.push(task);
+    }
+
     fn pop(&mut self) -> Option<Task>;
 
     fn is_empty(&self) -> bool {

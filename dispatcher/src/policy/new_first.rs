@@ -50,6 +50,10 @@ impl<P: Policy> Policy for NewFirst<P> {
         }
     }
 
+    fn put_back(&mut self, task: Task) {
+        if task.preempted { self.preempted.put_back(task) } else { self.fresh.push_front(task) }
+    }
+
     fn pop(&mut self) -> Option<Task> {
         if self.preempted.is_empty() {
             self.fresh.pop_front()

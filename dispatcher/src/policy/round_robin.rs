@@ -24,6 +24,10 @@ impl Policy for RoundRobin {
         self.queue.push_back(task);
     }
 
+    fn put_back(&mut self, task: Task) {
+        self.queue.push_front(task);
+    }
+
     fn pop(&mut self) -> Option<Task> {
         self.queue.pop_front()
     }
