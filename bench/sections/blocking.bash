@@ -64,7 +64,7 @@ write_blocking_workloads() {
 start_on() {
     taskset -c "$@" 2>"$results/started.log" &
     started=$!
-    until sleep 0.2 && port=$(grep -oP 'listening on tcp://.*:\K\d+' "$results/started.log"); do
+    until sleep 0.2 && port=$(grep -oP 'listening on \w+://.*:\K\d+' "$results/started.log"); do
         kill -0 "$started"
     done
 }

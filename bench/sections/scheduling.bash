@@ -177,7 +177,8 @@ simulation() {
         for quantum in 5us 2us; do
             simulate_into paper "our defaults, quantum $quantum" --workers 14 --quantum "$quantum" "${ours[@]}"
         done
-        for cores in 64:1 64:4 128:1 128:8; do
+        simulate_into groups '' --cores 16,64,128 "${ours[@]}"
+        for cores in 64:1 64:4; do
             simulate_into groups "${cores%:*} cores, \`--dispatchers ${cores#*:}\`" --dispatchers "${cores#*:}" \
                 --workers $((${cores%:*} - ${cores#*:})) "${ours[@]}"
         done
