@@ -34,7 +34,7 @@ pub struct Registry {
     epoll: OwnedFd,
     /// An eventfd. Alone here it is level-triggered, so that no poll can take a call away from a sleeper.
     call: OwnedFd,
-    /// How many threads are in [`sleep`](Self::sleep).
+    /// How many [`Sleeper`]s there are.
     sleepers: AtomicUsize,
     /// How many requests wait for a descriptor now.
     waiters: AtomicUsize,
@@ -92,14 +92,10 @@ impl Registry {
         rustix::event::poll(&mut epoll, Some(&Timespec::default())) != Ok(0)
     }
 
-    /// Returns with an event, at the alarm, after a call, or on a signal. The kernel wakes only one sleeper for each.
-    pub fn sleep(&self, events: &mut Events) {
+    /// The caller is about to sleep. From now on, a call is kept for it.
+    pub fn sleeper(&self) -> Sleeper<'_> {
         self.sleepers.fetch_add(1, Relaxed);
-        self.take_events(events, None);
-        self.sleepers.fetch_sub(1, Relaxed);
-        if events.0.iter().any(|event| event.data.u64() == CALL) {
-            self.take_call();
-        }
+        Sleeper(self)
     }
 
     /// Ends one sleep.
@@ -120,6 +116,22 @@ impl Registry {
 
     fn add(&self, descriptor: impl AsFd, data: u64, interest: EventFlags) -> Result<(), Errno> {
         epoll::add(&self.epoll, descriptor, EventData::new_u64(data), interest | EventFlags::ET)
+    }
+}
+
+/// See [`Registry::sleeper`].
+#[derive(Debug)]
+#[must_use]
+pub struct Sleeper<'a>(&'a Registry);
+
+impl Sleeper<'_> {
+    /// Returns with an event, at the alarm, after a call, or on a signal. The kernel wakes only one sleeper for each.
+    pub fn sleep(self, events: &mut Events) {
+        self.0.take_events(events, None);
+        self.0.sleepers.fetch_sub(1, Relaxed);
+        if events.0.iter().any(|event| event.data.u64() == CALL) {
+            self.0.take_call();
+        }
     }
 }
 
@@ -237,7 +249,7 @@ impl Reactor {
         self.next_poll = NextPoll::Due;
     }
 
-    /// Takes what a [sleep](Registry::sleep) has brought. A poll must follow, which passes that on.
+    /// Takes what a [sleep](Sleeper::sleep) has brought. A poll must follow, which passes that on.
     pub fn accept(&mut self, events: &mut Events) {
         debug_assert!(self.next_poll != NextPoll::Accepted);
         std::mem::swap(&mut self.events, events);
@@ -250,5 +262,26 @@ impl Reactor {
             self.alarm_at = deadline;
             self.alarm.set(deadline.since(now));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poll_keeps_a_call_only_for_a_thread_that_is_about_to_sleep() {
+        let waker = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+        let mut reactor = Reactor::new(waker.as_fd(), |_, _| {}).unwrap();
+        let registry = reactor.registry().clone();
+        let mut is_call_kept = || {
+            registry.call_sleeper();
+            reactor.poll(Nanos::ZERO, Nanos::ZERO);
+            registry.has_events()
+        };
+        let sleeper = registry.sleeper();
+        assert!(is_call_kept());
+        sleeper.sleep(&mut Events::default());
+        assert!(!is_call_kept());
     }
 }

@@ -34,9 +34,17 @@ impl Calls {
         let called = cores.iter_mut().filter(|queue| queue.presence() == Presence::Called);
         called.for_each(|queue| queue.set_presence(Presence::Asleep));
         self.has_sleepers = cores.iter().any(CoreQueue::can_be_called);
-        self.due_at = Nanos::MAX;
+        if !self.has_sleepers {
+            self.due_at = Nanos::MAX;
+        }
     }
 
+    #[inline]
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.has_sleepers
+    }
+
+    #[inline]
     pub(crate) fn due_at(&self) -> Nanos {
         self.due_at
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use concord_base::Nanos;
 
-use crate::core_queue::STALL;
+use crate::core_queue::STALLED_AFTER;
 use crate::{CoreId, PolicyName};
 
 /// The shape of the machine and the rules to schedule by.
@@ -103,7 +103,7 @@ impl Config {
 
     /// How long the dispatcher may be silent before another core takes over. It is `Nanos::MAX` if none ever does.
     pub fn takeover_after(&self) -> Nanos {
-        if self.policy.placement().recalls { STALL } else { Nanos::MAX }
+        if self.policy.placement().recalls { STALLED_AFTER } else { Nanos::MAX }
     }
 
     /// Whether `core` is one of those that keep watch: it interrupts its requests to check on the dispatcher, and any

@@ -13,7 +13,7 @@ use crate::task::Task;
 pub(crate) const QUICK_TURN: Nanos = Nanos::from_micros(2);
 
 /// A core that takes this long to start an order, or to obey a signal, counts as stalled. An interrupt is shorter.
-pub(crate) const STALL: Nanos = Nanos::from_micros(10);
+pub(crate) const STALLED_AFTER: Nanos = Nanos::from_micros(10);
 
 /// Whether a core can be given tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub(crate) struct CoreQueue {
 #[derive(Clone, Copy)]
 pub(crate) struct Duty {
     pub(crate) depths: Depths,
-    /// [`STALL`], or `Nanos::MAX` if the core is never taken for stalled.
+    /// [`STALLED_AFTER`], or `Nanos::MAX` if the core is never taken for stalled.
     pub(crate) stall: Nanos,
     /// See [`Turn::dispatcher_helps`].
     pub(crate) dispatcher_helps: bool,

@@ -3,7 +3,7 @@
 use concord_base::Nanos;
 
 use crate::calls::Calls;
-use crate::core_queue::{CoreQueue, Depths, Duty, Presence, QUICK_TURN, STALL};
+use crate::core_queue::{CoreQueue, Depths, Duty, Presence, QUICK_TURN, STALLED_AFTER};
 use crate::placement::Placement;
 use crate::policy::{Policy, Turn};
 use crate::quantum::Quantum;
@@ -13,6 +13,7 @@ use crate::{Config, CoreId, TaskId};
 /// On a CPU that others want too, the kernel makes a thread wait in proportion to what it has run. So there a task that has
 /// had this much goes on at home, and its core stays quick to wake. The trip costs a tenth of that.
 const LONG_SERVICE: Nanos = Nanos::from_micros(200);
+const _: () = assert!(LONG_SERVICE.0 < 255_000, "an `Assignment` promises that");
 /// With more tasks than this computing at home for each core, they would crowd the cores out.
 const SENT_HOME_PER_CORE: usize = 4;
 
@@ -158,7 +159,7 @@ impl Scheduler {
         };
         self.cores[core.0].set_duty(Duty {
             depths: Depths { slow: quick.min(self.placement.slow_depth), quick },
-            stall: if is_worker && self.placement.recalls { STALL } else { Nanos::MAX },
+            stall: if is_worker && self.placement.recalls { STALLED_AFTER } else { Nanos::MAX },
             dispatcher_helps: is_worker && dispatcher_works,
             is_worth_waking: quick > 0 && !self.config.has_reserve,
         });
@@ -305,6 +306,13 @@ impl Scheduler {
     #[inline]
     pub(crate) fn cores(&self) -> impl Iterator<Item = CoreId> + use<> {
         (0..self.cores.len()).map(CoreId)
+    }
+
+    /// When a sleeping core is next to be woken, if there is one and the dispatcher has a task of its own.
+    #[inline]
+    pub(crate) fn call_owed_at(&self) -> Option<Nanos> {
+        let is_owed = self.calls.has_sleepers() && self.cores[self.dispatcher.0].len() > 0;
+        is_owed.then(|| self.calls.due_at())
     }
 
     /// Whether any task waits behind another on a core.

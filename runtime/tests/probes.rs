@@ -149,15 +149,98 @@ fn a_blocking_call_may_wait_and_pass_probes() {
 #[test]
 fn the_watchdog_takes_the_core_of_a_stuck_job_which_then_rejoins() {
     for setup in ["--workers 0", "--workers 1 --no-dispatcher-work"] {
-        let (reader, writer) = io::pipe().unwrap();
+        let pipe = UnseenPipe::new();
         let stats = run_all(start(&format!("{setup} --watchdog 1ms")), 2, move |number| {
-            // rustix makes the system call itself, so the runtime does not see it.
-            let read = || rustix::io::read(&reader, &mut [0]).unwrap();
-            assert_eq!(if number == 0 { read() } else { (&writer).write(&[0]).unwrap() }, 1);
+            if number == 0 { pipe.wait() } else { pipe.open() }
             (0..1_000).for_each(|_| probe());
         });
         assert!(stats.stuck > 0, "{setup}");
     }
+}
+
+/// rustix makes its system calls itself, so the runtime does not see them.
+struct UnseenPipe(io::PipeReader, io::PipeWriter);
+
+impl UnseenPipe {
+    fn new() -> Self {
+        let (reader, writer) = io::pipe().unwrap();
+        Self(reader, writer)
+    }
+
+    fn wait(&self) {
+        assert_eq!(rustix::io::read(&self.0, &mut [0]), Ok(1));
+    }
+
+    fn open(&self) {
+        assert_eq!(rustix::io::write(&self.1, &[0]), Ok(1));
+    }
+}
+
+/// Both cores are asleep when each pair comes, and the quick job before it makes the dispatcher put off waking the other.
+#[test]
+fn the_other_core_serves_a_backlog_or_a_timer_while_either_is_stalled() {
+    let runtime = std::mem::ManuallyDrop::new(start("--workers 1 --watchdog off"));
+    for round in 0..40 {
+        let (pipe, (done, finished)) = (Arc::new(UnseenPipe::new()), mpsc::channel());
+        let other_end = pipe.clone();
+        let open = move || {
+            if round % 2 == 0 {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            other_end.open();
+        };
+        let stall = move || {
+            pipe.wait();
+            done.send(()).unwrap();
+        };
+        runtime.try_execute(|| {}).unwrap();
+        if round % 2 == 0 {
+            runtime.try_execute(open).unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+            runtime.try_execute(stall).unwrap();
+        } else {
+            runtime.try_execute(stall).unwrap();
+            runtime.try_execute(open).unwrap();
+        }
+        finished.recv_timeout(HANG).expect("a job waits beside a sleeping core");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    drop(std::mem::ManuallyDrop::into_inner(runtime));
+}
+
+#[test]
+fn threads_are_pinned_only_with_cores() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let first = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    for (flags, count) in [(String::new(), allowed.count()), (format!("--cores {first}"), 1)] {
+        run_all(start(&flags), 1, move |_| {
+            assert_eq!(rustix::thread::sched_getaffinity(None).unwrap().count(), count);
+        });
+    }
+}
+
+#[test]
+fn a_long_job_goes_on_at_home_beside_a_rival() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let mut only = rustix::thread::CpuSet::new();
+    let cpu = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    only.set(cpu);
+    let is_home = Arc::new(AtomicBool::new(false));
+    let watched = is_home.clone();
+    let rival = std::thread::spawn(move || {
+        rustix::thread::sched_setaffinity(None, &only).unwrap();
+        let start = std::time::Instant::now();
+        while !watched.load(SeqCst) && start.elapsed() < HANG {}
+    });
+    run_all(start(&format!("--cores {cpu} --watchdog off")), 1, move |_| {
+        // SAFETY: it has no requirements. The runtime's replacement gives the id of the home thread.
+        let home = unsafe { libc::gettid() };
+        while concord_context::arch::syscall::thread_id() != home {
+            (0..1_000).for_each(|_| probe());
+        }
+        is_home.store(true, SeqCst);
+    });
+    rival.join().unwrap();
 }
 
 fn read_byte(mut socket: &UnixStream) -> Option<u8> {

@@ -117,6 +117,21 @@ fn usable_shares_agree_with_the_reference() {
     }
 }
 
+/// Each core is away for 1% of the time, and the published design cannot replace its dispatcher.
+#[test]
+fn short_requests_ride_out_the_stalls_of_either_core() {
+    let slowest_short = |policy| {
+        let mut simulator = Simulator::new(Profile::ideal());
+        simulator.profile.stalls_per_second = 10.0;
+        simulator.profile.stalls_us = vec![1_000.0];
+        simulator.policy = policy;
+        let run = run("bimodal-ycsb", &simulator, 10e3, 2e5);
+        run.classes["short"].summary.latency_us.unwrap().p99_9.0
+    };
+    assert!(slowest_short(PolicyName::NewFirst) < 50.0);
+    assert!(slowest_short(PolicyName::AsPublished) > 500.0);
+}
+
 #[test]
 fn a_plan_has_the_fewest_workers_that_do() {
     let setup =

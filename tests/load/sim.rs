@@ -9,6 +9,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         lists_are_swept_and_labelled_as_simulated,
         a_rate_gets_a_plan,
+        cores_make_the_groups_that_a_server_would,
         a_plan_for_faster_cores_has_fewer,
         a_saved_profile_gives_the_same_run,
         a_quiet_part_of_a_trace_is_not_passed_off_as_its_rate,
@@ -47,6 +48,12 @@ fn a_rate_gets_a_plan() {
     // Exactly five cores of work, which five cores seem to keep up with for a short while.
     let full = "sim --workload fixed-1us --rate 5M --duration 1ms --profile ideal --quantum off";
     assert_has(&concord(full, 0).stdout, &["6 cores for 5M/s, with --workers 5 --quantum off"]);
+}
+
+fn cores_make_the_groups_that_a_server_would() {
+    let sim = "sim --workload tpcc --cores 20 --rate 100k --duration 10ms --profile ideal --json";
+    let server = &concord(sim, 0).json()["server"];
+    assert_eq!(json!([server["dispatchers"], server["workers"]]), json!([2, 18]));
 }
 
 fn a_plan_for_faster_cores_has_fewer() {

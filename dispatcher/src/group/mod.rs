@@ -134,7 +134,14 @@ impl Group {
     /// How many more tasks could each have a core to itself.
     #[inline]
     pub fn spare_cores(&self) -> usize {
-        if self.has_room() { self.serving_cores.saturating_sub(self.runnable()) } else { 0 }
+        let cores = self.serving_cores.min(self.max_runnable).saturating_sub(self.runnable());
+        cores.min(self.tasks.ready() - self.tasks.in_progress())
+    }
+
+    /// From when a sleeping core would have a task, if the dispatcher stalled in its own now. It may be `Nanos::MAX`.
+    #[inline]
+    pub fn sleeper_wanted_at(&self) -> Nanos {
+        self.scheduler.call_owed_at().map_or(Nanos::MAX, |call| call.min(self.tasks.next_due()))
     }
 
     /// Whether some core has another task to go on with, and so will not be idle after its next report.

@@ -26,7 +26,7 @@ const SPARE_DIVISOR: usize = 4;
 
 /// Long requests that have piled up during a stall each keep a context, and short ones must get past them. So there are
 /// also as many spare as long ones come in this time, which is longer than nearly every stall.
-const STALL: Nanos = Nanos::from_millis(25);
+const LONGEST_STALL: Nanos = Nanos::from_millis(25);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -107,7 +107,7 @@ impl Tasks {
         if now >= self.recent_until {
             self.for_stall = self.recent_long.min(most);
             self.recent_long = 0;
-            self.recent_until = now + STALL;
+            self.recent_until = now + LONGEST_STALL;
         }
         self.recent_long += 1;
     }

@@ -49,8 +49,9 @@ pub trait Core: Send + 'static {
     /// Application code is about to start or resume, in the context that owns `probe`.
     fn begin_turn(&mut self, probe: &ProbeBlock);
 
-    /// A probe has taken the slow path. Sets when the next one will, and says what the body should do.
-    fn on_probe(&mut self, probe: &ProbeBlock) -> NextStep;
+    /// A probe has taken the slow path. Sets when the next one will, and says what the body should do. It goes home only
+    /// if it `may_move` to another thread.
+    fn on_probe(&mut self, probe: &ProbeBlock, may_move: bool) -> NextStep;
 
     /// How many times in a row a lock may put off a yield.
     fn lock_deferrals(&self) -> u32;
@@ -262,10 +263,10 @@ impl<C: Core> StateMachine<'_, C> {
 
     #[inline(always)]
     fn consider_yielding(&self, current: &Current<'_>, mut core: CoreGuard<'static, C>) {
-        let step = core.on_probe(current.probe());
+        let step = core.on_probe(current.probe(), !current.holds().keeps_thread());
         if step == NextStep::GoOn {
             current.holds().forget_deferral();
-        } else if step == NextStep::GoHome && !current.holds().keeps_thread() {
+        } else if step == NextStep::GoHome {
             self.move_home(current, core, Suspension::SentHome);
             current.holds().forget_deferral();
             current.probe().clear();

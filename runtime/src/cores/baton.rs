@@ -1,7 +1,7 @@
 //! Who dispatches.
 //!
-//! A group's state is behind a lock that nobody waits on, and that is held only for a round. Apart from that, one core
-//! has the *role* of dispatcher: it looks for news without the lock, and shows each time that it is alive. So a stall of
+//! A group's state is behind a lock that is held only for a round, and that only a core without a task waits for. One core
+//! also has the *role* of dispatcher: it looks for news without the lock, and shows each time that it is alive. So a stall of
 //! that core nearly always leaves the lock free, and another core can take the role.
 //!
 //! | Field | Written by | Read by |
@@ -9,7 +9,7 @@
 //! | `is_held` | Anyone sets it, by compare-and-swap, which makes a [`Held`]. Only that clears it | Anyone |
 //! | `state` | The `Held` | The `Held` |
 //! | `dispatcher` | The `Held` | Anyone. Without the lock it is a hint |
-//! | `alive_at` | Whoever believes that it has the role | Anyone. A stale write only delays a takeover |
+//! | `alive_at` | Whoever believes that it has the role | Anyone. A stale write can only cause a needless takeover |
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -39,9 +39,9 @@ struct Busy {
 // SAFETY: this is a mutex around the state.
 unsafe impl<T: Send> Sync for Baton<T> {}
 
-/// What came of [`Held::claim_role`].
+/// What came of [`Held::take_role`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum Succession {
     /// The caller had the role already.
     Kept,
     /// Another core has it, and is alive.
@@ -72,7 +72,10 @@ impl<T> Baton<T> {
 
     #[inline]
     pub(crate) fn show_alive(&self, now: Nanos) {
-        self.busy.alive_at.store(now.0, Relaxed);
+        // The caller may have been stalled since it read the clock.
+        if now > self.alive_at() {
+            self.busy.alive_at.store(now.0, Relaxed);
+        }
     }
 
     /// When the dispatcher last showed that it was alive.
@@ -107,18 +110,18 @@ pub(crate) struct Held<'a, T> {
 impl<T> Held<'_, T> {
     /// Gives `core` the role if that is vacant, if its holder is overdue, or if the core `insists`.
     #[inline]
-    pub(crate) fn claim_role(&mut self, core: CoreId, now: Nanos, insists: bool) -> Claim {
-        let claim = match self.baton.dispatcher() {
-            Some(dispatcher) if dispatcher == core => return Claim::Kept,
+    pub(crate) fn take_role(&mut self, core: CoreId, now: Nanos, insists: bool) -> Succession {
+        let succession = match self.baton.dispatcher() {
+            Some(dispatcher) if dispatcher == core => return Succession::Kept,
             Some(dispatcher) if now >= self.baton.overdue_at() => {
-                Claim::TakenFromStalled(dispatcher)
+                Succession::TakenFromStalled(dispatcher)
             }
-            Some(_) if !insists => return Claim::Refused,
-            _ => Claim::Taken,
+            Some(_) if !insists => return Succession::Refused,
+            _ => Succession::Taken,
         };
         self.baton.dispatcher.store(core.0 as u32, Relaxed);
         self.baton.show_alive(now);
-        claim
+        succession
     }
 
     /// Leaves the role vacant.

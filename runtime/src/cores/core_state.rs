@@ -252,7 +252,7 @@ impl Core for CoreState {
     /// A signal may have been meant for the previous task, or sent before this one got going. Either way the task keeps
     /// its whole quantum.
     #[inline(always)]
-    fn on_probe(&mut self, probe: &ProbeBlock) -> NextStep {
+    fn on_probe(&mut self, probe: &ProbeBlock, may_move: bool) -> NextStep {
         let ProbeResult { now, is_signalled, is_contended, round_time } =
             self.source.on_probe(probe);
         self.turn_began += round_time;
@@ -260,7 +260,7 @@ impl Core for CoreState {
         if let Some(stress) = &mut self.stress {
             stress.choose_next_probe(probe);
             NextStep::Yield
-        } else if is_contended && self.current_order().home_after.has_passed(ran) {
+        } else if is_contended && may_move && self.current_order().home_after.has_passed(ran) {
             NextStep::GoHome
         } else if is_signalled && ran >= self.quantum {
             NextStep::Yield

@@ -7,7 +7,7 @@ use concord_base::Nanos;
 use concord_context::arch;
 use concord_dispatcher::{CoreId, Group, Machine, RunningTurn};
 
-use super::baton::Claim;
+use super::baton::Succession;
 use super::lull::Lull;
 use super::machine::RealMachine;
 use crate::plan::Plan;
@@ -16,6 +16,9 @@ use crate::plan::Plan;
 const SHORTEST_LULL: Nanos = Nanos::from_micros(2);
 /// A core that goes straight on to its next task does not notice that the dispatcher sleeps. Its report waits this long.
 const BLIND_SLEEP: Nanos = Nanos::from_micros(20);
+/// A sleeping standby wakes this long after the dispatcher should have called it. Most such alarms turn out needless, so
+/// they must be rare.
+const BACKSTOP: Nanos = Nanos::from_millis(1);
 
 pub(super) struct Dispatcher {
     pub(super) group: Group,
@@ -46,6 +49,7 @@ pub(super) struct Round {
 #[must_use]
 pub(super) struct Errands {
     pub(super) wake: Option<CoreId>,
+    pub(super) notifies_groups: bool,
     pub(super) watchdog_span: Option<Nanos>,
 }
 
@@ -66,11 +70,11 @@ impl Dispatcher {
 
     /// `core` has taken the role.
     #[cold]
-    pub(super) fn handle_takeover(&mut self, core: CoreId, claim: Claim) {
+    pub(super) fn handle_takeover(&mut self, core: CoreId, succession: Succession) {
         let shared = &self.machine.shared;
         self.group.handle_takeover(core);
         shared.set_idle(false);
-        if let Claim::TakenFromStalled(stalled) = claim {
+        if let Succession::TakenFromStalled(stalled) = succession {
             self.group.handle_stall(stalled);
             shared.set_dismissed(stalled, true);
             shared.counters.takeovers.increment();
@@ -88,6 +92,8 @@ impl Dispatcher {
     #[unsafe(link_section = no_probes_section!())]
     #[inline(never)]
     pub(super) fn round(&mut self, core: CoreId, now: Nanos, poll_interval: Nanos) -> Round {
+        // This core may have been stalled since it read the clock.
+        let now = now.max(self.decided);
         let follows_closely = now.since(self.decided) < SHORTEST_LULL;
         self.lull.end();
         self.machine.poll_interval = poll_interval;
@@ -95,6 +101,7 @@ impl Dispatcher {
         if self.decided >= self.cores_due_at {
             self.check_cores(core);
         }
+        self.set_backstop();
         let has_worked = std::mem::take(&mut self.machine.has_worked);
         if !(has_worked && follows_closely) {
             self.begin_lull();
@@ -111,7 +118,17 @@ impl Dispatcher {
 
     #[inline(always)]
     pub(super) fn take_errands(&mut self) -> Errands {
-        Errands { wake: self.machine.to_wake.take(), watchdog_span: self.watchdog_span.take() }
+        Errands {
+            wake: self.machine.to_wake.take(),
+            notifies_groups: std::mem::take(&mut self.machine.has_news_for_groups),
+            watchdog_span: self.watchdog_span.take(),
+        }
+    }
+
+    /// The dispatcher may stall in its task, and then call nobody.
+    #[inline(always)]
+    pub(super) fn set_backstop(&mut self) {
+        self.machine.reactor.wake_by(self.group.sleeper_wanted_at() + BACKSTOP, self.decided);
     }
 
     #[inline(always)]

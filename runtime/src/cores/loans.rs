@@ -22,13 +22,13 @@ const SLOTS: usize = 15;
 
 /// One group's part in the loans of a server. `L` is what a loan consists of.
 pub(crate) struct Loans<L> {
-    groups: Arc<[Group<L>]>,
+    groups: Arc<[Member<L>]>,
     own: usize,
     /// The group that was last lent to.
     borrower: usize,
 }
 
-struct Group<L> {
+struct Member<L> {
     inbox: CachePadded<Inbox>,
     /// Indexed by task.
     loans: Box<[UnsafeCell<Option<L>>]>,
@@ -41,7 +41,7 @@ struct Inbox {
 }
 
 // SAFETY: a loan has one owner at a time, as the table above says.
-unsafe impl<L: Send> Sync for Group<L> {}
+unsafe impl<L: Send> Sync for Member<L> {}
 
 /// A loan that has been taken, and not yet given back.
 #[derive(Debug)]
@@ -53,7 +53,7 @@ pub(crate) struct Borrowed {
 impl<L> Loans<L> {
     /// One for each of that many groups, which each have that many tasks.
     pub(crate) fn for_groups(count: usize, tasks: usize) -> impl Iterator<Item = Self> {
-        let group = |_| Group {
+        let group = |_| Member {
             inbox: Inbox {
                 spare_cores: AtomicU32::new(0),
                 slots: [(); _].map(|()| AtomicU32::new(EMPTY)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use concord_base::Nanos;
 use concord_base::reactor::Reactor;
 use concord_context::arch::probe::ProbeBlock;
-use concord_context::{ContextId, Contexts, Waiter, arch, waker};
+use concord_context::{ContextId, Contexts, Waiter, arch};
 use concord_dispatcher::{Arrival, Assignment, CoreId, Machine, Report, Stop, TaskId, Usage, Wake};
 use concord_net::Status;
 
@@ -65,6 +65,8 @@ pub(super) struct RealMachine {
     pub(super) has_used_kernel: bool,
     /// A core to wake once the baton is free.
     pub(super) to_wake: Option<CoreId>,
+    /// Whether a loan has been made or returned, of which the other groups must then be notified.
+    pub(super) has_news_for_groups: bool,
 }
 
 impl RealMachine {
@@ -93,6 +95,7 @@ impl RealMachine {
             has_worked: false,
             has_used_kernel: false,
             to_wake: None,
+            has_news_for_groups: false,
         }
     }
 
@@ -133,7 +136,8 @@ impl RealMachine {
             loan.waiter
         };
         // SAFETY: the return is announced only afterwards, and the task has no other `Borrowed`.
-        unsafe { loans.with_borrowed(&borrowed, give_back) }.announce_return();
+        unsafe { loans.with_borrowed(&borrowed, give_back) }.mark_returned();
+        self.has_news_for_groups = true;
         None
     }
 
@@ -223,7 +227,7 @@ impl Machine for RealMachine {
         let is_taken = unsafe { loans.lend(id.index(), loan) };
         if is_taken {
             task.owner = Owner::Lent;
-            waker::wake_dispatchers();
+            self.has_news_for_groups = true;
         }
         is_taken
     }
@@ -257,7 +261,7 @@ impl Machine for RealMachine {
     #[cold]
     fn wake(&mut self, core: CoreId) {
         if let Some(earlier) = self.to_wake.replace(core) {
-            self.shared.sleepers.wake(earlier);
+            self.shared.beds.wake(earlier);
         }
     }
 

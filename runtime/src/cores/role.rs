@@ -18,17 +18,18 @@ use concord_base::reactor::Events;
 use concord_context::waker::Waker;
 use concord_dispatcher::{CoreId, WAKE_COST};
 
-use super::baton::{Baton, Claim, Held};
+use super::baton::{Baton, Succession, Held};
 use super::core_state::{Order, TurnReport};
 use super::dispatcher::{Dispatcher, Errands, Round};
 use super::link::WorkerEnd;
 use super::lull::Lull;
 use super::shared::Shared;
+use super::sleep::Bed;
 use crate::plan::Plan;
 use crate::thread;
 
 /// With nobody dispatching for this long, the server has lacked its cores or a probe.
-const STALL: Nanos = Nanos::from_micros(50);
+const SHORTEST_COUNTED_STALL: Nanos = Nanos::from_micros(50);
 
 /// A round that lasts this long has most likely lost its CPU, perhaps to the very thread that wants the baton.
 const LONGEST_ROUND: Nanos = Nanos::from_micros(200);
@@ -109,7 +110,7 @@ impl Role {
     #[inline(always)]
     fn look_for_news(&mut self, now: Nanos, poll_interval: Nanos) -> Option<Cause> {
         // Only a round can count a stall.
-        if now.since(self.baton.alive_at()) > STALL || !self.lull.lasts(now) {
+        if now.since(self.baton.alive_at()) > SHORTEST_COUNTED_STALL || !self.lull.lasts(now) {
             return Some(Cause::News);
         }
         self.baton.show_alive(now);
@@ -171,20 +172,27 @@ impl Role {
         order: &mut Option<Order>,
     ) -> Option<Nanos> {
         let mut events = replace(&mut self.events, Events::NONE);
-        let mut sleep = None;
+        let (mut fell_asleep, mut call) = (None, None);
         self.waker.wait(|| {
             let mut held = self.hold();
             self.announce_return(&mut held);
             let now = self.round(&mut held, self.shared.clock.now(), Nanos::ZERO).ended;
             *order = held.machine.links[self.core.0].deliver(link);
             let may_sleep = order.is_none() && self.take_leave(&mut held, now, shortest);
+            fell_asleep = may_sleep.then_some(now);
+            let bed = may_sleep.then(|| self.shared.beds.take(self.core, now));
             self.release(held);
-            sleep =
-                may_sleep.then(|| (now, self.shared.sleepers.sleep(self.core, now, &mut events)));
+            match bed {
+                Some(Bed::Reactor(sleeper)) => sleeper.sleep(&mut events),
+                Some(Bed::UntilCalled(own)) => call = Some(own),
+                None => {}
+            }
         });
-        if let Some((fell_asleep, has_events)) = sleep {
+        // Notifications cannot wake such a core, so they should not pay a system call to try.
+        call.inspect(|call| call.wait());
+        if let Some(fell_asleep) = fell_asleep {
             let mut held = self.hold();
-            if has_events {
+            if call.is_none() {
                 held.machine.reactor.accept(&mut events);
             }
             let now = self.shared.clock.now();
@@ -195,7 +203,7 @@ impl Role {
             self.last_sleep = now.since(fell_asleep);
         }
         self.events = events;
-        sleep.map(|_| self.last_sleep)
+        fell_asleep.map(|_| self.last_sleep)
     }
 
     /// Says whether the core may sleep, and if so takes it out of the group.
@@ -212,6 +220,7 @@ impl Role {
             held.resign();
         }
         held.group.handle_sleep(self.core);
+        held.set_backstop();
         true
     }
 
@@ -235,15 +244,15 @@ impl Role {
     #[inline(always)]
     fn round(&self, held: &mut Held<'_, Dispatcher>, now: Nanos, poll_interval: Nanos) -> Round {
         let silence = now.since(self.baton.alive_at());
-        let claim = held.claim_role(self.core, now, self.only_dispatches);
-        if let Claim::Taken | Claim::TakenFromStalled(_) = claim {
-            held.handle_takeover(self.core, claim);
+        let succession = held.take_role(self.core, now, self.only_dispatches);
+        if let Succession::Taken | Succession::TakenFromStalled(_) = succession {
+            held.handle_takeover(self.core, succession);
         }
-        if silence > STALL && matches!(claim, Claim::Kept | Claim::TakenFromStalled(_)) {
+        if silence > SHORTEST_COUNTED_STALL && matches!(succession, Succession::Kept | Succession::TakenFromStalled(_)) {
             self.shared.counters.stalls.record(silence);
         }
         let round = held.round(self.core, now, poll_interval);
-        if claim != Claim::Refused {
+        if succession != Succession::Refused {
             self.baton.show_alive(round.ended);
         }
         round
@@ -251,10 +260,13 @@ impl Role {
 
     #[inline(always)]
     fn release(&self, mut held: Held<'_, Dispatcher>) {
-        let Errands { wake, watchdog_span } = held.take_errands();
+        let Errands { wake, notifies_groups, watchdog_span } = held.take_errands();
         drop(held);
         if let Some(core) = wake {
-            self.shared.sleepers.wake(core);
+            self.shared.beds.wake(core);
+        }
+        if notifies_groups {
+            self.waker.notify_all();
         }
         if let Some(span) = watchdog_span {
             self.shared.watchdog_timer.set(span);

@@ -11,7 +11,7 @@ use concord_context::{ContextId, Waiters};
 use concord_dispatcher::CoreId;
 use crossbeam_utils::CachePadded;
 
-use super::sleep::Sleepers;
+use super::sleep::Beds;
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::plan::Plan;
@@ -30,7 +30,7 @@ pub(super) struct Shared {
     pub(super) counters: Arc<Counters>,
     pub(super) registry: Arc<Registry>,
     pub(super) busy_poll_interval: Nanos,
-    pub(super) sleepers: Sleepers,
+    pub(super) beds: Beds,
     /// A thread that woke every millisecond would take a core from the server each time. So the dispatcher keeps pushing
     /// this back while every core is alive, and the watchdog sleeps through all of that.
     pub(super) watchdog_timer: Timer,
@@ -67,7 +67,7 @@ impl Shared {
             clock,
             waiters,
             counters: Arc::default(),
-            sleepers: Sleepers::new(&plan.scheduler, registry.clone()),
+            beds: Beds::new(&plan.scheduler, registry.clone()),
             registry,
             busy_poll_interval: (system_call_cost(clock) * CALLS_PER_POLL).clamp(least, most),
             watchdog_timer: Timer::new().map_err(Error::system("open a timer"))?,
@@ -82,7 +82,7 @@ impl Shared {
     pub(super) fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
         self.watchdog_timer.set(Nanos::ZERO);
-        self.sleepers.wake_all();
+        self.beds.wake_all();
     }
 
     #[inline]

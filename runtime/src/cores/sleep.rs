@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use concord_base::Nanos;
-use concord_base::reactor::{Events, Registry};
+use concord_base::reactor::{Registry, Sleeper};
 use concord_context::EventCount;
 use concord_dispatcher::{Config, CoreId};
 
-pub(super) struct Sleepers {
+pub(super) struct Beds {
     registry: Arc<Registry>,
     /// Indexed by core. A standby has none.
     calls: Box<[Option<Call>]>,
@@ -24,13 +24,25 @@ pub(super) struct Sleepers {
     contended_until: AtomicU64,
 }
 
+/// Where a core is about to sleep.
+pub(super) enum Bed<'a> {
+    Reactor(Sleeper<'a>),
+    UntilCalled(&'a Call),
+}
+
 #[derive(Default)]
-struct Call {
+pub(super) struct Call {
     has_come: AtomicBool,
     changed: EventCount,
 }
 
-impl Sleepers {
+impl Call {
+    pub(super) fn wait(&self) {
+        self.changed.wait_until(|| self.has_come.swap(false, Relaxed));
+    }
+}
+
+impl Beds {
     pub(super) fn new(config: &Config, registry: Arc<Registry>) -> Self {
         let cores = (0..config.cores()).map(CoreId);
         let call = |core| (!config.is_standby(core) || config.is_reserve(core)).then(Call::default);
@@ -42,15 +54,13 @@ impl Sleepers {
         }
     }
 
-    /// Says whether it has slept in the reactor, and so has `events` to pass on.
-    pub(super) fn sleep(&self, core: CoreId, now: Nanos, events: &mut Events) -> bool {
+    /// The core must hold the baton, so that no round can call it before it has a bed.
+    pub(super) fn take(&self, core: CoreId, now: Nanos) -> Bed<'_> {
         let stands_by = self.reserve == Some(core) && self.is_contended(now);
-        let call = self.calls[core.0].as_ref().filter(|_| !stands_by);
-        match call {
-            Some(call) => call.changed.wait_until(|| call.has_come.swap(false, Relaxed)),
-            None => self.registry.sleep(events),
+        match self.calls[core.0].as_ref().filter(|_| !stands_by) {
+            Some(call) => Bed::UntilCalled(call),
+            None => Bed::Reactor(self.registry.sleeper()),
         }
-        call.is_none()
     }
 
     #[inline]

@@ -169,9 +169,9 @@ impl Worker {
         if contention.is_sample_due(now)
             && let Some(until) = contention.end_sample(now, thread::own_cpu_time())
         {
-            self.shared.sleepers.handle_contention(until);
+            self.shared.beds.handle_contention(until);
         }
-        self.shared.sleepers.is_contended(now)
+        self.shared.beds.is_contended(now)
     }
 
     fn sleep(&mut self, order: &mut Option<Order>) {

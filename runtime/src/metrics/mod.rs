@@ -114,7 +114,7 @@ fn answer_scrapes(
         waker.wait(|| {
             if !is_stopped.load(Ordering::Relaxed) {
                 reactor.wake_by(now + sockets.longest_sleep(now, true), now);
-                reactor.registry().sleep(&mut events);
+                reactor.registry().sleeper().sleep(&mut events);
                 reactor.accept(&mut events);
             }
         });

@@ -6,7 +6,7 @@ use concord_base::Nanos;
 use concord_dispatcher::CoreId;
 use loom::thread;
 
-use crate::baton::{Baton, Claim};
+use crate::baton::{Baton, Succession};
 use crate::link::{DispatcherEnd, link};
 use crate::wait_for;
 
@@ -24,8 +24,8 @@ fn rounds_never_overlap_and_each_takeover_names_the_last_dispatcher() {
             thread::spawn(move || {
                 for now in [100, 200].map(|round| Nanos(round + 50 * core as u64)) {
                     let Some(mut held) = baton.try_hold() else { continue };
-                    let claim = held.claim_role(CoreId(core), now, false);
-                    held.push((CoreId(core), claim));
+                    let succession = held.take_role(CoreId(core), now, false);
+                    held.push((CoreId(core), succession));
                     drop(held);
                     baton.show_alive(now);
                 }
@@ -33,12 +33,12 @@ fn rounds_never_overlap_and_each_takeover_names_the_last_dispatcher() {
         });
         cores.into_iter().for_each(|core| core.join().unwrap());
         let mut dispatcher = None;
-        for &(core, claim) in baton.try_hold().expect("nobody has kept it").iter() {
-            match claim {
-                Claim::Taken => assert_eq!(dispatcher.replace(core), None),
-                Claim::TakenFromStalled(last) => assert_eq!(dispatcher.replace(core), Some(last)),
-                Claim::Kept => assert_eq!(dispatcher, Some(core)),
-                Claim::Refused => assert!(dispatcher.is_some_and(|other| other != core)),
+        for &(core, succession) in baton.try_hold().expect("nobody has kept it").iter() {
+            match succession {
+                Succession::Taken => assert_eq!(dispatcher.replace(core), None),
+                Succession::TakenFromStalled(last) => assert_eq!(dispatcher.replace(core), Some(last)),
+                Succession::Kept => assert_eq!(dispatcher, Some(core)),
+                Succession::Refused => assert!(dispatcher.is_some_and(|other| other != core)),
             }
         }
         assert!(dispatcher.is_some() && dispatcher == baton.dispatcher());
@@ -56,11 +56,11 @@ fn an_order_is_reported_or_recalled_once_whoever_dispatches() {
     }
     fn last_round(baton: &Baton<(DispatcherEnd<u8, u8>, Seen)>, core: usize, recalls: bool) {
         let mut held = wait_for(|| baton.try_hold());
-        let claim = held.claim_role(CoreId(core), TAKEOVER_AFTER * core as u64, false);
+        let succession = held.take_role(CoreId(core), TAKEOVER_AFTER * core as u64, false);
         let (link, seen) = &mut *held;
         seen.reports += u32::from(link.receive().is_some());
         seen.recalls += u32::from(recalls && !link.is_empty() && link.recall());
-        if claim != Claim::Refused {
+        if succession != Succession::Refused {
             held.resign();
         }
     }
@@ -71,8 +71,8 @@ fn an_order_is_reported_or_recalled_once_whoever_dispatches() {
         link.send(7);
         let baton = Arc::new(Baton::new((link, Seen::default()), TAKEOVER_AFTER));
         assert_eq!(
-            baton.try_hold().unwrap().claim_role(CoreId(0), Nanos::ZERO, false),
-            Claim::Taken
+            baton.try_hold().unwrap().take_role(CoreId(0), Nanos::ZERO, false),
+            Succession::Taken
         );
         let its_baton = baton.clone();
         let other = thread::spawn(move || {

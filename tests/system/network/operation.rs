@@ -179,3 +179,17 @@ fn metrics_count_what_happened_and_prometheus_reads_them() {
         );
     }
 }
+
+/// A connection belongs to one group, whose only core cannot run two such requests at once.
+#[test]
+fn an_idle_group_serves_the_requests_of_a_busy_one() {
+    let server = test_server("--tcp 0 --dispatchers 2 --workers 0 --quantum off --watchdog off");
+    let mut client = Client::tcp(server.tcp());
+    crate::running::eventually("two requests to meet", || {
+        client.write(&[super::message(1, "meet 20"), super::message(2, "meet 20")].concat());
+        [client.receive().1, client.receive().1].contains(&b"1".to_vec()).then_some(())
+    });
+    (0..100).for_each(|id| client.send(id, "nap 5"));
+    (0..100).for_each(|_| assert_eq!(client.receive().1, b"5"));
+    server.stop();
+}

@@ -149,7 +149,12 @@ impl Waiter {
 
     /// Tells its group that the task, which has been running elsewhere, is back.
     pub fn announce_return(self) {
-        TABLE.mark_returned(self.index());
+        self.mark_returned();
         wake_dispatchers();
+    }
+
+    /// The same for a caller that notifies the dispatchers itself.
+    pub fn mark_returned(self) {
+        TABLE.mark_returned(self.index());
     }
 }
