@@ -120,8 +120,9 @@ fn a_c_framing_exempts_requests_from_shedding() {
             stream.get_ref().shutdown(Shutdown::Write).unwrap();
             stream
         };
-        (0..30).map(send).collect::<Vec<_>>().iter_mut().map(rest).collect()
+        // A burst is shed only if it takes over a second.
+        (0..150).map(send).collect::<Vec<_>>().iter_mut().map(rest).collect()
     };
-    assert_eq!(replies_to("k"), "k".repeat(30));
+    assert_eq!(replies_to("k"), "k".repeat(150));
     assert!(replies_to("s").contains('!'));
 }

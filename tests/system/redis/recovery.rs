@@ -121,11 +121,14 @@ fn no_cache_hides_a_write_that_reached_the_log_but_failed_to_sync() {
     let flags = "--sync --hot-keys 10 --contexts 4";
     let server = open_through(&mut strace, directory.path(), flags);
     let mut client = Client::new(server.tcp());
-    assert_eq!(client.call("SET key old").0, "+OK");
-    assert!(client.call("SET key new").0.contains("Input/output error"));
+    let failed = (0..10).find(|version| {
+        client.call("GET key");
+        client.call(&format!("SET key {version}")).0.contains("Input/output error")
+    });
+    let failed = failed.expect("some thread syncs twice");
     eventually("writes to resume", || {
         let is_stopped = server.metric(STOPPED) == 1.0;
         let value = client.call("GET key").0;
-        (!is_stopped).then(|| assert_eq!(value, "\"new"))
+        (!is_stopped).then(|| assert_eq!(value, format!("\"{failed}")))
     });
 }
