@@ -115,3 +115,26 @@ client_queue() {
     measure "$2" queue 250 60s --connections 1 | jq -r --arg name "$1" \
         'def ms: . / 10 | round / 100; "| \($name) | \(.mean_us | ms) | \(.latency_us.p95 | ms) |"'
 }
+
+# wrk and Concord's client take turns on one core, against nginx on the other.
+http() {
+    scripts/setup /usr/sbin/nginx:nginx-light wrk:wrk
+    local server_core client_core round rate port=18080 load
+    choose_cores
+    echo "daemon off; master_process off; pid pid; events {} http { access_log off; keepalive_requests 1000000000;
+        server { listen 127.0.0.1:$port; return 200 hello; } }" >"$results/nginx.conf"
+    taskset -c "$server_core" /usr/sbin/nginx -e stderr -p "$results" -c nginx.conf &
+    sleep 0.5
+    load=("$concord" load "http://127.0.0.1:$port/" --cores "$client_core" --duration 3s --json)
+    for ((round = 1; round <= rounds; round++)); do
+        rate=$(taskset -c "$client_core" wrk -t1 -c64 -d3s "http://127.0.0.1:$port/" | awk '/^Requests/ { print int($2) }')
+        {
+            jq -n --argjson rate "$rate" '{"wrk, thousand a second": ($rate / 1000)}'
+            "${load[@]}" --rate $((rate * 3 / 2)) | jq --argjson rate "$rate" \
+                '{"concord load, offered 1.5 times that": (.completed_rate / 1000), "Times wrk": (.completed_rate / $rate)}'
+            "${load[@]}" --rate $((rate / 2)) | jq '.client_check.lateness_us | {"Late at half, p50, µs": .p50, p95}'
+        } | jq -c 'to_entries[] | {row: "64 connections", column: .key, value}' >>"$results/http"
+    done
+    kill $!
+    median_table "Against nginx" "$results/http"
+}

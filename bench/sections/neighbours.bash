@@ -139,3 +139,17 @@ write_together() {
     kill "${servers[@]}"
     wait "${servers[@]}"
 }
+
+# Whether sweeps agree, when each has the interlopers and one pause of its server.
+agreement() {
+    local round workload
+    for ((round = 1; round <= rounds; round++)); do
+        for workload in bimodal-usr bimodal-ycsb; do
+            choose "$workload"
+            rm -f "$results/has-paused"
+            with_interlopers sweep_into agreement "Concord=bench/neighbours/pause-once $results/has-paused $(printf %q "$probed/concord-synthetic")"
+            [[ -e $results/has-paused ]]
+        done
+    done
+    cores_table agreement
+}

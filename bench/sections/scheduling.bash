@@ -10,7 +10,7 @@ choose() {
     [[ $1 != tpcc ]] || flags='--quantum 10us'
     if [[ $1 == get-scan || $1 == zippydb ]]; then
         application=leveldb
-        options+=(--baseline "$(printf %q "$plain/concord-leveldb") --quantum off")
+        options+=(--baseline "$(printf %q "$plain/concord-leveldb") --quantum off --watchdog off")
     fi
 }
 

@@ -2,21 +2,25 @@
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 
 use concord_base::Nanos;
 use concord_base::flags::CoreList;
-use concord_loadgen::{ClientOptions, Dpdk, Error, Experiment, ServerCommand, Target};
+use concord_loadgen::{
+    ClientOptions, Dpdk, Error, Experiment, Header, ServerCommand, Target, TlsOptions,
+};
 
 use crate::arguments::{positive_time, usage};
 use crate::workload::WorkloadArgs;
 
 pub(crate) const MAX_TARGETS: usize = 16;
 const NETWORK: &str = "Over a network";
+const TLS: &str = "For https:// and rediss://";
 
 #[derive(clap::Args)]
 pub(crate) struct ExperimentArgs {
     #[command(flatten)]
-    pub(crate) workload: WorkloadArgs,
+    workload: WorkloadArgs,
 
     /// Give up on a server that answers nothing for this long
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
@@ -27,7 +31,7 @@ pub(crate) struct ExperimentArgs {
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
 
-    /// udp://HOST:PORT, tcp://HOST:PORT or redis://HOST:PORT, perhaps after LABEL=; or LABEL='SERVER ARGS'
+    /// A URL, of http, https, redis, rediss, tcp or udp, perhaps after LABEL=; or LABEL='SERVER ARGS'
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
 
@@ -35,7 +39,7 @@ pub(crate) struct ExperimentArgs {
     #[arg(last = true, value_name = "SERVER")]
     server: Vec<OsString>,
 
-    /// Connections or UDP sockets, over all threads [default: 16, or 64 for redis://]
+    /// Connections or UDP sockets, over all threads [default: 64 for HTTP and Redis, else 16]
     #[arg(long, value_name = "N", help_heading = NETWORK)]
     connections: Option<usize>,
 
@@ -47,7 +51,7 @@ pub(crate) struct ExperimentArgs {
     #[arg(long, value_name = "LIST", help_heading = NETWORK)]
     cores: Option<CoreList>,
 
-    /// The most unanswered requests on one connection [default: no limit]
+    /// The most unanswered requests on one connection [default: 1 for HTTP, else no limit]
     #[arg(long, value_name = "N", help_heading = NETWORK)]
     pipeline: Option<usize>,
 
@@ -59,6 +63,14 @@ pub(crate) struct ExperimentArgs {
     #[arg(long, help_heading = NETWORK)]
     allow_misses: bool,
 
+    /// Reconnect after errors, and count them. Requests that are due while the server is away are lost
+    #[arg(long, help_heading = NETWORK)]
+    keep_going: bool,
+
+    /// A header for every HTTP request; may be repeated
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE", help_heading = NETWORK)]
+    headers: Vec<String>,
+
     /// Send to udp:// through DPDK, from this IPv4 address
     #[arg(long, value_name = "IP", help_heading = NETWORK)]
     dpdk: Option<Ipv4Addr>,
@@ -66,9 +78,31 @@ pub(crate) struct ExperimentArgs {
     /// DPDK's own arguments, such as '--no-huge --no-pci --vdev net_memif0'
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true, requires = "dpdk", help_heading = NETWORK)]
     eal: Option<String>,
+
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", help_heading = TLS)]
+    cacert: Option<PathBuf>,
+
+    /// The client's own certificate, in PEM
+    #[arg(long, value_name = "FILE", help_heading = TLS)]
+    cert: Option<PathBuf>,
+
+    /// Its private key, in PEM [default: in the file of --cert]
+    #[arg(long, value_name = "FILE", requires = "cert", help_heading = TLS)]
+    key: Option<PathBuf>,
+
+    /// Accept any server's certificate
+    #[arg(long, conflicts_with = "cacert", help_heading = TLS)]
+    insecure: bool,
 }
 
 impl ExperimentArgs {
+    /// The arguments that may be paths of input files.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Path> {
+        let pem = [&self.cacert, &self.cert, &self.key].into_iter().flatten();
+        self.workload.inputs().chain(pem.map(PathBuf::as_path))
+    }
+
     /// An experiment for each target. There is always at least one.
     pub(crate) fn experiments(&self) -> Result<Vec<Experiment>, Error> {
         let targets = self.targets()?;
@@ -79,6 +113,28 @@ impl ExperimentArgs {
         client.cores = self.cores.clone().unwrap_or_default().0;
         client.separate_classes = self.separate_classes;
         client.allow_misses = self.allow_misses;
+        client.keep_going = self.keep_going;
+        // These are parsed here, because clap's message would repeat a secret.
+        let headers = self.headers.iter().map(|header| header.parse::<Header>().map_err(usage));
+        client.headers = headers.collect::<Result<_, _>>()?;
+        client.tls.authorities = self.cacert.clone();
+        client.tls.certificate = self.cert.clone();
+        client.tls.key = self.key.clone();
+        client.tls.is_insecure = self.insecure;
+        let is_any = |is: fn(&Target) -> bool| targets.iter().any(|(_, target)| is(target));
+        if !self.workload.is_given() && is_any(|target| !target.is_http()) {
+            return Err(usage("say what to send with --workload: only an HTTP URL needs none"));
+        }
+        if !self.headers.is_empty() && !is_any(Target::is_http) {
+            return Err(usage("--header is for an http:// or https:// URL"));
+        }
+        if client.tls != TlsOptions::default()
+            && !is_any(|target| matches!(target, Target::Network(url) if url.is_secure()))
+        {
+            return Err(usage(
+                "--cacert, --cert and --insecure are for an https:// or rediss:// URL",
+            ));
+        }
         if (client != ClientOptions::default() || self.dpdk.is_some())
             && targets.iter().all(|(_, target)| matches!(target, Target::Replay(_)))
         {
@@ -133,7 +189,7 @@ impl ExperimentArgs {
 }
 
 const ADVICE: &str =
-    "give a URL such as tcp://127.0.0.1:7000, or end the command with `-- SERVER ARGS`";
+    "give a URL such as http://127.0.0.1:8080/, or end the command with `-- SERVER ARGS`";
 
 fn target(text: &str) -> Result<(Option<String>, Target), Error> {
     let (label, rest) = match text.split_once('=').filter(|(label, _)| !label.contains("://")) {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use concord_base::Nanos;
-use concord_loadgen::Rate;
+use concord_loadgen::{Rate, Stages};
 
 use crate::arguments::{positive_time, usage};
 use crate::experiment::ExperimentArgs;
@@ -14,16 +14,17 @@ use crate::{INTERRUPTED, progress};
 
 const DEFAULT_DURATION: Nanos = Nanos::from_millis(2_000);
 
-/// Measure a server's latency at one rate, and check every reply
+/// Measure a server's latency at one rate or on a ramp, and check every reply
 #[derive(clap::Args)]
 #[command(
-    override_usage = "concord load [OPTIONS] --workload <NAME|FILE> --rate <RATE> <URL | -- SERVER...>",
+    override_usage = "concord load [OPTIONS] [--workload <NAME|FILE>] --rate <RATE> <URL | -- SERVER...>",
     after_help = AFTER_HELP
 )]
 pub(crate) struct Args {
-    /// Requests per second, such as 800, 50k or 1.2M [default: a trace's own]
+    /// Requests per second, such as 800 or 50k; a ramp, such as 1k..50k; or stages, such as 1k:10s,1k..50k:30s
+    /// [default: a trace's own]
     #[arg(long)]
-    rate: Option<Rate>,
+    rate: Option<Stages>,
 
     /// How long requests arrive for; the first tenth is warm-up [default: 2s, or once through a trace]
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
@@ -42,29 +43,39 @@ pub(crate) struct Args {
 
 const AFTER_HELP: &str = "\
 Examples:
+  concord load 'http://127.0.0.1:8080/users/{key}' --rate 1k..20k --duration 30s --report ramp.html
   concord load --workload bimodal-ycsb --rate 15k -- concord-synthetic --workers 1
   concord load redis://127.0.0.1:6379 --workload ./workloada --rate 20k --slo 'p99<=1ms'
 
 A key-value workload writes its keys to the server first. It is refused if one of them has
 a value that Concord did not write, unless you pass --overwrite.
 
-Exits with 1 if a reply is wrong, a request fails, the server dies or hangs, or an
-objective given with --slo is missed. Ctrl-C shows what was measured, and exits with 130.";
+Exits with 1 if a reply is wrong, if an objective given with --slo is missed or, without
+--keep-going, if a request fails or the server dies or hangs.
+Ctrl-C shows what was measured, and exits with 130.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let [experiment] = &args.experiment.experiments()?[..] else {
+    let Ok([mut experiment]) = <[_; 1]>::try_from(args.experiment.experiments()?) else {
         bail!(usage("`load` takes one target: `concord sweep` takes several"));
     };
     let recorded = experiment.workload.recorded_pace();
-    let rate = args.rate.or(recorded.map(|(rate, _)| rate));
+    let rate = args.rate.as_ref().map(Stages::mean_rate).or(recorded.map(|(rate, _)| rate));
     let rate =
         rate.ok_or_else(|| usage("say how many requests to send a second, as in --rate 10k"))?;
     let once_through = |(own, span): (Rate, Nanos)| {
         Nanos((span.0 as f64 * own.per_second() / rate.per_second()) as u64)
     };
-    let duration = args.duration.or(recorded.map(once_through)).unwrap_or(DEFAULT_DURATION);
+    let staged = args.rate.as_ref().and_then(Stages::duration);
+    if staged.is_some() && args.duration.is_some() {
+        bail!(usage("the stages of --rate have their own times: leave out --duration"));
+    }
+    let duration =
+        args.duration.or(staged).or(recorded.map(once_through)).unwrap_or(DEFAULT_DURATION);
+    if let Some(stages) = args.rate {
+        experiment.workload = experiment.workload.with_stages(stages);
+    }
 
-    let mut output = args.output.open(args.experiment.workload.inputs())?;
+    let mut output = args.output.open(args.experiment.inputs())?;
     let log = args.hdr.map(|path| output.reserve(path)).transpose()?;
     let report = experiment.load(rate, duration, &mut progress::observer()?)?;
     let written = output.write(&report, &std::slice::from_ref(&report).into());
@@ -75,8 +86,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if run.interrupted {
         return Ok(INTERRUPTED.into());
     }
-    if let Some(first) = &run.first_failure {
-        let counts = run.overall.counts;
+    let counts = run.overall.counts;
+    if let Some(first) = run
+        .first_failure
+        .as_ref()
+        .filter(|_| !experiment.client.keep_going || counts.completed == 0)
+    {
         bail!("{} of {} requests failed, the first being {first}", counts.failed, counts.sent);
     }
     if !experiment.objectives.is_empty() && !run.met {

@@ -28,7 +28,7 @@ const PLANNED_QUANTA_US: [u64; 4] = [20, 10, 5, 2];
 /// Simulate a server with any number of cores: find its highest rate, or the cores that a rate needs
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-#[command(mut_arg("workload", |workload| workload.required(false).required_unless_present("interface")))]
+#[command(mut_arg("workload", |workload| workload.required_unless_present("interface")))]
 pub(crate) struct Args {
     #[command(flatten)]
     workload: WorkloadArgs,
@@ -224,6 +224,18 @@ impl Args {
             common.baseline = Some(installed_server("concord-leveldb"));
         }
         common.fix_service_times(observer)?;
+        for Variant { simulator, .. } in &variants {
+            match self.rate {
+                Some(rate) if self.is_plan() => {
+                    CapacityPlan::check(&common, simulator, rate, self.duration)?
+                }
+                rate => common.check_simulation(
+                    simulator,
+                    rate,
+                    self.duration.or(rate.map(CapacityPlan::usual_duration)),
+                )?,
+            }
+        }
         let is_local = variants.iter().any(|variant| variant.is_local);
         let local = is_local
             .then(|| Profile::measure(&installed_server("concord-synthetic"), observer))

@@ -14,7 +14,7 @@ use crate::{INTERRUPTED, progress};
 /// Find the highest rate at which a server meets its latency objectives
 #[derive(clap::Args)]
 #[command(
-    override_usage = "concord sweep [OPTIONS] --workload <NAME|FILE> <TARGET... | -- SERVER...>",
+    override_usage = "concord sweep [OPTIONS] [--workload <NAME|FILE>] <TARGET... | -- SERVER...>",
     after_help = AFTER_HELP
 )]
 pub(crate) struct Args {
@@ -31,6 +31,7 @@ pub(crate) struct Args {
 
 const AFTER_HELP: &str = "\
 Examples:
+  concord sweep http://127.0.0.1:8080/ --slo 'p99<=5ms'
   concord sweep --workload get-scan --slo 'GET:p95<=30us' --slo 'SCAN:p95<=50x' -- concord-leveldb
   concord sweep --workload tpcc --report tpcc.html on=concord-synthetic off='concord-synthetic --quantum off'
   concord sweep --workload zippydb --slo 'GET:p95<=200us' old=redis://127.0.0.1:6379 new=redis://127.0.0.1:6380
@@ -43,7 +44,7 @@ dies or hangs. Ctrl-C shows the points so far, and exits with 130.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let experiments = args.experiment.experiments()?;
-    let output = args.output.open(args.experiment.workload.inputs())?;
+    let output = args.output.open(args.experiment.inputs())?;
     let sweeps =
         concord_loadgen::sweep(&experiments, Some(args.duration), &mut progress::observer()?)?;
     conclude(&sweeps, output)

@@ -8,7 +8,7 @@ use crate::arguments::usage;
 
 #[derive(clap::Args)]
 pub(crate) struct WorkloadArgs {
-    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0, required = true)]
+    #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
     workload: Option<String>,
 
     /// poisson, uniform, bursty[:SIZE] or a trace file [default: the workload's, or poisson]
@@ -43,8 +43,15 @@ impl WorkloadArgs {
         self.arrivals.iter().chain(&self.workload).map(Path::new)
     }
 
+    /// Without `--workload`, requests are for the target's URL.
     pub(crate) fn read(&self) -> Result<Workload, Error> {
-        self.with_arrivals(Workload::find(self.workload.as_deref().unwrap_or_default())?)
+        self.with_arrivals(
+            self.workload.as_deref().map_or_else(|| Ok(Workload::of_url()), Workload::find)?,
+        )
+    }
+
+    pub(crate) fn is_given(&self) -> bool {
+        self.workload.is_some()
     }
 
     pub(crate) fn with_arrivals(&self, workload: Workload) -> Result<Workload, Error> {

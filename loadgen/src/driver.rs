@@ -22,6 +22,11 @@ pub(crate) trait Driver {
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error>;
 
+    /// Whether each run has a new server, which earlier runs have not changed.
+    fn starts_afresh(&self) -> bool {
+        false
+    }
+
     /// The highest rate that a sweep may ask for.
     fn highest_rate(&self, duration: Nanos) -> Rate;
 

@@ -66,7 +66,12 @@ impl From<FileError> for Error {
 impl Error {
     /// Whether the fault lies in what the user asked for, rather than in the run.
     pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Usage(_) | Self::File { .. } | Self::Schedule(replay::Error::TooLarge))
+        matches!(
+            self,
+            Self::Usage(_)
+                | Self::File { .. }
+                | Self::Schedule(replay::Error::TooLarge | replay::Error::OutOfMemory(_))
+        )
     }
 
     pub(crate) fn in_file(path: &Path, line: Option<usize>, message: impl ToString) -> Self {

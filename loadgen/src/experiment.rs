@@ -7,6 +7,9 @@ use crate::runner::Runner;
 use crate::service_time::ServiceTime;
 use crate::{ClientOptions, Error, Objective, Observer, Rate, ServerCommand, Target, Workload};
 
+/// A model's service times are those in a run of this many requests.
+const MODELLED_REQUESTS: f64 = 250_000.0;
+
 /// What to measure. Start from [`Experiment::new`] and set the fields that differ.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -79,7 +82,7 @@ impl Experiment {
     /// suits a model, whose speed does not drift.
     pub fn fix_service_times(&mut self, observer: &mut Observer<'_>) -> Result<(), Error> {
         let Runner { mut calibrator, mut driver, .. } = Runner::new(self)?;
-        let times = calibrator.calibrate(&mut *driver, Nanos::MAX, observer)?;
+        let times = calibrator.calibrate(&mut *driver, MODELLED_REQUESTS, Nanos::MAX, observer)?;
         drop(driver);
         self.service_times = Some(times);
         Ok(())

@@ -33,7 +33,7 @@ mod write_guard;
 
 pub use error::{Error, ParseError};
 pub use experiment::Experiment;
-pub use network::{ClientOptions, Dpdk, Endpoint};
+pub use network::{ClientOptions, Dpdk, Endpoint, TlsOptions};
 pub use objective::Objective;
 pub use observer::{Event, Observer};
 pub use rate::Rate;
@@ -41,4 +41,4 @@ pub use replay::ServerCommand;
 pub use sweep::sweep;
 pub use target::Target;
 pub use toml_file::read_toml;
-pub use workload::{Arrivals, MeasuredClass, Workload};
+pub use workload::{Arrivals, Header, MeasuredClass, Stages, Workload};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::measure::Conditions;
-use crate::report::Point;
+use crate::report::{Percentiles, Point};
 
 /// How often progress is reported.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -24,6 +24,8 @@ pub enum Event<'a> {
         answered: u64,
         /// About how many this step has.
         total: u64,
+        /// The latency of the latest requests that have ended, if the observer [follows that](Observer::following_latency).
+        latest: Option<Percentiles>,
     },
     /// A line that the server printed, and that no earlier server of the experiment did.
     ServerOutput(&'a str),
@@ -36,12 +38,23 @@ pub struct Observer<'a> {
     pub(crate) callback: Box<dyn FnMut(Event<'_>) + 'a>,
     pub(crate) lines_shown: HashSet<String>,
     pub(crate) interruption: &'a AtomicBool,
+    pub(crate) follows_latency: bool,
 }
 
 impl<'a> Observer<'a> {
     /// Once `interruption` is set, the experiment ends with what it has measured by then.
     pub fn new(interruption: &'a AtomicBool, callback: impl FnMut(Event<'_>) + 'a) -> Self {
-        Self { callback: Box::new(callback), lines_shown: HashSet::new(), interruption }
+        Self {
+            callback: Box::new(callback),
+            lines_shown: HashSet::new(),
+            interruption,
+            follows_latency: false,
+        }
+    }
+
+    /// Sets whether progress comes with percentiles. Finding them takes some tens of microseconds each time.
+    pub fn following_latency(self, follows_latency: bool) -> Self {
+        Self { follows_latency, ..self }
     }
 
     /// The flag that interrupts the experiment, for sharing with an observer on another thread.

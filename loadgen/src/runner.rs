@@ -34,11 +34,29 @@ impl<'a> Runner<'a> {
         for objective in &experiment.objectives {
             check_objective(objective, &experiment.workload.classes).map_err(Error::Usage)?;
         }
+        match (experiment.workload.is_http(), experiment.target.is_http(), &experiment.baseline) {
+            (true, false, _) => {
+                return Err(Error::Usage(format!(
+                    "{} is for an http:// or https:// URL",
+                    experiment.workload.name
+                )));
+            }
+            (false, true, _) => {
+                return Err(Error::Usage(format!(
+                    "{} is not for HTTP: each class needs a `path`",
+                    experiment.workload.name
+                )));
+            }
+            (true, true, Some(_)) => {
+                return Err(Error::Usage(
+                    "HTTP requests cannot be replayed in a --baseline".to_owned(),
+                ));
+            }
+            _ => {}
+        }
         let (driver, client): (Box<dyn Driver>, _) = match &experiment.target {
             Target::Replay(command) => (Box::new(Replay::new(experiment, command)), None),
-            Target::Model(model) => {
-                (Box::new(Simulation { model: &**model, workload: &experiment.workload }), None)
-            }
+            Target::Model(model) => (Box::new(Simulation { model: &**model, experiment }), None),
             Target::Network(endpoint) => {
                 let network = Network::new(experiment, endpoint)?;
                 let client = network.client.clone();
@@ -110,7 +128,12 @@ impl<'a> Runner<'a> {
         seed: u64,
         observer: &mut Observer<'_>,
     ) -> Result<Run, Error> {
-        let service_times = &self.calibrator.calibrate(&mut *self.driver, duration, observer)?;
+        let service_times = &self.calibrator.calibrate(
+            &mut *self.driver,
+            rate.requests_in(duration),
+            duration,
+            observer,
+        )?;
         let (workload, objectives) = (&self.experiment.workload, self.experiment.objectives());
         self.driver.loaded(
             Conditions {
@@ -159,7 +182,7 @@ impl<'a> Runner<'a> {
 
     fn notes(&self, run: Option<&Run>) -> Vec<String> {
         let Experiment { workload, baseline, .. } = self.experiment;
-        let mut notes = Vec::from_iter(self.unusable_objective());
+        let mut notes = Vec::from_iter(workload.notes().chain(self.unusable_objective()));
         notes.extend(run.and_then(rate_mismatch));
         if let Some((advised, facts)) = workload.advised_quantum.zip(self.driver.facts())
             && facts.quantum != Some(advised)

@@ -17,6 +17,26 @@ pub(crate) fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) ->
     }
 }
 
+/// The one of `known` that `typed` is a slip of the fingers from, if there is one.
+pub(crate) fn misspelt<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let slips = |name: &&str| strsim::osa_distance(&typed, name);
+    let comparable = known.into_iter().filter(|name| name.len().abs_diff(typed.len()) <= 2);
+    comparable.filter(|name| slips(name) <= if name.len() < 8 { 1 } else { 2 }).min_by_key(slips)
+}
+
+/// The first few of `names`, fit to print.
+pub(crate) fn list(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 20;
+    let short = |name: &str| name.chars().take(60).flat_map(char::escape_debug).collect::<String>();
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| short(name.as_ref())).collect();
+    let rest = names.len() - shown.len();
+    shown.join(", ") + &if rest > 0 { format!(" and {rest} more") } else { String::new() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

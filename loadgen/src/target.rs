@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::model::Model;
-use crate::network::Scheme;
 use crate::{Endpoint, ServerCommand};
 
 pub(crate) const SIMULATED: &str = "simulated";
@@ -22,10 +21,15 @@ pub enum Target {
 }
 
 impl Target {
+    /// Whether it takes workloads for HTTP, and no others.
+    pub fn is_http(&self) -> bool {
+        matches!(self, Self::Network(endpoint) if endpoint.is_http())
+    }
+
     pub(crate) fn reports_service_time(&self) -> bool {
         match self {
             Self::Replay(_) => true,
-            Self::Network(endpoint) => endpoint.scheme != Scheme::Redis,
+            Self::Network(endpoint) => endpoint.reports_service_time(),
             Self::Model(_) => false,
         }
     }
@@ -33,7 +37,7 @@ impl Target {
     pub(crate) fn mode(&self) -> String {
         match self {
             Self::Replay(_) => "replay: no network".to_owned(),
-            Self::Network(endpoint) => format!("network: {}", endpoint.scheme.name()),
+            Self::Network(endpoint) => format!("network: {}", endpoint.scheme_name()),
             Self::Model(_) => SIMULATED.to_owned(),
         }
     }

@@ -6,8 +6,15 @@ use concord_text::text_file;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 use crate::{Error, spelling};
+
+/// Parsing takes hundreds of bytes for each value, table or line, however short its text. These limits leave room for
+/// a file of the largest size that is all payloads.
+const MAX_OF_ONE_TOKEN: usize = 2_000_000;
+const MAX_TABLES: usize = 1_500_000;
 
 /// What every version of every format has in common.
 #[derive(Deserialize)]
@@ -31,6 +38,12 @@ pub(crate) fn parse<T: DeserializeOwned>(
         let line = text.lines().nth(number - 1).unwrap_or_default();
         Error::in_file(path, Some(number), reword(why.message()) + paste_hint(line))
     };
+    if let Some(offset) = first_excess(text) {
+        let message = format!(
+            "this is too many values: a file has at most {MAX_OF_ONE_TOKEN}, in at most {MAX_TABLES} tables and arrays"
+        );
+        return Err(Error::in_file(path, Some(line_at(offset)), message));
+    }
     // Check the version first, since another version's keys would be reported as misspellings.
     let stated = toml::from_str::<Versioned>(text).map_err(explain)?.version;
     if let Some(other) = stated.as_ref().filter(|stated| *stated.get_ref() != i64::from(version)) {
@@ -41,6 +54,24 @@ pub(crate) fn parse<T: DeserializeOwned>(
     stated.map(|_| contents).ok_or_else(|| {
         Error::in_file(path, Some(1), format!("start the file with `version = {version}`"))
     })
+}
+
+/// The offset at which `text` passes a limit, if it does.
+fn first_excess(text: &str) -> Option<usize> {
+    let (mut commas, mut pairs, mut lines, mut tables) = (0, 0, 0, 0);
+    let excess = Source::new(text).lex().find(|token| {
+        match token.kind() {
+            TokenKind::Comma => commas += 1,
+            TokenKind::Equals => pairs += 1,
+            TokenKind::Newline => lines += 1,
+            TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::Dot => {
+                tables += 1
+            }
+            _ => {}
+        }
+        commas.max(pairs).max(lines) > MAX_OF_ONE_TOKEN || tables > MAX_TABLES
+    });
+    excess.map(|token| token.span().start())
 }
 
 /// Puts one of serde's messages in TOML's terms, with a suggestion for an unknown key.

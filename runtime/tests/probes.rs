@@ -151,7 +151,11 @@ fn the_watchdog_takes_the_core_of_a_stuck_job_which_then_rejoins() {
     for setup in ["--workers 0", "--workers 1 --no-dispatcher-work"] {
         let pipe = UnseenPipe::new();
         let stats = run_all(start(&format!("{setup} --watchdog 1ms")), 2, move |number| {
-            if number == 0 { pipe.wait() } else { pipe.open() }
+            if number == 0 {
+                pipe.wait()
+            } else {
+                pipe.open()
+            }
             (0..1_000).for_each(|_| probe());
         });
         assert!(stats.stuck > 0, "{setup}");

@@ -1,6 +1,7 @@
 //! How many cores, and what quantum, a rate needs.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use concord_base::Nanos;
@@ -54,11 +55,15 @@ impl CapacityPlan {
             (MOST_TO_CONFIRM / rate.per_second() * 1e9).min(duration.0 as f64 * CONFIRMATION);
         let durations = [duration, duration.max(Nanos(longer as u64))];
         let fewest = |(experiment, simulator): &(Experiment, Simulator)| {
-            fewest_workers(simulator, durations, &mut |workers, duration| {
-                let mut experiment = experiment.clone();
-                experiment.target = Target::Model(Arc::new(simulator.with_workers(workers)));
-                experiment.load(rate, duration, observer)
-            })
+            fewest_workers(
+                workers_to_try(experiment, simulator, rate)?,
+                durations,
+                &mut |workers, duration| {
+                    let mut experiment = experiment.clone();
+                    experiment.target = Target::Model(Arc::new(simulator.with_workers(workers)));
+                    experiment.load(rate, duration, observer)
+                },
+            )
         };
         let choices = setups.iter().map(fewest).collect::<Result<Vec<_>, _>>()?;
         let best = (0..choices.len())
@@ -72,24 +77,39 @@ impl CapacityPlan {
         Ok(Self { version: VERSION, kind: Kind::Plan, rate, choices, best, flags })
     }
 
+    /// Refuses at once a rate that is too high for any number of workers, or that would take too long to simulate.
+    pub fn check(
+        experiment: &Experiment,
+        simulator: &Simulator,
+        rate: Rate,
+        duration: Option<Nanos>,
+    ) -> Result<(), Error> {
+        let fewest = simulator.with_workers(*workers_to_try(experiment, simulator, rate)?.start());
+        experiment.check_simulation(
+            &fewest,
+            Some(rate),
+            duration.or(Some(Self::usual_duration(rate))),
+        )
+    }
+
     /// How long a simulated run at `rate` lasts, unless the user says.
     pub fn usual_duration(rate: Rate) -> Nanos {
         Nanos::from_millis((REQUESTS / rate.per_second() * 1e3) as u64).max(SHORTEST_TRIAL)
     }
 }
 
-/// Doubles and bisects with `short` runs, and then adds workers until a `long` one passes.
-fn fewest_workers(
+fn workers_to_try(
+    experiment: &Experiment,
     simulator: &Simulator,
-    [short, long]: [Nanos; 2],
-    trial: &mut impl FnMut(usize, Nanos) -> Result<LoadReport, Error>,
-) -> Result<LoadReport, Error> {
+    rate: Rate,
+) -> Result<RangeInclusive<usize>, Error> {
     let (least, serving_dispatchers) = if simulator.dispatcher_works {
         (0, simulator.dispatchers)
     } else {
         (simulator.dispatchers, 0)
     };
-    let offered = trial(least, short)?.run.offered_cores.unwrap_or_default();
+    let offered =
+        rate.per_second() * experiment.mean_service_time().unwrap_or_default().0 as f64 / 1e9;
     let filled = offered * simulator.profile.slowdown;
     let least =
         ((filled / MAX_UTILISATION).ceil() as usize).saturating_sub(serving_dispatchers).max(least);
@@ -99,7 +119,16 @@ fn fewest_workers(
              plan for each server's share of it"
         )));
     }
-    let most = ((filled.max(1.0) * MAX_OVERPROVISIONING) as usize).clamp(least, MAX_WORKERS);
+    Ok(least..=((filled.max(1.0) * MAX_OVERPROVISIONING) as usize).clamp(least, MAX_WORKERS))
+}
+
+/// Doubles and bisects with `short` runs, and then adds workers until a `long` one passes.
+fn fewest_workers(
+    workers: RangeInclusive<usize>,
+    [short, long]: [Nanos; 2],
+    trial: &mut impl FnMut(usize, Nanos) -> Result<LoadReport, Error>,
+) -> Result<LoadReport, Error> {
+    let (least, most) = workers.into_inner();
     let (mut low, mut high, mut report) = (least, least, trial(least, short)?);
     while !report.run.met {
         if high == most {

@@ -66,10 +66,14 @@ impl<'a> SimulatedGroup<'a> {
         }
     }
 
-    /// Jobs must come in order of arrival.
-    pub(crate) fn offer(&mut self, job: Job, done: &mut dyn FnMut(Finished)) {
+    /// Jobs must come in order of arrival. One is lost if `most_waiting` have not been admitted yet.
+    pub(crate) fn offer(&mut self, job: Job, most_waiting: usize, done: &mut dyn FnMut(Finished)) {
         self.run_until(job.arrival, done);
-        self.machine.waiting.push_back(job);
+        if self.machine.waiting.len() < most_waiting {
+            self.machine.waiting.push_back(job);
+        } else {
+            done(Finished { job, at: None, preemptions: 0 });
+        }
     }
 
     pub(crate) fn run_until(&mut self, end: Nanos, done: &mut dyn FnMut(Finished)) {
@@ -270,7 +274,7 @@ impl Machine for SimulatedMachine<'_> {
         let preemptions = usage.preemptions.try_into().unwrap_or(u16::MAX);
         self.finished.push(Finished {
             job: self.tasks[task.index()].job,
-            at: self.now,
+            at: Some(self.now),
             preemptions,
         });
     }

@@ -16,6 +16,10 @@ use crate::Profile;
 use crate::group::SimulatedGroup;
 
 pub(crate) const MAX_WORKERS: usize = *Config::WORKERS.end();
+/// Bounds the memory of an overloaded server.
+const MAX_WAITING: usize = 4_000_000;
+/// Each turn visits all cores of its group, and this many of those visits make a step.
+const CORES_PER_STEP: f64 = 8.0;
 
 /// Each field but the profile is the server flag of the same name. Start from [`Simulator::new`].
 #[derive(Clone, Debug)]
@@ -151,6 +155,14 @@ impl Model for Simulator {
             .unwrap_or_default()
     }
 
+    fn steps(&self, requests: f64, work: Nanos, duration: Nanos) -> f64 {
+        let cores = (self.dispatchers + self.workers) as f64;
+        let turns = 1.0 + self.quantum.map_or(0.0, |quantum| work.0 as f64 / quantum.0 as f64);
+        let stalls =
+            self.profile.stalls_per_second * Duration::from(duration).as_secs_f64() * cores;
+        requests * turns * (1.0 + cores / self.dispatchers as f64 / CORES_PER_STEP) + stalls
+    }
+
     fn serve(
         &self,
         seed: u64,
@@ -166,7 +178,11 @@ impl Model for Simulator {
         };
         let mut groups: Vec<_> = Share::all(self.dispatchers).map(group).collect();
         for (number, job) in jobs.enumerate() {
-            groups[Share::index_for(number, self.dispatchers)].offer(job, done);
+            groups[Share::index_for(number, self.dispatchers)].offer(
+                job,
+                MAX_WAITING / self.dispatchers,
+                done,
+            );
         }
         groups.iter_mut().for_each(|group| group.run_until(Nanos::MAX, done));
     }

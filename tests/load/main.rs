@@ -9,6 +9,8 @@ macro_rules! trials {
     };
 }
 
+mod http;
+mod mock_http;
 mod mock_network;
 mod mock_server;
 mod network;
@@ -16,6 +18,7 @@ mod outputs;
 mod overwriting;
 mod replay;
 mod sim;
+mod time;
 
 use std::process::{Child, Command, ExitCode};
 use std::{env, fs};
@@ -33,6 +36,8 @@ fn main() -> ExitCode {
     let trials = [
         replay::trials(),
         network::trials(),
+        http::trials(),
+        time::trials(),
         outputs::trials(),
         overwriting::trials(),
         sim::trials(),

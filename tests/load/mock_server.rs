@@ -38,10 +38,11 @@ pub(crate) fn serve(mut injector: Injector) {
     let held = arguments.iter().filter_map(|argument| argument.strip_prefix("holding="));
     let mut store: BTreeMap<_, _> = held.map(|key| (key.into(), b"precious".to_vec())).collect();
     let (mut fell_behind, mut room) = (false, vec![0; 1 << 16]);
+    let mut pause = Nanos::ZERO;
     while !injector.is_exhausted() {
         let Some(incoming) = injector.receive(now, &mut room) else {
             fell_behind = injector.is_exhausted();
-            now += Nanos::from_micros(50);
+            now += Nanos::from_micros(50) + std::mem::take(&mut pause);
             continue;
         };
         let (token, payload, mut status) = (incoming.token, &room[..incoming.len], Status::Ok);
@@ -55,6 +56,7 @@ pub(crate) fn serve(mut injector: Injector) {
             "corrupt" => *body.last_mut().unwrap() ^= 1,
             "fail" => (status, body) = (Status::Failed, b"the handler ran out of luck".to_vec()),
             "reject" => status = Status::Rejected,
+            "pause" => pause = Nanos::from_millis(100),
             "crash" => process::exit(7),
             "quit" => return,
             "hang" => {

@@ -24,18 +24,19 @@ pub(crate) fn trials() -> Vec<Trial> {
         large_messages_arrive_whole,
         keys_are_loaded_despite_losses_and_refusals,
         faults_are_named,
+        a_dead_server_loses_the_rest_of_a_run_that_keeps_going,
         ctrl_c_keeps_what_was_measured_over_a_network,
         bad_client_options_are_explained,
     ]
 }
 
-const LOAD: &str = "load --rate 1k --duration 200ms --arrivals uniform --json";
+pub(crate) const LOAD: &str = "load --rate 1k --duration 200ms --arrivals uniform --json";
 
 fn honest(payload: &[u8]) -> Action {
     Action::Reply(Status::Ok, work(payload))
 }
 
-fn counts(report: &Value) -> [u64; 5] {
+pub(crate) fn counts(report: &Value) -> [u64; 5] {
     ["sent", "completed", "rejected", "failed", "lost"].map(|name| report[name].as_u64().unwrap())
 }
 
@@ -211,6 +212,22 @@ fn faults_are_named() {
             &concord(&format!("{LOAD} {gone} --workload tpcc"), 1).stderr,
             &[&gone, "refused the connection"],
         );
+    }
+}
+
+fn a_dead_server_loses_the_rest_of_a_run_that_keeps_going() {
+    for scheme in ["tcp", "udp"] {
+        let mock = Mock::start(
+            scheme,
+            |number, payload| if number < 50 { honest(payload) } else { Action::Die },
+        );
+        let report = concord(
+            &format!("{LOAD} {} --workload fixed-1us --keep-going --timeout 1s", mock.url),
+            0,
+        )
+        .json();
+        assert_eq!(counts(&report), [200, 50, 0, 0, 150]);
+        assert!(report["client_check"]["errors"].as_u64().unwrap() > 0);
     }
 }
 

@@ -53,7 +53,13 @@ fn can_build_features() -> bool {
 pub(crate) fn plain(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "-pconcord-test-server", "-pconcord-examples", "--target-dir"]);
+        cargo.args([
+            "build",
+            "-pconcord-test-server",
+            "-pconcord-examples",
+            "-pconcord-axum-example",
+            "--target-dir",
+        ]);
         succeed(cargo.arg(scratch("plain")));
         scratch("plain/debug")
     });

@@ -24,3 +24,4 @@ mod scheduling;
 mod scripts;
 mod server;
 mod watchdog;
+mod web;

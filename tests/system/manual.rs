@@ -60,7 +60,9 @@ fn the_examples_of_servers_and_load_run() {
 fn the_example_workloads_run() {
     let project = desk();
     let files = [blocks("workloads.md", "toml"), blocks("workloads.md", "csv")].concat();
-    let [queue, keys, payloads, trace] = &files[..] else { panic!("there is a new example") };
+    let [queue, keys, payloads, template, web, trace] = &files[..] else {
+        panic!("there is a new example")
+    };
     for (file, text, server) in [
         ("a.toml", queue, "concord-synthetic"),
         ("b.toml", keys, "concord-leveldb"),
@@ -74,6 +76,16 @@ fn the_example_workloads_run() {
             )
             .contains("p95")
         );
+    }
+    for (text, url) in [(template, "redis"), (web, "http")] {
+        fs::write(project.path("e.toml"), text).unwrap();
+        namespace::run(|| {
+            let refusal = run(
+                &project,
+                &format!("! concord load {url}://127.0.0.1 --workload e.toml --rate 500 2>&1"),
+            );
+            assert!(refusal.contains("nothing is listening"), "{refusal}");
+        });
     }
     // It is for a server of the user's, so it can only be read.
     fs::write(project.path("d.toml"), payloads)

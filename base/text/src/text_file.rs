@@ -45,7 +45,7 @@ pub fn read_at_most(path: &Path, max_mib: usize) -> Result<String, FileError> {
         let line = line_at(why.as_bytes(), why.utf8_error().valid_up_to());
         FileError { line: Some(line), ..FileError::new(path, NOT_UTF8) }
     })?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
 /// Drops a byte-order mark, and turns UTF-16 into UTF-8. Other bytes are left as they are.

@@ -14,7 +14,7 @@ pub(crate) use self::online::{KeySnapshot, OnlineChecker};
 use crate::replay::Exchange;
 use crate::spelling::quote;
 use crate::workload::value::{self, STAMP_BYTES, Stamp};
-use crate::workload::{Access, Operation, Payload, Protocol, Verb};
+use crate::workload::{Access, Expected, Operation, Payload, Protocol, Verb};
 use crate::{Error, Workload};
 
 /// A reply that cannot be right.
@@ -47,7 +47,12 @@ pub(crate) fn replay<'a>(
             history::check(exchanges.clone(), key_bytes.map(|key| key + most))
         }),
         Protocol::Opaque { payloads, .. } => each(exchanges.clone(), |exchange, reply, len| {
-            as_expected(&payloads[exchange.origin.payload as usize], reply, len)
+            as_expected(
+                &payloads[exchange.origin.payload as usize],
+                exchange.origin.key,
+                reply,
+                len,
+            )
         }),
     };
     checked.map_err(|Wrong { index, problem }| {
@@ -71,16 +76,29 @@ fn each<'a>(
 }
 
 /// Compares a reply with the expected one. The reply had `len` bytes, and `reply` is its start.
-fn as_expected(payload: &Payload, reply: &[u8], len: usize) -> Result<(), String> {
-    match &payload.expected_reply {
-        Some(expected) if reply != expected || len != expected.len() => Err(format!(
-            "sent {} and expected {}, but got {}",
-            quote(&payload.bytes, payload.bytes.len()),
-            quote(expected, expected.len()),
-            quote(reply, len),
-        )),
-        _ => Ok(()),
+fn as_expected(payload: &Payload, key: u32, reply: &[u8], len: usize) -> Result<(), String> {
+    let Some(rule) = &payload.expected else { return Ok(()) };
+    let expected = rule.template().filled(key);
+    let (is_met, relation) = match rule {
+        Expected::Exactly(_) => (*reply == *expected && len == expected.len(), ""),
+        Expected::Containing(_) => {
+            (memchr::memmem::find(reply, &expected).is_some(), "a body with ")
+        }
+    };
+    if is_met {
+        return Ok(());
     }
+    let sent = payload.bytes.filled(key);
+    let sent = if payload.http.is_some() {
+        String::new()
+    } else {
+        format!("sent {} and ", quote(&sent, sent.len()))
+    };
+    Err(format!(
+        "{sent}expected {relation}{}, but got {}",
+        quote(&expected, expected.len()),
+        quote(reply, len)
+    ))
 }
 
 /// Checks one reply without regard to other requests. Its last `cut_off` bytes were not kept.
@@ -133,15 +151,22 @@ pub(crate) fn no_answer(reply: &[u8], len: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workload::Template;
 
     #[test]
     fn a_reply_must_be_the_expected_one_and_no_longer() {
-        let payload = Payload { bytes: b"ping".to_vec(), expected_reply: Some(b"pong".to_vec()) };
-        assert_eq!(as_expected(&payload, b"pong", 4), Ok(()));
+        let payload = Payload {
+            bytes: Template::literal("ping"),
+            expected: Some(Expected::Exactly(Template::literal("pong"))),
+            http: None,
+        };
+        assert_eq!(as_expected(&payload, 0, b"pong", 4), Ok(()));
         assert!(
-            as_expected(&payload, b"pong", 9).unwrap_err().ends_with(r#"got "pong"... (9 bytes)"#)
+            as_expected(&payload, 0, b"pong", 9)
+                .unwrap_err()
+                .ends_with(r#"got "pong"... (9 bytes)"#)
         );
-        let problem = as_expected(&payload, b"pang", 4).unwrap_err();
+        let problem = as_expected(&payload, 0, b"pang", 4).unwrap_err();
         assert_eq!(problem, r#"sent "ping" and expected "pong", but got "pang""#);
     }
 

@@ -86,8 +86,8 @@ impl<'w> OnlineChecker<'w> {
     ) -> Result<(), String> {
         match operation {
             Operation::Work(request) => self.digests.check(request, reply),
-            Operation::Payload(index) => {
-                as_expected(&self.workload.payloads()[index as usize], reply, reply.len())
+            Operation::Payload { index, key } => {
+                as_expected(&self.workload.payloads()[index as usize], key, reply, reply.len())
             }
             Operation::Keyed(_) | Operation::ScanAll => {
                 let answer = kv::Reply::decode(reply).map_err(|_| no_answer(reply, reply.len()))?;

@@ -9,13 +9,15 @@ use crate::report::{Figure, Percentiles};
 
 const DIGITS: u8 = 3;
 /// What stands for an infinite sample where only finite ones can be stored: an hour, for a latency.
-const INFINITE: u64 = 3_600_000_000_000;
+pub(super) const INFINITE: u64 = 3_600_000_000_000;
 /// Larger samples make the histogram grow.
 const USUAL_MOST: u64 = 1 << 27;
 
+/// Values, each with how often it occurred. It takes far less memory than a histogram with few samples.
+pub(crate) type Buckets = Vec<(u64, u64)>;
+
 /// Samples are whole thousandths: nanoseconds for microseconds, or thousandths of a slowdown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Distribution {
     finite: Histogram<u64>,
     /// Exact, where the histogram rounds up.
@@ -38,6 +40,17 @@ impl Distribution {
         distribution.record(Some(USUAL_MOST));
         distribution.finite.reset();
         Self { finite_max: 0, ..distribution }
+    }
+
+    pub(crate) fn of(buckets: &Buckets) -> Self {
+        let mut distribution = Self::default();
+        distribution.add(buckets);
+        distribution
+    }
+
+    pub(crate) fn add(&mut self, buckets: &Buckets) {
+        // The highest first, so that the histogram grows only once.
+        buckets.iter().rev().for_each(|&(value, count)| self.record_many(value, count));
     }
 
     pub(crate) fn pooled<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -126,8 +139,8 @@ impl Distribution {
     }
 }
 
-impl From<Distribution> for String {
-    fn from(distribution: Distribution) -> Self {
+impl From<&Distribution> for String {
+    fn from(distribution: &Distribution) -> Self {
         let mut bytes = Vec::new();
         V2DeflateSerializer::new()
             .serialize(&distribution.to_histogram(), &mut bytes)
@@ -136,11 +149,26 @@ impl From<Distribution> for String {
     }
 }
 
-impl TryFrom<String> for Distribution {
+/// A [`Distribution`] as results hold it. Decoded, it could take a thousand times the memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Encoded(String);
+
+impl Encoded {
+    pub(crate) fn new(distribution: &Distribution) -> Self {
+        Self(distribution.into())
+    }
+
+    pub(crate) fn decode(&self) -> Distribution {
+        Distribution::decode(&self.0).expect("it has been checked")
+    }
+}
+
+impl TryFrom<String> for Encoded {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        Self::decode(&text)
+        Distribution::decode(&text).map(|_| Self(text))
     }
 }
 
@@ -160,7 +188,7 @@ mod tests {
         (1..=1_000).for_each(|value| distribution.record((value < 1_000).then_some(value)));
         let figures = distribution.percentiles().unwrap().figures().map(|figure| figure.0);
         assert_eq!(figures, [0.5, 0.95, 0.99, 0.999, f64::INFINITY]);
-        assert_eq!(Distribution::decode(&String::from(distribution.clone())), Ok(distribution));
+        assert_eq!(Distribution::decode(&String::from(&distribution)), Ok(distribution));
     }
 
     proptest! {

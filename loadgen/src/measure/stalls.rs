@@ -5,10 +5,12 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use concord_net::replay::SHORTEST_PAUSE;
+
 use crate::report::{Percentiles, StallFloor};
 
 const SPIN: Duration = Duration::from_millis(200);
-const THRESHOLD: Duration = Duration::from_micros(50);
+const THRESHOLD: Duration = Duration::from_nanos(SHORTEST_PAUSE.0);
 
 /// The cores that this process may use. `None` stands for whichever the system chooses.
 pub(crate) fn every_core() -> Vec<Option<usize>> {

@@ -1,67 +1,22 @@
 //! What became of the requests of one class.
 
-use std::array;
-
-use concord_base::Nanos;
-use concord_net::Status;
-
-use super::{Distribution, Sample, confidence};
+use super::timeline::TENTHS;
+use super::{Distribution, confidence};
 use crate::Objective;
 use crate::objective::Limit;
 use crate::report::{Counts, Drift, Summary, Unit, Verdict};
 
-/// A run is cut into this many batches, of which the first is the warm-up.
-pub(super) const BATCHES: usize = 10;
-
 #[derive(Default)]
 pub(super) struct Tally {
-    counts: Counts,
-    latency: [Distribution; BATCHES],
+    pub(super) counts: Counts,
+    pub(super) latency: [Distribution; TENTHS],
     /// During the warm-up, and after it.
-    slowdown: [Distribution; 2],
+    pub(super) slowdown: [Distribution; 2],
 }
 
 impl Tally {
-    pub(super) fn prepared() -> Self {
-        let prepared = |_| Distribution::prepared();
-        Self {
-            counts: Counts::default(),
-            latency: array::from_fn(prepared),
-            slowdown: array::from_fn(prepared),
-        }
-    }
-
-    #[inline]
-    pub(super) fn record(&mut self, sample: &Sample, batch: usize, service: Option<Nanos>) {
-        let counts = &mut self.counts;
-        counts.sent += 1;
-        if let Some(preemptions) = sample.preemptions {
-            *counts.preemptions.get_or_insert(0) += u64::from(preemptions);
-        }
-        match sample.reply {
-            Some((Status::Ok, _)) => counts.completed += 1,
-            Some((Status::Rejected | Status::Overloaded, _)) => counts.rejected += 1,
-            Some((Status::Failed, _)) => counts.failed += 1,
-            None => counts.lost += 1,
-        }
-        let latency = sample.completed_in();
-        self.latency[batch.min(BATCHES - 1)].record(latency.map(|latency| latency.0));
-        if let Some(service) = service {
-            self.slowdown[batch.min(1)].record(
-                latency.map(|latency| (latency.0 as f64 * 1e3 / service.0.max(1) as f64) as u64),
-            );
-        }
-    }
-
     pub(super) fn merge(&mut self, other: &Self) {
-        let Counts { sent, completed, rejected, failed, lost, preemptions } = other.counts;
-        self.counts.sent += sent;
-        self.counts.completed += completed;
-        self.counts.rejected += rejected;
-        self.counts.failed += failed;
-        self.counts.lost += lost;
-        self.counts.preemptions =
-            self.counts.preemptions.into_iter().chain(preemptions).reduce(|a, b| a + b);
+        self.counts += other.counts;
         let ours = self.latency.iter_mut().chain(&mut self.slowdown);
         ours.zip(other.latency.iter().chain(&other.slowdown))
             .for_each(|(ours, theirs)| ours.merge(theirs));
@@ -96,7 +51,7 @@ impl Tally {
         confidence::drift(self.latency.get(1..=used)?)
     }
 
-    /// `None` if the objective is for another class, or there is nothing to verdict by.
+    /// `None` if the objective is for another class, or there is nothing to judge by.
     pub(super) fn verdict(&self, class: &str, objective: &Objective) -> Option<Verdict> {
         let (distribution, limit, unit) = match objective.limit {
             Limit::Latency(limit) => (&self.latency(), limit.0 as f64 / 1e3, Unit::Micros),

@@ -9,13 +9,15 @@ fn measure_first(count: usize, objective: &str, ending: impl Fn(usize) -> Option
         workload: &Workload::find("bimodal-usr").unwrap(),
         objectives: &[objective.parse().unwrap()],
         service_times: &works
-            .map(|typical| Some(ServiceTime { typical, source: ServiceSource::Work })),
+            .map(|typical| Some(ServiceTime::steady(typical, ServiceSource::Work))),
         rate: Rate(1_000.0),
         duration: Nanos::from_millis(1_000),
         seed: 1,
         pooled: false,
     };
-    let mut meters = [Meter::new(conditions), Meter::new(conditions)];
+    let first = Meter::new(conditions);
+    let mut meters = [first.split(), first];
+    meters[1].record_pause(Nanos::from_millis(240)..Nanos::from_millis(270), 2);
     for index in 0..count {
         let (class, arrival) = (usize::from(index % 100 == 0), Nanos::from_millis(index as u64));
         let reply = ending(index).map(|status| (status, works[class] * 2));
@@ -89,4 +91,23 @@ fn every_request_ends_one_way_and_only_completion_is_finite() {
     );
     assert!(run.objectives.iter().all(|verdict| verdict.met));
     assert!(run.is_backlog_growing() && !run.met);
+}
+
+#[test]
+fn the_timeline_puts_each_request_and_each_pause_where_it_was() {
+    let run = measure("p95<=50x", |index| (!(300..420).contains(&index)).then_some(Status::Ok));
+    let lost: Vec<_> = run.timeline.iter().map(|slice| slice.overall.counts.lost).collect();
+    assert_eq!((lost.len(), &lost[5..10]), (20, &[0, 50, 50, 20, 0][..]));
+    let p50 =
+        |index: usize, class: &str| run.timeline[index].classes[class].latency_us.unwrap().p50.0;
+    assert_eq!([p50(2, "short"), p50(2, "long"), p50(6, "short")], [1.0, 1_000.0, f64::INFINITY]);
+
+    let paused = |index: usize| run.timeline[index].disturbance.unwrap().paused_share;
+    assert_eq!([3, 4, 5, 6].map(paused), [0.0, 0.1, 0.2, 0.0]);
+    let whole = run.disturbance.unwrap();
+    assert_eq!(
+        (whole.paused_share, whole.longest_pause_us, whole.disturbed),
+        (0.015, 30_000.0, true)
+    );
+    assert!(!measure("p50<=50x", |_| Some(Status::Ok)).disturbance.unwrap().disturbed);
 }

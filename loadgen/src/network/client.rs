@@ -5,55 +5,71 @@ use std::time::Instant;
 
 use concord_base::Nanos;
 use concord_net::Status;
-use concord_net::native::{MAX_DATAGRAM, REQUEST_HEADER, RequestHeader};
-use rustix::io::Errno;
 
-use super::connect::REFUSED;
+use super::Network;
+use super::codec::{Objection, Reply};
+use super::fault::Fault;
 use super::in_flight::{InFlight, Pending};
-use super::sockets::MAX_REPLY_MIB;
-use super::transport::{Clock, Fault, Received, Transport};
-use super::{Endpoint, Scheme, redis};
+use super::transport::{Clock, Layout, News, Transport};
 use crate::Error;
 use crate::check::OnlineChecker;
 use crate::spelling::quote;
 use crate::workload::{Access, Operation, Request};
 
 pub(super) struct Client<'a> {
-    endpoint: &'a Endpoint,
-    checker: &'a OnlineChecker<'a>,
-    pub(super) transport: Transport<'a>,
+    network: &'a Network<'a>,
+    pub(super) transport: Box<dyn Transport + 'a>,
     pub(super) in_flight: InFlight,
     pub(super) clock: Clock,
     pub(super) answered: u64,
+    /// If there is one, faults that may pass are counted here, and do not end the run.
+    pub(super) errors: Option<Errors>,
     value: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Errors {
+    pub(super) count: u64,
+    /// When the first was, and what the server did.
+    pub(super) first: Option<(Nanos, String)>,
+}
+
+impl Errors {
+    pub(super) fn record(&mut self, now: Nanos, describe: impl FnOnce() -> String) {
+        self.count += 1;
+        self.first.get_or_insert_with(|| (now, describe()));
+    }
+}
+
+/// What became of a request.
+pub(super) enum Ending<'a> {
+    Answered(Answer<'a>),
+    Lost(Pending),
 }
 
 /// A request with its reply, which has been checked.
 pub(super) struct Answer<'a> {
     pub(super) pending: Pending,
-    pub(super) status: Status,
-    pub(super) body: &'a [u8],
-    pub(super) service: Option<Nanos>,
+    pub(super) reply: Reply<'a>,
     pub(super) at: Nanos,
 }
 
 impl<'a> Client<'a> {
-    /// `capacity` is that of its [`InFlight`].
-    pub(super) fn new(
-        endpoint: &'a Endpoint,
-        checker: &'a OnlineChecker<'a>,
-        transport: Transport<'a>,
+    /// Connects to the server. `capacity` is that of its [`InFlight`].
+    pub(super) fn open(
+        network: &'a Network<'a>,
+        layout: Layout,
         capacity: usize,
-    ) -> Self {
-        Self {
-            endpoint,
-            checker,
-            transport,
-            in_flight: InFlight::new(capacity, endpoint.scheme == Scheme::Udp),
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            network,
+            in_flight: InFlight::new(capacity, network.route.is_lossy()),
+            transport: network.route.open(&*network.codec, layout)?,
             clock: Clock(Instant::now()),
             answered: 0,
+            errors: None,
             value: Vec::new(),
-        }
+        })
     }
 
     #[inline]
@@ -69,45 +85,46 @@ impl<'a> Client<'a> {
         arrival: Option<Nanos>,
         due: Option<Nanos>,
     ) -> (u64, Option<Pending>) {
-        let (&Request { class, operation, .. }, workload) = (request, self.checker.workload);
-        let snapshot = self.checker.on_send(operation, &mut self.value);
+        let (&Request { class, operation, .. }, Network { checker, codec, .. }) =
+            (request, self.network);
+        let snapshot = checker.on_send(operation, &mut self.value);
         let (id, expired) =
             self.in_flight.insert(|id| Pending { id, class, operation, snapshot, arrival });
-        self.transport.queue(id, class.map_or(0, usize::from), due, |output| {
-            if self.endpoint.scheme == Scheme::Redis {
-                return redis::encode(request, workload, &self.value, output);
-            }
-            let start = output.len();
-            output.extend([0; REQUEST_HEADER]);
-            request.encode(workload, &self.value, output);
-            let header = RequestHeader { id, len: (output.len() - start - REQUEST_HEADER) as u32 };
-            output[start..][..REQUEST_HEADER].copy_from_slice(&header.encode());
-        });
+        let mut encode = |output: &mut Vec<u8>| codec.encode(id, request, &self.value, output);
+        self.transport.queue(class.map_or(0, usize::from), due, &mut encode);
         (id, expired)
-    }
-
-    /// See [`Sockets::flush`](super::sockets::Sockets::flush).
-    #[inline]
-    pub(super) fn flush(&mut self, offered: impl FnMut(Nanos)) -> Result<(), Error> {
-        self.transport.flush(self.clock, offered).map_err(|fault| self.explain(fault))
     }
 
     /// Takes the replies that have arrived, without waiting.
     #[inline]
-    pub(super) fn receive(&mut self, mut on_answer: impl FnMut(Answer<'_>)) -> Result<(), Error> {
-        let Self { endpoint, checker, transport, in_flight, answered, .. } = self;
-        let result = transport.receive(self.clock, |reply| {
-            match in_flight.remove(reply.id) {
-                Some(pending) => on_answer(
-                    check_reply(endpoint, checker, pending, &reply).map_err(Fault::Explained)?,
-                ),
-                // The network may repeat a datagram, or deliver it after its request has expired.
-                None if endpoint.scheme == Scheme::Udp && in_flight.has_issued(reply.id) => {
-                    return Ok(());
+    pub(super) fn receive(&mut self, mut on_ending: impl FnMut(Ending<'_>)) -> Result<(), Error> {
+        let Self { network, transport, in_flight, clock, answered, errors, .. } = self;
+        let result = transport.receive(*clock, &mut |news| {
+            match news {
+                News::Reply(reply, at) => match in_flight.remove(reply.id) {
+                    Some(pending) => {
+                        let status = network.judge(&pending, &reply).map_err(Fault::Explained)?;
+                        on_ending(Ending::Answered(Answer {
+                            pending,
+                            reply: Reply { status, ..reply },
+                            at,
+                        }));
+                        *answered += 1;
+                    }
+                    // The network may repeat a datagram, or deliver it after its request has expired.
+                    None if network.route.is_lossy() && in_flight.has_issued(reply.id) => {}
+                    None => return Err(unasked(&reply)),
+                },
+                News::Lost(id) => {
+                    on_ending(Ending::Lost(in_flight.remove(id).expect("it was unanswered")))
                 }
-                None => return Err(Fault::Explained(endpoint.fault(unasked(&reply)))),
+                News::Fault(fault) => match errors {
+                    Some(errors) if fault.is_transient() => {
+                        errors.record(clock.now(), || fault.describe())
+                    }
+                    _ => return Err(fault),
+                },
             }
-            *answered += 1;
             Ok(())
         });
         result.map_err(|fault| self.explain(fault))
@@ -115,10 +132,11 @@ impl<'a> Client<'a> {
 
     /// The error for a server that has let `timeout` pass without a reply.
     pub(super) fn silence(&self, timeout: Nanos) -> Error {
-        self.endpoint.fault(match self.answered {
-            0 if self.endpoint.scheme != Scheme::Redis => {
-                format!("answered nothing within {timeout}: is it running, and does that port speak Concord's native protocol?")
-            }
+        self.network.endpoint.fault(match self.answered {
+            0 => format!(
+                "answered nothing within {timeout}: is it running, and does that port speak {}?",
+                self.network.codec.conventions().name
+            ),
             answered => format!(
                 "was silent for {timeout} after answering {answered} requests, with {} to go: if it is only slow, raise --timeout",
                 self.in_flight.len()
@@ -127,78 +145,50 @@ impl<'a> Client<'a> {
     }
 
     fn explain(&self, fault: Fault) -> Error {
+        const ADVICE: &str = "to reconnect and count such errors, pass --keep-going";
         let progress = format!(
             "after answering {} requests, with {} to go",
             self.answered,
             self.in_flight.len()
         );
-        self.endpoint.fault(match fault {
-            Fault::Explained(error) => return error,
-            Fault::Closed => format!("closed a connection {progress}: it may have died, or it closes idle ones and needs fewer --connections"),
-            Fault::Io(why) if why.kind() == ErrorKind::ConnectionRefused => match self.answered {
-                0 => REFUSED.to_owned(),
-                _ => format!("stopped listening {progress}: it may have died"),
-            },
-            Fault::Io(why) if Errno::from_io_error(&why) == Some(Errno::MSGSIZE) => {
-                return Error::Usage(format!(
-                    "a request is larger than a datagram's {MAX_DATAGRAM} bytes: use tcp://"
-                ));
-            }
-            Fault::Io(why) => format!("could not be reached {progress}: {why}"),
-            Fault::TooLarge => format!("sent a reply past the limit of {MAX_REPLY_MIB} MiB"),
-            Fault::Foreign(bytes) if self.endpoint.scheme == Scheme::Redis => {
-                format!("{}: it sent {}", redis::FOREIGN, quote(&bytes, bytes.len()))
-            }
-            Fault::Foreign(bytes) => format!(
-                "does not speak Concord's native protocol: it sent {}",
-                quote(&bytes, bytes.len())
+        self.network.endpoint.fault(match fault {
+            Fault::Closed if self.answered == 0 => format!(
+                "closed a connection before it had answered anything: does that port speak {}, and allow that many --connections?",
+                self.network.codec.conventions().name
             ),
+            Fault::Closed => format!("closed a connection {progress}, and may have died: {ADVICE}"),
+            Fault::Io(why) if why.kind() == ErrorKind::ConnectionRefused && self.answered > 0 => {
+                format!("stopped listening {progress}, and may have died: {ADVICE}")
+            }
+            other => return self.network.route.explain(other),
         })
     }
 }
 
-#[inline]
-fn check_reply<'r>(
-    endpoint: &Endpoint,
-    checker: &OnlineChecker<'_>,
-    pending: Pending,
-    reply: &Received<'r>,
-) -> Result<Answer<'r>, Error> {
-    let Pending { operation, snapshot, .. } = pending;
-    let (status, body) = reply
-        .header
-        .map_or_else(|| redis::status(reply.body), |header| (header.status, reply.body));
-    let checked = match (status, reply.header) {
-        (Status::Ok, Some(_)) => checker.check(operation, snapshot, body),
-        (Status::Ok, None) => redis::check(checker, operation, snapshot, body),
-        (_, None) if let Some(problem) = redis::unsuitable(operation, body) => {
-            return Err(endpoint.fault(problem));
-        }
-        _ => Ok(()),
-    };
-    checked
-        .map_err(|problem| Error::WrongReply { request: describe(checker, &pending), problem })?;
-    checker.on_reply(operation, snapshot, status == Status::Ok);
-    Ok(Answer {
-        pending,
-        status,
-        body,
-        service: reply.header.map(|header| header.service),
-        at: reply.at,
-    })
+impl Network<'_> {
+    #[inline]
+    fn judge(&self, pending: &Pending, reply: &Reply<'_>) -> Result<Status, Error> {
+        let status =
+            self.codec.judge(&self.checker, pending, reply).map_err(
+                |objection| match objection {
+                    Objection::Wrong(problem) => {
+                        Error::WrongReply { request: describe(&self.checker, pending), problem }
+                    }
+                    Objection::Unsuitable(problem) => self.endpoint.fault(problem),
+                },
+            )?;
+        self.checker.on_reply(pending.operation, pending.snapshot, status == Status::Ok);
+        Ok(status)
+    }
 }
 
-fn unasked(reply: &Received<'_>) -> String {
-    let body = quote(reply.body, reply.body.len());
-    match reply.header {
-        Some(header) if header.id == 0 && header.status != Status::Ok => {
-            format!("refused a connection: {body}")
-        }
-        Some(header) => {
-            format!("answered the id {}, which was not waiting for a reply, with {body}", header.id)
-        }
-        None => format!("sent {body}, which no request was waiting for"),
-    }
+fn unasked(reply: &Reply<'_>) -> Fault {
+    let quoted = reply.quoted();
+    Fault::Foreign(match reply.id {
+        0 if reply.status != Status::Ok => format!("refused a connection: {quoted}"),
+        0 => format!("sent {quoted}, which no request was waiting for"),
+        id => format!("answered the id {id}, which was not waiting for a reply, with {quoted}"),
+    })
 }
 
 fn describe(checker: &OnlineChecker<'_>, pending: &Pending) -> String {
@@ -210,6 +200,7 @@ fn describe(checker: &OnlineChecker<'_>, pending: &Pending) -> String {
             keys.write_key(number, &mut key);
             format!("{request} for {}", quote(&key, key.len()))
         }
+        (Operation::Payload { key: key @ 1.., .. }, _) => format!("{request} with the key {key}"),
         _ => request,
     }
 }
@@ -217,6 +208,6 @@ fn describe(checker: &OnlineChecker<'_>, pending: &Pending) -> String {
 impl Answer<'_> {
     /// Names the request, and quotes the reply.
     pub(super) fn explain(&self, checker: &OnlineChecker<'_>) -> String {
-        format!("{}: {}", describe(checker, &self.pending), quote(self.body, self.body.len()))
+        format!("{}: {}", describe(checker, &self.pending), self.reply.quoted())
     }
 }

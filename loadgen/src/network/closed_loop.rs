@@ -4,11 +4,12 @@ use std::thread;
 use std::time::Duration;
 
 use concord_base::Nanos;
-use concord_net::resp::Value;
 use concord_net::{Status, kv};
 
-use super::client::{Answer, Client};
-use super::{Network, Scheme, redis};
+use super::Network;
+use super::client::{Client, Ending};
+use super::codec::{Reply, redis};
+use super::transport::Layout;
 use crate::driver::Timing;
 use crate::observer::TICK;
 use crate::workload::{Access, Operation, Request, Verb};
@@ -50,13 +51,9 @@ impl<'a, 'o> Caller<'a, 'o> {
         observer: &'a mut Observer<'o>,
         total: u64,
     ) -> Result<Self, Error> {
-        let sockets = network.open_sockets(CONNECTIONS.min(network.client.connections))?;
-        let client = Client::new(
-            network.endpoint,
-            &network.checker,
-            network.transport(sockets, 1)?,
-            MAX_IN_FLIGHT,
-        );
+        let layout =
+            Layout::pooled(CONNECTIONS.min(network.client.connections), network.client.pipeline);
+        let client = Client::open(network, layout, MAX_IN_FLIGHT)?;
         Ok(Self {
             network,
             observer,
@@ -99,7 +96,7 @@ impl<'a, 'o> Caller<'a, 'o> {
         self.window_bytes = 0;
         while !self.window.is_empty() {
             self.observer.check_interrupted()?;
-            self.send()?;
+            self.send();
             self.client.transport.wait(TICK.min(timeout.into()));
             let waiting = self.window.len();
             if let Some(reason) = self.receive()? {
@@ -120,18 +117,19 @@ impl<'a, 'o> Caller<'a, 'o> {
                 self.observer.announce(Event::Progress {
                     answered: self.client.answered,
                     total: self.total,
+                    latest: None,
                 });
             }
         }
         Ok(())
     }
 
-    fn send(&mut self) -> Result<(), Error> {
+    fn send(&mut self) {
         for call in &mut self.window {
             let now = self.client.clock.now();
             // It may not be safe to run a user's own request twice.
-            let may_repeat = self.network.endpoint.scheme == Scheme::Udp
-                && !matches!(call.operation, Operation::Payload(_));
+            let may_repeat = self.network.route.is_lossy()
+                && !matches!(call.operation, Operation::Payload { .. });
             let resend_after = RESEND_AFTER + call.operation.work().unwrap_or_default() * 2;
             if call.sent.is_none_or(|(_, at)| may_repeat && now.since(at) > resend_after)
                 && self.client.has_room()
@@ -141,20 +139,21 @@ impl<'a, 'o> Caller<'a, 'o> {
                 call.sent = Some((self.client.queue(&request, None, None).0, now));
             }
         }
-        self.client.flush(drop)
+        self.client.transport.flush(self.client.clock, &mut drop);
     }
 
     /// If the server was too busy for some request, returns what it said.
     fn receive(&mut self) -> Result<Option<String>, Error> {
         let (checker, mut refusal, mut failure) = (&self.network.checker, None, None);
-        self.client.receive(|answer| {
+        self.client.receive(|ending| {
+            let Ending::Answered(answer) = ending else { unreachable!("a fault ends these runs") };
             let sent = |(place, call): (usize, &Call)| {
                 call.sent.filter(|&(id, _)| id == answer.pending.id).map(|(_, at)| (place, at))
             };
             let Some((place, sent_at)) = self.window.iter().enumerate().find_map(sent) else {
                 return;
             };
-            match (answer.status, answer.pending.class) {
+            match (answer.reply.status, answer.pending.class) {
                 (Status::Overloaded, _) => {
                     self.window[place].sent = None;
                     refusal = Some(answer.explain(checker));
@@ -166,7 +165,8 @@ impl<'a, 'o> Caller<'a, 'o> {
                     ) =>
                 {
                     let key = self.window.swap_remove(place).key;
-                    failure = failure.take().or(self.network.check_may_change(&key, &answer).err());
+                    failure =
+                        failure.take().or(self.network.check_may_change(&key, &answer.reply).err());
                 }
                 (Status::Failed | Status::Rejected, None) => {
                     let problem = format!("did not complete {}", answer.explain(checker));
@@ -174,7 +174,7 @@ impl<'a, 'o> Caller<'a, 'o> {
                 }
                 (_, class) => {
                     self.window.swap_remove(place);
-                    let (latency, service) = (answer.at.since(sent_at), answer.service);
+                    let (latency, service) = (answer.at.since(sent_at), answer.reply.service);
                     self.timings.extend(class.map(|class| Timing {
                         class: class.into(),
                         latency,
@@ -202,17 +202,13 @@ impl Network<'_> {
     fn check_may_change(
         &self,
         key: &[u8],
-        &Answer { status, body, .. }: &Answer<'_>,
+        &Reply { status, body, .. }: &Reply<'_>,
     ) -> Result<(), Error> {
-        let reply = match (status, self.endpoint.scheme) {
-            (Status::Ok, Scheme::Redis) => match redis::values(body).next() {
-                Some(Value::Bulk(value)) => kv::Reply::Value(value),
-                _ => kv::Reply::Missing,
-            },
-            (Status::Ok, _) => kv::Reply::decode(body).expect("the checker has accepted it"),
+        let found = match status {
+            Status::Ok => self.codec.value_read(body).map_or(kv::Reply::Missing, kv::Reply::Value),
             _ if redis::is_wrong_type(body) => return Err(write_guard::foreign_value(key)),
             _ => return Err(self.endpoint.fault(write_guard::unreadable(key, body))),
         };
-        write_guard::check_may_change(&self.experiment.workload, key, reply, 0)
+        write_guard::check_may_change(&self.experiment.workload, key, found, 0)
     }
 }

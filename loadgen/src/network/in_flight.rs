@@ -89,8 +89,14 @@ impl InFlight {
         (1..=self.issued).contains(&(id >> SLOT_BITS))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Pending> {
-        self.slots.iter().flatten()
+    /// Removes every request, and passes it to `visit`.
+    pub(super) fn drain(&mut self, mut visit: impl FnMut(Pending)) {
+        for (slot, pending) in (0..).zip(&mut self.slots) {
+            if let Some(pending) = pending.take() {
+                self.free.push(slot);
+                visit(pending);
+            }
+        }
     }
 }
 

@@ -1,26 +1,22 @@
-//! Load over UDP and TCP, in Concord's native protocol or in Redis's.
+//! Load over a network.
 //!
-//! Each thread has its own share of the arrivals, and its own `Client`: a `transport` of sockets or DPDK, and
-//! `in_flight` for the unanswered requests. `open_loop` drives it by the clock, and `closed_loop` by the
-//! replies. Threads share only the `OnlineChecker`.
+//! A URL's scheme picks a `transport`, which carries bytes, and a `codec`, which gives them meaning. Each thread has its own
+//! share of the arrivals, and its own `Client`, which joins the two and keeps the unanswered requests `in_flight`.
+//! `open_loop` drives it by the clock, and `closed_loop` by the replies. Threads share only the checker and the timeline.
 
 mod client;
 mod closed_loop;
-mod connect;
-mod datagrams;
-mod dpdk;
+mod codec;
 mod endpoint;
+mod fault;
 mod in_flight;
 mod open_loop;
 mod options;
 mod receipts;
-mod redis;
 mod reply_timeout;
 mod self_check;
-mod sockets;
 mod transport;
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Barrier, OnceLock};
@@ -31,15 +27,18 @@ use concord_base::{Nanos, Share};
 
 use self::client::Client;
 use self::closed_loop::Caller;
-pub use self::dpdk::Dpdk;
+use self::codec::Codec;
 pub use self::endpoint::Endpoint;
-pub(crate) use self::endpoint::Scheme;
+use self::endpoint::Protocol;
 use self::open_loop::{Outcome, Sender, SharedStatus};
 pub use self::options::ClientOptions;
 use self::receipts::Receipts;
+pub use self::transport::dpdk::Dpdk;
+pub use self::transport::tls::TlsOptions;
+use self::transport::{Layout, Route};
 use crate::check::OnlineChecker;
 use crate::driver::{Driver, Timing};
-use crate::measure::Conditions;
+use crate::measure::{Conditions, CpuWatch, Meter};
 use crate::observer::TICK;
 use crate::report::{self, Run};
 use crate::workload::{Generator, Verb};
@@ -56,11 +55,13 @@ const LEAD: Duration = Duration::from_millis(5);
 pub(crate) struct Network<'a> {
     experiment: &'a Experiment,
     endpoint: &'a Endpoint,
+    codec: Box<dyn Codec + 'a>,
+    route: Route<'a>,
     pub(crate) client: report::Client,
     checker: OnlineChecker<'a>,
     guard: WriteGuard,
-    /// For the user's own Redis commands, once their keys have been checked.
-    receipts: Option<Receipts<'a>>,
+    /// They take the guard's place for the user's own Redis commands.
+    receipts: Option<Receipts>,
     most_work: Nanos,
     is_preloaded: bool,
     /// Whether the latest run may have left the server with work to do.
@@ -69,18 +70,23 @@ pub(crate) struct Network<'a> {
 
 impl<'a> Network<'a> {
     pub(crate) fn new(experiment: &'a Experiment, endpoint: &'a Endpoint) -> Result<Self, Error> {
-        if endpoint.scheme == Scheme::Redis {
-            redis::check_workload(&experiment.workload).map_err(Error::Usage)?;
-        }
+        let (codec, route) = (codec::new(experiment, endpoint)?, Route::new(experiment, endpoint)?);
+        let Experiment { client, workload, overwrite, .. } = experiment;
+        let sends_commands =
+            endpoint.scheme.protocol == Protocol::Redis && !workload.payloads().is_empty();
         Ok(Self {
             experiment,
             endpoint,
-            client: experiment
-                .client
-                .resolve(endpoint.scheme, experiment.workload.classes.len())?,
+            client: client.resolve(
+                codec.conventions(),
+                route.is_lossy(),
+                workload.classes.len(),
+            )?,
+            codec,
+            route,
             checker: OnlineChecker::new(&experiment.workload, experiment.client.allow_misses),
             guard: WriteGuard::new(experiment),
-            receipts: None,
+            receipts: (sends_commands && !overwrite).then(Receipts::default),
             most_work: experiment.workload.most_work(),
             is_preloaded: false,
             has_backlog: false,
@@ -95,26 +101,21 @@ impl<'a> Network<'a> {
         run: impl FnOnce(RequestSink<'_>) -> Result<(), Error>,
         observer: &mut Observer<'_>,
     ) -> Result<(), Error> {
-        let Experiment { workload, overwrite, .. } = self.experiment;
-        let sends_commands =
-            self.endpoint.scheme == Scheme::Redis && !workload.payloads().is_empty();
-        if sends_commands && !overwrite && self.receipts.is_none() {
-            self.receipts = Some(Receipts::check(self.experiment, self.endpoint, observer)?);
-        }
-        let mut guard = std::mem::take(&mut self.guard);
-        let checked = guard.check(
-            observer,
-            |sink| self.set_up(pace, sink).and_then(|()| run(sink)),
-            |keys, observer| self.inspect(keys, observer),
-        );
+        let workload = &self.experiment.workload;
+        let (mut guard, mut receipts) = (std::mem::take(&mut self.guard), self.receipts.take());
+        let requests = |sink: RequestSink<'_>| self.set_up(pace, sink).and_then(|()| run(sink));
+        let checked = match &mut receipts {
+            Some(receipts) => receipts.check(self, requests, observer),
+            None => guard.check(observer, requests, |keys, observer| self.inspect(keys, observer)),
+        };
+        self.receipts = receipts;
         self.guard = guard;
         checked?;
         if self.is_preloaded && !self.has_backlog {
             return Ok(());
         }
         observer.announce(Event::Stage("preparing the server"));
-        let mut caller =
-            Caller::new(self, observer, workload.key_space().map_or(0, |keys| keys.count))?;
+        let mut caller = Caller::new(self, observer, workload.key_count())?;
         self.set_up(pace, &mut |request| caller.call(request))?;
         caller.finish()?;
         // A trace's keys depend on how far it is played.
@@ -133,31 +134,29 @@ impl<'a> Network<'a> {
         if self.is_preloaded { Ok(()) } else { generator.preload(pace, send) }
     }
 
+    /// Each thread gets its own part of `meter`.
     fn run_threads<'r>(
         &'r self,
-        conditions: Conditions<'r>,
+        meter: &mut Meter<'r>,
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Outcome<'r>>, Error> {
-        let report::Client { connections, threads, separate_classes, .. } = self.client;
+        let report::Client { connections, threads, separate_classes, pipeline, .. } = self.client;
+        let conditions = meter.conditions;
         let lanes = if separate_classes { conditions.workload.classes.len() } else { 1 };
-        let mut shares: Vec<Vec<OwnedFd>> = (0..threads).map(|_| Vec::new()).collect();
-        for (index, socket) in self.open_sockets(connections)?.into_iter().enumerate() {
-            shares[index % threads].push(socket);
-        }
         let shared = &SharedStatus {
             interruption: observer.interruption,
             has_failed: false.into(),
             answered: 0.into(),
         };
         let (ready, start) = (&Barrier::new(threads), &OnceLock::new());
-        let run = move |index, core: Option<usize>, sockets| {
+        let run = move |share: Share, core: Option<usize>, meter| {
             core.map(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            let client = self.transport(sockets, lanes).map(|transport| {
-                Client::new(self.endpoint, &self.checker, transport, MAX_IN_FLIGHT)
-            });
-            let sender = client.and_then(|client| {
-                Sender::new(self, client, conditions, Share { index, count: threads })
-            });
+            let layout = Layout { connections: share.of(connections), lanes, pipeline };
+            let sender = Client::open(self, layout, MAX_IN_FLIGHT)
+                .and_then(|client| Sender::new(self, client, meter, share));
+            if sender.is_err() {
+                shared.has_failed.store(true, Relaxed);
+            }
             ready.wait();
             let outcome = sender.and_then(|sender| {
                 sender.run(*start.get_or_init(|| Instant::now() + LEAD), shared)
@@ -166,17 +165,24 @@ impl<'a> Network<'a> {
         };
         thread::scope(|scope| {
             let (running, all_ended) = mpsc::channel::<()>();
-            let spawn = |(index, (core, sockets))| {
-                let running = running.clone();
-                scope.spawn(move || (run(index, core, sockets), running).0)
+            let spawn = |(share, core)| {
+                let (running, meter) = (running.clone(), meter.split());
+                scope.spawn(move || (run(share, core, meter), running).0)
             };
             let threads: Vec<_> =
-                (0..).zip(self.client.placement().into_iter().zip(shares)).map(spawn).collect();
+                Share::all(threads).zip(self.client.placement()).map(spawn).collect();
             drop(running);
             let total = conditions.rate.requests_in(conditions.duration) as u64;
+            let mut watch = CpuWatch::new(self.client.placement());
             while all_ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                observer
-                    .announce(Event::Progress { answered: shared.answered.load(Relaxed), total });
+                let now = start.get().map_or(Nanos::ZERO, |start: &Instant| start.elapsed().into());
+                meter.record_cpu_loss(watch.sample(now, None));
+                let latest = observer.follows_latency.then(|| meter.latest(now)).flatten();
+                observer.announce(Event::Progress {
+                    answered: shared.answered.load(Relaxed),
+                    total,
+                    latest,
+                });
             }
             threads
                 .into_iter()
@@ -185,6 +191,16 @@ impl<'a> Network<'a> {
                 })
                 .collect()
         })
+    }
+}
+
+/// Writes the receipts, so that a run that fails or is interrupted leaves them too.
+impl Drop for Network<'_> {
+    fn drop(&mut self) {
+        if let Some(receipts) = self.receipts.take() {
+            // Without its receipts the next run is refused, and so nothing is lost.
+            let _ = receipts.write(self);
+        }
     }
 }
 
@@ -224,14 +240,12 @@ impl Driver for Network<'_> {
         self.prepare(Some((rate, duration)), requests, observer)?;
         observer.check_interrupted()?;
         observer.announce_run(&conditions);
-        let mut outcomes = self.run_threads(conditions, observer)?.into_iter();
-        let Outcome { mut meter, stats, mut interrupted_at } =
-            outcomes.next().expect("there is a thread");
-        let mut all_stats = vec![stats];
-        for other in outcomes {
-            meter.merge(other.meter);
-            all_stats.push(other.stats);
-            interrupted_at = interrupted_at.max(other.interrupted_at);
+        let (mut meter, mut all_stats, mut interrupted_at) =
+            (Meter::new(conditions), Vec::new(), None);
+        for outcome in self.run_threads(&mut meter, observer)? {
+            meter.merge(outcome.meter);
+            all_stats.push(outcome.stats);
+            interrupted_at = interrupted_at.max(outcome.interrupted_at);
         }
         let mut run = meter.finish(interrupted_at);
         run.client_check = Some(self_check::assess(&all_stats, &run));

@@ -6,23 +6,26 @@ use std::thread;
 use std::time::Instant;
 
 use concord_base::{Nanos, Share};
+use concord_net::replay::SHORTEST_PAUSE;
 
-use super::client::Client;
+use super::Network;
+use super::client::{Client, Ending, Errors};
 use super::in_flight::Pending;
 use super::reply_timeout::{Decision, ReplyTimeout};
 use super::self_check::{SenderStats, processor_time};
 use super::transport::Clock;
-use super::{Network, Scheme};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};
-use crate::workload::{Generator, Times};
+use crate::workload::{Generator, Request, Times};
 use crate::write_guard::RequestSink;
 
 /// A client that has fallen behind still reads replies after this many requests.
-const SENDS_AT_ONCE: usize = 256;
+const SENDS_AT_ONCE: u64 = 256;
 const REPORT_INTERVAL: Nanos = Nanos::from_millis(10);
 /// With nothing to wait for, a thread sleeps until this long before the next request.
 const WAKE_EARLY: Nanos = Nanos::from_millis(20);
+/// Sending a request or reading its reply may take this long without counting towards a pause.
+const TIME_PER_MESSAGE: Nanos = Nanos::from_micros(50);
 
 /// What the threads of a run share.
 pub(super) struct SharedStatus<'a> {
@@ -63,7 +66,7 @@ pub(super) fn list_requests(
 ) -> Result<(), Error> {
     for share in (0..threads).map(|index| Share { index, count: threads }) {
         let mut generator = Generator::new(workload, seed, share);
-        let times = workload.arrivals.times(rate, duration, seed, share)?;
+        let times = workload.times(rate, duration, seed, share)?;
         for time in times.take(workload.requests_with_new_keys()) {
             time?;
             sink(generator.next()?)?;
@@ -75,12 +78,14 @@ pub(super) fn list_requests(
 impl<'a> Sender<'a> {
     pub(super) fn new(
         network: &'a Network<'a>,
-        client: Client<'a>,
-        conditions: Conditions<'a>,
+        mut client: Client<'a>,
+        meter: Meter<'a>,
         share: Share,
     ) -> Result<Self, Error> {
+        client.errors = network.experiment.client.keep_going.then(Errors::default);
+        let conditions = meter.conditions;
         let Conditions { workload, rate, duration, seed, .. } = conditions;
-        let mut times = workload.arrivals.times(rate, duration, seed, share)?;
+        let mut times = workload.times(rate, duration, seed, share)?;
         Ok(Self {
             network,
             conditions,
@@ -94,13 +99,9 @@ impl<'a> Sender<'a> {
                 network.experiment.timeout,
                 conditions.cutoff(),
                 network.most_work,
-                network.endpoint.scheme == Scheme::Udp,
+                network.route.is_lossy(),
             ),
-            outcome: Outcome {
-                meter: Meter::new(conditions),
-                stats: SenderStats::new(),
-                interrupted_at: None,
-            },
+            outcome: Outcome { meter, stats: SenderStats::new(), interrupted_at: None },
         })
     }
 
@@ -117,10 +118,13 @@ impl<'a> Sender<'a> {
         let (mut now, mut next_report, mut reported, mut asleep) =
             (Nanos::ZERO, Nanos::ZERO, 0, Nanos::ZERO);
         while !self.is_over(now)? {
-            let did_work = self.send(now)? | self.receive()?;
+            let messages = self.send(now)? + self.receive()?;
             let before = std::mem::replace(&mut now, clock.now());
-            if did_work && now < self.conditions.duration {
+            if messages > 0 && now < self.conditions.duration {
                 self.outcome.stats.busy += now.since(before);
+            }
+            if now.since(before) > SHORTEST_PAUSE + TIME_PER_MESSAGE * messages {
+                self.outcome.meter.record_pause(before..now, self.network.client.threads);
             }
             if now < next_report {
                 continue;
@@ -149,14 +153,21 @@ impl<'a> Sender<'a> {
         Ok(self.outcome)
     }
 
-    /// Says whether any request was due.
+    /// Says how many requests were due.
     #[inline]
-    fn send(&mut self, now: Nanos) -> Result<bool, Error> {
+    fn send(&mut self, now: Nanos) -> Result<u64, Error> {
         let (Outcome { meter, stats, .. }, mut count) = (&mut self.outcome, 0);
         while let Some(arrival) =
             self.next.filter(|&arrival| arrival <= now && now < self.end && count < SENDS_AT_ONCE)
         {
             if !self.client.has_room() {
+                if self.client.transport.is_down() {
+                    meter.record(&unsent(&self.generator.next()?, arrival), String::new);
+                    stats.sent_in_time += u64::from(now < self.conditions.duration);
+                    count += 1;
+                    self.next = self.times.next().transpose()?;
+                    continue;
+                }
                 self.blocked_until = Some(now);
                 break;
             }
@@ -178,24 +189,27 @@ impl<'a> Sender<'a> {
         if self.next.is_none() {
             self.end = self.end.min(now);
         }
-        self.client.flush(|lateness| stats.lateness.record(Some(lateness.0)))?;
-        Ok(count > 0)
+        self.client
+            .transport
+            .flush(self.client.clock, &mut |lateness| stats.lateness.record(Some(lateness.0)));
+        Ok(count)
     }
 
-    /// Says whether there was any reply.
+    /// Says how many requests have ended.
     #[inline]
-    fn receive(&mut self) -> Result<bool, Error> {
-        let before = self.client.answered;
-        if self.client.in_flight.len() > 0 {
-            self.client.receive(|answer| {
+    fn receive(&mut self) -> Result<u64, Error> {
+        let before = self.client.in_flight.len();
+        self.client.receive(|ending| match ending {
+            Ending::Answered(answer) => {
                 let sample = unanswered(&answer.pending);
                 let latency = answer.at.since(sample.arrival);
-                let sample = Sample { reply: Some((answer.status, latency)), ..sample };
+                let sample = Sample { reply: Some((answer.reply.status, latency)), ..sample };
                 self.outcome.meter.record(&sample, || answer.explain(&self.network.checker));
                 self.reply_timeout.handle_reply(answer.at, latency);
-            })?;
-        }
-        Ok(self.client.answered > before)
+            }
+            Ending::Lost(pending) => self.outcome.meter.record(&unanswered(&pending), String::new),
+        })?;
+        Ok((before - self.client.in_flight.len()) as u64)
     }
 
     #[inline]
@@ -204,35 +218,35 @@ impl<'a> Sender<'a> {
             return Ok(now >= self.end);
         }
         match self.reply_timeout.decide(now, now < self.end, self.outcome.interrupted_at) {
-            Decision::Hung => Err(self.client.silence(self.network.experiment.timeout)),
+            Decision::Hung => self.handle_silence(now).map(|()| false),
             decision => Ok(decision == Decision::GiveUp),
         }
+    }
+
+    fn handle_silence(&mut self, now: Nanos) -> Result<(), Error> {
+        let timeout = self.network.experiment.timeout;
+        let Some(errors) = &mut self.client.errors else {
+            return Err(self.client.silence(timeout));
+        };
+        errors.record(now, || format!("was silent for {timeout}"));
+        self.client.transport.reset();
+        self.client
+            .in_flight
+            .drain(|pending| self.outcome.meter.record(&unanswered(&pending), String::new));
+        Ok(())
     }
 
     /// Counts as lost what was not answered, and what was due but never sent.
     fn give_up(&mut self, shared: &SharedStatus<'_>) -> Result<(), Error> {
         let Outcome { meter, stats, interrupted_at } = &mut self.outcome;
-        self.client
-            .in_flight
-            .iter()
-            .for_each(|pending| meter.record(&unanswered(pending), String::new));
-        stats.dropped_replies = self.client.transport.dropped_replies();
+        self.client.in_flight.drain(|pending| meter.record(&unanswered(&pending), String::new));
+        stats.transport = self.client.transport.counts();
+        stats.errors = self.client.errors.take().unwrap_or_default();
         let last = interrupted_at.map_or(Nanos::MAX, |at| at.since(REPORT_INTERVAL));
         while let Some(arrival) =
             self.next.filter(|&arrival| arrival < last && !shared.has_failed.load(Relaxed))
         {
-            let request = self.generator.next()?;
-            let class = request.class.expect("a timed request has a class").into();
-            meter.record(
-                &Sample {
-                    class,
-                    arrival,
-                    work: request.operation.work(),
-                    reply: None,
-                    preemptions: None,
-                },
-                String::new,
-            );
+            meter.record(&unsent(&self.generator.next()?, arrival), String::new);
             stats.unsent += 1;
             self.next = self.times.next().transpose()?;
         }
@@ -250,4 +264,9 @@ fn unanswered(pending: &Pending) -> Sample {
         reply: None,
         preemptions: None,
     }
+}
+
+fn unsent(request: &Request<'_>, arrival: Nanos) -> Sample {
+    let class = request.class.expect("a timed request has a class").into();
+    Sample { class, arrival, work: request.operation.work(), reply: None, preemptions: None }
 }

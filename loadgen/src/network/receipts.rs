@@ -3,19 +3,27 @@
 //! Such commands write values that do not show where they came from. So an experiment ends by storing a
 //! receipt beside each, with a digest of it. A value that matches its receipt may be changed again.
 
-use std::collections::{BTreeSet, HashMap};
-use std::net::TcpStream;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Instant;
 
+use concord_net::Status;
 use concord_net::resp::{Command, Value};
 
-use super::{Endpoint, connect, redis, sockets};
+use super::Network;
+use super::codec::{Awaited, redis};
+use super::fault::Fault;
+use super::transport::{Clock, Layout, News, Transport};
 use crate::spelling::quote;
+use crate::workload::Operation;
 use crate::workload::value::{self, Fingerprint, Stamp};
-use crate::{Error, Experiment, Observer, write_guard};
+use crate::write_guard::{self, RequestSink};
+use crate::{Error, Event, Observer};
 
 /// A receipt's key is this, and then the key that it is for.
 const PREFIX: &[u8] = b"concord-receipt:";
 const RECEIPT_BYTES: usize = 32;
+/// Each costs some round trips before the run, and a receipt after it.
+const MAX_FILLED_WRITES: usize = 1_000_000;
 /// The reading commands of servers that do not describe theirs, such as `concord-leveldb`, and some that
 /// Redis does not call `readonly` because they touch no key.
 const READS: &str = "get mget exists keys scan range dbsize ping echo info";
@@ -25,36 +33,80 @@ const UNBOUNDED: &str = "flushall flushdb swapdb select move copy migrate eval e
 /// `DUMP` ends with a version and a checksum.
 const DUMP_FOOTER_BYTES: usize = 10;
 
-/// Writes the receipts when it is dropped, so that a run that fails or is interrupted leaves them too.
-pub(super) struct Receipts<'a> {
-    experiment: &'a Experiment,
-    endpoint: &'a Endpoint,
+/// The keys that have been checked, and that get receipts.
+#[derive(Default)]
+pub(super) struct Receipts {
     keys: BTreeSet<Vec<u8>>,
+    /// For each payload, whether it can change a key. It is empty until the first check.
+    is_write: Vec<bool>,
+    /// The payloads that have been checked, each with a value of `{key}`.
+    checked: HashSet<(u32, u32)>,
 }
 
-impl<'a> Receipts<'a> {
-    /// Fails unless each key that the payloads can change is missing, or matches its receipt.
+impl Receipts {
+    /// Fails unless each key that the payloads can change is missing, or matches its receipt. For a payload that has
+    /// `{key}`, those are the keys in the requests of `list_requests`.
     pub(super) fn check(
-        experiment: &'a Experiment,
-        endpoint: &'a Endpoint,
-        observer: &Observer<'_>,
-    ) -> Result<Self, Error> {
-        let (mut server, mut keys) = (Server::connect(experiment, endpoint)?, BTreeSet::new());
-        for payload in experiment.workload.payloads() {
+        &mut self,
+        network: &Network<'_>,
+        list_requests: impl FnOnce(RequestSink<'_>) -> Result<(), Error>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(), Error> {
+        let payloads = network.experiment.workload.payloads();
+        let has_templates = |is_write: &[bool]| {
+            payloads.iter().zip(is_write).any(|(one, &is)| is && one.bytes.has_key())
+        };
+        if !self.is_write.is_empty() && !has_templates(&self.is_write) {
+            return Ok(());
+        }
+        observer.announce(Event::Stage("checking the server's keys"));
+        let mut server = Server::connect(network)?;
+        for payload in &payloads[self.is_write.len()..] {
             observer.check_interrupted()?;
-            let command = Command::new(&payload.bytes).expect("payloads have been checked");
-            for key in server.keys_changed_by(&command.words().collect::<Vec<_>>())? {
-                if !keys.contains(&key) {
-                    server.check(&key)?;
-                    keys.insert(key);
-                }
+            let keys = server.keys_changed_by(&payload.bytes.filled(0))?;
+            self.is_write.push(!keys.is_empty());
+            if !payload.bytes.has_key() {
+                self.check_keys(&mut server, keys)?;
             }
         }
-        Ok(Self { experiment, endpoint, keys })
+        if !has_templates(&self.is_write) {
+            return Ok(());
+        }
+        list_requests(&mut |request| {
+            observer.check_interrupted()?;
+            let Operation::Payload { index, key } = request.operation else { return Ok(()) };
+            let template = &payloads[index as usize].bytes;
+            if !template.has_key()
+                || !self.is_write[index as usize]
+                || !self.checked.insert((index, key))
+            {
+                return Ok(());
+            }
+            if self.checked.len() > MAX_FILLED_WRITES {
+                return Err(write_guard::refusal(&format!(
+                    "the workload has over {MAX_FILLED_WRITES} different writes, which is too many to check"
+                )));
+            }
+            let keys = server.keys_changed_by(&template.filled(key))?;
+            self.check_keys(&mut server, keys)
+        })
     }
 
-    fn write(&self) -> Result<(), Error> {
-        let mut server = Server::connect(self.experiment, self.endpoint)?;
+    fn check_keys(&mut self, server: &mut Server<'_>, keys: Vec<Vec<u8>>) -> Result<(), Error> {
+        for key in keys {
+            if !self.keys.contains(&key) {
+                server.check(&key)?;
+                self.keys.insert(key);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&self, network: &Network<'_>) -> Result<(), Error> {
+        if self.keys.is_empty() {
+            return Ok(());
+        }
+        let mut server = Server::connect(network)?;
         for key in &self.keys {
             let name = [PREFIX, key].concat();
             match server.receipt_for(key)? {
@@ -66,38 +118,60 @@ impl<'a> Receipts<'a> {
     }
 }
 
-impl Drop for Receipts<'_> {
-    fn drop(&mut self) {
-        if !self.keys.is_empty() {
-            // Without its receipts the next run is refused, and so nothing is lost.
-            let _ = self.write();
-        }
-    }
-}
-
 struct Server<'a> {
-    endpoint: &'a Endpoint,
-    stream: TcpStream,
+    network: &'a Network<'a>,
+    transport: Box<dyn Transport + 'a>,
     /// The flags of each command that it has been asked about.
     flags: HashMap<String, Vec<Vec<u8>>>,
 }
 
 impl<'a> Server<'a> {
-    fn connect(experiment: &Experiment, endpoint: &'a Endpoint) -> Result<Self, Error> {
-        let stream = TcpStream::from(connect::open(endpoint, 1, experiment.timeout)?.remove(0));
-        stream.set_nonblocking(false)?;
-        stream.set_write_timeout(Some(experiment.timeout.into()))?;
-        Ok(Self { endpoint, stream, flags: HashMap::new() })
+    fn connect(network: &'a Network<'a>) -> Result<Self, Error> {
+        let transport = network.route.open(&*network.codec, Layout::pooled(1, None))?;
+        Ok(Self { network, transport, flags: HashMap::new() })
     }
 
+    /// Returns the whole encoding of the reply.
     fn call(&mut self, words: &[&[u8]]) -> Result<Vec<u8>, Error> {
-        redis::exchange(&mut self.stream, words, sockets::MAX_REPLY_MIB << 20).map_err(|why| {
-            self.endpoint.fault(format!("failed while its keys were being checked: {why}"))
+        self.exchange(words).map_err(|fault| {
+            self.network
+                .endpoint
+                .fault(format!("{} while its keys were being checked", fault.describe()))
         })
     }
 
+    fn exchange(&mut self, words: &[&[u8]]) -> Result<Vec<u8>, Fault> {
+        let (clock, timeout, mut answer) =
+            (Clock(Instant::now()), self.network.experiment.timeout, None);
+        self.transport.queue(0, None, &mut |output| {
+            redis::write(words, output);
+            Awaited::default()
+        });
+        while clock.now() < timeout {
+            self.transport.flush(clock, &mut drop);
+            self.transport.wait(timeout.since(clock.now()).into());
+            self.transport.receive(clock, &mut |news| {
+                answer = match news {
+                    News::Reply(reply, _) if reply.status == Status::Ok => {
+                        Some(reply.body.to_vec())
+                    }
+                    News::Reply(error, _) => Some([b"-", error.body, b"\r\n"].concat()),
+                    News::Fault(fault) => return Err(fault),
+                    News::Lost(_) => None,
+                };
+                Ok(())
+            })?;
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
+        }
+        Err(Fault::Slow("answer", timeout))
+    }
+
     /// Where the server cannot say which arguments are keys, any may be.
-    fn keys_changed_by(&mut self, words: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
+    fn keys_changed_by(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let command = Command::new(payload).expect("payloads have been checked");
+        let words = &command.words().collect::<Vec<_>>()[..];
         let name = String::from_utf8_lossy(words[0]).to_lowercase();
         let is_among = |names: &str| names.split(' ').any(|known| known == name);
         if is_among(READS) || self.has_flag(&name, b"readonly")? {
@@ -147,7 +221,7 @@ impl<'a> Server<'a> {
                 self.receipt_for(key)?.is_none_or(|fitting| fitting == stored)
             }
             Some(Value::Bulk(_)) => return Err(write_guard::foreign_value(&name)),
-            _ => return Err(self.endpoint.fault(write_guard::unreadable(&name, &reply))),
+            _ => return Err(self.network.endpoint.fault(write_guard::unreadable(&name, &reply))),
         };
         if may_change { Ok(()) } else { Err(write_guard::foreign_value(key)) }
     }
@@ -155,7 +229,7 @@ impl<'a> Server<'a> {
     /// The receipt that matches the key's present value, if it has one.
     fn receipt_for(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let mut reply = self.call(&[b"GET", key])?;
-        let is_string = !redis::is_wrong_type(&reply);
+        let is_string = !matches!(redis::values(&reply).next(), Some(Value::Error(message)) if redis::is_wrong_type(message));
         if !is_string {
             reply = self.call(&[b"DUMP", key])?;
         }
@@ -166,7 +240,7 @@ impl<'a> Server<'a> {
             Some(Value::Bulk(dump)) => {
                 Fingerprint::in_any_order(&dump[..dump.len().saturating_sub(DUMP_FOOTER_BYTES)])
             }
-            _ => return Err(self.endpoint.fault(write_guard::unreadable(key, &reply))),
+            _ => return Err(self.network.endpoint.fault(write_guard::unreadable(key, &reply))),
         };
         let (name, mut receipt) = (Fingerprint::of(&[PREFIX, key].concat()), Vec::new());
         value::write(name, RECEIPT_BYTES, Stamp::holding(digest), &mut receipt);

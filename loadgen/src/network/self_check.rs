@@ -3,8 +3,11 @@
 use concord_base::Nanos;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::client::Errors;
+use super::transport::TransportCounts;
 use crate::Rate;
 use crate::measure::Distribution;
+use crate::rate::seconds;
 use crate::report::{ClientCheck, Percentiles, Run};
 
 /// A client is the bottleneck if its median lateness is above this, and one of two things holds:
@@ -25,7 +28,8 @@ pub(super) struct SenderStats {
     pub(super) sent_in_time: u64,
     pub(super) held_back: u64,
     pub(super) unsent: u64,
-    pub(super) dropped_replies: u64,
+    pub(super) transport: TransportCounts,
+    pub(super) errors: Errors,
     /// Time spent on sending and receiving, as opposed to looking for something to do.
     pub(super) busy: Nanos,
     /// How long it wanted a core, and how long it had one.
@@ -60,19 +64,25 @@ pub(super) fn assess(threads: &[SenderStats], run: &Run) -> ClientCheck {
         .enumerate()
         .filter(|&(level, _)| is_large(level, SPOILING_SHARE));
     let (held_back, unsent, dropped_replies) =
-        (sum(|one| one.held_back), sum(|one| one.unsent), sum(|one| one.dropped_replies));
+        (sum(|one| one.held_back), sum(|one| one.unsent), sum(|one| one.transport.dropped_replies));
     let sent_in_time = sum(|one| one.sent_in_time);
     let fell_short =
         held_back == 0 && (sent_in_time as f64) < RATE_REACHED * run.overall.counts.sent as f64;
     let was_late = run.overall.samples >= FEWEST_SAMPLES
         && lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
         && (fell_short || is_large(0, HARMLESS_SHARE));
+    let first_error = threads.iter().filter_map(|one| one.errors.first.as_ref()).min();
     ClientCheck {
         sent_rate: Rate::of(sent_in_time, duration),
         lateness_us,
         held_back,
         unsent,
         dropped_replies,
+        reconnections: sum(|one| one.transport.reconnections),
+        resent: sum(|one| one.transport.resent),
+        errors: sum(|one| one.errors.count),
+        first_error: first_error
+            .map(|(at, what)| format!("at {:.2}s, the server {what}", seconds(*at))),
         busy_share: threads.iter().map(|one| share(one.busy, duration)).fold(0.0, f64::max),
         core_share: threads.iter().map(|one| share(one.on_core, one.awake)).fold(1.0, f64::min),
         was_bottleneck: was_late || unsent > 0 && held_back == 0 || dropped_replies > 0,

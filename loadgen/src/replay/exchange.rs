@@ -16,6 +16,8 @@ pub(crate) struct Origin {
     pub(crate) class: Option<u8>,
     /// Which of the user's own payloads it is, if any.
     pub(crate) payload: u32,
+    /// The value of `{key}` in that.
+    pub(crate) key: u32,
 }
 
 /// Runs yield these in order of arrival, sequential requests first.
@@ -79,7 +81,8 @@ impl<'a> Exchange<'a> {
             reply,
             reply_len: reply.len(),
         };
-        let (origin, arrival) = (Origin { class: Some(0), payload: 0 }, Some(Nanos(during.start)));
+        let (origin, arrival) =
+            (Origin { class: Some(0), payload: 0, key: 0 }, Some(Nanos(during.start)));
         Self { index, origin, arrival, payload, outcome: Some(outcome) }
     }
 

@@ -6,6 +6,7 @@ mod exchange;
 mod output;
 mod process;
 mod request_list;
+mod size;
 
 use concord_base::Nanos;
 use concord_net::{ServerFacts, Status, kv};
@@ -16,7 +17,7 @@ pub(crate) use self::exchange::Exchange;
 use self::process::Supervisor;
 use self::request_list::RequestList;
 use crate::driver::{Driver, Timing};
-use crate::measure::{Conditions, Meter};
+use crate::measure::{Conditions, CpuLoss, Meter};
 use crate::observer::Observer;
 use crate::report::Run;
 use crate::write_guard::{self, WriteGuard};
@@ -32,6 +33,8 @@ pub(crate) struct Replay<'a> {
     guard: WriteGuard,
     /// How the server described itself in the latest run.
     facts: Option<ServerFacts>,
+    /// What was taken from it then.
+    cpu_losses: Vec<CpuLoss>,
 }
 
 impl<'a> Replay<'a> {
@@ -42,6 +45,7 @@ impl<'a> Replay<'a> {
             is_baseline: false,
             guard: WriteGuard::new(experiment),
             facts: None,
+            cpu_losses: Vec::new(),
         }
     }
 
@@ -108,7 +112,9 @@ impl<'a> Replay<'a> {
         observer: &mut Observer<'_>,
     ) -> Result<Option<Nanos>, Error> {
         let Experiment { workload, timeout, .. } = self.experiment;
-        self.facts = Some(Supervisor::new(*timeout, observer).run(self.command, list)?);
+        let mut supervisor = Supervisor::new(*timeout, observer);
+        self.facts = Some(supervisor.run(self.command, list)?);
+        self.cpu_losses = supervisor.cpu_losses;
         let interrupted_at = match observer.check_interrupted() {
             Ok(()) => None,
             Err(interrupted) => Some(list.cut_short().ok_or(interrupted)?),
@@ -119,6 +125,16 @@ impl<'a> Replay<'a> {
         check::replay(workload, list.exchanges())?;
         Ok(interrupted_at)
     }
+}
+
+/// How long a server's own requests can keep it from looking for new ones.
+fn longest_busy(
+    facts: ServerFacts,
+    Conditions { workload, service_times, .. }: &Conditions<'_>,
+) -> Nanos {
+    let typical = service_times.iter().flatten().flat_map(|time| time.by_tenth);
+    let longest = typical.fold(workload.most_work(), Nanos::max);
+    facts.quantum.filter(|_| facts.has_probes).map_or(longest, |quantum| quantum.min(longest)) * 2
 }
 
 impl Experiment {
@@ -202,12 +218,22 @@ impl Driver for Replay<'_> {
                 meter.record(&sample, || exchange.explain(workload));
             }
         }
+        let facts = self.facts.expect("the server has run");
+        let busy = longest_busy(facts, &conditions);
+        for pause in list.pauses().filter(|pause| pause.end.since(pause.start) > busy) {
+            meter.record_pause(pause, facts.dispatchers.max(1) as usize);
+        }
+        meter.record_cpu_loss(self.cpu_losses.drain(..));
         Ok(meter.finish(interrupted_at))
+    }
+
+    fn starts_afresh(&self) -> bool {
+        true
     }
 
     fn highest_rate(&self, duration: Nanos) -> Rate {
         // Half, because a schedule is held twice while it is being made.
-        Rate(request_list::highest_rate(&self.experiment.workload, duration).0 / 2.0)
+        Rate(size::highest_rate(&self.experiment.workload, duration).0 / 2.0)
     }
 
     fn facts(&self) -> Option<ServerFacts> {

@@ -68,9 +68,16 @@ impl Output {
     fn end_line(&mut self, earlier: &HashSet<String>, show: &mut impl FnMut(&str)) {
         let line = String::from_utf8_lossy(&self.unfinished_line).trim_end().to_owned();
         self.unfinished_line.clear();
-        if !earlier.contains(&line) {
+        // Each server has other threads.
+        let gist = match line.split_once("(thread ") {
+            Some((before, after)) => {
+                [before, after.trim_start_matches(|c: char| c.is_ascii_digit())].concat()
+            }
+            None => line.clone(),
+        };
+        if !earlier.contains(&gist) {
             show(&line);
-            self.lines.insert(line);
+            self.lines.insert(gist);
         }
     }
 }
@@ -84,7 +91,9 @@ mod tests {
     #[test]
     fn lines_stay_whole_and_only_repeats_of_earlier_servers_are_dropped() {
         let (mut earlier, mut shown) = (HashSet::new(), Vec::new());
-        for pieces in [["warn", "ing\nframe\nframe\n"], ["warning\nlast ", "words"]] {
+        for pieces in
+            [["warn", "ing (thread 1)\nframe\nframe\n"], ["warning (thread 22)\nlast ", "words"]]
+        {
             let mut output = Output::new().unwrap();
             for piece in pieces {
                 output.writer.write_all(piece.as_bytes()).unwrap();
@@ -92,6 +101,6 @@ mod tests {
             }
             output.finish(&mut earlier, |line| shown.push(line.to_owned())).unwrap();
         }
-        assert_eq!(shown, ["warning", "frame", "frame", "last words"]);
+        assert_eq!(shown, ["warning (thread 1)", "frame", "frame", "last words"]);
     }
 }

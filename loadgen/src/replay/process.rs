@@ -14,6 +14,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal};
 
 use super::output::Output;
 use super::{RequestList, ServerCommand};
+use crate::measure::{CpuLoss, CpuWatch, every_core};
 use crate::observer::{Observer, TICK};
 use crate::{Error, Event};
 
@@ -26,6 +27,7 @@ pub(super) struct Supervisor<'a, 'o> {
     /// How long a server may go without answering.
     timeout: Duration,
     observer: &'a mut Observer<'o>,
+    pub(super) cpu_losses: Vec<CpuLoss>,
 }
 
 enum Ending {
@@ -36,7 +38,7 @@ enum Ending {
 
 impl<'a, 'o> Supervisor<'a, 'o> {
     pub(super) fn new(timeout: Nanos, observer: &'a mut Observer<'o>) -> Self {
-        Self { timeout: timeout.into(), observer }
+        Self { timeout: timeout.into(), observer, cpu_losses: Vec::new() }
     }
 
     /// Has a fresh server play `list`: to its end, unless the experiment is interrupted.
@@ -73,6 +75,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         output: &mut Output,
     ) -> io::Result<Ending> {
         let (mut answered, mut last_answer) = (0, Instant::now());
+        let mut watch = CpuWatch::new(every_core());
         loop {
             if let Some(status) = server.wait(TICK)? {
                 return Ok(Ending::Exited(status));
@@ -86,9 +89,11 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             } else if last_answer.elapsed() > self.timeout + list.longest_gap {
                 return Ok(Ending::Hung);
             }
+            self.cpu_losses.extend(watch.sample(list.progress(), list.schedule.process_id()));
+            let latest = self.observer.follows_latency.then(|| list.latest()).flatten();
             let Observer { callback, lines_shown, .. } = self.observer;
             output.forward(lines_shown, |line| callback(Event::ServerOutput(line)))?;
-            callback(Event::Progress { answered, total: list.len() as u64 });
+            callback(Event::Progress { answered, total: list.len() as u64, latest });
         }
     }
 

@@ -1,5 +1,6 @@
 //! The requests of one run, in shared memory.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use concord_base::{Nanos, Share};
@@ -8,25 +9,19 @@ use concord_net::replay::{self, MAX_SCHEDULE_BYTES, Schedule, ScheduleBuilder};
 use concord_net::synthetic::MESSAGE_BYTES;
 
 use super::exchange::{Exchange, Origin};
-use crate::measure::Conditions;
-use crate::rate::seconds;
+use super::size::{KEPT_VALUE_BYTES, Size, TOTALS_BYTES, value_room};
+use crate::measure::{Conditions, Distribution};
+use crate::report::Percentiles;
 use crate::workload::value::{self, Stamp};
-use crate::workload::{Generator, Operation, Request, Shape};
-use crate::{Error, Rate, Workload};
+use crate::workload::{Generator, Operation, Request};
+use crate::{Error, Workload};
 
-/// What a schedule spends on each request besides its payload and reply.
-const BOOKKEEPING_BYTES: f64 = 48.0;
 /// A workload that does not suit its server fails at once, so the first requests after the preload,
 /// and the first of the preload, keep enough of their replies to hold an error message.
 const EARLY_REQUESTS: usize = 256;
 const MESSAGE_ROOM: usize = 200;
-/// Of a longer value, only this much is checked.
-const KEPT_VALUE_BYTES: u64 = 256;
-/// Enough for a key-value reply without a value.
-const TOTALS_BYTES: usize = 17;
-/// For estimates: a key of unknown size, and what comes before it.
-const KEY_BYTES: u64 = 64;
-const KEY_HEADER_BYTES: u64 = 5;
+/// Live percentiles are of this many requests.
+const LATEST_REQUESTS: usize = 2_000;
 
 pub(super) struct RequestList {
     pub(super) schedule: Schedule,
@@ -42,14 +37,14 @@ impl RequestList {
     /// The preload, then the workload's arrivals.
     pub(super) fn loaded(conditions: &Conditions<'_>) -> Result<Self, Error> {
         let &Conditions { workload, rate, duration, seed, .. } = conditions;
-        if rate > highest_rate(workload, duration) {
-            return Err(replay::Error::TooLarge.into());
-        }
         let (mut generator, mut builder) =
             (Generator::new(workload, seed, Share::WHOLE), Builder::new(workload));
+        builder.reserve(
+            Size::of_preload(workload).plus(rate.requests_in(duration), Size::of_request(workload)),
+        )?;
         generator.preload(Some((rate, duration)), |request| builder.push(None, request))?;
         builder.preloaded = builder.origins.len();
-        for arrival in workload.arrivals.times(rate, duration, seed, Share::WHOLE)? {
+        for arrival in workload.times(rate, duration, seed, Share::WHOLE)? {
             builder.push(Some(arrival?), generator.next()?)?;
         }
         builder.finish(conditions.cutoff())
@@ -64,6 +59,7 @@ impl RequestList {
     ) -> Result<Self, Error> {
         let (mut generator, mut builder) =
             (Generator::new(workload, seed, Share::WHOLE), Builder::new(workload));
+        builder.reserve(Size::of_preload(workload))?;
         generator.preload(None, |request| builder.push(None, request))?;
         builder.preloaded = builder.origins.len();
         for (class, seed) in classes {
@@ -99,6 +95,31 @@ impl RequestList {
         self.origins.len()
     }
 
+    /// About how far a running server has come: the arrival of the last request, if it answers them in order.
+    pub(super) fn progress(&self) -> Nanos {
+        let answered = (self.schedule.answered() as usize).min(self.len());
+        answered.checked_sub(1).map_or(Nanos::ZERO, |last| self.schedule.arrival(last))
+    }
+
+    /// The latency of the timed requests that a running server has answered last.
+    pub(super) fn latest(&self) -> Option<Percentiles> {
+        let (end, mut latency) =
+            ((self.schedule.answered() as usize).min(self.len()), Distribution::default());
+        let latest = end.saturating_sub(LATEST_REQUESTS).max(self.sequential)..end;
+        latest
+            .filter_map(|index| self.schedule.latency(index))
+            .for_each(|one| latency.record(Some(one.0)));
+        latency.percentiles()
+    }
+
+    /// The times in which the server did not look for requests, although it had room for them.
+    pub(super) fn pauses(&self) -> impl Iterator<Item = Range<Nanos>> {
+        (self.sequential..self.len()).filter_map(|index| {
+            let (start, length) = (self.schedule.arrival(index), self.schedule.pause(index)?);
+            Some(start..start + length)
+        })
+    }
+
     /// Forgets the requests after the last one that was answered. Returns when that arrived.
     pub(super) fn cut_short(&mut self) -> Option<Nanos> {
         let last =
@@ -118,31 +139,6 @@ impl RequestList {
             outcome: schedule.outcome(index),
         })
     }
-}
-
-/// About the highest rate at which a run of `duration` fits in a schedule.
-pub(super) fn highest_rate(workload: &Workload, duration: Nanos) -> Rate {
-    let key = KEY_HEADER_BYTES
-        + workload.key_space().and_then(|keys| keys.key_bytes()).unwrap_or(KEY_BYTES);
-    let bytes = workload.classes.iter().map(|class| match &class.shape {
-        Shape::Work(_) => (2 * MESSAGE_BYTES) as f64,
-        Shape::Keyed { verb, amount, .. } => {
-            let read = if verb.reads_value() { value_room(workload) } else { TOTALS_BYTES };
-            key as f64 + read as f64 + if verb.writes_value() { amount.mean } else { 0.0 }
-        }
-        Shape::ScanAll => key as f64 + TOTALS_BYTES as f64,
-        Shape::OneOf(range) => {
-            let payloads = workload.payloads()[range.clone()].iter();
-            let sizes = payloads
-                .map(|one| one.bytes.len() + one.expected_reply.as_ref().map_or(0, Vec::len));
-            sizes.sum::<usize>() as f64 / range.len() as f64
-        }
-    });
-    Rate(MAX_SCHEDULE_BYTES as f64 / (BOOKKEEPING_BYTES + workload.mean(bytes)) / seconds(duration))
-}
-
-fn value_room(workload: &Workload) -> usize {
-    1 + workload.value_sizes().1.min(KEPT_VALUE_BYTES) as usize
 }
 
 struct Builder<'w> {
@@ -174,6 +170,20 @@ impl<'w> Builder<'w> {
         }
     }
 
+    /// Refuses at once what will not fit.
+    fn reserve(&mut self, size: Size) -> Result<(), replay::Error> {
+        if size.total() > MAX_SCHEDULE_BYTES as f64 {
+            return Err(replay::Error::TooLarge);
+        }
+        // A little more, since chance adds to it and growing would double it.
+        let [requests, bytes] =
+            [size.requests, size.payload_bytes].map(|amount| (amount * 1.02) as usize);
+        self.origins.try_reserve(requests)?;
+        self.schedule.reserve(requests, bytes)?;
+        // The shared memory is made last, and must fit beside those.
+        Ok(Vec::<u8>::new().try_reserve(size.total() as usize)?)
+    }
+
     fn push(&mut self, arrival: Option<Nanos>, request: Request<'_>) -> Result<(), Error> {
         if let Operation::Keyed(access) = request.operation
             && access.verb.writes_value()
@@ -194,8 +204,12 @@ impl<'w> Builder<'w> {
             self.schedule.push_sequential(&self.payload, room)?;
             self.sequential += 1;
         }
-        let payload = if let Operation::Payload(index) = request.operation { index } else { 0 };
-        self.origins.push(Origin { class: request.class, payload });
+        let (payload, key) = if let Operation::Payload { index, key } = request.operation {
+            (index, key)
+        } else {
+            (0, 0)
+        };
+        self.origins.push(Origin { class: request.class, payload, key });
         Ok(())
     }
 
@@ -204,8 +218,8 @@ impl<'w> Builder<'w> {
             Operation::Work(_) => MESSAGE_BYTES,
             Operation::Keyed(access) if access.verb.reads_value() => self.value_room,
             Operation::Keyed(_) | Operation::ScanAll => TOTALS_BYTES,
-            Operation::Payload(index) => {
-                self.workload.payloads()[index as usize].expected_reply.as_ref().map_or(0, Vec::len)
+            Operation::Payload { index, .. } => {
+                self.workload.payloads()[index as usize].expected_bytes()
             }
         }
     }

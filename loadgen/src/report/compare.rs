@@ -105,7 +105,9 @@ impl Results {
 fn conditions(result: &Labelled) -> String {
     let setup = result.report.setup();
     let load = match &result.report {
-        Report::Load(load) => format!("at {}", load.run.rate),
+        Report::Load(load) => {
+            format!("at {}", load.run.stages.clone().unwrap_or(load.run.rate.to_string()))
+        }
         Report::Sweep(sweep) => format!("a sweep for {}", objectives(sweep)),
     };
     let client = setup.client.as_ref().map_or(String::new(), |client| format!(", {client}"));
@@ -272,6 +274,7 @@ fn write_conclusions(f: &mut Formatter<'_>, results: &[&Labelled]) -> fmt::Resul
             writeln!(f, "  {}", run.overall.counts)?;
             let warnings = [
                 (run.interrupted, "it was interrupted"),
+                (run.is_disturbed(), "the machine disturbed it"),
                 (
                     run.service_source == Some(ServiceSource::Instrumented),
                     "service times are instrumented",

@@ -77,6 +77,12 @@ impl Percentiles {
     pub(crate) const LEVELS: [(&'static str, f64); 5] =
         [("p50", 50.0), ("p95", 95.0), ("p99", 99.0), ("p99.9", 99.9), ("max", 100.0)];
 
+    /// A few of them as latencies, for a line of progress.
+    pub fn brief(self) -> String {
+        let [p50, p95, p99, ..] = self.figures().map(|figure| Unit::Micros.show(figure));
+        format!("p50 {p50}, p95 {p95}, p99 {p99}")
+    }
+
     pub(crate) fn figures(self) -> [Figure; 5] {
         [self.p50, self.p95, self.p99, self.p99_9, self.max]
     }

@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::plot::{Axis, Plot};
 use super::results::{Labelled, group};
 use super::sentences::Remark;
+use super::time_plot;
 use super::{ALL_CLASSES, ClassResult, Results, Run, Unit, Verdict, compare};
 
 /// What a class's curve shows if it has no objective.
@@ -68,6 +69,10 @@ fn details(result: &Labelled) -> Markup {
             (remarks(&run.overview()))
             @for one in run.tables() { (table(&one)) }
             (remarks(&run.checks()))
+            @if !run.timeline.is_empty() {
+                p { "Requests count at the time when they were due. A line has a gap where its percentile includes some that were not completed." }
+                div.plots { @for (title, svg) in time_plot::all(run) { (figure(&title, svg)) } }
+            }
         }
         (remarks(&setup.caveats()))
     }
@@ -90,7 +95,11 @@ fn table(table: &Table) -> Markup {
 }
 
 fn plots(plots: &[Plot]) -> Markup {
-    html! { div.plots { @for plot in plots { div role="img" aria-label=(plot.title) { (PreEscaped(plot.svg())) } } } }
+    html! { div.plots { @for plot in plots { (figure(&plot.title, plot.svg())) } } }
+}
+
+fn figure(title: &str, svg: String) -> Markup {
+    html! { div role="img" aria-label=(title) { (PreEscaped(svg)) } }
 }
 
 fn classes<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a String> {
@@ -119,9 +128,8 @@ fn against_load(results: &[&Labelled]) -> Vec<Plot> {
                 _ if is_slowdown => {
                     run.objectives.iter().find(|one| is_alike(one, Unit::Slowdown))?.measured
                 }
-                Some(result) => {
-                    (result.summary.samples > 0).then(|| result.histogram.at(percentile))?
-                }
+                Some(result) => (result.summary.samples > 0)
+                    .then(|| result.histogram.decode().at(percentile))?,
                 None => run.objectives.iter().find(|one| is_alike(one, Unit::Micros))?.measured,
             };
             Some((run.rate.0, value.0))
@@ -163,7 +171,8 @@ fn percentiles(results: &[&Labelled]) -> Vec<Plot> {
         let nines = (0..=steps)
             .filter(|_| class.summary.samples > 0)
             .map(|step| f64::from(step) / STEPS_PER_NINE);
-        nines.map(|nines| (nines, class.histogram.at(100.0 - 10_f64.powf(2.0 - nines)).0)).collect()
+        let latency = class.histogram.decode();
+        nines.map(|nines| (nines, latency.at(100.0 - 10_f64.powf(2.0 - nines)).0)).collect()
     };
     let plot = |class: &String| {
         let curve = |(label, run): &(&String, &Run)| {

@@ -23,12 +23,13 @@ use crate::measure::Distribution;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 const UNTAGGED: &str = "untagged";
 const MAX_TAGS: usize = 1_024;
+const MAX_LOG_MIB: usize = 128;
 /// The line of column names, as HdrHistogram's own tools write it.
 const LEGEND: &str =
     r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#;
 
 impl LoadReport {
-    /// A log of one interval for each class, which covers the run after its warm-up.
+    /// A log of the timeline after the warm-up, for a run that has just been made.
     pub fn hdr_log(&self) -> String {
         let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(self.setup.started_unix_s);
@@ -42,17 +43,17 @@ impl LoadReport {
             .with_max_value_divisor(1e6)
             .begin_log_with(&mut log, &mut serializer)
             .expect("memory takes any write");
-        let [warm_up, duration] =
-            [self.run.warm_up_s, self.run.duration_s].map(Duration::from_secs_f64);
-        for (name, class) in &self.run.classes {
-            let tag = utf8_percent_encode(name, ESCAPED).to_string();
-            let written = writer.write_histogram(
-                &class.histogram.to_histogram(),
-                warm_up,
-                duration.saturating_sub(warm_up),
-                Tag::new(&tag),
-            );
-            written.expect("memory takes any write");
+        for slice in self.run.timeline.iter().filter(|slice| slice.start_s >= self.run.warm_up_s) {
+            let [start, length] = [slice.start_s, slice.length_s].map(Duration::from_secs_f64);
+            for (name, class) in &slice.classes {
+                let (histogram, tag) = (
+                    Distribution::of(&class.buckets).to_histogram(),
+                    utf8_percent_encode(name, ESCAPED),
+                );
+                let written =
+                    writer.write_histogram(&histogram, start, length, Tag::new(&tag.to_string()));
+                written.expect("memory takes any write");
+            }
         }
         String::from_utf8(log).expect("a log is text").replacen(
             "\nTag=",
@@ -110,7 +111,7 @@ impl Merged {
 fn add_log(path: &Path, classes: &mut IndexMap<String, Distribution>) -> Result<(), Error> {
     let mut has_histogram = false;
     for (number, line) in (1..)
-        .zip(text_file::read(path)?.lines().map(str::trim))
+        .zip(text_file::read_at_most(path, MAX_LOG_MIB)?.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty())
     {
         let fault = |why: &str| Error::in_file(path, Some(number), why);

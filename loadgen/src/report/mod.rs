@@ -12,6 +12,8 @@ mod sentences;
 mod setup;
 mod table;
 mod text;
+mod time_plot;
+mod timeline;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,7 @@ pub use self::run::{
 };
 pub use self::setup::{Client, Server, Setup, StallFloor};
 pub(crate) use self::table::ALL_CLASSES;
+pub use self::timeline::{Disturbance, Slice, TimeSlice};
 use crate::Rate;
 
 /// The version of the JSON. Adding a field does not change it.
@@ -119,6 +122,8 @@ pub enum Phase {
     Curve,
     /// A long run at the rate that the search found, or below it.
     Confirm,
+    /// A failure that decides nothing, as the machine disturbed it. The next run tries its rate again.
+    Disturbed,
 }
 
 /// The command that made a report.

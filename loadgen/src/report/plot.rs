@@ -1,14 +1,18 @@
 //! Plots of latency, as SVG.
 
+use std::ops::Range;
+
+use plotters::coord::Shift;
+use plotters::coord::types::RangedCoordf64;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
 use crate::Rate;
 
-const SIZE: (u32, u32) = (560, 360);
-const FONT: &str = "sans-serif";
+pub(super) const SIZE: (u32, u32) = (560, 360);
+pub(super) const FONT: &str = "sans-serif";
 /// Okabe and Ito's palette, whose colours stay distinct to the colour-blind.
-const COLOURS: [RGBColor; 7] = [
+pub(super) const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -17,13 +21,17 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
 ];
-const GRID: RGBColor = RGBColor(228, 228, 228);
+pub(super) const GRID: RGBColor = RGBColor(228, 228, 228);
 const LIMIT: RGBColor = RGBColor(90, 90, 90);
 /// The scale ends this many times above the objective, so that overload does not flatten the rest.
 const HEADROOM: f64 = 20.0;
 /// Runs whose rates are within this factor count as repeats, and the line goes through their median.
 const SAME_LOAD: f64 = 1.04;
 const MAX_NAME_CHARS: usize = 40;
+
+pub(super) type Drawn<T> = Result<T, Box<dyn std::error::Error>>;
+pub(super) type Chart<'a, 's> =
+    ChartContext<'a, SVGBackend<'s>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Axis {
@@ -52,7 +60,7 @@ impl Plot {
         svg
     }
 
-    fn draw(&self, svg: &mut String) -> Result<(), Box<dyn std::error::Error>> {
+    fn draw(&self, svg: &mut String) -> Drawn<()> {
         let points = || self.curves.iter().flat_map(|(_, points)| points.iter().copied());
         let values = || {
             points()
@@ -69,14 +77,7 @@ impl Plot {
         let place = |(x, y): (f64, f64)| (x, y.log10().clamp(bottom, top));
 
         let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
-        area.fill(&WHITE)?;
-        let mut chart = ChartBuilder::on(&area)
-            .caption(&self.title, (FONT, 19))
-            .margin(14)
-            .margin_right(30)
-            .x_label_area_size(42)
-            .y_label_area_size(66)
-            .build_cartesian_2d(0.0..right, bottom..top)?;
+        let mut chart = chart(&area, &self.title, right, bottom..top)?;
         let is_load = self.axis == Axis::Load;
         chart
             .configure_mesh()
@@ -86,9 +87,9 @@ impl Plot {
             .x_labels(if is_load { 7 } else { right as usize + 1 })
             .y_labels((top - bottom) as usize + 1)
             .x_label_formatter(&|&x| {
-                if is_load { Rate(x).to_string().replace("/s", "") } else { percentile(x) }
+                if is_load { rate(x) } else { percentile(x) }
             })
-            .y_label_formatter(&|&exponent| self.value(exponent))
+            .y_label_formatter(&|&exponent| power_of_ten(exponent, self.is_slowdown))
             .x_desc(if is_load { "requests a second" } else { "percentile" })
             .y_desc(if self.is_slowdown { "slowdown" } else { "latency" })
             .draw()?;
@@ -128,24 +129,51 @@ impl Plot {
                 .label(format!("objective: {name}"))
                 .legend(|(x, y)| DashedPathElement::new([(x, y), (x + 18, y)], 6, 4, LIMIT));
         }
-        let mut legend = chart.configure_series_labels();
-        legend
-            .position(SeriesLabelPosition::UpperLeft)
-            .background_style(WHITE.mix(0.8))
-            .label_font((FONT, 15))
-            .draw()?;
+        draw_legend(&mut chart)?;
         Ok(area.present()?)
     }
+}
 
-    fn value(&self, exponent: f64) -> String {
-        let (unit, scale) = match exponent {
-            _ if self.is_slowdown => ("×", 0.0),
-            6.0.. => (" s", 6.0),
-            3.0.. => (" ms", 3.0),
-            _ => (" µs", 0.0),
-        };
-        format!("{}{unit}", (10_f64.powf(exponent - scale) * 1e3).round() / 1e3)
-    }
+/// An empty chart, whose horizontal axis runs from zero to `right`.
+pub(super) fn chart<'a, 's>(
+    area: &'a DrawingArea<SVGBackend<'s>, Shift>,
+    title: &str,
+    right: f64,
+    values: Range<f64>,
+) -> Drawn<Chart<'a, 's>> {
+    area.fill(&WHITE)?;
+    let mut builder = ChartBuilder::on(area);
+    builder
+        .caption(title, (FONT, 19))
+        .margin(14)
+        .margin_right(30)
+        .x_label_area_size(42)
+        .y_label_area_size(66);
+    Ok(builder.build_cartesian_2d(0.0..right, values)?)
+}
+
+pub(super) fn draw_legend<'a, 's: 'a>(chart: &mut Chart<'a, 's>) -> Drawn<()> {
+    let mut legend = chart.configure_series_labels();
+    legend
+        .position(SeriesLabelPosition::UpperLeft)
+        .background_style(WHITE.mix(0.8))
+        .label_font((FONT, 15));
+    Ok(legend.draw()?)
+}
+
+pub(super) fn rate(per_second: f64) -> String {
+    Rate(per_second).to_string().replace("/s", "")
+}
+
+/// The label for that power of ten, of a slowdown or of microseconds.
+pub(super) fn power_of_ten(exponent: f64, is_slowdown: bool) -> String {
+    let (unit, scale) = match exponent {
+        _ if is_slowdown => ("×", 0.0),
+        6.0.. => (" s", 6.0),
+        3.0.. => (" ms", 3.0),
+        _ => (" µs", 0.0),
+    };
+    format!("{}{unit}", (10_f64.powf(exponent - scale) * 1e3).round() / 1e3)
 }
 
 /// `points` are in order of rate.

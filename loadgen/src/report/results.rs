@@ -12,6 +12,8 @@ use crate::Error;
 
 /// Room for sweeps of the most targets and classes, each with a histogram at every point.
 const MAX_FILE_MIB: usize = 512;
+/// The same, as a number of values. Reading one takes up to about 100 bytes, however short its text.
+const MAX_VALUES: usize = 5_000_000;
 
 /// Reports to be compared, or written as CSV or as a web page.
 #[derive(Clone, Debug)]
@@ -142,6 +144,13 @@ fn read_reports(path: &Path) -> Result<Vec<Report>, Error> {
     let (text, sweep) = (text_file::read_at_most(path, MAX_FILE_MIB)?, |sweep: SweepReport| {
         Report::Sweep(sweep.into())
     });
+    if memchr::memchr3_iter(b',', b'[', b'{', text.as_bytes()).nth(MAX_VALUES).is_some() {
+        return Err(Error::in_file(
+            path,
+            None,
+            format!("a result has at most {MAX_VALUES} values"),
+        ));
+    }
     let problem = match parse(path, &text)? {
         Envelope { version: VERSION, kind: Kind::Load } => {
             return Ok(vec![Report::Load(parse(path, &text)?)]);

@@ -1,18 +1,22 @@
 //! The figures of one run.
 
+use std::ops::AddAssign;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Confidence, Figure, Percentiles, Unit};
+use super::{Confidence, Disturbance, Figure, Percentiles, TimeSlice, Unit};
 use crate::Rate;
-use crate::measure::Distribution;
+use crate::measure::Encoded;
 
 /// The figures of one run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
-    /// The rate asked for.
+    /// The rate asked for, or its mean.
     pub rate: Rate,
+    /// How the rate changed, in words, if it did.
+    pub stages: Option<String>,
     /// How long requests arrived for.
     pub duration_s: f64,
     /// How much of that is left out of the percentiles.
@@ -30,7 +34,7 @@ pub struct Run {
     pub classes: IndexMap<String, ClassResult>,
     /// One verdict for each objective and each class that it binds.
     pub objectives: Vec<Verdict>,
-    /// Whether the server kept up. Only a whole run can tell.
+    /// Whether the server kept up. Only a whole run at a steady rate can tell.
     pub backlog: Option<Backlog>,
     /// Whether the client kept up, if there was one.
     pub client_check: Option<ClientCheck>,
@@ -44,6 +48,11 @@ pub struct Run {
     pub first_failure: Option<String>,
     /// The first rejected request, with the start of the server's message.
     pub first_rejection: Option<String>,
+    /// What the machine did meanwhile. A simulation has none.
+    pub disturbance: Option<Disturbance>,
+    /// The whole run in order, warm-up included.
+    #[serde(default)]
+    pub timeline: Vec<TimeSlice>,
 }
 
 impl Run {
@@ -89,6 +98,18 @@ pub struct Counts {
     pub preemptions: Option<u64>,
 }
 
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.sent += other.sent;
+        self.completed += other.completed;
+        self.rejected += other.rejected;
+        self.failed += other.failed;
+        self.lost += other.lost;
+        self.preemptions =
+            self.preemptions.into_iter().chain(other.preemptions).reduce(|a, b| a + b);
+    }
+}
+
 /// The figures of one class.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -102,13 +123,13 @@ pub struct ClassResult {
     pub service_source: Option<ServiceSource>,
     /// `None` with too few samples.
     pub drift: Option<Drift>,
-    pub(crate) histogram: Distribution,
+    pub(crate) histogram: Encoded,
 }
 
 impl ClassResult {
     /// How many of its samples were completed within that many microseconds.
     pub fn samples_within(&self, latency_us: f64) -> u64 {
-        self.histogram.count_up_to(Figure(latency_us))
+        self.histogram.decode().count_up_to(Figure(latency_us))
     }
 }
 
@@ -139,6 +160,17 @@ pub struct ClientCheck {
     pub unsent: u64,
     /// Datagrams that were dropped because it did not read them in time.
     pub dropped_replies: u64,
+    /// Connections that were replaced, because an HTTP server closed them as it may.
+    #[serde(default)]
+    pub reconnections: u64,
+    /// Requests that were unanswered then, and were sent again.
+    #[serde(default)]
+    pub resent: u64,
+    /// Connections that failed and attempts to replace them, in a run that keeps going.
+    #[serde(default)]
+    pub errors: u64,
+    /// When the first was, and what happened.
+    pub first_error: Option<String>,
     /// The share of its time that the busiest thread spent on sending and receiving.
     pub busy_share: f64,
     /// The share of a core that the system gave to the thread which got least.

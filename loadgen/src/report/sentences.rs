@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use concord_base::Nanos;
 
 use super::{
-    Client, ClientCheck, Counts, Phase, Point, Run, Server, ServiceSource, Setup, StallFloor,
-    SweepReport, Unit, Verdict,
+    Client, ClientCheck, Counts, Disturbance, Figure, Phase, Point, Run, Server, ServiceSource,
+    Setup, StallFloor, SweepReport, Unit, Verdict,
 };
 
 /// A topic, and one or more lines about it.
@@ -32,15 +32,17 @@ impl Setup {
     }
 
     pub(super) fn caveats(&self) -> Vec<Remark> {
+        let when = if self.caveat().is_empty() { "with no load, " } else { "" };
         let notes = self.notes.iter().map(|note| ("note", note.clone()));
-        [("stalls", self.stall_floor.to_string())].into_iter().chain(notes).collect()
+        [("stalls", format!("{when}{}", self.stall_floor))].into_iter().chain(notes).collect()
     }
 }
 
 impl Run {
     pub(super) fn overview(&self) -> Vec<Remark> {
         let mut load = format!(
-            "{} for {}",
+            "{}{} for {}",
+            self.stages.as_ref().map_or(String::new(), |stages| format!("{stages}\na mean of ")),
             self.rate,
             Nanos::from_micros((self.duration_s * 1e6).round() as u64)
         );
@@ -71,7 +73,10 @@ impl Run {
             .client_check
             .as_ref()
             .map(|client| ("client", format!("asked for {}, {client}", self.rate)));
-        service.into_iter().chain(client).chain([("drift", self.drift())]).collect()
+        let drift = self.stages.is_none().then(|| ("drift", self.drift()));
+        let paused = if client.is_some() { "the client" } else { "the whole server" };
+        let machine = self.disturbance.map(|disturbance| ("machine", disturbance.describe(paused)));
+        [service, client, drift, machine].into_iter().flatten().collect()
     }
 
     fn drift(&self) -> String {
@@ -109,6 +114,7 @@ impl Run {
                 .filter(|client| client.was_bottleneck)
                 .map(|_| ", client was the bottleneck"),
         );
+        reason.extend((!self.met && self.is_disturbed()).then_some(", disturbed"));
         reason
     }
 
@@ -123,9 +129,15 @@ impl Run {
         match (self.met, reasons.is_empty()) {
             _ if self.interrupted => "interrupted, so the run as a whole is not judged".to_owned(),
             (true, _) => "objectives met".to_owned(),
-            (false, true) if self.overall.samples > 0 => "no objective could be judged".to_owned(),
+            (false, true) if self.overall.samples > 0 => {
+                "no objective was judged: give one with --slo".to_owned()
+            }
             (false, true) => "objectives not met (no samples to judge by)".to_owned(),
-            (false, false) => format!("objectives not met ({})", reasons.join(", ")),
+            (false, false) => {
+                let excuse =
+                    if self.is_disturbed() { ", in a run that the machine disturbed" } else { "" };
+                format!("objectives not met ({}){excuse}", reasons.join(", "))
+            }
         }
     }
 }
@@ -156,6 +168,33 @@ impl SweepReport {
     }
 }
 
+impl Disturbance {
+    /// `paused` names what was watched for pauses.
+    fn describe(self, paused: &str) -> String {
+        let mut text = format!(
+            "during the run, {paused} paused for {:.2}% of the time",
+            self.paused_share * 100.0
+        );
+        if self.longest_pause_us > 0.0 {
+            text +=
+                &format!(", and for at most {}", Unit::Micros.show(Figure(self.longest_pause_us)));
+        }
+        for (share, taker) in
+            [(self.stolen_share, "the host"), (self.others_share, "other processes")]
+        {
+            text.extend(
+                (share >= 0.01)
+                    .then(|| format!("; {taker} took {:.0}% of the cores", share * 100.0)),
+            );
+        }
+        text.extend(
+            self.disturbed
+                .then_some("\nTHE RUN WAS DISTURBED: its tail partly describes the machine"),
+        );
+        text
+    }
+}
+
 impl Display for Point {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let result = if self.run.met { "pass" } else { "fail" };
@@ -170,6 +209,7 @@ impl Display for Phase {
             Self::Repeat => "repeat",
             Self::Curve => "curve",
             Self::Confirm => "confirm",
+            Self::Disturbed => "disturbed",
         })
     }
 }
@@ -203,14 +243,19 @@ impl Display for ClientCheck {
         for (count, what) in [
             (
                 self.held_back,
-                "requests were held back, until the server had read or answered earlier ones",
+                "requests were held back until a connection had room: see --connections and --pipeline",
             ),
             (self.unsent, "requests were never sent, and count as lost"),
+            (self.reconnections, "connections were closed by the server, and opened again"),
+            (self.resent, "requests were unanswered then, and were sent again"),
             (self.dropped_replies, "replies were dropped here, because they were not read in time"),
         ] {
             if count > 0 {
                 write!(f, "\n{count} {what}")?;
             }
+        }
+        if let Some(first) = &self.first_error {
+            write!(f, "\nit kept going after {} errors; the first was {first}", self.errors)?;
         }
         let is_sharing = self.core_share < WHOLE_CORE;
         if is_sharing {

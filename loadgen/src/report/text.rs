@@ -39,6 +39,7 @@ fn write_run(f: &mut Formatter<'_>, run: &Run) -> fmt::Result {
     write_remarks(f, run.overview())?;
     writeln!(f)?;
     run.tables().iter().try_for_each(|table| writeln!(f, "{table}"))?;
+    run.timeline_table().iter().try_for_each(|table| writeln!(f, "{table}"))?;
     write_remarks(f, run.checks())
 }
 

@@ -3,6 +3,7 @@
 mod search;
 
 use concord_base::Nanos;
+use indexmap::IndexMap;
 
 use self::search::{Bracket, Grade};
 use crate::driver::median;
@@ -18,6 +19,8 @@ const DISPATCH_RATE: f64 = 4e6;
 const LOWEST_LOAD: f64 = 1.0 / 128.0;
 /// Fewer requests than this say nothing about a rate.
 const FEWEST_REQUESTS: f64 = 20.0;
+/// How many disturbed failures in a row are set aside. The next one counts, since the server may be what pauses.
+const MAX_SET_ASIDE: usize = 2;
 
 /// Searches with runs of `duration` each, or of a usual length, and then confirms each result in a longer one.
 ///
@@ -30,6 +33,9 @@ pub fn sweep(
     let runners = experiments.iter().map(Runner::new).collect::<Result<Vec<_>, _>>()?;
     if let Some(problem) = runners.iter().find_map(Runner::unusable_objective) {
         return Err(Error::Usage(problem));
+    }
+    if experiments.iter().any(|experiment| experiment.objectives().is_empty()) {
+        return Err(Error::Usage("a sweep needs an objective, as in --slo 'p99<=5ms'".to_owned()));
     }
     let begin = |runner| Sweep::begin(runner, duration, observer);
     let mut sweeps = runners.into_iter().map(begin).collect::<Result<Vec<_>, _>>()?;
@@ -79,7 +85,8 @@ impl<'a> Sweep<'a> {
     }
 
     fn next_trial(&self) -> Option<(Rate, Phase)> {
-        search::next_trial(self.bracket, self.points.iter().map(|point| grade(&point.run)))
+        let counted = self.points.iter().filter(|point| point.phase != Phase::Disturbed);
+        search::next_trial(self.bracket, counted.map(|point| grade(&point.run)))
     }
 
     /// Measures the next point, if there is one.
@@ -91,7 +98,13 @@ impl<'a> Sweep<'a> {
             self.duration
         };
         let seed = self.runner.experiment.seed.wrapping_add(self.points.len() as u64);
-        let point = Point { phase, run: self.runner.run(rate, duration, seed, observer)? };
+        let mut run = self.runner.run(rate, duration, seed, observer)?;
+        run.timeline.iter_mut().for_each(|slice| slice.classes = IndexMap::new());
+        let set_aside =
+            self.points.iter().rev().take_while(|point| point.phase == Phase::Disturbed).count();
+        let decides = matches!(phase, Phase::Search | Phase::Confirm);
+        let is_excused = decides && !run.met && run.is_disturbed() && set_aside < MAX_SET_ASIDE;
+        let point = Point { phase: if is_excused { Phase::Disturbed } else { phase }, run };
         // Part of a run says nothing of its rate.
         observer.check_interrupted()?;
         observer.announce(Event::Point(&point));
@@ -125,10 +138,22 @@ impl<'a> Sweep<'a> {
                     .to_owned(),
             );
         }
-        let failed = runs().filter(|run| !run.met && Some(run.rate) > found);
+        let counted = self
+            .points
+            .iter()
+            .filter(|point| point.phase != Phase::Disturbed)
+            .map(|point| &point.run);
+        let failed = counted.filter(|run| !run.met && Some(run.rate) > found);
+        let lowest_failed = failed.min_by(|a, b| a.rate.0.total_cmp(&b.rate.0));
+        if let Some(run) = lowest_failed.filter(|run| run.is_disturbed()) {
+            notes.push(format!(
+                "the server may manage more: at {}, the machine disturbed the run",
+                run.rate
+            ));
+        }
         let is_limiting =
             |run: &&Run| run.client_check.as_ref().is_some_and(|client| client.was_bottleneck);
-        if let Some(run) = failed.min_by(|a, b| a.rate.0.total_cmp(&b.rate.0)).filter(is_limiting) {
+        if let Some(run) = lowest_failed.filter(is_limiting) {
             notes.push(format!(
                 "the server may manage more: at {}, the client was the bottleneck",
                 run.rate
@@ -150,7 +175,7 @@ fn estimate_capacity(runner: &mut Runner<'_>, observer: &mut Observer<'_>) -> Re
     if let Some(facts) = runner.driver.facts()
         && let Some(mean) = mean_seconds(
             workload,
-            &runner.calibrator.calibrate(&mut *runner.driver, Nanos::ZERO, observer)?,
+            &runner.calibrator.calibrate(&mut *runner.driver, 0.0, Nanos::ZERO, observer)?,
         )
     {
         let most = DISPATCH_RATE * f64::from(facts.dispatchers.max(1));

@@ -59,7 +59,7 @@ impl Amount {
 
     /// YCSB's zipfian distribution, in which `least` is the likeliest value.
     pub(super) fn zipfian(least: u64, most: u64) -> Self {
-        let ranks = Zipfian::new(most - least + 1);
+        let ranks = Zipfian::new(most - least + 1, Zipfian::USUAL_SKEW);
         Self { family: Family::Zipfian(ranks), least, most, mean: least as f64 + ranks.mean() }
     }
 

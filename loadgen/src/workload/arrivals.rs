@@ -46,8 +46,8 @@ impl Arrivals {
         }
     }
 
-    /// The arrivals of one share of a run. `rate` is that of all shares together.
-    pub(crate) fn times(
+    /// See [`Workload::times`](super::Workload::times). These are at a steady rate.
+    pub(super) fn times(
         &self,
         rate: Rate,
         duration: Nanos,

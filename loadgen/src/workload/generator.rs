@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::trace::{self, Row, Rows};
 use super::value::{self, Fingerprint};
-use super::{Access, Operation, Protocol, Request, Shape, Verb, Workload};
+use super::{Access, Operation, Popularity, Protocol, Request, Shape, Verb, Workload};
 use crate::{Error, Rate};
 
 /// The keys of at least this many rows of a trace are loaded, however short the run.
@@ -27,6 +27,8 @@ pub(crate) struct Generator<'w> {
     mix: WeightedIndex<f64>,
     rng: Xoshiro256PlusPlus,
     inserts: u64,
+    /// How many keys it has drawn.
+    draws: u64,
     key: Vec<u8>,
     /// The reader of a trace, which is opened for the first request.
     rows: Option<Rows>,
@@ -42,6 +44,7 @@ impl<'w> Generator<'w> {
             mix,
             rng: rng(seed, share),
             inserts: 0,
+            draws: 0,
             key: Vec::new(),
             rows: None,
         }
@@ -59,8 +62,7 @@ impl<'w> Generator<'w> {
             (Protocol::KeyValue(_), Some(trace)) => {
                 let rows = match pace {
                     Some((rate, duration)) => {
-                        let times =
-                            self.workload.arrivals.times(rate, duration, 0, Share::WHOLE)?;
+                        let times = self.workload.times(rate, duration, 0, Share::WHOLE)?;
                         // A repeat of the trace has no new keys.
                         times
                             .take(trace.rows as usize)
@@ -82,9 +84,18 @@ impl<'w> Generator<'w> {
                     keys.value_size.draw(&mut self.rng),
                 ))
             }),
-            (&Protocol::Opaque { preload, .. }, _) => (0..preload as u32).try_for_each(|index| {
-                send(Request { class: None, operation: Operation::Payload(index), key: &[] })
-            }),
+            (Protocol::Opaque { payloads, preload, keys }, _) => {
+                for (index, payload) in (0..).zip(&payloads[..*preload]) {
+                    for key in 0..if payload.has_key() { *keys as u32 } else { 1 } {
+                        send(Request {
+                            class: None,
+                            operation: Operation::Payload { index, key },
+                            key: &[],
+                        })?;
+                    }
+                }
+                Ok(())
+            }
         }
     }
 
@@ -127,9 +138,11 @@ impl<'w> Generator<'w> {
                 Operation::Work(synthetic::Request { work, nonce: self.rng.random() })
             }
             Shape::ScanAll => Operation::ScanAll,
-            Shape::OneOf(payloads) => {
-                Operation::Payload(self.rng.random_range(payloads.clone()) as u32)
-            }
+            Shape::OneOf { payloads, popularity } => Operation::Payload {
+                index: self.rng.random_range(payloads.clone()) as u32,
+                key: popularity
+                    .map_or(0, |popularity| self.draw_key(popularity, workload.key_count()) as u32),
+            },
             &Shape::Keyed { verb, popularity, ref amount } => {
                 let keys = workload.key_space().expect("a keyed class has keys");
                 // Threads insert at one rate, so each can tell about how far the others have come.
@@ -138,13 +151,20 @@ impl<'w> Generator<'w> {
                     self.inserts += 1;
                     existing + self.share.index as u64
                 } else {
-                    popularity.draw(keys.count, existing, &mut self.rng)
+                    self.draw_key(popularity, existing)
                 };
                 keys.write_key(number, &mut self.key);
                 return keyed(class, verb, &self.key, Some(number), amount.draw(&mut self.rng));
             }
         };
         Request { class, operation, key: &[] }
+    }
+
+    #[inline]
+    fn draw_key(&mut self, popularity: Popularity, existing: u64) -> u64 {
+        let turn = self.draws * self.share.count as u64 + self.share.index as u64;
+        self.draws += 1;
+        popularity.draw(self.workload.key_count(), existing, turn, &mut self.rng)
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct KeySpace {
 /// A prefix, then a decimal number.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct KeyFormat {
-    pub(super) prefix: &'static str,
+    pub(super) prefix: String,
     pub(super) least_digits: usize,
     /// Whether the number is hashed. If so, key order has nothing to do with the order of
     /// insertion.
@@ -34,7 +34,11 @@ impl KeyFormat {
 
     /// Keys of `bytes` each, in order.
     pub(super) fn sized(bytes: usize) -> Self {
-        Self { prefix: Self::PREFIX, least_digits: bytes - Self::PREFIX.len(), is_hashed: false }
+        Self {
+            prefix: Self::PREFIX.to_owned(),
+            least_digits: bytes - Self::PREFIX.len(),
+            is_hashed: false,
+        }
     }
 }
 
@@ -42,7 +46,7 @@ impl KeySpace {
     /// Replaces the contents of `key`.
     #[inline]
     pub(crate) fn write_key(&self, number: u64, key: &mut Vec<u8>) {
-        let KeyFormat { prefix, least_digits, is_hashed } = self.format;
+        let KeyFormat { ref prefix, least_digits, is_hashed } = self.format;
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(if is_hashed { ycsb::hash(number) } else { number });
         key.clear();
@@ -53,7 +57,7 @@ impl KeySpace {
 
     /// The size of every loaded key, if they have one.
     pub(crate) fn key_bytes(&self) -> Option<u64> {
-        let KeyFormat { prefix, least_digits, is_hashed } = self.format;
+        let KeyFormat { ref prefix, least_digits, is_hashed } = self.format;
         (!is_hashed && self.count > 0).then_some((prefix.len() + least_digits) as u64)
     }
 }
@@ -84,14 +88,14 @@ impl Popularity {
         }
     }
 
-    /// `loaded` keys were there at first, and `existing` are by now.
+    /// `loaded` keys were there at first, and `existing` are by now. All threads have drawn about `turn` before.
     #[inline]
-    pub(super) fn draw(self, loaded: u64, existing: u64, rng: &mut impl Rng) -> u64 {
+    pub(super) fn draw(self, loaded: u64, existing: u64, turn: u64, rng: &mut impl Rng) -> u64 {
         match self {
             Self::Uniform => rng.random_range(0..existing),
             Self::Zipf(ranks) => rng.sample(ranks) as u64 * SCATTER % loaded,
             Self::Latest(ranks) => existing.saturating_sub(rng.sample(ranks) as u64),
-            Self::Ycsb(distribution) => distribution.draw(existing, rng),
+            Self::Ycsb(distribution) => distribution.draw(existing, turn, rng),
         }
     }
 }
@@ -107,7 +111,8 @@ mod tests {
         let (mut rng, mut shares) =
             (Xoshiro256PlusPlus::seed_from_u64(1), vec![0.0; existing as usize]);
         let popularity = Popularity::named(name, 10, 1.0).unwrap();
-        (0..100_000).for_each(|_| shares[popularity.draw(10, existing, &mut rng) as usize] += 1e-5);
+        (0..100_000)
+            .for_each(|_| shares[popularity.draw(10, existing, 0, &mut rng) as usize] += 1e-5);
         shares
     }
 

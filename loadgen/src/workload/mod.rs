@@ -6,7 +6,10 @@ mod builtin;
 mod file;
 mod generator;
 mod keys;
+mod payload;
 mod request;
+mod stages;
+mod template;
 mod trace;
 pub(crate) mod value;
 mod ycsb;
@@ -23,7 +26,11 @@ pub use self::arrivals::Arrivals;
 pub(crate) use self::arrivals::Times;
 pub(crate) use self::generator::Generator;
 pub(crate) use self::keys::{KeySpace, Popularity};
+pub use self::payload::Header;
+pub(crate) use self::payload::{Expected, HttpHead, Payload};
 pub(crate) use self::request::{Access, Operation, Request, Verb};
+pub use self::stages::Stages;
+pub(crate) use self::template::Template;
 use self::trace::Trace;
 use crate::report::ALL_CLASSES;
 use crate::{Error, Objective, Rate, spelling};
@@ -37,6 +44,7 @@ const MAX_VALUE_BYTES: u64 = 8 << 20;
 const MAX_SCAN_LENGTH: u64 = 1_000_000;
 /// For keys whose workload gives no size.
 const DEFAULT_VALUE_BYTES: u64 = 32;
+const DEFAULT_KEYS: u64 = 10_000;
 
 /// A mix of request classes, with the objectives that it is normally held to.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +54,11 @@ pub struct Workload {
     pub(crate) protocol: Protocol,
     pub(crate) objectives: Vec<Objective>,
     pub(crate) arrivals: Arrivals,
+    /// If there are any, the arrivals follow them, and a run's rate is their mean.
+    pub(crate) stages: Option<Stages>,
     pub(crate) advised_quantum: Option<Nanos>,
+    /// What a reader of results should know about its file.
+    notes: Vec<String>,
     /// If there is one, requests are its rows, and the classes only describe them.
     trace: Option<Arc<Trace>>,
 }
@@ -87,8 +99,11 @@ pub(crate) enum Shape {
         amount: Amount,
     },
     ScanAll,
-    /// Any one of these [`Protocol::Opaque`] payloads.
-    OneOf(Range<usize>),
+    /// Any one of these [`Protocol::Opaque`] payloads. A key is drawn for it if there is a popularity.
+    OneOf {
+        payloads: Range<usize>,
+        popularity: Option<Popularity>,
+    },
 }
 
 /// What the requests mean, and so how replies are checked.
@@ -100,13 +115,9 @@ pub(crate) enum Protocol {
     Opaque {
         payloads: Vec<Payload>,
         preload: usize,
+        /// How many values `{key}` has.
+        keys: u64,
     },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Payload {
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) expected_reply: Option<Vec<u8>>,
 }
 
 impl Workload {
@@ -135,6 +146,20 @@ impl Workload {
             Protocol::Synthetic,
             vec![Class::new("fixed", 1.0, Shape::Work(Amount::fixed(work.0)))],
         )
+    }
+
+    /// GETs of an HTTP target's own URL.
+    pub fn of_url() -> Self {
+        let head = HttpHead {
+            method: "GET".into(),
+            path: None,
+            headers: Vec::new(),
+            statuses: Vec::new(),
+        };
+        let payloads = vec![Payload { http: Some(head.into()), ..Payload::default() }];
+        let shape = Shape::OneOf { payloads: 0..1, popularity: Some(Popularity::Uniform) };
+        let protocol = Protocol::Opaque { payloads, preload: 0, keys: DEFAULT_KEYS };
+        Self::new("URL".to_owned(), protocol, vec![Class::new("GET", 1.0, shape)])
     }
 
     /// Synthetic requests that take as long as some that were measured.
@@ -201,6 +226,25 @@ impl Workload {
         Self { arrivals, ..self }
     }
 
+    /// The same requests, at a rate that follows `stages`. Run it at their mean rate.
+    pub fn with_stages(self, stages: Stages) -> Self {
+        Self { stages: Some(stages).filter(|stages| !stages.is_steady()), ..self }
+    }
+
+    /// The arrivals of one share of a run. `rate` is that of all shares together.
+    pub(crate) fn times(
+        &self,
+        rate: Rate,
+        duration: Nanos,
+        seed: u64,
+        share: Share,
+    ) -> Result<Times, Error> {
+        let steady = self.arrivals.times(rate, duration, seed, share)?;
+        let Some(stages) = &self.stages else { return Ok(steady) };
+        let mut warp = stages.warp(duration);
+        Ok(Box::new(steady.map(move |time| time.map(&mut warp))))
+    }
+
     /// If arrivals come from a trace: its own rate, and how long it lasts at that rate.
     pub fn recorded_pace(&self) -> Option<(Rate, Nanos)> {
         self.arrivals.recorded_pace()
@@ -221,17 +265,47 @@ impl Workload {
         }
     }
 
-    /// With Poisson arrivals and the default objective.
+    /// With Poisson arrivals and the default objective, unless it is for HTTP, which has no service times.
     fn new(name: String, protocol: Protocol, classes: Vec<Class>) -> Self {
-        Self {
+        let mut workload = Self {
             name,
             classes,
             protocol,
             objectives: vec![DEFAULT_OBJECTIVE.parse().expect("the default objective parses")],
             arrivals: Arrivals::default(),
+            stages: None,
             advised_quantum: None,
+            notes: Vec::new(),
             trace: None,
+        };
+        if workload.is_http() {
+            workload.objectives.clear();
         }
+        workload
+    }
+
+    /// The same workload, with a note that these `parts` of its file have no effect.
+    fn ignoring(mut self, parts: &str, names: &[impl AsRef<str>]) -> Self {
+        if !names.is_empty() {
+            self.notes.push(format!(
+                "these {parts} of {} are ignored: {}",
+                self.name,
+                spelling::list(names)
+            ));
+        }
+        self
+    }
+
+    pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
+        let names = || self.classes.iter().map(|class| &class.name);
+        let alike = names().enumerate().filter_map(move |(index, name)| {
+            let earlier =
+                names().take(index).find(|other| other.to_lowercase() == name.to_lowercase())?;
+            Some(format!(
+                "`{earlier}` and `{name}` differ only in letter case, and count as two classes"
+            ))
+        });
+        self.notes.iter().cloned().chain(alike)
     }
 
     /// The mean over requests of a quantity that is given for each class.
@@ -263,6 +337,10 @@ impl Workload {
         }
     }
 
+    pub(crate) fn is_http(&self) -> bool {
+        self.payloads().first().is_some_and(|payload| payload.http.is_some())
+    }
+
     pub(crate) fn key_space(&self) -> Option<&KeySpace> {
         match &self.protocol {
             Protocol::KeyValue(keys) => Some(keys),
@@ -274,13 +352,25 @@ impl Workload {
         self.trace.is_some()
     }
 
+    /// How many keys are loaded, or how many values `{key}` has.
+    pub(crate) fn key_count(&self) -> u64 {
+        match self.protocol {
+            Protocol::Synthetic => 0,
+            Protocol::KeyValue(KeySpace { count, .. }) | Protocol::Opaque { keys: count, .. } => {
+                count
+            }
+        }
+    }
+
     /// How many of a thread's requests must be looked at to find each key that they change besides the
     /// loaded ones.
     pub(crate) fn requests_with_new_keys(&self) -> usize {
         match &self.trace {
             // After this many, the thread's rows repeat.
             Some(trace) => trace.rows as usize,
-            None if self.uses(Verb::Insert) => usize::MAX,
+            None if self.uses(Verb::Insert) || self.payloads().iter().any(Payload::has_key) => {
+                usize::MAX
+            }
             None => 0,
         }
     }

@@ -21,8 +21,11 @@ pub(crate) enum Operation {
     Work(synthetic::Request),
     Keyed(Access),
     ScanAll,
-    /// An index into [`Workload::payloads`].
-    Payload(u32),
+    /// An index into [`Workload::payloads`], and the value of `{key}`.
+    Payload {
+        index: u32,
+        key: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,8 +101,8 @@ impl<'a> Request<'a> {
         let key = self.key;
         let request = match self.operation {
             Operation::Work(work) => return payload.extend(work.encode()),
-            Operation::Payload(index) => {
-                return payload.extend(&workload.payloads()[index as usize].bytes);
+            Operation::Payload { index, key } => {
+                return workload.payloads()[index as usize].bytes.write(key, payload);
             }
             Operation::ScanAll => kv::Request::Scan { start: b"", limit: u32::MAX },
             Operation::Keyed(access) => match access.verb {

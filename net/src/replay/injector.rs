@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use concord_base::{Nanos, Share};
 
-use super::layout::{self, Recorded, Region};
-use super::{Error, FD_VARIABLE};
+use super::layout::{self, Region};
+use super::{Error, FD_VARIABLE, SHORTEST_PAUSE};
 use crate::{Incoming, Reply, ServerFacts, Token, Transport};
 
 /// The transport that plays a schedule to the server it runs in.
@@ -20,6 +20,8 @@ pub struct Injector {
     /// The first request that will never be injected.
     end: usize,
     awaits_sequential: bool,
+    /// Whether the server found nothing due when it last looked. If it is late for the next request, it has paused.
+    is_caught_up: bool,
     /// The instant that planned times count from. It is set anew for each sequential request,
     /// and a last time for the timed part.
     origin: Option<Nanos>,
@@ -60,6 +62,7 @@ impl Injector {
             next: 0,
             end: header.requests as usize,
             awaits_sequential: false,
+            is_caught_up: false,
             origin: None,
             share: Share::WHOLE,
             start: Arc::new(UNSET.into()),
@@ -83,6 +86,7 @@ impl Injector {
     /// Tells the load generator how the server is set up. Call it once the server is ready.
     pub fn open(&mut self, facts: &ServerFacts) {
         let header = self.region.header_mut();
+        header.process_id = std::process::id().into();
         header.workers = facts.workers;
         header.dispatchers = facts.dispatchers;
         header.quantum_ns = facts.quantum.map_or(0, |quantum| quantum.0);
@@ -132,8 +136,13 @@ impl Transport for Injector {
         }
         let planned = self.region.planned()[self.next];
         let elapsed = now.since(self.origin.or_else(|| self.start_clock(now))?);
-        if elapsed.0 < planned.at_ns {
+        let was_caught_up = std::mem::replace(&mut self.is_caught_up, elapsed.0 < planned.at_ns);
+        if self.is_caught_up {
             return None;
+        }
+        let lateness = elapsed.since(Nanos(planned.at_ns));
+        if lateness >= SHORTEST_PAUSE && was_caught_up {
+            self.region.recorded_mut()[self.next].pause = layout::encode_pause(lateness);
         }
         if elapsed > self.cutoff {
             self.end = self.next;
@@ -156,14 +165,12 @@ impl Transport for Injector {
         let room = &mut self.region.replies_mut()[planned.reply.range()];
         let kept = room.len().min(reply.body.len());
         room[..kept].copy_from_slice(&reply.body[..kept]);
-        self.region.recorded_mut()[index] = Recorded {
-            latency_ns: now.since(self.origin.unwrap_or(now) + Nanos(planned.at_ns)).0,
-            service_ns: reply.service.0,
-            reply_len: reply.body.len().try_into().unwrap_or(u32::MAX),
-            preemptions: reply.preemptions.try_into().unwrap_or(u16::MAX),
-            status: reply.status as u8,
-            padding: 0,
-        };
+        let recorded = &mut self.region.recorded_mut()[index];
+        recorded.latency_ns = now.since(self.origin.unwrap_or(now) + Nanos(planned.at_ns)).0;
+        recorded.service_ns = reply.service.0;
+        recorded.reply_len = reply.body.len().try_into().unwrap_or(u32::MAX);
+        recorded.preemptions = reply.preemptions.try_into().unwrap_or(u16::MAX);
+        recorded.status = reply.status as u8;
         let answered = self.region.answered();
         if self.share.count == 1 {
             answered.store(answered.load(Ordering::Relaxed) + 1, Ordering::Relaxed);

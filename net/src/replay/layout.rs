@@ -1,13 +1,15 @@
 //! The shared memory: `Header`, `[Planned]`, `[Recorded]`, payloads, replies.
 //!
 //! The generator writes everything before the server starts. From then until it exits, the server
-//! alone writes, and the generator reads nothing but `answered`.
+//! alone writes, and the generator reads only through atomics, to follow its progress.
 
 use std::fs::File;
+use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, Zeroable};
+use concord_base::Nanos;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::Error;
@@ -35,6 +37,8 @@ pub(super) struct Header {
     pub(super) quantum_ns: u64,
     /// When the server stops injecting, even if it has fallen behind.
     pub(super) cutoff_ns: u64,
+    /// The server's process, which a wrapper may have started.
+    pub(super) process_id: u64,
 }
 
 pub(super) const OPENED: u32 = 1;
@@ -73,7 +77,20 @@ pub(super) struct Recorded {
     pub(super) preemptions: u16,
     /// A `Status`, or zero while unanswered.
     pub(super) status: u8,
-    pub(super) padding: u8,
+    /// For the first request to arrive in a pause of the whole server: see [`encode_pause`].
+    pub(super) pause: u8,
+}
+
+/// Steps of a pause's code for each doubling of its length.
+const PAUSE_STEPS: f64 = 8.0;
+
+/// How long a request went unnoticed, as a logarithm of microseconds. That is good to 5%.
+pub(super) fn encode_pause(length: Nanos) -> u8 {
+    ((length.0 as f64 / 1e3).log2() * PAUSE_STEPS).round() as u8
+}
+
+pub(super) fn decode_pause(code: u8) -> Option<Nanos> {
+    (code > 0).then(|| Nanos(((f64::from(code) / PAUSE_STEPS).exp2() * 1e3) as u64))
 }
 
 /// The progress counter has cache lines to itself, as it is the one thing read during a run.
@@ -164,8 +181,25 @@ impl Region {
 
     #[inline]
     pub(super) fn answered(&self) -> &AtomicU64 {
-        // SAFETY: the word is inside the mapping, aligned, and only ever accessed atomically.
-        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(ANSWERED_OFFSET).cast()) }
+        self.word(ANSWERED_OFFSET)
+    }
+
+    /// May be read while the server runs.
+    pub(super) fn process_id(&self) -> u64 {
+        self.word(offset_of!(Header, process_id)).load(Ordering::Relaxed)
+    }
+
+    /// May be read while the server runs. It is zero until the request has been answered.
+    pub(super) fn latency_ns(&self, index: usize) -> u64 {
+        let offset = index * size_of::<Recorded>() + offset_of!(Recorded, latency_ns);
+        self.word(self.arrays[1].0 + offset).load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < self.map.len());
+        // SAFETY: the word is inside the mapping and aligned. No other thread of this process writes it except atomically.
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
     #[inline]

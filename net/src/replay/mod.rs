@@ -13,6 +13,7 @@ mod layout;
 mod schedule;
 mod with_rules;
 
+use concord_base::Nanos;
 pub use injector::Injector;
 pub use layout::MAX_SCHEDULE_BYTES;
 pub use schedule::{Outcome, Schedule, ScheduleBuilder};
@@ -21,16 +22,24 @@ pub use with_rules::WithRules;
 /// The environment variable that holds the number of the schedule's file descriptor.
 const FD_VARIABLE: &str = "CONCORD_REPLAY_FD";
 
+/// A server or a client that is away for this long has paused. An interrupt is shorter.
+pub const SHORTEST_PAUSE: Nanos = Nanos::from_micros(50);
+
 /// Why a schedule could not be made or opened.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The schedule would exceed [`MAX_SCHEDULE_BYTES`].
     #[error(
-        "the replay schedule would take more than {} GiB: lower the rate or the duration",
+        "the replay schedule would take more than {} GiB: lower the rate, the duration or the number of keys",
         MAX_SCHEDULE_BYTES >> 30
     )]
     TooLarge,
+    /// The schedule is within its limit, but this process may not have that much memory.
+    #[error(
+        "there is too little memory for the replay schedule: lower the rate, the duration or the number of keys"
+    )]
+    OutOfMemory(#[from] std::collections::TryReserveError),
     /// The server and the load generator are of different releases.
     #[error(
         "the replay schedule has version {0}, but this server reads version {ours}: \

@@ -33,6 +33,12 @@ impl Default for ScheduleBuilder {
 }
 
 impl ScheduleBuilder {
+    /// Makes room for requests whose payloads have that many bytes in all, so that a lack of it shows at once.
+    pub fn reserve(&mut self, requests: usize, payload_bytes: usize) -> Result<(), Error> {
+        self.planned.try_reserve(requests)?;
+        Ok(self.payloads.try_reserve(payload_bytes)?)
+    }
+
     /// Adds a request that runs alone, before the clock starts, and keeps the first `reply_room`
     /// bytes of its reply.
     ///
@@ -60,13 +66,14 @@ impl ScheduleBuilder {
         let mut header = self.header;
         let planned = Planned {
             at_ns: at.0,
-            payload: reserve(&mut header.payload_bytes, payload.len())?,
-            reply: reserve(&mut header.reply_bytes, reply_room)?,
+            payload: take_span(&mut header.payload_bytes, payload.len())?,
+            reply: take_span(&mut header.reply_bytes, reply_room)?,
         };
         header.requests += 1;
         if header.total_bytes() > MAX_SCHEDULE_BYTES {
             return Err(Error::TooLarge);
         }
+        self.reserve(1, payload.len())?;
         self.header = header;
         self.planned.push(planned);
         self.payloads.extend_from_slice(payload);
@@ -86,7 +93,7 @@ impl ScheduleBuilder {
     }
 }
 
-fn reserve(used: &mut u32, len: usize) -> Result<Span, Error> {
+fn take_span(used: &mut u32, len: usize) -> Result<Span, Error> {
     let span = Span { start: *used, len: len.try_into().map_err(|_| Error::TooLarge)? };
     *used = used.checked_add(span.len).ok_or(Error::TooLarge)?;
     Ok(span)
@@ -94,7 +101,7 @@ fn reserve(used: &mut u32, len: usize) -> Result<Span, Error> {
 
 /// Requests in shared memory, for one run of one server.
 ///
-/// While the server runs, call nothing but [`answered`](Self::answered).
+/// While the server runs, do not ask for its facts, an outcome or a pause.
 pub struct Schedule {
     pub(super) file: File,
     region: Region,
@@ -135,6 +142,21 @@ impl Schedule {
     /// How many requests have been answered so far.
     pub fn answered(&self) -> u64 {
         self.region.answered().load(Ordering::Relaxed)
+    }
+
+    /// The server's process, once it is ready.
+    pub fn process_id(&self) -> Option<u32> {
+        u32::try_from(self.region.process_id()).ok().filter(|&id| id > 0)
+    }
+
+    /// The latency of request number `index`, if it has been answered so far.
+    pub fn latency(&self, index: usize) -> Option<Nanos> {
+        Some(Nanos(self.region.latency_ns(index))).filter(|&latency| latency > Nanos::ZERO)
+    }
+
+    /// If request number `index` found the server paused, with no earlier one waiting: how long that went on for.
+    pub fn pause(&self, index: usize) -> Option<Nanos> {
+        layout::decode_pause(self.region.recorded()[index].pause)
     }
 
     /// How the server was set up, or `None` if it never got as far as serving.

@@ -18,7 +18,7 @@ use concord_base::reactor::Events;
 use concord_context::waker::Waker;
 use concord_dispatcher::{CoreId, WAKE_COST};
 
-use super::baton::{Baton, Succession, Held};
+use super::baton::{Baton, Held, Succession};
 use super::core_state::{Order, TurnReport};
 use super::dispatcher::{Dispatcher, Errands, Round};
 use super::link::WorkerEnd;
@@ -248,7 +248,9 @@ impl Role {
         if let Succession::Taken | Succession::TakenFromStalled(_) = succession {
             held.handle_takeover(self.core, succession);
         }
-        if silence > SHORTEST_COUNTED_STALL && matches!(succession, Succession::Kept | Succession::TakenFromStalled(_)) {
+        if silence > SHORTEST_COUNTED_STALL
+            && matches!(succession, Succession::Kept | Succession::TakenFromStalled(_))
+        {
             self.shared.counters.stalls.record(silence);
         }
         let round = held.round(self.core, now, poll_interval);

@@ -109,7 +109,9 @@ impl<'a> Watchdog<'a> {
             ThreadState::Running => 512,
             ThreadState::Blocked => 513,
         };
-        if !std::mem::replace(&mut self.logged[kind], true) {
+        // Without a quantum, a request is meant to keep its core for as long as it computes.
+        let is_expected = state == ThreadState::Running && plan.scheduler.quantum.is_none();
+        if !is_expected && !std::mem::replace(&mut self.logged[kind], true) {
             log::line(format_args!(
                 "note: a request is stuck {state} (thread {stuck}), so another thread has taken over its core. \
                  If that is frequent, wrap such work in concord::blocking or concord_blocking. Repeats are counted, not logged"

@@ -36,7 +36,9 @@ fn rounds_never_overlap_and_each_takeover_names_the_last_dispatcher() {
         for &(core, succession) in baton.try_hold().expect("nobody has kept it").iter() {
             match succession {
                 Succession::Taken => assert_eq!(dispatcher.replace(core), None),
-                Succession::TakenFromStalled(last) => assert_eq!(dispatcher.replace(core), Some(last)),
+                Succession::TakenFromStalled(last) => {
+                    assert_eq!(dispatcher.replace(core), Some(last))
+                }
                 Succession::Kept => assert_eq!(dispatcher, Some(core)),
                 Succession::Refused => assert!(dispatcher.is_some_and(|other| other != core)),
             }

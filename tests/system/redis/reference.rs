@@ -27,7 +27,7 @@ impl Redis {
 }
 
 /// Debian's `redis-server` is a link to this program. Its own package would also start a service.
-fn redis_server() -> Command {
+pub(crate) fn redis_server() -> Command {
     if Command::new("redis-server").arg("--version").output().is_ok() {
         return Command::new("redis-server");
     }

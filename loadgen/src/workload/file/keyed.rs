@@ -9,10 +9,10 @@ use super::{Reader, schema};
 use crate::Error;
 use crate::workload::keys::{KeyFormat, MAX_KEYS};
 use crate::workload::{
-    Amount, Class, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape, Verb,
+    Amount, Class, DEFAULT_KEYS, DEFAULT_VALUE_BYTES, KeySpace, MAX_KEY_BYTES, Popularity, Shape,
+    Verb,
 };
 
-const DEFAULT_COUNT: u64 = 10_000;
 const DEFAULT_KEY_BYTES: u64 = 16;
 const DEFAULT_SKEW: f64 = 0.99;
 const MAX_SKEW: f64 = 10.0;
@@ -24,12 +24,15 @@ pub(super) struct Keys {
 }
 
 pub(super) fn is_skewed(class: &Class) -> bool {
-    matches!(class.shape, Shape::Keyed { popularity, .. } if popularity != Popularity::Uniform)
+    matches!(
+        class.shape,
+        Shape::Keyed { popularity, .. } | Shape::OneOf { popularity: Some(popularity), .. } if popularity != Popularity::Uniform
+    )
 }
 
 impl Reader<'_> {
     pub(super) fn keys(&self, table: &schema::Keys) -> Result<Keys, Error> {
-        let count = self.whole(&table.count, "the number of keys", DEFAULT_COUNT, 1..=MAX_KEYS)?;
+        let count = self.whole(&table.count, "the number of keys", DEFAULT_KEYS, 1..=MAX_KEYS)?;
         let shortest = (KeyFormat::PREFIX.len() + (count - 1).to_string().len()) as u64;
         let size = self.whole(
             &table.size,
@@ -75,7 +78,11 @@ impl Reader<'_> {
         Ok(Shape::Keyed { verb, popularity: self.popularity(&class.distribution, keys)?, amount })
     }
 
-    fn popularity(&self, name: &Option<Spanned<String>>, keys: &Keys) -> Result<Popularity, Error> {
+    pub(super) fn popularity(
+        &self,
+        name: &Option<Spanned<String>>,
+        keys: &Keys,
+    ) -> Result<Popularity, Error> {
         let Some(name) = name else { return Ok(keys.popularity) };
         Popularity::named(name.get_ref().trim(), keys.space.count, keys.skew)
             .map_err(|why| self.error(name.span(), why))

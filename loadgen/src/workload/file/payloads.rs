@@ -6,9 +6,9 @@ use std::ops::Range;
 use concord_text::text_file;
 use toml::Spanned;
 
-use super::{Reader, schema};
+use super::{Kind, Reader, schema};
 use crate::Error;
-use crate::workload::Payload;
+use crate::workload::{Expected, Payload, Template};
 
 /// The limit for one payload, or one expected reply.
 const MAX_PAYLOAD_MIB: usize = 1;
@@ -19,36 +19,47 @@ impl Reader<'_> {
     pub(super) fn add_payloads(
         &mut self,
         payloads: &[Spanned<schema::Payload>],
-        class_reply: Option<Vec<u8>>,
+        class_reply: Option<Expected>,
     ) -> Result<Range<usize>, Error> {
         let first = self.payloads.len();
-        for payload in payloads {
-            let schema::Payload { text, hex, file, expect } = payload.get_ref();
-            let bytes = self.bytes(payload.span(), text, hex, file)?;
-            let own_reply = expect.as_ref().map(|reply| self.reply(reply)).transpose()?;
-            let expected_reply = own_reply.or_else(|| class_reply.clone());
-            self.total_bytes += bytes.len() + expected_reply.as_ref().map_or(0, Vec::len);
+        for written in payloads {
+            let schema::Payload { text, hex, file, expect } = written.get_ref();
+            let bytes = self.bytes(written.span(), text, hex, file)?;
+            let own_reply = expect.as_ref().map(|reply| self.expected(reply)).transpose()?;
+            let payload =
+                Payload { bytes, expected: own_reply.or_else(|| class_reply.clone()), http: None };
+            self.total_bytes += payload.bytes.len(0) + payload.expected_bytes();
             if self.total_bytes > MAX_TOTAL_MIB << 20 {
                 let message = format!("payloads and replies pass {MAX_TOTAL_MIB} MiB in all");
-                return Err(self.error(payload.span(), message));
+                return Err(self.error(written.span(), message));
             }
-            self.payloads.push(Payload { bytes, expected_reply });
+            self.payloads.push(payload);
         }
         Ok(first..self.payloads.len())
     }
 
-    pub(super) fn reply(&self, reply: &Spanned<schema::Reply>) -> Result<Vec<u8>, Error> {
-        let schema::Reply { text, hex, file } = reply.get_ref();
-        self.bytes(reply.span(), text, hex, file)
+    pub(super) fn expected(&self, reply: &Spanned<schema::Reply>) -> Result<Expected, Error> {
+        match reply.get_ref() {
+            schema::Reply { text, hex, file, contains: None } => {
+                self.bytes(reply.span(), text, hex, file).map(Expected::Exactly)
+            }
+            schema::Reply { text: None, hex: None, file: None, contains }
+                if self.kind == Kind::Http =>
+            {
+                self.bytes(reply.span(), contains, &None, &None).map(Expected::Containing)
+            }
+            _ => Err(self
+                .error(reply.span(), "`contains` stands alone, and is for a class with a `path`")),
+        }
     }
 
-    fn bytes(
+    pub(super) fn bytes(
         &self,
         span: Range<usize>,
         text: &Option<String>,
         hex: &Option<String>,
         file: &Option<String>,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Template, Error> {
         let bytes = match (text, hex, file) {
             (Some(text), None, None) => Ok(text.clone().into_bytes()),
             (None, Some(digits), None) => {
@@ -70,7 +81,11 @@ impl Reader<'_> {
             Ok(bytes) if bytes.len() > MAX_PAYLOAD_MIB << 20 => {
                 Err(self.error(span, format!("this is over the limit of {MAX_PAYLOAD_MIB} MiB")))
             }
-            bytes => bytes.map_err(|why| self.error(span, why)),
+            Ok(bytes) => Ok(match text {
+                Some(text) if self.has_templates => Template::parse(text),
+                _ => Template::literal(bytes),
+            }),
+            Err(why) => Err(self.error(span, why)),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The keys of a workload file.
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
@@ -46,6 +47,37 @@ pub(super) struct Class {
     pub(super) distribution: Option<Spanned<String>>,
     pub(super) value_size: Option<Quantity>,
     pub(super) length: Option<Quantity>,
+    pub(super) path: Option<Spanned<String>>,
+    pub(super) method: Option<Spanned<String>>,
+    pub(super) headers: Option<Spanned<Headers>>,
+    pub(super) body: Option<Spanned<Body>>,
+    pub(super) status: Option<Spanned<Statuses>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`headers` is a table of texts, such as { Accept = \"text/html\" }")]
+pub(super) enum Headers {
+    Table(IndexMap<String, String>),
+    /// Each is `Name: value`, so that a name can be repeated.
+    Lines(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a `body` is text, or a table such as { file = \"body.json\" }"
+)]
+pub(super) enum Body {
+    Text(String),
+    Table { text: Option<String>, hex: Option<String>, file: Option<String> },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`status` is a number such as 200, or a list of them")]
+pub(super) enum Statuses {
+    One(u16),
+    Several(Vec<u16>),
 }
 
 #[derive(Deserialize)]
@@ -63,4 +95,5 @@ pub(super) struct Reply {
     pub(super) text: Option<String>,
     pub(super) hex: Option<String>,
     pub(super) file: Option<String>,
+    pub(super) contains: Option<String>,
 }

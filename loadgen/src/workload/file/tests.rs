@@ -1,6 +1,7 @@
 use std::fs;
 
 use super::*;
+use crate::workload::{Expected, Generator, Operation, Template};
 
 const CLEAN: &str = r#"version = 1
 objectives = ["p99<=20x", "ping:p95<=30 µs"]
@@ -41,8 +42,9 @@ fn assert_refused(contents: impl AsRef<[u8]>, line: usize, words: &str) {
 fn every_key_is_read() {
     let workload = read_bytes(CLEAN).unwrap();
     let payload = |bytes: &[u8], reply: Option<&[u8]>| Payload {
-        bytes: bytes.to_vec(),
-        expected_reply: reply.map(<[u8]>::to_vec),
+        bytes: Template::literal(bytes),
+        expected: reply.map(|reply| Expected::Exactly(Template::literal(reply))),
+        http: None,
     };
     let payloads = vec![
         payload(b"warm", None),
@@ -54,11 +56,11 @@ fn every_key_is_read() {
         stretch: Nanos::ZERO,
         name: name.to_owned(),
         weight,
-        shape: Shape::OneOf(payloads),
+        shape: Shape::OneOf { payloads, popularity: None },
         service_time,
     };
     assert_eq!(workload.name, "mine");
-    assert_eq!(workload.protocol, Protocol::Opaque { payloads, preload: 1 });
+    assert_eq!(workload.protocol, Protocol::Opaque { payloads, preload: 1, keys: 10_000 });
     assert_eq!(workload.classes[0], class("ping", 9.0, 1..3, Some(Nanos(2_000))));
     assert_eq!(workload.classes[1], class("upload", 1.0, 3..4, None));
     assert_eq!(workload.objectives[1].to_string(), "ping:p95<=30us");
@@ -194,4 +196,84 @@ fn mistakes_in_distributions_are_named() {
 fn a_key_that_would_have_no_effect_is_refused() {
     assert_refused(STORE.replace("distribution =", "# "), 7, "`skew` is for keys");
     assert_refused(STORE.replace("length = 20", "distribution = 'zipf'"), 21, "draws no key");
+}
+
+const WEB: &str = r#"version = 1
+[keys]
+count = 5
+[[class]]
+name = "save"
+path = "/a b\r\n/é?id={key}#"
+headers = { Accept = "text/html" }
+body = '{"id":{key}}'
+status = [201, 200]
+expect = { contains = "id {key}" }
+"#;
+
+#[test]
+fn a_class_with_a_path_is_an_http_request() {
+    let workload = read_bytes(WEB).unwrap();
+    let Payload { bytes, expected, http } = &workload.payloads()[0];
+    let head = http.as_ref().unwrap();
+    assert_eq!((&*head.method, &head.statuses[..]), ("POST", &[200, 201][..]));
+    assert_eq!(head.path.as_deref(), Some("/a%20b%0D%0A/%C3%A9?id={key}%23"));
+    assert_eq!(head.headers, ["Accept: text/html".parse().unwrap()]);
+    assert_eq!(bytes.filled(3), &br#"{"id":3}"#[..]);
+    assert_eq!(*expected, Some(Expected::Containing(Template::parse("id {key}"))));
+    assert!(workload.objectives.is_empty());
+}
+
+#[test]
+fn mistakes_in_http_classes_are_named() {
+    for (right, wrong, line, words) in [
+        ("\"/a b", "\"http://a", 6, "starts with `/`"),
+        ("text/html", "a\\r\\nHost: other", 7, "has a line end"),
+        ("Accept", "'Accept: a'", 7, "one word"),
+        ("Accept", "content-length", 7, "leave out"),
+        ("\"text/html\"", "5", 7, "a table of texts"),
+        ("status =", "method = 'GET /other'\nstatus =", 9, "one word"),
+        ("201", "20", 9, "from 200 to 599"),
+        ("count = 5", "size = 20", 3, "no `size`"),
+        ("contains", "text = '', contains", 10, "stands alone"),
+        ("status =", "op = 'get'\nstatus =", 9, "only one of"),
+    ] {
+        assert_refused(WEB.replace(right, wrong), line, words);
+    }
+}
+
+#[test]
+fn a_payloads_braces_are_text_unless_the_file_has_keys() {
+    let file = "version = 1\npreload = [{ text = 'SET {key} 1' }]\n[[class]]\nname = 'a'\npayloads = [{ text = 'GET {key}' }]\n";
+    let sent = |workload: &Workload| {
+        let (mut generator, mut sent) =
+            (Generator::new(workload, 1, concord_base::Share::WHOLE), Vec::new());
+        let mut note = |operation| {
+            let Operation::Payload { index, key } = operation else { panic!("{operation:?}") };
+            sent.push(
+                workload.payloads()[index as usize].bytes.filled(key).escape_ascii().to_string(),
+            );
+            Ok(())
+        };
+        generator.preload(None, |request| note(request.operation)).unwrap();
+        (0..50).try_for_each(|_| note(generator.next()?.operation)).unwrap();
+        Vec::from_iter(std::collections::BTreeSet::from_iter(sent))
+    };
+    let (plain, keyed) =
+        (read_bytes(file).unwrap(), read_bytes(format!("{file}[keys]\ncount = 2")).unwrap());
+    assert_eq!(sent(&plain), ["GET {key}", "SET {key} 1"]);
+    assert_eq!(sent(&keyed), ["GET 0", "GET 1", "SET 0 1", "SET 1 1"]);
+    assert_eq!((plain.notes().count(), keyed.notes().count()), (1, 0));
+    assert_refused(format!("{CLEAN}[keys]"), 16, "no effect");
+}
+
+#[test]
+fn classes_that_differ_only_in_case_get_a_note() {
+    let notes: Vec<_> =
+        read_bytes(CLEAN.replace("\"upload\"", "\"Ping\"")).unwrap().notes().collect();
+    assert_eq!(notes, ["`ping` and `Ping` differ only in letter case, and count as two classes"]);
+}
+
+#[test]
+fn a_file_of_too_many_values_is_refused_before_it_is_parsed() {
+    assert_refused(format!("version = 1\nx = [{}", "1,".repeat(2_000_001)), 2, "too many values");
 }

@@ -26,12 +26,11 @@ const NAMES: [&[&str]; 7] = [
 ];
 
 pub(super) enum Layout {
-    Own(Columns),
+    Own(Box<Columns>),
     /// Timestamp, key, key size, value size, client, operation and time to live (Yang et al., 2020).
     Twitter,
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Columns {
     pub(super) time: Option<Column>,
     pub(super) service_time: Option<Column>,
@@ -41,6 +40,8 @@ pub(super) struct Columns {
     pub(super) size: Option<Column>,
     pub(super) length: Option<Column>,
     pub(super) count: usize,
+    /// The headings that mean nothing here.
+    pub(super) ignored: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,9 +97,12 @@ impl Layout {
                 return Ok((Self::Twitter, false));
             }
             match Columns::of_header(lines) {
-                Ok(columns) => return Ok((Self::Own(columns), false)),
+                Ok(columns) => return Ok((Self::Own(columns.into()), false)),
                 // A line with a known column is a faulty header. A line with none may be a title.
-                Err(why) if (0..lines.len()).any(|index| column_at(lines, index).is_ok()) => {
+                Err(why)
+                    if (0..lines.len())
+                        .any(|index| matches!(column_at(lines, index), Ok(Some(_)))) =>
+                {
                     return Err(lines.error(why));
                 }
                 Err(why) => {
@@ -114,30 +118,30 @@ impl Layout {
     }
 
     pub(super) fn check_requests(&self) -> Result<(), &'static str> {
-        match self {
-            Self::Twitter
-            | Self::Own(
-                Columns {
-                    service_time: Some(_),
-                    op: None,
-                    key: None,
-                    size: None,
-                    length: None,
-                    ..
-                }
-                | Columns { service_time: None, op: Some(_), key: Some(_), .. },
-            ) => Ok(()),
-            Self::Own(_) => {
-                Err("a workload's trace has either the column `service_time`, or `op` and `key`")
+        let Self::Own(columns) = self else { return Ok(()) };
+        match **columns {
+            Columns {
+                service_time: Some(_),
+                op: None,
+                key: None,
+                size: None,
+                length: None,
+                ..
             }
+            | Columns { service_time: None, op: Some(_), key: Some(_), .. } => Ok(()),
+            _ => Err("a workload's trace has either the column `service_time`, or `op` and `key`"),
         }
     }
 
     pub(super) fn check_times(&self) -> Result<(), &'static str> {
         match self {
-            Self::Own(Columns { time: None, .. }) => Err("arrivals need the column `time`"),
+            Self::Own(columns) if columns.time.is_none() => Err("arrivals need the column `time`"),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn ignored(&self) -> &[String] {
+        if let Self::Own(columns) = self { &columns.ignored } else { &[] }
     }
 }
 
@@ -153,20 +157,29 @@ fn check_version(lines: &Lines) -> Result<(), Error> {
 
 impl Columns {
     fn of_header(lines: &Lines) -> Result<Self, String> {
-        let mut columns = [None; NAMES.len()];
+        let (mut columns, mut ignored) = ([None; NAMES.len()], Vec::new());
         for index in (0..lines.len()).filter(|&index| !lines.cell(index).is_empty()) {
-            let (kind, column) = column_at(lines, index)?;
+            let Some((kind, column)) = column_at(lines, index)? else {
+                ignored.push(lines.text(index)?.to_owned());
+                continue;
+            };
             if columns[kind].replace(column).is_some() {
                 return Err(format!("there are two columns `{}`", NAMES[kind][0]));
             }
         }
+        if columns.iter().all(Option::is_none) {
+            return Err(format!(
+                "this line names none of {}",
+                NAMES.map(|names| names[0]).join(", ")
+            ));
+        }
         let [time, service_time, class, op, key, size, length] = columns;
-        Ok(Self { time, service_time, class, op, key, size, length, count: lines.len() })
+        Ok(Self { time, service_time, class, op, key, size, length, count: lines.width, ignored })
     }
 }
 
-/// Reads a heading such as `class`, `time_us` or `Service time (µs)`. Gives its place in [`NAMES`] too.
-fn column_at(lines: &Lines, index: usize) -> Result<(usize, Column), String> {
+/// Reads a heading such as `class`, `time_us` or `Service time (µs)`. Gives its place in [`NAMES`] too, if it has one.
+fn column_at(lines: &Lines, index: usize) -> Result<Option<(usize, Column)>, String> {
     let heading = lines.text(index)?;
     let lowercase = heading.to_lowercase();
     let mut words: Vec<_> =
@@ -177,11 +190,15 @@ fn column_at(lines: &Lines, index: usize) -> Result<(usize, Column), String> {
         .and_then(|word| format!("1{word}").parse().ok());
     words.pop_if(|word| unit.is_some() || *word == "bytes");
     let name = words.join("_");
-    match NAMES.iter().position(|names| names.contains(&&*name)) {
-        Some(kind) => Ok((kind, Column { index, unit })),
-        None => Err(format!(
-            "unknown column `{heading}`: {}",
-            spelling::hint(&name, NAMES.map(|names| names[0]))
-        )),
+    if let Some(kind) = NAMES.iter().position(|names| names.contains(&&*name)) {
+        return Ok(Some((kind, Column { index, unit })));
+    }
+    // Too many words are one letter from `op` or `key`, and a trace that lacks either is refused anyway.
+    let known = NAMES.iter().flat_map(|names| names.iter().copied()).filter(|name| name.len() > 3);
+    match spelling::misspelt(&name, known) {
+        Some(meant) => {
+            Err(format!("unknown column `{heading}`: did you mean `{meant}`? If not, rename it"))
+        }
+        None => Ok(None),
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Lines {
     /// The cells, one after another, and where each ends.
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    /// How many cells there are, with the empty ones at the end.
+    pub(super) width: usize,
 }
 
 impl Lines {
@@ -49,6 +51,7 @@ impl Lines {
             splitter: csv_core::Reader::new(),
             bytes: Vec::new(),
             ends: Vec::new(),
+            width: 0,
         })
     }
 
@@ -104,7 +107,8 @@ impl Lines {
             self.splitter.read_record(&self.line, &mut self.bytes, &mut self.ends);
         let (.., last) =
             self.splitter.read_record(&[], &mut self.bytes[used..], &mut self.ends[cells..]);
-        self.ends.truncate(cells + last);
+        self.width = cells + last;
+        self.ends.truncate(self.width);
         while self.len() > 0 && self.cell(self.len() - 1).is_empty() {
             self.ends.pop();
         }

@@ -40,6 +40,7 @@ pub(super) struct Trace {
     /// Each class's first rows, for unloaded runs.
     pub(super) examples: Vec<Vec<Row>>,
     pub(super) verbs: Vec<Verb>,
+    ignored_columns: Vec<String>,
 }
 
 /// The least, the greatest and the sum of some numbers.
@@ -104,8 +105,9 @@ pub(super) fn read_workload(path: &Path) -> Result<Workload, Error> {
         } else {
             Arrivals::default()
         },
-        trace: Some(trace),
+        trace: Some(trace.clone()),
         ..Workload::new(name_of_file(path), protocol, classes)
+            .ignoring("columns", &trace.ignored_columns)
     })
 }
 
@@ -155,7 +157,7 @@ impl Trace {
         } else {
             SECOND
         };
-        Ok(Self { span: length + gap, ..trace })
+        Ok(Self { span: length + gap, ignored_columns: rows.layout.ignored().to_vec(), ..trace })
     }
 
     pub(super) fn rows(&self) -> Result<Rows, Error> {

@@ -65,8 +65,8 @@ impl Rows {
         }
         self.row.class.clear();
         self.row.key.clear();
-        match self.layout {
-            Layout::Own(columns) => read_own(&self.lines, &columns, &mut self.row),
+        match &self.layout {
+            Layout::Own(columns) => read_own(&self.lines, columns, &mut self.row),
             Layout::Twitter => read_twitter(&self.lines, &mut self.row),
         }
         .map_err(|why| self.error(why))?;

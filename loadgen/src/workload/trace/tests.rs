@@ -141,3 +141,11 @@ fn mistakes_are_named_with_their_line() {
     }
     assert!(with_trace(b"\x28\xb5\x2f\xfd\x04", drop).unwrap_err().contains("compressed"));
 }
+
+#[test]
+fn a_spreadsheets_extra_columns_are_ignored_and_named() {
+    let extra = WORK.replacen('\n', ",Notes,\n", 1).replace("100us", "100us,slow,=B2");
+    assert_eq!(played(&extra, 1.0, Share::WHOLE), played(WORK, 1.0, Share::WHOLE));
+    let notes = with_trace(&extra, |workload| workload.notes().collect::<Vec<_>>()).unwrap();
+    assert_eq!(notes, ["these columns of mine are ignored: Notes"]);
+}

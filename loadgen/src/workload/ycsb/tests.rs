@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use concord_base::Share;
 
 use super::*;
@@ -15,7 +17,7 @@ fn read_text(text: &str) -> Result<Workload, String> {
 #[test]
 fn properties_become_classes() {
     let workload = read_text(SCANS).unwrap();
-    let popularity = Popularity::Ycsb(RequestDistribution::zipfian(51));
+    let popularity = Popularity::Ycsb(RequestDistribution::zipfian(0, 51, 0.99));
     let class = |name, weight, verb, amount| {
         Class::new(name, weight, Shape::Keyed { verb, popularity, amount })
     };
@@ -42,13 +44,42 @@ fn mistakes_are_named_with_their_line() {
         ),
         ("0.1", "0,1", "mine:7: `insertproportion` is a plain number"),
         ("= 50", "= 0", "mine:2: `recordcount` is a plain number from 1"),
-        ("zipfian", "hotspot", "mine:8: there is no key distribution `hotspot`"),
+        ("zipfian", "hotpot", "mine:8: there is no key distribution `hotpot`"),
+        ("redis.port", "FieldCount", "mine:11: unknown property `FieldCount`"),
+        ("redis.port", "joinproportion", "mine:11: `joinproportion` is for an operation"),
         ("recordcount = 50", "", "mine: say how many keys"),
         ("redis.port=1", "workload=site.ycsb.workloads.TimeSeriesWorkload", "mine:11: only"),
     ] {
         let error = read_text(&SCANS.replace(right, wrong)).unwrap_err();
         assert!(error.starts_with(message), "{error}");
     }
+}
+
+#[test]
+fn other_ports_files_are_read_and_what_is_ignored_is_named_once() {
+    let extra = "workload=core\nfield_len_dist=uniform\nkeyprefix=k\nmaxscanrate=0\njoinproportion=0\nredis.port=2";
+    let (workload, mut key) = (read_text(&format!("{SCANS}{extra}")).unwrap(), Vec::new());
+    workload.key_space().unwrap().write_key(0, &mut key);
+    assert_eq!((workload.value_sizes(), key[0]), ((10, 40), b'k'));
+    let notes: Vec<_> = workload.notes().collect();
+    assert_eq!(
+        notes,
+        ["these properties of mine are ignored: redis.port, maxscanrate, joinproportion"]
+    );
+}
+
+#[test]
+fn hotspot_exponential_and_sequential_follow_their_properties() {
+    let draw =
+        |properties| draw(&format!("recordcount=1000 requestdistribution={properties}"), 50_000);
+    assert_near(share(&draw("hotspot"), |one| one.key < 200), 0.8, 0.01);
+    let drawn = draw("hotspot insertstart=500 hotspotdatafraction=0.1 hotspotopnfraction=0.3");
+    assert_near(share(&drawn, |one| (500..550).contains(&one.key)), 0.3, 0.01);
+    let drawn = draw("exponential exponential.percentile=90 exponential.frac=0.1");
+    assert_near(share(&drawn, |one| one.age < 100), 0.9, 0.01);
+    let drawn = draw("sequential insertstart=10 insertcount=3");
+    assert!(drawn.iter().map(|one| one.key).take(4).eq([10, 11, 12, 10]));
+    assert_near(share_of_hottest(1, &draw("zipfian zipfian_const=2")), 0.608, 0.01);
 }
 
 // The figures below were measured on YCSB 0.17.0's own `CoreWorkload`, with the same properties.
@@ -163,7 +194,7 @@ fn each_field_and_each_scan_has_a_length_of_its_own() {
 
 #[test]
 fn the_smallest_key_spaces_give_only_keys_that_exist() {
-    for distribution in ["uniform", "zipfian", "latest", "zipfian operationcount=9000000000000"] {
+    for distribution in DISTRIBUTIONS.into_iter().chain(["zipfian operationcount=9000000000000"]) {
         for records in 1..=4 {
             let properties = format!("recordcount={records} requestdistribution={distribution}");
             assert!(draw(&format!("{properties} insertproportion=0.3"), 40).len() > 20);

@@ -3,19 +3,21 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{fmt, thread};
 
 use concord_base::Nanos;
 use concord_net::dpdk::{self, Config, Host, MAX_DATAGRAM, Station};
 
-use super::Endpoint;
-use super::transport::{Clock, Fault, Received};
+use super::{Clock, Listener, News, Route, Transport, TransportCounts};
 use crate::Error;
+use crate::network::codec::{Awaited, Codec, Decoder, decode_datagram};
+use crate::network::fault::Fault;
 
 /// The ports that requests come from.
 const PORTS: Range<u16> = 1_024..u16::MAX;
 /// This is few enough that two runs in a row share no port.
-pub(super) const MAX_CONNECTIONS: usize = 16_384;
+pub(in crate::network) const MAX_CONNECTIONS: usize = 16_384;
 /// With this many requests that the device has not taken, no further one is queued.
 const MAX_UNSENT: usize = 256;
 
@@ -61,9 +63,11 @@ impl fmt::Debug for Dpdk {
     }
 }
 
-/// One run's use of the port. Its methods are those of [`Sockets`](super::sockets::Sockets).
+/// One run's use of the port.
 pub(super) struct Frames<'a> {
     shared: MutexGuard<'a, Shared>,
+    codec: &'a dyn Codec,
+    decoder: Box<dyn Decoder>,
     server: Station,
     ports: Range<u16>,
     last_port: u16,
@@ -76,16 +80,18 @@ pub(super) struct Frames<'a> {
 impl<'a> Frames<'a> {
     pub(super) fn open(
         dpdk: &'a Dpdk,
-        endpoint: &Endpoint,
+        &Route { ref addresses, timeout, .. }: &Route<'_>,
+        codec: &'a dyn Codec,
         connections: usize,
-        timeout: Nanos,
-    ) -> Result<Self, Error> {
-        let SocketAddr::V4(address) = endpoint.addresses()?[0] else {
-            return Err(Error::Usage("--dpdk needs a server with an IPv4 address".into()));
+    ) -> Result<Self, Fault> {
+        let SocketAddr::V4(address) = addresses[0] else {
+            return Err(Fault::Explained(Error::Usage(
+                "--dpdk needs a server with an IPv4 address".into(),
+            )));
         };
         let mut shared = dpdk.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mac = shared.host.resolve(*address.ip(), timeout.into()).ok_or_else(|| {
-            endpoint.fault(format!("did not answer ARP within {timeout}: is it running, and on the same link as DPDK's port?"))
+            Fault::Refused(format!("did not answer ARP within {timeout}: is it running, and on the same link as DPDK's port?"))
         })?;
         let count = connections as u16;
         let first =
@@ -94,6 +100,8 @@ impl<'a> Frames<'a> {
         Ok(Self {
             missed_before: shared.host.missed(),
             shared,
+            codec,
+            decoder: codec.decoder(),
             server: Station { mac, ip: address.ip().octets(), port: address.port() },
             ports: first..first + count,
             last_port: first,
@@ -101,33 +109,27 @@ impl<'a> Frames<'a> {
             queued: Vec::with_capacity(MAX_UNSENT),
         })
     }
+}
 
-    #[inline]
-    pub(super) fn has_room(&self) -> bool {
+impl Transport for Frames<'_> {
+    fn has_room(&self) -> bool {
         self.queued.len() < MAX_UNSENT
     }
 
-    #[inline]
-    pub(super) fn queue(&mut self, due: Option<Nanos>, encode: impl FnOnce(&mut Vec<u8>)) {
+    fn queue(
+        &mut self,
+        _: usize,
+        due: Option<Nanos>,
+        encode: &mut dyn FnMut(&mut Vec<u8>) -> Awaited,
+    ) {
         let before = self.output.len();
         encode(&mut self.output);
         self.queued.push((self.output.len() - before, due));
     }
 
-    #[inline]
-    pub(super) fn flush(
-        &mut self,
-        clock: Clock,
-        mut offered: impl FnMut(Nanos),
-    ) -> Result<(), Fault> {
+    fn flush(&mut self, clock: Clock, offered: &mut dyn FnMut(Nanos)) {
         let (mut requests, mut bytes) = (0, 0);
-        for &(len, _) in &self.queued {
-            if len > MAX_DATAGRAM {
-                let problem = format!(
-                    "a request is larger than the {MAX_DATAGRAM} bytes that --dpdk can send"
-                );
-                return Err(Fault::Explained(Error::Usage(problem)));
-            }
+        for &(len, _) in self.queued.iter().take_while(|&&(len, _)| len <= MAX_DATAGRAM) {
             let port = if self.last_port + 1 < self.ports.end {
                 self.last_port + 1
             } else {
@@ -149,16 +151,15 @@ impl<'a> Frames<'a> {
                 .for_each(|due| offered(now.since(due)));
             self.output.drain(..bytes);
         }
-        Ok(())
     }
 
     /// Takes as many replies as there may have been requests since the last call.
-    #[inline]
-    pub(super) fn receive(
-        &mut self,
-        clock: Clock,
-        mut visit: impl FnMut(Received<'_>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn receive(&mut self, clock: Clock, listener: Listener<'_>) -> Result<(), Fault> {
+        if self.queued.first().is_some_and(|&(len, _)| len > MAX_DATAGRAM) {
+            let problem =
+                format!("a request is larger than the {MAX_DATAGRAM} bytes that --dpdk can send");
+            return Err(Fault::Explained(Error::Usage(problem)));
+        }
         for _ in 0..MAX_UNSENT / dpdk::BURST {
             let (mut result, mut at) = (Ok(()), None);
             let frames = self.shared.host.receive(|arrival| {
@@ -167,11 +168,9 @@ impl<'a> Frames<'a> {
                     && self.ports.contains(&datagram.port)
                     && result.is_ok()
                 {
-                    result = Received::of_datagram(
-                        datagram.payload,
-                        *at.get_or_insert_with(|| clock.now()),
-                    )
-                    .and_then(&mut visit);
+                    let at = *at.get_or_insert_with(|| clock.now());
+                    result = decode_datagram(self.codec, &mut *self.decoder, datagram.payload)
+                        .and_then(|reply| listener(News::Reply(reply, at)));
                 }
             });
             if result.is_err() || frames < dpdk::BURST {
@@ -182,11 +181,12 @@ impl<'a> Frames<'a> {
     }
 
     /// DPDK is polled and has nothing to sleep on, so this only yields.
-    pub(super) fn wait(&self) {
+    fn wait(&self, _: Duration) {
         thread::yield_now();
     }
 
-    pub(super) fn dropped_replies(&self) -> u64 {
-        self.shared.host.missed().saturating_sub(self.missed_before)
+    fn counts(&self) -> TransportCounts {
+        let dropped_replies = self.shared.host.missed().saturating_sub(self.missed_before);
+        TransportCounts { dropped_replies, ..TransportCounts::default() }
     }
 }
