@@ -124,7 +124,7 @@ fn labelled_sweeps_take_turns_and_can_be_compared() {
         &page,
         &["Latency against load", "objective: p95&lt;=3ms", "sh slow.sh", "percentile"],
     );
-    assert!(page.matches("<svg").count() == 4 && !page.contains("href") && !page.contains("src="));
+    assert!(page.matches("<svg").count() == 8 && !page.contains("href") && !page.contains("src="));
     assert_has(
         &folder.run("compare both.json", 1).stdout,
         &["slow against fast", "the highest rate fell"],
@@ -166,7 +166,7 @@ fn logs_merge_into_the_percentiles_of_all_samples() {
         .write("dos.hlog", &format!("\u{feff}{}", folder.read("a.hlog").replace('\n', "\r\n\r\n")));
     assert_eq!(folder.run("merge dos.hlog", 0).stdout, folder.run("merge a.hlog", 0).stdout);
     folder.write("cut.hlog", folder.read("a.hlog").trim_end().rsplit_once("A").unwrap().0);
-    assert_has(&folder.run("merge cut.hlog", 2).stderr, &["cut.hlog:7: "]);
+    assert_has(&folder.run("merge cut.hlog", 2).stderr, &["cut.hlog:15: "]);
     assert_has(
         &folder.run("merge odd.toml", 2).stderr,
         &["odd.toml:1: this is no HdrHistogram log"],

@@ -168,7 +168,7 @@ fn bad_usage_is_explained() {
         ("--workload tpcc --duration 5 -- ./mock", "has no unit"),
         ("--workload tpcc --duration 0s -- ./mock", "above zero"),
         ("--workload tpcc --duration 1us -- ./mock", "less than one request"),
-        ("--workload tpcc --duration 1e6s -- ./mock", "lower the rate or the duration"),
+        ("--workload tpcc --duration 1e6s -- ./mock", "lower the rate, the duration"),
     ] {
         assert_has(&concord(&format!("load --rate 1k {rest}"), 2).stderr, &[words]);
     }

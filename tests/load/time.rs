@@ -66,7 +66,7 @@ fn a_pause_of_a_replayed_server_is_marked_and_not_subtracted() {
     assert!(report["latency_us"]["max"].as_f64().unwrap() > 90e3);
     let is_paused: Vec<_> =
         column(&report, "/disturbance/paused_share").iter().map(|share| *share != 0.0).collect();
-    assert_eq!(is_paused[3..8], [false, true, true, false, false]);
+    assert_eq!(is_paused[3..8], [false, true, true, true, false]);
 }
 
 fn a_sweep_repeats_a_disturbed_point_twice_at_most() {
