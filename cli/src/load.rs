@@ -94,6 +94,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         bail!("{} of {} requests failed, the first being {first}", counts.failed, counts.sent);
     }
+    if let Some(first) = run.client_check.as_ref().and_then(|client| client.first_error.as_ref())
+        && counts.completed == 0
+    {
+        bail!("no request was completed: {first}");
+    }
     if !experiment.objectives.is_empty() && !run.met {
         bail!(run.conclusion());
     }

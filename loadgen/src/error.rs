@@ -70,7 +70,7 @@ impl Error {
             self,
             Self::Usage(_)
                 | Self::File { .. }
-                | Self::Schedule(replay::Error::TooLarge | replay::Error::OutOfMemory(_))
+                | Self::Schedule(replay::Error::TooLarge | replay::Error::OutOfMemory)
         )
     }
 

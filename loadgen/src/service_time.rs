@@ -123,7 +123,7 @@ impl<'a> Calibrator<'a> {
             let all = subject.unloaded(&order, observer)?;
             observer.check_interrupted()?;
             for (part, timings) in parts.iter().zip(&mut timings) {
-                timings.extend_from_slice(&all[part.clone()]);
+                timings.extend_from_slice(all.get(part.clone()).unwrap_or_default());
             }
         }
         let measured = |class| {
@@ -142,16 +142,20 @@ impl<'a> Calibrator<'a> {
 
 /// The classes of the writes among that many `requests`, evenly mixed.
 fn writes(workload: &Workload, requests: f64) -> Vec<usize> {
-    let bytes = workload
-        .key_space()
-        .map_or(0.0, |keys| keys.value_size.mean.max(workload.value_sizes().1 as f64));
-    let is_write = |class: usize| matches!(workload.classes[class].shape, Shape::Keyed { verb, .. } if verb.changes_key());
-    let shares: Vec<_> =
-        (0..).zip(workload.shares()).filter(|&(class, _)| is_write(class)).collect();
-    let write_share: f64 = shares.iter().map(|(_, (_, share))| share).sum();
-    let requests = requests.min(MAX_WRITES.min(MAX_WRITTEN_BYTES / bytes) / write_share);
+    let (mut shares, mut bytes_per_request) = (Vec::new(), 0.0);
+    for (index, (class, (_, share))) in workload.classes.iter().zip(workload.shares()).enumerate() {
+        if let Shape::Keyed { verb, amount, .. } = &class.shape
+            && verb.changes_key()
+        {
+            shares.push((index, share));
+            bytes_per_request += if verb.writes_value() { share * amount.mean } else { 0.0 };
+        }
+    }
+    let write_share: f64 = shares.iter().map(|(_, share)| share).sum();
+    let requests =
+        requests.min(MAX_WRITES / write_share).min(MAX_WRITTEN_BYTES / bytes_per_request);
     let mut writes = Vec::new();
-    for (class, (_, share)) in shares {
+    for (class, share) in shares {
         let count = (requests * share) as usize;
         writes.extend((0..count).map(|nth| ((nth as f64 + 0.5) / count as f64, class)));
     }

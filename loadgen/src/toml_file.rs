@@ -5,7 +5,7 @@ use std::path::Path;
 use concord_text::text_file;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use toml::Spanned;
+use toml::de::{DeTable, Deserializer, ValueDeserializer};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
@@ -15,12 +15,6 @@ use crate::{Error, spelling};
 /// a file of the largest size that is all payloads.
 const MAX_OF_ONE_TOKEN: usize = 2_000_000;
 const MAX_TABLES: usize = 1_500_000;
-
-/// What every version of every format has in common.
-#[derive(Deserialize)]
-struct Versioned {
-    version: Option<Spanned<i64>>,
-}
 
 /// Reads a file that must state `version`.
 pub fn read_toml<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, Error> {
@@ -44,13 +38,17 @@ pub(crate) fn parse<T: DeserializeOwned>(
         );
         return Err(Error::in_file(path, Some(line_at(offset)), message));
     }
+    let document = DeTable::parse(text).map_err(explain)?;
     // Check the version first, since another version's keys would be reported as misspellings.
-    let stated = toml::from_str::<Versioned>(text).map_err(explain)?.version;
-    if let Some(other) = stated.as_ref().filter(|stated| *stated.get_ref() != i64::from(version)) {
-        let message = format!("this release reads version {version}, not {}", other.get_ref());
-        return Err(Error::in_file(path, Some(line_at(other.span().start)), message));
+    let stated = document.get_ref().get("version").cloned();
+    if let Some(stated) = &stated {
+        let other = i64::deserialize(ValueDeserializer::from(stated.clone())).map_err(explain)?;
+        if other != i64::from(version) {
+            let message = format!("this release reads version {version}, not {other}");
+            return Err(Error::in_file(path, Some(line_at(stated.span().start)), message));
+        }
     }
-    let contents = toml::from_str(text).map_err(explain)?;
+    let contents = T::deserialize(Deserializer::from(document)).map_err(explain)?;
     stated.map(|_| contents).ok_or_else(|| {
         Error::in_file(path, Some(1), format!("start the file with `version = {version}`"))
     })

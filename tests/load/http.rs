@@ -17,6 +17,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         every_way_of_ending_a_body_or_a_connection_is_understood,
         only_an_idempotent_request_is_repeated_after_a_silent_close,
         a_wrong_body_or_protocol_ends_the_run,
+        a_request_that_asks_for_a_close_is_the_last_of_its_connection,
+        a_run_that_keeps_going_fails_if_nothing_is_completed,
         a_hung_connection_is_replaced_in_a_run_that_keeps_going,
         mistakes_with_http_are_explained,
     ]
@@ -126,6 +128,23 @@ fn only_an_idempotent_request_is_repeated_after_a_silent_close() {
     let (printed, requests) = run("POST", "--keep-going", 0);
     assert_eq!((counts(&printed.json()), requests), ([200, 199, 0, 0, 1], 200));
     assert_eq!(printed.json()["client_check"]["errors"], 1);
+}
+
+fn a_request_that_asks_for_a_close_is_the_last_of_its_connection() {
+    let mock = HttpMock::start(|_, _| status(200, ""));
+    let report = concord(&format!("{LOAD} {} -H Connection:close", mock.url), 0).json();
+    assert_eq!(
+        json!([report["completed"], report["client_check"]["reconnections"]]),
+        json!([200, 200])
+    );
+}
+
+fn a_run_that_keeps_going_fails_if_nothing_is_completed() {
+    let mock = HttpMock::start(|_, _| Response(String::new(), true));
+    assert_has(
+        &concord(&format!("{LOAD} {} --keep-going", mock.url), 1).stderr,
+        &["no request was completed"],
+    );
 }
 
 fn a_wrong_body_or_protocol_ends_the_run() {

@@ -152,11 +152,11 @@ impl<'a> Client<'a> {
             self.in_flight.len()
         );
         self.network.endpoint.fault(match fault {
-            Fault::Closed if self.answered == 0 => format!(
+            Fault::Closed | Fault::Reset if self.answered == 0 => format!(
                 "closed a connection before it had answered anything: does that port speak {}, and allow that many --connections?",
                 self.network.codec.conventions().name
             ),
-            Fault::Closed => format!("closed a connection {progress}, and may have died: {ADVICE}"),
+            Fault::Closed | Fault::Reset => format!("closed a connection {progress}, and may have died: {ADVICE}"),
             Fault::Io(why) if why.kind() == ErrorKind::ConnectionRefused && self.answered > 0 => {
                 format!("stopped listening {progress}, and may have died: {ADVICE}")
             }

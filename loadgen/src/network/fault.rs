@@ -10,6 +10,8 @@ use crate::Error;
 pub(super) enum Fault {
     Io(io::Error),
     Closed,
+    /// It closed abruptly, so what it had sent may be incomplete.
+    Reset,
     /// A new connection did not get through this step in time.
     Slow(&'static str, Nanos),
     /// A new connection was turned away, as this says.
@@ -23,7 +25,7 @@ pub(super) enum Fault {
 impl From<io::Error> for Fault {
     fn from(why: io::Error) -> Self {
         match why.kind() {
-            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Self::Closed,
+            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Self::Reset,
             _ => Self::Io(why),
         }
     }
@@ -53,7 +55,7 @@ impl Fault {
                 }
                 _ => format!("cannot be reached: {why}"),
             },
-            Self::Closed => "closed a connection".to_owned(),
+            Self::Closed | Self::Reset => "closed a connection".to_owned(),
             Self::Slow(step, timeout) => format!("did not {step} within {timeout}"),
             Self::Refused(problem) | Self::Foreign(problem) => problem.clone(),
             Self::Tls(why) => super::transport::tls::describe(why),

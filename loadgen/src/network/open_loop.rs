@@ -13,7 +13,7 @@ use super::client::{Client, Ending, Errors};
 use super::in_flight::Pending;
 use super::reply_timeout::{Decision, ReplyTimeout};
 use super::self_check::{SenderStats, processor_time};
-use super::transport::Clock;
+use super::transport::{Activity, Clock};
 use crate::Error;
 use crate::measure::{Conditions, Meter, Sample};
 use crate::workload::{Generator, Request, Times};
@@ -24,8 +24,10 @@ const SENDS_AT_ONCE: u64 = 256;
 const REPORT_INTERVAL: Nanos = Nanos::from_millis(10);
 /// With nothing to wait for, a thread sleeps until this long before the next request.
 const WAKE_EARLY: Nanos = Nanos::from_millis(20);
-/// Sending a request or reading its reply may take this long without counting towards a pause.
+/// The client's own work may take this long without counting as a pause.
 const TIME_PER_MESSAGE: Nanos = Nanos::from_micros(50);
+const TIME_PER_BYTE: Nanos = Nanos(4);
+const TIME_PER_OPENING: Nanos = Nanos::from_millis(2);
 
 /// What the threads of a run share.
 pub(super) struct SharedStatus<'a> {
@@ -120,10 +122,18 @@ impl<'a> Sender<'a> {
         while !self.is_over(now)? {
             let messages = self.send(now)? + self.receive()?;
             let before = std::mem::replace(&mut now, clock.now());
-            if messages > 0 && now < self.conditions.duration {
+            let Activity { bytes_read, bytes_written, openings } =
+                self.client.transport.take_activity();
+            if bytes_read > 0 {
+                self.reply_timeout.handle_input(now);
+            }
+            let own_time = TIME_PER_MESSAGE * messages
+                + TIME_PER_BYTE * (bytes_read + bytes_written)
+                + TIME_PER_OPENING * openings;
+            if own_time > Nanos::ZERO && now < self.conditions.duration {
                 self.outcome.stats.busy += now.since(before);
             }
-            if now.since(before) > SHORTEST_PAUSE + TIME_PER_MESSAGE * messages {
+            if now.since(before) > SHORTEST_PAUSE + own_time {
                 self.outcome.meter.record_pause(before..now, self.network.client.threads);
             }
             if now < next_report {

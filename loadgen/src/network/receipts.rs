@@ -72,24 +72,34 @@ impl Receipts {
         if !has_templates(&self.is_write) {
             return Ok(());
         }
+        let mut unchecked = Vec::new();
         list_requests(&mut |request| {
             observer.check_interrupted()?;
-            let Operation::Payload { index, key } = request.operation else { return Ok(()) };
-            let template = &payloads[index as usize].bytes;
-            if !template.has_key()
-                || !self.is_write[index as usize]
-                || !self.checked.insert((index, key))
+            if let Operation::Payload { index, key } = request.operation
+                && self.is_write[index as usize]
+                && payloads[index as usize].bytes.has_key()
+                && self.checked.insert((index, key))
             {
-                return Ok(());
+                unchecked.push((index, key));
             }
             if self.checked.len() > MAX_FILLED_WRITES {
                 return Err(write_guard::refusal(&format!(
                     "the workload has over {MAX_FILLED_WRITES} different writes, which is too many to check"
                 )));
             }
-            let keys = server.keys_changed_by(&template.filled(key))?;
-            self.check_keys(&mut server, keys)
-        })
+            Ok(())
+        })?;
+        for (answered, &(index, key)) in (0..).zip(&unchecked) {
+            observer.check_interrupted()?;
+            observer.announce(Event::Progress {
+                answered,
+                total: unchecked.len() as u64,
+                latest: None,
+            });
+            let keys = server.keys_changed_by(&payloads[index as usize].bytes.filled(key))?;
+            self.check_keys(&mut server, keys)?;
+        }
+        Ok(())
     }
 
     fn check_keys(&mut self, server: &mut Server<'_>, keys: Vec<Vec<u8>>) -> Result<(), Error> {

@@ -48,8 +48,14 @@ impl ReplyTimeout {
 
     #[inline]
     pub(super) fn handle_reply(&mut self, now: Nanos, latency: Nanos) {
-        self.last_reply = Some(now);
         self.slowest = self.slowest.max(latency);
+        self.handle_input(now);
+    }
+
+    /// Part of a reply shows that the server is alive.
+    #[inline]
+    pub(super) fn handle_input(&mut self, now: Nanos) {
+        self.last_reply = Some(now);
         self.silent_since = now;
         self.sent_in_silence = 0;
     }

@@ -255,7 +255,11 @@ impl Display for ClientCheck {
             }
         }
         if let Some(first) = &self.first_error {
-            write!(f, "\nit kept going after {} errors; the first was {first}", self.errors)?;
+            write!(
+                f,
+                "\nit kept going after {} errors, of which this was the first: {first}",
+                self.errors
+            )?;
         }
         let is_sharing = self.core_share < WHOLE_CORE;
         if is_sharing {

@@ -39,7 +39,7 @@ pub enum Error {
     #[error(
         "there is too little memory for the replay schedule: lower the rate, the duration or the number of keys"
     )]
-    OutOfMemory(#[from] std::collections::TryReserveError),
+    OutOfMemory,
     /// The server and the load generator are of different releases.
     #[error(
         "the replay schedule has version {0}, but this server reads version {ours}: \
@@ -53,6 +53,12 @@ pub enum Error {
     /// A system call failed.
     #[error("cannot map the replay schedule: {0}")]
     Io(#[from] std::io::Error),
+}
+
+impl From<std::collections::TryReserveError> for Error {
+    fn from(_: std::collections::TryReserveError) -> Self {
+        Self::OutOfMemory
+    }
 }
 
 #[cfg(test)]

@@ -49,13 +49,15 @@ impl<'a> Http<'a> {
         let prepare = |Payload { bytes, expected, http }: &'a Payload| {
             let http = http.as_ref().expect("the workload is for HTTP");
             let method = http.method.as_str();
+            let head = head(http, endpoint, headers)?;
             Ok(Prepared {
-                head: Template::parse(&head(http, endpoint, headers)?),
+                head: Template::parse(&head),
                 body: (bytes.longest() > 0 || WITH_CONTENT.contains(&method)).then_some(bytes),
                 statuses: &http.statuses,
                 awaited: Awaited {
                     id: 0,
                     is_idempotent: IDEMPOTENT.contains(&method),
+                    is_last: head.to_ascii_lowercase().contains("\nconnection: close\r"),
                     has_no_body: method == "HEAD",
                     needs_whole_body: expected.is_some(),
                 },
@@ -163,9 +165,15 @@ struct HttpDecoder {
 }
 
 impl HttpDecoder {
-    fn reply(&mut self, id: u64, Response { code, is_last }: Response) -> Reply<'_> {
+    fn reply(&mut self, to: Awaited, Response { code, is_last }: Response) -> Reply<'_> {
         self.is_body_stale = true;
-        Reply { id, code: Some(code), body: &self.body, is_last, ..Reply::default() }
+        Reply {
+            id: to.id,
+            code: Some(code),
+            body: &self.body,
+            is_last: is_last || to.is_last,
+            ..Reply::default()
+        }
     }
 }
 
@@ -192,10 +200,10 @@ impl Decoder for HttpDecoder {
                 ))
             })?;
         check_held(self.body.len())?;
-        Ok((used, response.map(|response| self.reply(oldest.id, response))))
+        Ok((used, response.map(|response| self.reply(oldest, response))))
     }
 
     fn finish(&mut self, oldest: Awaited) -> Option<Reply<'_>> {
-        self.reader.finish().map(|response| self.reply(oldest.id, response))
+        self.reader.finish().map(|response| self.reply(oldest, response))
     }
 }

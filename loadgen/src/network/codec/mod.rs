@@ -86,6 +86,8 @@ pub(super) struct Awaited {
     pub(super) id: u64,
     /// Whether it does no harm if the server gets it twice.
     pub(super) is_idempotent: bool,
+    /// Whether it asks the server to close the connection.
+    pub(super) is_last: bool,
     pub(super) has_no_body: bool,
     pub(super) needs_whole_body: bool,
 }

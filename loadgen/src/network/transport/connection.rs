@@ -17,7 +17,7 @@ use super::outbox::Outbox;
 use super::poller::Poller;
 use super::stream::Stream;
 use super::tls::Tls;
-use super::{Clock, Listener, News};
+use super::{Activity, Clock, Listener, News};
 use crate::network::codec::{Codec, Decoder, Reply};
 use crate::network::fault::Fault;
 
@@ -34,6 +34,8 @@ pub(super) struct Connection {
     /// There is one unless the state is `Closed`.
     stream: Option<Stream>,
     pub(super) began: Instant,
+    /// The index of its socket's address, among the server's.
+    pub(super) address: usize,
     /// Whether a fault closed it, and it has not been open since.
     pub(super) has_failed: bool,
     /// Whether this socket has had a reply.
@@ -49,11 +51,12 @@ pub(super) struct Connection {
     pipeline: usize,
 }
 
-/// Memory that all of a thread's connections share. Each has its own only for a reply that comes in pieces.
+/// What all of a thread's connections share. Each has memory of its own only for a reply that comes in pieces.
 #[derive(Default)]
 pub(super) struct Scratch {
     input: Vec<u8>,
     records: Vec<u8>,
+    pub(super) activity: Activity,
 }
 
 /// Why a connection cannot go on.
@@ -81,6 +84,7 @@ impl Connection {
             state: State::Closed,
             stream: None,
             began: Instant::now(),
+            address: 0,
             has_failed: false,
             has_served: false,
             outbox: Outbox::new(codec.conventions().closes_routinely),
@@ -109,7 +113,7 @@ impl Connection {
     }
 
     /// What the server has yet to do for it to be open.
-    pub(super) fn step(&self) -> &'static str {
+    pub(super) fn awaited_step(&self) -> &'static str {
         match &self.stream {
             Some(stream) if self.state == State::Greeting && stream.is_handshaking() => {
                 "finish TLS's handshake"
@@ -143,12 +147,15 @@ impl Connection {
 
     /// Sends what it can. Says whether to try again: a fault is left for `advance` to find, after any reply before it.
     #[inline]
-    pub(super) fn flush(&mut self) -> bool {
+    pub(super) fn flush(&mut self, activity: &mut Activity) -> bool {
         while self.has_output() {
             let stream = self.stream.as_mut().expect("it is not closed");
             match stream.write(self.outbox.unwritten()) {
                 Ok(0) => return self.has_output(),
-                Ok(count) => self.outbox.handle_written(count),
+                Ok(count) => {
+                    self.outbox.handle_written(count);
+                    activity.bytes_written += count as u64;
+                }
                 Err(_) => break,
             }
         }
@@ -166,6 +173,7 @@ impl Connection {
         listener: Listener<'_>,
     ) -> Result<Option<End>, Fault> {
         let Some(stream) = &mut self.stream else { return Ok(None) };
+        scratch.activity.openings += u64::from(self.state != State::Open);
         if self.state == State::Connecting {
             match stream.is_connected() {
                 Ok(true) => poller.handle_connected(&stream.socket, index)?,
@@ -178,6 +186,7 @@ impl Connection {
                 std::mem::take(if is_continued { &mut self.input } else { &mut scratch.input });
             let held = input.len();
             let fault = stream.read(&mut input, &mut scratch.records).err();
+            scratch.activity.bytes_read += (input.len() - held) as u64;
             let (used, end) = if input.len() > held {
                 self.decode(&input, codec, clock.now(), listener)?
             } else {

@@ -82,10 +82,23 @@ pub(super) trait Transport {
     /// Sleeps until there may be something to do, or for `limit`.
     fn wait(&self, limit: Duration);
 
+    /// What it has done since the last call, besides handling whole messages.
+    fn take_activity(&mut self) -> Activity {
+        Activity::default()
+    }
+
     /// Forgets every unanswered request, and replaces the connections that had any.
     fn reset(&mut self) {}
 
     fn counts(&self) -> TransportCounts;
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Activity {
+    pub(super) bytes_read: u64,
+    pub(super) bytes_written: u64,
+    /// Steps in opening connections, TLS's handshakes among them.
+    pub(super) openings: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -115,6 +128,8 @@ impl Layout {
 pub(super) struct Route<'a> {
     endpoint: &'a Endpoint,
     addresses: Vec<SocketAddr>,
+    /// Whether a run may go on at another address. Its keys have been checked at only one.
+    may_fail_over: bool,
     tls: Option<Tls>,
     dpdk: Option<&'a Dpdk>,
     timeout: Nanos,
@@ -132,6 +147,7 @@ impl<'a> Route<'a> {
                 .then(|| Tls::new(&experiment.client.tls, endpoint))
                 .transpose()?,
             addresses: endpoint.addresses()?,
+            may_fail_over: experiment.overwrite || experiment.workload.is_http(),
             dpdk: experiment.client.dpdk.as_ref(),
             timeout: experiment.timeout,
         })

@@ -90,13 +90,17 @@ impl Outbox {
         was_sent_whole
     }
 
-    /// The connection has closed without warning, so the server may or may not have served what is unanswered. Says
-    /// whether all of that may be sent again, which is allowed once.
+    /// The connection has closed without warning, so the server may or may not have served what was sent. Says whether
+    /// all that is unanswered may go to the next connection, which is allowed once.
     pub(super) fn handle_cut_off(&mut self) -> bool {
-        let may_repeat = |entry: &mut Entry| {
-            entry.awaited.is_idempotent && !std::mem::replace(&mut entry.was_cut_off, true)
+        let mut start = self.start;
+        let may_move = |entry: &mut Entry| {
+            let was_sent = start < self.written;
+            start += entry.len;
+            (entry.awaited.is_idempotent || !was_sent)
+                && !std::mem::replace(&mut entry.was_cut_off, true)
         };
-        self.keeps_sent && self.unanswered.iter_mut().all(may_repeat)
+        self.keeps_sent && self.unanswered.iter_mut().all(may_move)
     }
 
     /// Makes every unanswered request unsent again.
@@ -156,6 +160,6 @@ mod tests {
     fn a_request_that_may_have_been_served_is_repeated_once_if_it_is_idempotent() {
         let mut idempotent = outbox(true, 11);
         assert!(idempotent.handle_cut_off() && !idempotent.handle_cut_off());
-        assert!(!outbox(false, 11).handle_cut_off());
+        assert!(!outbox(false, 1).handle_cut_off() && outbox(false, 0).handle_cut_off());
     }
 }

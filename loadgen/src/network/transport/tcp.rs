@@ -8,7 +8,7 @@ use concord_base::Nanos;
 use super::connection::{Connection, End, Scratch, State};
 use super::lanes::Lanes;
 use super::poller::{self, Poller};
-use super::{Clock, Layout, Listener, News, Route, Transport, TransportCounts};
+use super::{Activity, Clock, Layout, Listener, News, Route, Transport, TransportCounts};
 use crate::network::codec::{Awaited, Codec, Conventions};
 use crate::network::fault::Fault;
 
@@ -20,7 +20,7 @@ pub(super) struct Tcp<'a> {
     route: &'a Route<'a>,
     codec: &'a dyn Codec,
     conventions: Conventions,
-    /// Whether a request can only go to an idle connection.
+    /// Whether a request can only go to an idle connection, so that the others need not be searched.
     needs_idle: bool,
     /// The index of the address that new connections try.
     address: usize,
@@ -79,6 +79,7 @@ impl<'a> Tcp<'a> {
                 Err(fault) => return Err(fault),
             }
         }
+        tcp.take_activity();
         Ok(tcp)
     }
 
@@ -102,6 +103,8 @@ impl<'a> Tcp<'a> {
 
     fn connect(&mut self, index: usize) -> Result<(), Fault> {
         let Route { addresses, tls, .. } = self.route;
+        self.scratch.activity.openings += 1;
+        self.connections[index].address = self.address;
         let stream =
             self.connections[index].connect(addresses[self.address], tls.as_ref(), self.codec)?;
         self.poller.add(&stream.socket, index, true)
@@ -111,7 +114,7 @@ impl<'a> Tcp<'a> {
         let (connection, timeout) = (&self.connections[index], self.route.timeout);
         match connection.state {
             State::Connecting | State::Greeting if connection.began.elapsed() >= timeout.into() => {
-                Err(Fault::Slow(connection.step(), timeout))
+                Err(Fault::Slow(connection.awaited_step(), timeout))
             }
             _ => Ok(()),
         }
@@ -136,6 +139,7 @@ impl<'a> Tcp<'a> {
             listener,
         )?;
         if !was_open && connection.state == State::Open {
+            self.address = connection.address;
             self.unready -= 1;
             self.failed -= usize::from(std::mem::take(&mut connection.has_failed));
         }
@@ -153,19 +157,20 @@ impl<'a> Tcp<'a> {
     #[cold]
     fn handle_end(&mut self, index: usize, end: End, listener: Listener<'_>) -> Result<(), Fault> {
         let connection = &mut self.connections[index];
-        if let End::Fault(fault) = end
-            && !(matches!(fault, Fault::Closed)
-                && connection.state == State::Open
-                && connection.outbox.handle_cut_off())
-        {
-            return self.fail(index, fault, listener);
+        if let End::Fault(fault) = end {
+            let is_silent_close =
+                matches!(fault, Fault::Closed | Fault::Reset) && connection.state == State::Open;
+            let may_resend = is_silent_close && connection.outbox.handle_cut_off();
+            if !may_resend {
+                return self.fail(index, fault, listener);
+            }
         }
         connection.outbox.rewind();
         self.counts.resent += connection.outbox.len() as u64;
         // A server that closes each connection unused must not get new ones in a tight loop.
-        let can_wait = !connection.has_served && connection.outbox.len() == 0;
+        let backs_off = !connection.has_served && connection.outbox.len() == 0;
         self.close(index);
-        if can_wait {
+        if backs_off {
             self.closed.push_back(index);
             return Ok(());
         }
@@ -200,7 +205,12 @@ impl<'a> Tcp<'a> {
     #[cold]
     fn retry(&mut self, listener: Listener<'_>) -> Result<(), Fault> {
         self.next_retry = Instant::now() + RETRY_INTERVAL;
-        if self.is_down() && !self.closed.is_empty() {
+        debug_assert_eq!(
+            self.unready,
+            self.connections.iter().filter(|one| one.state != State::Open).count()
+        );
+        debug_assert_eq!(self.failed, self.connections.iter().filter(|one| one.has_failed).count());
+        if self.route.may_fail_over && self.is_down() && !self.closed.is_empty() {
             self.address = (self.address + 1) % self.route.addresses.len();
         }
         for _ in 0..self.closed.len().min(RETRIES_AT_ONCE) {
@@ -243,7 +253,7 @@ impl Transport for Tcp<'_> {
     fn flush(&mut self, clock: Clock, offered: &mut dyn FnMut(Nanos)) {
         self.unsent.retain(|&index| {
             let (connection, start) = (&mut self.connections[index], clock.now());
-            let is_blocked = connection.flush();
+            let is_blocked = connection.flush(&mut self.scratch.activity);
             connection.gathered.drain(..).flatten().for_each(|due| offered(start.since(due)));
             is_blocked
         });
@@ -268,6 +278,10 @@ impl Transport for Tcp<'_> {
             .iter()
             .filter_map(|one| Some((&one.stream()?.socket, wants_write(one))));
         poller::wait(sockets, if self.unready > 0 { limit.min(RETRY_INTERVAL) } else { limit });
+    }
+
+    fn take_activity(&mut self) -> Activity {
+        std::mem::take(&mut self.scratch.activity)
     }
 
     fn reset(&mut self) {

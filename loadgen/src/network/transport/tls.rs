@@ -150,8 +150,9 @@ impl ServerCertVerifier for Verifier {
                 self.algorithms.all,
             ) {
                 // Its dates have been checked by then.
-                Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                    if self.trusted.contains(certificate) => {}
+                Err(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
+                    if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+                        && self.trusted.contains(certificate) => {}
                 result => result?,
             }
             verify_server_name(&parsed, name)?;
