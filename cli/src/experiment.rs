@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use concord_base::Nanos;
 use concord_base::flags::CoreList;
 use concord_loadgen::{
-    ClientOptions, Dpdk, Error, Experiment, Header, ServerCommand, Target, TlsOptions,
+    ClientOptions, Dpdk, Error, Experiment, Header, ServerCommand, Target, TlsOptions, Workload,
 };
 
 use crate::arguments::{positive_time, usage};
@@ -40,11 +40,11 @@ pub(crate) struct ExperimentArgs {
     server: Vec<OsString>,
 
     /// Connections or UDP sockets, over all threads [default: 64 for HTTP and Redis, else 16]
-    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    #[arg(long, short, value_name = "N", help_heading = NETWORK)]
     connections: Option<usize>,
 
     /// Threads, each of which keeps a core busy [default: 1, or one for each of --cores]
-    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    #[arg(long, short, value_name = "N", help_heading = NETWORK)]
     threads: Option<usize>,
 
     /// Pin the threads to these cores, such as 1 or 2,4-7
@@ -71,6 +71,14 @@ pub(crate) struct ExperimentArgs {
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE", help_heading = NETWORK)]
     headers: Vec<String>,
 
+    /// The method for a URL without a workload [default: GET, or POST with --body]
+    #[arg(long, short = 'X', value_name = "NAME", conflicts_with = "workload", help_heading = NETWORK)]
+    method: Option<String>,
+
+    /// The body for a URL without a workload, in which {key} is a number
+    #[arg(long, value_name = "TEXT", conflicts_with = "workload", help_heading = NETWORK)]
+    body: Option<String>,
+
     /// Send to udp:// through DPDK, from this IPv4 address
     #[arg(long, value_name = "IP", help_heading = NETWORK)]
     dpdk: Option<Ipv4Addr>,
@@ -92,7 +100,7 @@ pub(crate) struct ExperimentArgs {
     key: Option<PathBuf>,
 
     /// Accept any server's certificate
-    #[arg(long, conflicts_with = "cacert", help_heading = TLS)]
+    #[arg(long, short = 'k', conflicts_with = "cacert", help_heading = TLS)]
     insecure: bool,
 }
 
@@ -143,7 +151,12 @@ impl ExperimentArgs {
                  a replay has no client, and the server's own flags go after its name",
             ));
         }
-        let workload = self.workload.read()?;
+        let workload = if self.workload.is_given() {
+            self.workload.read()?
+        } else {
+            self.workload
+                .with_arrivals(Workload::of_url(self.method.as_deref(), self.body.as_deref())?)?
+        };
         let eal = self.eal.as_deref().unwrap_or_default();
         client.dpdk = self.dpdk.map(|address| Dpdk::start(address, eal)).transpose()?;
         let experiment = |(label, target)| {

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use concord_base::Nanos;
-use concord_loadgen::{Rate, Stages};
+use concord_loadgen::{Rate, Stages, parse_duration};
 
-use crate::arguments::{positive_time, usage};
+use crate::arguments::usage;
 use crate::experiment::ExperimentArgs;
 use crate::output::{OUTPUT, OutputArgs};
 use crate::{INTERRUPTED, progress};
@@ -23,11 +23,11 @@ const DEFAULT_DURATION: Nanos = Nanos::from_millis(2_000);
 pub(crate) struct Args {
     /// Requests per second, such as 800 or 50k; a ramp, such as 1k..50k; or stages, such as 1k:10s,1k..50k:30s
     /// [default: a trace's own]
-    #[arg(long)]
+    #[arg(long, short = 'R')]
     rate: Option<Stages>,
 
     /// How long requests arrive for; the first tenth is warm-up [default: 2s, or once through a trace]
-    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    #[arg(long, short, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Nanos>,
 
     #[command(flatten)]
@@ -50,8 +50,8 @@ Examples:
 A key-value workload writes its keys to the server first. It is refused if one of them has
 a value that Concord did not write, unless you pass --overwrite.
 
-Exits with 1 if a reply is wrong, if an objective given with --slo is missed or, without
---keep-going, if a request fails or the server dies or hangs.
+Exits with 1 if a reply is wrong, no request is completed, an objective given with --slo
+is missed or, without --keep-going, a request fails or the server dies or hangs.
 Ctrl-C shows what was measured, and exits with 130.";
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -87,17 +87,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(INTERRUPTED.into());
     }
     let counts = run.overall.counts;
-    if let Some(first) = run
-        .first_failure
-        .as_ref()
-        .filter(|_| !experiment.client.keep_going || counts.completed == 0)
-    {
+    if let Some(first) = run.first_failure.as_ref().filter(|_| !experiment.client.keep_going) {
         bail!("{} of {} requests failed, the first being {first}", counts.failed, counts.sent);
     }
-    if let Some(first) = run.client_check.as_ref().and_then(|client| client.first_error.as_ref())
-        && counts.completed == 0
-    {
-        bail!("no request was completed: {first}");
+    if counts.completed == 0 && counts.sent > 0 {
+        bail!("no request was completed");
     }
     if !experiment.objectives.is_empty() && !run.met {
         bail!(run.conclusion());

@@ -6,7 +6,6 @@ use anyhow::ensure;
 use concord_base::Nanos;
 use concord_loadgen::report::{SweepReport, Sweeps};
 
-use crate::arguments::positive_time;
 use crate::experiment::ExperimentArgs;
 use crate::output::{Output, OutputArgs};
 use crate::{INTERRUPTED, progress};
@@ -19,7 +18,7 @@ use crate::{INTERRUPTED, progress};
 )]
 pub(crate) struct Args {
     /// How long each rate is tried for; the final one is confirmed over at least 5s
-    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "500ms")]
+    #[arg(long, short, value_name = "TIME", value_parser = concord_loadgen::parse_duration, default_value = "500ms")]
     duration: Nanos,
 
     #[command(flatten)]

@@ -43,11 +43,8 @@ impl WorkloadArgs {
         self.arrivals.iter().chain(&self.workload).map(Path::new)
     }
 
-    /// Without `--workload`, requests are for the target's URL.
     pub(crate) fn read(&self) -> Result<Workload, Error> {
-        self.with_arrivals(
-            self.workload.as_deref().map_or_else(|| Ok(Workload::of_url()), Workload::find)?,
-        )
+        self.with_arrivals(Workload::find(self.workload.as_deref().unwrap_or_default())?)
     }
 
     pub(crate) fn is_given(&self) -> bool {

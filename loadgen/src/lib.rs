@@ -36,7 +36,7 @@ pub use experiment::Experiment;
 pub use network::{ClientOptions, Dpdk, Endpoint, TlsOptions};
 pub use objective::Objective;
 pub use observer::{Event, Observer};
-pub use rate::Rate;
+pub use rate::{Rate, parse_duration};
 pub use replay::ServerCommand;
 pub use sweep::sweep;
 pub use target::Target;

@@ -67,8 +67,13 @@ impl<'a> Observer<'a> {
         (self.callback)(event);
     }
 
-    pub(crate) fn announce_run(&mut self, Conditions { rate, duration, .. }: &Conditions<'_>) {
-        self.announce(Event::Stage(&format!("{rate} for {duration}")));
+    pub(crate) fn announce_run(
+        &mut self,
+        Conditions { workload, rate, duration, .. }: &Conditions<'_>,
+    ) {
+        let pace =
+            if workload.stages.is_some() { "changing rate".to_owned() } else { rate.to_string() };
+        self.announce(Event::Stage(&format!("{pace} for {duration}")));
     }
 
     pub(crate) fn check_interrupted(&self) -> Result<(), Error> {

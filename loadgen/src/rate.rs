@@ -37,6 +37,27 @@ pub(crate) fn seconds(span: Nanos) -> f64 {
     span.0 as f64 / 1e9
 }
 
+/// Reads how long a run or a stage lasts. Unlike other times, that may be in minutes (`2m`) or hours (`1.5h`).
+pub fn parse_duration(text: &str) -> Result<Nanos, ParseError> {
+    let in_seconds =
+        [("m", 60.0), ("min", 60.0), ("h", 3_600.0)].into_iter().find_map(|(unit, seconds)| {
+            Some(format!(
+                "{}s",
+                text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * seconds
+            ))
+        });
+    match in_seconds.as_deref().unwrap_or(text).trim().parse::<Nanos>() {
+        Ok(Nanos::ZERO) => Err(ParseError("the time must be above zero".to_owned())),
+        Ok(time) => Ok(time),
+        Err(_) if text.trim().parse::<f64>().is_ok() => {
+            Err(ParseError(format!("`{text}` has no unit: for seconds, write `{text}s`")))
+        }
+        Err(_) => Err(ParseError(format!(
+            "`{text}` is not a time: write one number and its unit, as in 500ms, 90s or 2m"
+        ))),
+    }
+}
+
 impl FromStr for Rate {
     type Err = ParseError;
 
@@ -75,6 +96,13 @@ mod tests {
         for text in ["0.5/s", "800/s", "50k/s", "17.25k/s", "1.2M/s"] {
             assert_eq!(text.parse::<Rate>().unwrap().to_string(), text);
         }
+    }
+
+    #[test]
+    fn a_run_may_last_minutes() {
+        let millis =
+            ["1.5m", "2 min", "1h", "5ms"].map(|text| parse_duration(text).unwrap().0 / 1_000_000);
+        assert_eq!(millis, [90_000, 120_000, 3_600_000, 5]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials![
         a_url_alone_is_asked_for_and_its_status_decides_the_ending,
         a_class_decides_every_part_of_its_request,
+        a_body_can_be_given_without_a_file,
         every_way_of_ending_a_body_or_a_connection_is_understood,
         only_an_idempotent_request_is_repeated_after_a_silent_close,
         a_wrong_body_or_protocol_ends_the_run,
@@ -31,12 +32,27 @@ fn a_url_alone_is_asked_for_and_its_status_decides_the_ending() {
     assert_eq!(counts(&printed.json()), [200, 80, 80, 40, 0]);
     assert_has(&printed.stderr, &["40 of 200 requests failed", "status 404, \"words\""]);
     assert!(!printed.stdout.contains("secret"));
+    let report = printed.json();
+    assert!(
+        report["latency_us"]["p50"].is_null() && report["completed_latency_us"]["max"].is_number()
+    );
+    assert_eq!(
+        report["client_check"]["statuses"],
+        json!({"200": 40, "302": 40, "404": 40, "429": 40, "503": 40})
+    );
     let (requests, host) = (mock.requests(), mock.url.replace("http://", "Host: "));
     assert_has(
         &requests[0],
         &["GET /a/", "?b=c HTTP/1.1\r\n", &host, "X-Run: 7\r\n", "Basic bWU6c2VjcmV0\r\n"],
     );
     assert!(BTreeSet::from_iter(requests).len() > 150);
+}
+
+fn a_body_can_be_given_without_a_file() {
+    let mock = HttpMock::start(|_, _| status(503, ""));
+    let printed = concord(&format!("{LOAD} {} -X patch --body id={{key}} -c 2", mock.url), 1);
+    assert_has(&printed.stderr, &["no request was completed"]);
+    assert_has(&mock.requests()[0], &["PATCH / HTTP/1.1", "\r\n\r\nid="]);
 }
 
 const SAVES: &str = r#"version = 1

@@ -110,6 +110,11 @@ impl Distribution {
         (self.samples() > 0).then_some(Percentiles { p50, p95, p99, p99_9, max })
     }
 
+    /// `None` unless there are both finite and infinite samples.
+    pub(crate) fn finite_percentiles(&self) -> Option<Percentiles> {
+        (self.infinite > 0).then(|| Self { infinite: 0, ..self.clone() }.percentiles())?
+    }
+
     /// `None` without samples.
     pub(crate) fn mean(&self) -> Option<Figure> {
         let mean = if self.infinite > 0 { f64::INFINITY } else { self.finite.mean().round() / 1e3 };

@@ -41,6 +41,7 @@ impl Tally {
             samples: latency.samples(),
             mean_us: latency.mean(),
             latency_us: latency.percentiles(),
+            completed_latency_us: latency.finite_percentiles(),
             confidence_us: confidence::of_percentiles(&latency, &self.latency[1..]),
             slowdown: self.slowdown[1].percentiles(),
         }

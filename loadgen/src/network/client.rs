@@ -138,7 +138,7 @@ impl<'a> Client<'a> {
                 self.network.codec.conventions().name
             ),
             answered => format!(
-                "was silent for {timeout} after answering {answered} requests, with {} to go: if it is only slow, raise --timeout",
+                "was silent for {timeout} after answering {answered} requests, with {} to go: if it is only slow, raise --timeout, or to count them as lost, pass --keep-going",
                 self.in_flight.len()
             ),
         })
@@ -200,7 +200,11 @@ fn describe(checker: &OnlineChecker<'_>, pending: &Pending) -> String {
             keys.write_key(number, &mut key);
             format!("{request} for {}", quote(&key, key.len()))
         }
-        (Operation::Payload { key: key @ 1.., .. }, _) => format!("{request} with the key {key}"),
+        (Operation::Payload { index, key }, _)
+            if checker.workload.payloads()[index as usize].has_key() =>
+        {
+            format!("{request} with the key {key}")
+        }
         _ => request,
     }
 }

@@ -215,6 +215,9 @@ impl<'a> Sender<'a> {
                 let latency = answer.at.since(sample.arrival);
                 let sample = Sample { reply: Some((answer.reply.status, latency)), ..sample };
                 self.outcome.meter.record(&sample, || answer.explain(&self.network.checker));
+                if let Some(code) = answer.reply.code {
+                    *self.outcome.stats.statuses.entry(code).or_default() += 1;
+                }
                 self.reply_timeout.handle_reply(answer.at, latency);
             }
             Ending::Lost(pending) => self.outcome.meter.record(&unanswered(&pending), String::new),

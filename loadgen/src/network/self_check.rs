@@ -1,5 +1,7 @@
 //! Whether the figures of a run describe the server, or the client.
 
+use std::collections::BTreeMap;
+
 use concord_base::Nanos;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -30,6 +32,7 @@ pub(super) struct SenderStats {
     pub(super) unsent: u64,
     pub(super) transport: TransportCounts,
     pub(super) errors: Errors,
+    pub(super) statuses: BTreeMap<u16, u64>,
     /// Time spent on sending and receiving, as opposed to looking for something to do.
     pub(super) busy: Nanos,
     /// How long it wanted a core, and how long it had one.
@@ -72,7 +75,12 @@ pub(super) fn assess(threads: &[SenderStats], run: &Run) -> ClientCheck {
         && lateness_us.is_some_and(|late| late.p50.0 > HARMLESS_LATENESS_US)
         && (fell_short || is_large(0, HARMLESS_SHARE));
     let first_error = threads.iter().filter_map(|one| one.errors.first.as_ref()).min();
+    let mut statuses = BTreeMap::new();
+    for (code, count) in threads.iter().flat_map(|one| &one.statuses) {
+        *statuses.entry(code.to_string()).or_default() += count;
+    }
     ClientCheck {
+        statuses,
         sent_rate: Rate::of(sent_in_time, duration),
         lateness_us,
         held_back,

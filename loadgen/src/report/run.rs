@@ -1,5 +1,6 @@
 //! The figures of one run.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use indexmap::IndexMap;
@@ -56,6 +57,13 @@ pub struct Run {
 }
 
 impl Run {
+    /// The share of the requests that waited in the client for a connection, if that is large.
+    pub(crate) fn held_back_share(&self) -> Option<f64> {
+        let client = self.client_check.as_ref().filter(|client| client.held_back > 0)?;
+        let share = (client.held_back + client.unsent) as f64 / self.overall.counts.sent as f64;
+        (share > 0.05).then_some(share)
+    }
+
     pub(crate) fn is_backlog_growing(&self) -> bool {
         self.backlog.is_some_and(|backlog| backlog.growing)
     }
@@ -72,6 +80,8 @@ pub struct Summary {
     pub samples: u64,
     /// From planned arrival to reply; `None` without samples.
     pub latency_us: Option<Percentiles>,
+    /// The same for the completed requests alone, if some others were not completed.
+    pub completed_latency_us: Option<Percentiles>,
     /// The mean latency.
     pub mean_us: Option<Figure>,
     /// How far the percentiles of latency can be trusted.
@@ -171,6 +181,9 @@ pub struct ClientCheck {
     pub errors: u64,
     /// When the first was, and what happened.
     pub first_error: Option<String>,
+    /// How many HTTP responses had each status code.
+    #[serde(default)]
+    pub statuses: BTreeMap<String, u64>,
     /// The share of its time that the busiest thread spent on sending and receiving.
     pub busy_share: f64,
     /// The share of a core that the system gave to the thread which got least.

@@ -8,6 +8,7 @@ use super::{
     Client, ClientCheck, Counts, Disturbance, Figure, Phase, Point, Run, Server, ServiceSource,
     Setup, StallFloor, SweepReport, Unit, Verdict,
 };
+use crate::Rate;
 
 /// A topic, and one or more lines about it.
 pub(super) type Remark = (&'static str, String);
@@ -56,6 +57,11 @@ impl Run {
             };
         }
         let mut requests = self.overall.counts.to_string();
+        let statuses = self.client_check.iter().flat_map(|client| &client.statuses);
+        for (index, (code, count)) in statuses.enumerate() {
+            requests +=
+                &format!("{}{count} had status {code}", if index == 0 { "\n" } else { ", " });
+        }
         requests.extend(
             self.first_failure.iter().map(|request| format!("\nthe first to fail was {request}")),
         );
@@ -69,10 +75,15 @@ impl Run {
 
     pub(super) fn checks(&self) -> Vec<Remark> {
         let service = self.service_source.map(|source| ("service", source.to_string()));
-        let client = self
-            .client_check
-            .as_ref()
-            .map(|client| ("client", format!("asked for {}, {client}", self.rate)));
+        let client = self.client_check.as_ref().map(|client| {
+            (
+                "client",
+                format!(
+                    "{} fell due; it {client}",
+                    Rate(self.overall.counts.sent as f64 / self.duration_s)
+                ),
+            )
+        });
         let drift = self.stages.is_none().then(|| ("drift", self.drift()));
         let paused = if client.is_some() { "the client" } else { "the whole server" };
         let machine = self.disturbance.map(|disturbance| ("machine", disturbance.describe(paused)));
@@ -126,19 +137,33 @@ impl Run {
         if self.is_backlog_growing() {
             reasons.push("the backlog was still growing".to_owned());
         }
-        match (self.met, reasons.is_empty()) {
-            _ if self.interrupted => "interrupted, so the run as a whole is not judged".to_owned(),
-            (true, _) => "objectives met".to_owned(),
-            (false, true) if self.overall.samples > 0 => {
-                "no objective was judged: give one with --slo".to_owned()
+        let reasons = reasons.join(", ");
+        let mut text = match (self.met, self.objectives.is_empty()) {
+            _ if self.interrupted => {
+                return "interrupted, so the run as a whole is not judged".to_owned();
             }
-            (false, true) => "objectives not met (no samples to judge by)".to_owned(),
-            (false, false) => {
-                let excuse =
-                    if self.is_disturbed() { ", in a run that the machine disturbed" } else { "" };
-                format!("objectives not met ({}){excuse}", reasons.join(", "))
+            (true, _) => return "objectives met".to_owned(),
+            (false, true) if self.overall.samples == 0 => {
+                "objectives not met (no samples to judge by)".to_owned()
             }
-        }
+            (false, true) if reasons.is_empty() => {
+                "no objective was judged (give one with --slo)".to_owned()
+            }
+            (false, true) => {
+                format!("no objective was judged (give one with --slo), but {reasons}")
+            }
+            (false, false) if self.is_disturbed() => {
+                format!("objectives not met ({reasons}), in a run that the machine disturbed")
+            }
+            (false, false) => format!("objectives not met ({reasons})"),
+        };
+        text.extend(self.held_back_share().map(|share| {
+            format!(
+                "; {:.0}% of the requests waited for a connection, so more --connections may help",
+                share * 100.0
+            )
+        }));
+        text
     }
 }
 
@@ -160,7 +185,7 @@ impl SweepReport {
             }
             (Some(_), None, _) => self.max_rate.to_string(),
             (None, _, Some(rate)) if self.interrupted => {
-                format!("interrupted: {rate} had passed, but was not confirmed")
+                format!("interrupted: {rate} had passed a short run, but was not confirmed")
             }
             (None, ..) if self.interrupted => "interrupted before any rate had passed".to_owned(),
             (None, ..) => "no rate met the objectives".to_owned(),
@@ -245,7 +270,7 @@ impl Display for ClientCheck {
                 self.held_back,
                 "requests were held back until a connection had room: see --connections and --pipeline",
             ),
-            (self.unsent, "requests were never sent, and count as lost"),
+            (self.unsent, "requests were still waiting at the end, and count as sent and lost"),
             (self.reconnections, "connections were closed by the server, and opened again"),
             (self.resent, "requests were unanswered then, and were sent again"),
             (self.dropped_replies, "replies were dropped here, because they were not read in time"),
@@ -266,7 +291,7 @@ impl Display for ClientCheck {
             let percent = (self.core_share * 100.0).floor();
             write!(
                 f,
-                "\nit had only {percent:.0}% of a core: its --cores must be free of the server and of other work"
+                "\nit had only {percent:.0}% of a core: give it --cores that are free of the server and of other work"
             )?;
         }
         f.write_str(match (self.was_bottleneck, is_sharing) {

@@ -19,7 +19,7 @@ impl Run {
         )
     }
 
-    /// Latency, its confidence intervals, and slowdown if that is known.
+    /// Latency, the same without the requests that were not completed, its confidence intervals, and slowdown if that is known.
     pub(super) fn tables(&self) -> Vec<Table> {
         let levels = Percentiles::LEVELS.map(|(name, _)| name);
         let mut latency = Table::new(
@@ -29,7 +29,17 @@ impl Run {
         );
         let mut confidence = Table::new(&[&["95% interval"], &levels[..4]].concat(), 1..5, []);
         let mut slowdown = Table::new(&[&["slowdown", "service"], &levels[..]].concat(), 1..7, []);
+        let mut completed = Table::new(&[&["if completed"], &levels[..]].concat(), 1..6, []);
         for (name, summary, service_us) in self.summaries() {
+            if summary.completed_latency_us.is_some() {
+                completed.rows.push(
+                    [
+                        &[name.to_owned()][..],
+                        &percentile_cells(summary.completed_latency_us, Unit::Micros),
+                    ]
+                    .concat(),
+                );
+            }
             let lead = [name.to_owned(), summary.samples.to_string(), micros_cell(summary.mean_us)];
             let cells = percentile_cells(summary.latency_us, Unit::Micros);
             latency.rows.push([&lead[..], &cells, &[objective_cell(self, name)]].concat());
@@ -45,7 +55,10 @@ impl Run {
                 );
             }
         }
-        [latency, confidence, slowdown].into_iter().filter(|table| !table.rows.is_empty()).collect()
+        [latency, completed, confidence, slowdown]
+            .into_iter()
+            .filter(|table| !table.rows.is_empty())
+            .collect()
     }
 }
 

@@ -100,16 +100,25 @@ impl<'a> Sweep<'a> {
         let seed = self.runner.experiment.seed.wrapping_add(self.points.len() as u64);
         let mut run = self.runner.run(rate, duration, seed, observer)?;
         run.timeline.iter_mut().for_each(|slice| slice.classes = IndexMap::new());
-        let set_aside =
-            self.points.iter().rev().take_while(|point| point.phase == Phase::Disturbed).count();
-        let decides = matches!(phase, Phase::Search | Phase::Confirm);
-        let is_excused = decides && !run.met && run.is_disturbed() && set_aside < MAX_SET_ASIDE;
+        let is_excused = self.excuses(phase, &run);
         let point = Point { phase: if is_excused { Phase::Disturbed } else { phase }, run };
         // Part of a run says nothing of its rate.
         observer.check_interrupted()?;
         observer.announce(Event::Point(&point));
         self.points.push(point);
         Ok(())
+    }
+
+    /// Whether `run` may have failed only because of the machine, so that another try is worth its time.
+    fn excuses(&self, phase: Phase, run: &Run) -> bool {
+        let set_aside =
+            self.points.iter().rev().take_while(|point| point.phase == Phase::Disturbed);
+        // A pause can spoil all of a short run, but not the median of a long one.
+        let is_explained = matches!(
+            (phase, grade(run)),
+            (Phase::Search, Grade::Fail) | (Phase::Search | Phase::Confirm, Grade::NarrowFail)
+        );
+        is_explained && run.is_disturbed() && set_aside.count() < MAX_SET_ASIDE
     }
 
     fn report(self, observer: &mut Observer<'_>) -> SweepReport {
@@ -150,6 +159,9 @@ impl<'a> Sweep<'a> {
                 "the server may manage more: at {}, the machine disturbed the run",
                 run.rate
             ));
+        }
+        if let Some(run) = lowest_failed.filter(|run| run.held_back_share().is_some()) {
+            notes.push(format!("the server may manage more with more --connections: at {}, requests waited for one", run.rate));
         }
         let is_limiting =
             |run: &&Run| run.client_check.as_ref().is_some_and(|client| client.was_bottleneck);

@@ -148,18 +148,22 @@ impl Workload {
         )
     }
 
-    /// GETs of an HTTP target's own URL.
-    pub fn of_url() -> Self {
-        let head = HttpHead {
-            method: "GET".into(),
-            path: None,
-            headers: Vec::new(),
-            statuses: Vec::new(),
+    /// Requests for an HTTP target's own URL.
+    pub fn of_url(method: Option<&str>, body: Option<&str>) -> Result<Self, Error> {
+        let method = HttpHead::method(method, body.is_some()).map_err(Error::Usage)?;
+        let class = Class::new(
+            &method,
+            1.0,
+            Shape::OneOf { payloads: 0..1, popularity: Some(Popularity::Uniform) },
+        );
+        let head = HttpHead { method, path: None, headers: Vec::new(), statuses: Vec::new() };
+        let payload = Payload {
+            bytes: Template::parse(body.unwrap_or_default()),
+            expected: None,
+            http: Some(head.into()),
         };
-        let payloads = vec![Payload { http: Some(head.into()), ..Payload::default() }];
-        let shape = Shape::OneOf { payloads: 0..1, popularity: Some(Popularity::Uniform) };
-        let protocol = Protocol::Opaque { payloads, preload: 0, keys: DEFAULT_KEYS };
-        Self::new("URL".to_owned(), protocol, vec![Class::new("GET", 1.0, shape)])
+        let protocol = Protocol::Opaque { payloads: vec![payload], preload: 0, keys: DEFAULT_KEYS };
+        Ok(Self::new("URL".to_owned(), protocol, vec![class]))
     }
 
     /// Synthetic requests that take as long as some that were measured.

@@ -36,7 +36,9 @@ impl Expected {
 
 impl Payload {
     pub(crate) fn has_key(&self) -> bool {
+        let path = self.http.as_ref().and_then(|head| head.path.as_ref());
         self.bytes.has_key()
+            || path.is_some_and(|path| path.contains("{key}"))
             || self.expected.as_ref().is_some_and(|reply| reply.template().has_key())
     }
 
@@ -58,8 +60,8 @@ pub(crate) struct HttpHead {
 }
 
 impl HttpHead {
-    pub(super) fn method(text: &str) -> Result<String, String> {
-        match text.trim().to_ascii_uppercase() {
+    pub(super) fn method(text: Option<&str>, has_body: bool) -> Result<String, String> {
+        match text.unwrap_or(if has_body { "POST" } else { "GET" }).trim().to_ascii_uppercase() {
             method if method == "CONNECT" => {
                 Err("CONNECT opens a tunnel, which cannot be timed".to_owned())
             }

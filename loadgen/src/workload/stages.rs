@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use concord_base::Nanos;
 
-use crate::rate::seconds;
+use crate::rate::{parse_duration, seconds};
 use crate::{ParseError, Rate};
 
 const MAX_STAGES: usize = 1_000;
@@ -88,10 +88,7 @@ impl FromStr for Stages {
         let mut stages = Vec::new();
         for stage in text.split(',') {
             let (rates, duration) = match stage.split_once(':') {
-                Some((rates, time)) => match time.trim().parse::<Nanos>() {
-                    Ok(Nanos::ZERO) => return refuse("a stage's time must be above zero"),
-                    time => (rates, Some(time.map_err(|why| ParseError(why.to_string()))?)),
-                },
+                Some((rates, time)) => (rates, Some(parse_duration(time)?)),
                 None if text.contains(',') => {
                     return refuse(
                         "write a rate without commas, as in 1500, or give each stage a time, as in 1k:10s,5k:30s",

@@ -101,11 +101,7 @@ pub(in crate::network) fn describe(why: &rustls::Error) -> String {
     match why {
         rustls::Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::Other(_),
-        ) => {
-            format!(
-                "has a certificate that is not trusted ({why}): pass --cacert FILE, or --insecure"
-            )
-        }
+        ) => "has a certificate that is not trusted: pass --cacert FILE, or --insecure".to_owned(),
         rustls::Error::InvalidCertificate(problem) => {
             format!(
                 "has a certificate that is not valid ({problem}): to accept it, pass --insecure"

@@ -15,13 +15,11 @@ impl Reader<'_> {
         class: &schema::Class,
         path: &Spanned<String>,
     ) -> Result<Payload, Error> {
-        let method = match &class.method {
-            Some(method) => {
-                HttpHead::method(method.get_ref()).map_err(|why| self.error(method.span(), why))?
-            }
-            None if class.body.is_some() => "POST".to_owned(),
-            None => "GET".to_owned(),
-        };
+        let method = HttpHead::method(
+            class.method.as_ref().map(|name| &**name.get_ref()),
+            class.body.is_some(),
+        )
+        .map_err(|why| self.error(class.method.as_ref().unwrap_or(path).span(), why))?;
         let head = HttpHead {
             method,
             path: Some(
