@@ -81,16 +81,18 @@ pub(super) struct Recorded {
     pub(super) pause: u8,
 }
 
-/// Steps of a pause's code for each doubling of its length.
-const PAUSE_STEPS: f64 = 8.0;
-
-/// How long a request went unnoticed, as a logarithm of microseconds. That is good to 5%.
+/// How long a request went unnoticed, good to 7%. It is a float of microseconds with 5 bits of exponent and 3 of
+/// fraction, since a logarithm would make C servers link libm.
 pub(super) fn encode_pause(length: Nanos) -> u8 {
-    ((length.0 as f64 / 1e3).log2() * PAUSE_STEPS).round() as u8
+    let micros = (length.0 / 1_000).clamp(8, u32::MAX.into());
+    let exponent = micros.ilog2();
+    (exponent << 3) as u8 | (micros >> (exponent - 3)) as u8 & 7
 }
 
+/// The middle of the lengths that have that code.
 pub(super) fn decode_pause(code: u8) -> Option<Nanos> {
-    (code > 0).then(|| Nanos(((f64::from(code) / PAUSE_STEPS).exp2() * 1e3) as u64))
+    let shift = (code >> 3).checked_sub(3)?;
+    Some(Nanos((8_500 + 1_000 * u64::from(code & 7)) << shift))
 }
 
 /// The progress counter has cache lines to itself, as it is the one thing read during a run.
