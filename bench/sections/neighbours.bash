@@ -23,14 +23,15 @@ with_busy_process() {
 }
 
 stalls() {
-    local round sweep peer
+    local round sweep peer targets
     build_baseline --package concord-peers
     for ((round = 1; round <= rounds; round++)); do
         for sweep in p99.9:bimodal-ycsb p99:bimodal-ycsb p99:bimodal-usr p99:get-scan; do
             choose "${sweep#*:}"
             printf -v peer '%q %s single-queue' "$plain/peer" "$application"
-            with_interlopers sweep_into stalls --slo "${sweep%:*}<=50x" \
-                "Concord, ${sweep%:*}=$(printf %q "$probed/concord-$application")" "Run to completion, ${sweep%:*}=$peer"
+            targets=("Concord, ${sweep%:*}=$(printf %q "$probed/concord-$application")")
+            [[ ${RIVALS:-all} == one && $round -gt 1 ]] || targets+=("Run to completion, ${sweep%:*}=$peer")
+            with_interlopers sweep_into stalls --slo "${sweep%:*}<=50x" "${targets[@]}"
             jq -c '.targets[].stall_floor | {"On one core": .delayed_share, "On all at once": .joint_share}
                 | to_entries[] | {row: "Arrivals delayed by over 50 µs, %", column: .key, value: (.value * 100)}' \
                 "$results/recorded" >>"$results/floors"

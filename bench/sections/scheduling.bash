@@ -1,5 +1,5 @@
 # The sections of scripts/bench that measure the scheduler: beside its peers, mechanism by mechanism, and in
-# simulation. WORKLOADS chooses among the workloads. RIVALS=closest saves half of the time: see `is_wanted`.
+# simulation. WORKLOADS chooses among the workloads. RIVALS=closest saves half of the time, and RIVALS=one most of it: see `is_wanted`.
 # shellcheck shell=bash disable=SC2154
 
 read -ra workloads <<<"${WORKLOADS:-get-scan bimodal-ycsb bimodal-usr zippydb tpcc fixed-1us exp-1us}"
@@ -48,10 +48,15 @@ cores_table() {
 
 # Whether to sweep that label on $workload. With RIVALS=closest, rounds after the first have only Concord, the peer
 # with the highest median so far, and the paper's design where preemption helps or `--quantum off` where it cannot.
+# With RIVALS=one, the only peer has a single queue, and is repeated only where preemption cannot help.
 is_wanted() {
-    [[ ${RIVALS:-all} == closest && $round -gt 1 ]] || return 0
     local helps=true
     [[ $workload != tpcc && $workload != *-1us ]] || helps=false
+    if [[ ${RIVALS:-all} == one ]]; then
+        [[ $1 == Concord || $1 == *'one queue' && ($round -eq 1 || $helps == false) ]]
+        return
+    fi
+    [[ ${RIVALS:-all} == closest && $round -gt 1 ]] || return 0
     case $1 in
     Concord) ;;
     'Concord as published') $helps ;;
@@ -70,7 +75,7 @@ measure_costs() {
 scheduling() {
     local published=$target/published round workload server paper peer rival targets
     build_baseline --package concord-peers
-    CONCORD_PLACEMENT=paper "$concord" cargo build --release --locked \
+    [[ ${RIVALS:-all} == one ]] || CONCORD_PLACEMENT=paper "$concord" cargo build --release --locked \
         --target-dir "$published" --package concord-synthetic --package concord-leveldb
     for ((round = 1; round <= rounds; round++)); do
         measure_costs
