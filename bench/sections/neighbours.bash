@@ -32,7 +32,7 @@ stalls() {
             targets=("Concord, ${sweep%:*}=$(printf %q "$probed/concord-$application")")
             [[ ${RIVALS:-all} == one && $round -gt 1 ]] || targets+=("Run to completion, ${sweep%:*}=$peer")
             with_interlopers sweep_into stalls --slo "${sweep%:*}<=50x" "${targets[@]}"
-            jq -c '.targets[].stall_floor | {"On one core": .delayed_share, "On all at once": .joint_share}
+            jq -c '(.targets[]? // .).stall_floor | {"On one core": .delayed_share, "On all at once": .joint_share}
                 | to_entries[] | {row: "Arrivals delayed by over 50 µs, %", column: .key, value: (.value * 100)}' \
                 "$results/recorded" >>"$results/floors"
         done
