@@ -1,11 +1,13 @@
 //! One dispatcher with its workers, and the *round* in which it takes in what has happened and acts on it.
 
+mod growth;
 mod machine;
 mod tasks;
 mod timers;
 
 use concord_base::Nanos;
 
+use self::growth::{Demand, Growth};
 pub use self::machine::{Arrival, Assignment, Machine, Report, Usage, Wake};
 use self::tasks::Tasks;
 use crate::admission::Admission;
@@ -24,6 +26,7 @@ const LOAN_BURST: u64 = 256;
 pub struct Group {
     scheduler: Scheduler,
     tasks: Tasks,
+    growth: Growth,
     /// `None` if requests are never shed.
     admission: Option<Admission>,
     max_fresh: usize,
@@ -46,6 +49,7 @@ impl Group {
         Self {
             scheduler: Scheduler::new(config),
             tasks,
+            growth: Growth::new(config.max_tasks),
             max_runnable: config.max_runnable,
             serving_cores: config.workers + usize::from(config.dispatcher_works),
             loan_at: Nanos::ZERO,
@@ -220,7 +224,13 @@ impl Group {
 
     #[inline(always)]
     fn grow(&mut self, now: Nanos, machine: &mut impl Machine) {
-        let Some(wanted) = self.tasks.wanted() else { return };
+        let demand = Demand {
+            ready: self.tasks.ready(),
+            in_progress: self.tasks.in_progress(),
+            waiting: self.tasks.waiting(),
+            has_idle_core: self.runnable() < self.serving_cores,
+        };
+        let Some(wanted) = self.growth.wanted(demand, now) else { return };
         std::hint::cold_path();
         let ready = machine.grow(wanted, self.tasks.ready());
         if ready > self.tasks.ready() {
@@ -300,7 +310,7 @@ impl Group {
         };
         machine.reply(task, usage, now);
         if usage.preemptions > 0 {
-            self.tasks.handle_long(now, self.max_runnable);
+            self.growth.handle_long(now, self.max_runnable);
         }
         self.tasks.retire(task);
     }

@@ -19,15 +19,6 @@ use super::machine::Wake;
 use super::timers::Timers;
 use crate::TaskId;
 
-/// Contexts are set up ahead of need: at least this many, or the tasks in progress over the divisor. Each may cost the
-/// application a connection to its database.
-const LEAST_SPARE: usize = 8;
-const SPARE_DIVISOR: usize = 4;
-
-/// Long requests that have piled up during a stall each keep a context, and short ones must get past them. So there are
-/// also as many spare as long ones come in this time, which is longer than nearly every stall.
-const LONGEST_STALL: Nanos = Nanos::from_millis(25);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Free,
@@ -56,10 +47,6 @@ pub(super) struct Tasks {
     /// How many are parked, away or lent.
     waiting: usize,
     timers: Timers,
-    /// How many should be ready for a stall, and the long requests that count towards the next such figure, until when.
-    for_stall: usize,
-    recent_long: usize,
-    recent_until: Nanos,
 }
 
 impl Tasks {
@@ -71,9 +58,6 @@ impl Tasks {
             ready: 0,
             waiting: 0,
             timers: Timers::new(count),
-            for_stall: 0,
-            recent_long: 0,
-            recent_until: Nanos::ZERO,
         }
     }
 
@@ -85,31 +69,6 @@ impl Tasks {
     #[inline]
     pub(super) fn waiting(&self) -> usize {
         self.waiting
-    }
-
-    /// How many tasks should be ready, if that is more than are.
-    #[inline]
-    pub(super) fn wanted(&self) -> Option<usize> {
-        let (busy, free) = (self.in_progress(), self.free.len());
-        let has_enough =
-            free >= LEAST_SPARE.max(busy / SPARE_DIVISOR) && self.ready >= self.for_stall;
-        if has_enough || self.ready == self.all.len() {
-            return None;
-        }
-        // With none left there is no telling how many requests wait for one.
-        let spare = if free == 0 { busy } else { busy / SPARE_DIVISOR };
-        let wanted = (busy + spare.max(LEAST_SPARE)).max(self.for_stall);
-        Some(wanted.next_multiple_of(LEAST_SPARE).min(self.all.len()))
-    }
-
-    /// A request that had to be preempted has finished. No more than `most` can be runnable.
-    pub(super) fn handle_long(&mut self, now: Nanos, most: usize) {
-        if now >= self.recent_until {
-            self.for_stall = self.recent_long.min(most);
-            self.recent_long = 0;
-            self.recent_until = now + LONGEST_STALL;
-        }
-        self.recent_long += 1;
     }
 
     pub(super) fn ready(&self) -> usize {
