@@ -160,10 +160,13 @@ fn metrics_count_what_happened_and_prometheus_reads_them() {
         server.wait_for_metric(name, value);
     }
     assert_eq!(server.metric("service_seconds_sum"), service as f64 / 1e9);
-    assert!(
-        server.metric("preemptions_total") > 0.0
-            && server.metric("preemption_lateness_seconds_count") > 0.0
-    );
+    // On a crowded machine, a long request may go home before the other has come.
+    running::eventually("a preemption", || {
+        client.write(&message(1, "fibonacci 30").repeat(2));
+        (0..2).for_each(|_| drop(client.receive()));
+        let counts = ["preemptions_total", "preemption_lateness_seconds_count"];
+        counts.iter().all(|name| server.metric(name) > 0.0).then_some(())
+    });
 
     let parse = "import sys, prometheus_client.parser as p; print(len(list(p.text_string_to_metric_families(sys.argv[1]))))";
     let python = |page: &str| {
