@@ -40,14 +40,23 @@ static void collector(void) {
 
 long SumInGo(long count);
 
+enum { GO_CALLERS = 40 };
+static pthread_barrier_t all_returned;
+
 static void call_go(long number) {
     for (int round = 0; round < 3; round++) {
         compute(500);
         CHECK(SumInGo(5000) == 5000 * 4999 / 2);
     }
+    /* Go 1.26 can hang in a collection while threads that have called it exit, even without Concord. */
+    if (!runtime)
+        pthread_barrier_wait(&all_returned);
 }
 
-static void go(void) { run_jobs(call_go, 40); }
+static void go(void) {
+    pthread_barrier_init(&all_returned, NULL, GO_CALLERS);
+    run_jobs(call_go, GO_CALLERS);
+}
 
 static int cpus_of_main;
 
