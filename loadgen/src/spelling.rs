@@ -1,8 +1,11 @@
 //! Parts of messages.
 
+/// How much of something a message shows.
+pub(crate) const QUOTED_BYTES: usize = 200;
+
 /// The start of something `len` bytes long, fit to print.
 pub(crate) fn quote(bytes: &[u8], len: usize) -> String {
-    let shown = &bytes[..bytes.len().min(200)];
+    let shown = &bytes[..bytes.len().min(QUOTED_BYTES)];
     let rest = if shown.len() < len { format!("... ({len} bytes)") } else { String::new() };
     format!("\"{}\"{rest}", shown.escape_ascii())
 }

@@ -20,7 +20,7 @@ const MAX_CELLS: usize = 6_400;
 const LATEST: Nanos = Nanos::from_millis(1_000);
 
 pub(super) struct Timeline {
-    pub(super) interval: Nanos,
+    interval: Nanos,
     pub(super) per_tenth: usize,
     classes: usize,
     cells: Box<[Recorder]>,

@@ -74,6 +74,10 @@ impl Run {
     /// `None` unless the run changed as it went on, so that its totals say little.
     pub(super) fn timeline_table(&self) -> Option<Table> {
         let has_errors = self.client_check.as_ref().is_some_and(|client| client.errors > 0);
+        let has_classes = self.timeline.iter().any(|slice| !slice.classes.is_empty());
+        if !has_classes || self.stages.is_none() && !has_errors {
+            return None;
+        }
         let row = |slices: &[TimeSlice]| {
             let (mut counts, mut latency) = (Counts::default(), Distribution::default());
             for class in slices.iter().flat_map(|slice| slice.classes.values()) {
@@ -97,8 +101,6 @@ impl Run {
         ]
         .concat();
         let rows = self.timeline.chunks(self.timeline.len().div_ceil(ROWS).max(1)).map(row);
-        let has_classes = self.timeline.iter().any(|slice| !slice.classes.is_empty());
-        (has_classes && (self.stages.is_some() || has_errors))
-            .then(|| Table::new(&header, 0..8, rows))
+        Some(Table::new(&header, 0..8, rows))
     }
 }

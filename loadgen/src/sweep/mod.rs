@@ -85,8 +85,12 @@ impl<'a> Sweep<'a> {
     }
 
     fn next_trial(&self) -> Option<(Rate, Phase)> {
-        let counted = self.points.iter().filter(|point| point.phase != Phase::Disturbed);
-        search::next_trial(self.bracket, counted.map(|point| grade(&point.run)))
+        search::next_trial(self.bracket, self.deciding_runs().map(grade))
+    }
+
+    /// The runs that were not set aside.
+    fn deciding_runs(&self) -> impl Iterator<Item = &Run> {
+        self.points.iter().filter(|point| point.phase != Phase::Disturbed).map(|point| &point.run)
     }
 
     /// Measures the next point, if there is one.
@@ -147,12 +151,7 @@ impl<'a> Sweep<'a> {
                     .to_owned(),
             );
         }
-        let counted = self
-            .points
-            .iter()
-            .filter(|point| point.phase != Phase::Disturbed)
-            .map(|point| &point.run);
-        let failed = counted.filter(|run| !run.met && Some(run.rate) > found);
+        let failed = self.deciding_runs().filter(|run| !run.met && Some(run.rate) > found);
         let lowest_failed = failed.min_by(|a, b| a.rate.0.total_cmp(&b.rate.0));
         if let Some(run) = lowest_failed.filter(|run| run.is_disturbed()) {
             notes.push(format!(

@@ -12,7 +12,7 @@ use crate::check::OnlineChecker;
 use crate::network::Endpoint;
 use crate::network::fault::Fault;
 use crate::network::in_flight::Pending;
-use crate::spelling::quote;
+use crate::spelling::{QUOTED_BYTES, quote};
 use crate::workload::{Header, HttpHead, Operation, Payload, Request, Template};
 
 /// Most servers and proxies serve pipelined requests one by one, or not at all.
@@ -25,8 +25,6 @@ const CONVENTIONS: Conventions = Conventions {
 const IDEMPOTENT: [&str; 6] = ["GET", "HEAD", "PUT", "DELETE", "OPTIONS", "TRACE"];
 /// These state a length even if they have no body.
 const WITH_CONTENT: [&str; 3] = ["POST", "PUT", "PATCH"];
-/// Of a body that nothing is expected of, this much is kept for messages.
-const QUOTED_BYTES: usize = 200;
 
 /// One entry for each of the workload's payloads.
 pub(super) struct Http<'a>(Vec<Prepared<'a>>);
