@@ -166,8 +166,8 @@ impl Dispatcher {
         let shared = &self.machine.shared;
         shared.set_idle(true);
         // Moving a timer costs a fifth of what waking the watchdog does. So it is left alone where requests are frequent.
-        if self.stuck_after.is_some_and(|limit| last_sleep * 2 > limit || !self.is_watchdog_put_off)
-        {
+        let span = self.stuck_after.map(|limit| shared.watchdog_timer.span(limit, now));
+        if span.is_some_and(|span| last_sleep * 2 > span || !self.is_watchdog_put_off) {
             shared.watchdog_timer.cancel();
             self.watchdog_span = None;
             self.cores_due_at = Nanos::ZERO;
@@ -187,7 +187,8 @@ impl Dispatcher {
                 signalled_at.map_or(is_silent && is_old(started), is_old)
             };
         self.is_watchdog_put_off = self.group.turns().filter(is_overdue).count() == 0;
-        self.watchdog_span = Some(if self.is_watchdog_put_off { limit } else { Nanos::ZERO });
+        let span = self.machine.shared.watchdog_timer.span(limit, now);
+        self.watchdog_span = Some(if self.is_watchdog_put_off { span } else { Nanos::ZERO });
         self.cores_due_at = now + period;
     }
 

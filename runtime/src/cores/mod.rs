@@ -20,6 +20,7 @@ mod sleep;
 mod spin;
 mod threads;
 mod watchdog;
+mod watchdog_timer;
 mod worker;
 
 use std::sync::{Arc, Weak};

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU16};
 
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
-use concord_base::timer::Timer;
 use concord_context::{ContextId, Waiters};
 use concord_dispatcher::CoreId;
 use crossbeam_utils::CachePadded;
 
 use super::sleep::Beds;
+use super::watchdog_timer::WatchdogTimer;
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::plan::Plan;
@@ -31,9 +31,7 @@ pub(super) struct Shared {
     pub(super) registry: Arc<Registry>,
     pub(super) busy_poll_interval: Nanos,
     pub(super) beds: Beds,
-    /// A thread that woke every millisecond would take a core from the server each time. So the dispatcher keeps pushing
-    /// this back while every core is alive, and the watchdog sleeps through all of that.
-    pub(super) watchdog_timer: Timer,
+    pub(super) watchdog_timer: WatchdogTimer,
     is_stopped: AtomicBool,
     /// Whether the dispatcher sleeps and no core has a task.
     is_idle: CachePadded<AtomicBool>,
@@ -70,7 +68,7 @@ impl Shared {
             beds: Beds::new(&plan.scheduler, registry.clone()),
             registry,
             busy_poll_interval: (system_call_cost(clock) * CALLS_PER_POLL).clamp(least, most),
-            watchdog_timer: Timer::new().map_err(Error::system("open a timer"))?,
+            watchdog_timer: WatchdogTimer::new().map_err(Error::system("open a timer"))?,
             is_stopped: false.into(),
             is_idle: AtomicBool::new(false).into(),
             cores: (0..plan.cores()).map(core).collect(),

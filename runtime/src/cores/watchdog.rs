@@ -98,6 +98,7 @@ impl<'a> Watchdog<'a> {
         let stuck = serving[core].load(Relaxed);
         let Some(guard) = contexts.evict(lease, stuck) else { return };
         shared.counters.stuck.increment();
+        shared.watchdog_timer.handle_eviction(shared.clock.now());
         // Unpin the stuck thread before handing the core on. If it has just come back, it may adopt the core itself,
         // and pin itself again.
         if plan.pinned_cpu(core).is_some() {

@@ -1,0 +1,63 @@
+//! What wakes the watchdog.
+//!
+//! A thread that woke every millisecond would take a core from the server each time. So the dispatcher keeps pushing a timer
+//! back while every core is alive, and fires it when one is not. It runs out only if no core is left to run rounds.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use concord_base::Nanos;
+use concord_base::timer::Timer;
+
+/// The kernel's usual tick. Moving a timer that is due before the next one reprograms the hardware, which has taken 15 µs
+/// on a virtual machine, against 0.6 µs for a later one. So the timer gets this much more, unless requests do get stuck.
+const TICK: Nanos = Nanos::from_millis(4);
+const WARY_FOR: Nanos = Nanos::from_millis(10_000);
+
+pub(super) struct WatchdogTimer {
+    timer: Timer,
+    wary_until: AtomicU64,
+}
+
+impl WatchdogTimer {
+    pub(super) fn new() -> io::Result<Self> {
+        Ok(Self { timer: Timer::new()?, wary_until: AtomicU64::new(0) })
+    }
+
+    pub(super) fn set(&self, span: Nanos) {
+        self.timer.set(span);
+    }
+
+    pub(super) fn cancel(&self) {
+        self.timer.cancel();
+    }
+
+    pub(super) fn wait(&self) {
+        self.timer.wait();
+    }
+
+    /// How far to push it back, for a `--watchdog` of `limit`.
+    pub(super) fn span(&self, limit: Nanos, now: Nanos) -> Nanos {
+        if now.0 < self.wary_until.load(Relaxed) { limit } else { limit.max(TICK + Nanos(limit.0 / 2)) }
+    }
+
+    pub(super) fn handle_eviction(&self, now: Nanos) {
+        self.wary_until.store((now + WARY_FOR).0, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_stays_beyond_the_next_tick_unless_a_request_has_lately_been_stuck() {
+        let (timer, millis) = (WatchdogTimer::new().unwrap(), Nanos::from_millis);
+        assert_eq!(timer.span(millis(1), millis(5)), Nanos::from_micros(4_500));
+        assert_eq!(timer.span(millis(20), millis(5)), millis(20));
+        timer.handle_eviction(millis(5));
+        assert_eq!(timer.span(millis(1), millis(9_000)), millis(1));
+        assert!(timer.span(millis(1), millis(11_000)) > TICK);
+    }
+}
