@@ -15,6 +15,9 @@ const SPARE_DIVISOR: usize = 4;
 /// also as many spare as long ones come in this time, which is longer than nearly every stall.
 const LONGEST_STALL: Nanos = Nanos::from_millis(25);
 
+/// A request that takes less gives its context back almost at once. Many are preempted only because an interrupt fell into them.
+const SHORTEST_LONG_SERVICE: Nanos = Nanos::from_micros(50);
+
 /// What a group has now.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
@@ -71,10 +74,16 @@ impl Growth {
         Some(self.asked).filter(|&asked| asked > ready)
     }
 
-    /// A request that had to be preempted has finished. No more than `most` can be runnable.
-    pub(super) fn handle_long(&mut self, now: Nanos, most: usize) {
+    /// A request that had to be preempted has finished, after that much `service`. No more than `most` can be runnable.
+    pub(super) fn handle_preempted(&mut self, service: Nanos, now: Nanos, most: usize) {
+        if service < SHORTEST_LONG_SERVICE {
+            return;
+        }
         if now >= self.recent_until {
-            self.for_stall = self.recent_long.min(most);
+            // The count varies by chance. Following each new record would go on adding contexts for seconds.
+            if self.recent_long > self.for_stall + self.for_stall / 2 {
+                self.for_stall = self.recent_long.min(most);
+            }
             self.recent_long = 0;
             self.recent_until = now + LONGEST_STALL;
         }
@@ -110,5 +119,20 @@ mod tests {
         let busy = Demand { ready: 101, in_progress: 101, ..FULL };
         assert_eq!(growth.wanted(busy, Nanos::from_millis(24)), None);
         assert_eq!(growth.wanted(busy, Nanos::from_millis(25)), Some(126));
+    }
+
+    #[test]
+    fn only_a_real_rise_in_long_requests_asks_for_more() {
+        let for_stall = |micros, counts: &[usize]| {
+            let mut growth = Growth::new(500);
+            for (window, &count) in (1..).zip(counts) {
+                let (service, now) = (Nanos::from_micros(micros), LONGEST_STALL * window);
+                (0..count).for_each(|_| growth.handle_preempted(service, now, 500));
+            }
+            growth.for_stall
+        };
+        assert_eq!(for_stall(100, &[200, 190, 240, 1]), 200);
+        assert_eq!(for_stall(100, &[200, 400, 1]), 400);
+        assert_eq!(for_stall(20, &[200, 400, 1]), 0);
     }
 }

@@ -310,7 +310,7 @@ impl Group {
         };
         machine.reply(task, usage, now);
         if usage.preemptions > 0 {
-            self.growth.handle_long(now, self.max_runnable);
+            self.growth.handle_preempted(usage.service, now, self.max_runnable);
         }
         self.tasks.retire(task);
     }

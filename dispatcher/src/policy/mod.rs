@@ -4,6 +4,7 @@ mod new_first;
 mod ranked;
 mod round_robin;
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
 
@@ -55,6 +56,16 @@ pub(crate) trait Policy: Send {
     fn may_queue_behind(&self, _turn: &Turn, _now: Nanos) -> bool {
         true
     }
+}
+
+/// Starts a queue over at its first slot whenever it is empty. It would otherwise march through all of its room, which is
+/// larger than the cache, and whose pages take a fault each when they are first used.
+#[inline]
+fn push_back(queue: &mut VecDeque<Task>, task: Task) {
+    if queue.is_empty() {
+        queue.clear();
+    }
+    queue.push_back(task);
 }
 
 /// One task's present stay on a core.

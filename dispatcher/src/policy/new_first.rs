@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use concord_base::Nanos;
 
-use super::{Policy, Turn};
+use super::{Policy, Turn, push_back};
 use crate::task::{Task, TaskId};
 
 /// How many new tasks in a row may overtake a preempted one.
@@ -46,7 +46,7 @@ impl<P: Policy> Policy for NewFirst<P> {
         if task.preempted || is_favoured {
             self.preempted.push(task)
         } else {
-            self.fresh.push_back(task)
+            push_back(&mut self.fresh, task)
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use concord_base::Nanos;
 
-use super::{Policy, Turn};
+use super::{Policy, Turn, push_back};
 use crate::task::{Task, TaskId};
 
 pub(super) struct RoundRobin {
@@ -21,7 +21,7 @@ impl RoundRobin {
 
 impl Policy for RoundRobin {
     fn push(&mut self, task: Task) {
-        self.queue.push_back(task);
+        push_back(&mut self.queue, task);
     }
 
     fn put_back(&mut self, task: Task) {

@@ -30,6 +30,8 @@ pub(super) struct Dispatcher {
     stuck_after: Option<Nanos>,
     /// When to look next whether every core is alive.
     cores_due_at: Nanos,
+    /// For each core, when it was last found to have answered the request for a heartbeat.
+    answered_at: Box<[Nanos]>,
     /// Whether the watchdog's timer will go off after that, so that nobody need set it before.
     is_watchdog_put_off: bool,
     /// What to set that timer to, once the baton is free.
@@ -63,6 +65,7 @@ impl Dispatcher {
             decided: Nanos::ZERO,
             stuck_after: plan.watchdog,
             cores_due_at: Nanos::ZERO,
+            answered_at: vec![Nanos::ZERO; plan.cores()].into(),
             is_watchdog_put_off: false,
             watchdog_span: None,
         }
@@ -166,7 +169,7 @@ impl Dispatcher {
         let shared = &self.machine.shared;
         shared.set_idle(true);
         // Moving a timer costs a fifth of what waking the watchdog does. So it is left alone where requests are frequent.
-        let span = self.stuck_after.map(|limit| shared.watchdog_timer.span(limit, now));
+        let span = self.stuck_after.map(|limit| limit + shared.watchdog_timer.grace(limit, now));
         if span.is_some_and(|span| last_sleep * 2 > span || !self.is_watchdog_put_off) {
             shared.watchdog_timer.cancel();
             self.watchdog_span = None;
@@ -179,16 +182,19 @@ impl Dispatcher {
     fn check_cores(&mut self, own: CoreId) {
         let Some(limit) = self.stuck_after else { return self.cores_due_at = Nanos::MAX };
         let (now, period) = (self.decided, Nanos(limit.0 / 2));
-        let is_old = |time| now.since(time) >= period;
-        let is_overdue =
-            |&RunningTurn { core, assignment, started, signalled_at }: &RunningTurn| {
-                let probe = self.machine.probe_of(core, assignment.task, assignment.is_new);
-                let is_silent = core != own && probe.request_heartbeat();
-                signalled_at.map_or(is_silent && is_old(started), is_old)
-            };
-        self.is_watchdog_put_off = self.group.turns().filter(is_overdue).count() == 0;
-        let span = self.machine.shared.watchdog_timer.span(limit, now);
-        self.watchdog_span = Some(if self.is_watchdog_put_off { span } else { Nanos::ZERO });
+        let grace = self.machine.shared.watchdog_timer.grace(limit, now);
+        let is_old = |time| now.since(time) >= period + grace;
+        let mut is_any_overdue = false;
+        for RunningTurn { core, assignment, started, signalled_at } in self.group.turns() {
+            let probe = self.machine.probe_of(core, assignment.task, assignment.is_new);
+            let answered_at = &mut self.answered_at[core.0];
+            if core == own || !probe.request_heartbeat() {
+                *answered_at = now;
+            }
+            is_any_overdue |= is_old(signalled_at.unwrap_or(started.max(*answered_at)));
+        }
+        self.is_watchdog_put_off = !is_any_overdue;
+        self.watchdog_span = Some(if is_any_overdue { Nanos::ZERO } else { limit + grace });
         self.cores_due_at = now + period;
     }
 

@@ -2,6 +2,10 @@
 //!
 //! A thread that woke every millisecond would take a core from the server each time. So the dispatcher keeps pushing a timer
 //! back while every core is alive, and fires it when one is not. It runs out only if no core is left to run rounds.
+//!
+//! Being prompt has two costs. Most silent cores have only lost their CPU for a moment, and the watchdog then takes another
+//! CPU as well. And moving a timer that is due before the kernel's next tick reprograms the hardware, which has taken 15 µs on
+//! a virtual machine, against 0.6 µs for a later one. So the watchdog is *wary* only in a server whose requests do get stuck.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -10,8 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use concord_base::Nanos;
 use concord_base::timer::Timer;
 
-/// The kernel's usual tick. Moving a timer that is due before the next one reprograms the hardware, which has taken 15 µs
-/// on a virtual machine, against 0.6 µs for a later one. So the timer gets this much more, unless requests do get stuck.
+/// The kernel's usual tick, and about the longest that it lets a rival keep a CPU.
 const TICK: Nanos = Nanos::from_millis(4);
 const WARY_FOR: Nanos = Nanos::from_millis(10_000);
 
@@ -37,9 +40,9 @@ impl WatchdogTimer {
         self.timer.wait();
     }
 
-    /// How far to push it back, for a `--watchdog` of `limit`.
-    pub(super) fn span(&self, limit: Nanos, now: Nanos) -> Nanos {
-        if now.0 < self.wary_until.load(Relaxed) { limit } else { limit.max(TICK + Nanos(limit.0 / 2)) }
+    /// How much longer than a `--watchdog` of `limit` a core may be silent now.
+    pub(super) fn grace(&self, limit: Nanos, now: Nanos) -> Nanos {
+        if now.0 < self.wary_until.load(Relaxed) { Nanos::ZERO } else { TICK.since(Nanos(limit.0 / 2)) }
     }
 
     pub(super) fn handle_eviction(&self, now: Nanos) {
@@ -52,12 +55,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_stays_beyond_the_next_tick_unless_a_request_has_lately_been_stuck() {
+    fn there_is_a_grace_unless_a_request_has_lately_been_stuck() {
         let (timer, millis) = (WatchdogTimer::new().unwrap(), Nanos::from_millis);
-        assert_eq!(timer.span(millis(1), millis(5)), Nanos::from_micros(4_500));
-        assert_eq!(timer.span(millis(20), millis(5)), millis(20));
+        assert_eq!(timer.grace(millis(1), millis(5)), Nanos::from_micros(3_500));
+        assert_eq!(timer.grace(millis(20), millis(5)), Nanos::ZERO);
         timer.handle_eviction(millis(5));
-        assert_eq!(timer.span(millis(1), millis(9_000)), millis(1));
-        assert!(timer.span(millis(1), millis(11_000)) > TICK);
+        assert_eq!(timer.grace(millis(1), millis(9_000)), Nanos::ZERO);
+        assert!(timer.grace(millis(1), millis(11_000)) > Nanos::ZERO);
     }
 }
