@@ -63,8 +63,7 @@ impl<C: Core> Contexts<C> {
     /// Has contexts set up in the background until there are that many. Each wakes the dispatchers once it is ready.
     pub fn want(&self, count: usize) {
         let count = count.min(self.pool.slots.len());
-        if self.pool.wanted.load(Relaxed) < count {
-            self.pool.wanted.store(count, Relaxed);
+        if self.pool.wanted.fetch_max(count, Relaxed) < count {
             self.pool.changed.notify_all();
         }
     }

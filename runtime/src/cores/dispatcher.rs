@@ -53,6 +53,8 @@ pub(super) struct Errands {
     pub(super) wake: Option<CoreId>,
     pub(super) notifies_groups: bool,
     pub(super) watchdog_span: Option<Nanos>,
+    /// How many contexts there should be.
+    pub(super) contexts: Option<usize>,
 }
 
 impl Dispatcher {
@@ -125,6 +127,7 @@ impl Dispatcher {
             wake: self.machine.to_wake.take(),
             notifies_groups: std::mem::take(&mut self.machine.has_news_for_groups),
             watchdog_span: self.watchdog_span.take(),
+            contexts: self.machine.contexts_wanted.take(),
         }
     }
 

@@ -65,6 +65,8 @@ pub(super) struct RealMachine {
     pub(super) has_used_kernel: bool,
     /// A core to wake once the baton is free.
     pub(super) to_wake: Option<CoreId>,
+    /// How many contexts to ask for then.
+    pub(super) contexts_wanted: Option<usize>,
     /// Whether a loan has been made or returned, of which the other groups must then be notified.
     pub(super) has_news_for_groups: bool,
 }
@@ -95,6 +97,7 @@ impl RealMachine {
             has_worked: false,
             has_used_kernel: false,
             to_wake: None,
+            contexts_wanted: None,
             has_news_for_groups: false,
         }
     }
@@ -186,7 +189,7 @@ impl Machine for RealMachine {
 
     fn grow(&mut self, wanted: usize, known: usize) -> usize {
         let cores = self.links.len();
-        self.contexts.want(cores + wanted);
+        self.contexts_wanted = Some(cores + wanted);
         self.contexts.ready(cores + known) - cores
     }
 

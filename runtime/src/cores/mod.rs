@@ -127,7 +127,15 @@ impl Cores {
         let dispatcher = Dispatcher::new(&plan, machine, lull.clone());
         let baton = Arc::new(Baton::new(dispatcher, config.takeover_after()));
         let core = |(id, link)| {
-            let role = Role::new(id, &plan, shared.clone(), baton.clone(), lull.clone(), waker);
+            let role = Role::new(
+                id,
+                &plan,
+                shared.clone(),
+                contexts.clone(),
+                baton.clone(),
+                lull.clone(),
+                waker,
+            );
             let worker = Worker::new(id, &plan, shared.clone(), link, role);
             CoreState::new(id, &plan, shared.clone(), Box::new(worker))
         };

@@ -15,15 +15,16 @@ use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::Events;
+use concord_context::Contexts;
 use concord_context::waker::Waker;
 use concord_dispatcher::{CoreId, WAKE_COST};
 
 use super::baton::{Baton, Held, Succession};
-use super::core_state::{Order, TurnReport};
+use super::core_state::{CoreState, Order, TurnReport};
 use super::dispatcher::{Dispatcher, Errands, Round};
 use super::link::WorkerEnd;
 use super::lull::Lull;
-use super::shared::Shared;
+use super::shared::{LONGEST_POLL_INTERVAL, Shared};
 use super::sleep::Bed;
 use crate::plan::Plan;
 use crate::thread;
@@ -34,11 +35,16 @@ const SHORTEST_COUNTED_STALL: Nanos = Nanos::from_micros(50);
 /// A round that lasts this long has most likely lost its CPU, perhaps to the very thread that wants the baton.
 const LONGEST_ROUND: Nanos = Nanos::from_micros(200);
 
+/// A core that has slept polls this many times in as long a time, at most. The next event is probably far off, and polls with
+/// cold caches have made up a quarter of a rare request's cost.
+const POLLS_PER_SLEEP: u64 = 64;
+
 pub(super) type Link = WorkerEnd<Order, TurnReport>;
 
 pub(super) struct Role {
     core: CoreId,
     shared: Arc<Shared>,
+    contexts: Arc<Contexts<CoreState>>,
     baton: Arc<Baton<Dispatcher>>,
     lull: Arc<Lull>,
     waker: &'static Waker,
@@ -52,6 +58,8 @@ pub(super) struct Role {
     made_way_after: Nanos,
     events: Events,
     last_sleep: Nanos,
+    /// The time between polls of the reactor while this core has requests of its own.
+    busy_poll_interval: Nanos,
 }
 
 /// Why a core should run a round.
@@ -71,13 +79,16 @@ impl Role {
         core: CoreId,
         plan: &Plan,
         shared: Arc<Shared>,
+        contexts: Arc<Contexts<CoreState>>,
         baton: Arc<Baton<Dispatcher>>,
         lull: Arc<Lull>,
         waker: &'static Waker,
     ) -> Self {
         Self {
             core,
+            busy_poll_interval: shared.busy_poll_interval,
             shared,
+            contexts,
             baton,
             lull,
             waker,
@@ -93,6 +104,11 @@ impl Role {
     #[inline(always)]
     pub(super) fn is_dispatcher(&self) -> bool {
         self.baton.dispatcher() == Some(self.core)
+    }
+
+    #[inline(always)]
+    pub(super) fn busy_poll_interval(&self) -> Nanos {
+        self.busy_poll_interval
     }
 
     /// Whether a round is due on this core. It asks the kernel for events once in `poll_interval`.
@@ -119,7 +135,10 @@ impl Role {
             return None;
         }
         self.polled_at = now;
-        registry.has_events().then_some(Cause::Events)
+        registry.has_events().then(|| {
+            self.busy_poll_interval = self.shared.busy_poll_interval;
+            Cause::Events
+        })
     }
 
     #[inline(always)]
@@ -201,6 +220,8 @@ impl Role {
             *order = held.machine.links[self.core.0].deliver(link);
             self.release(held);
             self.last_sleep = now.since(fell_asleep);
+            self.busy_poll_interval = Nanos(self.last_sleep.0 / POLLS_PER_SLEEP)
+                .clamp(self.shared.busy_poll_interval, LONGEST_POLL_INTERVAL);
         }
         self.events = events;
         fell_asleep.map(|_| self.last_sleep)
@@ -262,13 +283,16 @@ impl Role {
 
     #[inline(always)]
     fn release(&self, mut held: Held<'_, Dispatcher>) {
-        let Errands { wake, notifies_groups, watchdog_span } = held.take_errands();
+        let Errands { wake, notifies_groups, watchdog_span, contexts } = held.take_errands();
         drop(held);
         if let Some(core) = wake {
             self.shared.beds.wake(core);
         }
         if notifies_groups {
             self.waker.notify_all();
+        }
+        if let Some(count) = contexts {
+            self.contexts.want(count);
         }
         if let Some(span) = watchdog_span {
             self.shared.watchdog_timer.set(span);

@@ -21,7 +21,8 @@ use crate::stats::Counters;
 /// calls, within these bounds. So polling takes about a twelfth of the core, whether a call costs 0.1 µs or, with some
 /// processors' mitigations, over 1 µs.
 const CALLS_PER_POLL: u64 = 12;
-const POLL_INTERVAL: [Nanos; 2] = [Nanos::from_micros(3), Nanos::from_micros(20)];
+const SHORTEST_POLL_INTERVAL: Nanos = Nanos::from_micros(3);
+pub(super) const LONGEST_POLL_INTERVAL: Nanos = Nanos::from_micros(20);
 
 pub(super) struct Shared {
     pub(super) clock: Clock,
@@ -60,14 +61,14 @@ impl Shared {
             SharedCore { own_context: AtomicU16::new(core as u16), is_dismissed: false.into() }
                 .into()
         };
-        let [least, most] = POLL_INTERVAL;
         Ok(Self {
             clock,
             waiters,
             counters: Arc::default(),
             beds: Beds::new(&plan.scheduler, registry.clone()),
             registry,
-            busy_poll_interval: (system_call_cost(clock) * CALLS_PER_POLL).clamp(least, most),
+            busy_poll_interval: (system_call_cost(clock) * CALLS_PER_POLL)
+                .clamp(SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL),
             watchdog_timer: WatchdogTimer::new().map_err(Error::system("open a timer"))?,
             is_stopped: false.into(),
             is_idle: AtomicBool::new(false).into(),

@@ -42,7 +42,11 @@ impl WatchdogTimer {
 
     /// How much longer than a `--watchdog` of `limit` a core may be silent now.
     pub(super) fn grace(&self, limit: Nanos, now: Nanos) -> Nanos {
-        if now.0 < self.wary_until.load(Relaxed) { Nanos::ZERO } else { TICK.since(Nanos(limit.0 / 2)) }
+        if now.0 < self.wary_until.load(Relaxed) {
+            Nanos::ZERO
+        } else {
+            TICK.since(Nanos(limit.0 / 2))
+        }
     }
 
     pub(super) fn handle_eviction(&self, now: Nanos) {
