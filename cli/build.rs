@@ -1,4 +1,4 @@
-//! Builds the plugin and the C library, which `src/bundle.rs` includes in the executable.
+//! Builds the plugin, the C library and the library of `concord run`, which `src/bundle.rs` includes in the executable.
 //!
 //! `cargo install` installs nothing but executables, and stable cargo cannot depend on another
 //! crate's artifacts. So this script runs a nested cargo, and reruns when that build's inputs change.
@@ -17,7 +17,8 @@ mod dep_info;
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 const STATIC_LIBRARY: &str = "libconcord_c.a";
-const LIBRARIES: [&str; 3] = ["libconcord_plugin.so", STATIC_LIBRARY, "libconcord_c.so"];
+const LIBRARIES: [&str; 4] =
+    ["libconcord_plugin.so", STATIC_LIBRARY, "libconcord_c.so", "libconcord_run.so"];
 const HEADER: &str = "runtime/c/include/concord.h";
 
 fn main() {
@@ -62,7 +63,8 @@ fn nested_target_dir(out: &Path) -> PathBuf {
 fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
     cargo.current_dir(workspace).args(["build", "--profile=carried", "--target", TARGET]);
-    cargo.args(["--package=concord-plugin", "--package=concord-c", "--target-dir"]).arg(target_dir);
+    cargo.args(["--package=concord-plugin", "--package=concord-c", "--package=concord-run"]);
+    cargo.arg("--target-dir").arg(target_dir);
     cargo.args(cfg!(feature = "dpdk").then_some("--features=concord-c/dpdk"));
     cargo.args(cfg!(feature = "xdp").then_some("--features=concord-c/xdp"));
     // This overrides any base that the user has configured for the paths in dep-info.
@@ -72,7 +74,7 @@ fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
     cargo.env_remove("RUSTC_WRAPPER").env_remove("RUSTC_WORKSPACE_WRAPPER");
     assert!(
         cargo.status().expect("cargo runs").success(),
-        "cannot build the plugin and the C library"
+        "cannot build the plugin and the libraries"
     );
     target_dir.join(TARGET).join("carried")
 }

@@ -14,6 +14,12 @@ pub fn read(clock: libc::clockid_t) -> Nanos {
     to_nanos(&time)
 }
 
+/// How long a kernel thread of this process has run for. Zero stands for the one that runs this.
+pub fn cpu_time(thread: libc::pid_t) -> Nanos {
+    // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
+    read(!thread << 3 | 6)
+}
+
 /// A time before the clock's start counts as zero.
 pub fn to_nanos(time: &libc::timespec) -> Nanos {
     u64::try_from(time.tv_sec).map_or(Nanos::ZERO, |seconds| {

@@ -3,8 +3,10 @@
 pub mod clock;
 mod counter;
 pub mod flags;
+pub mod launch;
 pub mod memory;
 pub mod reactor;
+pub mod set_aside;
 mod share;
 pub mod stop_signals;
 pub mod sync;

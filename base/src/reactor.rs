@@ -16,8 +16,8 @@ use rustix::event::epoll::{self, EventData};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
-use crate::Nanos;
 use crate::timer::Timer;
+use crate::{Nanos, set_aside};
 
 const EVENTS_AT_ONCE: usize = 128;
 
@@ -171,8 +171,8 @@ impl Reactor {
     /// Each write to `waker`, an eventfd, ends a sleep. Nothing reads it, so several reactors can share one.
     pub fn new(waker: BorrowedFd<'_>, wake_waiters: fn(RawFd, EventFlags)) -> io::Result<Self> {
         let registry = Arc::new(Registry {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            call: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            epoll: set_aside::add(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            call: set_aside::add(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
             sleepers: AtomicUsize::new(0),
             waiters: AtomicUsize::new(0),
             has_transport: AtomicBool::new(false),

@@ -9,7 +9,7 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::Nanos;
+use crate::{Nanos, set_aside};
 
 /// It goes off once for each time that it is set.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub struct Timer(OwnedFd);
 impl Timer {
     /// A timer that is not set.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
+        Ok(Self(set_aside::add(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?)))
     }
 
     /// Replaces any earlier setting.

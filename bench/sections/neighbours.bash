@@ -97,8 +97,9 @@ under_quota() {
     rmdir "$quota"
 }
 
+# It runs during a measurement, so it must be quick. Threads that have ended do not count.
 cpu_nanoseconds() {
-    python3 -c 'import sys, time; print(time.clock_gettime_ns(~int(sys.argv[1]) << 3 | 2))' "$1"
+    awk '{ sum += $1 } END { printf "%.0f\n", sum }' "/proc/$1"/task/*/schedstat
 }
 
 # A table's name, a workload, a rate, and a row's name. CPU is taken over 3 s in the middle, so that set-up does not count.

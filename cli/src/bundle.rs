@@ -1,14 +1,16 @@
-//! The plugin and the C library that the executable carries, and how they are written to disk.
+//! The plugin and the libraries that the executable carries, and how they are written to disk.
 //! `build.rs` builds them.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::anyhow;
 use concord_compiler::{Driver, SupportFiles};
+use rustix::fs::StatVfsMountFlags;
 
 macro_rules! built {
     ($name:literal) => {
@@ -20,6 +22,7 @@ macro_rules! built {
 const DIGEST: &str = env!("BUNDLE_DIGEST");
 
 const PLUGIN: &str = "lib/concord-plugin.so";
+const RUN_LIBRARY: &str = "lib/concord-run.so";
 
 const HEADER: (&str, &[u8]) = ("include/concord.h", built!("concord.h"));
 static STATIC_LIBRARY: &[u8] = built!("libconcord_c.a");
@@ -82,26 +85,49 @@ fn write_all(root: &Path, files: &[(&str, &[u8])]) -> io::Result<()> {
     })
 }
 
-/// Finds this executable's files in the user's cache, unpacking them first if need be.
+/// Finds the compiler's files in the user's cache, unpacking them first if need be.
 pub(crate) fn unpack() -> anyhow::Result<SupportFiles> {
+    let root = in_first_cache("compiler plugin", unpack_into)?;
+    Ok(SupportFiles {
+        plugin: root.join(PLUGIN),
+        include_dir: root.join("include"),
+        lib_dir: root.join("lib"),
+        bin_dir: root.join("bin"),
+        digest: DIGEST,
+    })
+}
+
+/// The same for the library that `concord run` preloads.
+pub(crate) fn unpack_run_library() -> anyhow::Result<PathBuf> {
+    in_first_cache("runtime", |cache| {
+        if std::path::absolute(cache)?
+            .as_os_str()
+            .as_bytes()
+            .iter()
+            .any(|byte| b" :$".contains(byte))
+        {
+            return Err(io::Error::other(
+                "the loader cannot preload from a path with a space, a colon or a dollar sign",
+            ));
+        }
+        Ok(unpack_into(cache)?.join(RUN_LIBRARY))
+    })
+}
+
+fn in_first_cache(
+    contents: &str,
+    unpack: impl Fn(&Path) -> io::Result<PathBuf>,
+) -> anyhow::Result<PathBuf> {
     let mut first_failure = None;
     for cache in caches() {
-        match unpack_into(&cache) {
-            Ok(root) => {
-                return Ok(SupportFiles {
-                    plugin: root.join(PLUGIN),
-                    include_dir: root.join("include"),
-                    lib_dir: root.join("lib"),
-                    bin_dir: root.join("bin"),
-                    digest: DIGEST,
-                });
-            }
+        match unpack(&cache) {
+            Ok(path) => return Ok(path),
             Err(error) => first_failure = first_failure.or(Some((cache, error))),
         }
     }
     let (cache, error) = first_failure.expect("there is always a cache to try");
     Err(anyhow!(
-        "cannot unpack Concord's compiler plugin into {}: {error}. Set CONCORD_CACHE_DIR to a \
+        "cannot unpack Concord's {contents} into {}: {error}. Set CONCORD_CACHE_DIR to a \
          directory of your own",
         cache.display()
     ))
@@ -132,6 +158,9 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     {
         return Err(io::Error::other("it belongs to another user"));
     }
+    if rustix::fs::statvfs(cache)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("its file system is mounted with noexec"));
+    }
     let executable = env::current_exe()?;
     let mut key = DefaultHasher::new();
     (DIGEST, &executable).hash(&mut key);
@@ -141,8 +170,9 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     }
     // Parallel builds all get here at once. Each fills its own directory, and one rename wins.
     let staging = tempfile::tempdir_in(cache)?;
-    // The shared library is left out: programs linked to it would break when the cache is cleared.
+    // The C library's shared form is left out: programs linked to it would break when the cache is cleared.
     write_all(staging.path(), &[HEADER, (PLUGIN, built!("libconcord_plugin.so"))])?;
+    write_all(staging.path(), &[(RUN_LIBRARY, built!("libconcord_run.so"))])?;
     write_static_library(staging.path())?;
     fs::create_dir(staging.path().join("bin"))?;
     for (_, alias) in Driver::ALIASES {

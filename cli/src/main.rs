@@ -18,6 +18,7 @@ mod merge;
 mod output;
 mod probes;
 mod progress;
+mod run;
 mod sim;
 mod sweep;
 mod workload;
@@ -58,6 +59,7 @@ enum Command {
     /// Run cargo, adding probes to Rust and to the C and C++ that it builds
     #[command(after_help = "Example:\n  concord cargo build --release")]
     Cargo(compile::Args),
+    Run(run::Args),
     Probes(probes::Args),
     Load(load::Args),
     Sweep(sweep::Args),
@@ -85,6 +87,7 @@ fn exit_status(error: &anyhow::Error) -> ExitCode {
         return INTERRUPTED.into();
     }
     let is_bad_input = error.downcast_ref().is_some_and(concord_loadgen::Error::is_bad_input)
+        || error.is::<run::Refusal>()
         || error.is::<concord_analysis_interface::Error>()
         || error.downcast_ref().is_some_and(concord_analysis_measured::Error::is_bad_input)
         || error.downcast_ref().is_some_and(concord_analysis_symbolic::Error::is_bad_input)
@@ -100,6 +103,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Cc(args) => compile::run(Driver::C, args),
         Command::Cxx(args) => compile::run(Driver::Cxx, args),
         Command::Cargo(args) => compile::run(Driver::Cargo, args),
+        Command::Run(args) => run::run(args),
         Command::Probes(args) => probes::run(args),
         Command::InstallCLibrary(args) => install::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),

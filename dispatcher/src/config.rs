@@ -30,6 +30,9 @@ pub struct Config {
     pub max_tasks: usize,
     /// No request is admitted while this many tasks are running or queued, as opposed to waiting.
     pub max_runnable: usize,
+    /// Whether the tasks are a program's threads. Each is then away from the start and never finishes, and what it does between
+    /// two waits counts as a request.
+    pub runs_threads: bool,
 }
 
 const LONGEST_ROUND_INTERVAL: Nanos = Nanos(2_500);
@@ -51,6 +54,7 @@ impl Config {
         force_migration: false,
         max_tasks: 4_096,
         max_runnable: 500,
+        runs_threads: false,
     };
     /// The quanta that make sense. Below them, switching would take longer than working.
     pub const QUANTA: RangeInclusive<Nanos> = Nanos(100)..=Nanos::from_millis(60_000);

@@ -58,6 +58,13 @@ pub enum Stop {
     Stuck,
 }
 
+impl Stop {
+    /// Whether a thread that stops like this has done what it was woken for. A lock with a known holder is only in its way.
+    pub(crate) fn ends_request(self) -> bool {
+        matches!(self, Self::Parked { awaits: Awaited::Event | Awaited::Lock, .. } | Self::WentHome)
+    }
+}
+
 /// What a parked task waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
@@ -104,6 +111,8 @@ pub struct Scheduler {
 #[derive(Clone, Copy, Default)]
 struct History {
     attained: Nanos,
+    /// When it was last woken without having had any service.
+    woken_at: Nanos,
     expected: Nanos,
     preemptions: u32,
     /// `None` until its first turn has ended.
@@ -215,6 +224,9 @@ impl Scheduler {
     pub fn handle_woken(&mut self, task: TaskId, now: Nanos) {
         let history = &mut self.histories[task.index()];
         history.attained += history.left_at.take().map_or(Nanos::ZERO, |since| now.since(since));
+        if history.attained == Nanos::ZERO {
+            history.woken_at = now;
+        }
         self.sent_home -= usize::from(std::mem::take(&mut history.was_sent_home));
         if let Some(holder) = history.holder.take() {
             self.histories[holder.index()].waiters -= 1;
@@ -273,6 +285,14 @@ impl Scheduler {
         task
     }
 
+    /// Makes a thread's next turn count as a request's first. Returns when the last request began, and its service.
+    pub(crate) fn end_request(&mut self, task: TaskId) -> (Nanos, Nanos) {
+        let history = &mut self.histories[task.index()];
+        let service = std::mem::take(&mut history.attained);
+        self.quantum.handle_finish(service);
+        (history.woken_at, service)
+    }
+
     /// The time that `task` has spent on cores or stuck, in turns that have ended.
     #[inline]
     pub fn attained(&self, task: TaskId) -> Nanos {
@@ -291,10 +311,10 @@ impl Scheduler {
         (has_room && self.config.quantum.is_some()).then(|| LONG_SERVICE.since(self.attained(task)))
     }
 
-    /// Whether no turn of `task` has ended yet.
+    /// Whether `task` has yet to be started. A thread has begun at home.
     #[inline]
     pub(crate) fn is_new(&self, task: TaskId) -> bool {
-        self.histories[task.index()].last_core.is_none()
+        self.histories[task.index()].last_core.is_none() && !self.config.runs_threads
     }
 
     /// Each core that has a task, with when its turn began.

@@ -114,6 +114,7 @@ impl Server {
             force_migration: rng.random_bool(0.2),
             max_tasks: rng.random_range(1..20),
             max_runnable: rng.random_range(1..30),
+            runs_threads: false,
         };
         let mut arrival = Nanos::ZERO;
         let requests = (0..REQUESTS).map(|_| {

@@ -24,6 +24,8 @@ mod network;
 mod options;
 mod plan;
 mod preemption;
+#[doc(hidden)]
+pub mod program;
 mod recording;
 mod requests;
 mod server;

@@ -65,6 +65,10 @@ pub struct Options {
     #[arg(long, hide = true)]
     pub(crate) no_rechecks: bool,
 
+    /// For `concord run`: the program has executed itself
+    #[arg(long = "descendant", hide = true)]
+    pub(crate) is_descendant: bool,
+
     /// How many requests may be in progress at once; later ones wait their turn [default: 4096, of which 500 compute]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub(crate) contexts: Option<usize>,

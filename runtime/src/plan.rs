@@ -21,6 +21,8 @@ const _: () = assert!(Config::PROCESS_TASKS == Waiters::MAX);
 const WATCHDOG: RangeInclusive<Nanos> = Nanos::from_millis(1)..=Nanos::from_millis(3_600_000);
 /// How many tasks have contexts before the first request comes.
 const FIRST_TASKS: usize = 16;
+/// How many of a program's threads are adopted. The tables for each take about 300 bytes, whether it exists or not.
+const USUAL_THREADS: usize = 16_384;
 const QUEUE: RangeInclusive<usize> = 1..=1 << 24;
 /// In plain bytes: printing a `ByteSize` would make every C server link the maths library.
 const STACK: RangeInclusive<u64> = 64 << 10..=1 << 30;
@@ -137,6 +139,7 @@ impl Plan {
                 force_migration: options.stress.is_some(),
                 max_tasks,
                 max_runnable: options.contexts.unwrap_or(Config::DEFAULT.max_runnable),
+                runs_threads: false,
             },
             pinned: options.cores.is_some().then(|| pinned.collect()),
             is_crowded,
@@ -169,6 +172,15 @@ impl Plan {
             has_callbacks: options.network.has_framing() || options.fast_path.is_some(),
             network: options.network.has_listeners().then(network).transpose()?,
         })
+    }
+
+    /// For a program's own threads.
+    pub(crate) fn for_threads(options: &Options, processors: &Processors) -> Result<Self, Error> {
+        let mut plan = Self::new(options, processors)?;
+        let usual = plan.scheduler.max_tasks.max(USUAL_THREADS / plan.dispatchers);
+        plan.scheduler.max_tasks = options.contexts.unwrap_or(usual);
+        plan.scheduler.runs_threads = true;
+        Ok(plan)
     }
 
     /// For a source of requests that raises no events, and so is as good as `--busy-poll`.

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 
 use concord_base::stop_signals;
 use concord_context::waker::wake_dispatchers;
@@ -13,7 +12,7 @@ use concord_net::ServerFacts;
 
 use crate::buffers::Buffers;
 use crate::clock::Clock;
-use crate::cores::{self, Cores, Intake, Loans, NewContext};
+use crate::cores::{self, Cores, NewContext};
 use crate::error::Error;
 use crate::handler::{Handler, Response};
 use crate::metrics::Metrics;
@@ -77,7 +76,7 @@ pub fn serve<H: Handler, E: Display>(
     };
     let _metrics = metrics.map(serve_metrics).transpose()?;
     let groups = groups.into_iter().map(|(cores, _)| cores).collect();
-    run_groups(groups, intakes, &drain_request, || {
+    cores::run_groups(groups, intakes, &drain_request, || {
         announcements.iter().for_each(|line| log::line(format_args!("{line}")))
     })?;
     recording.as_deref().map_or(Ok(()), Recording::save)?;
@@ -121,44 +120,6 @@ fn facts(plan: &Plan) -> ServerFacts {
         quantum: plan.scheduler.quantum,
         has_probes: arch::probe::process_has_probes(),
     }
-}
-
-/// The calling thread watches the first group. If one cannot start, the others are drained.
-fn run_groups(
-    groups: Vec<Cores>,
-    intakes: Vec<Box<dyn Intake>>,
-    drain_request: &AtomicBool,
-    on_start: impl Fn() + Sync,
-) -> Result<(), Error> {
-    let starting = AtomicUsize::new(groups.len());
-    let give_up = |_: &Error| {
-        drain_request.store(true, Relaxed);
-        wake_dispatchers();
-    };
-    let (count, tasks) = (groups.len(), groups[0].plan().scheduler.max_tasks);
-    let mut loans = (count > 1).then(|| Loans::for_groups(count, tasks));
-    let loans = std::iter::repeat_with(move || loans.as_mut().and_then(Iterator::next));
-    let run = &|((group, intake), loans): ((Cores, Box<dyn Intake>), _)| {
-        let on_start = || {
-            if starting.fetch_sub(1, Relaxed) == 1 {
-                on_start();
-            }
-        };
-        group.run(intake, loans, on_start).inspect_err(give_up)
-    };
-    std::thread::scope(|scope| {
-        let mut groups = groups.into_iter().zip(intakes).zip(loans);
-        let first = groups.next().expect("there is a dispatcher");
-        let spawn = |group| {
-            std::thread::Builder::new()
-                .name("concord-watch".into())
-                .spawn_scoped(scope, move || run(group))
-        };
-        let others = groups.map(spawn).collect::<Result<Vec<_>, _>>();
-        let others = others.map_err(Error::system("start a thread")).inspect_err(give_up)?;
-        run(first)?;
-        others.into_iter().try_for_each(|other| other.join().expect("a watchdog does not panic"))
-    })
 }
 
 fn drain_on_signals() -> std::io::Result<Arc<AtomicBool>> {

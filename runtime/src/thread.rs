@@ -12,7 +12,7 @@ use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 /// The kernel's number for a thread.
 pub(crate) type ThreadId = libc::pid_t;
 
-/// Stands for the calling thread in [`confine`] and [`cpu_time`].
+/// Stands for the calling thread in [`confine`].
 pub(crate) const SELF: ThreadId = 0;
 
 /// The CPUs that the calling thread may run on.
@@ -56,17 +56,6 @@ pub(crate) fn prefer_short_slices() {
 /// Puts the kernel thread to sleep for about `span`, where the C library's calls might park a request.
 pub(crate) fn nap(span: Nanos) {
     syscall::futex_wait(&AtomicU32::new(0), 0, span);
-}
-
-/// How long a thread of this process has run for.
-pub(crate) fn cpu_time(thread: ThreadId) -> Nanos {
-    // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
-    concord_base::clock::read(!thread << 3 | 6)
-}
-
-/// The same for the kernel thread that runs this.
-pub(crate) fn own_cpu_time() -> Nanos {
-    cpu_time(SELF)
 }
 
 /// The CPU that a thread of this process runs on, or waits for.

@@ -15,6 +15,9 @@ pub trait Machine {
     /// A task has been preempted. If it was on a worker that was signalled, it left that long after it should have.
     fn note_preemption(&mut self, _lateness: Option<Nanos>) {}
 
+    /// A thread has to wait, that long after it was last woken.
+    fn note_request(&mut self, _latency: Nanos, _service: Nanos) {}
+
     /// Passes on each wake-up of the first `ready` tasks since the last call. One may come before the report that its task has stopped.
     fn take_wakes(&mut self, _ready: usize, _handle: impl FnMut(TaskId, Wake)) {}
 

@@ -29,6 +29,7 @@ pub struct Group {
     growth: Growth,
     /// `None` if requests are never shed.
     admission: Option<Admission>,
+    runs_threads: bool,
     max_fresh: usize,
     max_runnable: usize,
     /// How many cores serve requests, each on a CPU of its own.
@@ -45,8 +46,13 @@ impl Group {
     /// The first `ready` tasks have contexts. It asks the machine for more as it needs them.
     pub fn new(config: &Config, ready: usize, max_queue_delay: Option<Nanos>) -> Self {
         let mut tasks = Tasks::new(config.max_tasks);
-        tasks.grow_to(ready);
+        if config.runs_threads {
+            tasks.admit_all_away()
+        } else {
+            tasks.grow_to(ready)
+        }
         Self {
+            runs_threads: config.runs_threads,
             scheduler: Scheduler::new(config),
             tasks,
             growth: Growth::new(config.max_tasks),
@@ -123,10 +129,10 @@ impl Group {
         })
     }
 
-    /// How many tasks have been admitted and not answered.
+    /// How many tasks have been admitted and not answered. A thread counts only while it wants a core.
     #[inline]
     pub fn in_progress(&self) -> usize {
-        self.tasks.in_progress()
+        if self.runs_threads { self.runnable() } else { self.tasks.in_progress() }
     }
 
     /// How many tasks are in the central queue.
@@ -193,6 +199,10 @@ impl Group {
             machine.note_preemption(self.scheduler.lateness(core, ran, at));
         }
         let task = self.scheduler.handle_stop(core, stop, ran, at);
+        if self.runs_threads && stop.ends_request() {
+            let (woken_at, service) = self.scheduler.end_request(task);
+            machine.note_request(at.since(woken_at), service);
+        }
         let can_go_on = match stop {
             Stop::Finished => return self.finished.push(task),
             Stop::Preempted { .. } => false,

@@ -7,6 +7,7 @@
 //! | `Scheduled` | `Parked` | It waits, and has not been woken since it last did |
 //! | `Parked` | `Scheduled` | It is woken, or its time has come |
 //! | `Scheduled` | `Away` | It goes home, or is stuck |
+//! | `Free` | `Away` | At the start, if it stands for a thread |
 //! | `Away` | `Scheduled` | It has returned |
 //! | `Scheduled` | `Lent` | Another group takes it, as soon as it is admitted |
 //! | `Lent` | `Scheduled` | It has finished there, and is about to be answered |
@@ -78,6 +79,13 @@ impl Tasks {
     pub(super) fn grow_to(&mut self, ready: usize) {
         self.free.extend((self.ready as u32..ready as u32).rev().map(TaskId));
         self.ready = ready;
+    }
+
+    /// Admits every task, as one that is away.
+    pub(super) fn admit_all_away(&mut self) {
+        self.all.iter_mut().for_each(|task| task.state = State::Away);
+        self.ready = self.all.len();
+        self.waiting = self.all.len();
     }
 
     /// The task that the next [`admit`](Self::admit) will use, if there is room for one.

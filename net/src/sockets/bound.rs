@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
+use concord_base::set_aside;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::{Protocol, udp};
@@ -52,6 +53,15 @@ impl BoundSocket {
         self.address
     }
 
+    /// Another descriptor for the same socket.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self {
+            socket: set_aside::add(self.socket.try_clone()?),
+            address: self.address,
+            kind: self.kind.clone(),
+        })
+    }
+
     fn open(address: SocketAddr, kind: &Kind, count: usize) -> io::Result<Vec<Self>> {
         let alone = Self::bind(address, kind, false)?;
         if count == 1 {
@@ -80,6 +90,12 @@ impl BoundSocket {
     }
 }
 
+impl AsRawFd for BoundSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
 fn open_udp(address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = open(address, SocketType::DGRAM)?;
     sockopt::set_socket_recv_buffer_size(&socket, UDP_BUFFER)?;
@@ -103,7 +119,7 @@ fn open_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
 fn open(address: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let socket = rustix::net::socket_with(family, kind, flags, None)?;
+    let socket = set_aside::add(rustix::net::socket_with(family, kind, flags, None)?);
     if address.is_ipv6() {
         // So that an address means the same on every system, and IPv4 can have the same port.
         sockopt::set_ipv6_v6only(&socket, true)?;

@@ -5,15 +5,18 @@ use std::sync::{Arc, Once, mpsc};
 
 use concord_base::reactor::Registry;
 
+use crate::arch::foreign::{self, ThreadExit};
 use crate::arch::probe::ProbeBlock;
-use crate::arch::{ThreadPointer, foreign};
+use crate::arch::{ThreadPointer, signal};
 use crate::current::Current;
 use crate::growth::{Growth, Main, StartError};
 use crate::handoff::{ContextId, CoreGuard, Lease};
+use crate::home::adoption;
 use crate::os_thread::OsThread;
 use crate::pool::Pool;
 use crate::state::{Core, Entry, Exit};
 use crate::summons::Call;
+use crate::waiters::Waiter;
 use crate::waker::Waker;
 use crate::{set_id, thread_exit, wait};
 
@@ -33,7 +36,8 @@ pub struct Sizes {
 /// The contexts for cores whose state is `C`. They must all be idle when this is dropped.
 pub struct Contexts<C: 'static> {
     pool: Arc<Pool<C>>,
-    _growth: OsThread,
+    /// `None` if its home threads are adopted.
+    _growth: Option<OsThread>,
 }
 
 impl<C: Core> Contexts<C> {
@@ -44,20 +48,57 @@ impl<C: Core> Contexts<C> {
         registry: &Arc<Registry>,
         main: Main<C>,
     ) -> Result<Self, StartError> {
-        let pool = Arc::new(Pool::new(sizes.most, sizes.stack_bytes, registry.clone()));
+        let pool = Arc::new(Pool::new(sizes.most, signal::mask()));
+        let registry = registry.clone();
         let (its_pool, (report, started)) = (pool.clone(), mpsc::sync_channel(1));
         let grow = move || {
             prepare_process();
-            let mut growth = Growth::new(its_pool, main);
+            its_pool.open(registry);
+            let mut growth = Growth::new(its_pool, main, sizes.stack_bytes);
             let outcome = growth.start(sizes.first);
             let has_started = outcome.is_ok();
             if report.send(outcome).is_ok() && has_started {
                 growth.follow_demand();
             }
         };
-        let _growth = OsThread::spawn(c"concord-grow", GROWTH_STACK_BYTES, grow)?;
+        let _growth = Some(OsThread::spawn(c"concord-grow", GROWTH_STACK_BYTES, grow)?);
         started.recv().expect("the thread reports either way")?;
         Ok(Self { pool, _growth })
+    }
+
+    /// Room for that many [adopted](Self::adopt_caller) threads. It starts no thread and opens no descriptor. The cores'
+    /// threads must be started [without signals](crate::without_signals).
+    pub fn for_threads(most: usize) -> Self {
+        Self { pool: Arc::new(Pool::new(most, signal::asynchronous())), _growth: None }
+    }
+
+    /// Lets the adopted threads leave home. The calling thread must outlive them, and be scheduled as the cores are.
+    pub fn open(&self, registry: &Arc<Registry>) {
+        prepare_process();
+        self.pool.open(registry.clone());
+    }
+
+    /// Runs `body` as context `id`, with the calling thread as its home. Its task starts and ends away, and announces its
+    /// first return through `waiter`. If `body` ends the thread, the caller must resume the result.
+    ///
+    /// # Safety
+    /// No other thread may have that context.
+    #[inline(always)]
+    pub unsafe fn adopt_caller(
+        &self,
+        id: ContextId,
+        waiter: Waiter,
+        body: &mut dyn FnMut(),
+    ) -> Option<ThreadExit> {
+        self.pool.taken.fetch_max(id.index() + 1, Relaxed);
+        // SAFETY: passed on to the caller.
+        unsafe { adoption::adopt_caller(&self.pool, id, waiter, body) }
+    }
+
+    /// Every context that has ever had a thread is below this number.
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.pool.taken.load(Relaxed)
     }
 
     /// Has contexts set up in the background until there are that many. Each wakes the dispatchers once it is ready.
@@ -70,20 +111,18 @@ impl<C: Core> Contexts<C> {
 
     /// How many contexts, counting from the first, are ready. The caller knows that of `known` already.
     pub fn ready(&self, known: usize) -> usize {
-        known + self.pool.slots[known..].iter().take_while(|slot| slot.loan.get().is_some()).count()
+        known + self.pool.slots[known..].iter().take_while(|slot| slot.storage().is_some()).count()
     }
 
-    /// The state that the context's probes read.
+    /// Shows `look` the state that the context's probes read, unless its thread has ended.
     #[inline]
-    pub fn probe(&self, id: ContextId) -> &ProbeBlock {
-        // SAFETY: the home thread lives until `self` is dropped.
-        unsafe { ProbeBlock::of(self.pool.slots[id.index()].loan().storage) }
+    pub fn with_probe<R>(&self, id: ContextId, look: impl FnOnce(&ProbeBlock) -> R) -> Option<R> {
+        self.pool.visit(&self.pool.slots[id.index()], look)
     }
 
     /// Whether the caller runs in one of these.
     pub fn contains_caller(&self) -> bool {
-        let mut loans = self.pool.slots.iter().filter_map(|slot| slot.loan.get());
-        loans.any(|loan| loan.storage == ThreadPointer::current())
+        self.pool.slots.iter().any(|slot| slot.storage() == Some(ThreadPointer::current()))
     }
 
     /// Runs the context on this thread, with the core, until it leaves.
@@ -94,8 +133,15 @@ impl<C: Core> Contexts<C> {
     pub unsafe fn enter<'a>(&self, id: ContextId, core: CoreGuard<'a, C>) -> Exit<'a, C> {
         // SAFETY: the context gives up the guard, or its lease, before it leaves. So it keeps neither beyond this call.
         let core = unsafe { std::mem::transmute::<CoreGuard<'a, C>, CoreGuard<'static, C>>(core) };
+        let slot = &self.pool.slots[id.index()];
         // SAFETY: passed on to the caller.
-        unsafe { self.pool.resume(&self.pool.slots[id.index()], Entry::Core(core)) }
+        let exit = unsafe { self.pool.resume(slot, Entry::Core(core)) };
+        if let Some(Exit::Suspended(..)) = exit {
+            // This comes before the core's report, since only after that can a signal be meant for the next turn.
+            // SAFETY: the thread cannot end before the core has reported, or has sent it home.
+            unsafe { ProbeBlock::of(slot.lent_storage()) }.clear();
+        }
+        exit.expect("a context ends only at home")
     }
 
     /// Has the context's home thread run it, until it wants a core again.

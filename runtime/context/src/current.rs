@@ -2,23 +2,31 @@
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
+use std::sync::{Arc, OnceLock};
 
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
 
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
-use crate::arch::signal::{self, SignalSet};
+use crate::arch::signal::{self, Action, SignalSet};
 use crate::arch::{ThreadPointer, context_slot};
+use crate::cpu_clock::CpuClock;
 use crate::holds::{Hold, Holds};
 use crate::mailbox::Mailbox;
 use crate::signal_mask::{Interruption, SignalMask};
+use crate::stay::Stay;
 use crate::thread_exit::{self, CleanupList};
+use crate::visitors::Visitors;
 use crate::waiters::Waiter;
 
 /// The work, roughly 15 µs, that a body does at home before it asks for a core again. One call that needs the home
 /// thread is often followed by another, and a trip there and back takes about as long.
 const WORK_AT_HOME: i32 = 100_000;
+
+/// Those who are cancelling another thread, and so look at its context.
+// SAFETY: it consists of an atomic integer.
+static CANCELLERS: Visitors = unsafe { std::mem::zeroed() };
 
 /// Why a context ends its turn before its body has.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +66,7 @@ pub(crate) trait Transitions {
     /// Does nothing if the context is there already.
     fn go_home(&self, current: &Current<'_>);
     fn is_home(&self) -> bool;
+    fn has_guard(&self) -> bool;
 }
 
 /// Follows a body closely, in place of preempting it. Probes are disarmed during each call.
@@ -74,13 +83,32 @@ pub trait Observer {
 #[derive(Clone, Copy)]
 pub(crate) struct Identity<'a> {
     pub(crate) mailbox: &'a Mailbox,
-    /// The lowest usable address of the stack, just above the guard page.
-    pub(crate) stack_bottom: usize,
-    /// The size of the stack, as the user set it.
-    pub(crate) stack_bytes: usize,
-    pub(crate) registry: &'a Registry,
+    /// `None` if the thread is adopted.
+    pub(crate) pool_stack: Option<PoolStack>,
+    /// Empty until there are cores.
+    pub(crate) hosts: &'a OnceLock<Hosts>,
     /// The signals that the cores' threads block.
     pub(crate) cores_mask: SignalSet,
+}
+
+/// The stack of a thread that the runtime has started.
+#[derive(Clone, Copy)]
+pub(crate) struct PoolStack {
+    /// The lowest usable address, just above the guard page.
+    pub(crate) bottom: usize,
+    /// Its size, as the user set it.
+    pub(crate) bytes: usize,
+}
+
+/// What a context needs of its cores.
+pub(crate) struct Hosts {
+    /// Where its waits for descriptors go.
+    pub(crate) registry: Arc<Registry>,
+    /// A thread that outlives the context, and that the kernel schedules as it does the cores.
+    pub(crate) thread: libc::pid_t,
+    /// That thread's storage. Home threads run with it while their own is lent out, and never use it. Probes read it, and
+    /// there they are never signalled.
+    pub(crate) storage: ThreadPointer,
 }
 
 /// The context that this code runs in.
@@ -89,7 +117,10 @@ pub struct Current<'a> {
     transitions: &'a dyn Transitions,
     probe: &'a ProbeBlock,
     holds: Holds,
+    /// It is never on unless the thread is adopted.
+    pub(crate) stay: Stay,
     pub(crate) signal_mask: SignalMask<'a>,
+    pub(crate) cpu_clock: CpuClock,
     cleanup_list: CleanupList,
     /// The present body's hint of its service time, or zero.
     expected: Cell<Nanos>,
@@ -103,6 +134,7 @@ impl Drop for Registration<'_> {
     fn drop(&mut self) {
         context_slot::set(ptr::null());
         self.0.probe.clear();
+        CANCELLERS.see_off();
     }
 }
 
@@ -115,7 +147,9 @@ impl<'a> Current<'a> {
             // SAFETY: this code runs with the storage of the home thread, which outlives its coroutine.
             probe: unsafe { ProbeBlock::of(ThreadPointer::current()) },
             holds: Holds::default(),
+            stay: Stay::default(),
             signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
+            cpu_clock: CpuClock::default(),
             cleanup_list: CleanupList::save(),
             expected: Cell::default(),
             observer: Cell::new(None),
@@ -146,7 +180,65 @@ impl Current<'_> {
     /// Whether the context can park. If not, it has to wait as an ordinary thread does.
     #[inline]
     pub fn can_park(&self) -> bool {
-        probe::is_armed() && !self.holds.has(Hold::Home)
+        probe::is_armed()
+            && !self.holds.has(Hold::Home)
+            && !(self.stay.is_on() && self.goes_on_staying())
+    }
+
+    fn goes_on_staying(&self) -> bool {
+        self.stay.set_on(self.belongs_at_home());
+        self.stay.is_on()
+    }
+
+    /// Whether its thread is the program's own, and its body that thread's start routine.
+    #[inline]
+    pub fn is_adopted(&self) -> bool {
+        self.identity.pool_stack.is_none()
+    }
+
+    /// See `stay.rs`.
+    #[inline]
+    pub(crate) fn belongs_at_home(&self) -> bool {
+        let is_due = |hosts: &Hosts| self.stay.is_due(self.thread_id(), hosts.thread);
+        self.is_adopted() && self.identity.hosts.get().is_none_or(is_due)
+    }
+
+    /// Whether a signal or a stay calls the context home.
+    #[inline]
+    pub(crate) fn is_called_home(&self) -> bool {
+        self.is_signalled() || self.belongs_at_home()
+    }
+
+    /// For a signal handler that finds probes disarmed. If the signal has interrupted the runtime on a core, only because the
+    /// context's mask was in force, this passes it on to the home thread and says so. The application's handler might wait for
+    /// other threads, with the core and the baton held.
+    pub fn defer_signal(&self, signal: std::ffi::c_int, details: &libc::siginfo_t) -> bool {
+        let is_deferred = self.transitions.has_guard() && self.identity.cores_mask.contains(signal);
+        match is_deferred {
+            true if Action::of(signal).takes_details() => signal::resend(self.thread_id(), details),
+            true => signal::send(self.thread_id(), signal),
+            false => {}
+        }
+        is_deferred
+    }
+
+    /// What a thread's CPU clock would read.
+    pub fn cpu_time(&self) -> Nanos {
+        self.begin_hold(Hold::NoPreempt);
+        let time = self.cpu_clock.read(self.thread_id(), self.transitions.is_home());
+        self.end_hold_without_yielding(Hold::NoPreempt);
+        time
+    }
+
+    /// Moves to the home thread, for work whose end cannot be seen. A request stays until it ends, and an adopted thread for
+    /// a while. It needs a context from [`with_body`](Self::with_body).
+    pub fn stay_at_home_for_now(&self) {
+        self.stay_at_home();
+        if self.is_adopted() {
+            self.stay.handle_long_work();
+            self.stay.set_on(true);
+            self.end_stay_at_home();
+        }
     }
 
     /// Runs `cancel`, which cancels `thread`. If that is a context's home thread, ends the wait that its body is in.
@@ -154,20 +246,29 @@ impl Current<'_> {
     /// # Safety
     /// `thread` must not have been joined.
     pub unsafe fn cancel<R>(thread: libc::pthread_t, cancel: impl FnOnce() -> R) -> R {
-        // SAFETY: a `pthread_t` is the thread pointer. A context's identity never changes, and it lasts while its server
-        // runs.
-        let mailbox = unsafe {
-            let context = context_slot::of(ThreadPointer(thread as usize)).cast::<Current<'_>>();
-            (!context.is_null()).then(|| (*context).identity.mailbox)
+        let announce = || {
+            // SAFETY: a `pthread_t` is the thread pointer. A context's identity never changes, and it does not end during a visit.
+            let mailbox = unsafe {
+                let context =
+                    context_slot::of(ThreadPointer(thread as usize)).cast::<Current<'_>>();
+                (!context.is_null()).then(|| (*context).identity.mailbox)
+            }?;
+            mailbox.announce_cancellation();
+            Some(mailbox.waiter())
         };
-        let Some(mailbox) = mailbox else { return cancel() };
         // Announcing first keeps the runtime's own calls from acting on it. Announcing again keeps a body that starts
-        // in between from passing it on to the next.
-        mailbox.announce_cancellation();
-        let outcome = cancel();
-        mailbox.announce_cancellation();
-        mailbox.waiter().wake();
+        // in between from passing it on to the next. The visit also keeps a detached thread's storage in place until then.
+        let (outcome, waiter) = CANCELLERS.visit(|| {
+            let is_context = announce().is_some();
+            (cancel(), is_context.then(announce).flatten())
+        });
+        waiter.inspect(|waiter| waiter.wake());
         outcome
+    }
+
+    /// For the child of a `fork` that came before there were cores, where the context goes on.
+    pub(crate) extern "C" fn update_thread_id() {
+        Self::with(|current| current.map(|current| current.identity.mailbox.update_thread_id()));
     }
 
     /// For the child of a `fork`, which has none of the runtime's threads: makes this an ordinary one.
@@ -175,6 +276,7 @@ impl Current<'_> {
         probe::disarm();
         Self::with(|current| current.map(|current| current.probe.clear()));
         context_slot::set(ptr::null());
+        CANCELLERS.forget();
     }
 
     /// The kernel's number for the context's home thread.
@@ -243,7 +345,8 @@ impl Current<'_> {
     /// Gives up the core until the context's waiter is woken or about `timeout` has passed. May return early. The caller
     /// must then [handle signals](Self::handle_signals).
     pub(crate) fn park(&self, timeout: Nanos, awaits: ParkedFor) {
-        debug_assert!(self.can_park(), "the caller would spin, or leave its home thread");
+        debug_assert!(probe::is_armed(), "the caller would spin");
+        debug_assert!(!self.holds.has(Hold::Home), "the caller would leave its home thread");
         let why = Suspension::Parked { timeout, awaits };
         self.call_runtime(|| self.transitions.end_turn(self, why));
     }
@@ -274,10 +377,11 @@ impl Current<'_> {
         self.identity.mailbox.is_signalled()
     }
 
-    /// Runs the handlers of any signals that were sent to the home thread. They may unwind, or never return.
+    /// Runs the handlers of any signals that were sent to the home thread. They may unwind, or never return. It also takes
+    /// an adopted thread home for a stay.
     #[inline]
     pub fn handle_signals(&self) {
-        if self.is_signalled() {
+        if self.is_called_home() {
             std::hint::cold_path();
             self.call_runtime(|| self.transitions.go_home(self));
         }

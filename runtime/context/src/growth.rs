@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
 
-use crate::arch::ThreadPointer;
 use crate::home::HomeThread;
 use crate::lent_stack::OVERHEAD_BYTES;
 use crate::log;
@@ -40,14 +39,14 @@ pub type Main<C> = Arc<dyn Fn(HomeThread<'_, C>) + Send + Sync>;
 pub(crate) struct Growth<C: Core> {
     pool: Arc<Pool<C>>,
     main: Main<C>,
+    stack_bytes: usize,
     threads: Vec<OsThread>,
     started: usize,
 }
 
 impl<C: Core> Growth<C> {
-    /// The calling thread must outlive the result, since sleeping home threads borrow its storage.
-    pub(crate) fn new(pool: Arc<Pool<C>>, main: Main<C>) -> Self {
-        Self { pool, main, threads: Vec::new(), started: 0 }
+    pub(crate) fn new(pool: Arc<Pool<C>>, main: Main<C>, stack_bytes: usize) -> Self {
+        Self { pool, main, stack_bytes, threads: Vec::new(), started: 0 }
     }
 
     /// Sets up the first contexts, one after another.
@@ -55,7 +54,7 @@ impl<C: Core> Growth<C> {
         for index in 0..count {
             self.start_one()?;
             let has_failed = || self.pool.failed.load(Relaxed) > 0;
-            let is_ready = || self.pool.slots[index].loan.get().is_some();
+            let is_ready = || self.pool.slots[index].storage().is_some();
             self.pool.changed.wait_until(|| is_ready() || has_failed());
             if has_failed() {
                 return Err(StartError::SetUp);
@@ -107,20 +106,18 @@ impl<C: Core> Growth<C> {
     }
 
     fn start_one(&mut self) -> io::Result<()> {
-        let (pool, main, borrowed_storage) =
-            (self.pool.clone(), self.main.clone(), ThreadPointer::current());
+        let (pool, main, stack_bytes) = (self.pool.clone(), self.main.clone(), self.stack_bytes);
         let run = move || {
             let has_lent = &Cell::new(false);
             // The panic hook prints the cause, in the set-up or in the drop of what that made.
-            let thread = HomeThread { pool: &pool, borrowed_storage, has_lent };
+            let thread = HomeThread { pool: &pool, stack_bytes, has_lent };
             let _ = panic::catch_unwind(AssertUnwindSafe(|| main(thread)));
             if !has_lent.get() {
                 pool.failed.fetch_add(1, Relaxed);
                 pool.changed.notify_all();
             }
         };
-        let stack_bytes = self.pool.stack_bytes + OVERHEAD_BYTES;
-        self.threads.push(OsThread::spawn(c"concord-context", stack_bytes, run)?);
+        self.threads.push(OsThread::spawn(c"concord-context", stack_bytes + OVERHEAD_BYTES, run)?);
         self.started += 1;
         Ok(())
     }

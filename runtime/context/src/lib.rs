@@ -17,6 +17,9 @@
 //! low    | guard page               |
 //! ```
 //!
+//! Home threads are either started for the purpose, as a pool whose contexts run one request after another, or *adopted*:
+//! they are the program's own, and each runs its start routine.
+//!
 //! There are two ways in:
 //!
 //! - A scheduler implements [`Core`], starts [`Contexts`], and enters them with the [`CoreGuard`] of a [`HandoffSlot`].
@@ -33,6 +36,7 @@ compile_error!("Concord needs glibc linked dynamically: remove `-C target-featur
 
 pub mod arch;
 mod contexts;
+mod cpu_clock;
 mod current;
 mod cxx;
 pub mod errno;
@@ -53,12 +57,15 @@ mod preemption;
 mod set_id;
 mod signal_mask;
 mod state;
+mod stay;
 mod summons;
 mod thread_exit;
+mod visitors;
 pub mod wait;
 mod waiters;
 pub mod waker;
 
+pub use arch::foreign::ThreadExit;
 use concord_base::sync;
 pub use contexts::{Contexts, Sizes};
 pub use current::{Current, Observer, ParkedFor, Suspension};
@@ -67,9 +74,10 @@ pub use growth::{Main, StartError};
 pub use handoff::{ContextId, CoreGuard, HandoffSlot, Lease, Progress};
 pub use holds::Hold;
 pub use home::HomeThread;
-pub use os_thread::OsThread;
+pub use os_thread::{Create, OsThread, Start, without_signals};
 pub use overflow::with_signal_stack;
 pub use preemption::{NoPreemptGuard, blocking, no_preempt};
 pub use signal_mask::Interruption;
 pub use state::{Core, Exit, NextStep};
+pub use stay::note_rescheduling;
 pub use waiters::{Waiter, Waiters};

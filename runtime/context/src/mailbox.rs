@@ -2,7 +2,7 @@
 //!
 //! | Field | Written by | Read by |
 //! |---|---|---|
-//! | `thread_id` | The home thread, once | Anyone |
+//! | `thread_id` | The home thread, as it starts or forks | Anyone |
 //! | `waiter`, `has_body`, `mask` | The context | The context and the home thread. Whoever cancels reads `waiter` too |
 //! | `listening` | The home thread | The context |
 //! | `host` | Whoever enters the context | A signal handler on that thread |
@@ -53,6 +53,12 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     /// For the home thread, before it lends the context.
     pub(crate) fn adopt(&self) {
+        self.update_thread_id();
+        self.attention.store(0, Relaxed);
+        self.listening.store(0, Relaxed);
+    }
+
+    pub(crate) fn update_thread_id(&self) {
         self.thread_id.store(syscall::thread_id(), Relaxed);
     }
 

@@ -5,7 +5,7 @@ use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 use std::sync::{Once, OnceLock};
 
-use crate::current::Current;
+use crate::current::{Current, PoolStack};
 use crate::log;
 
 /// A large frame can step this far over the guard page, and still be taken for an overflow.
@@ -51,9 +51,9 @@ extern "C-unwind" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, frame: 
     // SAFETY: the kernel passes the details, which hold an address unless a process sent the signal.
     let address =
         unsafe { info.as_ref().filter(|info| info.si_code > 0).map(|info| info.si_addr()) };
-    if let Some((address, (bottom, bytes))) = address.zip(Current::with(|current| {
-        current.map(|it| (it.identity.stack_bottom, it.identity.stack_bytes))
-    })) && (bottom - OVERSHOOT_BYTES..bottom).contains(&address.addr())
+    let stack = Current::with(|current| current?.identity.pool_stack);
+    if let Some((address, PoolStack { bottom, bytes })) = address.zip(stack)
+        && (bottom - OVERSHOOT_BYTES..bottom).contains(&address.addr())
     {
         log::line(format_args!(
             "error: a request overflowed its stack of {} KiB: raise --stack-size",

@@ -25,6 +25,7 @@ use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use corosensei::Yielder;
 
+use crate::arch::foreign::{self, ThreadExit};
 use crate::arch::probe::{self, ProbeBlock};
 use crate::arch::signal::{self, SignalSet};
 use crate::arch::{FloatState, syscall};
@@ -168,6 +169,45 @@ pub(crate) fn run<C: Core>(
     debug_assert!(matches!(entry, Entry::End), "an idle context does not go home");
 }
 
+/// How an adopted thread's body has ended.
+#[derive(Default)]
+pub(crate) struct Ending {
+    pub(crate) thread_exit: Option<ThreadExit>,
+    /// Whether it has done so in the child of a `fork`, which has none of the cores.
+    pub(crate) has_forked: bool,
+}
+
+/// The whole life of an adopted thread's coroutine. It starts at home, and ends there with every signal blocked.
+#[inline(always)]
+pub(crate) fn run_thread<C: Core>(
+    yielder: &Yielder<Entry<C>, Exit<'static, C>>,
+    id: ContextId,
+    identity: Identity<'_>,
+    waiter: Waiter,
+    body: &mut dyn FnMut(),
+) -> Ending {
+    let machine = StateMachine { id, state: Cell::new(State::Home), yielder };
+    let current = &Current::new(identity, &machine);
+    let _registration = current.register();
+    current.begin_body(waiter);
+    current.stay.set_on(true);
+    // The thread stays at home until some probe has answered this.
+    current.probe().raise();
+    probe::arm();
+    let thread_exit = foreign::catch_thread_exit(body);
+    probe::disarm();
+    let has_forked = Current::with(|current| current.is_none());
+    if machine.is_home() {
+        current.signal_mask.leave_home();
+    } else if has_forked {
+        // A signal handler has forked on a core, so the child has no home thread, and no other.
+        std::process::exit(0);
+    } else {
+        machine.move_home(current, machine.acquire(current), Suspension::Home);
+    }
+    Ending { thread_exit, has_forked }
+}
+
 impl<C: Core> StateMachine<'_, C> {
     #[inline(always)]
     fn set(&self, next: State<C>) {
@@ -198,6 +238,9 @@ impl<C: Core> StateMachine<'_, C> {
 
     #[cold]
     fn rejoin(&self, current: &Current<'_>) -> CoreGuard<'static, C> {
+        if current.is_adopted() && !self.is_home() {
+            current.stay.handle_long_work();
+        }
         current.probe().clear();
         self.await_turn(current, Exit::Returned)
     }
@@ -217,6 +260,7 @@ impl<C: Core> StateMachine<'_, C> {
     fn enter_core(&self, current: &Current<'_>) {
         self.set(State::Runtime);
         current.signal_mask.enter_core();
+        current.cpu_clock.enter_core();
     }
 
     #[inline(always)]
@@ -242,6 +286,7 @@ impl<C: Core> StateMachine<'_, C> {
         let entry = self.leave(current, Exit::Suspended(core, why));
         assert!(matches!(entry, Entry::Home), "a context that goes home must not get a core");
         self.set(State::Home);
+        current.stay.set_on(current.is_adopted());
         current.linger_at_home();
     }
 
@@ -250,9 +295,9 @@ impl<C: Core> StateMachine<'_, C> {
     #[inline(always)]
     fn leave(&self, current: &Current<'_>, exit: Exit<'static, C>) -> Entry<C> {
         match self.state.get() {
-            State::Home => current.signal_mask.leave_home(),
+            State::Home => leave_home(current),
             State::Evicted => leave_evicted(current),
-            _ => current.signal_mask.leave_core(),
+            _ => leave_core(current),
         }
         self.set(State::Suspended);
         let float = FloatState::save();
@@ -281,6 +326,18 @@ impl<C: Core> StateMachine<'_, C> {
     }
 }
 
+#[inline(always)]
+fn leave_core(current: &Current<'_>) {
+    current.signal_mask.leave_core();
+    current.cpu_clock.leave_core();
+}
+
+#[cold]
+fn leave_home(current: &Current<'_>) {
+    current.stay.handle_departure();
+    current.signal_mask.leave_home();
+}
+
 #[cold]
 fn leave_evicted(current: &Current<'_>) {
     while !current.identity.mailbox.eviction.try_end() {
@@ -288,7 +345,7 @@ fn leave_evicted(current: &Current<'_>) {
     }
     // A signal that was forwarded to this thread is handled on the way back from any system call.
     syscall::thread_id();
-    current.signal_mask.leave_core();
+    leave_core(current);
 }
 
 impl<C: Core> Transitions for StateMachine<'_, C> {
@@ -298,12 +355,18 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
         let errno = errno::get();
         if let Some(core) = self.try_acquire() {
             self.consider_yielding(current, core);
+        } else if current.is_adopted() && current.stay.handle_probe() {
+            // Most of a thread's set-up concerns its kernel thread, and a short thread is done before a core could take it.
+            current.probe().clear();
+            current.linger_at_home();
+        } else if self.is_home() && current.belongs_at_home() {
+            current.probe().clear();
         } else if current.holds().keeps_thread() {
             current.defer_until_release();
         } else {
             self.release(self.rejoin(current));
         }
-        if current.is_signalled() && !current.holds().keeps_thread() {
+        if current.is_called_home() && !current.holds().keeps_thread() {
             self.go_home(current);
         }
         errno::set(errno);
@@ -322,7 +385,11 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
     #[cold]
     fn go_home(&self, current: &Current<'_>) {
         if !self.is_home() {
-            self.move_home(current, self.acquire(current), Suspension::Home);
+            let core = self.acquire(current);
+            if current.is_adopted() && !current.belongs_at_home() {
+                current.stay.handle_trip();
+            }
+            self.move_home(current, core, Suspension::Home);
             current.signal_mask.enter_home();
         }
     }
@@ -330,5 +397,9 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
     #[inline]
     fn is_home(&self) -> bool {
         matches!(self.state.get(), State::Home)
+    }
+
+    fn has_guard(&self) -> bool {
+        matches!(self.state.get(), State::Runtime)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::{io, ptr};
 
 use concord_base::reactor::{EventFlags, Reactor};
+use concord_base::set_aside;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::event_count::Sleepers;
@@ -26,7 +27,7 @@ pub struct Waker {
 impl Waker {
     /// A waker that nobody sleeps on yet.
     pub fn new() -> io::Result<Self> {
-        let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let eventfd = set_aside::add(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         Ok(Self { notifications: AtomicU32::new(0), sleepers: Sleepers::default(), eventfd })
     }
 

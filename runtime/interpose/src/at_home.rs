@@ -81,7 +81,8 @@ at_home! { sockets, c"":
 
 at_home! { names, c"":
     fn getaddrinfo(host: Pointer, service: Pointer, hints: Pointer, found: Pointer) -> c_int;
-    fn getnameinfo(address: Pointer, len: socklen_t, host: Pointer, host_len: socklen_t, service: Pointer, service_len: socklen_t, flags: c_int) -> c_int;
+    fn getnameinfo(address: Pointer, len: socklen_t, host: Pointer, host_len: socklen_t, service: Pointer, service_len: socklen_t, flags: c_int) -> c_int,
+        unless (host.is_null() || flags & libc::NI_NUMERICHOST != 0) && (service.is_null() || flags & libc::NI_NUMERICSERV != 0);
     fn gethostbyname(name: Pointer) -> Pointer;
     fn gethostbyname2(name: Pointer, family: c_int) -> Pointer;
     fn gethostbyaddr(address: Pointer, len: socklen_t, family: c_int) -> Pointer;
@@ -95,14 +96,13 @@ at_home! { names, c"":
     fn getgrgid_r(group: gid_t, entry: Pointer, room: Pointer, len: usize, found: Pointer) -> c_int;
 }
 
-// A new thread or process inherits its creator's CPUs and signal mask, and a core's thread has just one CPU.
+// A new process inherits its creator's CPUs and signal mask, and a core's thread has just one CPU.
 at_home! { children, c"":
-    fn pthread_create(thread: Pointer, attributes: Pointer, start: Pointer, argument: Pointer) -> c_int;
-    fn thrd_create(thread: Pointer, start: Pointer, argument: Pointer) -> c_int;
     fn pthread_join(thread: pthread_t, result: Pointer) -> c_int;
     fn pthread_timedjoin_np(thread: pthread_t, result: Pointer, time: Pointer) -> c_int;
     fn pthread_clockjoin_np(thread: pthread_t, result: Pointer, clock: c_int, time: Pointer) -> c_int;
     fn fork() -> pid_t;
+    fn daemon(keeps_directory: c_int, keeps_streams: c_int) -> c_int;
     fn system(command: Pointer) -> c_int;
     fn popen(command: Pointer, mode: Pointer) -> Pointer;
     fn pclose(pipe: Pointer) -> c_int;
@@ -111,12 +111,6 @@ at_home! { children, c"":
     fn wait4(child: pid_t, status: Pointer, options: c_int, usage: Pointer) -> pid_t, unless options & libc::WNOHANG != 0;
     fn waitid(kind: c_uint, child: c_uint, info: Pointer, options: c_int) -> c_int, unless options & libc::WNOHANG != 0;
     fn dlclose(library: Pointer) -> c_int;
-}
-
-// Without the version, glibc before 2.36 returns those that fall back to the shell.
-at_home! { spawning, c"GLIBC_2.15":
-    fn posix_spawn(child: Pointer, path: Pointer, actions: Pointer, attributes: Pointer, arguments: Pointer, environment: Pointer) -> c_int;
-    fn posix_spawnp(child: Pointer, name: Pointer, actions: Pointer, attributes: Pointer, arguments: Pointer, environment: Pointer) -> c_int;
 }
 
 at_home! { waits, c"":
@@ -154,28 +148,4 @@ at_home! { credentials, c"":
 /// Keeps the calling request on its home thread until it ends.
 pub(crate) fn stay_for_the_request() {
     Current::with_body(|current| current.map(Current::stay_at_home));
-}
-
-/// Replaces each function with one that changes the home thread, and keeps the request there to see the effect.
-macro_rules! staying_at_home {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
-        mod lasting {
-            use super::*;
-            crate::glibc::originals! { c"": $(fn $name($($argument: $type),*) -> $result;)* }
-        }
-        replace! {$(
-            fn $name($($argument: $type),*) -> $result {
-                stay_for_the_request();
-                lasting::$name($($argument),*)
-            }
-        )*}
-    };
-}
-
-staying_at_home! {
-    fn setfsuid(user: uid_t) -> c_int;
-    fn setfsgid(group: gid_t) -> c_int;
-    fn setns(namespace: c_int, kind: c_int) -> c_int;
-    fn unshare(flags: c_int) -> c_int;
-    fn signalfd(descriptor: c_int, set: Pointer, flags: c_int) -> c_int;
 }

@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use concord_context::{replace_by_tail_call, wait};
+use concord_context::{Current, replace_by_tail_call, wait};
 
-use crate::{at_home, glibc};
+use crate::glibc;
 
 const SIGNALLING: [&CStr; 4] =
     [c"pthread_cond_signal", c"pthread_cond_broadcast", c"cnd_signal", c"cnd_broadcast"];
@@ -36,7 +36,7 @@ extern "C" fn before_dlopen(_path: *const c_char, flags: c_int) -> *const c_void
     // Loading reads files, and runs constructors under a lock whose waiters cannot park. The loader must see the real
     // caller, so there is no learning when it has finished.
     if flags & libc::RTLD_NOLOAD == 0 {
-        at_home::stay_for_the_request();
+        Current::with_body(|current| current.map(Current::stay_at_home_for_now));
     }
     glibc::dlopen::address()
 }
@@ -44,7 +44,7 @@ extern "C" fn before_dlopen(_path: *const c_char, flags: c_int) -> *const c_void
 /// Another namespace has a C library of its own.
 extern "C" fn before_dlmopen() -> *const c_void {
     expect();
-    at_home::stay_for_the_request();
+    Current::with_body(|current| current.map(Current::stay_at_home_for_now));
     glibc::dlmopen::address()
 }
 

@@ -1,8 +1,9 @@
 //! C11's `<threads.h>`, which glibc builds on its own functions and not on their replacements.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
-use libc::{pthread_cond_t, pthread_mutex_t, pthread_once_t, timespec};
+use concord_context::Start;
+use libc::{pthread_cond_t, pthread_mutex_t, pthread_once_t, pthread_t, timespec};
 
 use crate::condvar::{
     pthread_cond_broadcast, pthread_cond_signal, pthread_cond_timedwait, pthread_cond_wait,
@@ -11,18 +12,24 @@ use crate::mutex::{
     pthread_mutex_lock, pthread_mutex_timedlock, pthread_mutex_trylock, pthread_mutex_unlock,
 };
 use crate::replace;
+use crate::threads::pthread_create;
 
-/// `thrd_success`, `thrd_busy`, `thrd_timedout` or `thrd_error`.
+/// `thrd_success`, `thrd_busy`, `thrd_nomem`, `thrd_timedout` or `thrd_error`.
 fn translate(status: c_int) -> c_int {
     match status {
         0 => 0,
         libc::EBUSY => 1,
+        libc::ENOMEM => 3,
         libc::ETIMEDOUT => 4,
         _ => 2,
     }
 }
 
 replace! {
+    // The routine returns an `int`, and `thrd_join` reads only that much of the result.
+    fn thrd_create(thread: *mut pthread_t, start: Start, argument: *mut c_void) -> c_int {
+        translate(pthread_create(thread, std::ptr::null(), start, argument))
+    }
     fn mtx_lock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_lock(mutex)) }
     fn mtx_trylock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_trylock(mutex)) }
     fn mtx_unlock(mutex: *mut pthread_mutex_t) -> c_int { translate(pthread_mutex_unlock(mutex)) }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use concord_context::wait::{self, Deadline};
 use concord_context::{Current, arch};
 
+use crate::lock::rechecks;
 use crate::{by_caller, is_interrupted};
 
 /// Waits while `word` holds `expected`, as a request or as a thread. May return early.
@@ -91,6 +92,7 @@ fn wait(
         }
         is_interrupted(current, deadline.is_never()).then_some(Err(libc::EINTR))
     };
-    wait::retry(current, word.as_ptr().addr(), deadline, || 0, attempt)
+    let rechecks = rechecks(operation & libc::FUTEX_PRIVATE_FLAG != 0);
+    wait::retry(current, word.as_ptr().addr(), deadline, rechecks, || 0, attempt)
         .unwrap_or(Err(libc::ETIMEDOUT))
 }

@@ -24,6 +24,7 @@ mod lock;
 mod memory;
 mod mutex;
 mod once;
+mod own_thread;
 mod rwlock;
 mod semaphore;
 mod signals;
@@ -32,6 +33,7 @@ mod spin_lock;
 mod stdio;
 mod system_call;
 mod thread_id;
+pub mod threads;
 pub mod unmap;
 mod vfork;
 
@@ -82,11 +84,19 @@ pub fn is_in_effect() -> bool {
 
 /// Whether every library's calls that map memory reach the replacements, and no others'.
 pub fn sees_mappings() -> bool {
+    are_ours(&[c"mmap", c"mmap64", c"munmap", c"mremap"])
+}
+
+/// The same for the calls that start threads and lock.
+pub fn sees_threads() -> bool {
+    are_ours(&[c"pthread_create", c"pthread_mutex_lock"])
+}
+
+fn are_ours(names: &[&CStr]) -> bool {
     let owner = |address: *const c_void| loaded::object_at(address).map(|object| object.dli_fbase);
     // SAFETY: the name is a C string.
     let first = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    let is_ours = |name| owner(first(name)) == owner(sees_mappings as _);
-    [c"mmap", c"mmap64", c"munmap", c"mremap"].into_iter().all(is_ours)
+    names.iter().all(|name| owner(first(name)) == owner(are_ours as _))
 }
 
 /// A system call's result, as glibc gives it.

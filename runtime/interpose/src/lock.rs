@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use concord_context::wait::{self, Deadline};
+use concord_context::wait::{self, Deadline, Rechecks};
 use concord_context::{Current, Hold};
 
 /// A time long past, with which glibc's timed calls report errors but never wait.
@@ -51,10 +51,16 @@ pub(crate) fn wait_for<T>(
     let attempt = |_| Some(attempt()).filter(|&status| status != libc::EBUSY);
     match deadline {
         Ok(deadline) => {
-            wait::retry(current, lock.addr(), deadline, owner, attempt).unwrap_or(libc::ETIMEDOUT)
+            wait::retry(current, lock.addr(), deadline, Rechecks::OFTEN, owner, attempt)
+                .unwrap_or(libc::ETIMEDOUT)
         }
         Err(status) => status,
     }
+}
+
+/// For a futex or a semaphore, which no inner call of glibc's wakes.
+pub(crate) fn rechecks(is_private: bool) -> Rechecks {
+    if is_private && !crate::bypass::is_possible() { Rechecks::RARELY } else { Rechecks::OFTEN }
 }
 
 /// Takes the status of one of glibc's `unlock` functions. The lock may already be freed, but only

@@ -6,7 +6,11 @@ use concord_context::wait::{self, Deadline};
 use concord_context::{Current, errno};
 use libc::{clockid_t, sem_t, timespec};
 
+use crate::lock::{rechecks, word};
 use crate::{by_caller, cancellation, glibc, is_interrupted, replace, with_errno};
+
+/// It is zero unless other processes may post.
+const SHARED_WORD: usize = 2;
 
 unsafe fn wait_until(
     current: &Current<'_>,
@@ -24,7 +28,9 @@ unsafe fn wait_until(
             }
             is_interrupted(current, deadline.is_never()).then_some(Err(libc::EINTR))
         };
-        wait::retry(current, semaphore.addr(), deadline, || 0, attempt)
+        // SAFETY: the caller passes a semaphore.
+        let rechecks = rechecks(unsafe { word(semaphore, SHARED_WORD) } == 0);
+        wait::retry(current, semaphore.addr(), deadline, rechecks, || 0, attempt)
             .unwrap_or(Err(libc::ETIMEDOUT))
     });
     errno::set(before);

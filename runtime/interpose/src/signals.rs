@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use concord_abi::no_probes_section;
 use concord_context::arch::probe;
-use concord_context::blocking;
+use concord_context::{Current, blocking};
 use libc::{sighandler_t, sigset_t};
 
 use crate::{by_caller, glibc, replace, with_errno};
@@ -21,6 +21,13 @@ static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; _];
 extern "C-unwind" fn run_disarmed(signal: c_int, info: *mut c_void, frame: *mut c_void) {
     type Handler = extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
     let was_armed = probe::disarm();
+    // SAFETY: the kernel always passes room for the details, though it fills that only if the handler has asked.
+    let details = unsafe { &*info.cast() };
+    if !was_armed
+        && Current::with(|current| current.is_some_and(|it| it.defer_signal(signal, details)))
+    {
+        return;
+    }
     let handler = HANDLERS[signal as usize].load(Ordering::Acquire);
     // SAFETY: a handler is stored before this is installed for its signal. It may be called
     // with all three arguments, whichever of them it uses.

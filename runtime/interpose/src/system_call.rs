@@ -2,10 +2,11 @@
 
 use std::ffi::{c_int, c_long};
 
+use concord_base::set_aside;
 use concord_context::arch;
 
 use crate::futex::futex;
-use crate::{io, signals, thread_id, unmap};
+use crate::{io, own_thread, signals, thread_id, unmap};
 
 /// Declared variadic in C. On x86-64 integer arguments are passed the same way either way.
 #[unsafe(no_mangle)]
@@ -29,7 +30,7 @@ unsafe extern "C-unwind" fn syscall(
             libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => {
                 thread_id::send_signal(number, arguments, 1)
             }
-            libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
+            libc::SYS_sched_getaffinity => {
                 let thread = thread_id::or_caller(a as libc::pid_t) as usize;
                 arch::syscall::raw(number, [thread, b, c, d, e, f])
             }
@@ -40,6 +41,7 @@ unsafe extern "C-unwind" fn syscall(
                 concord_context::blocking(|| arch::syscall::raw(number, arguments))
             }
             libc::SYS_close_range => io::close_range_in_kernel(a as _, b as _, c as _),
+            libc::SYS_close if set_aside::contains(a as c_int) => -libc::EBADF as isize,
             libc::SYS_close => {
                 io::prepare_to_close(a as c_int);
                 arch::syscall::raw(number, arguments)
@@ -50,7 +52,7 @@ unsafe extern "C-unwind" fn syscall(
             | libc::SYS_shmat
             | libc::SYS_mlock
             | libc::SYS_mlock2 => unmap::system_call(number, arguments),
-            _ => arch::syscall::raw(number, arguments),
+            _ => own_thread::system_call(number, arguments),
         }
     })
 }

@@ -146,7 +146,7 @@ impl CoreState {
         core.source.adopt(ThreadPointer::current());
         if let Some(stuck) = core.running_context() {
             // It still runs on the core's former thread, and should come back at its next probe.
-            contexts.probe(stuck).raise();
+            contexts.with_probe(stuck, ProbeBlock::raise);
             core.suspend_task(|_, _| Stop::Stuck);
         } else {
             core.order = core.source.first_order();
@@ -157,8 +157,6 @@ impl CoreState {
             core = match unsafe { contexts.enter(running, core) } {
                 Exit::Idle(core) => core,
                 Exit::Suspended(mut core, why) => {
-                    // This comes before the report, since only after that can a signal be meant for the next turn.
-                    contexts.probe(running).clear();
                     if let Suspension::Home | Suspension::SentHome = why {
                         // SAFETY: it has just left for that.
                         unsafe { contexts.send_home(running) };

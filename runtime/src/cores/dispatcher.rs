@@ -5,7 +5,8 @@ use std::sync::Arc;
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
 use concord_context::arch;
-use concord_dispatcher::{CoreId, Group, Machine, RunningTurn};
+use concord_context::arch::probe::ProbeBlock;
+use concord_dispatcher::{Assignment, CoreId, Group, Machine, RunningTurn};
 
 use super::baton::Succession;
 use super::lull::Lull;
@@ -189,9 +190,13 @@ impl Dispatcher {
         let is_old = |time| now.since(time) >= period + grace;
         let mut is_any_overdue = false;
         for RunningTurn { core, assignment, started, signalled_at } in self.group.turns() {
-            let probe = self.machine.probe_of(core, assignment.task, assignment.is_new);
+            let Assignment { task, is_new, .. } = assignment;
+            let is_silent = || {
+                self.machine.with_probe(core, task, is_new, ProbeBlock::request_heartbeat)
+                    == Some(true)
+            };
             let answered_at = &mut self.answered_at[core.0];
-            if core == own || !probe.request_heartbeat() {
+            if core == own || !is_silent() {
                 *answered_at = now;
             }
             is_any_overdue |= is_old(signalled_at.unwrap_or(started.max(*answered_at)));

@@ -81,8 +81,9 @@ impl RealMachine {
         links: Vec<DispatcherEnd<Order, TurnReport>>,
         plan: &Plan,
     ) -> Self {
+        let first_context = if plan.scheduler.runs_threads { 0 } else { plan.cores() };
         let unused = |number| {
-            let context = ContextId((plan.cores() + number) as u16);
+            let context = ContextId((first_context + number) as u16);
             Task { context, body: None, answer: Answer::EMPTY, owner: Owner::Own }
         };
         Self {
@@ -144,11 +145,18 @@ impl RealMachine {
         None
     }
 
-    /// What the probes of the task that runs on `core` read. `is_new` is as in its [`Assignment`].
+    /// [`Contexts::with_probe`] for the task that runs on `core`. `is_new` is as in its [`Assignment`].
     #[inline(always)]
-    pub(super) fn probe_of(&self, core: CoreId, task: TaskId, is_new: bool) -> &ProbeBlock {
+    pub(super) fn with_probe<R>(
+        &self,
+        core: CoreId,
+        task: TaskId,
+        is_new: bool,
+        look: impl FnOnce(&ProbeBlock) -> R,
+    ) -> Option<R> {
         let own = || self.shared.own_context(core);
-        self.contexts.probe(if is_new { own() } else { self.tasks[task.index()].context })
+        self.contexts
+            .with_probe(if is_new { own() } else { self.tasks[task.index()].context }, look)
     }
 }
 
@@ -181,8 +189,16 @@ impl Machine for RealMachine {
     }
 
     #[inline(always)]
+    fn note_request(&mut self, latency: Nanos, service: Nanos) {
+        let counters = &self.shared.counters;
+        counters.completed.increment();
+        counters.latency.record(latency);
+        counters.service.record(service);
+    }
+
+    #[inline(always)]
     fn take_wakes(&mut self, ready: usize, mut handle: impl FnMut(TaskId, Wake)) {
-        let waiters = &self.shared.waiters;
+        let (waiters, ready) = (&self.shared.waiters, ready.min(self.contexts.used()));
         waiters.take_woken(ready, |task| handle(TaskId(task as u32), Wake::Woken));
         waiters.take_returned(ready, |task| handle(TaskId(task as u32), Wake::Returned));
     }
@@ -258,7 +274,7 @@ impl Machine for RealMachine {
 
     #[inline(always)]
     fn preempt(&mut self, core: CoreId, task: TaskId, is_new: bool) {
-        self.probe_of(core, task, is_new).raise();
+        self.with_probe(core, task, is_new, ProbeBlock::raise);
     }
 
     #[cold]

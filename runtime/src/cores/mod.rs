@@ -3,6 +3,7 @@
 //! Every core runs the same loop, in `core_state.rs`, and gets its orders over a link. Whichever is the dispatcher also
 //! makes the orders, by running rounds: see `role.rs`.
 
+mod adopted;
 mod baton;
 mod contention;
 mod core_state;
@@ -23,21 +24,23 @@ mod watchdog;
 mod watchdog_timer;
 mod worker;
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use concord_base::reactor::{Reactor, Registry};
-use concord_context::waker::Waker;
+use concord_context::waker::{Waker, wake_dispatchers};
 use concord_context::{Contexts, HomeThread, Sizes, StartError, wait};
 use concord_dispatcher::CoreId;
 
+pub(crate) use self::adopted::{AdoptedContexts, UntilLastThread};
 use self::baton::Baton;
 use self::core_state::CoreState;
 use self::dispatcher::Dispatcher;
 pub(crate) use self::intake::{Activity, Intake};
-pub(crate) use self::loans::Loans;
+use self::loans::Loans;
 use self::lull::Lull;
-pub(crate) use self::machine::Loan;
-use self::machine::RealMachine;
+use self::machine::{Loan, RealMachine};
 use self::role::Role;
 use self::shared::Shared;
 use self::threads::Threads;
@@ -65,11 +68,9 @@ impl Cores {
         clock: Clock,
         set_up: impl Fn(NewContext<'_>) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let waker = Waker::of_dispatchers().map_err(Error::system("open an eventfd"))?;
-        let reactor = waker
-            .new_reactor(wait::descriptors::wake)
-            .map_err(Error::system("open an epoll instance"))?;
-        let shared = Arc::new(Shared::new(&plan, clock, reactor.registry().clone())?);
+        let (waker, reactor) = open_reactor()?;
+        let waiters = shared::reserve_waiters(plan.scheduler.max_tasks)?;
+        let shared = Arc::new(Shared::new(&plan, clock, waiters, reactor.registry().clone())?);
         let main = Arc::new(move |thread: HomeThread<'_, CoreState>| set_up(NewContext(thread)));
         // Each core has a context too, to start the next request in.
         let sizes = Sizes {
@@ -83,6 +84,21 @@ impl Cores {
             StartError::SetUp => Error::setup(error),
         })?;
         Ok(Self { plan, shared, contexts: Arc::new(contexts), waker, reactor })
+    }
+
+    pub(crate) fn for_threads(
+        plan: Plan,
+        clock: Clock,
+        adopted: &AdoptedContexts,
+    ) -> Result<Self, Error> {
+        let (waker, reactor) = open_reactor()?;
+        let shared = Arc::new(Shared::new(
+            &plan,
+            clock,
+            adopted.waiters.clone(),
+            reactor.registry().clone(),
+        )?);
+        Ok(Self { plan, shared, contexts: adopted.contexts.clone(), waker, reactor })
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -146,6 +162,12 @@ impl Cores {
     }
 }
 
+fn open_reactor() -> Result<(&'static Waker, Reactor), Error> {
+    let waker = Waker::of_dispatchers().map_err(Error::system("open an eventfd"))?;
+    let reactor = waker.new_reactor(wait::descriptors::wake);
+    Ok((waker, reactor.map_err(Error::system("open an epoll instance"))?))
+}
+
 /// A context's home thread, while it sets itself up.
 pub(crate) struct NewContext<'a>(HomeThread<'a, CoreState>);
 
@@ -170,4 +192,44 @@ impl Membership {
     pub(crate) fn includes_caller(&self) -> bool {
         self.0.upgrade().is_some_and(|contexts| contexts.contains_caller())
     }
+}
+
+/// The calling thread watches the first group. If one cannot start, the others are drained.
+pub(crate) fn run_groups(
+    groups: Vec<Cores>,
+    intakes: Vec<Box<dyn Intake>>,
+    drain_request: &AtomicBool,
+    on_start: impl Fn() + Sync,
+) -> Result<(), Error> {
+    let starting = AtomicUsize::new(groups.len());
+    let give_up = |_: &Error| {
+        drain_request.store(true, Relaxed);
+        wake_dispatchers();
+    };
+    let (count, tasks) = (groups.len(), groups[0].plan.scheduler.max_tasks);
+    // Threads are never lent, since each has started.
+    let lends = count > 1 && !groups[0].plan.scheduler.runs_threads;
+    let mut loans = lends.then(|| Loans::for_groups(count, tasks));
+    let loans = std::iter::repeat_with(move || loans.as_mut().and_then(Iterator::next));
+    let run = &|((group, intake), loans): ((Cores, Box<dyn Intake>), _)| {
+        let on_start = || {
+            if starting.fetch_sub(1, Relaxed) == 1 {
+                on_start();
+            }
+        };
+        group.run(intake, loans, on_start).inspect_err(give_up)
+    };
+    std::thread::scope(|scope| {
+        let mut groups = groups.into_iter().zip(intakes).zip(loans);
+        let first = groups.next().expect("there is a dispatcher");
+        let spawn = |group| {
+            std::thread::Builder::new()
+                .name("concord-watch".into())
+                .spawn_scoped(scope, move || run(group))
+        };
+        let others = groups.map(spawn).collect::<Result<Vec<_>, _>>();
+        let others = others.map_err(Error::system("start a thread")).inspect_err(give_up)?;
+        run(first)?;
+        others.into_iter().try_for_each(|other| other.join().expect("a watchdog does not panic"))
+    })
 }

@@ -27,7 +27,7 @@ pub(super) const LONGEST_POLL_INTERVAL: Nanos = Nanos::from_micros(20);
 pub(super) struct Shared {
     pub(super) clock: Clock,
     /// Each task's place in the wait table.
-    pub(super) waiters: Waiters,
+    pub(super) waiters: Arc<Waiters>,
     pub(super) counters: Arc<Counters>,
     pub(super) registry: Arc<Registry>,
     pub(super) busy_poll_interval: Nanos,
@@ -48,14 +48,12 @@ struct SharedCore {
 }
 
 impl Shared {
-    pub(super) fn new(plan: &Plan, clock: Clock, registry: Arc<Registry>) -> Result<Self, Error> {
-        let tasks = plan.scheduler.max_tasks;
-        let waiters = Waiters::reserve(tasks).ok_or_else(|| {
-            Error::usage(format_args!(
-                "the servers in one process share {} contexts: lower --contexts",
-                Waiters::MAX
-            ))
-        })?;
+    pub(super) fn new(
+        plan: &Plan,
+        clock: Clock,
+        waiters: Arc<Waiters>,
+        registry: Arc<Registry>,
+    ) -> Result<Self, Error> {
         // Core `n` starts out with context `n`, and the tasks have those that follow.
         let core = |core| {
             SharedCore { own_context: AtomicU16::new(core as u16), is_dismissed: false.into() }
@@ -115,6 +113,15 @@ impl Shared {
     pub(super) fn set_dismissed(&self, core: CoreId, is_dismissed: bool) {
         self.cores[core.0].is_dismissed.store(is_dismissed, Relaxed);
     }
+}
+
+pub(super) fn reserve_waiters(tasks: usize) -> Result<Arc<Waiters>, Error> {
+    Waiters::reserve(tasks).map(Arc::new).ok_or_else(|| {
+        Error::usage(format_args!(
+            "the servers in one process share {} contexts: lower --contexts",
+            Waiters::MAX
+        ))
+    })
 }
 
 fn system_call_cost(clock: Clock) -> Nanos {

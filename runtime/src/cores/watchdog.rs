@@ -6,6 +6,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use concord_base::Nanos;
+use concord_base::clock::cpu_time;
+use concord_context::arch::probe::ProbeBlock;
 use concord_context::{Lease, log};
 
 use super::core_state::CoreState;
@@ -54,7 +56,7 @@ impl<'a> Watchdog<'a> {
         for (seen, slot) in self.seen.iter_mut().zip(slots) {
             *seen = slot.lease();
             // A long request that nobody has signalled has had no reason to come back.
-            seen.map(|lease| contexts.probe(lease.context()).request_heartbeat());
+            seen.map(|lease| contexts.with_probe(lease.context(), ProbeBlock::request_heartbeat));
         }
         if self.seen.iter().any(Option::is_some) {
             thread::nap(Nanos(limit.0 / 8));
@@ -83,9 +85,9 @@ impl<'a> Watchdog<'a> {
         }
         thread::last_cpu(suspect).map(|cpu| thread::confine(thread::SELF, &[cpu]));
         let stays_stuck = (0..CHANCES).all(|_| {
-            let before = thread::cpu_time(suspect);
+            let before = cpu_time(suspect);
             thread::nap(CHANCE);
-            let has_run = thread::cpu_time(suspect).since(before) >= PROOF_OF_RUNNING;
+            let has_run = cpu_time(suspect).since(before) >= PROOF_OF_RUNNING;
             !self.has_moved_on(core, lease)
                 && (has_run || ThreadState::of(suspect) != ThreadState::Running)
         });
@@ -112,7 +114,14 @@ impl<'a> Watchdog<'a> {
         };
         // Without a quantum, a request is meant to keep its core for as long as it computes.
         let is_expected = state == ThreadState::Running && plan.scheduler.quantum.is_none();
-        if !is_expected && !std::mem::replace(&mut self.logged[kind], true) {
+        if is_expected || std::mem::replace(&mut self.logged[kind], true) {
+            return;
+        }
+        if plan.scheduler.runs_threads {
+            log::line(format_args!(
+                "note: a thread was stuck {state}, so the kernel schedules it for a while. Repeats are counted, not logged"
+            ));
+        } else {
             log::line(format_args!(
                 "note: a request is stuck {state} (thread {stuck}), so another thread has taken over its core. \
                  If that is frequent, wrap such work in concord::blocking or concord_blocking. Repeats are counted, not logged"

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use concord_abi::no_probes_section;
 use concord_base::Nanos;
+use concord_base::clock::cpu_time;
 use concord_context::arch::probe::ProbeBlock;
 use concord_context::arch::{self, ThreadPointer, TlsSwitch};
 use concord_dispatcher::{Config, CoreId};
@@ -167,7 +168,7 @@ impl Worker {
     fn is_contended(&mut self, now: Nanos) -> bool {
         let Some(contention) = &mut self.contention else { return false };
         if contention.is_sample_due(now)
-            && let Some(until) = contention.end_sample(now, thread::own_cpu_time())
+            && let Some(until) = contention.end_sample(now, cpu_time(thread::SELF))
         {
             self.shared.beds.handle_contention(until);
         }
@@ -210,7 +211,7 @@ impl TaskSource for Worker {
             *storage = thread;
         }
         if let Some(contention) = &mut self.contention {
-            contention.start_sample(self.shared.clock.now(), thread::own_cpu_time());
+            contention.start_sample(self.shared.clock.now(), cpu_time(thread::SELF));
         }
     }
 

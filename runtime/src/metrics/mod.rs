@@ -5,6 +5,7 @@ mod page;
 mod text;
 
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -54,6 +55,19 @@ impl Metrics {
             |address| BoundSocket::tcp(address, Protocol::Framed(Arc::new(HttpFraming)), 0, 1);
         let (listeners, line) = network::listen("http", address, bind)?;
         Ok(Self { listeners, announcement: line + "/metrics" })
+    }
+
+    /// The same port, so that this can be kept for a forked child.
+    pub(crate) fn try_clone(&self) -> Result<Self, Error> {
+        let listeners = self.listeners.iter().map(BoundSocket::try_clone).collect::<Result<_, _>>();
+        Ok(Self {
+            listeners: listeners.map_err(Error::system("serve metrics"))?,
+            announcement: self.announcement.clone(),
+        })
+    }
+
+    pub(crate) fn has(&self, descriptor: RawFd) -> bool {
+        self.listeners.iter().any(|listener| listener.as_raw_fd() == descriptor)
     }
 
     pub(crate) fn serve(

@@ -50,20 +50,43 @@ macro_rules! weak_address {
 }
 pub(crate) use weak_address;
 
+/// `pthread_exit` or a cancellation, stopped on its way up the thread's stack.
+#[must_use]
+pub struct ThreadExit(NonNull<Exception>);
+
+impl ThreadExit {
+    /// Goes on to end the thread. No frame of the caller's may have anything left to drop.
+    pub fn resume(self) -> ! {
+        unsafe extern "C-unwind" {
+            fn _Unwind_Resume_or_Rethrow(exception: NonNull<Exception>) -> c_int;
+        }
+        // SAFETY: glibc keeps the exception in the thread's control block, and this is what C++'s `throw;` does with it.
+        unsafe { _Unwind_Resume_or_Rethrow(self.0) };
+        unreachable!("glibc ends the unwinding in the thread's first frame")
+    }
+}
+
+/// Calls `body`, and stops only what ends the thread. To an exception, this frame is the end of the stack.
+#[inline(always)]
+pub(crate) fn catch_thread_exit(mut body: &mut dyn FnMut()) -> Option<ThreadExit> {
+    catching_frame::<false>((&raw mut body).cast(), call::<&mut dyn FnMut()>).map(ThreadExit)
+}
+
 /// Calls `body`, and returns the foreign exception that ended it, if any. `pthread_exit` counts as one. Panics pass through.
 #[inline]
 pub(crate) fn catch<F: FnMut()>(body: &mut F) -> Option<NonNull<Exception>> {
-    extern "C-unwind" fn call<F: FnMut()>(body: *mut c_void) -> Option<NonNull<Exception>> {
-        // SAFETY: this is the reference that `catch` was given.
-        unsafe { (*body.cast::<F>())() };
-        None
-    }
-    catching_frame(std::ptr::from_mut(body).cast(), call::<F>)
+    catching_frame::<true>(std::ptr::from_mut(body).cast(), call::<F>)
+}
+
+extern "C-unwind" fn call<F: FnMut()>(body: *mut c_void) -> Option<NonNull<Exception>> {
+    // SAFETY: this is the reference that the catching frame was given.
+    unsafe { (*body.cast::<F>())() };
+    None
 }
 
 /// Returns what `function` does, unless `personality` makes that call return an exception instead.
 #[unsafe(naked)]
-extern "C-unwind" fn catching_frame(
+extern "C-unwind" fn catching_frame<const EXCEPTIONS: bool>(
     argument: *mut c_void,
     function: extern "C-unwind" fn(*mut c_void) -> Option<NonNull<Exception>>,
 ) -> Option<NonNull<Exception>> {
@@ -78,12 +101,12 @@ extern "C-unwind" fn catching_frame(
         ".cfi_adjust_cfa_offset -8",
         "ret",
         ".cfi_endproc",
-        personality = sym personality,
+        personality = sym personality::<EXCEPTIONS>,
     )
 }
 
 /// The unwinder asks this whether the frame handles an exception, and then to do so.
-extern "C" fn personality(
+extern "C" fn personality<const EXCEPTIONS: bool>(
     _version: c_int,
     actions: c_int,
     class: u64,
@@ -91,13 +114,16 @@ extern "C" fn personality(
     frame: *mut c_void,
 ) -> c_int {
     const SEARCHING: c_int = 1;
+    const SEARCH_FAILED: c_int = 3;
     const HANDLER_FOUND: c_int = 6;
     const RESUME_HERE: c_int = 7;
     const KEEP_UNWINDING: c_int = 8;
     const RAX: c_int = 0;
     // Rust has stored its letters in either order.
     let is_panic = [class.to_le_bytes(), class.to_be_bytes()].contains(b"MOZ\0RUST");
-    if is_panic {
+    if !EXCEPTIONS && actions & SEARCHING != 0 {
+        SEARCH_FAILED
+    } else if is_panic {
         KEEP_UNWINDING
     } else if actions & SEARCHING != 0 {
         HANDLER_FOUND

@@ -23,6 +23,15 @@ pub fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Where the caller's frame ends.
+#[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let address;
+    // SAFETY: this only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}
+
 /// Starts to fetch the cache line at `address`, so that a later read need not wait for another core.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

@@ -62,6 +62,17 @@ impl Not for SignalSet {
     }
 }
 
+/// Every signal but glibc's own, and those that a thread brings on itself by a fault or a failed write.
+pub(crate) fn asynchronous() -> SignalSet {
+    use libc::*;
+    let others = [SIGKILL, SIGSTOP, CANCEL, SET_ID, SIGPIPE, SIGXFSZ];
+    let faults = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS];
+    others
+        .into_iter()
+        .chain(faults)
+        .fold(SignalSet::ALL, |set, signal| set & !SignalSet::of(signal))
+}
+
 fn address<T>(pointer: *const T) -> usize {
     pointer.expose_provenance()
 }
@@ -168,6 +179,10 @@ impl Action {
 
     pub(crate) fn has_handler(self) -> bool {
         ![libc::SIG_DFL, libc::SIG_IGN].contains(&self.handler)
+    }
+
+    pub(crate) fn takes_details(self) -> bool {
+        self.flags & libc::SA_SIGINFO as u64 != 0
     }
 
     pub(crate) fn restarts_calls(self) -> bool {

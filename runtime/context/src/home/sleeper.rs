@@ -11,14 +11,18 @@
 //!
 //! All of this runs with another thread's storage, so it must not use a thread-local, `errno` or the allocator.
 
+use std::ptr::NonNull;
+
 use concord_base::Nanos;
 use libc::siginfo_t;
 
+use super::scratch_stack;
 use crate::arch::probe::ProbeBlock;
 use crate::arch::signal::{self, Action, SignalSet};
-use crate::arch::syscall;
+use crate::arch::{ThreadPointer, syscall};
+use crate::lent_stack::Boundary;
 use crate::mailbox::WAKE_SIGNAL;
-use crate::pool::{Pool, Slot};
+use crate::pool::{Coroutine, Pool, Slot};
 use crate::set_id;
 use crate::state::{Core, Entry};
 use crate::summons::Call;
@@ -31,15 +35,45 @@ const MAX_ORDERED: usize = 32;
 pub(super) struct Sleeper<'a, C: 'static> {
     pub(super) pool: &'a Pool<C>,
     pub(super) slot: &'a Slot<C>,
+    pub(super) boundary: Boundary,
+}
+
+/// After a panic of the runtime's own, the cores would go on using a stack that is gone.
+struct AbortOnDrop;
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
 }
 
 impl<C: Core> Sleeper<'_, C> {
-    pub(super) fn until_end(&self) {
+    /// Lends the thread's storage with `coroutine`, which has left home, and calls `announce`. Returns when the context has
+    /// ended, or is to end.
+    #[inline(always)]
+    pub(super) fn lend(&self, coroutine: NonNull<Coroutine<C>>, announce: &dyn Fn()) {
+        let storage = ThreadPointer::current();
+        let borrowed = self.pool.hosts.get().expect("a context leaves only for cores").storage;
+        let mut lend_and_wait = || {
+            let abort_on_panic = AbortOnDrop;
+            self.slot.lend(storage, coroutine);
+            announce();
+            self.until_end();
+            std::mem::forget(abort_on_panic);
+        };
+        // SAFETY: the closure uses no thread-local, and runs no signal handler with this storage.
+        unsafe { self.pool.switch.run_with(borrowed, &mut lend_and_wait) };
+    }
+
+    #[inline(always)]
+    fn until_end(&self) {
         loop {
+            self.boundary.check();
             match self.sleep() {
                 // SAFETY: a core posts this call after the context has left, and none enters it until it has returned.
-                Some(Call::Enter) => _ = unsafe { self.pool.resume(self.slot, Entry::Home) },
-                Some(Call::End) => return,
+                Some(Call::Enter)
+                    if unsafe { self.pool.resume(self.slot, Entry::Home) }.is_some() => {}
+                Some(Call::Enter | Call::End) => return,
                 None if self.slot.mailbox.is_signalled() => self.deliver(),
                 None => {}
             }
@@ -64,7 +98,7 @@ impl<C: Core> Sleeper<'_, C> {
         }
         while call.is_some() && signal::take(wake, Nanos::MAX).is_none() {}
         if let Some(info) = taken {
-            self.accept(&info);
+            scratch_stack::run(&mut || self.accept(&info));
         }
         call
     }
@@ -72,7 +106,7 @@ impl<C: Core> Sleeper<'_, C> {
     fn accept(&self, info: &siginfo_t) {
         let (mailbox, number) = (&self.slot.mailbox, info.si_signo);
         if number == signal::SET_ID {
-            set_id::handle(self.slot.loan().storage, self.pool.switch, info);
+            set_id::handle(self.slot.lent_storage(), self.pool.switch, info);
         } else if !mailbox.mask().contains(number) {
             self.put_back(info);
             if Action::of(number).has_handler() {
@@ -105,11 +139,13 @@ impl<C: Core> Sleeper<'_, C> {
     }
 
     /// The table at the top of this file.
+    #[inline(never)]
     fn deliver(&self) {
-        let (mailbox, storage) = (&self.slot.mailbox, self.slot.loan().storage);
+        let (mailbox, storage) = (&self.slot.mailbox, self.slot.lent_storage());
         let forward = |thread| {
             mailbox.clear_signal();
-            signal::move_pending(!mailbox.mask() & !SignalSet::of(signal::SET_ID), thread);
+            let signals = !mailbox.mask() & !SignalSet::of(signal::SET_ID);
+            scratch_stack::run(&mut || signal::move_pending(signals, thread));
         };
         if !mailbox.has_body() {
             // The request that a cancellation was for has ended.

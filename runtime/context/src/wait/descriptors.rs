@@ -30,8 +30,13 @@ static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 /// The process that the entries are for. The child of a `fork` or a `vfork` sees them too, but has its own descriptors.
 static PROCESS: AtomicI32 = AtomicI32::new(0);
 
+/// In the child of a `fork`, forgets who waited in the parent.
 pub(crate) fn prepare_process() {
-    PROCESS.store(syscall::process_id(), Relaxed);
+    let process = syscall::process_id();
+    if ![0, process].contains(&PROCESS.swap(process, Relaxed)) {
+        let used = &ENTRIES[..(HIGHEST.swap(-1, Relaxed) + 1) as usize];
+        used.as_flattened().iter().for_each(|entry| entry.store(0, Relaxed));
+    }
 }
 
 /// What a request waits to do with a descriptor. Errors and hang-ups end a wait for either.
@@ -73,7 +78,7 @@ impl<'a> Interest<'a> {
         let entry = &ENTRIES.get(descriptor as usize)?[side as usize];
         // SAFETY: it is not -1, and one that is not open only makes the call fail.
         let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
-        let _watch = current.identity.registry.watch_for_waiter(borrowed).ok()?;
+        let _watch = current.identity.hosts.get()?.registry.watch_for_waiter(borrowed).ok()?;
         if descriptor > HIGHEST.load(Relaxed) {
             HIGHEST.fetch_max(descriptor, SeqCst);
         }

@@ -23,10 +23,20 @@ pub use crate::waiters::{wake, wake_after_store, wake_everyone};
 /// another core is usually free by then, and parking and resuming would take about as long.
 const SPINS: u32 = 30;
 
-/// Some wakes never pass through the table: those inside glibc, from other processes, or by a raw system call. So a
-/// request that waits for a lock looks again by itself, soon at first and then ever more rarely.
-const FIRST_RECHECK: Nanos = Nanos::from_micros(50);
-const LAST_RECHECK: Nanos = Nanos::from_millis(100);
+/// Some wakes never pass through the table. So a request that waits looks again by itself, and each time waits twice as long.
+#[derive(Clone, Copy)]
+pub struct Rechecks {
+    first: Nanos,
+    last: Nanos,
+}
+
+impl Rechecks {
+    /// For what glibc's inner calls or another process may wake.
+    pub const OFTEN: Self = Self { first: Nanos::from_micros(50), last: Nanos::from_millis(100) };
+    /// For what only a raw system call could wake unseen. Thousands of idle threads may wait like this for hours.
+    pub const RARELY: Self =
+        Self { first: Nanos::from_millis(100), last: Nanos::from_millis(60_000) };
+}
 
 static RECHECKS: AtomicBool = AtomicBool::new(true);
 
@@ -73,10 +83,11 @@ pub fn retry<T>(
     current: &Current<'_>,
     address: usize,
     deadline: Deadline,
+    rechecks: Rechecks,
     owner: impl Fn() -> libc::pid_t,
     mut attempt: impl FnMut(bool) -> Option<T>,
 ) -> Option<T> {
-    let mut recheck = FIRST_RECHECK;
+    let mut recheck = rechecks.first;
     let mut woken = false;
     loop {
         for _ in 0..SPINS {
@@ -95,7 +106,7 @@ pub fn retry<T>(
         current.park(timeout, ParkedFor::Lock(Waiter::of_lock_holder(owner())));
         woken = enlisted.withdraw();
         current.handle_signals();
-        recheck = if woken { FIRST_RECHECK } else { LAST_RECHECK.min(recheck * 2) };
+        recheck = if woken { rechecks.first } else { rechecks.last.min(recheck * 2) };
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Mutex, PoisonError};
 
 use self::table::WaitTable;
+use crate::arch::syscall;
 use crate::waker::wake_dispatchers;
 
 const WORDS: usize = 512;
@@ -16,8 +17,8 @@ const BUCKETS: usize = 256;
 // SAFETY: the table consists of atomic integers.
 static TABLE: WaitTable<BUCKETS, WORDS> = unsafe { std::mem::zeroed() };
 
-/// Which of the table's words some group uses.
-static RESERVED: Mutex<[bool; WORDS]> = Mutex::new([false; _]);
+/// Which of the table's words some group uses, and the process that those groups are in.
+static RESERVED: Mutex<([bool; WORDS], Option<libc::pid_t>)> = Mutex::new(([false; _], None));
 
 /// Threads whose bodies were preempted with a lock held, each above its body's waiter. A thread's place here is a hash of
 /// its number. It is only a hint, so entries are overwritten and never removed.
@@ -58,7 +59,15 @@ impl Waiters {
 
     /// `None` if the process's other groups leave no room for `count`.
     pub fn reserve(count: usize) -> Option<Self> {
-        let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (reserved, process) = &mut *RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+        // The child of a `fork` has none of its parent's waiters, which would use up its wakes.
+        if process
+            .replace(syscall::process_id())
+            .is_some_and(|earlier| earlier != syscall::process_id())
+        {
+            reserved.fill(false);
+            TABLE.clear();
+        }
         let len = count.div_ceil(64);
         let mut candidates = (0..=WORDS.checked_sub(len)?).map(|start| start..start + len);
         let words = candidates.find(|words| !reserved[words.clone()].contains(&true))?;
@@ -97,7 +106,7 @@ impl Waiters {
 
 impl Drop for Waiters {
     fn drop(&mut self) {
-        RESERVED.lock().unwrap_or_else(PoisonError::into_inner)[self.words.clone()].fill(false);
+        RESERVED.lock().unwrap_or_else(PoisonError::into_inner).0[self.words.clone()].fill(false);
     }
 }
 

@@ -125,6 +125,16 @@ impl<const BUCKETS: usize, const WORDS: usize> WaitTable<BUCKETS, WORDS> {
         }
     }
 
+    /// Nobody may be waiting, or have been woken, but in the process that this one was forked from.
+    pub(super) fn clear(&self) {
+        let buckets = self.buckets.iter().filter(|bucket| bucket.used_lines.load(Relaxed) != 0);
+        let counts = buckets.flat_map(|bucket| bucket.members.iter().chain([&bucket.population]));
+        let addresses = self.entries.as_flattened().iter().map(|entry| &entry.address);
+        let words = counts.chain(addresses).chain(&*self.woken).chain(&*self.returned);
+        // Writing only what is set leaves most pages untouched.
+        words.filter(|word| word.load(Relaxed) != 0).for_each(|word| word.store(0, Relaxed));
+    }
+
     fn try_wake(&self, waiter: usize, address: usize) -> bool {
         let won = self
             .entry(waiter)
