@@ -33,3 +33,10 @@ build_baseline() {
     CC=clang-22 CXX=clang++-22 cargo build --release --locked \
         --target-dir "${plain%/*}" --package concord-leveldb "$@"
 }
+
+# An ordinary threaded server, with probes and without.
+build_tiny_http() {
+    local package=(build --release --locked --package concord-tiny-http-service)
+    "$concord" cargo "${package[@]}" --target-dir "$target/concord"
+    cargo "${package[@]}" --target-dir "${plain%/*}"
+}

@@ -98,9 +98,13 @@ with_back_end() {
     kill "$back_end"
 }
 
+free_port() {
+    python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}
+
 with_redis() {
     local redis free_port
-    free_port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
+    free_port=$(free_port)
     # Debian's redis-server is a link to this program. Its own package would also start a service.
     taskset -c "$client_core" bash -c 'exec -a redis-server redis-check-rdb "$@"' - \
         --bind 127.0.0.1 --port "$free_port" --save '' --dir "$results" >/dev/null &

@@ -41,6 +41,7 @@ const SHORTEST_ROUND_INTERVAL: Nanos = Nanos(250);
 const LEISURELY_ROUND_INTERVAL: Nanos = Nanos::from_micros(100);
 
 const FRESH_PER_CORE: usize = 4;
+const THREAD_SLICE_QUANTA: u64 = 32;
 
 impl Config {
     /// What a server with one worker has, unless it is told otherwise.
@@ -103,6 +104,14 @@ impl Config {
         let for_workers = LONGEST_ROUND_INTERVAL.0 / self.workers.max(1).isqrt() as u64;
         let for_quantum = self.quantum.unwrap_or(Nanos::MAX).0 / 2;
         Nanos(for_workers.min(for_quantum)).max(SHORTEST_ROUND_INTERVAL)
+    }
+
+    /// How long a thread runs undisturbed after a wait, and when it has been overtaken for long. It is zero for other tasks.
+    ///
+    /// A thread makes its request's system calls itself, so even a cheap request takes many quanta, and often wakes it
+    /// more than once.
+    pub(crate) fn thread_slice(&self) -> Nanos {
+        self.quantum.filter(|_| self.runs_threads).unwrap_or_default() * THREAD_SLICE_QUANTA
     }
 
     /// How long the dispatcher may be silent before another core takes over. It is `Nanos::MAX` if none ever does.

@@ -15,17 +15,18 @@ const DECAY_DIVISOR: u64 = 64;
 
 pub(crate) struct Quantum {
     least: Nanos,
-    /// The service after which a request counts as long at the latest.
+    /// The service after which a request counts as long at the earliest, and at the latest.
+    shortest_grace: Nanos,
     longest_grace: Nanos,
     /// The service of the shortest recent request, or zero before the first.
     shortest: Nanos,
 }
 
 impl Quantum {
-    /// Unless it `adapts`, every turn gets `least`.
-    pub(crate) fn new(least: Nanos, adapts: bool) -> Self {
+    /// Unless it `adapts`, every turn after `shortest_grace` gets `least`.
+    pub(crate) fn new(least: Nanos, shortest_grace: Nanos, adapts: bool) -> Self {
         let longest_grace = if adapts { least * MAX_QUANTA } else { Nanos::ZERO };
-        Self { least, longest_grace, shortest: Nanos::ZERO }
+        Self { least, shortest_grace, longest_grace, shortest: Nanos::ZERO }
     }
 
     /// A request has finished, after that much time on cores.
@@ -40,7 +41,8 @@ impl Quantum {
     /// For the next turn of a task that has had `attained`.
     #[inline]
     pub(crate) fn after(&self, attained: Nanos) -> Nanos {
-        self.least.max((self.shortest * LONG_FACTOR).min(self.longest_grace).since(attained))
+        let grace = (self.shortest * LONG_FACTOR).min(self.longest_grace).max(self.shortest_grace);
+        self.least.max(grace.since(attained))
     }
 }
 
@@ -49,7 +51,7 @@ mod tests {
     use super::*;
 
     fn after_serving(micros: impl Iterator<Item = u64>) -> Quantum {
-        let mut quantum = Quantum::new(Nanos::from_micros(5), true);
+        let mut quantum = Quantum::new(Nanos::from_micros(5), Nanos::ZERO, true);
         micros.for_each(|service| quantum.handle_finish(Nanos::from_micros(service)));
         quantum
     }

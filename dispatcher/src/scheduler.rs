@@ -137,8 +137,8 @@ impl Scheduler {
         let placement = config.policy.placement();
         let depth = config.depth.get();
         let mut scheduler = Self {
-            central: config.policy.build(quantum, config.max_tasks),
-            quantum: Quantum::new(quantum, config.policy.favours_new()),
+            central: config.policy.build(quantum, config.thread_slice(), config.max_tasks),
+            quantum: Quantum::new(quantum, config.thread_slice(), config.policy.favours_new()),
             central_len: 0,
             fresh_len: 0,
             last_resort: CoreId::FIRST,
@@ -289,7 +289,6 @@ impl Scheduler {
     pub(crate) fn end_request(&mut self, task: TaskId) -> (Nanos, Nanos) {
         let history = &mut self.histories[task.index()];
         let service = std::mem::take(&mut history.attained);
-        self.quantum.handle_finish(service);
         (history.woken_at, service)
     }
 
@@ -333,6 +332,23 @@ impl Scheduler {
     pub(crate) fn call_owed_at(&self) -> Option<Nanos> {
         let is_owed = self.calls.has_sleepers() && self.cores[self.dispatcher.0].len() > 0;
         is_owed.then(|| self.calls.due_at())
+    }
+
+    /// Until when a task that became ready could not get any core. It is in the past if one could now.
+    #[inline]
+    pub(crate) fn occupied_until(&self) -> Nanos {
+        if self.calls.has_sleepers() || self.cores.iter().any(CoreQueue::has_room) {
+            Nanos::ZERO
+        } else if self.fresh_len > 0 {
+            Nanos::MAX
+        } else {
+            self.cores
+                .iter()
+                .filter(|queue| queue.len() > 0)
+                .map(CoreQueue::preemptible_at)
+                .min()
+                .unwrap_or_default()
+        }
     }
 
     /// Whether any task waits behind another on a core.

@@ -126,6 +126,7 @@ impl Simulator {
             force_migration: false,
             max_tasks: self.contexts,
             max_runnable: self.contexts,
+            runs_threads: false,
         }
     }
 }

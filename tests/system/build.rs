@@ -27,7 +27,12 @@ pub(crate) fn source(name: &str) -> PathBuf {
 /// One of the workspace's servers, as `concord cargo build --release` makes it.
 pub(crate) fn probed(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let packages = ["-pconcord-leveldb", "-pconcord-synthetic", "-pconcord-test-server"];
+        let packages = [
+            "-pconcord-leveldb",
+            "-pconcord-synthetic",
+            "-pconcord-test-server",
+            "-pconcord-tiny-http-service",
+        ];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
         cargo.args(

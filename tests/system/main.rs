@@ -23,5 +23,6 @@ mod safety;
 mod scheduling;
 mod scripts;
 mod server;
+mod unchanged;
 mod watchdog;
 mod web;

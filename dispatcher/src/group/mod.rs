@@ -154,6 +154,13 @@ impl Group {
         self.scheduler.call_owed_at().map_or(Nanos::MAX, |call| call.min(self.tasks.next_due()))
     }
 
+    /// Until when there is no hurry to learn that a thread has been woken, since it could not get a core. For requests that is
+    /// never so: the transport knows better, and may answer one by itself.
+    #[inline]
+    pub fn occupied_until(&self) -> Nanos {
+        if self.runs_threads { self.scheduler.occupied_until() } else { Nanos::ZERO }
+    }
+
     /// Whether some core has another task to go on with, and so will not be idle after its next report.
     pub fn has_tasks_behind(&self) -> bool {
         self.scheduler.has_tasks_behind()

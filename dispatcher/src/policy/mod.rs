@@ -133,15 +133,16 @@ impl PolicyName {
         }
     }
 
-    pub(crate) fn build(self, quantum: Nanos, max_tasks: usize) -> Box<dyn Policy> {
+    /// A task that has been overtaken as often as it may be gets a turn of at least `amends`.
+    pub(crate) fn build(self, quantum: Nanos, amends: Nanos, max_tasks: usize) -> Box<dyn Policy> {
         let in_order = |max_wait_quanta| RoundRobin::new(quantum, max_wait_quanta, max_tasks);
         match self {
             Self::NewFirst => {
-                Box::new(NewFirst::new(quantum, max_tasks, in_order(MAX_WAIT_QUANTA)))
+                Box::new(NewFirst::new(quantum, amends, max_tasks, in_order(MAX_WAIT_QUANTA)))
             }
             Self::LeastAttained | Self::ShortestRemaining => {
                 let ranked = Ranked::new(quantum, self == Self::ShortestRemaining, max_tasks);
-                Box::new(NewFirst::new(quantum, max_tasks, ranked))
+                Box::new(NewFirst::new(quantum, amends, max_tasks, ranked))
             }
             Self::RoundRobin | Self::AsPublished => Box::new(in_order(0)),
         }

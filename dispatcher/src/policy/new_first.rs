@@ -21,20 +21,26 @@ const FAVOURED_TURNS: u32 = 1_000;
 
 pub(super) struct NewFirst<P> {
     quantum: Nanos,
+    /// The least turn of a task that has been overtaken [`MAX_OVERTAKES`] times.
+    amends: Nanos,
     /// Tasks that are new or just woken.
     fresh: VecDeque<Task>,
     preempted: P,
     overtakes: u32,
+    /// Whether a preempted task goes next in any case.
+    is_hurried: bool,
     favoured_turns: u32,
 }
 
 impl<P> NewFirst<P> {
-    pub(super) fn new(quantum: Nanos, max_tasks: usize, preempted: P) -> Self {
+    pub(super) fn new(quantum: Nanos, amends: Nanos, max_tasks: usize, preempted: P) -> Self {
         Self {
             quantum,
+            amends,
             fresh: VecDeque::with_capacity(max_tasks),
             preempted,
             overtakes: 0,
+            is_hurried: false,
             favoured_turns: 0,
         }
     }
@@ -59,11 +65,18 @@ impl<P: Policy> Policy for NewFirst<P> {
             self.fresh.pop_front()
         } else if self.fresh.is_empty()
             || self.overtakes == MAX_OVERTAKES
+            || self.is_hurried
             || self.favoured_turns > 0
         {
+            let is_owed = self.overtakes == MAX_OVERTAKES;
+            let least = if is_owed { self.amends } else { Nanos::ZERO };
             self.favoured_turns = self.favoured_turns.saturating_sub(1);
-            self.overtakes = 0;
-            self.preempted.pop()
+            // A turn that is given for another task's sake does not count as its own.
+            if is_owed || self.fresh.is_empty() {
+                self.overtakes = 0;
+            }
+            self.is_hurried = false;
+            self.preempted.pop().map(|task| Task { quantum: task.quantum.max(least), ..task })
         } else {
             self.overtakes += 1;
             self.fresh.pop_front()
@@ -88,9 +101,7 @@ impl<P: Policy> Policy for NewFirst<P> {
     }
 
     fn hurry_preempted(&mut self) {
-        if !self.preempted.is_empty() {
-            self.overtakes = MAX_OVERTAKES;
-        }
+        self.is_hurried = !self.preempted.is_empty();
     }
 
     fn turn_ends(&self, turn: &Turn) -> Nanos {

@@ -44,10 +44,11 @@ pub(super) enum Carrier {
 pub(super) enum Protocol {
     Native,
     Redis,
+    Memcached,
     Http,
 }
 
-const SCHEMES: [Scheme; 6] = [
+const SCHEMES: [Scheme; 7] = [
     Scheme { name: "udp", carrier: Carrier::Udp, protocol: Protocol::Native, usual_port: None },
     Scheme { name: "tcp", carrier: Carrier::Tcp, protocol: Protocol::Native, usual_port: None },
     Scheme {
@@ -61,6 +62,12 @@ const SCHEMES: [Scheme; 6] = [
         carrier: Carrier::Tls,
         protocol: Protocol::Redis,
         usual_port: Some(6379),
+    },
+    Scheme {
+        name: "memcached",
+        carrier: Carrier::Tcp,
+        protocol: Protocol::Memcached,
+        usual_port: Some(11211),
     },
     Scheme { name: "http", carrier: Carrier::Tcp, protocol: Protocol::Http, usual_port: Some(80) },
     Scheme {
@@ -167,7 +174,7 @@ impl FromStr for Endpoint {
         match scheme.protocol {
             _ if !endpoint.url.has_host() || rest.starts_with('/') => Err(refuse(NO_HOST)),
             _ if endpoint.port() == 0 => Err(refuse(NO_PORT)),
-            Protocol::Native if has_path || !login.is_empty() => {
+            Protocol::Native | Protocol::Memcached if has_path || !login.is_empty() => {
                 Err(refuse("only a URL for Redis or HTTP has more than a host and a port"))
             }
             Protocol::Redis

@@ -388,6 +388,10 @@ impl Workload {
         }
     }
 
+    pub(crate) fn scans_all(&self) -> bool {
+        self.classes.iter().any(|class| matches!(class.shape, Shape::ScanAll))
+    }
+
     /// The least and the greatest size of a value, loaded or written.
     pub(crate) fn value_sizes(&self) -> (u64, u64) {
         let written = self.classes.iter().filter_map(|class| match &class.shape {

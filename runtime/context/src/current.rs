@@ -121,7 +121,8 @@ pub struct Current<'a> {
     pub(crate) stay: Stay,
     pub(crate) signal_mask: SignalMask<'a>,
     pub(crate) cpu_clock: CpuClock,
-    cleanup_list: CleanupList,
+    /// `None` if the thread is adopted, and so does end when its body does.
+    cleanup_list: Option<&'a CleanupList>,
     /// The present body's hint of its service time, or zero.
     expected: Cell<Nanos>,
     observer: Cell<Option<NonNull<dyn Observer>>>,
@@ -140,7 +141,11 @@ impl Drop for Registration<'_> {
 
 impl<'a> Current<'a> {
     /// Must run inside the context.
-    pub(crate) fn new(identity: Identity<'a>, transitions: &'a dyn Transitions) -> Self {
+    pub(crate) fn new(
+        identity: Identity<'a>,
+        transitions: &'a dyn Transitions,
+        cleanup_list: Option<&'a CleanupList>,
+    ) -> Self {
         Self {
             identity,
             transitions,
@@ -150,7 +155,7 @@ impl<'a> Current<'a> {
             stay: Stay::default(),
             signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
             cpu_clock: CpuClock::default(),
-            cleanup_list: CleanupList::save(),
+            cleanup_list,
             expected: Cell::default(),
             observer: Cell::new(None),
         }
@@ -419,7 +424,7 @@ impl Current<'_> {
 
     /// For after `pthread_exit` or a cancellation has unwound the body.
     pub(crate) fn recover_from_exit(&self) {
-        self.cleanup_list.recover();
+        self.cleanup_list.map(CleanupList::recover);
     }
 
     /// For the start of a body, which a cancellation that came earlier was not meant for.

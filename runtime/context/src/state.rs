@@ -32,6 +32,7 @@ use crate::arch::{FloatState, syscall};
 use crate::current::{Current, Identity, Suspension, Transitions};
 use crate::errno;
 use crate::handoff::{ContextId, CoreGuard, Lease, Progress};
+use crate::thread_exit::CleanupList;
 use crate::waiters::Waiter;
 
 /// A core's state, as a context sees it.
@@ -144,7 +145,8 @@ pub(crate) fn run<C: Core>(
     mut run_body: impl FnMut(C::Body) -> C::Outcome,
 ) {
     let machine = StateMachine { id, state: Cell::new(State::Home), yielder };
-    let current = &Current::new(identity, &machine);
+    let cleanup_list = CleanupList::save();
+    let current = &Current::new(identity, &machine, Some(&cleanup_list));
     let _registration = current.register();
     let mut entry = machine.leave(current, Exit::Returned);
     while let Entry::Core(mut core) = entry {
@@ -187,7 +189,7 @@ pub(crate) fn run_thread<C: Core>(
     body: &mut dyn FnMut(),
 ) -> Ending {
     let machine = StateMachine { id, state: Cell::new(State::Home), yielder };
-    let current = &Current::new(identity, &machine);
+    let current = &Current::new(identity, &machine, None);
     let _registration = current.register();
     current.begin_body(waiter);
     current.stay.set_on(true);

@@ -10,6 +10,10 @@ use concord_context::{Current, Hold};
 /// A time long past, with which glibc's timed calls report errors but never wait.
 pub(crate) const PAST: libc::timespec = libc::timespec { tv_sec: -1, tv_nsec: 0 };
 
+/// A `pause` takes from 10 to 140 cycles, so these take under a microsecond. A lock whose holder is running on another core is
+/// usually free by then, and parking and resuming would take about as long.
+const SPINS: u32 = 15;
+
 /// Whether a call that locks has done so.
 pub(crate) fn is_locked(status: c_int) -> bool {
     matches!(status, 0 | libc::EOWNERDEAD)
@@ -48,7 +52,10 @@ pub(crate) fn wait_for<T>(
     owner: impl Fn() -> libc::pid_t,
     attempt: impl Fn() -> c_int,
 ) -> c_int {
-    let attempt = |_| Some(attempt()).filter(|&status| status != libc::EBUSY);
+    let attempt = |_| {
+        let statuses = (0..SPINS).map(|_| attempt());
+        statuses.inspect(|_| std::hint::spin_loop()).find(|&status| status != libc::EBUSY)
+    };
     match deadline {
         Ok(deadline) => {
             wait::retry(current, lock.addr(), deadline, Rechecks::OFTEN, owner, attempt)

@@ -108,6 +108,7 @@ impl Dispatcher {
             self.check_cores(core);
         }
         self.set_backstop();
+        self.lull.set_occupied_until(self.group.occupied_until());
         let has_worked = std::mem::take(&mut self.machine.has_worked);
         if !(has_worked && follows_closely) {
             self.begin_lull();

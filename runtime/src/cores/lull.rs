@@ -16,6 +16,8 @@ use super::link::{DispatcherEnd, ReportWatch};
 pub(super) struct Lull {
     /// Zero if there is no lull.
     until: AtomicU64,
+    /// See [`Group::occupied_until`](concord_dispatcher::Group::occupied_until). It holds outside a lull too.
+    occupied_until: AtomicU64,
     notifications: AtomicU32,
     reports: Box<[ReportWatch<TurnReport>]>,
     waker: &'static Waker,
@@ -29,6 +31,7 @@ impl Lull {
         let reports = links.iter().map(DispatcherEnd::watch_reports).collect();
         Arc::new(Self {
             until: AtomicU64::new(0),
+            occupied_until: AtomicU64::new(0),
             notifications: AtomicU32::new(0),
             reports,
             waker,
@@ -47,6 +50,16 @@ impl Lull {
     pub(super) fn begin(&self, until: Nanos, links: &[DispatcherEnd<Order, TurnReport>]) {
         self.reports.iter().zip(links).for_each(|(watch, link)| watch.catch_up(link));
         self.until.store(until.0, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn set_occupied_until(&self, until: Nanos) {
+        self.occupied_until.store(until.0, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_occupied(&self, now: Nanos) -> bool {
+        now.0 < self.occupied_until.load(Relaxed)
     }
 
     /// Events are not covered, since asking for them takes a system call.

@@ -39,6 +39,9 @@ const LONGEST_ROUND: Nanos = Nanos::from_micros(200);
 /// cold caches have made up a quarter of a rare request's cost.
 const POLLS_PER_SLEEP: u64 = 64;
 
+/// While no woken thread could get a core anyway, polls only keep those that wait for descriptors from being passed over.
+const OCCUPIED_POLL_INTERVAL: Nanos = Nanos::from_micros(100);
+
 pub(super) type Link = WorkerEnd<Order, TurnReport>;
 
 pub(super) struct Role {
@@ -107,8 +110,8 @@ impl Role {
     }
 
     #[inline(always)]
-    pub(super) fn busy_poll_interval(&self) -> Nanos {
-        self.busy_poll_interval
+    pub(super) fn busy_poll_interval(&self, now: Nanos) -> Nanos {
+        if self.lull.is_occupied(now) { OCCUPIED_POLL_INTERVAL } else { self.busy_poll_interval }
     }
 
     /// Whether a round is due on this core. It asks the kernel for events once in `poll_interval`.

@@ -107,7 +107,7 @@ impl Worker {
     /// Returns the time after any round.
     #[inline(always)]
     fn look_within_request(&mut self, now: Nanos) -> Nanos {
-        let interval = self.role.busy_poll_interval();
+        let interval = self.role.busy_poll_interval(now);
         let Some(cause) = self.role.look(now, interval) else { return now };
         let mut round = None;
         let mut run = || round = self.role.try_round(cause, now, interval, None);
@@ -267,7 +267,7 @@ impl TaskSource for Worker {
             self.link.send(turn);
             let link = Some((&mut self.link, &mut *next));
             let round =
-                self.role.try_round(Cause::OwnReport, now, self.role.busy_poll_interval(), link);
+                self.role.try_round(Cause::OwnReport, now, self.role.busy_poll_interval(now), link);
             now = round.map_or(now, |round| round.ended);
         } else {
             // Take the next order before sending the report. Taking one is a locked instruction, which would wait for the

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
-use concord_dispatcher::PolicyName;
 
 use crate::error::Error;
 use crate::options::Options;
@@ -27,11 +26,6 @@ const APPLICABLE: [&str; 14] = [
     "metrics",
 ];
 
-/// A thread makes its request's system calls itself, so even a cheap one outlasts a server's quantum. Once it is preempted,
-/// it must still go before the long ones.
-const QUANTUM: &str = "20us";
-const POLICY: PolicyName = PolicyName::LeastAttained;
-
 /// Ends the process if they are malformed, or ask for help.
 pub(super) fn parse(flags: Vec<OsString>) -> Result<Options, Error> {
     let is_applicable = |flag: &clap::Arg| APPLICABLE.contains(&flag.get_id().as_str());
@@ -40,8 +34,6 @@ pub(super) fn parse(flags: Vec<OsString>) -> Result<Options, Error> {
         .no_binary_name(true)
         .override_usage("concord run [FLAGS] -- PROGRAM [ARGUMENTS]...")
         .mut_args(|flag| if is_applicable(&flag) { flag } else { flag.hide(true) })
-        .mut_arg("quantum", |flag| flag.default_value(QUANTUM))
-        .mut_arg("policy", |flag| flag.default_value(POLICY.as_str()))
         .mut_arg("contexts", |flag| {
             flag.help("How many threads each group schedules; any more are ordinary ones [default: 16384 in all]")
         });

@@ -1,6 +1,7 @@
 //! Protocols: the bytes of each request, and what those of a reply mean. Nothing here does I/O.
 
 mod http;
+mod memcached;
 mod native;
 pub(super) mod redis;
 
@@ -28,6 +29,7 @@ pub(super) fn new<'a>(
     Ok(match endpoint.scheme.protocol {
         Protocol::Native => Box::new(native::Native(workload)),
         Protocol::Redis => Box::new(redis::Redis::new(workload, endpoint).map_err(Error::Usage)?),
+        Protocol::Memcached => Box::new(memcached::Memcached::new(workload).map_err(Error::Usage)?),
         Protocol::Http => {
             Box::new(http::Http::new(workload, endpoint, &client.headers).map_err(Error::Usage)?)
         }

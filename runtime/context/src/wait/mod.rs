@@ -19,10 +19,6 @@ use crate::current::{Current, ParkedFor};
 use crate::waiters::Waiter;
 pub use crate::waiters::{wake, wake_after_store, wake_everyone};
 
-/// A `pause` takes from 10 to 140 cycles, so these take about a microsecond at most. A lock whose holder is running on
-/// another core is usually free by then, and parking and resuming would take about as long.
-const SPINS: u32 = 30;
-
 /// Some wakes never pass through the table. So a request that waits looks again by itself, and each time waits twice as long.
 #[derive(Clone, Copy)]
 pub struct Rechecks {
@@ -90,11 +86,8 @@ pub fn retry<T>(
     let mut recheck = rechecks.first;
     let mut woken = false;
     loop {
-        for _ in 0..SPINS {
-            if let Some(success) = attempt(woken) {
-                return Some(success);
-            }
-            std::hint::spin_loop();
+        if let Some(success) = attempt(woken) {
+            return Some(success);
         }
         let remaining = deadline.remaining()?;
         let enlisted = Enlisted::new(current, address);

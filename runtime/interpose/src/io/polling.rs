@@ -17,17 +17,18 @@ const MAX_INTERESTS: usize = 32;
 
 const WRITING: i16 = libc::POLLOUT | libc::POLLWRNORM | libc::POLLWRBAND;
 
+/// The first few are in use. They are filled in place, since each copy would deepen the stack of every thread that waits.
 type Interests<'a> = [Option<Interest<'a>>; MAX_INTERESTS];
 
 fn register<'a>(
+    interests: &mut Interests<'a>,
     current: &Current<'a>,
     wanted: impl Iterator<Item = (c_int, Side)>,
-) -> Option<Interests<'a>> {
-    let mut interests = [const { None }; _];
+) -> Option<()> {
     for (index, (descriptor, side)) in wanted.enumerate() {
         *interests.get_mut(index)? = Some(Interest::register(current, descriptor, side)?);
     }
-    Some(interests)
+    Some(())
 }
 
 /// Calls `look` until it counts some events, or `deadline` has passed. It gets how long it may wait, and the first
@@ -38,14 +39,15 @@ fn wait_for_any<I: Iterator<Item = (c_int, Side)>>(
     deadline: Deadline,
     mut look: impl FnMut(Nanos, Option<&Interest<'_>>) -> Outcome,
 ) -> Outcome {
-    let mut interests: Option<Interests<'_>> = None;
+    let mut interests: Interests<'_> = [const { None }; _];
+    let mut is_registered = false;
     loop {
         let remaining = deadline.remaining();
-        let count = look(Nanos::ZERO, interests.as_ref().and_then(|all| all[0].as_ref()))?;
+        let count = look(Nanos::ZERO, interests[0].as_ref())?;
         let Some(remaining) = remaining.filter(|_| count == 0) else { return Ok(count) };
-        if interests.is_none() {
-            interests = register(current, wanted());
-            if interests.is_none() {
+        if !std::mem::replace(&mut is_registered, true) {
+            if register(&mut interests, current, wanted()).is_none() {
+                interests.fill_with(|| None);
                 return blocking(|| look(remaining, None));
             }
             continue;
@@ -53,7 +55,8 @@ fn wait_for_any<I: Iterator<Item = (c_int, Side)>>(
         wait::park_until(current, deadline);
         if current.is_signalled() {
             // A handler may jump out of the call, and then nothing would release the interests.
-            interests = None;
+            interests.fill_with(|| None);
+            is_registered = false;
             current.handle_signals();
         }
         if is_interrupted(current, false) {
