@@ -1,4 +1,4 @@
-//! Calling a home thread, and forwarding a signal to the thread that an evicted context is on.
+//! Calling a home thread, forwarding a signal to the thread that an evicted context is on, and a home thread's end.
 
 use std::sync::Arc;
 
@@ -7,8 +7,9 @@ use loom::thread;
 
 use crate::eviction::Eviction;
 use crate::summons::{Call, Summons};
-use crate::sync::AtomicU32;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU32, UnsafeCell};
+use crate::visitors::Visitors;
 
 /// The home thread's first sleep ends for another reason, as on a signal for its context.
 #[test]
@@ -66,4 +67,27 @@ fn a_signal_is_forwarded_only_while_the_context_is_on_that_thread() {
             assert!(eviction.try_end() && eviction.begin(8, || Some(())).is_some());
         });
     }
+}
+
+#[test]
+fn a_thread_ends_only_when_nobody_looks_at_its_storage() {
+    struct Storage(UnsafeCell<u32>);
+    // SAFETY: loom fails the test if two accesses race.
+    unsafe impl Sync for Storage {}
+
+    loom::model(|| {
+        let shared =
+            Arc::new((Visitors::default(), AtomicU32::new(1), Storage(UnsafeCell::new(0))));
+        let dispatcher = thread::spawn({
+            let shared = shared.clone();
+            move || {
+                shared.0.visit(|| (shared.1.load(Relaxed) != 0).then(|| shared.2.0.with(|_| ())))
+            }
+        });
+        let (visitors, pointer, storage) = &*shared;
+        pointer.store(0, Relaxed);
+        visitors.see_off();
+        storage.0.with_mut(|_| ());
+        dispatcher.join().unwrap();
+    });
 }

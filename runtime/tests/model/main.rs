@@ -30,7 +30,11 @@ mod loans;
 #[path = "../../context/src/summons.rs"]
 mod summons;
 #[path = "../../context/src/waiters/table.rs"]
+#[allow(dead_code, reason = "forking is no part of the model")]
 mod table;
+#[path = "../../context/src/visitors.rs"]
+#[allow(dead_code, reason = "forking is no part of the model")]
+mod visitors;
 
 mod sync {
     pub(crate) use loom::cell::UnsafeCell;
@@ -62,6 +66,8 @@ mod arch {
                 drop(KERNEL.1.wait(lock));
             }
         }
+
+        pub(crate) use loom::thread::yield_now as yield_cpu;
 
         pub(crate) fn futex_wake(_word: &AtomicU32, _limit: u32) {
             let _lock = KERNEL.0.lock().unwrap();
