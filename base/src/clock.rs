@@ -14,10 +14,14 @@ pub fn read(clock: libc::clockid_t) -> Nanos {
     to_nanos(&time)
 }
 
-/// How long a kernel thread of this process has run for. Zero stands for the one that runs this.
+/// The clock of a kernel thread's CPU time, as `pthread_getcpuclockid` makes it. Zero stands for the thread that reads it.
+pub fn of_thread(thread: libc::pid_t) -> libc::clockid_t {
+    !thread << 3 | 6
+}
+
+/// How long a kernel thread of this process has run for.
 pub fn cpu_time(thread: libc::pid_t) -> Nanos {
-    // The kernel's encoding of a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
-    read(!thread << 3 | 6)
+    read(of_thread(thread))
 }
 
 /// A time before the clock's start counts as zero.

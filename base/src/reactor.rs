@@ -5,7 +5,7 @@
 //! closed, if a forked child has a copy. So every event is no more than a hint.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -16,8 +16,9 @@ use rustix::event::epoll::{self, EventData};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 
+use crate::Nanos;
+use crate::set_aside::Descriptor;
 use crate::timer::Timer;
-use crate::{Nanos, set_aside};
 
 const EVENTS_AT_ONCE: usize = 128;
 
@@ -31,9 +32,9 @@ const CALL: u64 = WAKER + 2;
 /// The side of a [`Reactor`] that any thread may use: adding descriptors, looking for events, and sleeping.
 #[derive(Debug)]
 pub struct Registry {
-    epoll: OwnedFd,
+    epoll: Descriptor,
     /// An eventfd. Alone here it is level-triggered, so that no poll can take a call away from a sleeper.
-    call: OwnedFd,
+    call: Descriptor,
     /// How many [`Sleeper`]s there are.
     sleepers: AtomicUsize,
     /// How many requests wait for a descriptor now.
@@ -171,8 +172,8 @@ impl Reactor {
     /// Each write to `waker`, an eventfd, ends a sleep. Nothing reads it, so several reactors can share one.
     pub fn new(waker: BorrowedFd<'_>, wake_waiters: fn(RawFd, EventFlags)) -> io::Result<Self> {
         let registry = Arc::new(Registry {
-            epoll: set_aside::add(epoll::create(epoll::CreateFlags::CLOEXEC)?),
-            call: set_aside::add(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
+            epoll: Descriptor::from(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            call: Descriptor::from(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
             sleepers: AtomicUsize::new(0),
             waiters: AtomicUsize::new(0),
             has_transport: AtomicBool::new(false),

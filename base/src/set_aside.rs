@@ -3,11 +3,10 @@
 //! Such a program may count on getting the lowest numbers, or close all that it has not opened. So there the descriptors get
 //! high numbers, and the replacements for `close` and its relatives leave them alone.
 
-use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::AtomicU64;
+use std::ops::{Deref, RangeInclusive};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use rustix::process::{Resource, getrlimit};
 
@@ -20,22 +19,48 @@ const TRACKED: usize = 1 << 16;
 static LOWEST: AtomicI32 = AtomicI32::new(RawFd::MAX);
 static MEMBERS: [AtomicU64; TRACKED / 64] = [const { AtomicU64::new(0) }; _];
 
-/// Sets aside every descriptor that is [`add`]ed from now on. There will be about `count`.
+/// Sets aside every [`Descriptor`] that is made from now on. There will be about `count`.
 pub fn enable(count: u64) {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(USUAL_LIMIT);
     LOWEST.store(limit.saturating_sub(count).max(3) as RawFd, Relaxed);
 }
 
-/// Returns the descriptor that the runtime should use in place of one that it has just opened.
-pub fn add(descriptor: OwnedFd) -> OwnedFd {
-    let lowest = LOWEST.load(Relaxed);
-    if lowest == RawFd::MAX {
-        return descriptor;
+/// One of the runtime's descriptors.
+#[derive(Debug)]
+pub struct Descriptor(OwnedFd);
+
+impl From<OwnedFd> for Descriptor {
+    #[inline]
+    fn from(opened: OwnedFd) -> Self {
+        let lowest = Some(LOWEST.load(Relaxed)).filter(|&lowest| lowest != RawFd::MAX);
+        let moved = lowest.and_then(|lowest| rustix::io::fcntl_dupfd_cloexec(&opened, lowest).ok());
+        let Some(moved) = moved else { return Self(opened) };
+        let number = moved.as_raw_fd() as usize;
+        MEMBERS.get(number / 64).map(|word| word.fetch_or(1 << (number % 64), Relaxed));
+        Self(moved)
     }
-    let Ok(moved) = rustix::io::fcntl_dupfd_cloexec(&descriptor, lowest) else { return descriptor };
-    let number = moved.as_raw_fd() as usize;
-    MEMBERS.get(number / 64).map(|word| word.fetch_or(1 << (number % 64), Relaxed));
-    moved
+}
+
+impl Deref for Descriptor {
+    type Target = OwnedFd;
+
+    fn deref(&self) -> &OwnedFd {
+        &self.0
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if contains(self.0.as_raw_fd()) {
+            remove(self.0.as_raw_fd());
+        }
+    }
 }
 
 /// Makes a descriptor one like any other.

@@ -1,7 +1,7 @@
 //! A timer that is a descriptor. Unlike a sleep's timeout, it has no slack and any thread can move it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::time::{
@@ -9,16 +9,20 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::{Nanos, set_aside};
+use crate::Nanos;
+use crate::set_aside::Descriptor;
 
 /// It goes off once for each time that it is set.
 #[derive(Debug)]
-pub struct Timer(OwnedFd);
+pub struct Timer(Descriptor);
 
 impl Timer {
     /// A timer that is not set.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(set_aside::add(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?)))
+        Ok(Self(Descriptor::from(timerfd_create(
+            TimerfdClockId::Monotonic,
+            TimerfdFlags::CLOEXEC,
+        )?)))
     }
 
     /// Replaces any earlier setting.

@@ -4,12 +4,12 @@
 
 # Unpacks Debian's sources, with package lists of its own, so that the machine's stay as they are.
 fetch_debian_sources() {
-    local release apt=(apt-get -qq -o "Dir::Etc::SourceList=$sources/apt/list" -o Dir::Etc::SourceParts=-
+    local release apt=(apt-get -qq -o "Dir::Etc::SourceList=$sources/debian.list" -o Dir::Etc::SourceParts=/dev/null
         -o "Dir::State::Lists=$sources/apt" -o "Dir::Cache=$sources/apt")
     release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
     mkdir -p "$sources/apt/partial"
     echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $release main" \
-        >"$sources/apt/list"
+        >"$sources/debian.list"
     "${apt[@]}" update
     (cd "$sources" && "${apt[@]}" source cpp-httplib memcached >&2 && mv cpp-httplib-*/ httplib && mv memcached-*/ memcached)
 }

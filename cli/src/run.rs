@@ -13,7 +13,7 @@ use std::{env, io, ptr};
 use anyhow::Context;
 use concord_base::launch;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::{LittleEndian, ReadCache};
+use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
 use rustix::process::{getegid, geteuid};
 
 use crate::bundle;
@@ -106,6 +106,11 @@ fn check(program: &Path) -> Result<(), String> {
     let loader = loader.ok_or("it is linked statically, so no library can be loaded into it: link it with glibc's shared library")?;
     if !loader.ends_with(b"/ld-linux-x86-64.so.2") {
         return Err(format!("its loader is {}, and Concord needs glibc's", loader.escape_ascii()));
+    }
+    let is_sanitizer =
+        |name: &[u8]| [&b"__asan_init"[..], b"__msan_init", b"__tsan_init"].contains(&name);
+    if elf.dynamic_symbols().any(|symbol| symbol.name_bytes().is_ok_and(is_sanitizer)) {
+        return Err("it is built with a sanitizer, which cannot follow a thread from core to core: run it directly".into());
     }
     let changes_user = metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != geteuid().as_raw();
     let changes_group =

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
 use concord_base::{Nanos, Share};
-use concord_context::{Waiters, arch, wait};
+use concord_context::{Waiters, arch, log, wait};
 use concord_dispatcher::Config;
 use concord_interpose as interpose;
 use concord_interpose::unmap;
@@ -239,23 +239,23 @@ impl Plan {
     /// Says what will make this set-up slow.
     fn warn(&self) {
         if !arch::probe::process_has_probes() && self.scheduler.quantum.is_some() {
-            eprintln!(
+            log::line(format_args!(
                 "warning: this server was built without probes, so it cannot preempt requests: \
                  build it with `concord cargo`, concord-cc or concord-c++"
-            );
+            ));
         }
         if !interpose::is_in_effect() {
-            eprintln!(
+            log::line(format_args!(
                 "warning: libconcord comes after the C library in this process, so a request that \
                  waits for a lock will block its core: link it into the executable, or use LD_PRELOAD"
-            );
+            ));
         }
         if self.is_crowded {
-            eprintln!(
+            log::line(format_args!(
                 "warning: there are too few cores for {} dispatcher(s) and {} worker(s), so threads \
                  share them and latency will be poor: lower --workers",
                 self.dispatchers, self.scheduler.workers
-            );
+            ));
         }
     }
 

@@ -70,6 +70,17 @@ fn the_process_behaves_as_without_it() {
 }
 
 #[test]
+fn the_runtime_keeps_out_of_the_programs_descriptors() {
+    let project = project_with("process");
+    for (flags, scenario) in [
+        ("--contexts 2", "then_give_standard_error_to_a_data_file"),
+        ("--metrics 0", "descriptors_are_the_programs_own"),
+    ] {
+        succeed(concord_run(&project, flags).args(["./process", scenario, "adopted"]));
+    }
+}
+
+#[test]
 fn only_threads_that_can_be_preempted_keep_a_core() {
     run_scenarios("scheduling", &["--workers 0"]);
 }

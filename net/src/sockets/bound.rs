@@ -2,10 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use concord_base::set_aside;
+use concord_base::set_aside::Descriptor;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::{Protocol, udp};
@@ -19,7 +19,7 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 
 /// A UDP socket or a listening TCP socket, for [`Sockets`](super::Sockets) to serve.
 pub struct BoundSocket {
-    pub(super) socket: OwnedFd,
+    pub(super) socket: Descriptor,
     pub(super) address: SocketAddr,
     pub(super) kind: Kind,
 }
@@ -56,7 +56,7 @@ impl BoundSocket {
     /// Another descriptor for the same socket.
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self {
-            socket: set_aside::add(self.socket.try_clone()?),
+            socket: Descriptor::from(self.socket.try_clone()?),
             address: self.address,
             kind: self.kind.clone(),
         })
@@ -96,7 +96,7 @@ impl AsRawFd for BoundSocket {
     }
 }
 
-fn open_udp(address: SocketAddr) -> io::Result<OwnedFd> {
+fn open_udp(address: SocketAddr) -> io::Result<Descriptor> {
     let socket = open(address, SocketType::DGRAM)?;
     sockopt::set_socket_recv_buffer_size(&socket, UDP_BUFFER)?;
     sockopt::set_socket_send_buffer_size(&socket, UDP_BUFFER)?;
@@ -106,7 +106,7 @@ fn open_udp(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn open_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
+fn open_tcp(address: SocketAddr) -> io::Result<Descriptor> {
     let socket = open(address, SocketType::STREAM)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     // Accepted connections inherit these options.
@@ -116,10 +116,10 @@ fn open_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn open(address: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
+fn open(address: SocketAddr, kind: SocketType) -> io::Result<Descriptor> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let socket = set_aside::add(rustix::net::socket_with(family, kind, flags, None)?);
+    let socket = Descriptor::from(rustix::net::socket_with(family, kind, flags, None)?);
     if address.is_ipv6() {
         // So that an address means the same on every system, and IPv4 can have the same port.
         sockopt::set_ipv6_v6only(&socket, true)?;

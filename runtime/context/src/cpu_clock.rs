@@ -6,6 +6,18 @@ use std::cell::Cell;
 
 use concord_base::{Nanos, clock};
 
+use crate::arch::syscall;
+
+/// The C library's `clock_gettime` would lead back here.
+fn cpu_time(thread: libc::pid_t) -> Nanos {
+    let mut time = syscall::timespec(Nanos::ZERO);
+    let arguments =
+        [clock::of_thread(thread) as usize, (&raw mut time).expose_provenance(), 0, 0, 0, 0];
+    // SAFETY: the time is a local.
+    unsafe { syscall::raw(libc::SYS_clock_gettime, arguments) };
+    clock::to_nanos(&time)
+}
+
 #[derive(Default)]
 pub(crate) struct CpuClock {
     is_running: Cell<bool>,
@@ -19,7 +31,7 @@ impl CpuClock {
     #[inline]
     pub(crate) fn enter_core(&self) {
         if self.is_running.get() {
-            self.entered_at.set(clock::cpu_time(0));
+            self.entered_at.set(cpu_time(0));
         }
     }
 
@@ -35,13 +47,11 @@ impl CpuClock {
         if !self.is_running.replace(true) {
             self.enter_core();
         }
-        clock::cpu_time(home)
-            + self.elsewhere.get()
-            + if is_home { Nanos::ZERO } else { self.in_turn() }
+        cpu_time(home) + self.elsewhere.get() + if is_home { Nanos::ZERO } else { self.in_turn() }
     }
 
     #[cold]
     fn in_turn(&self) -> Nanos {
-        clock::cpu_time(0).since(self.entered_at.get())
+        cpu_time(0).since(self.entered_at.get())
     }
 }

@@ -9,7 +9,7 @@ use concord_base::Nanos;
 use concord_base::reactor::Registry;
 
 use crate::arch::probe::{self, ProbeBlock, SlowPath};
-use crate::arch::signal::{self, Action, SignalSet};
+use crate::arch::signal::{self, SignalSet};
 use crate::arch::{ThreadPointer, context_slot};
 use crate::cpu_clock::CpuClock;
 use crate::holds::{Hold, Holds};
@@ -121,6 +121,8 @@ pub struct Current<'a> {
     pub(crate) stay: Stay,
     pub(crate) signal_mask: SignalMask<'a>,
     pub(crate) cpu_clock: CpuClock,
+    /// Where the frames of the outermost signal handler begin, or zero.
+    pub(crate) handler_frame: Cell<usize>,
     /// `None` if the thread is adopted, and so does end when its body does.
     cleanup_list: Option<&'a CleanupList>,
     /// The present body's hint of its service time, or zero.
@@ -155,6 +157,7 @@ impl<'a> Current<'a> {
             stay: Stay::default(),
             signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
             cpu_clock: CpuClock::default(),
+            handler_frame: Cell::new(0),
             cleanup_list,
             expected: Cell::default(),
             observer: Cell::new(None),
@@ -164,6 +167,8 @@ impl<'a> Current<'a> {
     pub(crate) fn register(&'a self) -> Registration<'a> {
         self.probe.install::<Scheduled>();
         context_slot::set(ptr::from_ref(self).cast());
+        // Whoever has not found the context has then cancelled its thread, which a first wait finds out from glibc.
+        CANCELLERS.see_off();
         Registration(self)
     }
 }
@@ -214,17 +219,9 @@ impl Current<'_> {
         self.is_signalled() || self.belongs_at_home()
     }
 
-    /// For a signal handler that finds probes disarmed. If the signal has interrupted the runtime on a core, only because the
-    /// context's mask was in force, this passes it on to the home thread and says so. The application's handler might wait for
-    /// other threads, with the core and the baton held.
-    pub fn defer_signal(&self, signal: std::ffi::c_int, details: &libc::siginfo_t) -> bool {
-        let is_deferred = self.transitions.has_guard() && self.identity.cores_mask.contains(signal);
-        match is_deferred {
-            true if Action::of(signal).takes_details() => signal::resend(self.thread_id(), details),
-            true => signal::send(self.thread_id(), signal),
-            false => {}
-        }
-        is_deferred
+    #[inline]
+    pub(crate) fn has_guard(&self) -> bool {
+        self.transitions.has_guard()
     }
 
     /// What a thread's CPU clock would read.
@@ -237,7 +234,7 @@ impl Current<'_> {
 
     /// Moves to the home thread, for work whose end cannot be seen. A request stays until it ends, and an adopted thread for
     /// a while. It needs a context from [`with_body`](Self::with_body).
-    pub fn stay_at_home_for_now(&self) {
+    pub fn go_home_for_long_work(&self) {
         self.stay_at_home();
         if self.is_adopted() {
             self.stay.handle_long_work();
@@ -271,8 +268,8 @@ impl Current<'_> {
         outcome
     }
 
-    /// For the child of a `fork` that came before there were cores, where the context goes on.
-    pub(crate) extern "C" fn update_thread_id() {
+    /// For the child of a `fork`, if the context goes on there.
+    pub extern "C" fn update_thread_id() {
         Self::with(|current| current.map(|current| current.identity.mailbox.update_thread_id()));
     }
 
@@ -461,6 +458,7 @@ impl Current<'_> {
         self.expected.set(Nanos::ZERO);
         // A lock that outlives its request must not shield every later one.
         self.holds.clear();
+        self.handler_frame.set(0);
         self.identity.mailbox.begin_body(waiter)
     }
 

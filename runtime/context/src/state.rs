@@ -179,7 +179,7 @@ pub(crate) struct Ending {
     pub(crate) has_forked: bool,
 }
 
-/// The whole life of an adopted thread's coroutine. It starts at home, and ends there with every signal blocked.
+/// The whole life of an adopted thread's coroutine. It starts and ends at home, with every signal blocked.
 #[inline(always)]
 pub(crate) fn run_thread<C: Core>(
     yielder: &Yielder<Entry<C>, Exit<'static, C>>,
@@ -196,7 +196,10 @@ pub(crate) fn run_thread<C: Core>(
     // The thread stays at home until some probe has answered this.
     current.probe().raise();
     probe::arm();
-    let thread_exit = foreign::catch_thread_exit(body);
+    let thread_exit = foreign::catch_thread_exit(&mut || {
+        current.signal_mask.enter_home();
+        body();
+    });
     probe::disarm();
     let has_forked = Current::with(|current| current.is_none());
     if machine.is_home() {

@@ -1,12 +1,12 @@
 //! Wakes threads that sleep in a [`Reactor`].
 
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::{io, ptr};
 
 use concord_base::reactor::{EventFlags, Reactor};
-use concord_base::set_aside;
+use concord_base::set_aside::Descriptor;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::event_count::Sleepers;
@@ -21,13 +21,13 @@ pub struct Waker {
     /// How many there have been, for threads that watch without sleeping.
     notifications: AtomicU32,
     sleepers: Sleepers,
-    eventfd: OwnedFd,
+    eventfd: Descriptor,
 }
 
 impl Waker {
     /// A waker that nobody sleeps on yet.
     pub fn new() -> io::Result<Self> {
-        let eventfd = set_aside::add(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let eventfd = Descriptor::from(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         Ok(Self { notifications: AtomicU32::new(0), sleepers: Sleepers::default(), eventfd })
     }
 

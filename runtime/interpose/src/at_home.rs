@@ -121,7 +121,8 @@ at_home! { waits, c"":
     fn msgrcv(queue: c_int, message: Pointer, len: usize, kind: c_long, flags: c_int) -> isize, unless flags & libc::IPC_NOWAIT != 0;
 }
 
-// The signals that are sent to a request wait on its home thread.
+// The signals that are sent to a request wait on its home thread. So does one to its process that only it takes, whose handler
+// must have run when `kill` returns.
 at_home! { signals, c"":
     fn sigpending(set: Pointer) -> c_int;
     fn sigsuspend(mask: Pointer) -> c_int;
@@ -129,6 +130,9 @@ at_home! { signals, c"":
     fn sigwaitinfo(set: Pointer, info: Pointer) -> c_int;
     fn sigtimedwait(set: Pointer, info: Pointer, timeout: Pointer) -> c_int;
     fn pause() -> c_int;
+    fn kill(process: pid_t, signal: c_int) -> c_int, unless process > 0 && process != libc::getpid();
+    fn killpg(group: pid_t, signal: c_int) -> c_int;
+    fn sigqueue(process: pid_t, signal: c_int, value: usize) -> c_int, unless process != libc::getpid();
 }
 
 // glibc has every other thread repeat these, and takes the caller to be the thread whose storage it runs with.
@@ -145,7 +149,7 @@ at_home! { credentials, c"":
     fn initgroups(user: Pointer, group: gid_t) -> c_int;
 }
 
-/// Keeps the calling request on its home thread until it ends.
-pub(crate) fn stay_for_the_request() {
+/// Keeps the caller on its home thread until its request ends, or its thread if that is adopted.
+pub(crate) fn stay_for_good() {
     Current::with_body(|current| current.map(Current::stay_at_home));
 }

@@ -36,7 +36,7 @@ extern "C" fn before_dlopen(_path: *const c_char, flags: c_int) -> *const c_void
     // Loading reads files, and runs constructors under a lock whose waiters cannot park. The loader must see the real
     // caller, so there is no learning when it has finished.
     if flags & libc::RTLD_NOLOAD == 0 {
-        Current::with_body(|current| current.map(Current::stay_at_home_for_now));
+        Current::with_body(|current| current.map(Current::go_home_for_long_work));
     }
     glibc::dlopen::address()
 }
@@ -44,7 +44,7 @@ extern "C" fn before_dlopen(_path: *const c_char, flags: c_int) -> *const c_void
 /// Another namespace has a C library of its own.
 extern "C" fn before_dlmopen() -> *const c_void {
     expect();
-    Current::with_body(|current| current.map(Current::stay_at_home_for_now));
+    Current::with_body(|current| current.map(Current::go_home_for_long_work));
     glibc::dlmopen::address()
 }
 

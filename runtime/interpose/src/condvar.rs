@@ -24,6 +24,8 @@ unsafe fn wait_in_table(
     mutex: *mut pthread_mutex_t,
     deadline: Deadline,
 ) -> c_int {
+    // The context knows of no cancellation that came before its thread was adopted.
+    cancellation::act();
     // Enlisting before unlocking is what makes the two one step to a signaller.
     let enlisted = Enlisted::new(current, cond.addr());
     // The turn is about to end anyway, so a deferred preemption need not be taken on unlocking.

@@ -141,7 +141,6 @@ originals! { c"":
     fn raise(signal: c_int) -> c_int;
     fn pthread_sigmask(how: c_int, set: *const sigset_t, previous: *mut sigset_t) -> c_int;
     fn sched_getaffinity(thread: pid_t, size: usize, set: *mut c_void) -> c_int;
-    fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int;
     fn sigaction(signal: c_int, action: *const libc::sigaction, previous: *mut libc::sigaction) -> c_int;
     fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
     fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;

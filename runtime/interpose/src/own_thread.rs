@@ -1,12 +1,14 @@
 //! Calls that change a kernel thread. On a core they would change the core's, so a request makes them at home.
 
+#![allow(non_snake_case, reason = "`_Fork` is glibc's name")]
+
 use std::ffi::{c_int, c_long, c_uint, c_void};
 
 use concord_context::arch::syscall;
-use concord_context::{blocking, note_rescheduling};
+use concord_context::{Current, blocking, note_rescheduling};
 use libc::{gid_t, pid_t, pthread_t, uid_t};
 
-use crate::threads::{restrict_caller, restrict_unless_inherited};
+use crate::threads::{self, restrict_caller, restrict_unless_inherited};
 use crate::{at_home, from_kernel, replace};
 
 type Pointer = *mut c_void;
@@ -43,12 +45,20 @@ fn restricting<R>(call: impl FnOnce() -> R) -> R {
 
 /// For a call whose effect shows only on the kernel thread that has made it.
 fn staying<R>(call: impl FnOnce() -> R) -> R {
-    at_home::stay_for_the_request();
+    at_home::stay_for_good();
     call()
 }
 
-fn visiting<R>(call: impl FnOnce() -> R) -> R {
-    blocking(call)
+/// For a call that forks without running the handlers of `pthread_atfork`. The child's context goes on, but has no cores.
+fn forking<R: Default + PartialEq>(call: impl FnOnce() -> R) -> R {
+    blocking(|| {
+        let child = call();
+        if child == R::default() {
+            Current::update_thread_id();
+            restrict_unless_inherited();
+        }
+        child
+    })
 }
 
 by_way_of! { rescheduling:
@@ -74,14 +84,29 @@ by_way_of! { staying:
     fn signalfd(descriptor: c_int, set: Pointer, flags: c_int) -> c_int;
 }
 
-by_way_of! { visiting:
+by_way_of! { forking:
+    fn _Fork() -> pid_t;
+}
+
+by_way_of! { blocking:
     fn sigaltstack(stack: Pointer, previous: Pointer) -> c_int;
     fn pthread_setname_np(thread: pthread_t, name: Pointer) -> c_int;
     fn pthread_getname_np(thread: pthread_t, name: Pointer, room: usize) -> c_int;
     fn sched_getscheduler(thread: pid_t) -> c_int;
 }
 
+crate::glibc::addresses!(c"": clone);
+
 replace! {
+    // The child never returns from here, so it keeps the stay. One that shares memory also shares the caller's context.
+    fn clone(start: Pointer, stack: Pointer, flags: c_int, argument: Pointer, parent: Pointer, storage: Pointer, child: Pointer) -> c_int {
+        type Clone = unsafe extern "C" fn(Pointer, Pointer, c_int, Pointer, Pointer, Pointer, Pointer) -> c_int;
+        let original = std::mem::transmute::<*const c_void, Clone>(clone::address());
+        let call = || original(start, stack, flags, argument, parent, storage, child);
+        let shares_context = flags & (libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS) == libc::CLONE_VM;
+        if shares_context { staying(call) } else { blocking(call) }
+    }
+
     // It is declared variadic in C. On x86-64 integers are passed the same way either way.
     fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
         from_kernel(system_call(libc::SYS_prctl, [option as usize, a, b, c, d, 0])) as c_int
@@ -98,6 +123,17 @@ pub(crate) unsafe fn system_call(number: c_long, arguments: [usize; 6]) -> isize
     let call = || unsafe { syscall::raw(number, arguments) };
     #[allow(non_upper_case_globals, reason = "they are the kernel's names")]
     match (number, arguments[0] as c_int) {
+        // Libraries make these calls only to ask what the kernel supports, or what the thread has.
+        (SYS_seccomp, operation) if operation > SECCOMP_SET_MODE_FILTER as c_int => call(),
+        (SYS_seccomp, operation)
+            if operation == SECCOMP_SET_MODE_FILTER as c_int && arguments[2] == 0 =>
+        {
+            call()
+        }
+        (SYS_seccomp, 0) if arguments[1] != 0 => call(),
+        (SYS_prctl, PR_CAP_AMBIENT) if arguments[1] == PR_CAP_AMBIENT_IS_SET as usize => {
+            blocking(call)
+        }
         // A filter would not let the cores make their own calls, so they must not inherit it.
         (SYS_seccomp, _) | (SYS_prctl, PR_SET_SECCOMP) => {
             restrict_caller();
@@ -127,16 +163,18 @@ pub(crate) unsafe fn system_call(number: c_long, arguments: [usize; 6]) -> isize
             | SYS_setpriority,
             _,
         ) => rescheduling(call),
-        (SYS_exit | SYS_signalfd4, _) => staying(call),
+        (SYS_fork | SYS_clone | SYS_clone3, _) => forking(call),
+        (SYS_exit, _) => staying(|| {
+            threads::announce_raw_exit();
+            call()
+        }),
+        (SYS_signalfd4, _) => staying(call),
         (
             SYS_prctl,
             PR_SET_NAME | PR_GET_NAME | PR_SET_PDEATHSIG | PR_GET_PDEATHSIG | PR_SET_TIMERSLACK
             | PR_GET_TIMERSLACK,
         )
-        | (
-            SYS_sigaltstack | SYS_sched_getattr | SYS_execve | SYS_execveat | SYS_fork | SYS_clone,
-            _,
-        ) => visiting(call),
+        | (SYS_sigaltstack | SYS_sched_getattr | SYS_execve | SYS_execveat, _) => blocking(call),
         _ => call(),
     }
 }

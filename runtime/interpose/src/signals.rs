@@ -1,14 +1,10 @@
 //! Signal handlers, and a request's signal mask.
-//!
-//! Handlers run disarmed. One that was preempted would leave its kernel thread with signals
-//! blocked, and on its alternate stack, and would return on another thread.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use concord_abi::no_probes_section;
-use concord_context::arch::probe;
-use concord_context::{Current, blocking};
+use concord_context::{blocking, run_handler};
 use libc::{sighandler_t, sigset_t};
 
 use crate::{by_caller, glibc, replace, with_errno};
@@ -20,20 +16,16 @@ static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; _];
 #[unsafe(link_section = no_probes_section!())]
 extern "C-unwind" fn run_disarmed(signal: c_int, info: *mut c_void, frame: *mut c_void) {
     type Handler = extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
-    let was_armed = probe::disarm();
-    // SAFETY: the kernel always passes room for the details, though it fills that only if the handler has asked.
-    let details = unsafe { &*info.cast() };
-    if !was_armed
-        && Current::with(|current| current.is_some_and(|it| it.defer_signal(signal, details)))
-    {
-        return;
-    }
-    let handler = HANDLERS[signal as usize].load(Ordering::Acquire);
-    // SAFETY: a handler is stored before this is installed for its signal. It may be called
-    // with all three arguments, whichever of them it uses.
-    unsafe { std::mem::transmute::<usize, Handler>(handler)(signal, info, frame) };
-    if was_armed {
-        probe::arm();
+    // SAFETY: the kernel always passes room for the details, though it fills that only if the handler has asked. A handler is
+    // stored before this is installed for its signal, and may be called with all three arguments, whichever of them it uses.
+    unsafe {
+        let handler = std::mem::transmute::<usize, Handler>(
+            HANDLERS[signal as usize].load(Ordering::Acquire),
+        );
+        let details = &mut *info.cast::<libc::siginfo_t>();
+        run_handler(signal, details, |details| {
+            handler(signal, std::ptr::from_mut(details).cast(), frame)
+        });
     }
 }
 

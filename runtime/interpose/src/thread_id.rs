@@ -1,4 +1,4 @@
-//! `gettid`, which gives a request the id of its context's home thread, the calls that take such an id, and the thread's CPU clock.
+//! `gettid`, which gives a request the id of its context's home thread, and the calls that take such an id.
 //!
 //! Code tells threads apart by it: libc++abi to detect a static initialiser that enters itself, and many
 //! recursive locks to recognise their owner. The id of a core's thread would be shared by all its requests.
@@ -49,14 +49,6 @@ replace! {
     // Libraries size their thread pools by this, and a core's thread has just one CPU.
     fn sched_getaffinity(thread: pid_t, size: usize, set: *mut c_void) -> c_int {
         glibc::sched_getaffinity(or_caller(thread), size, set)
-    }
-
-    fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
-        let is_own = clock == libc::CLOCK_THREAD_CPUTIME_ID && !time.is_null();
-        let own = is_own.then(|| Current::with(|current| current.map(Current::cpu_time))).flatten();
-        let Some(own) = own else { return glibc::clock_gettime(clock, time) };
-        time.write(syscall::timespec(own));
-        0
     }
 
     fn tgkill(process: pid_t, thread: pid_t, signal: c_int) -> c_int {

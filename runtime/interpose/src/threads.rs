@@ -20,6 +20,8 @@ pub type Strings = *const *const c_char;
 pub struct Hooks {
     /// For `pthread_create`, unless the caller [is restricted](restrict_caller).
     pub create: Create,
+    /// For a thread that is about to end by a raw system call, without its destructors.
+    pub end_thread: fn(),
     /// Calls the function with the environment that the program should get.
     pub with_environment: unsafe fn(Program, Strings, &mut dyn FnMut(Strings) -> c_int) -> c_int,
 }
@@ -46,20 +48,29 @@ pub fn install(hooks: Hooks) {
     HOOKS.get_or_init(|| hooks);
 }
 
-/// Says whether cores are yet to be started. Returns what was said before.
-pub fn set_awaits_cores(awaits: bool) -> bool {
-    AWAITS_CORES.swap(awaits, Relaxed)
+/// Whether cores are yet to be started.
+pub fn awaits_cores() -> bool {
+    AWAITS_CORES.load(Relaxed)
+}
+
+/// Sets [`awaits_cores`].
+pub fn set_awaits_cores(awaits: bool) {
+    AWAITS_CORES.store(awaits, Relaxed);
+}
+
+pub(crate) fn announce_raw_exit() {
+    HOOKS.get().inspect(|hooks| (hooks.end_thread)());
 }
 
 /// The calling thread stays at home from now on, and those that it starts are ordinary ones.
 pub fn restrict_caller() {
     IS_RESTRICTED.set(true);
-    at_home::stay_for_the_request();
+    at_home::stay_for_good();
 }
 
 /// The same for a caller that is about to change its rights or its namespaces, unless the cores will have those too.
 pub(crate) fn restrict_unless_inherited() {
-    if !AWAITS_CORES.load(Relaxed) {
+    if !awaits_cores() {
         restrict_caller();
     }
 }
@@ -100,10 +111,11 @@ unsafe fn create_restricted(
 ) -> c_int {
     unsafe extern "C-unwind" fn restrict_and_start(routine: *mut c_void) -> *mut c_void {
         IS_RESTRICTED.set(true);
+        // It is freed last, since a thread's first `free` gives it an arena, and most of the runtime's never need one.
         // SAFETY: this is the box from below, which only this thread frees.
-        let (start, argument) = *unsafe { Box::<(Start, *mut c_void)>::from_raw(routine.cast()) };
+        let routine = unsafe { Box::<(Start, *mut c_void)>::from_raw(routine.cast()) };
         // SAFETY: the thread's creator has passed the two together.
-        unsafe { start(argument) }
+        unsafe { (routine.0)(routine.1) }
     }
     let routine = Box::into_raw(Box::new((start, argument)));
     // SAFETY: passed on to the caller. The box is freed here only if no thread has got it.

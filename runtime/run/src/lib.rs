@@ -39,6 +39,7 @@ unsafe extern "C-unwind" fn __libc_start_main(
             MAIN.get_or_init(|| main);
             threads::install(Hooks {
                 create: program::create_thread,
+                end_thread: program::end_thread,
                 with_environment: environment::pass_on,
             });
         }

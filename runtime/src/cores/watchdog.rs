@@ -36,6 +36,9 @@ impl<'a> Watchdog<'a> {
     /// Returns when the group has stopped.
     pub(super) fn run(&mut self) {
         let Threads { plan, shared, .. } = self.threads;
+        if shared.watchdog_timer.is_set_aside() {
+            keep_own_descriptors();
+        }
         // Stopping fires the timer, and setting it undoes that. So it looks again afterwards.
         while !shared.is_stopped() {
             shared.watchdog_timer.wait();
@@ -114,18 +117,22 @@ impl<'a> Watchdog<'a> {
         };
         // Without a quantum, a request is meant to keep its core for as long as it computes.
         let is_expected = state == ThreadState::Running && plan.scheduler.quantum.is_none();
-        if is_expected || std::mem::replace(&mut self.logged[kind], true) {
-            return;
-        }
-        if plan.scheduler.runs_threads {
-            log::line(format_args!(
-                "note: a thread was stuck {state}, so the kernel schedules it for a while. Repeats are counted, not logged"
-            ));
-        } else {
+        // An unchanged program's standard error is its own, and its thread now stays at home.
+        if !is_expected
+            && !plan.scheduler.runs_threads
+            && !std::mem::replace(&mut self.logged[kind], true)
+        {
             log::line(format_args!(
                 "note: a request is stuck {state} (thread {stuck}), so another thread has taken over its core. \
                  If that is frequent, wrap such work in concord::blocking or concord_blocking. Repeats are counted, not logged"
             ));
         }
     }
+}
+
+/// Gives the calling thread a table of descriptors of its own, with only those that are set aside. What it opens in `/proc` then
+/// takes no number that an unchanged program counts on. Before Linux 5.9 this does nothing.
+fn keep_own_descriptors() {
+    // SAFETY: the descriptors are closed only in the new table, where nothing else uses them.
+    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
 }

@@ -8,11 +8,12 @@
 //! a virtual machine, against 0.6 µs for a later one. So the watchdog is *wary* only in a server whose requests do get stuck.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use concord_base::Nanos;
 use concord_base::timer::Timer;
+use concord_base::{Nanos, set_aside};
 
 /// The kernel's usual tick, and about the longest that it lets a rival keep a CPU.
 const TICK: Nanos = Nanos::from_millis(4);
@@ -26,6 +27,11 @@ pub(super) struct WatchdogTimer {
 impl WatchdogTimer {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self { timer: Timer::new()?, wary_until: AtomicU64::new(0) })
+    }
+
+    /// Whether it is in a program that does not know of it.
+    pub(super) fn is_set_aside(&self) -> bool {
+        set_aside::contains(self.timer.as_fd().as_raw_fd())
     }
 
     pub(super) fn set(&self, span: Nanos) {

@@ -4,6 +4,7 @@
 //! until then the program can daemonise, enter namespaces and drop privileges as the single thread that it takes itself for.
 //! The child of a later `fork` starts over, with cores of its own.
 
+mod census;
 mod flags;
 mod scheduler;
 mod threads;
@@ -14,6 +15,7 @@ use concord_base::set_aside;
 use concord_context::{arch, log};
 use concord_interpose as interpose;
 
+pub use self::census::end_thread;
 pub use self::threads::{create_thread, run_main};
 use crate::error::Error;
 use crate::metrics::Metrics;
@@ -21,7 +23,7 @@ use crate::plan::{Plan, Processors};
 
 /// The runtime's descriptors: for each group, and for the process.
 const GROUP_DESCRIPTORS: u64 = 4;
-const OTHER_DESCRIPTORS: u64 = 8;
+const OTHER_DESCRIPTORS: u64 = 16;
 
 /// Checks the flags and the program. Says whether its threads are to be adopted, and then [`run_main`] must follow.
 pub fn prepare(flags: Vec<OsString>) -> Result<bool, Error> {
@@ -30,16 +32,18 @@ pub fn prepare(flags: Vec<OsString>) -> Result<bool, Error> {
     if !interpose::sees_threads() {
         return Err(Error::usage(
             "this program has its own replacements for the C library's threads, as it does when it links Concord's \
-             runtime or a sanitizer: run it directly",
+             runtime: run it directly",
         ));
     }
     if !arch::probe::process_has_probes() {
         log::line(format_args!(
-            "warning: this program was built without probes, so it runs on plain threads: \
-             build it with concord-cc, concord-c++ or `concord cargo`"
+            "warning: {} was built without probes, so it runs on plain threads: build it with concord-cc, \
+             concord-c++ or `concord cargo`. If it only starts the server, put it before `concord run`",
+            std::env::current_exe().unwrap_or_default().display()
         ));
         return Ok(false);
     }
+    log::keep_to_present_stream();
     set_aside::enable(OTHER_DESCRIPTORS + GROUP_DESCRIPTORS * plan.dispatchers as u64);
     let metrics = match options.network.metrics.map(Metrics::bind).transpose() {
         // The process that started this one may still have the port.

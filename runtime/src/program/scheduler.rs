@@ -3,15 +3,15 @@
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use concord_base::{Nanos, set_aside};
 use concord_context::wait::Deadline;
-use concord_context::waker::wake_dispatchers;
 use concord_context::{EventCount, OsThread, ThreadExit, log, without_signals};
 use concord_interpose::threads;
 
+use super::census::{self, IS_OVER};
 use crate::clock::Clock;
 use crate::cores::{self, AdoptedContexts, Cores, Intake, UntilLastThread};
 use crate::error::Error;
@@ -33,10 +33,6 @@ struct Settings {
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 /// It is null in the child of a `fork`, until that starts a thread. None is ever freed.
 static SCHEDULER: AtomicPtr<Scheduler> = AtomicPtr::new(ptr::null_mut());
-/// How many adopted threads there are. The first thread of a process counts in any case.
-static THREADS: AtomicUsize = AtomicUsize::new(1);
-/// Set when the last of those has ended, or the cores could not start. The cores then stop, so that the process can end.
-static IS_OVER: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Scheduler {
     groups: Box<[AdoptedContexts]>,
@@ -57,7 +53,6 @@ struct Vacancies {
 }
 
 /// The right to one context.
-#[derive(Clone, Copy)]
 pub(super) struct Reservation {
     scheduler: &'static Scheduler,
     group: usize,
@@ -71,6 +66,7 @@ pub(super) fn prepare(
 ) -> Result<(), Error> {
     SETTINGS.get_or_init(|| Settings { options, contexts_per_group, metrics });
     threads::set_awaits_cores(true);
+    census::begin();
     // SAFETY: the handler only stores to atomics, and closes descriptors.
     unsafe { libc::pthread_atfork(None, None, Some(start_over_in_child)) };
     Scheduler::get().map(drop)
@@ -81,12 +77,12 @@ fn settings() -> &'static Settings {
 }
 
 extern "C" fn start_over_in_child() {
-    if threads::set_awaits_cores(true) {
+    census::begin();
+    if threads::awaits_cores() {
         return;
     }
+    threads::set_awaits_cores(true);
     SCHEDULER.store(ptr::null_mut(), Relaxed);
-    THREADS.store(1, Relaxed);
-    IS_OVER.store(false, Relaxed);
     let is_kept =
         |descriptor| settings().metrics.as_ref().is_some_and(|metrics| metrics.has(descriptor));
     for descriptor in set_aside::within(0..=RawFd::MAX).filter(|&descriptor| !is_kept(descriptor)) {
@@ -138,28 +134,18 @@ impl Scheduler {
         drop(groups);
         if number.is_none() && !self.has_warned.swap(true, Relaxed) {
             log::line(format_args!(
-                "warning: the program has over {} threads, so the kernel schedules the rest: raise --contexts",
+                "warning: the program has more threads than its {} context(s), so the kernel schedules the rest: raise --contexts",
                 most * self.groups.len()
             ));
         }
         number.map(|number| Reservation { scheduler: self, group, number })
     }
 
-    /// For a thread that is about to be created. The first call starts the cores.
-    pub(super) fn reserve_for_new_thread(&'static self) -> Option<Reservation> {
-        if !self.is_starting.swap(true, Relaxed) {
-            self.start_cores();
+    /// Starts the cores, the first time. It waits for that, since the program may count on the numbers of its next descriptors.
+    pub(super) fn start_cores(&'static self) {
+        if self.is_starting.swap(true, Relaxed) {
+            return;
         }
-        if IS_OVER.load(Relaxed) {
-            return None;
-        }
-        let reservation = self.reserve()?;
-        THREADS.fetch_update(AcqRel, Acquire, |count| (count > 0).then_some(count + 1)).ok()?;
-        Some(reservation)
-    }
-
-    /// Waits for that, since the program may count on the numbers of its next descriptors.
-    fn start_cores(&'static self) {
         threads::set_awaits_cores(false);
         let give_up = |error: Error| {
             log::line(format_args!("warning: the program goes on with plain threads: {error}"));
@@ -227,32 +213,25 @@ fn report_threads(page: &mut crate::MetricsPage) {
     page.gauge(
         "concord_threads",
         "The program's threads that are contexts",
-        THREADS.load(Relaxed) as f64,
+        census::threads() as f64,
     );
 }
 
 impl Reservation {
-    /// Runs `body` in the context, and then gives that back. If `body` ends the thread, the caller must resume the result.
-    ///
-    /// # Safety
-    /// Only one copy of a reservation may be used.
+    /// Runs `body` in the context. If `body` ends the thread, the caller must resume the result.
     #[inline(always)]
-    pub(super) unsafe fn run(&self, body: &mut dyn FnMut()) -> Option<ThreadExit> {
-        // SAFETY: the number is reserved for this call.
-        let exit = unsafe { self.scheduler.groups[self.group].adopt_caller(self.number, body) };
-        self.give_back();
-        exit
+    pub(super) fn run(self, body: &mut dyn FnMut()) -> Option<ThreadExit> {
+        // SAFETY: the number is reserved until this is dropped.
+        unsafe { self.scheduler.groups[self.group].adopt_caller(self.number, body) }
     }
+}
 
+impl Drop for Reservation {
     #[inline(never)]
-    pub(super) fn give_back(&self) {
+    fn drop(&mut self) {
         // In the child of a `fork` it is the parent's, whose lock another thread may have held.
         if ptr::eq(self.scheduler, SCHEDULER.load(Relaxed)) {
             self.scheduler.vacancies()[self.group].freed.push(self.number);
-        }
-        if THREADS.fetch_sub(1, AcqRel) == 1 {
-            IS_OVER.store(true, Relaxed);
-            wake_dispatchers();
         }
     }
 }

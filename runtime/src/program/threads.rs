@@ -8,6 +8,7 @@ use concord_context::Start;
 use concord_interpose::threads::create_ordinary;
 use libc::{pthread_attr_t, pthread_t};
 
+use super::census;
 use super::scheduler::{Reservation, Scheduler};
 
 /// Far more than the runtime's frames take of a thread's stack, with a round at a probe.
@@ -16,7 +17,7 @@ const EXTRA_STACK_BYTES: usize = 32 << 10;
 const LEAST_OWN_STACK_BYTES: usize = 128 << 10;
 
 struct Launch {
-    reservation: Reservation,
+    reservation: Option<Reservation>,
     start: Start,
     argument: *mut c_void,
 }
@@ -28,9 +29,7 @@ pub fn run_main(main: impl Fn() -> c_int) -> ! {
     // SAFETY: it is what glibc does with the result of `main`.
     let body = || unsafe { libc::exit(main()) };
     let Some(reservation) = reservation else { body() };
-    // SAFETY: this is the reservation's only use.
-    let exit = unsafe { reservation.run(&mut || body()) };
-    exit.expect("the body never returns").resume()
+    reservation.run(&mut || body()).expect("the body never returns").resume()
 }
 
 /// `pthread_create`, for a thread that is adopted if it can be.
@@ -46,23 +45,28 @@ pub unsafe fn create_thread(
     // SAFETY: passed on to the caller. The box is freed here only if no thread has got it.
     unsafe {
         let enlarged = attributes.as_ref().map(|attributes| with_extra_stack(attributes));
-        let reserve = || Scheduler::get().ok()?.reserve_for_new_thread();
-        let Some(reservation) = (!matches!(enlarged, Some(None))).then(reserve).flatten() else {
+        let is_adoptable = !matches!(enlarged, Some(None));
+        let Some(reservation) = is_adoptable.then(reserve).flatten() else {
             return create_ordinary(thread, attributes, start, argument);
         };
         let enlarged = enlarged.flatten();
-        let launch = Box::into_raw(Box::new(Launch { reservation, start, argument }));
-        let status = create_ordinary(
-            thread,
-            enlarged.as_ref().map_or(ptr::null(), ptr::from_ref),
-            run_thread,
-            launch.cast(),
-        );
+        let attributes = enlarged.as_ref().map_or(ptr::null(), ptr::from_ref);
+        let launch =
+            Box::into_raw(Box::new(Launch { reservation: Some(reservation), start, argument }));
+        let status = create_ordinary(thread, attributes, run_thread, launch.cast());
         if status != 0 {
-            Box::from_raw(launch).reservation.give_back();
+            drop(Box::from_raw(launch));
+            census::count_out();
         }
         status
     }
+}
+
+/// A context for a thread that is about to be created, which is then counted.
+fn reserve() -> Option<Reservation> {
+    let scheduler = Scheduler::get().ok()?;
+    scheduler.start_cores();
+    scheduler.reserve().filter(|_| census::count_in())
 }
 
 /// `None` if the stack is the program's own, and too small. The result shares what `attributes` owns, so it needs no destroying.
@@ -86,14 +90,14 @@ unsafe fn with_extra_stack(attributes: &pthread_attr_t) -> Option<pthread_attr_t
 }
 
 unsafe extern "C-unwind" fn run_thread(launch: *mut c_void) -> *mut c_void {
-    let (launch, mut result) = (launch.cast::<Launch>(), ptr::null_mut());
-    // SAFETY: this is the box from `create_thread`, which only this thread uses. It is freed last, because a thread's first
-    // `free` makes glibc set up a cache, which an idle thread may otherwise never need.
-    let exit = unsafe {
-        let Launch { reservation, start, argument } = &*launch;
-        let exit = reservation.run(&mut || result = start(*argument));
-        drop(Box::from_raw(launch));
-        exit
-    };
+    census::count_out_at_exit();
+    // SAFETY: this is the box from `create_thread`, which only this thread uses.
+    let mut launch = unsafe { Box::from_raw(launch.cast::<Launch>()) };
+    let (reservation, mut result) = (launch.reservation.take(), ptr::null_mut());
+    // SAFETY: the thread's creator has passed the two together.
+    let mut body = || result = unsafe { (launch.start)(launch.argument) };
+    let exit = reservation.expect("a launch has one").run(&mut body);
+    // Only now, because a thread's first `free` makes glibc set up a cache, which an idle thread may otherwise never need.
+    drop(launch);
     exit.map_or(result, |exit| exit.resume())
 }

@@ -1,6 +1,7 @@
 /* What belongs to the process: its end, its descriptors, its user, and its children. */
 #include "check.h"
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 
@@ -178,6 +179,73 @@ static void other_programs_are_left_alone(void) {
     CHECK(system(IS_UNTOUCHED) == 0);
 }
 
+static int wait_and_compute(void *unused) {
+    for (int turn = 0; turn < 5; turn++) compute(100000), usleep(100);
+    _exit(3);
+}
+
+static void forking_without_the_handlers(void) {
+    static char stack[256 << 10] __attribute__((aligned(16)));
+    for (int way = 0; way < 3; way++) {
+        become_threaded();
+        pid_t child = way == 0 ? syscall(SYS_fork) : way == 1 ? _Fork() : clone(wait_and_compute, stack + sizeof stack, SIGCHLD, NULL);
+        if (child == 0) wait_and_compute(NULL);
+        CHECK(status_of(child) == 3);
+    }
+    become_threaded();
+}
+
+static void *end_by_a_system_call(void *unused) {
+    reach_core();
+    return (void *)syscall(SYS_exit, 0);
+}
+
+static void end_after_such_a_thread(void) {
+    join(start(end_by_a_system_call, NULL));
+    join(start(visit_core, NULL));
+    pthread_exit(NULL);
+}
+
+static void *fork_and_end(void *unused) {
+    expect_status(0, end_after_such_a_thread);
+    return NULL;
+}
+
+static void the_process_ends_with_its_last_thread_of_any_kind(void) {
+    static char stack[64 << 10] __attribute__((aligned(4096)));
+    pthread_attr_t attributes;
+    pthread_t ordinary;
+    become_threaded();
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, sizeof stack);
+    CHECK(pthread_create(&ordinary, &attributes, fork_and_end, NULL) == 0);
+    join(ordinary);
+}
+
+static void *idle(void *unused) { return (void *)(long)pause(); }
+
+/* With `--contexts 2`, the runtime has a warning to give. */
+static void then_give_standard_error_to_a_data_file(void) {
+    close(2);
+    CHECK(open("data", O_RDWR | O_CREAT | O_TRUNC, 0600) == 2);
+    for (int thread = 0; thread < 4; thread++) start(idle, NULL);
+    CHECK(lseek(2, 0, SEEK_END) == 0);
+}
+
+static long address_space_in_mebibytes(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(fscanf(file, "%ld", &pages) == 1 && fclose(file) == 0);
+    return pages >> 8;
+}
+
+/* Each thread that allocates may cost an arena of 64 MiB. */
+static void the_runtime_leaves_room_under_a_limit_on_address_space(void) {
+    long before = address_space_in_mebibytes();
+    become_threaded();
+    CHECK(address_space_in_mebibytes() - before < 450);
+}
+
 int main(int count, char **words) {
     static const scenario all[] = {
         SCENARIO(every_way_of_ending),
@@ -188,6 +256,10 @@ int main(int count, char **words) {
         SCENARIO(the_same_program_is_adopted_again),
         SCENARIO(then_check_the_environment),
         SCENARIO(other_programs_are_left_alone),
+        SCENARIO(forking_without_the_handlers),
+        SCENARIO(the_process_ends_with_its_last_thread_of_any_kind),
+        SCENARIO(then_give_standard_error_to_a_data_file),
+        SCENARIO(the_runtime_leaves_room_under_a_limit_on_address_space),
     };
     return run_scenario(all, COUNT(all), words);
 }

@@ -331,6 +331,100 @@ static void an_alternate_stack_is_the_threads_own(void) {
     CHECK(sigaltstack(NULL, &stack) == 0 && stack.ss_sp == room);
 }
 
+static void *do_nothing(void *unused) { return NULL; }
+
+static void signals_come_as_threads_start(void) {
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, NULL);
+    for (int round = 0; round < 1000; round++) {
+        pthread_t thread = start(do_nothing, NULL);
+        for (int signal = 0; signal < 10; signal++) pthread_kill(thread, SIGUSR1);
+        join(thread);
+    }
+}
+
+static void *wait_for_ever(void *unused) {
+    pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    compute(100000);
+    pthread_mutex_lock(&mutex);
+    while (true) pthread_cond_wait(&never, &mutex);
+}
+
+static void cancelling_a_thread_that_has_not_begun(void) {
+    for (int round = 0; round < 100; round++) {
+        pthread_t thread = start(wait_for_ever, NULL);
+        pthread_cancel(thread);
+        CHECK(join(thread) == PTHREAD_CANCELED);
+    }
+}
+
+static bool blocks(int signal) {
+    sigset_t set;
+    pthread_sigmask(SIG_BLOCK, NULL, &set);
+    return sigismember(&set, signal);
+}
+
+static void jumps_restore_the_mask_and_preemption(void) {
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, SIGUSR2);
+    signal(SIGUSR1, jump_out);
+    become_threaded();
+    if (!sigsetjmp(before_wait, 1)) pthread_sigmask(SIG_BLOCK, &set, NULL), siglongjmp(before_wait, 1);
+    usleep(100);
+    CHECK(!blocks(SIGUSR2));
+    reach_core();
+    if (!sigsetjmp(before_wait, 1)) raise(SIGUSR1), abort();
+    CHECK(!blocks(SIGUSR1));
+    CHECK(prctl(PR_SET_NAME, "jumped") == 0);
+    check_name("jumped");
+}
+
+static void a_signal_to_the_process_is_handled_before_kill_returns(void) {
+    signal(SIGUSR1, count_signal);
+    become_threaded();
+    for (int round = 1; round < 4; round++) {
+        reach_core();
+        CHECK(kill(getpid(), SIGUSR1) == 0 && signals_seen == round);
+    }
+}
+
+static atomic_int handled;
+
+static void check_sender(int signal, siginfo_t *details, void *frame) {
+    CHECK(details->si_code == SI_USER && details->si_pid == getpid() && details->si_errno == 0);
+    handled++;
+}
+
+/* The signals go to the spinners' cores, and some interrupt the runtime there. */
+static void signals_keep_their_details_and_flags(void) {
+    pthread_t spinners[] = {start(spin_until_done, NULL), start(spin_until_done, NULL)};
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    for (int round = 1; round < 400; round++) {
+        int once = round % 2 ? SA_RESETHAND : 0;
+        sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = check_sender, .sa_flags = SA_SIGINFO | once}, NULL);
+        kill(getpid(), SIGUSR1);
+        while (handled < round) usleep(20);
+    }
+    is_done = true;
+    join(spinners[0]), join(spinners[1]);
+}
+
+static void a_threads_cpu_timer_and_clock_run(void) {
+    clockid_t clock;
+    timer_t timer;
+    struct timespec time;
+    become_threaded();
+    CHECK(pthread_getcpuclockid(pthread_self(), &clock) == 0);
+    do compute(1000), clock_gettime(clock, &time);
+    while (time.tv_sec == 0 && time.tv_nsec < 60000000);
+    signal(SIGALRM, count_signal);
+    CHECK(timer_create(CLOCK_THREAD_CPUTIME_ID, NULL, &timer) == 0);
+    CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20000000}, NULL) == 0);
+    while (!signals_seen) compute(1000);
+}
+
 int main(int count, char **words) {
     sem_init(&is_ready, 0, 0);
     static const scenario all[] = {
@@ -347,6 +441,12 @@ int main(int count, char **words) {
         SCENARIO(signals_reach_their_thread),
         SCENARIO(one_thread_waits_for_the_signals),
         SCENARIO(an_alternate_stack_is_the_threads_own),
+        SCENARIO(signals_come_as_threads_start),
+        SCENARIO(cancelling_a_thread_that_has_not_begun),
+        SCENARIO(jumps_restore_the_mask_and_preemption),
+        SCENARIO(a_signal_to_the_process_is_handled_before_kill_returns),
+        SCENARIO(signals_keep_their_details_and_flags),
+        SCENARIO(a_threads_cpu_timer_and_clock_run),
     };
     return run_scenario(all, COUNT(all), words);
 }

@@ -1,10 +1,11 @@
 //! One connection. Every system call on its socket is made here, on behalf of its [`State`].
 
 use std::io::IoSlice;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use concord_base::Nanos;
+use concord_base::set_aside::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
 
@@ -14,7 +15,7 @@ use crate::sockets::Limits;
 
 pub(super) struct TcpConnection {
     /// [`tear_down`](Self::tear_down) takes it, in order to close it.
-    socket: Option<OwnedFd>,
+    socket: Option<Descriptor>,
     pub(super) state: State,
     /// How the application identifies this connection.
     pub(super) identity: Connection,
@@ -28,7 +29,7 @@ pub(super) struct TcpConnection {
 
 impl TcpConnection {
     pub(super) fn new(
-        socket: OwnedFd,
+        socket: Descriptor,
         state: State,
         identity: Connection,
         listener: usize,
@@ -120,12 +121,12 @@ impl TcpConnection {
 }
 
 /// How many bytes of input the kernel holds.
-fn count_unread(socket: &OwnedFd) -> u64 {
+fn count_unread(socket: &Descriptor) -> u64 {
     rustix::io::ioctl_fionread(socket).unwrap_or(0)
 }
 
 /// How many bytes of output the kernel has taken and the client's machine has not acknowledged.
-fn count_unacknowledged(socket: &OwnedFd) -> u64 {
+fn count_unacknowledged(socket: &Descriptor) -> u64 {
     let mut bytes: libc::c_int = 0;
     // SAFETY: `TIOCOUTQ` writes one `int`.
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };

@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
+use concord_base::set_aside::Descriptor;
 use slab::Slab;
 
 use super::connection::TcpConnection;
@@ -67,7 +67,7 @@ impl Connections {
     /// Adds a connection that `listeners[listener]` has accepted.
     pub(super) fn add(
         &mut self,
-        socket: OwnedFd,
+        socket: Descriptor,
         listener: usize,
         listeners: &[Listener],
         registry: &Registry,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
+use concord_base::set_aside::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, SocketFlags};
 
@@ -12,7 +13,7 @@ use crate::{Reason, Refusal};
 /// A listening socket.
 pub(super) struct Listener {
     /// `None` once the server drains.
-    socket: Option<OwnedFd>,
+    socket: Option<Descriptor>,
     pub(super) port: u16,
     pub(super) protocol: Protocol,
     /// The result of [`Protocol::is_in_order`]. It is kept so that the application's framing is called only
@@ -27,18 +28,18 @@ pub(super) struct Listener {
 }
 
 pub(super) enum Accepted {
-    Connection(OwnedFd),
+    Connection(Descriptor),
     /// A connection was waiting. Its client was told that there is no room, and it was closed.
     Refused,
     Nothing,
 }
 
 /// A descriptor that is closed when the process runs out, so that one more connection can be accepted and told why.
-pub(super) struct SpareDescriptor(Option<File>);
+pub(super) struct SpareDescriptor(Option<Descriptor>);
 
 impl SpareDescriptor {
     pub(super) fn new() -> Self {
-        Self(File::open("/dev/null").ok())
+        Self(File::open("/dev/null").ok().map(|file| OwnedFd::from(file).into()))
     }
 
     /// Opens the descriptor again if it is closed. That fails if another thread has used the free slot.
@@ -50,7 +51,7 @@ impl SpareDescriptor {
 }
 
 impl Listener {
-    pub(super) fn new(socket: OwnedFd, port: u16, protocol: Protocol, number: u32) -> Self {
+    pub(super) fn new(socket: Descriptor, port: u16, protocol: Protocol, number: u32) -> Self {
         Self {
             socket: Some(socket),
             port,
@@ -69,8 +70,10 @@ impl Listener {
         buffer: &mut RefusalBuffer,
     ) -> Accepted {
         let Some(socket) = &self.socket else { return self.stop_accepting(Errno::AGAIN) };
-        let accept =
-            || rustix::net::accept_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
+        let accept = || {
+            rustix::net::accept_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)
+                .map(Descriptor::from)
+        };
         match accept() {
             Ok(connection) if has_room => Accepted::Connection(connection),
             Ok(connection) => {
@@ -98,7 +101,12 @@ impl Listener {
         Accepted::Nothing
     }
 
-    fn refuse(&self, connection: OwnedFd, message: &str, buffer: &mut RefusalBuffer) -> Accepted {
+    fn refuse(
+        &self,
+        connection: Descriptor,
+        message: &str,
+        buffer: &mut RefusalBuffer,
+    ) -> Accepted {
         let refusal = Refusal::new(Reason::TooManyConnections, message.as_bytes(), &[]);
         if let Some(response) = self.protocol.refuse(&refusal, buffer) {
             let _ = rustix::net::send(&connection, response, SendFlags::NOSIGNAL);

@@ -13,11 +13,11 @@ mod requests;
 mod state;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::{EventFlags, Registry};
+use concord_base::set_aside::Descriptor;
 
 use self::connections::Connections;
 use self::listener::{Accepted, Listener, SpareDescriptor};
@@ -57,7 +57,7 @@ impl Tcp {
 
     pub(super) fn listen(
         &mut self,
-        socket: OwnedFd,
+        socket: Descriptor,
         port: u16,
         protocol: Protocol,
         number: u32,

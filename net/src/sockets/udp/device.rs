@@ -1,6 +1,6 @@
 //! Where datagrams come from and go: a socket, or a queue of DPDK's.
 
-use std::os::fd::OwnedFd;
+use concord_base::set_aside::Descriptor;
 
 use super::batch::{Batch, PER_SYSTEM_CALL, Peer};
 use crate::dpdk::{self, Discard, Unsent};
@@ -14,7 +14,7 @@ pub(super) struct Device {
 
 pub(super) enum Backend {
     Socket {
-        socket: OwnedFd,
+        socket: Descriptor,
         is_readable: bool,
     },
     /// It raises no events, so it must be polled.

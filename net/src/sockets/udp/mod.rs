@@ -7,11 +7,11 @@ mod device;
 mod outbox;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
+use concord_base::set_aside::Descriptor;
 use concord_fast_path::{Origin, Rules, Verdict};
 
 use self::backlog::Backlog;
@@ -64,7 +64,7 @@ impl Udp {
 
     pub(super) fn listen(
         &mut self,
-        socket: OwnedFd,
+        socket: Descriptor,
         port: u16,
         registry: &Registry,
     ) -> io::Result<()> {

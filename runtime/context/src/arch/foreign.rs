@@ -30,6 +30,9 @@ pub(crate) fn prepare_unwinder() {
     }
     // SAFETY: the callback ignores its arguments.
     unsafe { _Unwind_Backtrace(stop, std::ptr::null_mut()) };
+    // This has glibc load the unwinder now. Its first `pthread_cancel` would otherwise wait for the loader's lock.
+    // SAFETY: there is room for one address.
+    unsafe { libc::backtrace(&mut std::ptr::null_mut(), 1) };
 }
 
 /// The address of a symbol, or null if the program has none. This never makes the linker bring it in.

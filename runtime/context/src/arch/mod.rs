@@ -3,6 +3,7 @@
 pub(crate) mod context_slot;
 mod float;
 pub(crate) mod foreign;
+mod jump_buffer;
 pub mod loaded;
 pub mod probe;
 pub(crate) mod rseq;
@@ -14,6 +15,7 @@ mod thread_pointer;
 use std::arch::asm;
 
 pub(crate) use float::FloatState;
+pub use jump_buffer::JumpBuffer;
 pub use thread_pointer::{ThreadPointer, TlsSwitch};
 
 /// The time-stamp counter.

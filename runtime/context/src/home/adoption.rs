@@ -7,8 +7,9 @@ use std::ptr::NonNull;
 use std::sync::Once;
 
 use super::sleeper::Sleeper;
-use crate::arch::foreign::ThreadExit;
-use crate::arch::{rseq, signal};
+use crate::arch::foreign::{self, ThreadExit};
+use crate::arch::rseq;
+use crate::arch::signal::{self, SignalSet};
 use crate::current::Current;
 use crate::handoff::ContextId;
 use crate::lent_stack::LentStack;
@@ -28,12 +29,15 @@ pub(crate) unsafe fn adopt_caller<C: Core>(
     body: &mut dyn FnMut(),
 ) -> Option<ThreadExit> {
     static PREPARE_PROCESS: Once = Once::new();
-    // SAFETY: the handler only stores to an atomic.
-    PREPARE_PROCESS.call_once(|| unsafe {
-        libc::pthread_atfork(None, None, Some(Current::update_thread_id));
+    PREPARE_PROCESS.call_once(|| {
+        foreign::prepare_unwinder();
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(Current::update_thread_id)) };
     });
     let slot = &pool.slots[id.index()];
     slot.mailbox.adopt();
+    // A handler's frames would overwrite the context's, so this thread takes signals only while it is inside that.
+    slot.mailbox.set_mask(signal::replace_mask(SignalSet::ALL));
     let ending = &Cell::new(Ending::default());
     let stack = LentStack::of_adopted_thread();
     let boundary = stack.boundary();
