@@ -12,8 +12,10 @@ const LEAST_SPARE: usize = 8;
 const SPARE_DIVISOR: usize = 4;
 
 /// Long requests that have piled up during a stall each keep a context, and short ones must get past them. So there are
-/// also as many spare as long ones come in this time, which is longer than nearly every stall.
-const LONGEST_STALL: Nanos = Nanos::from_millis(25);
+/// also as many spare as long ones come in this time. It is two of the kernel's ticks, and all cores are rarely away for longer.
+const LONGEST_STALL: Nanos = Nanos::from_millis(8);
+/// Long requests are counted for this long at a time, and a backlog must last as long to get more contexts.
+const WINDOW: Nanos = Nanos::from_millis(25);
 
 /// A request that takes less gives its context back almost at once. Many are preempted only because an interrupt fell into them.
 const SHORTEST_LONG_SERVICE: Nanos = Nanos::from_micros(50);
@@ -67,7 +69,7 @@ impl Growth {
         let mut step = 0;
         if has_idle_core || now >= self.next_step && ready < in_progress + LEAST_SPARE {
             step = if has_idle_core { 1 } else { spare_for(ready) };
-            self.next_step = now + LONGEST_STALL;
+            self.next_step = now + WINDOW;
         }
         let goal = ahead_of(in_progress).max(self.for_stall).min(self.most);
         self.asked = self.asked.max(ready + step).max(ahead_of(waiting)).min(goal);
@@ -81,11 +83,12 @@ impl Growth {
         }
         if now >= self.recent_until {
             // The count varies by chance. Following each new record would go on adding contexts for seconds.
-            if self.recent_long > self.for_stall + self.for_stall / 2 {
-                self.for_stall = self.recent_long.min(most);
+            let in_stall = self.recent_long * LONGEST_STALL.0 as usize / WINDOW.0 as usize;
+            if in_stall > self.for_stall + self.for_stall / 2 {
+                self.for_stall = in_stall.min(most);
             }
             self.recent_long = 0;
-            self.recent_until = now + LONGEST_STALL;
+            self.recent_until = now + WINDOW;
         }
         self.recent_long += 1;
     }
@@ -126,13 +129,13 @@ mod tests {
         let for_stall = |micros, counts: &[usize]| {
             let mut growth = Growth::new(500);
             for (window, &count) in (1..).zip(counts) {
-                let (service, now) = (Nanos::from_micros(micros), LONGEST_STALL * window);
+                let (service, now) = (Nanos::from_micros(micros), WINDOW * window);
                 (0..count).for_each(|_| growth.handle_preempted(service, now, 500));
             }
             growth.for_stall
         };
-        assert_eq!(for_stall(100, &[200, 190, 240, 1]), 200);
-        assert_eq!(for_stall(100, &[200, 400, 1]), 400);
+        assert_eq!(for_stall(100, &[200, 190, 240, 1]), 64);
+        assert_eq!(for_stall(100, &[200, 400, 1]), 128);
         assert_eq!(for_stall(20, &[200, 400, 1]), 0);
     }
 }
