@@ -21,6 +21,7 @@ fn bench(criterion: &mut Criterion, policy: PolicyName, workers: usize, stop: St
         force_migration: false,
         max_tasks,
         max_runnable: max_tasks,
+        runs_threads: false,
     });
     (0..max_tasks).for_each(|task| scheduler.handle_arrival(TaskId(task as u32), Nanos::ZERO));
     while scheduler.poll_action(Nanos::ZERO).is_some() {}

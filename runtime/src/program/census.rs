@@ -22,11 +22,8 @@ fn key() -> libc::pthread_key_t {
     *KEY.get_or_init(|| {
         let mut key = 0;
         // SAFETY: the pointer is to a local.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(&mut key, Some(destroy)) },
-            0,
-            "no key is left"
-        );
+        let status = unsafe { libc::pthread_key_create(&mut key, Some(destroy)) };
+        assert_eq!(status, 0, "no key is left");
         key
     })
 }

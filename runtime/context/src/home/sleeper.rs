@@ -70,10 +70,14 @@ impl<C: Core> Sleeper<'_, C> {
         loop {
             self.boundary.check();
             match self.sleep() {
-                // SAFETY: a core posts this call after the context has left, and none enters it until it has returned.
-                Some(Call::Enter)
-                    if unsafe { self.pool.resume(self.slot, Entry::Home) }.is_some() => {}
-                Some(Call::Enter | Call::End) => return,
+                Some(Call::Enter) => {
+                    // SAFETY: a core posts this call after the context has left, and none enters it until it has returned.
+                    let exit = unsafe { self.pool.resume(self.slot, Entry::Home) };
+                    if exit.is_none() {
+                        return;
+                    }
+                }
+                Some(Call::End) => return,
                 None if self.slot.mailbox.is_signalled() => self.deliver(),
                 None => {}
             }
