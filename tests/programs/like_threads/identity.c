@@ -299,16 +299,23 @@ static void cancellation_between_requests(void) {
     CHECK(flag == 50);
 }
 
+static int has_group_or_is_gone(const char *thread, gid_t group) {
+    char text[300];
+    sprintf(text, "/proc/self/task/%s/status", thread);
+    FILE *status = fopen(text, "r");
+    gid_t effective = group;
+    while (status && fgets(text, sizeof text, status))
+        sscanf(text, "Gid: %*u %u", &effective);
+    CHECK(!status || !fclose(status));
+    return effective == group;
+}
+
 static void expect_every_thread_to_have(gid_t group) {
     DIR *threads = opendir("/proc/self/task");
     for (struct dirent *thread; (thread = readdir(threads));) {
-        char text[300];
-        sprintf(text, "/proc/self/task/%s/status", thread->d_name);
-        FILE *status = *thread->d_name == '.' ? NULL : fopen(text, "r");
-        gid_t effective = group;
-        while (status && fgets(text, sizeof text, status))
-            sscanf(text, "Gid: %*u %u", &effective);
-        CHECK(effective == group && (!status || !fclose(status)));
+        /* glibc leaves out a thread that is ending. */
+        for (int tries = 0; *thread->d_name != '.' && !has_group_or_is_gone(thread->d_name, group); tries++)
+            CHECK(tries < 5000 && !usleep(1000));
     }
     closedir(threads);
 }
