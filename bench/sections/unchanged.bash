@@ -80,7 +80,7 @@ drive() {
 # A table's name, a row's, then a jq expression for an object of columns.
 tabulate() {
     jq -c --arg row "$2" "$3"' | to_entries[] | {row: $row, column: .key, value: (.value // infinite | round)}' \
-        "$results/run" >>"$results/$1"
+        "$results/run" | tee -a "$results/$1" >&2
 }
 
 # A service, then a rate. An idle connection of cpp-httplib's sleeps for 1 ms after each 10, so there are few enough that none is idle for that long.
@@ -137,17 +137,14 @@ resident_kibibytes() {
     awk '/^(VmRSS|VmPTE):/ { sum += $2 } END { print sum }' "/proc/$started/status"
 }
 
-# tiny_http has a thread for each connection. cpp-httplib's would each wake 100 times a second, so there they wait in its pool.
+# A service, the size of its pool, then flags for the load generator. Each thread serves a request.
 measure_memory() {
     local way
     for way in Concord threads; do
-        start_service httplib 10000
-        drive "${cheap[@]}" --header 'Connection: close' --rate 4k --duration 3s
-        tabulate memory "httplib: $way" "{MiB: ($(resident_kibibytes) / 1024), Threads: $(find "/proc/$started/task" -maxdepth 1 | tail -n +2 | wc -l)}"
-        stop_service
-        start_service tiny_http 8
-        drive "${cheap[@]}" --connections 10000 --rate 4k --duration 3s
-        tabulate memory "tiny_http: $way" "{MiB: ($(awk '/^VmHWM:/ { print $2 }' "/proc/$started/status") / 1024), Threads: $(find "/proc/$started/task" -maxdepth 1 | tail -n +2 | wc -l)}"
+        start_service "$1" "$2"
+        drive "${cheap[@]}" "${@:3}" --rate 4k --duration 3s
+        tabulate memory "$1: $way" "$(awk '/^VmHWM:/ { peak = $2 } /^Threads:/ { threads = $2 }
+            END { printf "{\"Peak resident, MiB\": %d, Threads: %d}", peak / 1024, threads }' "/proc/$started/status")"
         stop_service
     done
 }
@@ -157,6 +154,9 @@ unchanged() {
     choose_cores
     build_services
     ulimit -n "$(ulimit -Hn)"
+    # tiny_http adds a thread for each connection. cpp-httplib's would each wake 100 times a second, so there they wait in its pool.
+    measure_memory tiny_http 100 --connections 9900
+    measure_memory httplib 10000 --header 'Connection: close'
     for ((round = 1; round <= rounds; round++)); do
         for service in httplib tiny_http; do
             measure_tails "$service"
@@ -165,7 +165,6 @@ unchanged() {
             measure_cheap "$service"
         done
     done
-    measure_memory
     median_table 'Cheap requests beside heavy ones' "$results/tails"
     echo
     median_table 'Cheap requests alone' "$results/cheap"
