@@ -27,6 +27,12 @@ build() {
     "$concord" cargo build "${options[@]}" --target-dir "$target/concord" "${servers[@]}"
 }
 
+# The sidecar schedules no requests, so it gets no probes.
+build_replica() {
+    replica=$target/release/concord-replica
+    cargo build --release --locked --target-dir "$target" --package concord-replica
+}
+
 # The same compiler as the build with probes, so that probes are the only difference. Arguments go to cargo.
 # shellcheck disable=SC2120
 build_baseline() {

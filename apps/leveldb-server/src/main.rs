@@ -1,13 +1,14 @@
 //! A key-value server around Google's LevelDB, which is compiled with probes but not modified.
 
 mod classes;
+mod database;
 mod native;
 mod redis;
 mod store;
 
-use std::path::PathBuf;
+use std::error::Error;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::error::ErrorKind;
@@ -15,9 +16,11 @@ use clap::{CommandFactory, Parser};
 use concord::fast_path::FastPath;
 use concord::wire::resp::Resp;
 use concord::{Address, Connection, Fields, Handler, MetricsPage, Response};
+use concord_text::text_file;
 
+use crate::database::Database;
 use crate::redis::Redis;
-use crate::store::{Directory, HotKeys, Store};
+use crate::store::{Directory, HotKeys, Mode, Store};
 
 const DEFAULT_DATA: &str = "concord-data";
 
@@ -41,6 +44,14 @@ struct Arguments {
     #[arg(long)]
     sync: bool,
 
+    /// Make Redis clients give the password in this file, with AUTH
+    #[arg(long, value_name = "FILE", requires = "resp", conflicts_with = "hot_keys")]
+    password_file: Option<PathBuf>,
+
+    /// Turn a replica's database into an ordinary one, which its cluster does not take back, and exit
+    #[arg(long, requires = "data")]
+    detach: bool,
+
     /// Memory for values that Redis's GET has read lately, or 0 for none
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = cache_size)]
     cache: usize,
@@ -61,7 +72,7 @@ fn cache_size(text: &str) -> Result<usize, String> {
 }
 
 struct Server {
-    store: Arc<Store>,
+    database: Database,
     redis: Redis,
 }
 
@@ -73,9 +84,9 @@ impl Handler for Server {
     fn handle(&self, _: &mut (), request: &[u8], response: &mut Response<'_>) {
         let result = match response.connection().filter(|connection| connection.listener() > 0) {
             Some(connection) => {
-                self.redis.answer(&self.store, connection, request, response).map_err(Into::into)
+                self.redis.answer(&self.database, connection, request, response).map_err(Into::into)
             }
-            None => native::answer(&self.store, request, response),
+            None => native::answer(&self.database, request, response),
         };
         if let Err(error) = result {
             response.fail(error);
@@ -96,7 +107,7 @@ impl Handler for Server {
         page.gauge(
             "concord_leveldb_writes_stopped",
             "1 while writes are refused because one has failed, as on a full disk.",
-            f64::from(self.store.write_failure().is_some()),
+            f64::from(self.database.store().write_failure().is_some()),
         );
     }
 }
@@ -117,10 +128,45 @@ fn announce(directory: &Directory) {
     eprintln!("the database is in {}{fate}", directory.path().display());
 }
 
+fn refuse(message: &str) -> ! {
+    Arguments::command().error(ErrorKind::ArgumentConflict, message).exit()
+}
+
+fn detach_database(data: Option<&Path>) -> ExitCode {
+    match store::detach(data.expect("clap requires it")) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
 fn main() -> ExitCode {
     use_one_malloc_arena_per_core();
-    let Arguments { resp, data, temporary, sync, cache, hot_keys, mut runtime } =
-        Arguments::parse();
+    let Arguments {
+        resp,
+        data,
+        temporary,
+        sync,
+        password_file,
+        detach,
+        cache,
+        hot_keys,
+        mut runtime,
+    } = Arguments::parse();
+    let mode = if concord_replication::has_sidecar() { Mode::Replica } else { Mode::Alone };
+    if password_file.is_some() && runtime.has_listeners() {
+        refuse("--password-file guards only --resp, so --tcp and --udp would leave the data open");
+    }
+    if mode == Mode::Replica && (hot_keys > 0 || detach) {
+        refuse(
+            "a replica can have neither --hot-keys, which could answer with stale values, nor --detach",
+        );
+    }
+    if detach {
+        return detach_database(data.as_deref());
+    }
     let cache_bytes = if resp.is_empty() { 0 } else { cache };
     let mut hot = None;
     if hot_keys > 0 {
@@ -136,15 +182,18 @@ fn main() -> ExitCode {
     let has_clients = options.has_listeners();
     let data = data.or_else(|| (has_clients && !temporary).then(|| DEFAULT_DATA.into()));
     if sync && data.is_none() {
-        let message = "--sync needs --data, or an address to serve";
-        Arguments::command().error(ErrorKind::MissingRequiredArgument, message).exit();
+        refuse("--sync needs --data, or an address to serve");
     }
     let setup = || {
-        let store = Store::open(Directory::claim(data.as_deref())?, sync, cache_bytes, hot)?;
+        let password = password_file.as_deref().map(text_file::read_secret).transpose()?;
+        // A replica's writes are on the disk already, in the log.
+        let sync = sync && mode == Mode::Alone;
+        let store = Store::open(Directory::claim(data.as_deref())?, mode, sync, cache_bytes, hot)?;
         if has_clients {
             announce(store.directory());
         }
-        Ok::<_, store::Error>(Server { redis: Redis::new(store.clone()), store })
+        let redis = Redis::new(store.clone(), password);
+        Ok::<_, Box<dyn Error>>(Server { database: Database::new(store, mode)?, redis })
     };
     match concord::serve(&options, setup) {
         Ok(_) => ExitCode::SUCCESS,

@@ -6,43 +6,53 @@ use concord::wire::kv::{Reply, Request};
 use concord::{Fields, Response};
 
 use crate::classes::Kind;
-use crate::store::Store;
+use crate::database::Database;
+use crate::store::{self, Outcome, Store, Update};
 
 pub(crate) fn answer(
-    store: &Store,
+    database: &Database,
     request: &[u8],
     response: &mut Response<'_>,
 ) -> Result<(), Box<dyn Error>> {
-    let value;
+    let (value, outcome);
     let reply = match Request::decode(request)? {
         Request::Get { key } => {
-            value = store.get(key)?;
+            value = database.read(|store| store.get(key))??;
             value.as_deref().map_or(Reply::Missing, Reply::Value)
         }
-        Request::Put { key, value } => store.write(&[(key, Some(value))]).map(|()| Reply::Done)?,
-        Request::Swap { key, value: new } => {
-            value = store.update([key].into_iter(), |write| {
-                let old = store.get_uncached(key)?;
-                write(&[(key, Some(new))]).map(|()| old)
-            })?;
-            value.as_deref().map_or(Reply::Missing, Reply::Value)
+        Request::Put { key, value } => {
+            database.update(&Update::Put { key, value }).map(|_| Reply::Done)?
         }
-        Request::Delete { key } => store.write(&[(key, None)]).map(|()| Reply::Done)?,
+        Request::Swap { key, value } => {
+            // The reply has one byte before the value.
+            let max_old_len = Some(response.room() - 1);
+            outcome =
+                database.update(&Update::Exchange { key, value, must_exist: None, max_old_len })?;
+            match &outcome {
+                Outcome::Exchanged { old: Some(old), .. } => Reply::Value(old),
+                _ => Reply::Missing,
+            }
+        }
+        Request::Delete { key } => database.update(&Update::Remove { key }).map(|_| Reply::Done)?,
         Request::Scan { start, limit } => {
-            let (mut entries, mut bytes) = (0, 0);
-            store.visit(start, |entry| {
-                let is_within_limit = entries < limit.into();
-                if is_within_limit {
-                    entries += 1;
-                    bytes += (entry.key().len() + entry.value().len()) as u64;
-                }
-                is_within_limit
-            })?;
-            Reply::Scanned { entries, bytes }
+            database.read(|store| scan(store, start, limit.into()))??
         }
     };
     reply.encode(|piece| response.append(piece));
     Ok(())
+}
+
+fn scan(store: &Store, start: &[u8], limit: u64) -> Result<Reply<'static>, store::Error> {
+    let (mut entries, mut bytes) = (0, 0);
+    store.visit(start, |entry| {
+        let is_within_limit = entries < limit;
+        if is_within_limit {
+            entries += 1;
+            bytes += (entry.key().len() + entry.value().len()) as u64;
+        }
+        is_within_limit
+    })?;
+    Ok(Reply::Scanned { entries, bytes })
 }
 
 pub(crate) fn classify(request: &[u8]) -> Option<Kind> {

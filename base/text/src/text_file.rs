@@ -37,6 +37,15 @@ pub fn read(path: &Path) -> Result<String, FileError> {
     read_at_most(path, MAX_TEXT_MIB)
 }
 
+/// The one line in a file that holds a secret or a password, without the white space around it. No message quotes it.
+pub fn read_secret(path: &Path) -> Result<String, FileError> {
+    match read_at_most(path, 1)?.trim() {
+        "" => Err(FileError::new(path, "it is empty")),
+        text if text.contains('\n') => Err(FileError::new(path, "it must have only one line")),
+        line => Ok(line.into()),
+    }
+}
+
 /// Like [`read`], with another limit on the size.
 pub fn read_at_most(path: &Path, max_mib: usize) -> Result<String, FileError> {
     let bytes = open(path).and_then(|file| bounded(file, max_mib));

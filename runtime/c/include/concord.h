@@ -328,6 +328,87 @@ static inline void concord_get_stats(concord_runtime *runtime, concord_stats *st
  * to it from now on, not even by its own requests. */
 void concord_stop(concord_runtime *runtime);
 
+/* Replication, for a server that concord-replica starts */
+
+typedef struct concord_replica concord_replica;
+typedef struct concord_reply concord_reply;
+typedef struct concord_snapshot_writer concord_snapshot_writer;
+typedef struct concord_snapshot_reader concord_snapshot_reader;
+
+/* A place in one cluster's log. This struct will never gain a field. */
+typedef struct concord_position {
+    uint64_t cluster;
+    uint64_t index; /* a logical timestamp: higher than every earlier write's, but not always by one */
+} concord_position;
+
+/* A write, in its place in the log. All of it is the same on every replica. */
+typedef struct concord_entry {
+    const uint8_t *request;
+    size_t len;
+    concord_position position;
+    uint64_t unix_micros; /* by the clock of the node that took it, so it may go back */
+    uint64_t random;
+} concord_entry;
+
+/* The data that every replica keeps alike. The callbacks return 0 for success, and must not throw. One thread
+ * calls `apply` and `restore`, and a failure of either ends the server. Reads run beside `apply` and `save`,
+ * but never beside `restore`. */
+typedef struct concord_state_machine {
+    void *state;
+    /* Makes one write. The effect must depend only on the data and on the entry. A request that is invalid gets
+     * a reply that says so, and is no failure. Data on a disk must take the change and entry->position in one
+     * atomic step, which need not be synced. */
+    int (*apply)(void *state, const concord_entry *entry, concord_reply *reply);
+    /* Writes all of the data, on another thread. No entry is applied until it returns or resumes writes. */
+    int (*save)(void *state, concord_snapshot_writer *snapshot);
+    /* Replaces all of the data. Data on a disk must store {position.cluster, 0} before its first change, and
+     * `position` after its last. */
+    int (*restore)(void *state, concord_position position, concord_snapshot_reader *snapshot);
+    /* For data on a disk: whether there is any, and the position that was stored with it, or zeros. */
+    int has_data;
+    concord_position position;
+} concord_state_machine;
+
+/* concord_last_error explains the last two. */
+typedef enum concord_outcome {
+    CONCORD_DONE = 0,
+    CONCORD_NOT_DONE = 1,  /* it has had no effect and never will, so it may be sent again */
+    CONCORD_UNCERTAIN = 2, /* the write may have taken effect, or may yet */
+} concord_outcome;
+
+/* Whether concord-replica has started this process. */
+int concord_has_sidecar(void);
+
+concord_replica *concord_replica_join_sized(const concord_state_machine *machine, size_t size);
+
+/* Connects to the sidecar and starts applying writes, without waiting for the cluster. Returns null on
+ * failure, and concord_last_error then says why. */
+static inline concord_replica *concord_replica_join(const concord_state_machine *machine) {
+    return concord_replica_join_sized(machine, sizeof *machine);
+}
+
+/* Frees the replica, which no request may be using. No callback runs afterwards, and the process should end. */
+void concord_replica_leave(concord_replica *replica);
+
+/* Has every replica apply the request, of up to 16 MiB, and passes this one's reply to `on_reply`, which may
+ * be null. This and the next wait for up to 4 s, and call their function before they return CONCORD_DONE. */
+concord_outcome concord_replica_write(concord_replica *replica, const void *request, size_t len,
+                                      void (*on_reply)(void *user, const uint8_t *reply, size_t len), void *user);
+
+/* Calls `read` once the data has every write that any node has answered. That must not use the replica. */
+concord_outcome concord_replica_read(concord_replica *replica, void (*read)(void *state, void *user), void *user);
+
+void concord_reply_append(concord_reply *reply, const void *bytes, size_t len);
+
+/* Returns 0 or -1. It is buffered. */
+int concord_snapshot_write(concord_snapshot_writer *snapshot, const void *bytes, size_t len);
+
+/* Lets entries be applied again. Call it once you hold a view of the data that later writes do not change. */
+void concord_snapshot_resume_writes(concord_snapshot_writer *snapshot);
+
+/* Returns how many bytes it has read, which is fewer than `len` only at the end, or -1. */
+ptrdiff_t concord_snapshot_read(concord_snapshot_reader *snapshot, void *room, size_t len);
+
 #ifdef __cplusplus
 /* Not for you to use. This shows the runtime your program's C++ library, even where that is linked
  * statically and hidden, so that it can end an exception that escapes a handler. */

@@ -7,6 +7,7 @@ mod embed;
 mod fast_path;
 mod framing;
 mod last_error;
+mod replica;
 mod response;
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};

@@ -44,6 +44,7 @@ pub struct Db {
     read: Owned<leveldb_readoptions_t>,
     /// The options for a write that does not wait for the disk, and for one that does.
     write: [Owned<leveldb_writeoptions_t>; 2],
+    hidden: Option<&'static [u8]>,
 }
 
 // SAFETY: a LevelDB database does its own locking, and the options are only ever read.
@@ -95,8 +96,13 @@ impl Db {
                 leveldb_writeoptions_set_sync(options.0, sync);
                 options
             });
-            Ok(Self { db: Owned(db, leveldb_close), read: read_options(), write })
+            Ok(Self { db: Owned(db, leveldb_close), read: read_options(), write, hidden: None })
         }
+    }
+
+    /// Makes every later read act as if `key` had no value. It can still be written.
+    pub fn hide(&mut self, key: &'static [u8]) {
+        self.hidden = Some(key);
     }
 
     /// The value of `key`, if it has one.
@@ -111,6 +117,9 @@ impl Db {
         options: &Owned<leveldb_readoptions_t>,
         key: &[u8],
     ) -> Result<Option<Value>, DbError> {
+        if self.hidden == Some(key) {
+            return Ok(None);
+        }
         let mut len = 0;
         // SAFETY: the handles are alive, and the key is passed with its length.
         let start = checked(|error| unsafe {
@@ -160,8 +169,17 @@ impl Db {
             let iterator =
                 Owned(leveldb_create_iterator(self.db.0, self.read.0), leveldb_iter_destroy);
             leveldb_iter_seek(iterator.0, start.as_ptr().cast(), start.len());
-            while leveldb_iter_valid(iterator.0) != 0 && visit(Entry(iterator.0, PhantomData)) {
-                leveldb_iter_next(iterator.0);
+            while leveldb_iter_valid(iterator.0) != 0 {
+                let entry = Entry(iterator.0, PhantomData);
+                if let Some(hidden) = self.hidden.filter(|&hidden| hidden == entry.key()) {
+                    // Stepping would go through each of its old values, and it may be written very often.
+                    let next = [hidden, &[0]].concat();
+                    leveldb_iter_seek(iterator.0, next.as_ptr().cast(), next.len());
+                } else if visit(entry) {
+                    leveldb_iter_next(iterator.0);
+                } else {
+                    break;
+                }
             }
             checked(|error| leveldb_iter_get_error(iterator.0, error))
         }

@@ -6,7 +6,8 @@ use concord::wire::resp::{self, Arguments, Writer};
 use concord::{Connection, Response};
 
 use super::Redis;
-use crate::store::{self, Store};
+use crate::database::Database;
+use crate::store::{self, Store, Update};
 
 pub(super) type Outcome = Result<(), Error>;
 
@@ -16,7 +17,19 @@ pub(super) enum Error {
     #[error("{message}")]
     Client { code: &'static str, message: Cow<'static, str> },
     #[error(transparent)]
-    Store(#[from] store::Error),
+    Store(store::Error),
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        use concord_replication::Error::{NotDone, Uncertain};
+        let code = match error {
+            store::Error::Replica(NotDone(_)) => "TRYAGAIN",
+            store::Error::Replica(Uncertain(_)) => "UNCERTAIN",
+            _ => return Self::Store(error),
+        };
+        Self::Client { code, message: error.to_string().into() }
+    }
 }
 
 impl Error {
@@ -31,6 +44,10 @@ impl Error {
 
     pub(super) fn syntax() -> Self {
         Self::new("syntax error")
+    }
+
+    pub(super) fn not_an_integer() -> Self {
+        Self::new("value is not an integer or out of range")
     }
 
     pub(super) fn unsupported(option: &[u8]) -> Self {
@@ -48,6 +65,8 @@ impl Error {
 
 pub(super) struct Call<'a, 'response> {
     pub(super) redis: &'a Redis,
+    pub(super) database: &'a Database,
+    /// The database's store, for reading.
     pub(super) store: &'a Store,
     pub(super) connection: Connection,
     /// The arguments that have not been read yet.
@@ -61,14 +80,13 @@ impl<'a> Call<'a, '_> {
         self.arguments.next().ok_or_else(Error::syntax)
     }
 
-    /// The store, for a command that changes it.
-    pub(super) fn writable_store(&self) -> Result<&'a Store, Error> {
+    pub(super) fn update(&self, update: &Update<'_>) -> Result<store::Outcome, Error> {
         if self.redis.sessions.read(self.connection, |session| session.expects_transaction) {
             return Err(Error::new(
                 "MULTI is not supported, so writes are refused until EXEC or DISCARD",
             ));
         }
-        Ok(self.store)
+        Ok(self.database.update(update)?)
     }
 
     pub(super) fn is_resp3(&self) -> bool {
@@ -109,5 +127,5 @@ pub(super) fn is(word: &[u8], name: &str) -> bool {
 }
 
 pub(super) fn integer(word: &[u8]) -> Result<i64, Error> {
-    resp::integer(word).ok_or_else(|| Error::new("value is not an integer or out of range"))
+    resp::integer(word).ok_or_else(Error::not_an_integer)
 }

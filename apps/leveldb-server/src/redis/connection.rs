@@ -2,8 +2,8 @@
 
 use concord::wire::resp;
 
-use super::REDIS_VERSION;
 use super::call::{Call, Error, Outcome, integer, is};
+use super::{REDIS_VERSION, auth};
 
 const MAX_NAME: usize = 1024;
 
@@ -68,11 +68,16 @@ pub(super) fn hello(call: &mut Call<'_, '_>) -> Outcome {
     };
     let mut name = None;
     while let Some(option) = call.arguments.next() {
-        if !is(option, "setname") {
+        if is(option, "auth") {
+            let (user, password) = (call.argument()?, call.argument()?);
+            auth::log_in(call, user, password)?;
+        } else if is(option, "setname") {
+            name = Some(checked_name(call.argument()?)?);
+        } else {
             return Err(Error::unsupported(option));
         }
-        name = Some(checked_name(call.argument()?)?);
     }
+    auth::require(call)?;
     call.redis.sessions.change(call.connection, |session| {
         session.is_resp3 = is_resp3;
         name.into_iter().for_each(|name| name.clone_into(&mut session.name));

@@ -1,5 +1,6 @@
 //! Redis's commands. Replies, and the order in which errors are found, are those of Redis 7.0.
 
+mod auth;
 mod call;
 mod connection;
 mod cursors;
@@ -20,6 +21,7 @@ use self::cursors::Cursors;
 use self::key_count::KeyCount;
 use self::sessions::Sessions;
 use crate::classes::Kind;
+use crate::database::Database;
 use crate::store::{self, Store};
 
 /// The version of Redis that this server imitates. Clients choose which features to use by it.
@@ -52,6 +54,7 @@ const COMMANDS: &[Entry] = &[
     ("echo", None, 1, 1, connection::ping),
     ("info", None, 0, ANY, server::info),
     ("hello", None, 0, ANY, connection::hello),
+    ("auth", None, 1, ANY, auth::auth),
     ("client", None, 1, ANY, connection::client),
     ("config", None, 1, ANY, server::config),
     ("select", None, 1, 1, connection::select),
@@ -65,6 +68,7 @@ const COMMANDS: &[Entry] = &[
 
 /// What the commands keep besides the data.
 pub(crate) struct Redis {
+    password: Option<String>,
     sessions: Sessions,
     cursors: Cursors,
     key_count: KeyCount,
@@ -72,8 +76,9 @@ pub(crate) struct Redis {
 }
 
 impl Redis {
-    pub(crate) fn new(store: Arc<Store>) -> Self {
+    pub(crate) fn new(store: Arc<Store>, password: Option<String>) -> Self {
         Self {
+            password,
             sessions: Sessions::default(),
             cursors: Cursors::new(),
             key_count: KeyCount::new(store),
@@ -85,7 +90,7 @@ impl Redis {
     /// because part of the reply may have been written by then.
     pub(crate) fn answer(
         &self,
-        store: &Store,
+        database: &Database,
         connection: Connection,
         request: &[u8],
         response: &mut Response<'_>,
@@ -93,7 +98,8 @@ impl Redis {
         let outcome = match Command::new(request) {
             Ok(command) => run(&mut Call {
                 redis: self,
-                store,
+                database,
+                store: database.store(),
                 connection,
                 arguments: command.words(),
                 response,
@@ -122,8 +128,15 @@ fn find(name: &[u8]) -> Option<&'static Entry> {
 
 fn run(call: &mut Call<'_, '_>) -> Outcome {
     let name = call.argument()?;
-    let Some(&(name, _, least, most, run)) = find(name) else {
+    let Some(&(name, kind, least, most, run)) = find(name) else {
         return Err(Error::about("unknown command", name));
     };
-    if (least..=most).contains(&call.arguments.len()) { run(call) } else { Err(Error::arity(name)) }
+    if !(least..=most).contains(&call.arguments.len()) {
+        return Err(Error::arity(name));
+    }
+    auth::check(call, name)?;
+    match kind {
+        Some(Kind::Get | Kind::Scan) => call.database.read(|_| run(call))?,
+        _ => run(call),
+    }
 }

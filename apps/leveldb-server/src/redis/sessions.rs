@@ -7,6 +7,7 @@ use concord::Connection;
 #[derive(Clone, Default)]
 pub(super) struct Session {
     pub(super) is_resp3: bool,
+    pub(super) has_given_password: bool,
     /// Whether it has sent MULTI, and so does not expect its commands to take effect yet.
     pub(super) expects_transaction: bool,
     pub(super) name: Vec<u8>,

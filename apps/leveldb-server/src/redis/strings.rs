@@ -3,7 +3,8 @@
 use concord_leveldb_binding::DbError;
 
 use super::call::{Call, Error, Outcome, integer, is};
-use crate::store::Change;
+use crate::store::Outcome::{Exchanged, NotAnInteger, Number};
+use crate::store::Update;
 
 pub(super) fn get(call: &mut Call<'_, '_>) -> Outcome {
     let (store, key) = (call.store, call.argument()?);
@@ -49,7 +50,7 @@ pub(super) fn exists(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 pub(super) fn set(call: &mut Call<'_, '_>) -> Outcome {
-    let (store, key, value) = (call.writable_store()?, call.argument()?, call.argument()?);
+    let (key, value) = (call.argument()?, call.argument()?);
     let (mut must_exist, mut replies_with_old) = (None, false);
     for option in call.arguments.clone() {
         if is(option, "nx") || is(option, "xx") {
@@ -64,50 +65,42 @@ pub(super) fn set(call: &mut Call<'_, '_>) -> Outcome {
         }
     }
     if must_exist.is_none() && !replies_with_old {
-        store.write(&[(key, Some(value))])?;
+        call.update(&Update::Put { key, value })?;
         return call.reply_ok();
     }
-    store.update([key].into_iter(), |write| {
-        let old = store.get_uncached(key)?;
-        let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
-        // Reply before writing. If the reply does not fit, the request fails and must leave the old value.
-        match (replies_with_old, is_allowed) {
-            (true, _) => call.reply_value(old.as_deref()),
-            (false, true) => call.reply_ok()?,
-            (false, false) => call.reply_value(None),
-        }
-        if is_allowed && !call.response.has_failed() {
-            write(&[(key, Some(value))])?;
-        }
-        Ok(())
-    })
+    let max_old_len = replies_with_old.then(|| longest_bulk(call.response.room()));
+    let Exchanged { old, is_written } =
+        call.update(&Update::Exchange { key, value, must_exist, max_old_len })?
+    else {
+        unreachable!("an exchange has no other outcome")
+    };
+    if is_written && !replies_with_old {
+        return call.reply_ok();
+    }
+    call.reply_value(old.as_deref());
+    Ok(())
+}
+
+/// The length of the longest string whose reply fits in `room`.
+fn longest_bulk(room: usize) -> usize {
+    let fits = |len: &usize| format!("${len}\r\n\r\n").len() + len <= room;
+    (0..room).rev().find(fits).unwrap_or(0)
 }
 
 pub(super) fn mset(call: &mut Call<'_, '_>) -> Outcome {
     if !call.arguments.len().is_multiple_of(2) {
         return Err(Error::arity("mset"));
     }
-    let pairs = std::iter::from_fn(|| Some((call.arguments.next()?, call.arguments.next())));
-    let changes: Vec<Change<'_>> = pairs.collect();
-    call.writable_store()?.write(&changes)?;
+    let pairs = std::iter::from_fn(|| call.arguments.next().zip(call.arguments.next())).collect();
+    call.update(&Update::PutAll(pairs))?;
     call.reply_ok()
 }
 
 pub(super) fn del(call: &mut Call<'_, '_>) -> Outcome {
-    let (store, mut keys) = (call.writable_store()?, call.arguments.clone().collect::<Vec<_>>());
+    let mut keys: Vec<_> = call.arguments.clone().collect();
     keys.sort_unstable();
     keys.dedup();
-    store.update(keys.iter().copied(), |write| {
-        let mut removals = Vec::new();
-        for &key in &keys {
-            removals.extend(store.get_uncached(key)?.map(|_| (key, None)));
-        }
-        if !removals.is_empty() {
-            write(&removals)?;
-        }
-        call.reply().integer(removals.len() as i64);
-        Ok(())
-    })
+    reply_with_number(call, &Update::RemoveAndCount(keys))
 }
 
 pub(super) fn increase(call: &mut Call<'_, '_>) -> Outcome {
@@ -119,16 +112,17 @@ pub(super) fn decrease(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn add(call: &mut Call<'_, '_>, sign: i64) -> Outcome {
-    let (store, key) = (call.writable_store()?, call.argument()?);
+    let key = call.argument()?;
     let amount = call.arguments.next().map_or(Ok(1), integer)?.checked_mul(sign);
     let amount = amount.ok_or_else(|| Error::new("decrement would overflow"))?;
-    store.update([key].into_iter(), |write| {
-        let old = store.get_uncached(key)?.as_deref().map_or(Ok(0), integer)?;
-        let new = old
-            .checked_add(amount)
-            .ok_or_else(|| Error::new("increment or decrement would overflow"))?;
-        write(&[(key, Some(new.to_string().as_bytes()))])?;
-        call.reply().integer(new);
-        Ok(())
-    })
+    reply_with_number(call, &Update::Add { key, amount })
+}
+
+fn reply_with_number(call: &mut Call<'_, '_>, update: &Update<'_>) -> Outcome {
+    match call.update(update)? {
+        Number(number) => call.reply().integer(number),
+        NotAnInteger => return Err(Error::not_an_integer()),
+        _ => return Err(Error::new("increment or decrement would overflow")),
+    }
+    Ok(())
 }

@@ -85,11 +85,15 @@ impl Committer {
         *self.state.lock().expect(UNPOISONED) = State::new();
     }
 
-    pub(super) fn commit(&self, db: &Db, changes: &[Change<'_>]) -> Result<(), Failure> {
+    pub(super) fn commit<'a>(
+        &self,
+        db: &Db,
+        changes: impl Iterator<Item = Change<'a>>,
+    ) -> Result<(), Failure> {
         let mut state = self.state.lock().expect(UNPOISONED);
         let number = state.open_number;
         if state.failure.is_none() {
-            for &(key, value) in changes {
+            for (key, value) in changes {
                 state.open.change(key, value);
                 state.open_bytes += BYTES_PER_CHANGE + key.len() + value.map_or(0, <[u8]>::len);
             }

@@ -121,6 +121,6 @@ pub(super) fn log_number(name: &OsStr) -> Option<u64> {
     name.to_str()?.strip_suffix(".log")?.parse().ok()
 }
 
-fn failure(directory: &Path, cause: impl fmt::Display) -> Error {
+pub(super) fn failure(directory: &Path, cause: impl fmt::Display) -> Error {
     Error::Open { directory: directory.into(), cause: cause.to_string() }
 }

@@ -6,13 +6,17 @@ mod directory;
 mod hot_keys;
 mod locks;
 mod log_names;
+mod position;
 mod recovery;
+mod replicated;
 mod temporary;
+mod update;
 
 use std::path::PathBuf;
 use std::sync::{Arc, RwLockWriteGuard, mpsc};
 
 use concord_leveldb_binding::{Db, DbError, Entry, Value};
+use concord_replication::{Position, Stored};
 use crossbeam_utils::sync::ShardedLock;
 
 use self::cache::Cache;
@@ -21,11 +25,14 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::hot_keys::HotKeys;
 use self::locks::KeyLocks;
 use self::log_names::LogNames;
+pub(crate) use self::position::{Mode, detach};
+pub(crate) use self::replicated::Replicated;
+pub(crate) use self::update::{Outcome, Update};
 
 const UNPOISONED: &str = "nothing panics while it reopens the database";
 
 /// A key, and its new value or `None` to remove it.
-pub(crate) type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -41,6 +48,10 @@ pub(crate) enum Error {
         "the scan was given up: its deadline has passed, its client has hung up, or the server is stopping"
     )]
     Unwanted,
+    #[error("that key is kept for replication")]
+    Reserved,
+    #[error(transparent)]
+    Replica(#[from] concord_replication::Error),
     #[error(transparent)]
     Read(#[from] DbError),
     #[error(transparent)]
@@ -53,6 +64,9 @@ pub(crate) struct Store {
     /// must take that first.
     db: ShardedLock<Result<Db, String>>,
     committer: Committer,
+    mode: Mode,
+    /// What the database held when it was opened.
+    stored: Stored,
     locks: KeyLocks,
     /// A key is removed from the cache and the hot keys before it is written, and added to them only while no
     /// write holds its lock. So they never differ from `db`.
@@ -65,13 +79,17 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn open(
         directory: Directory,
+        mode: Mode,
         sync: bool,
         cache_bytes: usize,
         hot_keys: Option<HotKeys>,
     ) -> Result<Arc<Self>, Error> {
         let (sender, failures) = mpsc::sync_channel(1);
+        let (db, stored) = position::open(&directory, mode)?;
         let store = Arc::new(Self {
-            db: ShardedLock::new(Ok(directory.open()?)),
+            db: ShardedLock::new(Ok(db)),
+            mode,
+            stored,
             committer: Committer::new(sync.then(|| LogNames::new(directory.path())), sender),
             locks: KeyLocks::new(),
             cache: Cache::new(cache_bytes).map_err(Error::Cache)?,
@@ -165,7 +183,7 @@ impl Store {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.committer.is_synced()
+        self.committer.is_synced() || self.mode == Mode::Replica
     }
 
     pub(crate) fn directory(&self) -> &Directory {
@@ -177,31 +195,17 @@ impl Store {
         self.committer.failure()
     }
 
-    /// Makes all of the changes at one instant.
-    pub(crate) fn write(&self, changes: &[Change<'_>]) -> Result<(), Error> {
-        let keys = changes.iter().map(|&(key, _)| key);
-        self.locks.shared(keys, || self.commit(changes))
-    }
-
-    /// Runs `update` while nothing else changes `keys`. Its argument is a function that writes changes to
-    /// those keys.
-    pub(crate) fn update<'a, T>(
-        &self,
-        keys: impl ExactSizeIterator<Item = &'a [u8]>,
-        update: impl FnOnce(&dyn Fn(&[Change<'_>]) -> Result<(), Error>) -> T,
-    ) -> T {
-        self.locks.exclusive(keys, || update(&|changes| self.commit(changes)))
-    }
-
-    /// The caller must hold the keys' locks.
-    fn commit(&self, changes: &[Change<'_>]) -> Result<(), Error> {
+    /// Makes the changes at one instant, and stores `position` with them. The caller must hold the keys' locks.
+    fn commit(&self, changes: &[Change<'_>], position: Option<Position>) -> Result<(), Error> {
         if let Some(cache) = &self.cache {
             changes.iter().for_each(|&(key, _)| cache.remove(key));
         }
         if let Some(hot_keys) = &self.hot_keys {
             changes.iter().for_each(|&(key, _)| hot_keys.remove(key));
         }
-        self.with_db(|db| self.committer.commit(db, changes))
+        let position = position.map(position::encode);
+        let mark = position.as_ref().map(|bytes| (position::KEY, Some(&bytes[..])));
+        self.with_db(|db| self.committer.commit(db, changes.iter().copied().chain(mark)))
     }
 
     /// Closes the database and opens it again, after which it takes writes.
@@ -218,7 +222,9 @@ impl Store {
             let mut db = self.db.write().expect(UNPOISONED);
             // Close the old database first, because LevelDB refuses to open a directory that is already open.
             *db = Err(String::new());
-            *db = Ok(self.directory.open().inspect_err(|error| *db = Err(error.to_string()))?);
+            *db = Ok(position::open(&self.directory, self.mode)
+                .inspect_err(|error| *db = Err(error.to_string()))?
+                .0);
             self.committer.resume();
             Ok(())
         })
