@@ -11,6 +11,7 @@ mod share;
 pub mod stop_signals;
 pub mod sync;
 mod time;
+pub mod time_slice;
 pub mod timer;
 
 pub use counter::Counter;

@@ -38,6 +38,8 @@ async fn main() -> ExitCode {
 /// Returns the status to exit with, once the server has stopped.
 async fn run(options: NodeOptions) -> Result<u8> {
     options.check();
+    // Every request waits for this thread, also while the server has a long one on the same CPU.
+    concord_base::time_slice::prefer_short();
     let node = Node::open(options)?;
     let listener = peers::listener::bind(node).await?;
     metrics::start(node).await?;

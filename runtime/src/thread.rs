@@ -28,21 +28,6 @@ pub(crate) fn confine(thread: ThreadId, cpus: &[usize]) -> bool {
     sched_setaffinity(Pid::from_raw(thread), &set).is_ok()
 }
 
-/// Asks for the shortest time slice, with which Linux 6.12 and later let the calling thread run as soon as it wakes. Its
-/// share of the CPU stays the same. A thread under another policy than the usual one is left alone.
-pub(crate) fn prefer_short_slices() {
-    const SLICE: Nanos = Nanos::from_micros(100);
-    // A child of a request must not inherit the slice. The flag for that would also take a raised priority from it.
-    let is_usual =
-        |it: &libc::sched_attr| it.sched_policy == libc::SCHED_OTHER as u32 && it.sched_nice >= 0;
-    let Some(mut attributes) = syscall::scheduling_of(SELF).filter(is_usual) else { return };
-    attributes.sched_runtime = SLICE.0;
-    attributes.sched_flags |= libc::SCHED_FLAG_RESET_ON_FORK as u64;
-    let address = (&raw mut attributes).expose_provenance();
-    // SAFETY: the call accesses only that structure, which holds its own size.
-    unsafe { syscall::raw(libc::SYS_sched_setattr, [0, address, 0, 0, 0, 0]) };
-}
-
 /// Puts the kernel thread to sleep for about `span`, where the C library's calls might park a request.
 pub(crate) fn nap(span: Nanos) {
     syscall::futex_wait(&AtomicU32::new(0), 0, span);

@@ -54,7 +54,7 @@ fn can_build_features() -> bool {
     can_run(Command::new("pkg-config").args(["--exists", "libdpdk", "libbpf"]))
 }
 
-/// The Rust test server or an example, as plain `cargo build` makes it, which is far quicker.
+/// The Rust test server, an example or the sidecar, as plain `cargo build` makes it, which is far quicker.
 pub(crate) fn plain(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
@@ -62,6 +62,7 @@ pub(crate) fn plain(name: &str) -> PathBuf {
             "build",
             "-pconcord-test-server",
             "-pconcord-examples",
+            "-pconcord-replica",
             "-pconcord-axum-example",
             "--target-dir",
         ]);

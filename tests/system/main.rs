@@ -17,6 +17,7 @@ mod process;
 mod random_programs;
 mod redis;
 mod released;
+mod replication;
 mod run;
 mod running;
 mod safety;

@@ -14,7 +14,7 @@ pub(crate) fn run(test: impl FnOnce() + Send) {
     }
 }
 
-fn within_new<T: Send>(action: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn within_new<T: Send>(action: impl FnOnce() -> T + Send) -> T {
     let enter_and_act = || {
         // SAFETY: only the sharing of descriptors is unsafe to end, and this ends another kind.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();

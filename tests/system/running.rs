@@ -52,6 +52,12 @@ pub(crate) fn rest(stream: &mut impl BufRead) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+pub(crate) fn scrape(address: SocketAddr) -> String {
+    let mut stream = connect(address);
+    stream.get_mut().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+    rest(&mut stream).split_once("\r\n\r\n").unwrap().1.into()
+}
+
 pub(crate) struct Running {
     child: Child,
     log: std::fs::File,
@@ -97,11 +103,7 @@ impl Running {
     }
 
     pub(crate) fn scrape(&self) -> String {
-        let mut stream = connect(self.addresses("http")[0]);
-        stream.get_mut().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
-        let mut page = String::new();
-        stream.read_to_string(&mut page).unwrap();
-        page.split_once("\r\n\r\n").unwrap().1.into()
+        scrape(self.addresses("http")[0])
     }
 
     pub(crate) fn metric(&self, name: &str) -> f64 {

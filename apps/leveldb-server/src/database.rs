@@ -14,7 +14,7 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(store: Arc<Store>, mode: Mode) -> io::Result<Self> {
-        let join = || Replica::join(Replicated(store.clone()));
+        let join = || Replica::join(Replicated::new(store.clone()));
         Ok(Self { replica: (mode == Mode::Replica).then(join).transpose()?, store })
     }
 
@@ -27,7 +27,7 @@ impl Database {
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Store) -> T) -> Result<T, Error> {
         match &self.replica {
             None => Ok(read(&self.store)),
-            Some(replica) => Ok(replica.read(|state| read(&state.0))?),
+            Some(replica) => Ok(replica.read(|_| read(&self.store))?),
         }
     }
 

@@ -5,14 +5,43 @@ use std::io::{self, BufReader};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock, mpsc};
 use std::thread::{self, JoinHandle, Scope};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use crate::link::{self, ToServer, ToSidecar};
+use crate::link::{self, Ticket, ToServer, ToSidecar};
 use crate::sidecar::Sidecar;
 use crate::snapshot::{SnapshotReader, SnapshotWriter};
 use crate::state_machine::{Entry, Position, StateMachine};
+use crate::waiters::Outcome;
 
 const READ_BUFFER: usize = 64 << 10;
+/// A reply waits about this long at most for the writes that follow it.
+const LONGEST_BATCH: Duration = Duration::from_millis(1);
+
+/// Messages of one kind that have come together, and whose requests are woken together.
+struct Batch {
+    outcomes: Vec<(Ticket, Outcome)>,
+    began: Instant,
+    has_writes: bool,
+    /// The last entry that has been applied, in this batch or before.
+    applied: u64,
+}
+
+impl Batch {
+    fn new() -> Self {
+        Self { outcomes: Vec::new(), began: Instant::now(), has_writes: false, applied: 0 }
+    }
+
+    fn add(&mut self, ticket: Ticket, outcome: Outcome) {
+        if self.outcomes.is_empty() {
+            self.began = Instant::now();
+        }
+        self.outcomes.push((ticket, outcome));
+    }
+
+    fn is_long(&self) -> bool {
+        !self.outcomes.is_empty() && self.began.elapsed() > LONGEST_BATCH
+    }
+}
 
 pub(crate) struct Applier<S> {
     pub(crate) state: S,
@@ -28,6 +57,8 @@ impl<S: StateMachine> Applier<S> {
         let applier = Arc::new(Self { state, sidecar, restoring: RwLock::default() });
         let this = applier.clone();
         let run = move || {
+            // Every request waits for this thread, also while a long one has its CPU.
+            concord_base::time_slice::prefer_short();
             thread::scope(|scope| {
                 let Err(cause) = catch_unwind(AssertUnwindSafe(|| this.run(scope)))
                     .unwrap_or_else(|_| Err("the replica's state machine has panicked".into()));
@@ -39,37 +70,60 @@ impl<S: StateMachine> Applier<S> {
 
     fn run<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Infallible, String> {
         let mut input = BufReader::with_capacity(READ_BUFFER, &self.sidecar.messages);
-        let (mut buffer, mut reply, mut applied) = (Vec::new(), Vec::new(), 0);
+        let (mut buffer, mut batch) = (Vec::new(), Batch::new());
         loop {
+            if input.buffer().is_empty() || batch.is_long() {
+                self.finish(&mut batch)?;
+            }
             let message = link::receive(&mut input, &mut buffer)
                 .map_err(|error| format!("concord-replica has gone: {error}"))?;
+            // A read does not wait for the writes that follow it, and nothing but a write may find others unflushed.
+            if matches!(message, ToServer::Apply { .. }) != batch.has_writes {
+                self.finish(&mut batch)?;
+            }
             match message {
                 ToServer::Apply { ticket, position, unix_micros, random, request } => {
                     let time = UNIX_EPOCH + Duration::from_micros(unix_micros);
-                    reply.clear();
+                    let mut reply = Vec::new();
                     self.state
                         .apply(&Entry { request, position, time, random }, &mut reply)
                         .map_err(|error| {
                             format!("cannot apply entry {}: {error}", position.index)
                         })?;
-                    applied = position.index;
-                    self.sidecar.settle(ticket, || Ok(std::mem::take(&mut reply)));
-                    self.sidecar.report_if_due(applied);
+                    batch.has_writes = true;
+                    batch.applied = position.index;
+                    batch.add(ticket, Ok(reply));
                 }
-                ToServer::Grant(ticket) => self.sidecar.settle(ticket, || Ok(Vec::new())),
-                ToServer::Fail(ticket, error) => self.sidecar.settle(ticket, || Err(error)),
+                ToServer::Grant(ticket) => batch.add(ticket, Ok(Vec::new())),
+                ToServer::Fail(ticket, error) => batch.add(ticket, Err(error)),
                 ToServer::Ping(index) => {
-                    applied = index;
-                    self.sidecar.report(applied);
+                    batch.applied = index;
+                    self.sidecar.report(index);
                 }
-                ToServer::Save => self
-                    .save(scope, applied)
-                    .map_err(|error| format!("cannot start a thread: {error}"))?,
-                ToServer::Restore(position) => self
-                    .restore(position)
-                    .map_err(|error| format!("cannot restore a snapshot: {error}"))?,
+                ToServer::Save => {
+                    self.finish(&mut batch)?;
+                    self.save(scope, batch.applied)
+                        .map_err(|error| format!("cannot start a thread: {error}"))?
+                }
+                ToServer::Restore(position) => {
+                    self.finish(&mut batch)?;
+                    self.restore(position)
+                        .map_err(|error| format!("cannot restore a snapshot: {error}"))?
+                }
             }
         }
+    }
+
+    fn finish(&self, batch: &mut Batch) -> Result<(), String> {
+        if std::mem::take(&mut batch.has_writes) {
+            let applied = batch.applied;
+            self.state
+                .flush()
+                .map_err(|error| format!("cannot apply the entries up to {applied}: {error}"))?;
+            self.sidecar.report_if_due(applied);
+        }
+        self.sidecar.settle(batch.outcomes.drain(..));
+        Ok(())
     }
 
     /// Saves on another thread, and returns once that lets writes go on.

@@ -16,9 +16,17 @@ mod replica;
 mod sidecar;
 mod snapshot;
 mod state_machine;
+mod waiters;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
 pub use link::MAX_WRITE;
 pub use replica::{Replica, has_sidecar};
 pub use snapshot::SnapshotWriter;
 pub use state_machine::{Entry, Position, StateMachine, Stored};
+
+/// No lock of this crate's is held across a panic that could leave its data half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use crate::applier::Applier;
 use crate::error::Error;
-use crate::link::{self, MAX_WRITE, ToSidecar};
+use crate::link::{self, MAX_WRITE};
 use crate::state_machine::StateMachine;
 
 const SILENT: &str = "this node has stopped answering";
@@ -37,7 +37,7 @@ impl<S: StateMachine> Replica<S> {
         if request.len() > MAX_WRITE {
             return Err(Error::NotDone(format!("a write can have at most {MAX_WRITE} bytes")));
         }
-        let outcome = self.applier.sidecar.ask(|ticket| ToSidecar::Write(ticket, request));
+        let outcome = self.applier.sidecar.ask(Some(request));
         outcome.unwrap_or_else(|| Err(Error::Uncertain(SILENT.into())))
     }
 
@@ -45,10 +45,7 @@ impl<S: StateMachine> Replica<S> {
     ///
     /// `read` must not call `read` or `write`, which could wait for a restore that waits for it.
     pub fn read<T>(&self, read: impl FnOnce(&S) -> T) -> Result<T, Error> {
-        self.applier
-            .sidecar
-            .ask(ToSidecar::Read)
-            .unwrap_or_else(|| Err(Error::NotDone(SILENT.into())))?;
+        self.applier.sidecar.ask(None).unwrap_or_else(|| Err(Error::NotDone(SILENT.into())))?;
         let _whole = self.applier.restoring.read().unwrap_or_else(PoisonError::into_inner);
         Ok(read(&self.applier.state))
     }

@@ -1,6 +1,5 @@
 //! The server's end of the link.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{FromRawFd, RawFd};
@@ -8,33 +7,27 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::io::FdFlags;
 use rustix::rand::GetRandomFlags;
 
-use crate::error::Error;
 use crate::link::{self, REPORT_INTERVAL, REQUEST_TIMEOUT, Ticket, ToSidecar, VARIABLE, VERSION};
+use crate::lock;
+use crate::waiters::{Deliveries, Outcome, Slot, Waiters};
 
 /// How long a request waits for a sidecar, or a thread that applies writes, that has stopped.
 const LONGEST_WAIT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(1));
-
-pub(crate) type Outcome = Result<Vec<u8>, Error>;
 
 pub(crate) struct Sidecar {
     pub(crate) messages: UnixStream,
     pub(crate) snapshots: UnixStream,
     /// Held while a message is sent, so that two do not mix.
     sending: Mutex<()>,
-    waiting: Mutex<Waiting>,
+    waiters: Mutex<Waiters>,
     last_report: Mutex<Instant>,
     is_closed: AtomicBool,
-}
-
-struct Waiting {
-    last_ticket: Ticket,
-    requests: HashMap<Ticket, mpsc::SyncSender<Outcome>>,
 }
 
 impl Sidecar {
@@ -62,45 +55,47 @@ impl Sidecar {
         messages.set_write_timeout(Some(LONGEST_WAIT))?;
         let mut first_ticket = [0; 8];
         rustix::rand::getrandom(&mut first_ticket, GetRandomFlags::empty())?;
-        let waiting =
-            Waiting { last_ticket: u64::from_ne_bytes(first_ticket), requests: HashMap::new() };
         Ok(Self {
             messages,
             snapshots,
             sending: Mutex::default(),
-            waiting: waiting.into(),
+            waiters: Waiters::new(u64::from_ne_bytes(first_ticket)).into(),
             last_report: Instant::now().into(),
             is_closed: false.into(),
         })
     }
 
-    /// Sends a read or a write, and waits for its outcome. `None` means that there was none in time.
-    pub(crate) fn ask<'a>(&self, message: impl FnOnce(Ticket) -> ToSidecar<'a>) -> Option<Outcome> {
-        let (sender, outcome) = mpsc::sync_channel(1);
-        let mut waiting = lock(&self.waiting);
-        let ticket = waiting.last_ticket.wrapping_add(1);
-        waiting.last_ticket = ticket;
-        waiting.requests.insert(ticket, sender);
-        drop(waiting);
-        self.send(&message(ticket));
-        outcome.recv_timeout(LONGEST_WAIT).inspect_err(|_| drop(self.take(ticket))).ok()
+    /// Sends a read, or a write of `request`, and waits for its outcome. `None` means that there was none in time.
+    pub(crate) fn ask(&self, request: Option<&[u8]>) -> Option<Outcome> {
+        let slot = Arc::<Slot>::default();
+        let (ticket, messages) = lock(&self.waiters).add(request, slot.clone());
+        self.send_encoded(&messages);
+        slot.wait(LONGEST_WAIT).or_else(|| lock(&self.waiters).remove(ticket).and(None))
     }
 
-    /// Wakes the request that has `ticket`, if that is one of this server's and still waits.
-    pub(crate) fn settle(&self, ticket: Ticket, outcome: impl FnOnce() -> Outcome) {
-        if let Some(request) = self.take(ticket) {
-            let _ = request.try_send(outcome());
-        }
-    }
-
-    fn take(&self, ticket: Ticket) -> Option<mpsc::SyncSender<Outcome>> {
-        lock(&self.waiting).requests.remove(&ticket)
+    /// Sends the requests that were held back, and wakes those of this server's that have the tickets.
+    pub(crate) fn settle(&self, outcomes: impl Iterator<Item = (Ticket, Outcome)>) {
+        let mut waiters = lock(&self.waiters);
+        let own = outcomes.filter_map(|(ticket, outcome)| Some((waiters.remove(ticket)?, outcome)));
+        let (deliveries, held) = (Deliveries(own.collect()), waiters.take_held());
+        drop(waiters);
+        self.send_encoded(&held);
+        deliveries.delegate();
     }
 
     pub(crate) fn send(&self, message: &ToSidecar<'_>) {
+        let mut bytes = Vec::new();
+        link::encode(message, &mut bytes);
+        self.send_encoded(&bytes);
+    }
+
+    fn send_encoded(&self, messages: &[u8]) {
+        if messages.is_empty() {
+            return;
+        }
         let _turn = lock(&self.sending);
-        // Half of the message may have been sent, so the link is of no further use.
-        if let Err(error) = link::send(&self.messages, message) {
+        // Half of a message may have been sent, so the link is of no further use.
+        if let Err(error) = (&self.messages).write_all(messages) {
             self.fail(format_args!("concord-replica takes no messages: {error}"));
         }
     }
@@ -149,9 +144,4 @@ fn inherited(name: &str) -> Option<UnixStream> {
         .then(|| unsafe { UnixStream::from_raw_fd(descriptor) })?;
     rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC).ok()?;
     Some(socket)
-}
-
-/// Nothing here can panic between two changes that belong together.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

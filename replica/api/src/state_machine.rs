@@ -9,8 +9,8 @@ use crate::snapshot::SnapshotWriter;
 
 /// The data that every replica keeps alike.
 ///
-/// One thread calls [`apply`](Self::apply) and [`restore`](Self::restore). Reads run beside the first, but never beside the second. An
-/// error or a panic in either ends the server, since its data could differ from the others' from then on.
+/// One thread calls `apply`, `flush` and `restore`. Reads run beside the first two, but never beside the last. An
+/// error or a panic in any of them ends the server, since its data could differ from the others' from then on.
 pub trait StateMachine: Send + Sync + 'static {
     /// What the server has kept from an earlier run. Data that lives only in memory needs no other answer than the default.
     fn stored(&self) -> io::Result<Stored> {
@@ -22,6 +22,12 @@ pub trait StateMachine: Send + Sync + 'static {
     /// The effect must depend only on the data and on `entry`. A request that is invalid gets a reply that says so, and
     /// is no error. Data on a disk must take the change and [`Entry::position`] in one atomic step, which need not be synced.
     fn apply(&self, entry: &Entry<'_>, reply: &mut Vec<u8>) -> io::Result<()>;
+
+    /// Ends a batch of writes. [`apply`](Self::apply) may keep its changes from readers until then, to make them in one step. No
+    /// reply is sent before.
+    fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Writes all of the data. No entry is applied until this returns or calls [`SnapshotWriter::resume_writes`].
     fn save(&self, snapshot: &mut SnapshotWriter<'_>) -> io::Result<()>;

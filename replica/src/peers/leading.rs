@@ -46,6 +46,9 @@ const NO_MAJORITY: &str = "no leader is in touch with a majority";
 /// The commit index, once a majority has confirmed that this node still leads. It depends on no clock, and covers the entry
 /// with which the leader began its term.
 pub(crate) async fn read_index(node: &Node) -> Result<u64, Refusal> {
+    if node.options.stale_reads {
+        return Ok(node.committed.progress().index);
+    }
     let confirmed = node.raft.wait().await.ensure_linearizable(ReadPolicy::ReadIndex).await;
     confirmed.map(|log_id| log_id.index()).map_err(|_| Refusal::for_now(NO_MAJORITY))
 }
@@ -73,9 +76,7 @@ pub(crate) async fn fetch_read_index(
     client: &mut Client,
     leader: &Leader,
 ) -> Result<u64, String> {
-    let outcome = if node.options.stale_reads {
-        Ok(node.committed.progress().index)
-    } else if leader.id.node_id == node.me {
+    let outcome = if leader.id.node_id == node.me {
         read_index(node).await.map_err(Into::into)
     } else {
         call(node, client, leader, Call::ReadIndex).await

@@ -26,6 +26,8 @@ pub(super) struct Requests {
     unsent_reads: Vec<Ticket>,
     /// Reads, with the index that each waits for, in the order of those.
     indexed_reads: VecDeque<(u64, Ticket)>,
+    /// The last write of the batch that is on its way. The next batch waits for it, until the next tick at most.
+    last_sent: Option<Ticket>,
     /// The leader of the last entry that the server was given.
     latest_leader: Option<LeaderId>,
     /// Why the last attempt failed, if it did.
@@ -79,8 +81,12 @@ impl Requests {
         removed.is_some()
     }
 
-    pub(super) fn has_unsent_writes(&self) -> bool {
-        !self.unsent_writes.is_empty()
+    /// A batch costs every node a sync, whatever its size. So writes gather while the batch before them commits.
+    pub(super) fn has_writes_to_send(&self) -> bool {
+        let last_sent = self.last_sent.and_then(|ticket| self.pending.get(&ticket));
+        let is_committing =
+            last_sent.is_some_and(|it| matches!(it.stage, Stage::Write { sent_to: Some(_), .. }));
+        !self.unsent_writes.is_empty() && !is_committing
     }
 
     pub(super) fn has_unsent_reads(&self) -> bool {
@@ -98,6 +104,7 @@ impl Requests {
                 self.pending.get_mut(&ticket)
             {
                 *sent_to = Some(leader);
+                self.last_sent = Some(ticket);
                 bytes += write.size();
                 batch.push(write.clone());
             }
@@ -173,6 +180,7 @@ impl Requests {
 
     /// Returns the requests whose time is up.
     pub(super) fn handle_tick(&mut self, now: Instant) -> Vec<(Ticket, Error)> {
+        self.last_sent = None;
         let obstacle = self.obstacle.clone().unwrap_or(NO_LEADER.into());
         self.fail(|pending| {
             (pending.deadline <= now).then(|| match pending.stage {

@@ -239,7 +239,7 @@ impl Session {
     }
 
     fn ask_leader(&mut self) {
-        let has_writes = self.write_client.is_some() && self.requests.has_unsent_writes();
+        let has_writes = self.write_client.is_some() && self.requests.has_writes_to_send();
         let has_reads = self.read_client.is_some() && self.requests.has_unsent_reads();
         let node = self.node;
         let Some(leader) = (has_writes || has_reads).then(|| node.leader()).flatten() else {

@@ -351,8 +351,8 @@ typedef struct concord_entry {
 } concord_entry;
 
 /* The data that every replica keeps alike. The callbacks return 0 for success, and must not throw. One thread
- * calls `apply` and `restore`, and a failure of either ends the server. Reads run beside `apply` and `save`,
- * but never beside `restore`. */
+ * calls `apply`, `flush` and `restore`, and a failure of those ends the server. Reads run beside every
+ * callback but `restore`. */
 typedef struct concord_state_machine {
     void *state;
     /* Makes one write. The effect must depend only on the data and on the entry. A request that is invalid gets
@@ -364,6 +364,9 @@ typedef struct concord_state_machine {
     /* Replaces all of the data. Data on a disk must store {position.cluster, 0} before its first change, and
      * `position` after its last. */
     int (*restore)(void *state, concord_position position, concord_snapshot_reader *snapshot);
+    /* Ends a batch of writes, and may be null. `apply` may keep its changes from readers until then, to make
+     * them in one step. No reply is sent before. */
+    int (*flush)(void *state);
     /* For data on a disk: whether there is any, and the position that was stored with it, or zeros. */
     int has_data;
     concord_position position;

@@ -30,6 +30,7 @@ struct CStateMachine {
     apply: Option<unsafe extern "C" fn(*mut c_void, &CEntry, *mut c_void) -> c_int>,
     save: Option<unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int>,
     restore: Option<unsafe extern "C" fn(*mut c_void, Position, *mut c_void) -> c_int>,
+    flush: Option<unsafe extern "C" fn(*mut c_void) -> c_int>,
     has_data: c_int,
     position: Position,
 }
@@ -72,6 +73,11 @@ impl StateMachine for CStateMachine {
         };
         // SAFETY: the application supplied this callback for this purpose.
         checked("apply", unsafe { self.apply.expect(CHECKED)(self.state, &entry, opaque(reply)) })
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        // SAFETY: as above.
+        checked("flush", self.flush.map_or(0, |flush| unsafe { flush(self.state) }))
     }
 
     fn save(&self, snapshot: &mut SnapshotWriter<'_>) -> io::Result<()> {

@@ -129,7 +129,7 @@ impl Threads {
     fn serve_cores(&self) {
         panic_hook::mark_core_thread();
         if self.plan.idling != Idling::Spin {
-            thread::prefer_short_slices();
+            concord_base::time_slice::prefer_short();
         }
         loop {
             let mut adopted = None;

@@ -6,6 +6,7 @@ mod differential;
 mod directories;
 mod durability;
 mod load;
+mod passwords;
 mod recovery;
 pub(crate) mod reference;
 
@@ -50,7 +51,7 @@ fn strace() -> Option<Command> {
     running::can_run(Command::new("strace").arg("true")).then_some(strace)
 }
 
-fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
+pub(crate) fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut wire = Vec::new();
     let mut writer = Writer::new(|bytes| wire.extend_from_slice(bytes));
     writer.array(words.len());
@@ -60,22 +61,22 @@ fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 
 /// A reply's first line, or a bulk string after a `"`; and an array's or a map's items.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Value(String, Vec<Value>);
+pub(crate) struct Value(pub(crate) String, pub(crate) Vec<Value>);
 
 impl Value {
-    fn texts(&self) -> Vec<&str> {
+    pub(crate) fn texts(&self) -> Vec<&str> {
         self.1.iter().map(|item| item.0.trim_start_matches('"')).collect()
     }
 }
 
-struct Client(BufReader<TcpStream>);
+pub(crate) struct Client(pub(crate) BufReader<TcpStream>);
 
 impl Client {
-    fn new(address: SocketAddr) -> Self {
+    pub(crate) fn new(address: SocketAddr) -> Self {
         Self(running::connect(address))
     }
 
-    fn receive(&mut self) -> io::Result<Value> {
+    pub(crate) fn receive(&mut self) -> io::Result<Value> {
         let mut line = Vec::new();
         self.0.read_until(b'\n', &mut line)?;
         let line = line
@@ -97,12 +98,12 @@ impl Client {
         })
     }
 
-    fn try_call(&mut self, line: &str) -> io::Result<Value> {
+    pub(crate) fn try_call(&mut self, line: &str) -> io::Result<Value> {
         self.0.get_mut().write_all(&encode(&line.split(' ').collect::<Vec<_>>()))?;
         self.receive()
     }
 
-    fn call(&mut self, line: &str) -> Value {
+    pub(crate) fn call(&mut self, line: &str) -> Value {
         self.try_call(line).unwrap()
     }
 

@@ -5,34 +5,76 @@
 
 use std::cmp::Ordering;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use concord_leveldb_binding::{Batch, Db};
 use concord_replication::{Entry, Position, SnapshotWriter, StateMachine, Stored};
 
-use super::{Store, position};
+use super::{Outcome, Store, Update, position};
 
 const SNAPSHOT_FORMAT: u8 = 1;
 const BATCH_BYTES: usize = 256 << 10;
 
-pub(crate) struct Replicated(pub(crate) Arc<Store>);
+pub(crate) struct Replicated {
+    store: Arc<Store>,
+    unflushed: Mutex<Unflushed>,
+}
+
+/// Updates that read nothing. They go to LevelDB together, which saves each a system call and a write of the position.
+#[derive(Default)]
+struct Unflushed {
+    encoded: Vec<u8>,
+    last: Option<Position>,
+}
 
 impl Replicated {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, unflushed: Mutex::default() }
+    }
+
+    fn unflushed(&self) -> MutexGuard<'_, Unflushed> {
+        self.unflushed.lock().expect("a panic of the applier ends the process")
+    }
+
     fn with_db(&self, action: impl FnOnce(&Db) -> io::Result<()>) -> io::Result<()> {
-        self.0.with_db(|db| Ok::<_, super::Error>(action(db))).map_err(io::Error::other)?
+        self.store.with_db(|db| Ok::<_, super::Error>(action(db))).map_err(io::Error::other)?
     }
 }
 
 impl StateMachine for Replicated {
     fn stored(&self) -> io::Result<Stored> {
-        Ok(self.0.stored)
+        Ok(self.store.stored)
     }
 
     fn apply(&self, entry: &Entry<'_>, reply: &mut Vec<u8>) -> io::Result<()> {
-        let update = postcard::from_bytes(entry.request)
+        let update: Update<'_> = postcard::from_bytes(entry.request)
             .map_err(|_| io::Error::other("it is from a later release, or from another server"))?;
-        let outcome = self.0.update(&update, Some(entry.position)).map_err(io::Error::other)?;
+        let outcome = if update.is_blind() {
+            let unflushed = &mut *self.unflushed();
+            unflushed.encoded.extend_from_slice(entry.request);
+            unflushed.last = Some(entry.position);
+            Outcome::Done
+        } else {
+            self.flush()?;
+            self.store.update(&update, Some(entry.position)).map_err(io::Error::other)?
+        };
         postcard::to_io(&outcome, reply).map(drop).map_err(io::Error::other)
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let Unflushed { encoded, last: position @ Some(_) } =
+            std::mem::take(&mut *self.unflushed())
+        else {
+            return Ok(());
+        };
+        let (mut unread, mut changes) = (&encoded[..], Vec::new());
+        while !unread.is_empty() {
+            let (update, rest) =
+                postcard::take_from_bytes::<Update<'_>>(unread).map_err(io::Error::other)?;
+            changes.extend(update.blind_changes());
+            unread = rest;
+        }
+        self.store.write(&changes, position).map_err(io::Error::other)
     }
 
     fn save(&self, snapshot: &mut SnapshotWriter<'_>) -> io::Result<()> {
@@ -52,7 +94,7 @@ impl StateMachine for Replicated {
     /// Walks the database beside the snapshot, and writes only what differs. That is mostly little, and needs no room for a second copy.
     fn restore(&self, position: Position, snapshot: &mut dyn Read) -> io::Result<()> {
         let mut incoming = Incoming::open(snapshot)?;
-        if let Some(cache) = &self.0.cache {
+        if let Some(cache) = &self.store.cache {
             cache.clear();
         }
         self.with_db(|db| {

@@ -49,7 +49,22 @@ pub(crate) enum Outcome {
     Overflow,
 }
 
-impl Update<'_> {
+impl<'a> Update<'a> {
+    /// Whether it reads nothing, so that its outcome is always [`Outcome::Done`].
+    pub(super) fn is_blind(&self) -> bool {
+        matches!(self, Self::Put { .. } | Self::PutAll(_) | Self::Remove { .. })
+    }
+
+    pub(super) fn blind_changes(&self) -> impl Iterator<Item = Change<'a>> {
+        let (one, many) = match *self {
+            Self::Put { key, value } => (Some((key, Some(value))), &[][..]),
+            Self::Remove { key } => (Some((key, None)), &[][..]),
+            Self::PutAll(ref pairs) => (None, &pairs[..]),
+            _ => (None, &[][..]),
+        };
+        one.into_iter().chain(many.iter().map(|&(key, value)| (key, Some(value))))
+    }
+
     #[inline]
     pub(crate) fn check(&self) -> Result<(), Error> {
         let is_reserved = match self {
@@ -72,16 +87,12 @@ impl Store {
         update: &Update<'_>,
         position: Option<Position>,
     ) -> Result<Outcome, Error> {
-        let write_blindly = |changes: &[Change<'_>]| {
-            let keys = changes.iter().map(|&(key, _)| key);
-            self.locks.shared(keys, || self.commit(changes, position)).map(|()| Outcome::Done)
-        };
+        let write_blindly =
+            |changes: &[Change<'_>]| self.write(changes, position).map(|()| Outcome::Done);
         let put = |key, value: &[u8]| self.commit(&[(key, Some(value))], position);
         match *update {
             Update::Put { key, value } => write_blindly(&[(key, Some(value))]),
-            Update::PutAll(ref pairs) => write_blindly(
-                &pairs.iter().map(|&(key, value)| (key, Some(value))).collect::<Vec<_>>(),
-            ),
+            Update::PutAll(_) => write_blindly(&update.blind_changes().collect::<Vec<_>>()),
             Update::Remove { key } => write_blindly(&[(key, None)]),
             Update::RemoveAndCount(ref keys) => self.with_keys(keys, || {
                 let mut removals = Vec::new();
@@ -116,6 +127,14 @@ impl Store {
                 put(key, sum.to_string().as_bytes()).map(|()| Outcome::Number(sum))
             }),
         }
+    }
+
+    pub(super) fn write(
+        &self,
+        changes: &[Change<'_>],
+        position: Option<Position>,
+    ) -> Result<(), Error> {
+        self.locks.shared(changes.iter().map(|&(key, _)| key), || self.commit(changes, position))
     }
 
     /// Runs `update` while nothing else changes `keys`.
