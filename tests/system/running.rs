@@ -1,6 +1,6 @@
 //! A server that listens on loopback for as long as a test holds it.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, ExitStatus};
