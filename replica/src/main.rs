@@ -44,10 +44,10 @@ async fn run(options: NodeOptions) -> Result<u8> {
     let listener = peers::listener::bind(node).await?;
     metrics::start(node).await?;
     stop_on_signals(node)?;
-    let (saves, save_requests) = server::saves();
+    let (mut saves, save_requests) = server::saves();
     spawn(peers::listener::serve(node, listener));
     spawn(async move {
-        cluster::founding::find_or_found(node, &saves).await?;
+        cluster::founding::find_or_found(node, &mut saves).await?;
         node.start_raft().await?;
         spawn(cluster::joining::keep_place(node));
         spawn(cluster::members::settle(node));

@@ -1,14 +1,14 @@
 //! What the sidecar's tasks share.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use concord_base::Counter;
 use concord_replication::Stored;
+use openraft::RaftMetrics;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, RaftMetrics};
 use tokio::sync::{SetOnce, watch};
 
 use crate::address::Address;
@@ -33,6 +33,9 @@ pub(crate) struct Node {
     pub(crate) raft: SetOnce<Raft>,
     pub(crate) server: watch::Sender<ServerStatus>,
     pub(crate) stop_request: SetOnce<()>,
+    /// The last call from a cluster that this node is not in, but that has a member with its id at its address.
+    pub(crate) last_claim: Mutex<Option<(ClusterId, Instant)>>,
+    pub(crate) snapshot_last_sent: Mutex<Option<Instant>>,
     pub(crate) entries_received: Counter,
     pub(crate) snapshots_received: Counter,
 }
@@ -58,7 +61,7 @@ impl Node {
         Ok(Box::leak(Box::new(Self {
             key,
             me: directory.identity().member,
-            committed: Committed::new(snapshots.clone()),
+            committed: Committed::new(snapshots.clone(), &log),
             options,
             directory,
             log,
@@ -66,6 +69,8 @@ impl Node {
             raft: SetOnce::new(),
             server: watch::Sender::default(),
             stop_request: SetOnce::new(),
+            last_claim: Mutex::default(),
+            snapshot_last_sent: Mutex::default(),
             entries_received: Counter::default(),
             snapshots_received: Counter::default(),
         })))
@@ -114,7 +119,9 @@ impl Node {
 
     /// Whether something that happened at `time` shows that a peer is alive now.
     pub(crate) fn is_recent(&self, time: Option<openraft::alias::SerdeInstantOf<Types>>) -> bool {
-        time.is_some_and(|time| Instant::elapsed(&*time) < 2 * self.options.election_timeout)
+        time.is_some_and(|time| {
+            openraft::Instant::elapsed(&*time) < 2 * self.options.election_timeout
+        })
     }
 
     /// Refuses a server whose data would be overwritten by `cluster`'s.

@@ -86,7 +86,8 @@ pub(crate) struct NodeOptions {
     /// Save a snapshot and cut the log once that has this size [default: half of the last snapshot's, from 64MiB to 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = log_size)]
     pub(crate) log_size: Option<u64>,
-    /// Lets reads skip the check of leadership. It exists to show that the fault test notices.
+    /// Lets reads skip the check of leadership. Only debug builds have it, to show that the fault test notices.
+    #[cfg(debug_assertions)]
     #[arg(long, hide = true)]
     pub(crate) stale_reads: bool,
     /// The server's command

@@ -1,8 +1,11 @@
-/* A replica whose data is a digest of every entry. An empty request reads it, and "fail" cannot be applied. */
+/* A replica whose data is a digest of every entry. An empty request reads it, and "fail" cannot be applied.
+ * A save hangs if the file that HANG_IF names exists. */
 #include <concord.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static _Atomic uint64_t digest;
 /* What has been applied, and may not have been flushed. */
@@ -29,6 +32,7 @@ enum { COPIES = 20000 };
 static int save(void *state, concord_snapshot_writer *snapshot) {
     uint64_t view = digest;
     concord_snapshot_resume_writes(snapshot);
+    if (getenv("HANG_IF") && access(getenv("HANG_IF"), F_OK) == 0) pause();
     for (int i = 0; i < COPIES; i++)
         if (concord_snapshot_write(snapshot, &view, sizeof view) != 0) return -1;
     return 0;

@@ -4,6 +4,7 @@
 //! that it has none. One node does that, by saving its server's data as the first snapshot, with all peers as voters.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use concord_replication::Stored;
@@ -19,6 +20,8 @@ use crate::peers::survey;
 use crate::server::Saves;
 use crate::status::{ServerState, Status};
 
+const FIRST_INDEX: u64 = 1;
+
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
     Join(ClusterId),
@@ -26,43 +29,56 @@ enum Step {
     Wait(String),
 }
 
-pub(crate) async fn find_or_found(node: &'static Node, saves: &Saves) -> Result<()> {
+pub(crate) async fn find_or_found(node: &'static Node, saves: &mut Saves) -> Result<()> {
     if node.cluster().is_some() {
         return Ok(());
     }
     node.snapshots.discard()?;
+    node.committed.skip_to(SnapshotMeta::default());
+    let (start, mut reasons) = (Instant::now(), Repeats::default());
+    // A leader or a candidate calls each member well within this time.
+    let listening_time = 3 * node.options.election_timeout;
     node.server.subscribe().wait_for(|server| server.state == ServerState::Up).await?;
-    let mut reasons = Repeats::default();
-    let cluster = loop {
+    loop {
         let others = node.options.peers.0.values().filter(|it| *it != node.options.address());
         let answers = survey(node.key, others.cloned()).await;
         let answers = answers.into_iter().map(|(at, it)| (at, it.map_err(|why| why.to_string())));
-        match decide(&node.status(), answers.collect())? {
-            Step::Join(cluster) => break cluster,
-            Step::Found(members) => {
-                match saves.save(node, Some(first_snapshot(node.me, members))).await {
-                    Ok(()) => {
-                        let cluster = rand::random();
-                        console::say(format_args!(
-                            "node {} founds cluster {cluster:016x}",
-                            node.me
-                        ));
-                        break cluster;
-                    }
-                    Err(error) => {
-                        reasons.say(format_args!(
-                            "warning: cannot save the first snapshot: {error:#}"
-                        ));
-                        sleep(compaction::RETRY_DELAY).await;
-                    }
-                }
+        let claim = node.last_claim.lock().unwrap().filter(|(_, at)| at.elapsed() < listening_time);
+        match (decide(&node.status(), answers.collect())?, claim) {
+            (Step::Join(cluster), _) => {
+                return node.directory.update(|identity| identity.cluster = Some(cluster));
             }
-            Step::Wait(reason) => reasons.say(format_args!("waiting for {reason}")),
+            (Step::Wait(reason), _) => reasons.say(format_args!("waiting for {reason}")),
+            // The cluster has grown since this node's flags were written, and then the node has lost its disk.
+            (Step::Found(_), Some((cluster, _))) => bail!(
+                "cluster {cluster:016x} has a member at this address, so no other is founded. Add its present \
+                 members to --peers"
+            ),
+            (Step::Found(_), None) if start.elapsed() < listening_time => {}
+            (Step::Found(members), None) => match saves
+                .save(node, Some(first_snapshot(node.me, members)))
+                .await
+            {
+                Ok(()) => return found(node).await,
+                Err(error) => {
+                    reasons.say(format_args!("warning: cannot save the first snapshot: {error:#}"));
+                    sleep(compaction::RETRY_DELAY).await;
+                }
+            },
         }
         sleep(POLL_INTERVAL).await;
-    };
-    node.committed.reset();
-    node.directory.update(|identity| identity.cluster = Some(cluster))
+    }
+}
+
+/// The server restores its own snapshot, which gives its data a position. Only that makes the cluster lasting and known to
+/// peers, so a founding that is interrupted just starts again.
+async fn found(node: &Node) -> Result<()> {
+    let cluster = rand::random();
+    node.directory.assume_cluster(cluster);
+    node.committed.skip_to(node.snapshots.current().meta);
+    node.server.subscribe().wait_for(|_| node.directory.trusts_server_data()).await?;
+    console::say(format_args!("node {} has founded cluster {cluster:016x}", node.me));
+    Ok(())
 }
 
 fn decide(own: &Status, answers: Vec<(Address, Result<Status, String>)>) -> Result<Step> {
@@ -77,7 +93,7 @@ fn decide(own: &Status, answers: Vec<(Address, Result<Status, String>)>) -> Resu
     for (address, answer) in &answers {
         let reason = match answer {
             Err(error) => error.clone(),
-            Ok(peer) if peer.cluster.is_some() => "its cluster has no leader".into(),
+            Ok(peer) if peer.cluster.is_some() => "its cluster has no leader yet".into(),
             Ok(peer) if peer.peers != own.peers => "it has other --peers than this node".into(),
             Ok(peer) if own.peers.0[&peer.member.id] != *address => {
                 format!("it says that it is node {}, which --peers has elsewhere", peer.member)
@@ -87,7 +103,10 @@ fn decide(own: &Status, answers: Vec<(Address, Result<Status, String>)>) -> Resu
         };
         return Ok(Step::Wait(format!("the node at {address}: {reason}")));
     }
-    if let Stored::At(position) = stored {
+    // Data at the first index has had no write in its cluster, whose founding was probably interrupted.
+    if let Stored::At(position) = stored
+        && position.index != FIRST_INDEX
+    {
         bail!(
             "the server's data belongs to cluster {:016x}, but no node has that cluster's log. Nothing was \
              changed. To found a new cluster from this data, detach it first",
@@ -114,7 +133,7 @@ fn decide(own: &Status, answers: Vec<(Address, Result<Status, String>)>) -> Resu
 }
 
 fn first_snapshot(founder: Member, members: BTreeMap<Member, Address>) -> SnapshotMeta {
-    let first = Some(LogId::new(LeaderId { term: 0, node_id: founder }, 1));
+    let first = Some(LogId::new(LeaderId { term: 0, node_id: founder }, FIRST_INDEX));
     let voters = vec![members.keys().copied().collect()];
     let members = openraft::Membership::new(voters, members).expect("each voter has an address");
     SnapshotMeta { last_log_id: first, last_membership: Membership::new(first, members) }

@@ -62,7 +62,11 @@ async fn ask_around(node: &Node, own: &Status) -> Result<Option<String>> {
                         .call_within(CHANGE_TIMEOUT, &at, &request)
                         .await
                     {
-                        Ok(()) => Ok(None),
+                        Ok(()) if is_admitted => Ok(None),
+                        Ok(()) => node
+                            .directory
+                            .update(|identity| identity.is_admitted = true)
+                            .map(|()| None),
                         Err(CallError::Refused(Refusal::ForGood(cause))) => bail!(cause),
                         Err(error) => Ok(Some(format!("{at}: {error}"))),
                     };

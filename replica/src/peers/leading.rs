@@ -22,9 +22,9 @@ pub(super) async fn propose(
     leader: LeaderId,
     writes: Vec<Write>,
 ) -> Result<(), Refusal> {
-    if compaction::is_log_full(node) {
+    if compaction::is_leaders_log_full(node) {
         return Err(Refusal::for_now(
-            "the leader's log is full until its server has saved a snapshot",
+            "the leader's log is full, because a majority or its own server lags",
         ));
     }
     let raft = node.raft.wait().await;
@@ -46,6 +46,7 @@ const NO_MAJORITY: &str = "no leader is in touch with a majority";
 /// The commit index, once a majority has confirmed that this node still leads. It depends on no clock, and covers the entry
 /// with which the leader began its term.
 pub(crate) async fn read_index(node: &Node) -> Result<u64, Refusal> {
+    #[cfg(debug_assertions)]
     if node.options.stale_reads {
         return Ok(node.committed.progress().index);
     }

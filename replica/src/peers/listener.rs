@@ -92,6 +92,9 @@ async fn answer(node: &Node, channel: &mut Channel, request: Request) -> io::Res
     }
     let Request::To(cluster, member, call) = request else { return encode(Ok(node.status())) };
     let is_addressee = member == node.me && Some(cluster) == node.cluster();
+    if member.id == node.me.id && Some(cluster) != node.cluster() {
+        *node.last_claim.lock().unwrap() = Some((cluster, Instant::now()));
+    }
     let Some(raft) = node.raft.get().filter(|_| is_addressee) else {
         return encode(Err::<(), _>(Refusal::for_now("another node has that address now")));
     };
@@ -162,6 +165,6 @@ async fn install(
     }
     file.sync().await.unwrap_or_else(|error| cannot_write(error));
     node.snapshots_received.add(1);
-    let snapshot = Snapshot { meta, snapshot: SnapshotData::Received(file) };
+    let snapshot = Snapshot { meta, snapshot: SnapshotData::Received(file.into()) };
     raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)
 }

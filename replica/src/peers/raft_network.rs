@@ -1,7 +1,7 @@
 //! `openraft`'s own requests, as a caller makes them.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -83,6 +83,7 @@ impl Peer {
         within(PIECE_TIMEOUT, channel.send(&self.request(Call::Snapshot(vote, meta)))).await?;
         loop {
             let bytes = snapshot.next().await;
+            *self.node.snapshot_last_sent.lock().unwrap() = Some(Instant::now());
             within(PIECE_TIMEOUT, channel.send_bytes(&bytes)).await?;
             if bytes.is_empty() {
                 let reply =

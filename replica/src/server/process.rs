@@ -16,6 +16,7 @@ use tokio::process::{Child, Command};
 
 /// The sidecar's ends of the two sockets.
 pub(super) struct Link {
+    pub(super) server: Pid,
     pub(super) messages: UnixStream,
     pub(super) snapshots: UnixStream,
 }
@@ -37,10 +38,8 @@ impl Process {
         let prepare = move || {
             for descriptor in inherited {
                 // SAFETY: both sockets stay open until `spawn` has returned.
-                rustix::io::fcntl_setfd(
-                    unsafe { BorrowedFd::borrow_raw(descriptor) },
-                    FdFlags::empty(),
-                )?;
+                let socket = unsafe { BorrowedFd::borrow_raw(descriptor) };
+                rustix::io::fcntl_setfd(socket, FdFlags::empty())?;
             }
             Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
         };
@@ -49,11 +48,7 @@ impl Process {
         let child = child.with_context(|| format!("cannot start {:?}", words[0]))?;
         let id =
             child.id().and_then(|id| Pid::from_raw(id as i32)).expect("nothing has waited for it");
-        Ok((Self { child, id }, Link { messages, snapshots }))
-    }
-
-    pub(super) fn id(&self) -> Pid {
-        self.id
+        Ok((Self { child, id }, Link { server: id, messages, snapshots }))
     }
 
     pub(super) async fn exit(&mut self) -> io::Result<ExitStatus> {

@@ -5,7 +5,7 @@
 //! leader neither loses a write nor makes it twice.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use concord_replication::Error;
 use concord_replication::link::{REQUEST_TIMEOUT, Ticket};
@@ -14,6 +14,10 @@ use crate::consensus::{BATCH_BYTES, LeaderId, Write};
 
 const MAX_REQUESTS: usize = 1 << 16;
 const MAX_BYTES: usize = 128 << 20;
+
+/// A refused write with less time than this left fails at once. Finding a leader unreachable takes a second, and a write whose time ran
+/// out meanwhile would count as uncertain.
+const LAST_ATTEMPT: Duration = Duration::from_millis(1100);
 
 const NO_LEADER: &str = "the cluster has no leader that this node can reach";
 
@@ -118,14 +122,19 @@ impl Requests {
         leader: LeaderId,
         tickets: &[Ticket],
         outcome: Result<(), String>,
+        now: Instant,
     ) {
         self.obstacle = outcome.err();
         for ticket in tickets.iter().rev().filter(|_| self.obstacle.is_some()) {
-            if let Some(Pending { stage: Stage::Write { sent_to, .. }, .. }) =
+            if let Some(Pending { stage: Stage::Write { sent_to, .. }, deadline }) =
                 self.pending.get_mut(ticket)
                 && sent_to.take_if(|to| *to == leader).is_some()
             {
-                self.unsent_writes.push_front(*ticket);
+                if now + LAST_ATTEMPT < *deadline {
+                    self.unsent_writes.push_front(*ticket);
+                } else {
+                    *deadline = now;
+                }
             }
         }
     }
@@ -238,7 +247,7 @@ mod tests {
         requests.handle_entry(leader(2), None);
         assert!(send(&mut requests, 1).is_empty());
         assert_eq!(send(&mut requests, 2), [2]);
-        requests.handle_sent_writes(leader(1), &[1, 2], Err("late".into()));
+        requests.handle_sent_writes(leader(1), &[1, 2], Err("late".into()), Instant::now());
         assert!(send(&mut requests, 2).is_empty());
         requests.handle_entry(leader(2), Some(2));
         assert_eq!((requests.pending.len(), requests.bytes), (0, 0));
@@ -249,7 +258,15 @@ mod tests {
         let now = Instant::now();
         let mut requests = with_writes(&[1, 2], now);
         send(&mut requests, 1);
-        requests.handle_sent_writes(leader(1), &[2], Err("refused".into()));
+        requests.handle_sent_writes(leader(1), &[2], Err("refused".into()), now);
+        assert_eq!(send(&mut requests, 1), [2]);
+        requests.handle_sent_writes(
+            leader(1),
+            &[2],
+            Err("refused".into()),
+            now + REQUEST_TIMEOUT - LAST_ATTEMPT,
+        );
+        assert!(send(&mut requests, 1).is_empty());
         let mut failed = requests.handle_tick(now + REQUEST_TIMEOUT);
         failed.sort_by_key(|failure| failure.0);
         assert!(matches!(failed[..], [(1, Error::Uncertain(_)), (2, Error::NotDone(_))]));

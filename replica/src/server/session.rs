@@ -11,6 +11,7 @@ use concord_replication::{Error, Position, Stored};
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use rustix::process::Pid;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 use tokio::time::MissedTickBehavior;
@@ -41,6 +42,7 @@ enum Reply {
 
 pub(super) struct Session {
     node: &'static Node,
+    server: Pid,
     socket: UnixStream,
     snapshot_socket: Arc<Mutex<UnixStream>>,
     input: BytesMut,
@@ -56,14 +58,16 @@ pub(super) struct Session {
     calls: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     health: Health,
     hang_timeout: Duration,
-    /// What was committed when the server started, until the server has applied that.
+    /// What was committed when the server and Raft had both started.
     backlog_end: Option<u64>,
+    has_caught_up: bool,
 }
 
 impl Session {
     pub(super) fn new(node: &'static Node, link: Link, hang_timeout: Duration) -> Self {
         Self {
             node,
+            server: link.server,
             socket: link.messages,
             snapshot_socket: Arc::new(link.snapshots.into()),
             input: BytesMut::new(),
@@ -77,12 +81,13 @@ impl Session {
             calls: FuturesUnordered::new(),
             health: Health::default(),
             hang_timeout,
-            backlog_end: Some(node.committed.progress().index),
+            backlog_end: None,
+            has_caught_up: false,
         }
     }
 
     pub(super) fn has_caught_up(&self) -> bool {
-        self.backlog_end.is_none()
+        self.has_caught_up
     }
 
     /// An error is one that starting the server again would not mend.
@@ -191,7 +196,10 @@ impl Session {
         if self.restoring.take_if(|index| *index <= applied).is_some() {
             self.node.directory.record_restore()?;
         }
-        self.backlog_end.take_if(|end| *end <= applied);
+        if self.node.raft.initialized() {
+            let backlog_end = *self.backlog_end.get_or_insert(self.node.committed.progress().index);
+            self.has_caught_up |= applied >= backlog_end;
+        }
         self.node.server.send_modify(|server| {
             server.applied = server.applied.max(applied);
             server.response_time = self.health.response_time();
@@ -229,7 +237,7 @@ impl Session {
         match reply {
             Reply::Writes(client, leader, tickets, outcome) => {
                 self.write_client = Some(client);
-                self.requests.handle_sent_writes(leader, &tickets, outcome);
+                self.requests.handle_sent_writes(leader, &tickets, outcome, Instant::now());
             }
             Reply::Reads(client, tickets, index) => {
                 self.read_client = Some(client);
@@ -270,7 +278,7 @@ impl Session {
     /// Gives the server its next batch of entries, or the snapshot, and the reads that those allow. Returns whether there are
     /// more entries.
     fn give_log(&mut self) -> bool {
-        let Some(mut given) = self.given.filter(|_| self.node.raft.initialized()) else {
+        let Some(mut given) = self.given else {
             return false;
         };
         let committed = self.node.committed.progress().index;
@@ -278,7 +286,7 @@ impl Session {
         if given >= committed || self.output.has_remaining() {
             return given < committed;
         }
-        let cluster = self.node.cluster().expect("Raft has started");
+        let cluster = self.node.cluster().expect("something is committed");
         if given < self.floor() {
             return self.start_restoring(cluster);
         }
@@ -329,7 +337,11 @@ impl Session {
             None
         };
         let Ok(socket) = self.snapshot_socket.clone().try_lock_owned() else { return };
-        if self.save_request.take().is_some_and(|it| it.send(Saving { socket, meta }).is_ok()) {
+        if self
+            .save_request
+            .take()
+            .is_some_and(|it| it.send(Saving { server: self.server, socket, meta }).is_ok())
+        {
             self.send(&ToServer::Save);
         }
     }

@@ -2,12 +2,15 @@
 
 use std::io;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use concord_replication::link::{self, Piece};
+use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
+use tokio::time::timeout;
 
+use super::process;
 use crate::consensus::SnapshotMeta;
 use crate::node::Node;
 use crate::storage::SnapshotReader;
@@ -17,6 +20,7 @@ pub(super) type Socket = OwnedMutexGuard<UnixStream>;
 
 /// The server has been told to save.
 pub(crate) struct Saving {
+    pub(super) server: Pid,
     pub(super) socket: Socket,
     /// What it has applied, unless the cluster is still to be founded.
     pub(super) meta: Option<SnapshotMeta>,
@@ -26,19 +30,23 @@ pub(super) type SaveRequest = oneshot::Sender<Saving>;
 pub(crate) type SaveRequests = mpsc::Receiver<SaveRequest>;
 
 /// Asks whichever run of the server is current.
-pub(crate) struct Saves(mpsc::Sender<SaveRequest>);
+pub(crate) struct Saves {
+    requests: mpsc::Sender<SaveRequest>,
+    /// How often a save has hung. Each time doubles the silence that is allowed, since the server may just need that long.
+    hangs: u32,
+}
 
 pub(crate) fn saves() -> (Saves, SaveRequests) {
     let (sender, requests) = mpsc::channel(1);
-    (Saves(sender), requests)
+    (Saves { requests: sender, hangs: 0 }, requests)
 }
 
 impl Saves {
     /// Has the server save a snapshot, and makes that the current one. Only a cluster's `first` needs describing.
-    pub(crate) async fn save(&self, node: &Node, first: Option<SnapshotMeta>) -> Result<()> {
+    pub(crate) async fn save(&mut self, node: &Node, first: Option<SnapshotMeta>) -> Result<()> {
         let (request, started) = oneshot::channel();
-        let _ = self.0.send(request).await;
-        let Saving { mut socket, meta } = started.await.context("the server has ended")?;
+        let _ = self.requests.send(request).await;
+        let Saving { server, mut socket, meta } = started.await.context("the server has ended")?;
         let mut file = node.snapshots.create(meta.or(first).unwrap_or_default()).await;
         let mut input = Vec::new();
         loop {
@@ -56,9 +64,13 @@ impl Saves {
                 Some(Piece::Failed(cause)) => bail!("the server says: {cause}"),
                 None => {
                     input.reserve(link::MAX_PIECE);
-                    if socket.read_buf(&mut input).await? == 0 {
-                        bail!("the server has ended");
-                    }
+                    let limit = node.options.hang_timeout * (1 << self.hangs);
+                    let Ok(len) = timeout(limit, socket.read_buf(&mut input)).await else {
+                        process::signal(server, Signal::KILL);
+                        self.hangs += 1;
+                        bail!("the server has given none of it for {limit:?}, so it is killed");
+                    };
+                    ensure!(len? > 0, "the server has ended");
                     continue;
                 }
             }

@@ -11,7 +11,7 @@ use openraft::alias::SnapshotOf;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use tokio::sync::watch;
 
-use super::{SnapshotData, Snapshots};
+use super::{Log, SnapshotData, Snapshots};
 use crate::consensus::{LogId, Membership, Payload, SnapshotMeta, Types, index_of};
 
 type Snapshot = SnapshotOf<Types, SnapshotData>;
@@ -44,14 +44,22 @@ impl From<SnapshotMeta> for State {
 }
 
 impl Committed {
-    pub(crate) fn new(snapshots: Snapshots) -> Self {
-        let state = Arc::new(Mutex::new(snapshots.current().meta.into()));
-        Self { snapshots, state, progress: watch::Sender::default() }
+    pub(crate) fn new(snapshots: Snapshots, log: &Log) -> Self {
+        let meta = snapshots.current().meta;
+        let index = index_of(meta.last_log_id);
+        // A crash may have come between installing the snapshot and dropping the entries that it replaces.
+        let is_in_log =
+            log.read(index, index + 1, 0).pop().map(|entry| entry.log_id) == meta.last_log_id;
+        let progress =
+            watch::Sender::new(Progress { index: 0, installed: if is_in_log { 0 } else { index } });
+        Self { snapshots, state: Arc::new(Mutex::new(meta.into())), progress }
     }
 
-    /// Starts again from the current snapshot, for a node that has only now founded or found its cluster.
-    pub(crate) fn reset(&self) {
-        *self.state.lock().unwrap() = self.snapshots.current().meta.into();
+    /// Goes on from a snapshot that has become the current one, and does not follow from this node's log.
+    pub(crate) fn skip_to(&self, meta: SnapshotMeta) {
+        let index = index_of(meta.last_log_id);
+        *self.state.lock().unwrap() = meta.into();
+        self.progress.send_replace(Progress { index, installed: index });
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -117,11 +125,9 @@ impl RaftStateMachine<Types> for Committed {
         data: SnapshotData,
     ) -> io::Result<()> {
         if let SnapshotData::Received(snapshot) = data {
-            self.snapshots.publish(snapshot).await?;
+            self.snapshots.publish(*snapshot).await?;
         }
-        *self.state.lock().unwrap() = meta.clone().into();
-        let index = index_of(meta.last_log_id);
-        self.progress.send_replace(Progress { index, installed: index });
+        self.skip_to(meta.clone());
         Ok(())
     }
 

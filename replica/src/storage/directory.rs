@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{PARTIAL, damaged};
+use super::{ENTRIES, PARTIAL, SNAPSHOT, damaged};
 use crate::address::{Address, Id};
 use crate::consensus::{ClusterId, Member};
 
@@ -23,7 +23,7 @@ pub(crate) struct Identity {
     pub(crate) member: Member,
     address: Address,
     pub(crate) cluster: Option<ClusterId>,
-    /// Whether the node has seen itself among the committed members. If it is then missing from them, it has been removed.
+    /// Whether the node is known to have been among the committed members. If it is then missing from them, it has been removed.
     pub(crate) is_admitted: bool,
     /// The kernel's boot in which the server's data was last restored. Servers do not sync their data, so in any
     /// other boot it may have lost writes, and not only the last ones.
@@ -45,8 +45,24 @@ impl Directory {
         let handle = create_and_lock(&path).with_context(cannot_use)?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read the kernel's boot id")?;
-        let found = read_identity(&path)?;
-        let identity = found.clone().unwrap_or_else(|| Identity {
+        let has_other_flags = |it: &Identity| (it.member.id, &it.address) != (id, address);
+        // Until the node has had any part in a cluster, an operator may correct its flags.
+        let has_had_part =
+            |it: &Identity| it.is_admitted || it.cluster.is_some() && path.join(SNAPSHOT).exists();
+        let found = read_identity(&path)?.filter(|it| !has_other_flags(it) || has_had_part(it));
+        if let Some(other) = found.as_ref().filter(|it| has_other_flags(it)) {
+            bail!(
+                "{} is the log of node {} at {}, but this is node {id} at {address}. Each node needs a directory \
+                 of its own, and one that changes its id or address needs an empty one",
+                path.display(),
+                other.member,
+                other.address,
+            );
+        }
+        let _ = fs::remove_dir_all(path.join(PARTIAL));
+        fs::create_dir(path.join(PARTIAL)).with_context(cannot_use)?;
+        let is_new = found.is_none();
+        let identity = found.unwrap_or_else(|| Identity {
             format: FORMAT,
             member: Member { id, incarnation: rand::random() },
             address: address.clone(),
@@ -54,24 +70,11 @@ impl Directory {
             is_admitted: false,
             restored_in_boot: None,
         });
-        ensure!(
-            identity.cluster.is_none() || (identity.member.id, &identity.address) == (id, address),
-            "{} is the log of node {} at {}, but this is node {id} at {address}. Each node needs a directory \
-             of its own, and one that changes its id or address needs an empty one",
-            path.display(),
-            identity.member,
-            identity.address,
-        );
-        let _ = fs::remove_dir_all(path.join(PARTIAL));
-        fs::create_dir(path.join(PARTIAL)).with_context(cannot_use)?;
-        let is_new = identity.cluster.is_none();
         let directory = Self { path, handle, identity: identity.into(), boot: boot.trim().into() };
-        // Until it has a cluster, an operator may correct the node's flags.
         if is_new {
-            directory.update(|identity| {
-                identity.member.id = id;
-                identity.address = address.clone();
-            })?;
+            // Whatever vote is there was cast by another incarnation.
+            let _ = fs::remove_dir_all(directory.path.join(ENTRIES));
+            directory.update(|_| {})?;
         }
         Ok(directory)
     }
@@ -98,6 +101,11 @@ impl Directory {
         write().with_context(|| format!("cannot write the log in {}", self.path.display()))?;
         *self.identity.lock().unwrap() = identity;
         Ok(())
+    }
+
+    /// Gives the node a cluster, which is stored only by the next update.
+    pub(crate) fn assume_cluster(&self, cluster: ClusterId) {
+        self.identity.lock().unwrap().cluster = Some(cluster);
     }
 
     /// Whether the server's data is sure to be as the server left it.

@@ -1,11 +1,11 @@
 //! The log, as `openraft` needs it, over `raft-log`.
 
 use std::fmt::Debug;
-use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
@@ -15,7 +15,7 @@ use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::{mpsc, oneshot};
 
 use super::record::Field;
-use super::{Directory, damaged};
+use super::{Directory, ENTRIES, damaged};
 use crate::consensus::{
     BATCH_BYTES, Entry, LogId, Payload, Types, Vote, index_of, size_of_payload,
 };
@@ -71,14 +71,13 @@ pub(crate) struct Extent {
 }
 
 impl Log {
-    pub(super) const NAME: &str = "entries";
-
     pub(crate) fn open(directory: &Directory, log_size: Option<u64>) -> Result<Self> {
         let cannot_write = || format!("cannot write the log in {}", directory.path().display());
-        let path = directory.path().join(Self::NAME);
-        std::fs::create_dir_all(&path)
-            .and_then(|()| std::fs::File::open(directory.path())?.sync_all())
-            .with_context(cannot_write)?;
+        let path = directory.path().join(ENTRIES);
+        let chunks = sync_chunks(&path).with_context(cannot_write)?;
+        if chunks == 0 && directory.identity().cluster.is_some() {
+            return Err(damaged(directory.path(), "its entries are missing"));
+        }
         let mut config = raft_log::Config::new(path.to_str().context("--log must be UTF-8")?);
         let chunk_bytes = log_size.map_or(CHUNK_BYTES, |size| size / CHUNKS_PER_LOG);
         config.wal.chunk_max_size = Some(chunk_bytes as usize);
@@ -93,9 +92,6 @@ impl Log {
                 | io::ErrorKind::UnexpectedEof => damaged(directory.path(), error),
                 _ => anyhow!(error).context(cannot_write()),
             })?;
-        if directory.identity().is_admitted && records.log_state().vote().is_none() {
-            return Err(damaged(directory.path(), "its entries are missing"));
-        }
         let (waiters, queue) = mpsc::unbounded_channel();
         let log =
             Self { records: Arc::new(records.into()), directory: directory.path().into(), waiters };
@@ -166,6 +162,19 @@ impl Log {
         let _ = self.waiters.send(IOFlushed::signal(sender));
         synced.await.map_err(io::Error::other)?
     }
+}
+
+/// Makes the chunks' directory if it is missing, syncs all of it, and counts them. A sidecar that was killed may have written entries
+/// without syncing them, and Raft acknowledges whatever it finds in the log.
+fn sync_chunks(directory: &Path) -> io::Result<usize> {
+    fs::create_dir_all(directory)?;
+    let mut chunks =
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    chunks.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+    for path in chunks.iter().map(AsRef::as_ref).chain(directory.ancestors().take(2)) {
+        fs::File::open(path)?.sync_all()?;
+    }
+    Ok(chunks.len())
 }
 
 impl RaftLogReader<Types> for Log {

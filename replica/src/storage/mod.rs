@@ -21,6 +21,8 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::log::Log;
 pub(crate) use self::snapshot::{SnapshotData, SnapshotReader, Snapshots};
 
+const ENTRIES: &str = "entries";
+const SNAPSHOT: &str = "snapshot";
 const PARTIAL: &str = "partial";
 
 pub(crate) fn damaged(directory: &Path, cause: impl Display) -> anyhow::Error {

@@ -17,11 +17,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 
-use super::{PARTIAL, damaged};
+use super::{PARTIAL, SNAPSHOT, damaged};
 use crate::consensus::{SnapshotMeta, index_of};
 use crate::console;
 
-const NAME: &str = "snapshot";
 /// Syncing this often keeps a large snapshot from piling up in the page cache, where it would hold up the log's syncs.
 const SYNC_BYTES: u64 = 8 << 20;
 
@@ -41,7 +40,7 @@ impl Summary {
 pub(crate) enum SnapshotData {
     /// Whichever is this node's when it is opened. That is never older than the one that was meant.
     Current,
-    Received(NewSnapshot),
+    Received(Box<NewSnapshot>),
 }
 
 #[derive(Clone)]
@@ -92,7 +91,7 @@ impl Snapshots {
         if snapshot.summary.index() >= self.current().index() {
             let directory = PathBuf::from(&*self.directory);
             let replace = move || {
-                snapshot.path.persist(directory.join(NAME))?;
+                snapshot.path.persist(directory.join(SNAPSHOT))?;
                 std::fs::File::open(directory)?.sync_all()
             };
             spawn_blocking(replace).await??;
@@ -104,7 +103,7 @@ impl Snapshots {
     /// Removes the snapshot of a cluster whose founding was interrupted.
     pub(crate) fn discard(&self) -> io::Result<()> {
         if self.current.send_replace(Summary::default()).index() > 0 {
-            std::fs::remove_file(self.directory.join(NAME))?;
+            std::fs::remove_file(self.directory.join(SNAPSHOT))?;
         }
         Ok(())
     }
@@ -174,7 +173,7 @@ struct Frames {
 
 impl Frames {
     fn open(directory: &Path) -> io::Result<(Summary, Self)> {
-        let file = std::fs::File::open(directory.join(NAME))?;
+        let file = std::fs::File::open(directory.join(SNAPSHOT))?;
         let bytes = file.metadata()?.len();
         let mut frames = Self { file, checksum: Hasher::new() };
         let meta = postcard::from_bytes(&frames.next()?).map_err(io::Error::other)?;

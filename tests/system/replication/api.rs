@@ -56,6 +56,39 @@ fn timestamps_never_go_back_although_their_server_keeps_nothing() {
 }
 
 #[test]
+fn the_c_example_counts() {
+    let cluster = cluster_of(&build::server("../examples/counter.c"));
+    assert_eq!(
+        [ask(&cluster, 1, b"add"), ask(&cluster, 2, b"add"), ask(&cluster, 3, b"")],
+        ["1", "2", "2"]
+    );
+}
+
+#[test]
+fn a_server_that_hangs_while_it_saves_is_killed_and_the_log_stays_bounded() {
+    let mut cluster = Cluster::new();
+    let mark = cluster.path(0, "hang");
+    cluster.flags.push("--hang-timeout=2s".into());
+    cluster.peers = vec![1];
+    let server = build::server("servers/replicated.c");
+    cluster.server = vec![
+        "env".into(),
+        format!("HANG_IF={}", mark.display()),
+        server.display().to_string(),
+        "--tcp={address}".into(),
+    ];
+    let cluster = cluster.started();
+    std::fs::write(&mark, "").unwrap();
+    eventually("a full log", || {
+        try_ask(&cluster, 1, &[0; 30_000]).err().filter(|error| error.contains("log is full"))
+    });
+    assert!(cluster.metric(1, "log_bytes") < 300e3);
+    std::fs::remove_file(mark).unwrap();
+    ask(&cluster, 1, b"a write");
+    assert_says(&cluster.nodes[&1].log(), "has given none of it");
+}
+
+#[test]
 fn a_server_in_c_sees_the_same_entries_everywhere_and_a_failure_to_apply_stops_it() {
     let mut cluster = cluster_of(&build::server("servers/replicated.c"));
     let large = vec![b'x'; 100_000];

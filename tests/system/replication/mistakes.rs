@@ -80,12 +80,18 @@ fn a_duplicate_id_and_a_wrong_secret_leave_the_cluster_as_it_is() {
     assert_says(&failure_of(impostor(&cluster, 2, secret, false)), "Is node 2 running already");
     assert_says(&failure_of(impostor(&cluster, 2, secret, true)), "duplicate id");
     assert_says(&failure_of(impostor(&cluster, 9, secret, false)), "the cluster has node 2 at");
+    // The mistake can be corrected without emptying the directory.
+    cluster.peers.push(9);
+    cluster.start(9);
+    cluster.settle();
+    cluster.stop(9);
+    cluster.wipe(9, "data");
     assert_says(&failure_of(impostor(&cluster, 9, "short", false)), "at least 16 characters");
     let stranger = impostor(&cluster, 9, "sixteen other letters", false);
     for node in [&stranger, &cluster.nodes[&1]] {
         eventually("a warning", || node.log().contains("another secret").then_some(()));
     }
-    cluster.settle();
+    assert_eq!(cluster.metric(2, "voters"), 4.0);
 }
 
 #[test]
@@ -122,6 +128,9 @@ fn damage_anywhere_in_the_log_is_found_and_left_as_it_is() {
     fs::write(log.join("snapshot"), bytes).unwrap();
     cluster.wipe(3, "data");
     assert_says(&cluster.refusal(3), "cannot read its snapshot");
+
+    fs::remove_dir_all(log.join("entries")).unwrap();
+    assert_says(&cluster.refusal(3), "its entries are missing");
 
     let identity = String::from_utf8_lossy(&files[&log.join("identity.json")])
         .replace("\"format\": 1", "\"format\": 2");
@@ -206,4 +215,39 @@ fn a_server_that_cannot_run_as_a_replica_ends_its_sidecar() {
     assert_says(&cluster.refusal(1), "failed 3 times in a row");
     cluster.server = vec!["no-such-server".into()];
     assert_says(&cluster.refusal(1), "cannot start \"no-such-server\"");
+}
+
+#[test]
+fn a_wiped_founder_whose_flags_list_only_itself_does_not_found_again() {
+    let mut cluster = Cluster::new();
+    // The founder listens for three times this long, which must be enough on a busy machine.
+    cluster.flags = vec!["--election-timeout=1s".into()];
+    cluster.peers = vec![1];
+    cluster.start(1);
+    cluster.call(1, "set a 1");
+    cluster.peers = vec![1, 2, 3];
+    cluster.start(2);
+    cluster.start(3);
+    cluster.settle();
+    cluster.kill(1);
+    cluster.wipe(1, "log");
+    cluster.wipe(1, "data");
+    cluster.peers = vec![1];
+    assert_says(&cluster.refusal(1), "has a member at this address");
+    cluster.peers = vec![1, 2, 3];
+    cluster.start(1);
+    cluster.settle();
+    assert_eq!(cluster.assert_replicas_agree().texts(), ["a", "1"]);
+}
+
+#[test]
+fn a_founding_that_is_interrupted_starts_again_with_the_data() {
+    let mut cluster = Cluster::new();
+    cluster.peers = vec![1];
+    cluster.give_own_data(1);
+    cluster.start(1);
+    let snapshot = cluster.path(1, "log").join("snapshot");
+    eventually("the first snapshot", || snapshot.exists().then_some(()));
+    cluster.kill(1);
+    assert_eq!(cluster.started().assert_replicas_agree().texts(), ["other", "x", "own", "1"]);
 }

@@ -17,7 +17,7 @@ impl Cluster {
         command
     }
 
-    fn give_own_data(&self, id: Id) {
+    pub(super) fn give_own_data(&self, id: Id) {
         let server = Running::spawn(&mut self.alone(id));
         assert_eq!(self.call(id, &format!("mset own {id} other x")).0, "+OK");
         server.stop();

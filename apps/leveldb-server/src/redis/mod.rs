@@ -32,7 +32,8 @@ const ANY: usize = usize::MAX;
 /// A command's name, its class, its least and greatest number of arguments, and the function that runs it.
 type Entry = (&'static str, Option<Kind>, usize, usize, fn(&mut Call<'_, '_>) -> Outcome);
 
-/// The list is searched in order, so the most common commands come first.
+/// The list is searched in order, so the most common commands come first. A command that reads the data must be a `Get` or a
+/// `Scan`, because only those wait until a replica is up to date.
 const COMMANDS: &[Entry] = &[
     ("get", Some(Kind::Get), 1, 1, strings::get),
     ("set", Some(Kind::Put), 2, ANY, strings::set),

@@ -122,7 +122,8 @@ impl StateMachine for Replicated {
                 incoming.advance()?;
             }
             changes.add(position::KEY, Some(&position::encode(position)))?;
-            changes.flush()
+            // A founder's data must not look unreplicated again after a loss of power.
+            changes.flush(true)
         })
     }
 }
@@ -185,11 +186,11 @@ impl Changes<'_> {
     fn add(&mut self, key: &[u8], value: Option<&[u8]>) -> io::Result<()> {
         self.batch.change(key, value);
         self.bytes += key.len() + value.map_or(0, <[u8]>::len);
-        if self.bytes < BATCH_BYTES { Ok(()) } else { self.flush() }
+        if self.bytes < BATCH_BYTES { Ok(()) } else { self.flush(false) }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.db.write(&mut self.batch, false).map_err(io::Error::other)?;
+    fn flush(&mut self, sync: bool) -> io::Result<()> {
+        self.db.write(&mut self.batch, sync).map_err(io::Error::other)?;
         self.batch.clear();
         self.bytes = 0;
         Ok(())
