@@ -13,18 +13,26 @@ cd "$root" || exit
 # The argument, if any, lists cargo features: dpdk, xdp or both.
 # shellcheck disable=SC2120
 build() {
-    local features=${1:-} needs=()
-    local options=(--release --locked --features "$features")
-    local servers=(--package concord-synthetic --package concord-leveldb)
-    concord=$target/release/concord
-    probed=$target/concord/x86_64-unknown-linux-gnu/release
-    plain=$target/plain/release
+    build_command "${1:-}"
+    build_servers "${1:-}"
+}
 
-    [[ $features != *dpdk* ]] || needs+=(pkg-config:pkg-config /usr/include/dpdk:libdpdk-dev)
-    [[ $features != *xdp* ]] || needs+=(/usr/include/bpf:libbpf-dev)
+build_command() {
+    local needs=()
+    concord=$target/release/concord
+    plain=$target/plain/release
+    [[ $1 != *dpdk* ]] || needs+=(pkg-config:pkg-config /usr/include/dpdk:libdpdk-dev)
+    [[ $1 != *xdp* ]] || needs+=(/usr/include/bpf:libbpf-dev)
     scripts/setup "${needs[@]}"
-    cargo build "${options[@]}" --target-dir "$target" --package concord-cli
-    "$concord" cargo build "${options[@]}" --target-dir "$target/concord" "${servers[@]}"
+    # The command is built again, with another plugin, when this list changes.
+    CONCORD_INSTALLED_LLVMS=$(echo /usr/include/llvm-*) \
+        cargo build --release --locked --features "$1" --target-dir "$target" --package concord-cli
+}
+
+build_servers() {
+    probed=$target/concord/x86_64-unknown-linux-gnu/release
+    "$concord" cargo build --release --locked --features "$1" --target-dir "$target/concord" \
+        --package concord-synthetic --package concord-leveldb
 }
 
 # The sidecar schedules no requests, so it gets no probes.

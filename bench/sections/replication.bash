@@ -1,6 +1,6 @@
 # The sections of scripts/bench for a cluster of three replicas, which all sync their logs to the disk that the build is on.
 # Unless a row says otherwise, the nodes share the first core and their clients have the last.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 
 # The nodes have addresses of their own on loopback, so that their ports can be the same.
 node_host=127.27.0

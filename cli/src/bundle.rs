@@ -1,5 +1,5 @@
-//! The plugin and the libraries that the executable carries, and how they are written to disk.
-//! `build.rs` builds them.
+//! The plugins and the libraries that the executable carries, and how they are written to disk.
+//! `build/` builds them.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::anyhow;
-use concord_compiler::{Driver, SupportFiles};
+use concord_compiler::{Driver, LlvmVersions, SupportFiles};
 use rustix::fs::StatVfsMountFlags;
 
 macro_rules! built {
@@ -18,10 +18,12 @@ macro_rules! built {
     };
 }
 
-/// Identifies the contents of the files that `build.rs` provides.
+/// Identifies the contents of the files that `build/` provides.
 const DIGEST: &str = env!("BUNDLE_DIGEST");
 
-const PLUGIN: &str = "lib/concord-plugin.so";
+/// Each is for one major version of LLVM, and the newest comes last.
+static PLUGINS: &[(u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/plugins.rs"));
+
 const RUN_LIBRARY: &str = "lib/concord-run.so";
 
 const HEADER: (&str, &[u8]) = ("include/concord.h", built!("concord.h"));
@@ -85,11 +87,20 @@ fn write_all(root: &Path, files: &[(&str, &[u8])]) -> io::Result<()> {
     })
 }
 
+fn plugin_name(llvm: u32) -> String {
+    format!("lib/concord-plugin-{llvm}.so")
+}
+
+/// The major versions of LLVM that there are plugins for.
+pub(crate) fn llvm_versions() -> LlvmVersions {
+    LlvmVersions(PLUGINS.iter().map(|&(llvm, _)| llvm).collect())
+}
+
 /// Finds the compiler's files in the user's cache, unpacking them first if need be.
 pub(crate) fn unpack() -> anyhow::Result<SupportFiles> {
     let root = in_first_cache("compiler plugin", unpack_into)?;
     Ok(SupportFiles {
-        plugin: root.join(PLUGIN),
+        plugins: PLUGINS.iter().map(|&(llvm, _)| (llvm, root.join(plugin_name(llvm)))).collect(),
         include_dir: root.join("include"),
         lib_dir: root.join("lib"),
         bin_dir: root.join("bin"),
@@ -171,8 +182,10 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     // Parallel builds all get here at once. Each fills its own directory, and one rename wins.
     let staging = tempfile::tempdir_in(cache)?;
     // The C library's shared form is left out: programs linked to it would break when the cache is cleared.
-    write_all(staging.path(), &[HEADER, (PLUGIN, built!("libconcord_plugin.so"))])?;
-    write_all(staging.path(), &[(RUN_LIBRARY, built!("libconcord_run.so"))])?;
+    for &(llvm, plugin) in PLUGINS {
+        write_all(staging.path(), &[(&plugin_name(llvm), plugin)])?;
+    }
+    write_all(staging.path(), &[HEADER, (RUN_LIBRARY, built!("libconcord_run.so"))])?;
     write_static_library(staging.path())?;
     fs::create_dir(staging.path().join("bin"))?;
     for (_, alias) in Driver::ALIASES {

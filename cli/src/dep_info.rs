@@ -1,6 +1,6 @@
 //! Finds what a library was built from, in the dep-info file that cargo writes beside it.
 //!
-//! This is a module of `build.rs`. The command includes it only for its test, since cargo runs no
+//! This is a module of the build script. The command includes it only for its test, since cargo runs no
 //! tests of build scripts.
 
 use std::collections::BTreeSet;

@@ -37,14 +37,20 @@ pub(crate) fn command(
     };
     let names_toolchain =
         arguments.first().is_some_and(|first| first.as_encoded_bytes().starts_with(b"+"));
-    if !names_toolchain && substitute_rustc().is_some() {
-        note(format_args!("uses Rust {RUST_TOOLCHAIN}, whose LLVM its plugin needs"));
+    if !names_toolchain && substitute_rustc(&files.llvm_versions()).is_some() {
+        note(format_args!(
+            "uses Rust {RUST_TOOLCHAIN}, because it has no plugin for this toolchain's LLVM"
+        ));
         cargo.env(TOOLCHAIN_VARIABLE, RUST_TOOLCHAIN);
     }
     cargo.env("RUSTC_WRAPPER", files.program(Driver::RustcWrapper));
     // Cargo would otherwise remember the wrapper's answer to `-vV`, which depends on the settings.
     cargo.env("CARGO_CACHE_RUSTC_INFO", "0");
     let user_flags = config.rustflags(TARGET).map_err(unreadable)?.unwrap_or_default().flags;
+    // Plain cargo gives the flags to build scripts and macros too, unless the user has named a target.
+    let has_target = option(arguments, "--target").is_some() || config.build.target.is_some();
+    let host_flags = if has_target { &[][..] } else { &user_flags };
+    cargo.env(rustc::HOST_FLAGS, host_flags.join(rustc::FLAG_SEPARATOR));
     let words = arguments.iter().map(|argument| argument.to_string_lossy().into_owned());
     if words.chain(user_flags).any(|word| word.contains("linker-plugin-lto")) {
         cargo.env(rustc::LINKER_OPTIMISES, "1");

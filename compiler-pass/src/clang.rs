@@ -9,7 +9,7 @@ use concord_pass_interface::{LinkTime, Settings};
 
 use crate::arguments::{joined, with_response_files};
 use crate::fingerprint::Fingerprint;
-use crate::{Error, LLVM_MAJOR, SupportFiles, object_caches, version};
+use crate::{Driver, Error, LlvmVersions, SupportFiles, object_caches, version};
 
 pub(crate) const CLANG_VARIABLE: &str = "CONCORD_CLANG";
 
@@ -25,13 +25,14 @@ pub(crate) fn command(
     language: Language,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
-    let program = find()?;
+    let Clang { program, llvm } = find(&files.llvm_versions())?;
+    let plugin = &files.plugins[&llvm];
     let mut clang = Command::new(&program);
     if language == Language::Cxx {
         clang.arg("--driver-mode=g++");
     }
     let mut before =
-        vec![joined("-fpass-plugin=", &files.plugin), joined("-idirafter", &files.include_dir)];
+        vec![joined("-fpass-plugin=", plugin), joined("-idirafter", &files.include_dir)];
     // Contexts' stacks lie side by side, so a large frame must not step over a guard page.
     before.push("-fstack-clash-protection".into());
     // `-B` as well, so that `-print-file-name=libconcord.a` finds it.
@@ -50,7 +51,7 @@ pub(crate) fn command(
     clang.env(LinkTime::VARIABLE, link_time.as_str());
     let fingerprint = Fingerprint::of(files, settings, link_time, Some(&real_compiler(&program)));
     before.extend(object_caches::flags(fingerprint.for_cache(settings), &words));
-    add_quietly(&mut clang, before.into_iter().chain(linker_flags(files, &words)));
+    add_quietly(&mut clang, before.into_iter().chain(linker_flags(plugin, &words)));
     let (options, inputs) = arguments.split_at(crate::arguments::own(arguments).count());
     clang.args(
         options
@@ -67,10 +68,28 @@ pub(crate) fn command(
 }
 
 /// One of LLVM's own tools, from beside clang.
-pub(crate) fn tool(name: &str, arguments: &[OsString]) -> Result<Command, Error> {
-    let mut tool = Command::new(real_compiler(&find()?).with_file_name(name));
+pub(crate) fn tool(
+    files: &SupportFiles,
+    name: &str,
+    arguments: &[OsString],
+) -> Result<Command, Error> {
+    let mut tool =
+        Command::new(real_compiler(&find(&files.llvm_versions())?.program).with_file_name(name));
     tool.args(arguments);
     Ok(tool)
+}
+
+/// `clang-scan-deps` is given the compiler's command after `--`, but only reads its flags. So it must be given those that the
+/// driver adds.
+pub(crate) fn scan_deps(files: &SupportFiles, arguments: &[OsString]) -> Result<Command, Error> {
+    let (own, compilation) = arguments.split_at(crate::arguments::own(arguments).count());
+    let driver =
+        compilation.get(1).and_then(|program| Driver::for_program(Path::new(program).file_name()?));
+    let Some(driver) = driver else { return tool(files, "clang-scan-deps", arguments) };
+    let clang = driver.command(files, &compilation[2..])?;
+    let mut scan = tool(files, "clang-scan-deps", own)?;
+    scan.arg("--").arg(real_compiler(clang.get_program().as_ref())).args(clang.get_args());
+    Ok(scan)
 }
 
 /// Flags that a step does not need must not warn, or `-Werror` builds would fail.
@@ -95,7 +114,7 @@ fn link_time(words: &[String]) -> LinkTime {
 }
 
 /// The flags that make link-time optimisation add the probes.
-fn linker_flags(files: &SupportFiles, words: &[String]) -> Vec<OsString> {
+fn linker_flags(plugin: &Path, words: &[String]) -> Vec<OsString> {
     let optimises = last(words, &["-flto", "-fno-lto"]).is_some_and(|flag| flag != "-fno-lto");
     let stops_early = words
         .iter()
@@ -120,11 +139,8 @@ fn linker_flags(files: &SupportFiles, words: &[String]) -> Vec<OsString> {
     {
         return Vec::new();
     }
-    let mut flags = vec![
-        "-fuse-ld=lld".into(),
-        "-Xlinker".into(),
-        joined("--load-pass-plugin=", &files.plugin),
-    ];
+    let mut flags =
+        vec!["-fuse-ld=lld".into(), "-Xlinker".into(), joined("--load-pass-plugin=", plugin)];
     if last(words, &["-O"]) == Some("-O0") {
         // Unoptimised ThinLTO calls no plugin. Code compiled at -O0 is marked to stay unoptimised.
         flags.push("-Wl,--lto-O1".into());
@@ -132,17 +148,28 @@ fn linker_flags(files: &SupportFiles, words: &[String]) -> Vec<OsString> {
     flags
 }
 
-/// Finds a clang that can load the plugin.
-pub fn find() -> Result<PathBuf, Error> {
+/// A clang that can load a plugin.
+#[derive(Debug)]
+pub struct Clang {
+    /// What to run.
+    pub program: PathBuf,
+    llvm: u32,
+}
+
+/// Finds the clang that the user has named, or else the newest one that there is a plugin for.
+pub fn find(served: &LlvmVersions) -> Result<Clang, Error> {
     let first = |name: &str| on_path(name.as_ref()).next();
     let chosen = env::var_os(CLANG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     // Asking clang for its version takes as long as compiling a small file, so trust a name that
     // includes the version.
-    if let (None, Some(clang)) = (&chosen, first(&format!("clang-{LLVM_MAJOR}"))) {
+    let by_name = |&llvm| Some(Clang { program: first(&format!("clang-{llvm}"))?, llvm });
+    if let (None, Some(clang)) = (&chosen, served.0.iter().rev().find_map(by_name)) {
         return Ok(clang);
     }
-    let clang = chosen.or_else(|| first("clang")).ok_or(Error::NoClang)?;
-    version::of_clang(clang.as_os_str()).map(|_| clang)
+    let program = chosen
+        .or_else(|| first("clang"))
+        .ok_or_else(|| Error::NoClang { served: served.clone() })?;
+    version::of_clang(program.as_os_str(), served).map(|(_, llvm)| Clang { program, llvm })
 }
 
 /// The compiler that `clang` leads to, past symbolic links and caches. A cache that is called by a

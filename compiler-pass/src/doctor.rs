@@ -22,14 +22,16 @@ pub const TOOLCHAIN_CHECKS: [(&str, Check); 3] = [
 ];
 
 fn check_clang(files: &SupportFiles, flags: &[&str]) -> Result<String, Error> {
-    let version = version::of_clang(clang::find()?.as_os_str())?;
+    let served = files.llvm_versions();
+    let (version, _) = version::of_clang(clang::find(&served)?.program.as_os_str(), &served)?;
     build(files, Driver::C, flags, "loop.c", C_LOOP)?;
-    Ok(format!("clang {version}"))
+    Ok(format!("clang {version}; there are plugins for {served}"))
 }
 
 fn check_rustc(files: &SupportFiles) -> Result<String, Error> {
-    let rustc = version::substitute_rustc().unwrap_or("rustc".into());
-    let Rustc { release, llvm } = Rustc::ask(rustc.as_os_str())?;
+    let served = files.llvm_versions();
+    let rustc = version::substitute_rustc(&served).unwrap_or("rustc".into());
+    let Rustc { release, llvm, .. } = Rustc::ask(rustc.as_os_str(), &served)?;
     let flags = [&rustc.to_string_lossy(), "--target", TARGET];
     build(files, Driver::RustcWrapper, &flags, "loop.rs", RUST_LOOP)?;
     Ok(format!("rustc {release}, LLVM {llvm}"))

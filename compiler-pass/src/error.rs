@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::{LLVM_MAJOR, RUST_TOOLCHAIN};
+use crate::{LlvmVersions, RUST_TOOLCHAIN};
+
+const OTHER_VERSIONS: &str = "For another LLVM from 19 to 23, install its headers (Debian: llvm-N-dev) and build Concord again";
 
 /// Why a driver cannot run its tool. The message says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -10,20 +12,22 @@ use crate::{LLVM_MAJOR, RUST_TOOLCHAIN};
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
     #[error(
-        "cannot find clang {LLVM_MAJOR}: install it (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), \
-         or set CONCORD_CLANG to its path"
+        "cannot find clang {served}: install it (Debian: clang-{0} and lld-{0}), or set CONCORD_CLANG to its path",
+        served.newest()
     )]
-    NoClang,
+    NoClang { served: LlvmVersions },
     #[error(
-        "{program} is version {version}, but Concord's plugin needs clang {LLVM_MAJOR}: install it \
-         (Debian: clang-{LLVM_MAJOR} and lld-{LLVM_MAJOR}), or set CONCORD_CLANG to its path"
+        "{program} is version {version}, but this Concord has plugins only for clang {served}: install that \
+         (Debian: clang-{0} and lld-{0}), or set CONCORD_CLANG to its path. {OTHER_VERSIONS}",
+        served.newest()
     )]
-    WrongClang { program: String, version: String },
+    WrongClang { program: String, version: String, served: LlvmVersions },
     #[error(
-        "rustc {release} has LLVM {llvm}, but Concord's plugin needs LLVM {LLVM_MAJOR}: run \
-         `rustup toolchain install {RUST_TOOLCHAIN}`, which Concord then uses unless you name another"
+        "rustc {release} has LLVM {llvm}, but this Concord has plugins only for LLVM {served}. If Rust {RUST_TOOLCHAIN} \
+         has one of those, run `rustup toolchain install {RUST_TOOLCHAIN}`, which Concord then uses unless you name another. \
+         {OTHER_VERSIONS}"
     )]
-    WrongRustc { release: String, llvm: String },
+    WrongRustc { release: String, llvm: String, served: LlvmVersions },
     #[error("cannot run {program}: {error}")]
     Run { program: String, error: io::Error },
     #[error("{0}")]

@@ -22,15 +22,14 @@ use std::process::Command;
 
 use concord_pass_interface::Settings;
 
-pub use crate::clang::find as find_clang;
+pub use crate::clang::{Clang, find as find_clang};
 pub use crate::doctor::{Check, TOOLCHAIN_CHECKS};
 pub use crate::error::Error;
 pub use crate::report::Report;
 pub use crate::support_files::SupportFiles;
+pub use crate::version::LlvmVersions;
 
-/// The major version of LLVM that the plugin is built for.
-const LLVM_MAJOR: u32 = 22;
-/// Rustup's name for a toolchain with that LLVM.
+/// Rustup's name for the toolchain that Concord itself is built with.
 const RUST_TOOLCHAIN: &str = env!("CARGO_PKG_RUST_VERSION");
 
 /// The one target that probes work on.
@@ -49,11 +48,14 @@ pub enum Driver {
     RustcWrapper,
     /// One of LLVM's tools. CMake looks for those that LTO needs under the compiler's own prefix.
     Tool(&'static str),
+    /// For `clang-scan-deps`, which CMake runs on C++20 and finds in the same way.
+    ScanDeps,
 }
 
 impl Driver {
     /// The drivers that build tools run by name, with those names.
-    pub const ALIASES: [(Self, &str); 5] = [
+    pub const ALIASES: [(Self, &str); 6] = [
+        (Self::ScanDeps, "concord-clang-scan-deps"),
         (Self::Tool("llvm-ar"), "concord-llvm-ar"),
         (Self::Tool("llvm-ranlib"), "concord-llvm-ranlib"),
         (Self::C, "concord-cc"),
@@ -72,7 +74,8 @@ impl Driver {
         match self {
             Self::C => clang::command(files, &settings, clang::Language::C, arguments),
             Self::Cxx => clang::command(files, &settings, clang::Language::Cxx, arguments),
-            Self::Tool(name) => clang::tool(name, arguments),
+            Self::Tool(name) => clang::tool(files, name, arguments),
+            Self::ScanDeps => clang::scan_deps(files, arguments),
             Self::Cargo => cargo::command(files, &settings, arguments),
             Self::RustcWrapper => rustc::command(files, &settings, arguments),
         }

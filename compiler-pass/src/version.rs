@@ -1,14 +1,17 @@
-//! Asks a compiler which LLVM it has. The plugin works only with the one that it was built for.
+//! Asks a compiler which LLVM it has. A plugin works only with the major version that it was built for.
 
-use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fmt};
 
-use crate::{Error, LLVM_MAJOR, RUST_TOOLCHAIN};
+use crate::{Error, RUST_TOOLCHAIN};
 
 /// How rustup is told which toolchain to run.
 pub(crate) const TOOLCHAIN_VARIABLE: &str = "RUSTUP_TOOLCHAIN";
+
+/// Lets a stable rustc take unstable flags: for every crate if it is 1, or for the crates that it lists.
+pub(crate) const BOOTSTRAP_VARIABLE: &str = "RUSTC_BOOTSTRAP";
 
 fn output_of(command: &mut Command) -> Result<String, Error> {
     let program = command.get_program().display().to_string();
@@ -22,54 +25,81 @@ fn output_of(command: &mut Command) -> Result<String, Error> {
     }
 }
 
-fn matches_plugin(version: &str) -> bool {
-    version.split('.').next().and_then(|major| major.parse().ok()) == Some(LLVM_MAJOR)
-}
+/// The major versions of LLVM that there are plugins for, in order. There is at least one.
+#[derive(Clone, Debug)]
+pub struct LlvmVersions(pub Vec<u32>);
 
-/// The version of `clang`, if it can load the plugin.
-pub(crate) fn of_clang(clang: &OsStr) -> Result<String, Error> {
-    let version = output_of(Command::new(clang).arg("-dumpversion"))?.trim().to_owned();
-    if matches_plugin(&version) {
-        Ok(version)
-    } else {
-        Err(Error::WrongClang { program: clang.display().to_string(), version })
+impl LlvmVersions {
+    pub(crate) fn newest(&self) -> u32 {
+        self.0.last().copied().unwrap_or_default()
+    }
+
+    /// The major part of `version`, if that is one of these.
+    fn find(&self, version: &str) -> Option<u32> {
+        version.split('.').next()?.parse().ok().filter(|major| self.0.contains(major))
     }
 }
 
-/// A Rust compiler that can load the plugin.
+impl fmt::Display for LlvmVersions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().map(u32::to_string).collect::<Vec<_>>().join(" or ").fmt(f)
+    }
+}
+
+/// The version of `clang` and its major part, if it can load a plugin.
+pub(crate) fn of_clang(clang: &OsStr, served: &LlvmVersions) -> Result<(String, u32), Error> {
+    let version = output_of(Command::new(clang).arg("-dumpversion"))?.trim().to_owned();
+    match served.find(&version) {
+        Some(major) => Ok((version, major)),
+        None => Err(Error::WrongClang {
+            program: clang.display().to_string(),
+            version,
+            served: served.clone(),
+        }),
+    }
+}
+
+/// A Rust compiler that can load a plugin.
 pub(crate) struct Rustc {
     pub(crate) release: String,
     pub(crate) llvm: String,
+    pub(crate) llvm_major: u32,
 }
 
 impl Rustc {
-    pub(crate) fn ask(rustc: &OsStr) -> Result<Self, Error> {
+    pub(crate) fn ask(rustc: &OsStr, served: &LlvmVersions) -> Result<Self, Error> {
         let answer = output_of(Command::new(rustc).arg("-vV"))?;
         let field = |name| {
             answer.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("unknown").to_owned()
         };
         let (release, llvm) = (field("release: "), field("LLVM version: "));
-        if matches_plugin(&llvm) {
-            Ok(Self { release, llvm })
-        } else {
-            Err(Error::WrongRustc { release, llvm })
+        match served.find(&llvm) {
+            Some(llvm_major) => Ok(Self { release, llvm, llvm_major }),
+            None => Err(Error::WrongRustc { release, llvm, served: served.clone() }),
         }
     }
 
-    /// Whether it refuses unstable flags and features.
-    pub(crate) fn is_stable(&self) -> bool {
-        !self.release.ends_with("-nightly") && !self.release.ends_with("-dev")
+    /// Whether it takes unstable flags and features for this crate, as the user has set things up.
+    pub(crate) fn allows_unstable(&self, crate_name: Option<&OsStr>) -> bool {
+        let is_nightly = self.release.ends_with("-nightly") || self.release.ends_with("-dev");
+        match &env::var(BOOTSTRAP_VARIABLE).unwrap_or_default()[..] {
+            "1" => true,
+            "-1" => false,
+            crates => is_nightly || crates.split(',').any(|name| Some(name.as_ref()) == crate_name),
+        }
     }
 }
 
-/// The compiler of [`RUST_TOOLCHAIN`], for use when rustup's default has the wrong LLVM. `None` if
-/// the default will do, if the user has named a toolchain, or if ours is not installed.
-pub(crate) fn substitute_rustc() -> Option<PathBuf> {
-    let is_wrong = || matches!(Rustc::ask("rustc".as_ref()), Err(Error::WrongRustc { .. }));
-    if env::var_os(TOOLCHAIN_VARIABLE).is_some() || !is_wrong() {
+/// The compiler of [`RUST_TOOLCHAIN`], for use when there is no plugin for the project's own. `None` if that will do, if the user
+/// has named a toolchain, or if ours is not installed or has no plugin either.
+pub(crate) fn substitute_rustc(served: &LlvmVersions) -> Option<PathBuf> {
+    let is_wrong =
+        |rustc: &OsStr| matches!(Rustc::ask(rustc, served), Err(Error::WrongRustc { .. }));
+    if env::var_os(TOOLCHAIN_VARIABLE).is_some() || !is_wrong("rustc".as_ref()) {
         return None;
     }
     let mut rustup = Command::new("rustup");
     rustup.args(["which", "--toolchain", RUST_TOOLCHAIN, "rustc"]).env("RUSTUP_AUTO_INSTALL", "0");
-    output_of(&mut rustup).ok().map(|path| path.trim_end().into())
+    let ours = PathBuf::from(output_of(&mut rustup).ok()?.trim_end());
+    (!is_wrong(ours.as_os_str())).then_some(ours)
 }

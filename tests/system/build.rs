@@ -112,9 +112,14 @@ impl Project {
     pub(crate) fn empty() -> Self {
         let project = Self(tempfile::TempDir::with_prefix("a project ").unwrap());
         fs::create_dir(project.path("bin")).unwrap();
-        for name in
-            ["concord", "concord-cc", "concord-c++", "concord-llvm-ar", "concord-llvm-ranlib"]
-        {
+        for name in [
+            "concord",
+            "concord-cc",
+            "concord-c++",
+            "concord-clang-scan-deps",
+            "concord-llvm-ar",
+            "concord-llvm-ranlib",
+        ] {
             std::os::unix::fs::symlink(
                 env!("CARGO_BIN_EXE_concord"),
                 project.path("bin").join(name),

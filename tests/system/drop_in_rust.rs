@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::build::{Project, source};
-use crate::run::{output, succeed_beside_others as succeed};
+use crate::run::{output, output_beside_others, succeed_beside_others as succeed};
 
 fn cargo(project: &Project, arguments: &str) -> Command {
     let mut cargo = project.command("concord");
@@ -102,15 +102,50 @@ fn the_users_flags_and_wrapper_are_kept_and_nothing_is_built_twice() {
 }
 
 #[test]
+fn build_scripts_and_unstable_features_fare_as_under_plain_cargo() {
+    let project = Project::empty();
+    fs::create_dir(project.path("src")).unwrap();
+    let script = r#"fn main() {
+        let mut rustc = std::process::Command::new(std::env::var("RUSTC_WRAPPER").unwrap());
+        let answer = rustc.arg(std::env::var("RUSTC").unwrap()).arg("-vV").output().unwrap().stdout;
+        assert!(answer.starts_with(b"rustc 1."));
+        println!("cargo::rustc-env=SCRIPT_HAS_FLAG={}", cfg!(from_user));
+    }"#;
+    let program = r#"fn main() { print!(env!("SCRIPT_HAS_FLAG")) }"#;
+    for (file, text) in [
+        ("Cargo.toml", "[package]\nname = 'own'\nedition = '2024'\n[workspace]"),
+        ("build.rs", script),
+        ("src/main.rs", program),
+    ] {
+        fs::write(project.path(file), text).unwrap();
+    }
+    let with_flag =
+        |arguments| succeed(cargo(&project, arguments).env("RUSTFLAGS", "--cfg from_user")).stdout;
+    assert_eq!(with_flag("run"), "true");
+    assert_eq!(with_flag("run --target x86_64-unknown-linux-gnu"), "false");
+
+    for (bootstrap, allows_features) in
+        [("0", false), ("-1", false), ("other", false), ("other,own", true), ("1", true)]
+    {
+        for (features, builds) in [("", true), ("#![feature(never_type)]", allows_features)] {
+            fs::write(project.path("src/main.rs"), format!("{features} {program}")).unwrap();
+            let built =
+                output_beside_others(cargo(&project, "build").env("RUSTC_BOOTSTRAP", bootstrap));
+            assert_eq!(built.status.success(), builds, "{bootstrap} {features}: {}", built.stderr);
+        }
+    }
+}
+
+#[test]
 fn a_wrong_rustc_or_target_is_named_with_its_remedy() {
     let project = Project::copy_of("programs/crate");
     let newer = script(
         &project,
         "rustc",
-        "rustc -vV | sed 's/^release.*/release: 1.99.0/; s/^LLVM.*/LLVM version: 23.1.0/'",
+        "rustc -vV | sed 's/^release.*/release: 1.99.0/; s/^LLVM.*/LLVM version: 99.1.0/'",
     );
     let refused = output(cargo(&project, "build").env("RUSTC", newer));
-    let message = "rustc 1.99.0 has LLVM 23.1.0, but Concord's plugin needs LLVM 22: run `rustup toolchain install 1.95.0`";
+    let message = "rustc 1.99.0 has LLVM 99.1.0, but this Concord has plugins only for LLVM ";
     assert!(!refused.status.success() && refused.stderr.contains(message), "{}", refused.stderr);
 
     let refused = output(&mut cargo(&project, "build --target wasm32-wasip1"));
@@ -121,18 +156,23 @@ fn a_wrong_rustc_or_target_is_named_with_its_remedy() {
 #[test]
 fn a_default_toolchain_with_another_llvm_gives_way_to_ours_unless_it_is_named() {
     let project = Project::empty();
-    script(&project, "bin/rustc", "printf 'release: 1.99.0\\nLLVM version: 23.1.0\\n'");
+    script(&project, "bin/rustc", "printf 'release: 1.99.0\\nLLVM version: 99.1.0\\n'");
     script(&project, "bin/cargo", r#"printf %s "$RUSTUP_TOOLCHAIN""#);
     let chosen = |first: &str, named: Option<&str>| {
         let mut cargo = project.command("concord");
         cargo.args(["cargo", first]).env_remove("RUSTUP_TOOLCHAIN");
         succeed(cargo.envs(named.map(|name| ("RUSTUP_TOOLCHAIN", name)))).stdout
     };
-    script(&project, "bin/rustup", "echo /installed/rustc");
+    let ours = script(&project, "ours", "printf 'release: 1.95.0\\nLLVM version: 22.1.0\\n'");
+    script(&project, "bin/rustup", &format!("echo {ours:?}"));
     assert_eq!(
         [chosen("build", None), chosen("+stable", None), chosen("build", Some("beta"))],
         ["1.95.0", "", "beta"]
     );
+    fs::rename(project.path("bin/rustc"), project.path("newer")).unwrap();
+    fs::copy(&ours, project.path("bin/rustc")).unwrap();
+    assert_eq!(chosen("build", None), "", "the project's own toolchain is used if it can be");
+    fs::rename(project.path("newer"), project.path("bin/rustc")).unwrap();
     script(&project, "bin/rustup", "exit 1");
     assert_eq!(chosen("build", None), "");
 

@@ -125,6 +125,7 @@ fn probes_change_no_result() {
     if avx2 != "-mavx2" {
         crate::running::skip("this processor lacks AVX2");
     }
+    let clangs: Vec<_> = crate::drop_in_c::clangs().collect();
     for (seed, (level, vectors, bound)) in [
         ("-O0", avx2, 4096),
         ("-O1", "-msse2", 256),
@@ -137,17 +138,15 @@ fn probes_change_no_result() {
     .enumerate()
     {
         std::fs::write(project.path("random.c"), program(seed as u64)).unwrap();
+        let clang = &clangs[seed % clangs.len()];
         let flags = [level, vectors, "-w", "-ffp-contract=off", "random.c"];
         succeed(
-            project
-                .command("clang-22")
-                .args(flags)
-                .args(["-c", "-I"])
-                .arg(crate::build::include_dir()),
+            project.command(clang).args(flags).args(["-c", "-I"]).arg(crate::build::include_dir()),
         );
         succeed(project.command("concord-cc").args(["random.o", "-lconcord", "-oplain"]));
         let mut compiler = project.command("concord-cc");
         compiler
+            .env("CONCORD_CLANG", clang)
             .env("CONCORD_BOUND", bound.to_string())
             .args(flags)
             .args(["-lconcord", "-oprobed"]);

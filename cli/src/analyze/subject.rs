@@ -59,7 +59,8 @@ impl SubjectArgs {
             .entry
             .clone()
             .ok_or_else(|| usage("no function is given: add --entry FUNCTION"))?;
-        let clang = concord_compiler::find_clang().map_err(usage)?;
+        let clang =
+            concord_compiler::find_clang(&crate::bundle::llvm_versions()).map_err(usage)?.program;
         let mut subject = Subject::new(self.files.clone(), entry, clang);
         (subject.flags, subject.assumptions, subject.sizes) =
             (flags.to_vec(), self.assume.clone(), self.size.clone());

@@ -1,16 +1,19 @@
 // What LLVM's C API lacks: registering a pass, analyses, and reshaping control flow. Every
-// decision is made in Rust; src/llvm/bridge.rs documents each function.
+// decision is made in Rust; src/llvm/bridge.rs documents each function. This is compiled once for each
+// version of LLVM.
 
 #include "llvm/Analysis/BlockFrequencyInfo.h"
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/ScalarEvolution.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/MDBuilder.h"
+#include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
@@ -18,6 +21,11 @@
 #include "llvm/Transforms/Utils/LoopUtils.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 #include "llvm/Transforms/Utils/ScalarEvolutionExpander.h"
+#if LLVM_VERSION_MAJOR >= 22
+#include "llvm/Plugins/PassPlugin.h"
+#else
+#include "llvm/Passes/PassPlugin.h"
+#endif
 
 using namespace llvm;
 
@@ -25,8 +33,18 @@ extern "C" void concord_run(Module *, FunctionAnalysisManager *, bool link_time_
 
 namespace {
 
+#if LLVM_VERSION_MAJOR >= 23
+using ConditionalBranch = CondBrInst;
+template <typename Pass> using PassBase = RequiredPassInfoMixin<Pass>;
+bool is_branch(Instruction *instruction) { return isa<CondBrInst, UncondBrInst>(instruction); }
+#else
+using ConditionalBranch = BranchInst;
+template <typename Pass> using PassBase = PassInfoMixin<Pass>;
+bool is_branch(Instruction *instruction) { return isa<BranchInst>(instruction); }
+#endif
+
 struct CountedExit {
-  BranchInst *branch;
+  ConditionalBranch *branch;
   Value *repeats;
   bool has_other_exits;
 };
@@ -40,13 +58,16 @@ struct Frame {
   unsigned line;
 };
 
-struct ProbePass : PassInfoMixin<ProbePass> {
-  bool link_time_follows;
+struct ProbePass : PassBase<ProbePass> {
+  bool may_precede_link_time;
 
-  explicit ProbePass(bool link_time_follows) : link_time_follows(link_time_follows) {}
+  explicit ProbePass(bool may_precede_link_time) : may_precede_link_time(may_precede_link_time) {}
 
   PreservedAnalyses run(Module &module, ModuleAnalysisManager &analyses) {
     auto &proxy = analyses.getResult<FunctionAnalysisManagerModuleProxy>(module);
+    // LLVM 19 does not tell a plugin what the pipeline is for. But clang sets this flag with -flto.
+    bool link_time_follows =
+        may_precede_link_time && (LLVM_VERSION_MAJOR >= 20 || module.getModuleFlag("EnableSplitLTOUnit"));
     concord_run(&module, &proxy.getManager(), link_time_follows);
     return PreservedAnalyses::none();
   }
@@ -83,8 +104,8 @@ void give_tail_calls_their_own_return(BasicBlock &block) {
   if (!ret || &*block.getFirstNonPHIOrDbgOrLifetime() != ret)
     return;
   for (BasicBlock *from : SmallVector<BasicBlock *>(predecessors(&block))) {
-    auto *branch = dyn_cast<BranchInst>(from->getTerminator());
-    if (!branch || branch->isConditional())
+    Instruction *branch = from->getTerminator();
+    if (!is_branch(branch) || branch->getNumSuccessors() != 1)
       continue;
     Value *returned = ret->getReturnValue();
     if (returned)
@@ -112,21 +133,39 @@ bool move_rare_blocks_out_of_loops() {
   return option && !option->getNumOccurrences() && !option->addOccurrence(0, option->ArgStr, "true");
 }
 
+void register_passes(PassBuilder &builder) {
+  [[maybe_unused]] static bool once = move_rare_blocks_out_of_loops();
+  auto add_last = [](ModulePassManager &passes, OptimizationLevel level, bool may_precede_link_time) {
+    // Unoptimised code loses nothing by getting its probes early, and may get no later chance.
+    passes.addPass(ProbePass(may_precede_link_time && level != OptimizationLevel::O0));
+  };
+#if LLVM_VERSION_MAJOR >= 20
+  builder.registerOptimizerLastEPCallback(
+      [=](ModulePassManager &passes, OptimizationLevel level, ThinOrFullLTOPhase phase) {
+        add_last(passes, level,
+                 phase == ThinOrFullLTOPhase::ThinLTOPreLink || phase == ThinOrFullLTOPhase::FullLTOPreLink);
+      });
+#else
+  // Only the pipelines that run at link time lack a start.
+  auto has_start = std::make_shared<bool>(false);
+  builder.registerPipelineStartEPCallback([=](ModulePassManager &, OptimizationLevel) { *has_start = true; });
+  builder.registerOptimizerLastEPCallback(
+      [=](ModulePassManager &passes, OptimizationLevel level) { add_last(passes, level, *has_start); });
+#endif
+  builder.registerFullLinkTimeOptimizationLastEPCallback(
+      [](ModulePassManager &passes, OptimizationLevel) { passes.addPass(ProbePass(false)); });
+}
+
 } // namespace
 
 extern "C" {
 
-void concord_register(PassBuilder &builder) {
-  [[maybe_unused]] static bool once = move_rare_blocks_out_of_loops();
-  builder.registerOptimizerLastEPCallback(
-      [](ModulePassManager &passes, OptimizationLevel level, ThinOrFullLTOPhase phase) {
-        bool before_link = phase == ThinOrFullLTOPhase::ThinLTOPreLink ||
-                           phase == ThinOrFullLTOPhase::FullLTOPreLink;
-        // Unoptimised code loses nothing by getting its probes early, and may get no later chance.
-        passes.addPass(ProbePass(before_link && level != OptimizationLevel::O0));
-      });
-  builder.registerFullLinkTimeOptimizationLastEPCallback(
-      [](ModulePassManager &passes, OptimizationLevel) { passes.addPass(ProbePass(false)); });
+PassPluginLibraryInfo llvmGetPassPluginInfo() {
+  return {LLVM_PLUGIN_API_VERSION, "concord", LLVM_VERSION_STRING, register_passes};
+}
+
+bool concord_is_branch(Instruction *instruction) {
+  return is_branch(instruction);
 }
 
 void concord_forget(FunctionAnalysisManager *analyses, Function *function) {
@@ -138,7 +177,7 @@ void concord_prepare(FunctionAnalysisManager *analyses, Function *function) {
   auto first_other = entry.getFirstNonPHIOrDbgOrAlloca();
   for (Instruction &instruction : make_early_inc_range(make_range(first_other, entry.end())))
     if (auto *alloca = dyn_cast<AllocaInst>(&instruction); alloca && alloca->isStaticAlloca())
-      alloca->moveBefore(entry.begin());
+      alloca->moveBefore(entry, entry.begin());
   for (BasicBlock &block : *function)
     give_tail_calls_their_own_return(block);
   concord_forget(analyses, function);
@@ -256,13 +295,17 @@ bool concord_count_exit(FunctionAnalysisManager *analyses, BasicBlock *header, C
   Function &function = *header->getParent();
   Loop *loop = analyses->getResult<LoopAnalysis>(function).getLoopFor(header);
   BasicBlock *latch = loop->getLoopLatch();
-  auto *branch = latch ? dyn_cast<BranchInst>(latch->getTerminator()) : nullptr;
+  auto *branch = latch ? dyn_cast<ConditionalBranch>(latch->getTerminator()) : nullptr;
   if (!branch || !loop->isLoopExiting(latch))
     return false;
   auto &evolution = analyses->getResult<ScalarEvolutionAnalysis>(function);
   const SCEV *repeats = evolution.getExitCount(loop, latch);
   Instruction *entry = loop->getLoopPreheader()->getTerminator();
+#if LLVM_VERSION_MAJOR >= 22
   SCEVExpander expander(evolution, "turns", false);
+#else
+  SCEVExpander expander(evolution, function.getDataLayout(), "turns", false);
+#endif
   if (isa<SCEVCouldNotCompute>(repeats) || repeats->getType()->getIntegerBitWidth() > 64 || !expander.isSafeToExpandAt(repeats, entry) ||
       expander.isHighCostExpansion(repeats, loop, SCEVCheapExpansionBudget,
                                    &analyses->getResult<TargetIRAnalysis>(function), entry))
@@ -348,7 +391,7 @@ Function *concord_add_preserving_function(Module *module, const char *name, size
 }
 
 void concord_require_symbol(Module *module, const char *name) {
-  GlobalVariable *symbol = module->getOrInsertGlobal(name, Type::getInt8Ty(module->getContext()));
+  auto *symbol = cast<GlobalVariable>(module->getOrInsertGlobal(name, Type::getInt8Ty(module->getContext())));
   symbol->setVisibility(GlobalValue::HiddenVisibility);
   appendToUsed(*module, new GlobalVariable(*module, symbol->getType(), true,
                                            GlobalValue::InternalLinkage, symbol, "concord.pending"));

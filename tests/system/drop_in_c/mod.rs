@@ -6,8 +6,16 @@ use std::process::Command;
 
 use crate::build::{self, Project};
 use crate::run::{output, succeed_beside_others as succeed};
+use crate::running::can_run;
 
 mod object_caches;
+
+/// The oldest and the newest that Concord supports, as far as they are installed.
+pub(crate) fn clangs() -> impl Iterator<Item = String> {
+    let is_there =
+        |major: &u32| can_run(Command::new(format!("llvm-config-{major}")).arg("--libs"));
+    [19, 22].into_iter().filter(is_there).map(|major| format!("clang-{major}"))
+}
 
 const PROBED: &str = "849637 849637 probed\n";
 
@@ -17,7 +25,7 @@ fn project() -> Project {
 
 #[test]
 fn make_gets_probes_at_every_level_and_with_every_kind_of_lto() {
-    for flags in [
+    let all_flags = [
         "-O0 -g",
         "-O1",
         "-O2 -g -fPIC",
@@ -27,11 +35,14 @@ fn make_gets_probes_at_every_level_and_with_every_kind_of_lto() {
         "-O2 -flto=thin",
         "-O0 -flto=thin",
         "-O2 -flto -fuse-ld=gold -Qunused-arguments",
-    ] {
+    ];
+    for (clang, flags) in clangs().flat_map(|clang| all_flags.map(|flags| (clang.clone(), flags))) {
         let project = project();
-        let made = succeed(project.command("make").arg(format!("CFLAGS={flags}")));
-        assert_eq!(made.stderr, "", "{flags}");
-        assert_eq!(project.run("main", &[]), PROBED, "{flags}");
+        let made = succeed(
+            project.command("make").env("CONCORD_CLANG", &clang).arg(format!("CFLAGS={flags}")),
+        );
+        assert_eq!(made.stderr, "", "{clang} {flags}");
+        assert_eq!(project.run("main", &[]), PROBED, "{clang} {flags}");
         assert!(fs::read_to_string(project.path("main.d")).unwrap().contains("concord.h"));
         project.assert_each_function_was_done_once();
     }
@@ -43,6 +54,23 @@ fn cmake_builds_a_library_that_is_probed_when_loaded() {
     succeed(project.command("cmake").args(["-S.", "-Bout", "-DCMAKE_BUILD_TYPE=RelWithDebInfo"]));
     succeed(project.command("cmake").args(["--build", "out"]));
     assert_eq!(project.run("out/main", &["out/libcollatz.so"]), PROBED);
+}
+
+/// CMake 3.28 runs this command for each file of C++20.
+#[test]
+fn the_scan_for_modules_finds_the_header() {
+    let project = project();
+    fs::write(project.path("module.cpp"), "#include <concord.h>\n#include <vector>\n").unwrap();
+    if can_run(Command::new("clang-scan-deps-22").arg("--version")) {
+        let mut scan = project.command("concord-clang-scan-deps");
+        scan.args(["-format=p1689", "--"]).arg(project.path("bin/concord-c++"));
+        scan.args(
+            "-std=gnu++20 -x c++ module.cpp -c -o module.o -MT module.ddi -MD -MF module.d"
+                .split(' '),
+        );
+        assert!(succeed(&mut scan).stdout.contains("primary-output"));
+        assert!(fs::read_to_string(project.path("module.d")).unwrap().contains("concord.h"));
+    }
 }
 
 #[test]
@@ -165,15 +193,22 @@ fn the_report_knows_a_constructor_by_all_its_names() {
 #[test]
 fn an_lto_object_cannot_be_linked_without_its_probes() {
     let project = project();
-    succeed(project.command("concord-c++").args(["-O2", "-flto", "-fPIC", "-c", "library.cpp"]));
-    let linked = output(project.command("clang++-22").args([
-        "-flto",
-        "-fuse-ld=lld",
-        "-shared",
-        "library.o",
-    ]));
-    assert!(!linked.status.success());
-    assert!(linked.stderr.contains("link_lto_objects_with_concord_cc"), "{}", linked.stderr);
+    for (clang, lto) in
+        clangs().flat_map(|clang| ["-flto", "-flto=thin"].map(|lto| (clang.clone(), lto)))
+    {
+        let mut compile = project.command("concord-c++");
+        succeed(compile.env("CONCORD_CLANG", &clang).args([
+            "-O2",
+            lto,
+            "-fPIC",
+            "-c",
+            "library.cpp",
+        ]));
+        let linked =
+            output(project.command(&clang).args([lto, "-fuse-ld=lld", "-shared", "library.o"]));
+        assert!(!linked.status.success(), "{clang} {lto}");
+        assert!(linked.stderr.contains("link_lto_objects_with_concord_cc"), "{}", linked.stderr);
+    }
 }
 
 #[test]
@@ -235,9 +270,9 @@ fn a_wrong_compiler_or_setting_is_named_with_its_remedy() {
         (
             "CONCORD_CLANG",
             "./old-clang",
-            "is version 14.0.6, but Concord's plugin needs clang 22: install it",
+            "is version 14.0.6, but this Concord has plugins only for clang ",
         ),
-        ("PATH", "/nowhere", "cannot find clang 22: install it"),
+        ("PATH", "/nowhere", "22: install it (Debian: clang-22 and lld-22)"),
         ("CONCORD_BOUND", "7", "must be a number of instructions from 256"),
         ("CONCORD_PLACEMENT", "dense", "must be bounded or paper"),
         ("CONCORD_REPORT", "/nowhere/report", "cannot write the probe report /nowhere/report"),

@@ -55,7 +55,7 @@ type LoopVisitor = extern "C" fn(&mut Vec<NaturalLoop>, Block, *const Block, usi
 
 #[allow(improper_ctypes, reason = "C++ only passes the visitor's state back")]
 unsafe extern "C" {
-    fn concord_register(pass_builder: *mut c_void);
+    fn concord_is_branch(instruction: Instruction) -> bool;
     fn concord_forget(analyses: Analyses, function: Function);
     fn concord_prepare(analyses: Analyses, function: Function);
     fn concord_visit_loops(
@@ -161,6 +161,11 @@ impl Function {
 }
 
 impl Instruction {
+    /// Whether it is a `br`, with a condition or without.
+    pub(super) fn is_branch(self) -> bool {
+        llvm!(concord_is_branch(self))
+    }
+
     /// The outermost comes first. There are none without debug information.
     pub(crate) fn frames(self) -> Vec<Frame> {
         let frame = |depth| {
@@ -238,27 +243,5 @@ impl Module {
     /// Adds an ELF note, of which the linker keeps one copy.
     pub(crate) fn add_note(self, symbol: &CStr, bytes: &[u8]) {
         llvm!(concord_add_note(self, symbol.as_ptr(), bytes.as_ptr(), bytes.len()));
-    }
-}
-
-/// LLVM's `PassPluginLibraryInfo`.
-#[repr(C)]
-pub(crate) struct PluginInfo {
-    api_version: u32,
-    name: *const c_char,
-    version: *const c_char,
-    register: unsafe extern "C" fn(*mut c_void),
-    before_code_generation: *const c_void,
-}
-
-/// What a compiler looks for in a plugin.
-#[unsafe(export_name = "llvmGetPassPluginInfo")]
-pub(crate) extern "C" fn plugin_info() -> PluginInfo {
-    PluginInfo {
-        api_version: 2,
-        name: c"concord".as_ptr(),
-        version: concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast(),
-        register: concord_register,
-        before_code_generation: std::ptr::null(),
     }
 }

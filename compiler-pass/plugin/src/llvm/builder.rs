@@ -18,7 +18,7 @@ pub(crate) struct Builder {
 
 impl Builder {
     pub(crate) fn before(instruction: Instruction) -> Self {
-        let context = llvm!(LLVMGetValueContext(instruction.0));
+        let context = llvm!(LLVMGetTypeContext(LLVMTypeOf(instruction.0)));
         let builder = llvm!(LLVMCreateBuilderInContext(context));
         llvm!(LLVMPositionBuilderBefore(builder, instruction.0));
         Self { builder, context }

@@ -170,8 +170,13 @@ impl Function {
 
     pub(crate) fn mark(self, mark: &str) {
         let (start, len) = (mark.as_ptr().cast(), mark.len() as u32);
-        let attribute =
-            llvm!(LLVMCreateStringAttribute(LLVMGetValueContext(self.0), start, len, start, 0));
+        let attribute = llvm!(LLVMCreateStringAttribute(
+            LLVMGetTypeContext(LLVMTypeOf(self.0)),
+            start,
+            len,
+            start,
+            0
+        ));
         llvm!(LLVMAddAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute));
     }
 }
@@ -198,7 +203,8 @@ impl Instruction {
     }
 
     pub(crate) fn opcode(self) -> Opcode {
-        llvm!(LLVMGetInstructionOpcode(self.0))
+        // LLVM 23 has two opcodes in its place, which are no values of this type.
+        if self.is_branch() { Opcode::LLVMBr } else { llvm!(LLVMGetInstructionOpcode(self.0)) }
     }
 
     pub(crate) fn block(self) -> Block {
@@ -234,7 +240,7 @@ impl Instruction {
 
     fn tag_kind(self, name: &str) -> u32 {
         llvm!(LLVMGetMDKindIDInContext(
-            LLVMGetValueContext(self.0),
+            LLVMGetTypeContext(LLVMTypeOf(self.0)),
             name.as_ptr().cast(),
             name.len() as u32
         ))
@@ -242,7 +248,7 @@ impl Instruction {
 
     /// Attaches a number, as metadata.
     pub(crate) fn set_tag(self, name: &str, number: u64) {
-        let context = llvm!(LLVMGetValueContext(self.0));
+        let context = llvm!(LLVMGetTypeContext(LLVMTypeOf(self.0)));
         let mut number =
             llvm!(LLVMValueAsMetadata(LLVMConstInt(LLVMInt64TypeInContext(context), number, 0)));
         let node =

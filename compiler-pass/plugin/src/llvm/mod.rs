@@ -1,5 +1,7 @@
 //! Safe handles on the parts of LLVM that the pass needs.
 //!
+//! Only functions that LLVM 19 has may be called, although the bindings are those of 22.
+//!
 //! Handles exist only while LLVM has lent a module to the pass, which deletes nothing that it
 //! has a handle on, so they are always valid. Their types stand for LLVM's classes. That is the safety argument
 //! of every call in this module.

@@ -1,24 +1,23 @@
-//! Builds the plugin, the C library and the library of `concord run`, which `src/bundle.rs` includes in the executable.
+//! Builds the plugins, the C library and the library of `concord run`, which `src/bundle.rs` includes in the executable.
 //!
 //! `cargo install` installs nothing but executables, and stable cargo cannot depend on another
 //! crate's artifacts. So this script runs a nested cargo, and reruns when that build's inputs change.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
-#[path = "src/dep_info.rs"]
+#[path = "../src/dep_info.rs"]
 mod dep_info;
+mod plugins;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 const STATIC_LIBRARY: &str = "libconcord_c.a";
-const LIBRARIES: [&str; 4] =
-    ["libconcord_plugin.so", STATIC_LIBRARY, "libconcord_c.so", "libconcord_run.so"];
+const LIBRARIES: [&str; 3] = [STATIC_LIBRARY, "libconcord_c.so", "libconcord_run.so"];
+const PLUGIN_LIBRARY: &str = "libconcord_plugin.a";
 const HEADER: &str = "runtime/c/include/concord.h";
 
 fn main() {
@@ -26,20 +25,34 @@ fn main() {
         Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this is a workspace member");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let target_dir = nested_target_dir(&out);
-    let built = build(workspace, &target_dir);
+    let llvms = &plugins::find_llvms();
+    let (built, bridges) = thread::scope(|scope| {
+        let cache = &target_dir;
+        let compile =
+            move |llvm: &plugins::Llvm| Some((llvm.major, llvm.compile_bridge(workspace, cache)?));
+        let bridges = scope.spawn(move || llvms.iter().filter_map(compile).collect::<Vec<_>>());
+        (build(workspace, &target_dir), bridges.join().expect("the failure has been reported"))
+    });
+    assert!(!bridges.is_empty(), "no plugin could be built");
+    let plugin_library = built.join(PLUGIN_LIBRARY);
     let libraries = LIBRARIES.map(|name| built.join(name));
     let header = workspace.join(HEADER);
 
-    let mut inputs = BTreeSet::from([workspace.join("Cargo.lock"), header.clone()]);
-    for library in &libraries {
+    let mut inputs = BTreeSet::from([
+        workspace.join("Cargo.lock"),
+        workspace.join(plugins::BRIDGE),
+        header.clone(),
+    ]);
+    for library in libraries.iter().chain([&plugin_library]) {
         let rule = fs::read_to_string(library.with_extension("d")).expect("cargo writes dep-info");
         inputs.extend(dep_info::inputs(&rule, workspace, &target_dir));
     }
     for input in inputs {
         println!("cargo::rerun-if-changed={}", input.display());
     }
-    // Dep-info lists no environment variables. The plugin's build script reads this one.
-    println!("cargo::rerun-if-env-changed=LLVM_CONFIG");
+    println!("cargo::rerun-if-env-changed={}", plugins::CONFIGS_VARIABLE);
+    // Cargo cannot watch for a file that does not exist yet, so `scripts/build.bash` lists the installed LLVMs in this.
+    println!("cargo::rerun-if-env-changed=CONCORD_INSTALLED_LLVMS");
 
     let mut digest = DefaultHasher::new();
     for file in libraries.iter().chain([&header]) {
@@ -48,7 +61,15 @@ fn main() {
         fs::write(out.join(file.file_name().expect("it has a name")), bytes)
             .expect("OUT_DIR is writable");
     }
-    weaken(&out.join(STATIC_LIBRARY));
+    let mut table = String::new();
+    for (major, bridge) in bridges {
+        let plugin = out.join(format!("plugin-{major}.so"));
+        plugins::link(&bridge, &plugin_library, &plugin);
+        digest.write(&fs::read(&plugin).expect("it has been linked"));
+        table += &format!("({major}, include_bytes!({plugin:?})),");
+    }
+    fs::write(out.join("plugins.rs"), format!("&[{table}]")).expect("OUT_DIR is writable");
+    weaken(&llvms[llvms.len() - 1].bin_dir, &out.join(STATIC_LIBRARY));
     println!("cargo::rustc-env=BUNDLE_DIGEST={:016x}", digest.finish());
 }
 
@@ -72,22 +93,14 @@ fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
     // The outer build's flags and wrappers (clippy, coverage, probes) must not affect the libraries.
     cargo.env("CARGO_BUILD_BUILD_DIR", target_dir).env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env_remove("RUSTC_WRAPPER").env_remove("RUSTC_WORKSPACE_WRAPPER");
-    assert!(
-        cargo.status().expect("cargo runs").success(),
-        "cannot build the plugin and the libraries"
-    );
+    assert!(cargo.status().expect("cargo runs").success(), "cannot build the libraries");
     target_dir.join(TARGET).join("carried")
 }
 
 /// The library replaces some 150 of glibc's functions, and a program may have its own of the same name. Stable Rust
 /// cannot define a weak symbol.
-fn weaken(archive: &Path) {
-    let configs = env::var_os("LLVM_CONFIG")
-        .into_iter()
-        .chain(["llvm-config-22", "llvm-config"].map(Into::into));
-    let mut answers = configs.flat_map(|config| Command::new(config).arg("--bindir").output());
-    let directory = answers.next().expect("the plugin's build has found llvm-config").stdout;
-    let objcopy = Path::new(OsStr::from_bytes(directory.trim_ascii_end())).join("llvm-objcopy");
-    let status = Command::new(objcopy).arg("--weaken").arg(archive).status();
+fn weaken(llvm_tools: &Path, archive: &Path) {
+    let status =
+        Command::new(llvm_tools.join("llvm-objcopy")).arg("--weaken").arg(archive).status();
     assert!(status.expect("llvm-objcopy runs").success(), "cannot weaken the library's symbols");
 }
