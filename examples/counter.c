@@ -47,4 +47,8 @@ static int setup(void **app) {
     return !replica;
 }
 
-int main(int argc, char **argv) { return concord_main(&(concord_app){.setup = setup, .handle = handle}, argc, argv); }
+int main(int argc, char **argv) {
+    int status = concord_main(&(concord_app){.setup = setup, .handle = handle}, argc, argv);
+    concord_replica_leave(replica);
+    return status;
+}

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::address::{Address, Id};
 use crate::cluster::members::CHANGE_TIMEOUT;
+use crate::cluster::recovery;
 use crate::options::{ClusterOptions, Command};
 use crate::peers::{Call, CallError, Client, Key, Refusal, Request, survey};
 use crate::status::{Role, Status};
@@ -41,6 +42,15 @@ pub(crate) async fn run(command: Command) -> Result<u8> {
     match command {
         Command::Status { cluster, json } => status(&cluster, json).await,
         Command::Remove { id, cluster } => remove(&cluster, id).await.map(|()| 0),
+        Command::Recover { log } => {
+            let last = recovery::recover(&log).await?;
+            let advice = "Start it as before, and then the others with empty logs.";
+            writeln!(
+                std::io::stdout(),
+                "This node is now the only member, with the entries up to {last}. {advice}"
+            )?;
+            Ok(0)
+        }
     }
 }
 
@@ -62,6 +72,7 @@ async fn view(key: Key, options: &ClusterOptions) -> Result<View> {
     answers.extend(survey(key, unasked).await);
     let best = best_of(&answers).unwrap_or(first);
     let mut places = best.peers.0.clone();
+    places.extend(options.peers.0.clone());
     if !best.members.is_empty() {
         places = best.members.iter().map(|it| (it.member.id, it.address.clone())).collect();
     }

@@ -45,6 +45,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterOptions,
     },
+    /// Make a stopped node the only member, with all of its log. Use it only if a majority is lost for good
+    Recover {
+        /// The node's directory
+        #[arg(long, value_name = "DIR")]
+        log: PathBuf,
+    },
 }
 
 #[derive(Args)]

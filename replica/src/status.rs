@@ -64,6 +64,7 @@ pub(crate) struct ServerStatus {
 pub(crate) enum ServerState {
     #[default]
     Starting,
+    Restoring,
     Up,
     Unresponsive,
     Stopping,
@@ -71,6 +72,6 @@ pub(crate) enum ServerState {
 
 impl ServerState {
     pub(crate) fn name(self) -> &'static str {
-        ["starting", "up", "unresponsive", "stopping"][self as usize]
+        ["starting", "restoring", "up", "unresponsive", "stopping"][self as usize]
     }
 }

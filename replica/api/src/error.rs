@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Why a read or a write got no result. Each kind holds the cause, in words.
+/// Why a read or a write got no result. The strings give the cause, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     /// It has had no effect, and never will. It may be sent again, to any node.
@@ -11,4 +11,7 @@ pub enum Error {
     /// The write may have taken effect, or may yet do so. A read never fails in this way.
     #[error("may have been done: {0}")]
     Uncertain(String),
+    /// The write has more than [`MAX_WRITE`](crate::MAX_WRITE) bytes, so no node would take it.
+    #[error("a replicated write can have at most {} bytes", crate::MAX_WRITE)]
+    TooLarge,
 }

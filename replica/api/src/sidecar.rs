@@ -35,7 +35,9 @@ impl Sidecar {
     pub(crate) fn connect() -> io::Result<Self> {
         static IS_TAKEN: AtomicBool = AtomicBool::new(false);
         let text = std::env::var(VARIABLE).map_err(|_| {
-            io::Error::other("this server is a replica, so concord-replica must start it")
+            io::Error::other(format!(
+                "this server is a replica, so concord-replica must start it, and any wrapper must pass on {VARIABLE} and its two descriptors"
+            ))
         })?;
         let mut words = text.split(' ');
         if words.next().and_then(|word| word.parse().ok()) != Some(VERSION) {
@@ -66,11 +68,12 @@ impl Sidecar {
     }
 
     /// Sends a read, or a write of `request`, and waits for its outcome. `None` means that there was none in time.
-    pub(crate) fn ask(&self, request: Option<&[u8]>) -> Option<Outcome> {
+    pub(crate) fn ask(&self, request: Option<&[u8]>, start: Instant) -> Option<Outcome> {
         let slot = Arc::<Slot>::default();
         let (ticket, messages) = lock(&self.waiters).add(request, slot.clone());
         self.send_encoded(&messages);
-        slot.wait(LONGEST_WAIT).or_else(|| lock(&self.waiters).remove(ticket).and(None))
+        slot.wait(LONGEST_WAIT.saturating_sub(start.elapsed()))
+            .or_else(|| lock(&self.waiters).remove(ticket).and(None))
     }
 
     /// Sends the requests that were held back, and wakes those of this server's that have the tickets.

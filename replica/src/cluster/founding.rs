@@ -38,7 +38,7 @@ pub(crate) async fn find_or_found(node: &'static Node, saves: &mut Saves) -> Res
     let (start, mut reasons) = (Instant::now(), Repeats::default());
     // A leader or a candidate calls each member well within this time.
     let listening_time = 3 * node.options.election_timeout;
-    node.server.subscribe().wait_for(|server| server.state == ServerState::Up).await?;
+    node.server.subscribe().wait_for(|server| server.state != ServerState::Starting).await?;
     loop {
         let others = node.options.peers.0.values().filter(|it| *it != node.options.address());
         let answers = survey(node.key, others.cloned()).await;
@@ -109,7 +109,7 @@ fn decide(own: &Status, answers: Vec<(Address, Result<Status, String>)>) -> Resu
     {
         bail!(
             "the server's data belongs to cluster {:016x}, but no node has that cluster's log. Nothing was \
-             changed. To found a new cluster from this data, detach it first",
+             changed. To found a new cluster from this data, make it unreplicated first, as `concord-leveldb --detach` does",
             position.cluster
         );
     }

@@ -4,6 +4,7 @@ pub(crate) mod founding;
 pub(crate) mod handover;
 pub(crate) mod joining;
 pub(crate) mod members;
+pub(crate) mod recovery;
 
 use std::time::Duration;
 

@@ -73,8 +73,14 @@ impl Channel {
                 noise.write_message(&[], &mut message).map_err(io::Error::other)?;
                 stream.write_all(&message).await?;
             } else {
-                let is_whole = stream.read_exact(&mut message).await.is_ok();
-                if !is_whole || noise.read_message(&message, &mut []).is_err() {
+                // A listener hangs up on a caller with another secret.
+                let hung_up = |_| {
+                    io::Error::other(format!(
+                        "it hung up at once, so it has just stopped, or {STRANGER}"
+                    ))
+                };
+                stream.read_exact(&mut message).await.map_err(hung_up)?;
+                if noise.read_message(&message, &mut []).is_err() {
                     return Err(io::Error::new(io::ErrorKind::PermissionDenied, STRANGER));
                 }
             }

@@ -7,6 +7,7 @@ mod restarts;
 mod session;
 mod snapshots;
 
+use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
@@ -40,9 +41,16 @@ pub(crate) async fn supervise(node: &'static Node, mut saves: SaveRequests) -> R
             process::signal(pid, Signal::TERM);
             std::future::pending().await
         };
+        let exit = async {
+            let _ = process.exit().await;
+            // The signal ends a script at once, while the server that it has started is still draining.
+            if node.stop_request.initialized() {
+                std::future::pending().await
+            }
+        };
         let ending = tokio::select! {
             ending = session.run(&mut saves) => ending?,
-            _ = process.exit() => Ending::Closed,
+            () = exit => Ending::Closed,
             never = pass_on_stop => never,
         };
         if ending == Ending::Hung {
@@ -55,7 +63,9 @@ pub(crate) async fn supervise(node: &'static Node, mut saves: SaveRequests) -> R
         drop(session);
         let status = process.finish(hang_timeout).await?;
         if node.stop_request.initialized() {
-            return Ok(u8::from(!status.success()));
+            return Ok(u8::from(
+                !status.success() && status.signal() != Some(Signal::TERM.as_raw()),
+            ));
         }
         node.server.send_modify(|server| {
             server.state = ServerState::Starting;
@@ -65,10 +75,11 @@ pub(crate) async fn supervise(node: &'static Node, mut saves: SaveRequests) -> R
             return Ok(USAGE_ERROR as u8);
         }
         let (has_hung, has_exited) = (ending == Ending::Hung, status.code().is_some());
+        let hint = if status.success() { ". It must stay in the foreground" } else { "" };
         let delay = restarts
             .handle_run(Run { length: started.elapsed(), has_caught_up, has_hung, has_exited })
             .map_err(|runs| {
-                anyhow!("the server has failed {runs} times in a row, lastly with {status}")
+                anyhow!("the server has failed {runs} times in a row, lastly with {status}{hint}")
             })?;
         console::say(format_args!(
             "warning: the server has ended with {status}, and is started again"

@@ -58,6 +58,8 @@ pub(super) struct Session {
     calls: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     health: Health,
     hang_timeout: Duration,
+    /// When to say that the server has not said hello.
+    warning_time: Option<Instant>,
     /// What was committed when the server and Raft had both started.
     backlog_end: Option<u64>,
     has_caught_up: bool,
@@ -81,6 +83,7 @@ impl Session {
             calls: FuturesUnordered::new(),
             health: Health::default(),
             hang_timeout,
+            warning_time: Some(Instant::now() + hang_timeout),
             backlog_end: None,
             has_caught_up: false,
         }
@@ -204,7 +207,8 @@ impl Session {
             server.applied = server.applied.max(applied);
             server.response_time = self.health.response_time();
         });
-        self.set_state(ServerState::Up);
+        let has_data = self.restoring.is_none() && applied > 0;
+        self.set_state(if has_data { ServerState::Up } else { ServerState::Restoring });
         Ok(())
     }
 
@@ -224,7 +228,14 @@ impl Session {
         let expired = self.requests.handle_tick(now);
         self.fail(expired);
         // Opening a large database may take any time, so the server is not judged until it has said hello.
-        let Some(given) = self.given else { return };
+        let Some(given) = self.given else {
+            if self.warning_time.take_if(|time| *time <= now).is_some() {
+                console::say(
+                    "warning: the server has not joined yet. Is it still opening its data, or not written for replication?",
+                );
+            }
+            return;
+        };
         if self.health.handle_tick(now, REPORT_INTERVAL) {
             self.send(&ToServer::Ping(given));
         }

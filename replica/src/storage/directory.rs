@@ -21,7 +21,7 @@ const IDENTITY: &str = "identity.json";
 pub(crate) struct Identity {
     format: u64,
     pub(crate) member: Member,
-    address: Address,
+    pub(crate) address: Address,
     pub(crate) cluster: Option<ClusterId>,
     /// Whether the node is known to have been among the committed members. If it is then missing from them, it has been removed.
     pub(crate) is_admitted: bool,
@@ -77,6 +77,13 @@ impl Directory {
             directory.update(|_| {})?;
         }
         Ok(directory)
+    }
+
+    /// For whichever node it belongs to.
+    pub(crate) fn claim_as_it_is(path: &Path) -> Result<Self> {
+        let identity =
+            read_identity(path)?.with_context(|| format!("{} is empty", path.display()))?;
+        Self::claim(path, identity.member.id, &identity.address)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -144,7 +151,10 @@ fn read_identity(directory: &Path) -> Result<Option<Identity>> {
     let text = match fs::read(directory.join(IDENTITY)) {
         Ok(text) => text,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let mut names = fs::read_dir(directory)?.flatten().map(|entry| entry.file_name());
+            let mut names = fs::read_dir(directory)
+                .with_context(|| format!("cannot read {}", directory.display()))?
+                .flatten()
+                .map(|entry| entry.file_name());
             let Some(name) = names.find(|name| name != PARTIAL && name != "lost+found") else {
                 return Ok(None);
             };

@@ -157,7 +157,7 @@ impl Log {
         }
     }
 
-    async fn sync(&self) -> io::Result<()> {
+    pub(crate) async fn sync(&self) -> io::Result<()> {
         let (sender, synced) = Types::oneshot();
         let _ = self.waiters.send(IOFlushed::signal(sender));
         synced.await.map_err(io::Error::other)?

@@ -372,11 +372,12 @@ typedef struct concord_state_machine {
     concord_position position;
 } concord_state_machine;
 
-/* concord_last_error explains the last two. */
+/* concord_last_error explains all but the first. */
 typedef enum concord_outcome {
     CONCORD_DONE = 0,
     CONCORD_NOT_DONE = 1,  /* it has had no effect and never will, so it may be sent again */
     CONCORD_UNCERTAIN = 2, /* the write may have taken effect, or may yet */
+    CONCORD_WRITE_TOO_LARGE = 3,
 } concord_outcome;
 
 /* Whether concord-replica has started this process. */

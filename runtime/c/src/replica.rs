@@ -11,6 +11,7 @@ use crate::{bytes, last_error, read_sized};
 const DONE: c_int = 0;
 const NOT_DONE: c_int = 1;
 const UNCERTAIN: c_int = 2;
+const WRITE_TOO_LARGE: c_int = 3;
 
 #[repr(C)]
 struct CEntry {
@@ -95,7 +96,11 @@ impl StateMachine for CStateMachine {
 }
 
 fn status<T>(outcome: Result<T, Error>) -> c_int {
-    let failure = if matches!(outcome, Err(Error::NotDone(_))) { NOT_DONE } else { UNCERTAIN };
+    let failure = match outcome {
+        Err(Error::NotDone(_)) => NOT_DONE,
+        Err(Error::TooLarge) => WRITE_TOO_LARGE,
+        _ => UNCERTAIN,
+    };
     last_error::note(outcome).map_or(failure, |_| DONE)
 }
 

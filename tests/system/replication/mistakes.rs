@@ -211,6 +211,9 @@ fn a_server_that_cannot_run_as_a_replica_ends_its_sidecar() {
     let mut cluster = Cluster::new();
     cluster.server.push("--hot-keys=10".into());
     assert_says(&cluster.refusal(1), "--hot-keys");
+    cluster.server.pop();
+    cluster.server.splice(..0, ["env", "-i"].map(Into::into));
+    assert_says(&cluster.refusal(1), "any wrapper must pass on CONCORD_REPLICA");
     cluster.server = vec!["false".into()];
     assert_says(&cluster.refusal(1), "failed 3 times in a row");
     cluster.server = vec!["no-such-server".into()];

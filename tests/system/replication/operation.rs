@@ -140,6 +140,45 @@ fn a_member_is_removed_unless_that_would_leave_no_majority() {
 }
 
 #[test]
+fn a_survivor_is_recovered_with_writes_that_its_server_never_applied() {
+    let mut cluster = Cluster::new();
+    cluster.flags = vec!["--hang-timeout=100s".into()];
+    let mut cluster = cluster.started();
+    cluster.signal_server(3, Signal::STOP);
+    cluster.fill(1, "key-");
+    eventually("node 3's log", || (cluster.metric(3, "lag_entries") >= 100.0).then_some(()));
+    let recover = |cluster: &Cluster| {
+        let mut command = Command::new(super::program("concord-replica"));
+        command.args(["recover", "--log"]).arg(cluster.path(3, "log")).status().unwrap().success()
+    };
+    assert!(!recover(&cluster), "it is running");
+    (1..=3).for_each(|id| _ = cluster.kill(id));
+    assert!(recover(&cluster));
+    cluster.start(3);
+    assert_eq!(cluster.call(3, "dbsize").0, ":100");
+    assert_says(&cluster.refusal(1), "has been removed");
+    for id in [1, 2] {
+        cluster.wipe(id, "log");
+        cluster.start(id);
+    }
+    cluster.settle();
+    assert_eq!(cluster.assert_replicas_agree().1.len(), 200);
+}
+
+#[test]
+fn a_server_behind_a_script_stops_cleanly_and_a_write_that_is_too_large_is_refused_for_good() {
+    let mut cluster = Cluster::new();
+    cluster.peers = vec![1];
+    cluster
+        .server
+        .splice(..0, ["sh", "-c", r#""$@" --max-request=20MiB; true"#, "sh"].map(Into::into));
+    let mut cluster = cluster.started();
+    let too_large = format!("set a {}", "v".repeat(16 << 20));
+    assert_says(&cluster.call(1, &too_large).0, "-ERR a replicated write can have at most");
+    assert!(!cluster.stop(1).contains("error"));
+}
+
+#[test]
 fn a_hung_server_loses_the_leadership_and_is_replaced_from_the_local_log() {
     let mut cluster = Cluster::new();
     cluster.flags = vec!["--hang-timeout=3s".into()];
