@@ -223,17 +223,16 @@ replication() {
 # Half GETs and half SETs, at a follower. Each figure is the peak of any node, in one fifth of the run.
 replication_soak() {
     scripts/setup curl:curl
-    local server_core client_core disk cluster nodes leader follower client id start seconds=$((${MINUTES:-10} * 60))
+    local server_core client_core disk cluster nodes leader follower client id seconds=$((${MINUTES:-10} * 60))
     prepare_replication
-    printf '%s\n' 'version = 1' '[keys]' 'count = 50000' 'value_size = 100' \
+    printf '%s\n' 'version = 1' '[keys]' 'count = 10000' 'value_size = 400' \
         '[[class]]' 'name = "GET"' 'op = "get"' '[[class]]' 'name = "SET"' 'op = "put"' >"$results/soak.toml"
     start_replicas "$server_core"
-    drive "redis://$node_host.$follower:16379" --workload "$results/soak.toml" --rate 8k --connections 256 --duration "${seconds}s" &
+    drive "redis://$node_host.$follower:16379" --workload "$results/soak.toml" --rate 4k --connections 256 --duration "${seconds}s" &
     client=$!
-    start=$SECONDS
-    while ((SECONDS - start < seconds)); do
+    while kill -0 "$client" 2>/dev/null; do
         for id in 1 2 3; do
-            echo "[$((5 * (SECONDS - start) / seconds)), $(ps -o rss= -p "${nodes[id]}"), $(ps -o rss= -p "$(server_of "$id")"),
+            echo "[$SECONDS, $(ps -o rss= -p "${nodes[id]}"), $(ps -o rss= -p "$(server_of "$id")"),
                 $(du -sk "$disk/$id/log" 2>/dev/null | cut -f1), $(du -sk "$disk/$id/data" 2>/dev/null | cut -f1)]"
         done >>"$results/levels"
         sleep 1
@@ -241,7 +240,9 @@ replication_soak() {
     wait "$client"
     echo '| Fifth of the run | Sidecar, MiB | Server, MiB | Log and snapshot on disk, MiB | Database on disk, MiB |'
     echo '|---|---|---|---|---|'
-    jq -rs 'group_by(.[0])[:5][] | transpose | "| \(.[0][0] + 1) | \(.[1:] | map(max / 1024 | round) | join(" | ")) |"' "$results/levels"
+    # The load generator writes its keys before the run, so the fifths are counted back from the end.
+    jq -rs --argjson seconds "$seconds" '(.[-1][0] + 1 - $seconds) as $start | map(.[0] |= ((. - $start) * 5 / $seconds | floor))
+        | map(select(.[0] >= 0)) | group_by(.[0])[] | transpose | "| \(.[0][0] + 1) | \(.[1:] | map(max / 1024 | round) | join(" | ")) |"' "$results/levels"
     jq -r '"\n\(.completed) of \(.sent) requests were completed, with a p99 of \(.latency_us.p99) µs."' "$results/run"
     echo "The cluster is in term $(cluster_status | jq '[.nodes[].term] | max')."
     stop_nodes

@@ -34,6 +34,10 @@ pub(crate) async fn recover(path: &Path) -> Result<u64> {
         Entry { log_id: LogId::new(leader, last.index + 1), payload: Payload::Membership(alone) };
     log.append([entry], IOFlushed::noop()).await?;
     log.sync().await?;
-    directory.update(|identity| identity.member = member)?;
+    directory.update(|identity| {
+        identity.member = member;
+        // The server may have applied entries that the log had not synced, and whose indices will now be used again.
+        identity.restored_in_boot = None;
+    })?;
     Ok(last.index)
 }

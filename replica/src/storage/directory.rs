@@ -27,7 +27,7 @@ pub(crate) struct Identity {
     pub(crate) is_admitted: bool,
     /// The kernel's boot in which the server's data was last restored. Servers do not sync their data, so in any
     /// other boot it may have lost writes, and not only the last ones.
-    restored_in_boot: Option<String>,
+    pub(crate) restored_in_boot: Option<String>,
 }
 
 pub(crate) struct Directory {

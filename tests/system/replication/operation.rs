@@ -166,6 +166,32 @@ fn a_survivor_is_recovered_with_writes_that_its_server_never_applied() {
 }
 
 #[test]
+fn a_recovered_log_that_ends_before_its_servers_data_prevails() {
+    let mut cluster = Cluster::new();
+    cluster.peers = vec![1];
+    let mut cluster = cluster.started();
+    cluster.stop(1);
+    super::copy(&cluster.path(1, "log"), &cluster.path(9, "log"));
+    cluster.start(1);
+    (0..10).for_each(|_| _ = cluster.call(1, "incr unlogged"));
+    cluster.stop(1);
+    super::copy(&cluster.path(9, "log"), &cluster.path(1, "log"));
+    let mut recover = Command::new(super::program("concord-replica"));
+    assert!(
+        recover
+            .args(["recover", "--log"])
+            .arg(cluster.path(1, "log"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    cluster.start(1);
+    assert_eq!(cluster.call(1, "set new 1").0, "+OK");
+    assert_eq!(cluster.assert_replicas_agree().texts(), ["new", "1"]);
+}
+
+#[test]
 fn a_server_behind_a_script_stops_cleanly_and_a_write_that_is_too_large_is_refused_for_good() {
     let mut cluster = Cluster::new();
     cluster.peers = vec![1];
