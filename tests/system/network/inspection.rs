@@ -106,8 +106,10 @@ fn an_embedded_runtime_shows_its_stacks_and_counts_its_failures() {
     let server = Running::spawn(Command::new(build::server("servers/inspected.c")).arg("embedded"));
     eventually("the metrics' address", || server.addresses("http").pop());
     server.wait_for_metric("class_requests_total{class=\"other\",result=\"failed\"}", 1);
+    // `succeed` would wait for other tests' builds, which can take all of the time that this has.
     eventually("the stack", || {
-        succeed(&mut inspect("requests", &server)).stdout.contains("spin_for_ever").then_some(())
+        let page = inspect("requests", &server).output().unwrap().stdout;
+        String::from_utf8_lossy(&page).contains("spin_for_ever").then_some(())
     });
 }
 

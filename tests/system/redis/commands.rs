@@ -66,7 +66,7 @@ fn whatever_is_unsupported_is_an_error_and_changes_nothing() {
         "EXPIRE k 1",
         "SCAN 0 TYPE string",
         "HSET k f v",
-        "HELLO 3 AUTH user secret",
+        "HELLO 3 AUTH user",
         "AUTH secret",
         "CLIENT TRACKING on",
         "CONFIG SET save x",
