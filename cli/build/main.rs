@@ -15,6 +15,9 @@ mod plugins;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
+/// Names another profile for the nested build.
+const PROFILE_VARIABLE: &str = "CONCORD_CARRIED_PROFILE";
+
 const STATIC_LIBRARY: &str = "libconcord_c.a";
 const LIBRARIES: [&str; 3] = [STATIC_LIBRARY, "libconcord_c.so", "libconcord_run.so"];
 const PLUGIN_LIBRARY: &str = "libconcord_plugin.a";
@@ -51,6 +54,7 @@ fn main() {
         println!("cargo::rerun-if-changed={}", input.display());
     }
     println!("cargo::rerun-if-env-changed={}", plugins::CONFIGS_VARIABLE);
+    println!("cargo::rerun-if-env-changed={PROFILE_VARIABLE}");
     // Cargo cannot watch for a file that does not exist yet, so `scripts/build.bash` lists the installed LLVMs in this.
     println!("cargo::rerun-if-env-changed=CONCORD_INSTALLED_LLVMS");
 
@@ -82,8 +86,9 @@ fn nested_target_dir(out: &Path) -> PathBuf {
 
 /// Returns the directory with the libraries.
 fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
+    let profile = env::var(PROFILE_VARIABLE).unwrap_or("carried".into());
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
-    cargo.current_dir(workspace).args(["build", "--profile=carried", "--target", TARGET]);
+    cargo.current_dir(workspace).args(["build", "--profile", &profile, "--target", TARGET]);
     cargo.args(["--package=concord-plugin", "--package=concord-c", "--package=concord-run"]);
     cargo.arg("--target-dir").arg(target_dir);
     cargo.args(cfg!(feature = "dpdk").then_some("--features=concord-c/dpdk"));
@@ -94,7 +99,7 @@ fn build(workspace: &Path, target_dir: &Path) -> PathBuf {
     cargo.env("CARGO_BUILD_BUILD_DIR", target_dir).env("CARGO_ENCODED_RUSTFLAGS", "");
     cargo.env_remove("RUSTC_WRAPPER").env_remove("RUSTC_WORKSPACE_WRAPPER");
     assert!(cargo.status().expect("cargo runs").success(), "cannot build the libraries");
-    target_dir.join(TARGET).join("carried")
+    target_dir.join(TARGET).join(profile)
 }
 
 /// The library replaces some 150 of glibc's functions, and a program may have its own of the same name. Stable Rust

@@ -83,13 +83,25 @@ pub(crate) fn tool(
 /// driver adds.
 pub(crate) fn scan_deps(files: &SupportFiles, arguments: &[OsString]) -> Result<Command, Error> {
     let (own, compilation) = arguments.split_at(crate::arguments::own(arguments).count());
-    let driver =
-        compilation.get(1).and_then(|program| Driver::for_program(Path::new(program).file_name()?));
-    let Some(driver) = driver else { return tool(files, "clang-scan-deps", arguments) };
-    let clang = driver.command(files, &compilation[2..])?;
+    let Some((driver, flags)) = compilation.get(1..).and_then(split_off_driver) else {
+        return tool(files, "clang-scan-deps", arguments);
+    };
+    let clang = driver.command(files, flags)?;
     let mut scan = tool(files, "clang-scan-deps", own)?;
     scan.arg("--").arg(real_compiler(clang.get_program().as_ref())).args(clang.get_args());
     Ok(scan)
+}
+
+/// The driver that `command` runs, as `concord-c++` or as `concord c++`, and its arguments.
+fn split_off_driver(command: &[OsString]) -> Option<(Driver, &[OsString])> {
+    let (program, arguments) = command.split_first()?;
+    let name = Path::new(program).file_name()?;
+    match arguments {
+        [subcommand, rest @ ..] if name == "concord" => {
+            Some((Driver::for_program(&joined("concord-", subcommand))?, rest))
+        }
+        _ => Some((Driver::for_program(name)?, arguments)),
+    }
 }
 
 /// Flags that a step does not need must not warn, or `-Werror` builds would fail.

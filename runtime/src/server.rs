@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::cores::{self, Cores, NewContext};
 use crate::error::Error;
 use crate::handler::{Handler, Response};
-use crate::inspect::OverdueLog;
+use crate::inspect::Warnings;
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::plan::{Plan, Processors};
@@ -72,7 +72,7 @@ pub fn serve<H: Handler, E: Display>(
     let windows: Vec<_> = groups.iter().map(|(cores, _)| cores.window().clone()).collect();
     let counters =
         counters.get_or_init(|| windows.iter().map(|window| window.counters.clone()).collect());
-    let _overdue_logs = windows.iter().map(OverdueLog::start).collect::<Result<Vec<_>, _>>()?;
+    let _warnings = windows.iter().map(Warnings::start).collect::<Result<Vec<_>, _>>()?;
     let classifier = handler.clone();
     let classify: Classify =
         Arc::new(move |request, connection| classifier.classify(request, connection));

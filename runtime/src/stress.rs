@@ -24,17 +24,14 @@ impl Stress {
     /// Chooses the probe to yield at.
     pub(crate) fn choose_next_probe(&mut self, probe: &ProbeBlock) {
         probe.raise();
-        probe.pace();
-        probe.set_countdown(match self {
-            Self::Every => 0,
-            Self::Random(state) => {
-                // Knuth's MMIX generator. Every scale is equally likely, up to 1,000 probes.
-                *state = state
-                    .wrapping_mul(6_364_136_223_846_793_005)
-                    .wrapping_add(1_442_695_040_888_963_407);
-                ((*state >> 49) >> ((*state >> 32 & 0xffff) % 12)) as i32
-            }
-        });
+        if let Self::Random(state) = self {
+            // Knuth's MMIX generator. Every scale is equally likely, up to 1,000 probes.
+            *state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1_442_695_040_888_963_407);
+            probe.pace();
+            probe.set_countdown(((*state >> 54) >> ((*state >> 32 & 0xffff) % 12)) as i32);
+        }
     }
 }
 

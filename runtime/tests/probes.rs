@@ -22,9 +22,8 @@ fn probe() {
     // SAFETY: the fields are those of the ABI, and the slow path is installed before a signal byte is ever set.
     unsafe {
         std::arch::asm!(
-            "cmp byte ptr fs:[{pacing}], 0",
-            "je 2f",
-            "sub dword ptr fs:[{countdown}], 64",
+            "movzx eax, byte ptr fs:[{pacing}]",
+            "sub dword ptr fs:[{countdown}], eax",
             "jns 2f",
             "call qword ptr fs:[{slow_path}]",
             "2:",

@@ -60,7 +60,7 @@ impl Writer {
     fn statement(&mut self, depth: u32) -> String {
         let (n, callee) = (self.rng.random_range(0..10), self.rng.random_range(0..FUNCTIONS));
         let (value, inner) = (self.integer(), depth.saturating_sub(1));
-        match self.rng.random_range(0..if depth == 0 { 7 } else { 15 }) {
+        match self.rng.random_range(0..if depth == 0 { 8 } else { 17 }) {
             0 | 1 => format!("n{n} += {value};"),
             2 => format!("x = x * 0.75 + {value} % 1000; wide = wide / 3 + x;"),
             3 => format!(
@@ -73,7 +73,15 @@ impl Writer {
             6 => format!(
                 "for (size_t i = 0, end = {value} % 1024; i < end && cells[i] % 512 != 77; i++) n{n} = n{n} * 5 + i, x += 1;"
             ),
-            7 => format!("if ({value} % 3) {} else {}", self.block(inner), self.block(inner)),
+            7 => format!(
+                "{{ size_t i = {value} % 1024; while (i < 1024 && cells[i] < {n}) i++; n{n} += i; }}"
+            ),
+            14 => format!(
+                "for (size_t i = {value} % 1024; i < 1024; i++) {{ if (!(cells[i] & 4)) continue; \
+                 if (fuel-- <= 0) break; n{n} += i; {} }}",
+                self.block(inner)
+            ),
+            15 => format!("if ({value} % 3) {} else {}", self.block(inner), self.block(inner)),
             8 => format!("for (int i = 0; i < {n} && fuel-- > 0; i++) {}", self.block(inner)),
             9 => format!("while ({value} % 8 && fuel-- > 0) {}", self.block(inner)),
             10 => format!("if (fuel-- > 0) n{n} ^= f{callee}({value}, x, v);"),

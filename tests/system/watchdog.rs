@@ -1,6 +1,7 @@
 //! A request that holds on to its thread does not strand those queued behind it.
 
-use crate::run::serve;
+use crate::build::Project;
+use crate::run::{serve, succeed};
 use crate::safety::{rust, stressed};
 
 /// Six requests of `scenario`, more than there are cores, end only after 50 later ones have.
@@ -45,6 +46,33 @@ fn so_is_a_loop_that_cannot_be_preempted() {
             warnings.contains("is stuck computing in code without probes"),
             "{flags}: {warnings}"
         );
+    }
+}
+
+#[test]
+fn a_server_with_only_some_probes_names_the_function_that_has_none() {
+    let project = Project::empty();
+    let library = "void crunch(void) { for (volatile long turn = 0; turn < 200000000; turn++); }";
+    let server = r#"#include <concord.h>
+        void crunch(void);
+        static void handle(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
+            crunch();
+            concord_respond(response, "done", 4);
+        }
+        int main(int argc, char **argv) { return concord_main(&(concord_app){.handle = handle}, argc, argv); }"#;
+    std::fs::write(project.path("library.c"), library).unwrap();
+    std::fs::write(project.path("server.c"), server).unwrap();
+    let requests = vec![String::new(); 3];
+    for (compiler, warnings) in [("clang-22", 1), ("concord-cc", 0)] {
+        succeed(project.command(compiler).args(["-O2", "-g", "-c", "library.c"]));
+        succeed(project.command("concord-cc").args([
+            "server.c",
+            "library.o",
+            "-lconcord",
+            "-oserver",
+        ]));
+        let log = serve(&project.path("server"), "--workers 0", &requests).output.stderr;
+        assert_eq!(log.matches("cannot be preempted in crunch at ").count(), warnings, "{log}");
     }
 }
 

@@ -1,25 +1,23 @@
 //! The bytes on which the compiler pass and the runtime agree. Compiled code has them built in, so a change needs a
 //! new note version.
 //!
-//! A probe reads one of two signal bytes, by its kind:
+//! Each kind of probe reads one of two signal bytes. Both are zero except after a signal, and on a core that times itself,
+//! where the pacing byte is one.
 //!
 //! ```text
-//! if fs:[PACING or LISTENING] != 0 {      // almost never, except on a core that times itself
-//!     fs:[COUNTDOWN] -= work;             // only in a pacing probe: the slow path
-//!     if fs:[COUNTDOWN] < 0               // does the same for the others
-//!         call fs:[SLOW_PATH];            // preserve_most
-//! }
+//! listening:  if fs:[LISTENING] != 0
+//!                 call fs:[SLOW_PATH];        // preserve_most
+//!
+//! pacing:     fs:[COUNTDOWN] -= fs:[PACING];
+//!             if fs:[COUNTDOWN] < 0
+//!                 call fs:[SLOW_PATH];
+//!
+//! tallying:   tally += fs:[PACING];           // a byte in a register, which is never zero
+//!             if that has carried
+//!                 pace, as if for many probes;
 //! ```
 //!
-//! The pacing byte is itself an amount of work, so a frequent probe needs only one branch, which is rare on every core:
-//!
-//! ```text
-//! fs:[COUNTDOWN] -= fs:[PACING];
-//! if fs:[COUNTDOWN] < 0
-//!     call fs:[SLOW_PATH];
-//! ```
-//!
-//! That form always writes the countdown. So another thread's write to it may be lost, and it must not be left negative.
+//! A pacing probe always writes the countdown. So another thread's write to it may be lost, and it must not be left negative.
 //!
 //! This crate's Rust API is internal.
 
@@ -31,11 +29,11 @@
 /// memory. GCC's libitm uses the first two. A fixed place needs no symbol, so a probe works in any shared library, and
 /// links without the runtime.
 pub mod offset {
-    /// The byte that pacing probes read.
+    /// The byte that pacing and tallying probes read.
     pub const PACING: usize = 0x60;
     /// The byte that listening probes read.
     pub const LISTENING: usize = 0x61;
-    /// A signed 32-bit amount of work.
+    /// A signed 32-bit number of probes.
     pub const COUNTDOWN: usize = 0x64;
     /// The address of the slow path.
     pub const SLOW_PATH: usize = 0x68;

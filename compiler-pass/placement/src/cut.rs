@@ -9,6 +9,8 @@ use crate::{Node, NodeId};
 /// The cost of a probe's code size. The unit is the cost of running one probe in every call of the
 /// function.
 const SIZE_COST: f64 = 0.3;
+/// How many times dearer a probe is where it keeps a dispatch from being copied.
+const DISPATCH_COST: f64 = 100.0;
 /// Flows are integers, so that an edge is either full or not.
 const UNITS_PER_CALL: f64 = 256.0;
 const UNCUTTABLE: u64 = u64::MAX / 4;
@@ -20,6 +22,15 @@ pub(crate) struct Role {
     pub(crate) on_paths: bool,
     pub(crate) starts: bool,
     pub(crate) ends: bool,
+}
+
+/// What probes before those nodes would cost.
+pub(crate) fn cost_of(nodes: &[Node], chosen: &[NodeId]) -> f64 {
+    let cost = |node: &Node| {
+        let run_time = node.frequency.min(1e6);
+        SIZE_COST + if node.is_dispatch { DISPATCH_COST * run_time } else { run_time }
+    };
+    chosen.iter().map(|&node| cost(&nodes[node])).sum()
 }
 
 /// A minimum vertex cut, by maximum flow. Of equally cheap cuts, it is the one nearest the ends.
@@ -37,8 +48,7 @@ pub(crate) fn cheapest_cut(nodes: &[Node], roles: &[Role]) -> Vec<NodeId> {
     let on_paths =
         || halves.iter().enumerate().filter_map(|(node, halves)| Some((node, (*halves)?)));
     for (node, (enter, leave)) in on_paths() {
-        let cost = (nodes[node].frequency.min(1e6) + SIZE_COST) * UNITS_PER_CALL;
-        network.add_edge(enter, leave, cost as u64);
+        network.add_edge(enter, leave, (cost_of(nodes, &[node]) * UNITS_PER_CALL) as u64);
         if roles[node].starts {
             network.add_edge(source, enter, UNCUTTABLE);
         }

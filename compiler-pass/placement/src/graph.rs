@@ -1,6 +1,6 @@
 //! The model of a function.
 
-use crate::Summary;
+use crate::{Summary, Work};
 
 /// An index into [`Function::nodes`].
 pub type NodeId = usize;
@@ -28,17 +28,25 @@ pub struct Node {
     pub probe: Option<Probe>,
     /// Whether the function returns when this node ends, as it does after a tail call.
     pub returns: bool,
+    /// Whether it ends in a computed jump, as an interpreter's dispatch does. The code generator copies such a node to
+    /// the end of each predecessor, unless it has a probe.
+    pub is_dispatch: bool,
+    /// Whether it stores to memory.
+    pub writes: bool,
 }
 
-/// The two kinds of probe. Both notice a signal from another core.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The kinds of probe. All notice a signal from another core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {
-    /// Also counts down for a core that times itself, which costs several cycles each time. Every
-    /// cycle and every branching recursion has one.
+    /// Also counts down for a core that times itself, which costs a store each time. Every cycle
+    /// that makes a call has one, and so has every branching recursion.
     Pacing,
     /// Does not count down. It bounds only the work in a chain of calls or of returns, and the
     /// stack's size limits how long those can be.
     Listening,
+    /// Counts in a register, and paces only when that [`Tally`](crate::Tally) is full. It is as cheap as a listening
+    /// probe, and serves fast cycles that make no call.
+    Tallying,
 }
 
 /// A loop with one way in.
@@ -55,9 +63,27 @@ pub struct Loop {
 }
 
 impl Node {
+    /// One that runs once in each call, and leads nowhere yet.
+    pub fn new(effect: Summary) -> Self {
+        Self {
+            effect,
+            successors: Vec::new(),
+            frequency: 1.0,
+            probe: None,
+            returns: false,
+            is_dispatch: false,
+            writes: false,
+        }
+    }
+
     /// What it does, with its probe.
     pub(crate) fn summary(&self) -> Summary {
         if self.probe.is_some() { Summary::PROBE.then(self.effect) } else { self.effect }
+    }
+
+    /// Whether every path through it meets a pacing probe.
+    pub(crate) fn always_paces(&self) -> bool {
+        self.probe == Some(Probe::Pacing) || self.effect.through.is_none()
     }
 
     /// Whether every path through it meets a probe.
@@ -112,4 +138,62 @@ pub(crate) fn cycle_heads(
         }
     }
     order.iter().copied().filter(|&node| is_head[node]).collect()
+}
+
+pub(crate) fn probe_all(
+    nodes: &mut [Node],
+    chosen: impl IntoIterator<Item = NodeId>,
+    probe: Probe,
+) {
+    chosen.into_iter().for_each(|node| nodes[node].probe = Some(probe));
+}
+
+/// For each of `nodes`, whether it is one of `members`.
+pub(crate) fn membership(nodes: &[Node], members: &[NodeId]) -> Vec<bool> {
+    let mut is_member = vec![false; nodes.len()];
+    members.iter().for_each(|&node| is_member[node] = true);
+    is_member
+}
+
+/// The largest sets of reachable nodes that all lie on cycles with each other, of the cycles that keep to open nodes.
+pub(crate) fn cyclic_components(
+    nodes: &[Node],
+    is_open: impl Fn(&Node) -> bool,
+) -> Vec<Vec<NodeId>> {
+    let open =
+        reverse_postorder(nodes, [0], |_| true).into_iter().filter(|&node| is_open(&nodes[node]));
+    let edges = open.flat_map(|node| nodes[node].successors.iter().map(move |&next| (node, next)));
+    let graph = petgraph::Graph::<(), (), petgraph::Directed, NodeId>::from_edges(edges);
+    let mut components = petgraph::algo::kosaraju_scc(&graph);
+    components.retain(|members| members.len() > 1 || graph.contains_edge(members[0], members[0]));
+    components.iter().map(|members| members.iter().map(|node| node.index()).collect()).collect()
+}
+
+/// For each node, the least `work` on a path through it that starts at the first of `order`, goes forward in that, and
+/// ends with a node that `is_last`. It is `Work::MAX` where there is no such path.
+pub(crate) fn least_work_through(
+    nodes: &[Node],
+    order: &[NodeId],
+    work: impl Fn(&Node) -> Work,
+    is_last: impl Fn(&Node) -> bool,
+) -> Vec<Work> {
+    let (mut before, mut after) = (vec![Work::MAX; nodes.len()], vec![Work::MAX; nodes.len()]);
+    before[order[0]] = 0;
+    for &id in order {
+        let reached = before[id].saturating_add(work(&nodes[id]));
+        nodes[id].successors.iter().for_each(|&next| before[next] = reached.min(before[next]));
+    }
+    for &id in order.iter().rev() {
+        let node = &nodes[id];
+        let rest =
+            node.successors.iter().map(|&next| after[next]).chain(is_last(node).then_some(0));
+        after[id] = rest.fold(Work::MAX, Work::min).saturating_add(work(node));
+    }
+    before.into_iter().zip(after).map(|(before, after)| before.saturating_add(after)).collect()
+}
+
+/// The same for the cycles through the first of `order` that make no call.
+pub(crate) fn least_cycle_work(nodes: &[Node], order: &[NodeId]) -> Vec<Work> {
+    let work = |node: &Node| if node.effect.is_plain() { node.effect.reach() } else { Work::MAX };
+    least_work_through(nodes, order, work, |node| node.successors.contains(&order[0]))
 }

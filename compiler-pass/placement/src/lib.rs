@@ -2,7 +2,7 @@
 //!
 //! This knows nothing of LLVM. A [`Function`] is a graph of [`Node`]s, each with a [`Summary`] of
 //! what it does; *work* is counted in machine instructions, roughly. [`place`] chooses probes, and
-//! [`verify`] checks a function that has them.
+//! [`verify`] checks a function that has them. [`cycles_to_unroll`] and [`runs_seldom`] help to make them cheaper.
 //!
 //! Separately compiled functions cooperate through a convention, [`Limits::unknown_call`]: any
 //! function that unknown code may call either returns quickly or reaches a probe soon after its
@@ -11,18 +11,23 @@
 #![forbid(unsafe_code)]
 
 mod cut;
+mod cycles;
 mod flow;
 mod graph;
 mod limits;
 mod loops;
 mod pacing;
 mod place;
+mod seldom;
 mod summary;
+mod unroll;
 mod verify;
 
+pub use cycles::Tally;
 pub use graph::{Function, Loop, Node, NodeId, Probe};
 pub use limits::{Callers, Limits};
-pub use loops::LoopBound;
 pub use place::{ProbePlan, place, place_as_published};
+pub use seldom::runs_seldom;
 pub use summary::{Summary, Work};
+pub use unroll::cycles_to_unroll;
 pub use verify::{Verified, Violation, verify};

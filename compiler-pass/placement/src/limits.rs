@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! probe |-- callee's tail --|-- caller's own work and quick calls --|-- callee's head --| probe
-//!              3/8                            1/4                            3/8
+//!              1/4                            1/2                            1/4
 //! ```
 
 use std::ops::RangeInclusive;
@@ -26,9 +26,9 @@ pub enum Callers {
 }
 
 impl Default for Limits {
-    /// Under half a microsecond at three instructions a cycle.
+    /// Under a microsecond at three instructions a cycle.
     fn default() -> Self {
-        Self { bound: 4096 }
+        Self { bound: 8192 }
     }
 }
 
@@ -53,7 +53,7 @@ impl Limits {
 
     /// What every function with [`Callers::Unknown`] promises, and so what any call may assume.
     pub const fn unknown_call(self) -> Summary {
-        let share = self.bound / 8 * 3;
+        let share = self.bound / 4;
         Summary { through: Some(self.quick()), head: Some(share), tail: Some(share) }
     }
 
@@ -64,8 +64,8 @@ impl Limits {
     }
 
     /// The most work that a loop does without a probe. It fits in a function's head or tail.
-    pub(crate) const fn loop_run(self) -> Work {
-        self.bound / 8 * 3 - self.quick()
+    pub(crate) const fn short_loop(self) -> Work {
+        self.bound / 4 - self.quick()
     }
 
     /// What a function's own summary must stay within.
@@ -74,7 +74,8 @@ impl Limits {
         match callers {
             Callers::Unknown => convention,
             Callers::Informed => {
-                let share = convention.head.map(|share| share + 2 * self.quick());
+                // A caller that knows the true figures needs only a little room of its own between two such calls.
+                let share = Some(self.bound / 2 - 2 * self.quick());
                 Summary { through: convention.head, head: share, tail: share }
             }
         }

@@ -1,11 +1,13 @@
-//! Choosing probes: for loops, other cycles, the entry, the returns, and last for long stretches.
+//! Choosing probes: for cycles, the entry, the returns, and last for long stretches.
+
+use std::collections::HashSet;
 
 use crate::cut::{Role, cheapest_cut};
-use crate::graph::{cycle_heads, reverse_postorder};
-use crate::loops::Iteration;
+use crate::graph::{cycle_heads, probe_all, reverse_postorder};
 use crate::summary::sum;
 use crate::{
-    Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
+    Callers, Function, Limits, Node, NodeId, Probe, Summary, Tally, Work, cycles, flow, loops,
+    pacing,
 };
 
 /// What to add to a function.
@@ -13,32 +15,35 @@ use crate::{
 pub struct ProbePlan {
     /// The nodes to put a probe before.
     pub probes: Vec<(NodeId, Probe)>,
-    /// For each of [`Function::loops`], its bound and the most work in one iteration, or `None` if each
-    /// iteration meets a probe.
-    pub loops: Vec<Option<(LoopBound, Work)>>,
+    /// For each of [`Function::loops`], whether it goes without a probe because its trip count is small.
+    pub is_short: Vec<bool>,
+    /// Each tallying probe belongs to one of these.
+    pub tallies: Vec<Tally>,
 }
 
 /// The probes that make `function` keep to `limits`, as few and as rarely run as can be found.
 pub fn place(function: &Function, limits: Limits, callers: Callers) -> ProbePlan {
     let nodes = &mut function.nodes.clone()[..];
-    let mut calls = pacing::calls_in(nodes, limits);
-    let bound_loop = |the_loop| {
-        let iteration = Iteration::of(nodes, the_loop)?;
-        let bound = iteration.choose_bound(nodes, the_loop, limits)?;
-        probe_all(nodes, iteration.after_calls(nodes), Probe::Pacing);
-        iteration.fold(nodes, &mut calls, the_loop, bound);
-        Some((bound, iteration.work))
-    };
-    let loops = function.loops.iter().map(bound_loop).collect();
-    break_cycles(nodes);
+    let calls = pacing::calls_in(nodes, limits);
+    let fold = |the_loop| loops::fold_if_short(nodes, the_loop, limits);
+    let is_short = function.loops.iter().map(fold).collect();
+    cycles::break_all(nodes);
     // Further probes only add barriers, so the order stays valid.
     let order = flow::order(nodes).expect("every cycle has a probe");
     let allowance = limits.allowance(callers);
     limit_head(nodes, &order, allowance);
-    pacing::promote(nodes, &order, calls);
     limit_tail(nodes, &order, allowance);
+    pacing::promote(nodes, calls, callers);
     limit_gaps(nodes, &order, limits.bound());
-    ProbePlan { probes: probes_of(nodes), loops }
+    let tallies = cycles::tallies(nodes);
+    // Later pacing probes may have left a tallying one with no cycle of its own.
+    let counting: HashSet<_> = tallies.iter().flat_map(|tally| &tally.probes).collect();
+    for (_, node) in nodes.iter_mut().enumerate().filter(|(id, _)| !counting.contains(id)) {
+        if node.probe == Some(Probe::Tallying) {
+            node.probe = Some(Probe::Listening);
+        }
+    }
+    ProbePlan { probes: probes_of(nodes), is_short, tallies }
 }
 
 /// The paper's placement, which promises no bound: at the entry, in every iteration of every loop, and
@@ -56,30 +61,15 @@ pub fn place_as_published(function: &Function, external_calls: &[NodeId]) -> Pro
             .chain(after_calls),
         Probe::Pacing,
     );
-    ProbePlan { probes: probes_of(nodes), loops: vec![None; function.loops.len()] }
-}
-
-fn probe_all(nodes: &mut [Node], chosen: impl IntoIterator<Item = NodeId>, probe: Probe) {
-    chosen.into_iter().for_each(|node| nodes[node].probe = Some(probe));
+    ProbePlan {
+        probes: probes_of(nodes),
+        is_short: vec![false; function.loops.len()],
+        tallies: Vec::new(),
+    }
 }
 
 fn probes_of(nodes: &[Node]) -> Vec<(NodeId, Probe)> {
     nodes.iter().enumerate().filter_map(|(id, node)| Some((id, node.probe?))).collect()
-}
-
-/// Every cycle includes a node that an edge goes back to. Inner ones go first, since their probes
-/// may serve the cycles around them too.
-fn break_cycles(nodes: &mut [Node]) {
-    let heads = cycle_heads(nodes, &reverse_postorder(nodes, [0], |_| true), |_| true);
-    for (index, &head) in heads.iter().enumerate().rev() {
-        // Cycles through an earlier head are broken when that head is visited.
-        let mut is_blocked: Vec<_> = nodes.iter().map(Node::is_barrier).collect();
-        heads[..index].iter().for_each(|&outer| is_blocked[outer] = true);
-        let reached = reverse_postorder(nodes, [head], |node| !is_blocked[node]);
-        if !is_blocked[head] && reached.iter().any(|&node| nodes[node].successors.contains(&head)) {
-            nodes[head].probe = Some(Probe::Pacing);
-        }
-    }
 }
 
 /// Cuts every path from the entry to where it would first overstep the allowance.

@@ -1,10 +1,8 @@
 //! Checking a function that has its probes.
 
-use crate::loops::Iteration;
+use crate::graph::cyclic_components;
 use crate::summary::sum;
-use crate::{
-    Callers, Function, Limits, LoopBound, Node, NodeId, Probe, Summary, Work, flow, pacing,
-};
+use crate::{Callers, Function, Limits, Node, NodeId, Probe, Summary, Work, flow, loops, pacing};
 
 /// What holds of a function that keeps to its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,26 +27,16 @@ pub enum Violation {
     Convention(Summary),
 }
 
-/// Checks every path of `function`, given the bound that each of its loops has been given.
+/// Checks every path of `function`. Only the loops that are meant to go without a probe may have a trip count.
 pub fn verify(
     function: &Function,
-    loop_bounds: &[Option<LoopBound>],
     limits: Limits,
     callers: Callers,
 ) -> Result<Verified, Violation> {
     let nodes = &mut function.nodes.clone()[..];
-    let mut calls = pacing::calls_in(nodes, limits);
-    for (the_loop, bound) in function.loops.iter().zip(loop_bounds) {
-        let Some(bound) = *bound else { continue };
-        let iteration = Iteration::of(nodes, the_loop).ok_or(Violation::Cycle(the_loop.header))?;
-        if let Some(&node) = iteration
-            .after_calls(nodes)
-            .iter()
-            .find(|&&node| nodes[node].probe != Some(Probe::Pacing))
-        {
-            return Err(Violation::Cycle(node));
-        }
-        iteration.fold(nodes, &mut calls, the_loop, bound);
+    let calls = pacing::calls_in(nodes, limits);
+    for the_loop in &function.loops {
+        loops::fold_if_short(nodes, the_loop, limits);
     }
     let order = flow::order(nodes).map_err(Violation::Cycle)?;
     let before = flow::forward(nodes, &order, |_, _, _| ());
@@ -71,7 +59,7 @@ pub fn verify(
     }
     // Callers must not count on listening probes to break their own cycles and trees.
     let unpaced = unpaced_calls(nodes, &calls)?;
-    summary.through = summary.through.max(unpaced.map(|calls| calls.min(2) * limits.quick()));
+    summary.through = summary.through.max(unpaced.map(|calls| calls * limits.quick()));
     let allowance = limits.allowance(callers);
     if allowance.or(summary) != allowance {
         return Err(Violation::Convention(summary));
@@ -79,13 +67,15 @@ pub fn verify(
     Ok(Verified { summary, longest_gap })
 }
 
-/// The most calls on a path through the function that meets no pacing probe. A function with a
-/// listening probe counts as at least one call. Fails if some cycle meets no pacing probe.
+/// The most calls on a path through the function that meets no pacing probe. A function with other probes counts as at
+/// least one call. Fails if a cycle meets no pacing probe, unless it tallies and makes no call.
 fn unpaced_calls(nodes: &mut [Node], calls: &[Work]) -> Result<Option<Work>, Violation> {
-    let mut listens = false;
-    for node in nodes.iter_mut() {
-        listens |= node.probe.take_if(|probe| *probe == Probe::Listening).is_some();
+    let listens = nodes.iter().any(|node| node.probe.is_some_and(|probe| probe != Probe::Pacing));
+    nodes.iter_mut().for_each(|node| _ = node.probe.take_if(|probe| *probe == Probe::Listening));
+    flow::order(nodes).map_err(Violation::Cycle)?;
+    let unpaced = cyclic_components(nodes, |node| !node.always_paces());
+    if let Some(call) = unpaced.into_iter().flatten().find(|&id| !nodes[id].effect.is_plain()) {
+        return Err(Violation::Cycle(call));
     }
-    let order = flow::order(nodes).map_err(Violation::Cycle)?;
-    Ok(pacing::unpaced_calls_after(nodes, &order, calls)[0].map(|calls| calls.max(listens.into())))
+    Ok(pacing::unpaced_calls_after(nodes, calls)[0].map(|calls| calls.max(listens.into())))
 }

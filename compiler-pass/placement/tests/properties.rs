@@ -2,8 +2,8 @@
 //! running the functions, which shares no code with the placement.
 
 use concord_placement::{
-    Callers, Function, Limits, Loop, LoopBound, Node, NodeId, Probe, ProbePlan, Summary, Violation,
-    Work, place, verify,
+    Callers, Function, Limits, Loop, Node, NodeId, Probe, ProbePlan, Summary, Tally, Violation,
+    Work, cycles_to_unroll, place, runs_seldom, verify,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -26,7 +26,7 @@ enum Code {
 
 fn any_code() -> impl Strategy<Value = Code> {
     let limits = Limits::default();
-    let always_probes = (0..1_700u64, 0..1_700u64).prop_map(|(head, tail)| {
+    let always_probes = (0..3_584u64, 0..3_584u64).prop_map(|(head, tail)| {
         Code::Call(Summary { through: None, head: Some(head), tail: Some(tail) })
     });
     let leaf = prop_oneof![
@@ -73,7 +73,7 @@ fn add(
     frequency: f64,
     successors: Vec<NodeId>,
 ) -> NodeId {
-    function.nodes.push(Node { effect, successors, frequency, probe: None, returns: false });
+    function.nodes.push(Node { successors, frequency, ..Node::new(effect) });
     function.nodes.len() - 1
 }
 
@@ -125,36 +125,71 @@ fn lower(function: &mut Function, code: &Code, frequency: f64, next: NodeId) -> 
     }
 }
 
-fn apply(function: &Function, plan: &ProbePlan) -> (Function, Vec<Option<LoopBound>>) {
+fn apply(function: &Function, plan: &ProbePlan) -> Function {
     let mut probed = function.clone();
     plan.probes.iter().for_each(|&(node, probe)| probed.nodes[node].probe = Some(probe));
-    (probed, plan.loops.iter().map(|bound| bound.map(|(bound, _)| bound)).collect())
+    for (the_loop, &is_short) in probed.loops.iter_mut().zip(&plan.is_short) {
+        the_loop.max_trips.take_if(|_| !is_short);
+    }
+    probed
+}
+
+/// Follows the tallies through a run, and checks that no probe runs more often than a tally allows without any pacing.
+struct Pacing<'a> {
+    plan: &'a ProbePlan,
+    counts: Vec<Option<u8>>,
+    unpaced_runs: Vec<u32>,
+}
+
+impl Pacing<'_> {
+    fn visit(&mut self, id: NodeId, node: &Node) {
+        let mut paces = node.probe == Some(Probe::Pacing) || node.effect.through.is_none();
+        let mut tallied_by = 0;
+        for (tally, count) in self.plan.tallies.iter().zip(&mut self.counts) {
+            if tally.entries.contains(&id) {
+                *count = Some(0);
+            }
+            if tally.probes.contains(&id) {
+                tallied_by += 1;
+                *count = Some((count.expect("the tally has been started") + 1) % tally.period);
+                paces |= *count == Some(0);
+            }
+        }
+        assert_eq!(tallied_by, u32::from(node.probe == Some(Probe::Tallying)));
+        self.unpaced_runs[id] += u32::from(node.probe.is_some() || !node.effect.is_plain());
+        assert!(self.unpaced_runs[id] <= if node.effect.is_plain() { 256 } else { 2 });
+        if paces || node.returns {
+            self.unpaced_runs.fill(0);
+        }
+    }
 }
 
 /// Runs the function again and again, as a caller that knows only the convention may, and returns
 /// the most work seen between probes.
-fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> Work {
+fn run(function: &Function, plan: &ProbePlan, rng: &mut TestRng) -> Work {
     let limits = Limits::default();
     let convention = limits.unknown_call();
     let at_entry = limits.bound() - convention.head.unwrap();
     let (mut at, mut since_probe, mut longest, mut has_probed) = (ENTRY, at_entry, 0, false);
     let mut iterations = vec![0_u64; function.loops.len()];
     let mut favoured_branch = vec![0; function.nodes.len()];
+    let counts = vec![None; plan.tallies.len()];
+    let mut pacing = Pacing { plan, counts, unpaced_runs: vec![0; function.nodes.len()] };
+    let stubbornness = 1 << (4 + rng.next_u32() % 8);
     for _ in 0..4_000 {
         let node = &function.nodes[at];
-        let mut probes = node.probe.is_some();
+        pacing.visit(at, node);
         let mut must_leave = false;
         for (index, the_loop) in function.loops.iter().enumerate() {
             if at == the_loop.preheader {
                 iterations[index] = 0;
             } else if at == the_loop.header {
                 iterations[index] += 1;
-                probes |= matches!(bounds[index], Some(LoopBound::Gated(period)) if iterations[index].is_multiple_of(period));
             } else if at == the_loop.header + 1 {
                 must_leave = the_loop.max_trips == Some(iterations[index]);
             }
         }
-        if probes {
+        if node.probe.is_some() {
             since_probe = 0;
             has_probed = true;
         }
@@ -181,7 +216,7 @@ fn run(function: &Function, bounds: &[Option<LoopBound>], rng: &mut TestRng) -> 
             continue;
         }
         // Branches mostly repeat themselves, so that loops run long and on one path.
-        if rng.next_u32().is_multiple_of(64) {
+        if rng.next_u32().is_multiple_of(stubbornness) {
             favoured_branch[at] = rng.next_u32() as usize % node.successors.len();
         }
         at = node.successors[if must_leave { 1 } else { favoured_branch[at] }];
@@ -196,15 +231,15 @@ proptest! {
     fn the_verifier_accepts_every_placement(code in any_code(), informed: bool) {
         let callers = if informed { Callers::Informed } else { Callers::Unknown };
         let function = build(&code);
-        let (probed, bounds) = apply(&function, &place(&function, Limits::default(), callers));
-        prop_assert_eq!(verify(&probed, &bounds, Limits::default(), callers).err(), None);
+        let probed = apply(&function, &place(&function, Limits::default(), callers));
+        prop_assert_eq!(verify(&probed, Limits::default(), callers).err(), None);
     }
 
     #[test]
-    fn no_run_passes_the_bound(code in any_code(), seed: [u8; 16]) {
+    fn no_run_passes_the_bound_or_goes_on_unpaced(code in any_code(), seed: [u8; 16]) {
         let function = build(&code);
-        let (probed, bounds) = apply(&function, &place(&function, Limits::default(), Callers::Unknown));
-        let longest = run(&probed, &bounds, &mut TestRng::from_seed(RngAlgorithm::XorShift, &seed));
+        let plan = place(&function, Limits::default(), Callers::Unknown);
+        let longest = run(&apply(&function, &plan), &plan, &mut TestRng::from_seed(RngAlgorithm::XorShift, &seed));
         prop_assert!(longest <= Limits::default().bound(), "{longest}");
     }
 }
@@ -221,16 +256,51 @@ fn unknown_call() -> Code {
 fn small_leaves_and_short_loops_get_no_probe() {
     assert_eq!(plan(&Code::Work(100)).probes, []);
     let short = plan(&Code::Loop(Code::Work(9).into(), Some(8)));
-    assert_eq!(short, ProbePlan { probes: vec![], loops: vec![Some((LoopBound::Short(8), 10))] });
+    assert_eq!(short, ProbePlan { probes: vec![], is_short: vec![true], tallies: vec![] });
 }
 
 #[test]
-fn a_tight_loop_is_gated_even_with_a_rare_call() {
+fn a_tight_loop_tallies_and_only_its_call_is_paced() {
     let body = Code::Either(Code::Work(8).into(), unknown_call().into());
-    assert!(matches!(
-        plan(&Code::Loop(body.into(), None)).loops[..],
-        [Some((LoopBound::Gated(100..), 10))]
-    ));
+    let function = build(&Code::Loop(body.into(), None));
+    let plan = place(&function, Limits::default(), Callers::Unknown);
+    let [Tally { probes, period: 255, .. }] = &plan.tallies[..] else { panic!("{plan:?}") };
+    assert_eq!(probes, &[function.loops[0].header]);
+    let pacing: Vec<_> = plan.probes.iter().filter(|probe| probe.1 == Probe::Pacing).collect();
+    assert!(
+        matches!(pacing[..], [&(node, _)] if !function.nodes[node].effect.is_plain()),
+        "{plan:?}"
+    );
+}
+
+#[test]
+fn a_slower_loop_has_a_shorter_tally() {
+    assert_eq!(plan(&Code::Loop(Code::Work(127).into(), None)).tallies[0].period, 32);
+}
+
+#[test]
+fn the_verifier_refuses_a_tally_on_a_cycle_with_a_call() {
+    let mut function = build(&Code::Loop(unknown_call().into(), None));
+    function.nodes[function.loops[0].header].probe = Some(Probe::Tallying);
+    let outcome = verify(&function, Limits::default(), Callers::Informed);
+    assert!(matches!(outcome, Err(Violation::Cycle(_))), "{outcome:?}");
+}
+
+#[test]
+fn a_search_is_unrolled_unless_it_is_short_or_writes() {
+    let unrolled = |trips, writes| {
+        let mut function = build(&Code::Loop(Code::Work(4).into(), trips));
+        function.nodes.iter_mut().for_each(|node| node.writes = writes);
+        cycles_to_unroll(&function, Limits::default()).len()
+    };
+    assert_eq!([unrolled(None, false), unrolled(Some(9), false), unrolled(None, true)], [1, 0, 0]);
+}
+
+#[test]
+fn a_function_with_a_quick_way_out_is_not_taken_to_run_seldom() {
+    let long = Code::Sequence(vec![Code::Work(100); 10]);
+    assert!(runs_seldom(&build(&long))[ENTRY]);
+    assert!(!runs_seldom(&build(&Code::Either(long.into(), Code::Work(5).into())))[ENTRY]);
 }
 
 #[test]
@@ -251,11 +321,10 @@ fn several_calls_in_a_row_share_two_probes() {
 fn the_verifier_catches_missing_probes() {
     let check = |code| {
         let function = build(&code);
-        verify(&function, &vec![None; function.loops.len()], Limits::default(), Callers::Unknown)
-            .unwrap_err()
+        verify(&function, Limits::default(), Callers::Unknown).unwrap_err()
     };
     assert!(matches!(check(Code::Loop(Code::Work(1).into(), None)), Violation::Cycle(_)));
-    assert!(matches!(check(Code::Sequence(vec![Code::Work(100); 50])), Violation::Gap(..)));
+    assert!(matches!(check(Code::Sequence(vec![Code::Work(100); 100])), Violation::Gap(..)));
     assert!(matches!(
         check(Code::Sequence(vec![Code::Work(1), unknown_call()])),
         Violation::Convention(_)
@@ -276,8 +345,8 @@ fn only_a_function_that_can_branch_or_cycle_paces() {
 
 #[test]
 fn work_alone_needs_no_pacing_at_the_entry() {
-    let gated = Code::Loop(Code::Work(5).into(), None);
-    assert_eq!(pacing_probes(vec![Code::Work(100), gated, unknown_call(), Code::Work(100)]), 0);
+    let tallied = Code::Loop(Code::Work(5).into(), None);
+    assert_eq!(pacing_probes(vec![Code::Work(100), tallied, unknown_call(), Code::Work(100)]), 0);
 }
 
 #[test]
@@ -291,7 +360,7 @@ fn calls_that_a_loop_follows_are_paced_by_it() {
 fn a_callee_that_only_listens_counts_as_a_call_even_if_it_has_a_fast_path() {
     let slow = Code::Sequence(vec![unknown_call(), Code::Work(5)]);
     let callee = build(&Code::Either(Code::Work(1).into(), slow.into()));
-    let (probed, bounds) = apply(&callee, &place(&callee, Limits::default(), Callers::Unknown));
-    let summary = verify(&probed, &bounds, Limits::default(), Callers::Unknown).unwrap().summary;
+    let probed = apply(&callee, &place(&callee, Limits::default(), Callers::Unknown));
+    let summary = verify(&probed, Limits::default(), Callers::Unknown).unwrap().summary;
     assert_eq!(pacing_probes(vec![Code::Call(summary); 2]), 1);
 }

@@ -4,9 +4,9 @@
 
 #include "llvm/Analysis/BlockFrequencyInfo.h"
 #include "llvm/Analysis/LoopInfo.h"
+#include "llvm/Analysis/ProfileSummaryInfo.h"
 #include "llvm/Analysis/ScalarEvolution.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
-#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
@@ -17,10 +17,12 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
-#include "llvm/Transforms/Utils/Local.h"
+#include "llvm/Transforms/Utils/Cloning.h"
 #include "llvm/Transforms/Utils/LoopUtils.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
-#include "llvm/Transforms/Utils/ScalarEvolutionExpander.h"
+#include "llvm/Transforms/Utils/PromoteMemToReg.h"
+#include "llvm/Transforms/Utils/SSAUpdater.h"
+#include "llvm/Transforms/Utils/SizeOpts.h"
 #if LLVM_VERSION_MAJOR >= 22
 #include "llvm/Plugins/PassPlugin.h"
 #else
@@ -34,20 +36,12 @@ extern "C" void concord_run(Module *, FunctionAnalysisManager *, bool link_time_
 namespace {
 
 #if LLVM_VERSION_MAJOR >= 23
-using ConditionalBranch = CondBrInst;
 template <typename Pass> using PassBase = RequiredPassInfoMixin<Pass>;
 bool is_branch(Instruction *instruction) { return isa<CondBrInst, UncondBrInst>(instruction); }
 #else
-using ConditionalBranch = BranchInst;
 template <typename Pass> using PassBase = PassInfoMixin<Pass>;
 bool is_branch(Instruction *instruction) { return isa<BranchInst>(instruction); }
 #endif
-
-struct CountedExit {
-  ConditionalBranch *branch;
-  Value *repeats;
-  bool has_other_exits;
-};
 
 struct Frame {
   const void *call;
@@ -64,6 +58,8 @@ struct ProbePass : PassBase<ProbePass> {
   explicit ProbePass(bool may_precede_link_time) : may_precede_link_time(may_precede_link_time) {}
 
   PreservedAnalyses run(Module &module, ModuleAnalysisManager &analyses) {
+    // A pass over functions can get this only if it is there already.
+    analyses.getResult<ProfileSummaryAnalysis>(module);
     auto &proxy = analyses.getResult<FunctionAnalysisManagerModuleProxy>(module);
     // LLVM 19 does not tell a plugin what the pipeline is for. But clang sets this flag with -flto.
     bool link_time_follows =
@@ -121,9 +117,67 @@ void give_tail_calls_their_own_return(BasicBlock &block) {
   }
 }
 
-Instruction *insert_rare_block(Value *condition, Instruction *before) {
-  MDNode *weights = MDBuilder(before->getContext()).createUnlikelyBranchWeights();
-  return SplitBlockAndInsertIfThen(condition, before, false, weights);
+bool can_copy(BasicBlock *block) {
+  auto is_plain = [](Instruction &instruction) {
+    return instruction.isTerminator() ? is_branch(&instruction) || isa<SwitchInst>(instruction)
+                                      : !isa<CallBase>(instruction) || isa<IntrinsicInst>(instruction);
+  };
+  return !block->hasAddressTaken() && !block->isEHPad() && all_of(*block, is_plain);
+}
+
+// The phis of the copies know only of the edges between copies, and the back edges lead to the copy's own start.
+void copy_cycles(ArrayRef<BasicBlock *> blocks, ValueToValueMapTy &map) {
+  SmallVector<BasicBlock *> copies;
+  for (BasicBlock *block : blocks) {
+    copies.push_back(CloneBasicBlock(block, map, "", block->getParent()));
+    copies.back()->moveBefore(blocks.front());
+    map[block] = copies.back();
+  }
+  // A `restrict` pointer of an inlined function holds for one iteration only.
+  SmallVector<MDNode *> scopes;
+  identifyNoAliasScopesToClone(blocks, scopes);
+  cloneAndAdaptNoAliasScopes(scopes, copies, blocks.front()->getContext(), "");
+  remapInstructionsInBlocks(copies, map);
+  for (BasicBlock *copy : copies)
+    for (PHINode &phi : copy->phis())
+      phi.removeIncomingValueIf(
+          [&](unsigned edge) { return copy == copies.front() || !is_contained(copies, phi.getIncomingBlock(edge)); },
+          false);
+}
+
+// Gives each use of `original` the value of whichever of the two ran last.
+void merge_with_copy(Instruction *original, Instruction *copy) {
+  SSAUpdater updater;
+  updater.Initialize(original->getType(), original->getName());
+  updater.AddAvailableValue(original->getParent(), original);
+  updater.AddAvailableValue(copy->getParent(), copy);
+  SmallVector<Use *> uses;
+  for (Use &use : original->uses())
+    if (isa<PHINode>(use.getUser()) || cast<Instruction>(use.getUser())->getParent() != original->getParent())
+      uses.push_back(&use);
+  for (Use *use : uses)
+    updater.RewriteUse(*use);
+  updater.UpdateDebugValues(original);
+}
+
+enum Operation { Copy, Move, Set, NoOperation = -1 };
+const char *const OPERATION_NAMES[] = {"memcpy", "memmove", "memset"};
+
+FunctionType *type_in_c_library(Operation operation, LLVMContext &context) {
+  Type *pointer = PointerType::getUnqual(context);
+  Type *source = operation == Set ? Type::getInt32Ty(context) : pointer;
+  return FunctionType::get(pointer, {pointer, source, Type::getInt64Ty(context)}, false);
+}
+
+// The linker keeps one copy for each executable or library.
+Function *add_shared_function(Module *module, FunctionType *type, const Twine &name) {
+  Function *function = Function::Create(type, GlobalValue::LinkOnceODRLinkage, name, module);
+  function->setComdat(module->getOrInsertComdat(function->getName()));
+  function->setVisibility(GlobalValue::HiddenVisibility);
+  function->setUWTableKind(UWTableKind::Default);
+  function->addFnAttr(Attribute::NoInline);
+  function->addFnAttr(Attribute::NoUnwind);
+  return function;
 }
 
 // Without a profile, the code generator lays out even the rarest blocks of a loop within it, so
@@ -261,9 +315,7 @@ bool concord_is_tail_call(Instruction *instruction) {
 
 bool concord_has_only_direct_callers(Function *function) {
   return function->hasLocalLinkage() && !function->hasAddressTaken() &&
-         none_of(function->users(), [](User *user) {
-           return !isa<CallBase>(user) || concord_is_tail_call(cast<CallBase>(user));
-         });
+         all_of(function->users(), [](User *user) { return isa<CallBase>(user); });
 }
 
 bool concord_is_final(Function *function) {
@@ -271,121 +323,154 @@ bool concord_is_final(Function *function) {
 }
 
 Instruction *concord_insert_rare_block(Value *condition, Instruction *before) {
-  return insert_rare_block(condition, before);
+  MDNode *weights = MDBuilder(before->getContext()).createUnlikelyBranchWeights();
+  return SplitBlockAndInsertIfThen(condition, before, false, weights);
 }
 
-Instruction *concord_gate_loop(BasicBlock *preheader, BasicBlock *header, uint32_t period) {
-  IRBuilder<> builder(header, header->begin());
-  Value *full = builder.getInt32(period);
-  PHINode *iterations_left = builder.CreatePHI(full->getType(), 2);
-  builder.SetInsertPoint(header->getFirstInsertionPt());
-  Instruction *body = &*builder.GetInsertPoint();
-  Value *fewer = builder.CreateSub(iterations_left, builder.getInt32(1));
-  Instruction *gate = insert_rare_block(builder.CreateIsNull(fewer), body);
-  builder.SetInsertPoint(body);
-  PHINode *next = builder.CreatePHI(full->getType(), 2);
-  next->addIncoming(fewer, header);
-  next->addIncoming(full, gate->getParent());
-  for (BasicBlock *from : predecessors(header))
-    iterations_left->addIncoming(from == preheader ? full : next, from);
-  return gate;
+void concord_promote_to_registers(AllocaInst *const *variables, size_t count) {
+  if (!count)
+    return;
+  DominatorTree dominators(*variables[0]->getFunction());
+  PromoteMemToReg(ArrayRef(variables, count), dominators);
 }
 
-bool concord_count_exit(FunctionAnalysisManager *analyses, BasicBlock *header, CountedExit *exit) {
-  Function &function = *header->getParent();
-  Loop *loop = analyses->getResult<LoopAnalysis>(function).getLoopFor(header);
-  BasicBlock *latch = loop->getLoopLatch();
-  auto *branch = latch ? dyn_cast<ConditionalBranch>(latch->getTerminator()) : nullptr;
-  if (!branch || !loop->isLoopExiting(latch))
+bool concord_is_cold(FunctionAnalysisManager *analyses, BasicBlock *block) {
+  Function &function = *block->getParent();
+  auto *profile = analyses->getResult<ModuleAnalysisManagerFunctionProxy>(function)
+                      .getCachedResult<ProfileSummaryAnalysis>(*function.getParent());
+  return function.hasOptSize() || function.hasFnAttribute(Attribute::Cold) ||
+         shouldOptimizeForSize(block, profile, &analyses->getResult<BlockFrequencyAnalysis>(function),
+                               PGSOQueryType::IRPass);
+}
+
+bool concord_unroll(BasicBlock *const *first, size_t count) {
+  ArrayRef blocks(first, count);
+  if (!all_of(blocks, can_copy))
     return false;
-  auto &evolution = analyses->getResult<ScalarEvolutionAnalysis>(function);
-  const SCEV *repeats = evolution.getExitCount(loop, latch);
-  Instruction *entry = loop->getLoopPreheader()->getTerminator();
-#if LLVM_VERSION_MAJOR >= 22
-  SCEVExpander expander(evolution, "turns", false);
-#else
-  SCEVExpander expander(evolution, function.getDataLayout(), "turns", false);
-#endif
-  if (isa<SCEVCouldNotCompute>(repeats) || repeats->getType()->getIntegerBitWidth() > 64 || !expander.isSafeToExpandAt(repeats, entry) ||
-      expander.isHighCostExpansion(repeats, loop, SCEVCheapExpansionBudget,
-                                   &analyses->getResult<TargetIRAnalysis>(function), entry))
-    return false;
-  *exit = {branch, expander.expandCodeFor(repeats, repeats->getType(), entry),
-           !loop->getExitingBlock()};
+  BasicBlock *header = blocks.front();
+  SmallVector<BasicBlock *> entries(predecessors(header));
+  SmallVector<Instruction *> originals;
+  for (BasicBlock *block : blocks)
+    append_range(originals, make_pointer_range(*block));
+  ValueToValueMapTy map;
+  copy_cycles(blocks, map);
+  auto copy_of = [&](auto *original) {
+    Value *copy = map.lookup(original);
+    return copy ? cast<std::remove_pointer_t<decltype(original)>>(copy) : original;
+  };
+
+  // The copy's back edges and exits lead to where the originals' do.
+  for (BasicBlock *block : blocks)
+    for (auto [edge, next] : enumerate(successors(block)))
+      if (next == header || !is_contained(blocks, next)) {
+        copy_of(block)->getTerminator()->setSuccessor(edge, next);
+        for (PHINode &phi : next->phis())
+          phi.addIncoming(copy_of(phi.getIncomingValueForBlock(block)), copy_of(block));
+      }
+  // Every other edge to the header now leads to its copy.
+  for (BasicBlock *from : entries) {
+    from->getTerminator()->replaceSuccessorWith(header, copy_of(header));
+    for (PHINode &phi : header->phis())
+      copy_of(&phi)->addIncoming(phi.removeIncomingValue(from, false), from);
+  }
+  for (Instruction *original : originals)
+    if (!original->use_empty())
+      merge_with_copy(original, copy_of(original));
   return true;
 }
 
-// preheader -> header ... latch -> test -> exit
-//                ^          |       |
-//                '- back <--'       |
-//                    ^------ gate <-'
-// The first strip is the short one, so that both counters run out in the loop's last iteration.
-Instruction *concord_strip_mine_loop(BasicBlock *preheader, BasicBlock *header, CountedExit exit,
-                                     uint32_t bits) {
-  LLVMContext &context = header->getContext();
-  IRBuilder<> builder(preheader->getTerminator());
-  Value *one = builder.getInt32(1), *full = builder.getInt32(1u << bits);
-  Value *repeats = builder.CreateZExt(exit.repeats, builder.getInt64Ty());
-  Value *first = builder.CreateAdd(
-      builder.CreateAnd(builder.CreateTrunc(repeats, one->getType()), (1u << bits) - 1), one);
-  Value *further_strips = builder.CreateLShr(repeats, bits);
+Operation concord_memory_operation(Instruction *instruction) {
+  auto *call = dyn_cast<CallInst>(instruction);
+  Function *callee = call ? call->getCalledFunction() : nullptr;
+  if (!callee || call->isMustTailCall())
+    return NoOperation;
+  const Intrinsic::ID intrinsics[] = {Intrinsic::memcpy, Intrinsic::memmove, Intrinsic::memset};
+  for (Operation operation : {Copy, Move, Set}) {
+    GlobalValue *named = callee->getParent()->getNamedValue(OPERATION_NAMES[operation]);
+    bool is_intrinsic = callee->getIntrinsicID() == intrinsics[operation];
+    if (!is_intrinsic && callee != named)
+      continue;
+    FunctionType *type = type_in_c_library(operation, call->getContext());
+    bool is_the_librarys = !named || (named->isDeclaration() && named->getValueType() == type);
+    // Other address spaces are reached through segment registers.
+    bool is_plain = !call->isVolatile() && call->getArgOperand(0)->getType() == type->getParamType(0) &&
+                    (operation == Set || call->getArgOperand(1)->getType() == type->getParamType(1));
+    return is_the_librarys && is_plain ? operation : NoOperation;
+  }
+  return NoOperation;
+}
 
-  BasicBlock *latch = exit.branch->getParent();
-  BasicBlock *test = latch->splitBasicBlock(exit.branch);
-  BasicBlock *gate = BasicBlock::Create(context, "", header->getParent());
-  BasicBlock *back = BasicBlock::Create(context, "", header->getParent());
-  header->replacePhiUsesWith(test, back);
-  builder.SetInsertPoint(header, header->begin());
-  PHINode *iterations = builder.CreatePHI(one->getType(), 3);
-  PHINode *strips = builder.CreatePHI(repeats->getType(), 3);
+void concord_redirect_memory_operation(CallInst *call, Function *callee) {
+  IRBuilder<> builder(call);
+  SmallVector<Value *> arguments;
+  for (auto [argument, parameter] : zip(call->args(), callee->args()))
+    arguments.push_back(builder.CreateZExtOrBitCast(argument, parameter.getType()));
+  CallInst *replacement = builder.CreateCall(callee, arguments);
+  replacement->setTailCallKind(call->getTailCallKind());
+  // The pass's own tags must survive. LLVM's describe the old callee.
+  replacement->copyMetadata(*call);
+  for (unsigned kind : {LLVMContext::MD_tbaa, LLVMContext::MD_tbaa_struct, LLVMContext::MD_prof,
+                        LLVMContext::MD_DIAssignID})
+    replacement->setMetadata(kind, nullptr);
+  if (!call->getType()->isVoidTy())
+    call->replaceAllUsesWith(replacement);
+  call->eraseFromParent();
+}
 
-  latch->getTerminator()->eraseFromParent();
-  builder.SetInsertPoint(latch);
-  builder.SetCurrentDebugLocation(exit.branch->getDebugLoc());
-  Value *fewer_iterations = builder.CreateSub(iterations, one);
-  builder.CreateCondBr(builder.CreateIsNull(fewer_iterations), test, back,
-                       MDBuilder(context).createBranchWeights(1, 31));
+// if (size <= piece) return operation(to, from, size);
+// for (left = size; left; left -= length) { length = min(left, piece); operation(to + at, from + at, length); probe(); }
+Function *concord_add_piecewise(Module *module, Operation operation, uint64_t piece_bytes, Function *probe) {
+  LLVMContext &context = module->getContext();
+  std::string name = std::string("concord.v1.") + OPERATION_NAMES[operation];
+  if (Function *existing = module->getFunction(name))
+    return existing;
+  FunctionType *type = type_in_c_library(operation, context);
+  auto *library = cast<Function>(module->getOrInsertFunction(OPERATION_NAMES[operation], type).getCallee());
+  library->addFnAttr(Attribute::NonLazyBind);
+  Function *function = add_shared_function(module, type, name);
+  Value *to = function->getArg(0), *from = function->getArg(1), *size = function->getArg(2);
+  auto add_block = [&] { return BasicBlock::Create(context, "", function); };
+  BasicBlock *entry = add_block(), *small = add_block(), *large = add_block(), *loop = add_block(), *end = add_block();
 
-  if (exit.branch->getSuccessor(0) != header)
-    exit.branch->swapSuccessors();
-  exit.branch->setSuccessor(0, gate);
-  builder.SetInsertPoint(exit.branch);
-  exit.branch->setCondition(builder.CreateIsNotNull(strips));
-  exit.branch->setMetadata(LLVMContext::MD_prof, MDBuilder(context).createBranchWeights(1, 31));
+  IRBuilder<> builder(entry);
+  Value *piece = builder.getInt64(piece_bytes);
+  builder.CreateCondBr(builder.CreateICmpUGT(size, piece), large, small,
+                       MDBuilder(context).createUnlikelyBranchWeights());
+  builder.SetInsertPoint(small);
+  CallInst *whole = builder.CreateCall(library, {to, from, size});
+  whole->setTailCall();
+  builder.CreateRet(whole);
 
-  builder.SetInsertPoint(gate);
-  Value *fewer_strips = builder.CreateSub(strips, builder.getInt64(1));
-  Instruction *gate_end = builder.CreateBr(back);
+  // A move that would overwrite its own source before reading it starts from the end.
+  builder.SetInsertPoint(large);
+  auto address = [&](Value *pointer) { return builder.CreatePtrToInt(pointer, size->getType()); };
+  Value *is_backward = operation == Move ? builder.CreateICmpULT(builder.CreateSub(address(to), address(from)), size)
+                                         : builder.getFalse();
+  builder.CreateBr(loop);
 
-  builder.SetInsertPoint(back);
-  auto carry = [&](PHINode *counter, Value *initial, Value *from_latch, Value *from_gate) {
-    PHINode *next = builder.CreatePHI(counter->getType(), 2);
-    next->addIncoming(from_latch, latch);
-    next->addIncoming(from_gate, gate);
-    counter->addIncoming(initial, preheader);
-    counter->addIncoming(next, back);
-  };
-  carry(iterations, first, fewer_iterations, full);
-  carry(strips, further_strips, strips, fewer_strips);
-  builder.CreateBr(header);
-  // The code generator sinks increments into `back`. That is free if it can then rotate the loop,
-  // but a search loop would take a second jump in every iteration. Without `back`, it nests two loops.
-  if (exit.has_other_exits)
-    TryToSimplifyUncondBranchFromEmptyBlock(back);
-  return gate_end;
+  builder.SetInsertPoint(loop);
+  PHINode *left = builder.CreatePHI(size->getType(), 2);
+  Value *length = builder.CreateBinaryIntrinsic(Intrinsic::umin, left, piece);
+  Value *rest = builder.CreateSub(left, length);
+  Value *at = builder.CreateSelect(is_backward, rest, builder.CreateSub(size, left));
+  builder.CreateCall(library,
+                     {builder.CreatePtrAdd(to, at), operation == Set ? from : builder.CreatePtrAdd(from, at), length});
+  builder.CreateCall(probe)->setCallingConv(probe->getCallingConv());
+  builder.CreateCondBr(builder.CreateIsNull(rest), end, loop);
+  left->addIncoming(size, large);
+  left->addIncoming(rest, loop);
+
+  builder.SetInsertPoint(end);
+  builder.CreateRet(to);
+  return function;
 }
 
 Function *concord_add_preserving_function(Module *module, const char *name, size_t size) {
   LLVMContext &context = module->getContext();
-  auto *type = FunctionType::get(Type::getVoidTy(context), false);
   Function *function =
-      Function::Create(type, GlobalValue::LinkOnceODRLinkage, StringRef(name, size), module);
-  function->setComdat(module->getOrInsertComdat(function->getName()));
-  function->setVisibility(GlobalValue::HiddenVisibility);
+      add_shared_function(module, FunctionType::get(Type::getVoidTy(context), false), StringRef(name, size));
   function->setCallingConv(CallingConv::PreserveMost);
-  function->setUWTableKind(UWTableKind::Default);
-  for (auto attribute : {Attribute::NoInline, Attribute::NoUnwind, Attribute::OptimizeForSize})
-    function->addFnAttr(attribute);
+  function->addFnAttr(Attribute::OptimizeForSize);
   ReturnInst::Create(context, BasicBlock::Create(context, "", function));
   return function;
 }

@@ -15,7 +15,7 @@ const OPT_OUT_SECTION: &str = concord_abi::no_probes_section!();
 pub(crate) enum Target {
     /// A function that this run of the pass has finished.
     Known(Summary),
-    /// Code that has no probes: the C library, or a function that must have none.
+    /// Code that has no probes: the C library, the allocator, or a function that must have none.
     Unprobed,
     /// Anything else. It is taken to keep the convention.
     Unknown,
@@ -57,8 +57,10 @@ impl Callees {
 
     pub(crate) fn target(&self, caller: Function, call: Instruction) -> Target {
         let Some(callee) = call.callee() else { return Target::Unknown };
-        let is_library =
-            || !callee.is_emitted() && self.analyses.is_library_function(caller, callee);
+        let is_library = || {
+            !callee.is_emitted()
+                && (self.analyses.is_library_function(caller, callee) || is_rusts_allocator(callee))
+        };
         match self.finished.get(&callee) {
             Some(&summary) => Target::Known(summary),
             None if callee.is_intrinsic() || self.is_exempt(callee) || is_library() => {
@@ -84,6 +86,35 @@ impl Callees {
             Target::Unknown => self.limits.unknown_call(),
         }
     }
+}
+
+/// These stand for `malloc` and its relatives. The second is an empty function that goes with each allocation.
+fn is_rusts_allocator(function: Function) -> bool {
+    function.has_attribute("allockind")
+        || function.name().contains("__rust_no_alloc_shim_is_unstable")
+}
+
+/// Those of `functions`, which has callees first, whose callers will all know their summaries and have room for probes.
+pub(crate) fn with_informed_callers(functions: &[Function]) -> HashSet<Function> {
+    // A function that is called before its turn is recursive, so a caller has to assume that it keeps the convention.
+    let mut called = HashSet::new();
+    let mut informed = HashSet::new();
+    for &function in functions {
+        called.extend(function.callees());
+        if function.has_only_direct_callers() && !called.contains(&function) {
+            informed.insert(function);
+        }
+    }
+    // No probe can follow a tail call, so its callee has to keep whatever its caller promises.
+    for function in functions.iter().rev() {
+        if !informed.contains(function) {
+            let tail_calls = function.instructions().filter(|call| call.is_tail_call());
+            tail_calls
+                .filter_map(Instruction::callee)
+                .for_each(|callee| _ = informed.remove(&callee));
+        }
+    }
+    informed
 }
 
 /// The functions defined here that `roots` lead to, each after its callees unless they recurse.

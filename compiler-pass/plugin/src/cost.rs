@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use concord_placement::Work;
 
+use crate::emit;
 use crate::llvm::{Block, Instruction, NaturalLoop, Opcode};
 
 /// Division, square roots and locked instructions.
@@ -13,13 +14,8 @@ const SLOW: Work = 20;
 const LIBRARY_MATHS: Work = 48;
 /// The call or jump, and the callee's saving and restoring of registers.
 const CALL: Work = 4;
-/// Charged to each iteration of a loop that follows pointers, since every iteration may miss the cache.
-pub(crate) const POINTER_CHASE: Work = 64;
-
-/// The work that a probe outside a gate subtracts from the countdown.
-pub(crate) const BETWEEN_PROBES: Work = 64;
-/// The work that a frequent probe subtracts. The runtime puts the same amount in the pacing byte.
-pub(crate) const BETWEEN_FREQUENT_PROBES: Work = 32;
+/// Charged to a load by which a loop follows pointers, since it may miss the cache in every iteration.
+const POINTER_CHASE: Work = 64;
 
 /// Up to this size, a fixed `memcpy` or `memset` is plain work.
 const SMALL_COPY_BYTES: u64 = 1024;
@@ -77,33 +73,36 @@ fn intrinsic_work(call: Instruction) -> Option<Work> {
     }
 }
 
-/// Whether some load's address depends on what a load in the previous iteration returned.
-pub(crate) fn chases_pointers(the_loop: &NaturalLoop) -> bool {
+/// Makes each load count as more work if its address depends on what it returned in the previous iteration.
+pub(crate) fn charge_pointer_chases(the_loop: &NaturalLoop) {
     let blocks: HashSet<Block> = the_loop.blocks.iter().copied().collect();
-    let header = the_loop.blocks[0].instructions();
-    header
-        .take_while(|phi| phi.opcode() == Opcode::LLVMPHI)
-        .any(|phi| feeds_itself_through_load(phi, &blocks))
+    let phis = the_loop.blocks[0].instructions().take_while(|phi| phi.opcode() == Opcode::LLVMPHI);
+    for load in phis.flat_map(|phi| loads_on_cycle(phi, &blocks)) {
+        // An interpreter's jumps make its next instruction depend on the last, but those lie side by side.
+        if load.block().terminator().opcode() != Opcode::LLVMIndirectBr {
+            emit::charge(load, POINTER_CHASE);
+        }
+    }
 }
 
-fn feeds_itself_through_load(phi: Instruction, blocks: &HashSet<Block>) -> bool {
+/// The last load on each chain of values that leads from `phi` back to it.
+fn loads_on_cycle(phi: Instruction, blocks: &HashSet<Block>) -> Vec<Instruction> {
     /// Real chains are short, and this keeps huge loops cheap to compile.
     const MAX_VISITS: usize = 64;
     let mut seen = HashSet::new();
-    let mut pending = vec![(phi, false)];
-    while let Some((instruction, past_load)) = pending.pop()
+    let mut loads = Vec::new();
+    let mut pending = vec![(phi, None)];
+    while let Some((instruction, load)) = pending.pop()
         && seen.len() < MAX_VISITS
     {
-        let past_load = past_load || instruction.opcode() == Opcode::LLVMLoad;
+        let load = load.or((instruction.opcode() == Opcode::LLVMLoad).then_some(instruction));
         for source in instruction.operands().filter_map(|operand| operand.as_instruction()) {
-            if source == phi && past_load {
-                return true;
-            }
-            if source != phi && blocks.contains(&source.block()) && seen.insert((source, past_load))
-            {
-                pending.push((source, past_load));
+            if source == phi {
+                loads.extend(load);
+            } else if blocks.contains(&source.block()) && seen.insert((source, load)) {
+                pending.push((source, load));
             }
         }
     }
-    false
+    loads
 }

@@ -2,7 +2,8 @@
 //!
 //! A mark is a no-op, and an ELF note that says where and what it is. For an analysis the runtime
 //! turns each into an increment (`runtime/src/recording/counters.rs`), so one build gives both counts and times.
-//! Marks are found before probes are placed and added after, so that neither changes the other.
+//! Marks are found before probes are placed and added after, so that neither changes the other. Meanwhile each is a tag on
+//! an instruction, which stays with it when it is copied or replaced.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -11,34 +12,35 @@ use concord_abi::{Note, SITE_NO_OP, SITE_NOTE};
 use concord_pass_interface::{Event, Site};
 
 use crate::emit::DONE_MARK;
-use crate::llvm::{Analyses, Block, Frame, Function, Instruction, Module, NaturalLoop};
+use crate::llvm::{Analyses, Frame, Function, Instruction, Module, NaturalLoop};
 
 const COUNTED_MARK: &str = "concord-counted";
+/// The index of a site that counts the runs of a block, on its terminator, or of a call, on that. A call may have both.
+const BLOCK_TAG: &str = "concord.count.block";
+const CALL_TAG: &str = "concord.count.call";
 /// A loop that was inlined from these paths is attributed to its caller, which is the user's code.
 const LIBRARY_PATHS: [&str; 5] =
     ["/rustc/", "/rust/deps/", "library/", "/usr/include/", "/usr/lib/"];
 
-pub(crate) struct Mark {
-    place: Place,
-    site: Site,
-}
-
-enum Place {
-    StartOf(Block),
-    Before(Instruction),
-}
-
-pub(crate) fn find_marks(module: Module, analyses: Analyses) -> Vec<Mark> {
+/// Tags the places to count, and returns their sites.
+pub(crate) fn find_sites(module: Module, analyses: Analyses) -> Vec<Site> {
     let is_wanted = |function: &Function| {
         function.is_emitted()
             && !function.has_attribute("naked")
             && !function.has_mark(COUNTED_MARK)
             && !function.has_mark(DONE_MARK)
     };
-    module.functions().filter(is_wanted).flat_map(|function| marks_of(function, analyses)).collect()
+    let mut sites = Vec::new();
+    for function in module.functions().filter(is_wanted) {
+        for (instruction, tag, site) in places_in(function, analyses) {
+            instruction.set_tag(tag, sites.len() as u64);
+            sites.push(site);
+        }
+    }
+    sites
 }
 
-fn marks_of(function: Function, analyses: Analyses) -> Vec<Mark> {
+fn places_in(function: Function, analyses: Analyses) -> Vec<(Instruction, &'static str, Site)> {
     function.mark(COUNTED_MARK);
     analyses.prepare(function);
     let (file, line) = function.file_and_line();
@@ -52,7 +54,7 @@ fn marks_of(function: Function, analyses: Analyses) -> Vec<Mark> {
     };
 
     let entry = function.blocks().next().expect("it has a body");
-    let mut marks = vec![Mark { place: Place::StartOf(entry), site: whole.clone() }];
+    let mut marks = vec![(entry.terminator(), BLOCK_TAG, whole.clone())];
     let mut parts = HashMap::new();
     for the_loop in analyses.loops(function) {
         let frame = frame_of_loop(&the_loop);
@@ -64,17 +66,14 @@ fn marks_of(function: Function, analyses: Analyses) -> Vec<Mark> {
         } else {
             Event::Turn { part }
         };
-        marks.push(Mark { place: Place::StartOf(the_loop.blocks[0]), site: site(event, frame) });
+        marks.push((the_loop.blocks[0].terminator(), BLOCK_TAG, site(event, frame)));
     }
     for call in function.instructions() {
         if let Some(callee) =
             call.callee().filter(|callee| !callee.is_emitted() && !callee.is_intrinsic())
         {
             let event = Event::Call { callee: callee.name().into_owned() };
-            marks.push(Mark {
-                place: Place::Before(call),
-                site: site(event, users_frame(&call.frames())),
-            });
+            marks.push((call, CALL_TAG, site(event, users_frame(&call.frames()))));
         }
     }
     analyses.forget(function);
@@ -105,19 +104,30 @@ fn users_frame(frames: &[Frame]) -> Option<Frame> {
     frames.iter().rfind(is_users).or(frames.last()).copied()
 }
 
-impl Mark {
-    /// The note is linked to the code, so that the linker keeps or drops them together.
-    pub(crate) fn emit(self) {
-        let mut text = serde_json::to_vec(&self.site).expect("it has only numbers and text");
-        text.resize(text.len().next_multiple_of(4), b' ');
-        let mut escaped = String::new();
-        text.iter().for_each(|byte| _ = write!(escaped, "\\{byte:03o}"));
-        let (label, size) = (".Lconcord_site${:uid}", 4 + text.len());
-        let no_op = SITE_NO_OP.map(|byte| byte.to_string()).join(", ");
-        let Note { name, version } = SITE_NOTE;
-        let name_size = name.len() + 1;
-        let assembly = format!(
-            r#"{label}:
+/// Puts a mark at each place that [`find_sites`] has tagged.
+pub(crate) fn emit(module: Module, sites: &[Site]) {
+    for instruction in module.functions().flat_map(Function::instructions) {
+        if let Some(index) = instruction.take_tag(BLOCK_TAG) {
+            instruction.block().first_real().insert_assembly(&mark(&sites[index as usize]));
+        }
+        if let Some(index) = instruction.take_tag(CALL_TAG) {
+            instruction.insert_assembly(&mark(&sites[index as usize]));
+        }
+    }
+}
+
+/// The note is linked to the code, so that the linker keeps or drops them together.
+fn mark(site: &Site) -> String {
+    let mut text = serde_json::to_vec(site).expect("it has only numbers and text");
+    text.resize(text.len().next_multiple_of(4), b' ');
+    let mut escaped = String::new();
+    text.iter().for_each(|byte| _ = write!(escaped, "\\{byte:03o}"));
+    let (label, size) = (".Lconcord_site${:uid}", 4 + text.len());
+    let no_op = SITE_NO_OP.map(|byte| byte.to_string()).join(", ");
+    let Note { name, version } = SITE_NOTE;
+    let name_size = name.len() + 1;
+    format!(
+        r#"{label}:
             .byte {no_op}
             .pushsection .note.concord.sites, "ao?", @note, {label}
             .balign 4
@@ -126,10 +136,5 @@ impl Mark {
             .long {label} - .
             .ascii "{escaped}"
             .popsection"#
-        );
-        match self.place {
-            Place::StartOf(block) => block.first_real().insert_assembly(&assembly),
-            Place::Before(call) => call.insert_assembly(&assembly),
-        }
-    }
+    )
 }

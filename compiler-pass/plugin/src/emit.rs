@@ -3,32 +3,31 @@
 use std::collections::{HashMap, HashSet};
 
 use concord_abi::{PROBES_NOTE, offset};
-use concord_placement::{LoopBound, Probe, Work};
+use concord_placement::{Probe, Tally, Work};
 
-use crate::cost;
-use crate::form::Form;
-use crate::llvm::{Block, Builder, CountedExit, Function, Instruction, Module, NaturalLoop};
+use crate::llvm::{self, Builder, Function, Instruction, Module, NaturalLoop};
 
 const PACING_BYTE: u64 = offset::PACING as u64;
 const LISTENING_BYTE: u64 = offset::LISTENING as u64;
 const COUNTDOWN: u64 = offset::COUNTDOWN as u64;
 const SLOW_PATH: u64 = offset::SLOW_PATH as u64;
 
+/// How many pacing probes a full tally counts as.
+const HEAVY_PROBE: u64 = 64;
+
 /// On every function that has its probes, as some pipelines run the pass twice.
 pub(crate) const DONE_MARK: &str = "concord-probed";
 
-/// On the instructions that the pass adds, with one of the three values below.
+/// On the instructions that the pass adds, with one of the four values below.
 const PART_TAG: &str = "concord.part";
 const PACING_START: u64 = 0;
 const LISTENING_START: u64 = 1;
-const BOOKKEEPING: u64 = 2;
+const TALLYING_START: u64 = 2;
+const BOOKKEEPING: u64 = 3;
 
 const EXTRA_WORK_TAG: &str = "concord.extra";
 /// On a preheader's terminator.
 const SHORT_TAG: &str = "concord.short";
-const GATED_TAG: &str = "concord.gated";
-/// On the branch that ends each iteration of a strip-mined loop.
-const STRIP_TAG: &str = "concord.strip";
 
 /// Tells the runtime that this code has probes.
 fn probes_note() -> Vec<u8> {
@@ -39,11 +38,20 @@ fn probes_note() -> Vec<u8> {
     note
 }
 
+/// The shapes of a pacing or listening probe.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    /// A call to a function that holds the probe: 5 bytes, and a few cycles.
+    Call,
+    /// The test in line, with that call behind it: 20 to 30 bytes.
+    Inline,
+}
+
 /// Adds probes to one module.
 pub(crate) struct Emitter {
     module: Module,
-    /// The functions that hold a whole probe, by name. Each is made when it is first needed.
-    shared: HashMap<String, Function>,
+    /// The functions that hold a whole probe. Each is made when it is first needed.
+    shared: HashMap<Probe, Function>,
 }
 
 impl Emitter {
@@ -52,88 +60,83 @@ impl Emitter {
         Self { module, shared: HashMap::new() }
     }
 
+    /// Adds a pacing or a listening probe.
     pub(crate) fn probe(&mut self, before: Instruction, kind: Probe, form: Form) {
-        let work = if let Form::Call(work) = form { work } else { cost::BETWEEN_PROBES };
-        let shared = self.shared_probe(kind, work);
-        let (start, call_at) = match form {
-            Form::Call(_) => (None, before),
-            Form::Test => {
+        let shared = self.shared_probe(kind);
+        let start = match form {
+            Form::Call => Builder::before(before).call_preserving(shared),
+            Form::Inline => {
                 let (start, rare) = test(before, kind);
-                (Some(start), rare)
-            }
-            Form::Counting => {
-                let (start, rare) = test(before, kind);
-                (Some(start), count_down(rare, cost::BETWEEN_FREQUENT_PROBES))
-            }
-            Form::Subtracting => {
-                let (start, has_run_out) =
-                    Builder::before(before).count_down_by_thread_byte(COUNTDOWN, PACING_BYTE);
-                (Some(start), before.insert_rare_block(has_run_out))
+                Builder::before(rare).call_preserving(shared);
+                start
             }
         };
-        let call = Builder::before(call_at).call_preserving(shared);
-        let start = start.unwrap_or(call);
         start.set_tag(PART_TAG, if kind == Probe::Pacing { PACING_START } else { LISTENING_START });
     }
 
-    /// The linker keeps one function of each name, so the name says all that the body depends on.
-    fn shared_probe(&mut self, kind: Probe, work: Work) -> Function {
-        let name = match kind {
-            Probe::Pacing => format!("concord.v1.pace{work}"),
-            Probe::Listening => "concord.v1.listen".to_owned(),
+    /// Adds all the tallying probes of `function`. `starts` has the instruction for each node.
+    pub(crate) fn tallies(
+        &mut self,
+        function: Function,
+        tallies: &[Tally],
+        starts: &[Instruction],
+    ) {
+        let add = |tally: &Tally| {
+            let first = function.instructions().next().expect("it has a body");
+            let count = Builder::before(first).byte_variable();
+            // It is never zero, so a signal makes it carry at once.
+            let reset =
+                |before| Builder::before(before).store_byte(count, tally.period.wrapping_neg());
+            tally.entries.iter().for_each(|&node| reset(starts[node]));
+            for &node in &tally.probes {
+                let (start, has_carried) =
+                    Builder::before(starts[node]).add_thread_byte(count, PACING_BYTE);
+                start.set_tag(PART_TAG, TALLYING_START);
+                let rare = starts[node].insert_rare_block(has_carried);
+                Builder::before(rare).call_preserving(self.heavy_probe());
+                reset(rare);
+            }
+            count
         };
-        *self.shared.entry(name).or_insert_with_key(|name| {
-            let (function, its_return) = self.module.add_preserving_function(name);
+        llvm::promote_to_registers(&tallies.iter().map(add).collect::<Vec<_>>());
+    }
+
+    /// A function that paces for much work at once: a full tally, or a piece of a large copy.
+    pub(crate) fn heavy_probe(&mut self) -> Function {
+        self.shared_probe(Probe::Tallying)
+    }
+
+    /// The linker keeps one function of each name, so a change to the body needs a new name.
+    fn shared_probe(&mut self, kind: Probe) -> Function {
+        *self.shared.entry(kind).or_insert_with(|| {
+            let name = match kind {
+                Probe::Pacing => "concord.v1.pace".to_owned(),
+                Probe::Listening => "concord.v1.listen".to_owned(),
+                Probe::Tallying => format!("concord.v1.pace{HEAVY_PROBE}"),
+            };
+            let (function, its_return) = self.module.add_preserving_function(&name);
             function.mark(DONE_MARK);
             let (_, mut rare) = test(its_return, kind);
-            if kind == Probe::Pacing {
-                rare = count_down(rare, work);
+            if kind == Probe::Tallying {
+                let has_run_out =
+                    Builder::before(rare).count_down_thread_integer(COUNTDOWN, HEAVY_PROBE);
+                rare = rare.insert_rare_block(has_run_out);
             }
             Builder::before(rare).jump_to_thread_function(SLOW_PATH);
             function
         })
     }
-
-    /// Makes `bound` true of the loop that `entry`, its preheader's terminator, leads to.
-    pub(crate) fn bound_loop(
-        &mut self,
-        entry: Instruction,
-        header: Block,
-        bound: LoopBound,
-        iteration_work: Work,
-        exit: Option<CountedExit>,
-    ) {
-        match bound {
-            LoopBound::Short(trips) => entry.set_tag(SHORT_TAG, trips),
-            LoopBound::Gated(period) => {
-                entry.set_tag(GATED_TAG, period);
-                let (gate, period) = match exit {
-                    Some(exit) => {
-                        let latch = exit.branch.block();
-                        let gate = header.strip_mine_loop(entry.block(), exit, period.ilog2());
-                        latch.terminator().set_tag(STRIP_TAG, period);
-                        (gate, 1 << period.ilog2())
-                    }
-                    None => (header.gate_loop(entry.block(), period as u32), period),
-                };
-                // Rounded, so that gates share a few functions.
-                self.probe(gate, Probe::Pacing, Form::Call(1 << (period * iteration_work).ilog2()));
-            }
-        }
-    }
 }
 
-/// Returns the test's first instruction, and the end of the block that runs if the byte is set.
+/// Returns the test's first instruction, and the end of the block that runs if there is more to do.
 fn test(before: Instruction, kind: Probe) -> (Instruction, Instruction) {
-    let byte = if kind == Probe::Pacing { PACING_BYTE } else { LISTENING_BYTE };
-    let (start, is_set) = Builder::before(before).is_thread_byte_set(byte);
-    (start, before.insert_rare_block(is_set))
-}
-
-/// Returns the end of the block that runs if the countdown has run out.
-fn count_down(before: Instruction, work: Work) -> Instruction {
-    let has_run_out = Builder::before(before).count_down_thread_integer(COUNTDOWN, work);
-    before.insert_rare_block(has_run_out)
+    let builder = Builder::before(before);
+    let (start, is_due) = match kind {
+        Probe::Pacing => builder.count_down_by_thread_byte(COUNTDOWN, PACING_BYTE),
+        Probe::Listening => builder.is_thread_byte_set(LISTENING_BYTE),
+        Probe::Tallying => builder.is_thread_byte_set(PACING_BYTE),
+    };
+    (start, before.insert_rare_block(is_due))
 }
 
 /// Runs `change`, and marks whatever it adds to `function` as no part of the program's work.
@@ -146,24 +149,13 @@ pub(crate) fn as_bookkeeping(function: Function, change: impl FnOnce()) {
         .for_each(|added| added.set_tag(PART_TAG, BOOKKEEPING));
 }
 
-/// What [`Emitter::bound_loop`] did to the loop. A gated one must still hold a probe.
-pub(crate) fn bound_of(the_loop: &NaturalLoop) -> Option<LoopBound> {
-    let entry = the_loop.preheader.terminator();
-    let mut instructions = the_loop.blocks.iter().flat_map(|block| block.instructions());
-    let mut has_probe =
-        || instructions.any(|instruction| probe_at(instruction) == Some(Probe::Pacing));
-    let gated = || entry.tag(GATED_TAG).filter(|_| has_probe()).map(LoopBound::Gated);
-    entry.tag(SHORT_TAG).map(LoopBound::Short).or_else(gated)
+/// Notes that a loop has no probe, because it ends within so many iterations. `entry` is its preheader's terminator.
+pub(crate) fn mark_short(entry: Instruction, trips: u64) {
+    entry.set_tag(SHORT_TAG, trips);
 }
 
-/// The block's successors, without the back edge within a strip. What is left has the shape of
-/// the original loop.
-pub(crate) fn successors(block: Block) -> impl Iterator<Item = Block> {
-    block.successors().take(if block.terminator().tag(STRIP_TAG).is_some() {
-        1
-    } else {
-        usize::MAX
-    })
+pub(crate) fn trips_of_short_loop(the_loop: &NaturalLoop) -> Option<u64> {
+    the_loop.preheader.terminator().tag(SHORT_TAG)
 }
 
 /// Makes the instruction count as that much more work.
@@ -184,6 +176,7 @@ pub(crate) fn probe_at(instruction: Instruction) -> Option<Probe> {
     match instruction.tag(PART_TAG)? {
         PACING_START => Some(Probe::Pacing),
         LISTENING_START => Some(Probe::Listening),
+        TALLYING_START => Some(Probe::Tallying),
         _ => None,
     }
 }

@@ -7,8 +7,8 @@ mod callees;
 mod cost;
 mod count;
 mod emit;
-mod form;
 mod llvm;
+mod memory;
 mod model;
 mod pass;
 mod record;
@@ -51,9 +51,9 @@ extern "C" fn concord_run(module: Module, analyses: Analyses, link_time_follows:
 }
 
 fn instrument(module: Module, analyses: Analyses, settings: &Settings) -> Result<(), String> {
-    let marks = if settings.counts { count::find_marks(module, analyses) } else { Vec::new() };
+    let sites = settings.counts.then(|| count::find_sites(module, analyses));
     let mut records = pass::run(module, analyses, settings);
-    marks.into_iter().for_each(count::Mark::emit);
+    sites.inspect(|sites| count::emit(module, sites));
     let Some(path) = &settings.report else { return Ok(()) };
     record::add_aliases(module, &mut records);
     record::append(path, &records)

@@ -45,9 +45,10 @@ impl Model {
         }
         for (block, nodes) in &nodes_of {
             let last = &mut model.graph.nodes[nodes.end - 1];
-            last.successors = emit::successors(*block).map(|next| nodes_of[&next].start).collect();
+            last.successors = block.successors().map(|next| nodes_of[&next].start).collect();
             last.successors.sort_unstable();
             last.successors.dedup();
+            last.is_dispatch = is_dispatch(*block);
             last.returns = block.terminator().opcode() == Opcode::LLVMRet;
         }
         model.graph.loops = inputs
@@ -90,6 +91,7 @@ impl Model {
                     self.add_node(instruction, first)
                 };
                 self.graph.nodes[node].effect = Summary::work(sum.unwrap_or(work));
+                self.graph.nodes[node].writes |= instruction.opcode() == Opcode::LLVMStore;
                 open = sum.or(Some(work));
             } else {
                 let (node, (target, summary)) =
@@ -114,17 +116,17 @@ impl Model {
         if id > first {
             self.graph.nodes[id - 1].successors.push(id);
         }
-        let effect = Summary::work(0);
-        self.graph.nodes.push(Node {
-            effect,
-            successors: Vec::new(),
-            frequency: 1.0,
-            probe: None,
-            returns: false,
-        });
+        self.graph.nodes.push(Node::new(Summary::work(0)));
         self.starts.push(start);
         id
     }
+}
+
+/// Whether the block ends in a computed jump, or only gathers the ways to one.
+fn is_dispatch(block: Block) -> bool {
+    let jumps = |block: Block| block.terminator().opcode() == Opcode::LLVMIndirectBr;
+    let is_empty = || block.instructions().all(|instruction| cost::work(instruction) == Some(0));
+    jumps(block) || block.successors().any(jumps) && is_empty()
 }
 
 /// An `alloca` that left the entry block would turn from a fixed slot into a dynamic one.

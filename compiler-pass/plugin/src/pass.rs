@@ -1,28 +1,19 @@
 //! The pass over one module.
 
-use std::collections::HashSet;
-
 use concord_pass_interface::{FunctionRecord, Placement, Settings};
-use concord_placement::{Callers, LoopBound, Probe, ProbePlan, Verified, Violation, Work};
+use concord_placement::{Callers, Probe, ProbePlan, Verified, Violation};
 
-use crate::callees::{Callees, Target, callees_first};
-use crate::emit::{DONE_MARK, Emitter};
-use crate::form::Forms;
-use crate::llvm::{Analyses, Function, Module, NaturalLoop, Opcode};
+use crate::callees::{Callees, Target, callees_first, with_informed_callers};
+use crate::emit::{DONE_MARK, Emitter, Form};
+use crate::llvm::{self, Analyses, Function, Module, NaturalLoop};
 use crate::model::{Model, ModelInputs};
-use crate::{cost, emit, record};
-
-/// With more work than this in an iteration, counting iterations costs less than setting up strips.
-const TIGHT_LOOP: Work = 32;
+use crate::{cost, emit, memory, record};
 
 struct Pass<'a> {
     analyses: Analyses,
     settings: &'a Settings,
     callees: Callees,
     emitter: Emitter,
-    /// The callees of every function begun so far. A function that is in this set before it is
-    /// instrumented is recursive, so a caller has had to assume that it keeps the convention.
-    assumed: HashSet<Function>,
 }
 
 /// Returns a record of each function, if a report was asked for.
@@ -36,48 +27,43 @@ pub(crate) fn run(module: Module, analyses: Analyses, settings: &Settings) -> Ve
     // Prepare every function before instrumenting any, because preparing decides which calls are
     // tail calls.
     functions.iter().for_each(|&function| analyses.prepare(function));
-    let mut pass = Pass {
-        analyses,
-        settings,
-        callees,
-        emitter: Emitter::new(module),
-        assumed: HashSet::new(),
+    let informed = with_informed_callers(&functions);
+    let mut pass = Pass { analyses, settings, callees, emitter: Emitter::new(module) };
+    let instrument = |&function: &Function| {
+        let is_informed = informed.contains(&function);
+        pass.instrument(function, if is_informed { Callers::Informed } else { Callers::Unknown })
     };
-
-    functions.into_iter().filter_map(|function| pass.instrument(function)).collect()
+    let records = functions.iter().filter_map(instrument).collect();
+    if settings.placement == Placement::Bounded {
+        memory::split_large_calls(module, &functions, &mut pass.emitter);
+    }
+    records
 }
 
 impl Pass<'_> {
-    fn instrument(&mut self, function: Function) -> Option<FunctionRecord> {
-        self.assumed.extend(function.callees());
-        let is_private = function.has_only_direct_callers() && !self.assumed.contains(&function);
-        let callers = if is_private { Callers::Informed } else { Callers::Unknown };
-
-        let loops = self.analyses.loops(function);
-        let model = self.model_with_estimates(function, &loops);
-        let mut plan = self.plan(&model, callers);
-        if function.has_attribute("noreturn") {
-            plan.probes.retain(|&(node, _)| node != 0);
-            plan.probes.insert(0, (0, Probe::Pacing));
+    fn instrument(&mut self, function: Function, callers: Callers) -> Option<FunctionRecord> {
+        let is_bounded = self.settings.placement == Placement::Bounded;
+        self.analyses.loops(function).iter().for_each(cost::charge_pointer_chases);
+        let mut model = self.model_with_estimates(function);
+        if is_bounded && self.unroll(&model) {
+            self.analyses.forget(function);
+            model = self.model_with_estimates(function);
         }
-        emit::as_bookkeeping(function, || self.apply(function, &plan, &model, &loops));
+        let plan = if is_bounded {
+            concord_placement::place(&model.graph, self.settings.limits, callers)
+        } else {
+            plan_as_published(&model)
+        };
+        emit::as_bookkeeping(function, || self.apply(function, &plan, &model));
         function.mark(DONE_MARK);
         self.analyses.forget(function);
 
-        let mut longest_gap = None;
-        if self.settings.placement == Placement::Bounded {
-            match self.verify(function, callers) {
-                Ok(verified) => {
-                    self.callees.finish(function, verified.summary);
-                    longest_gap = Some(verified.longest_gap);
-                }
-                Err(violation) => eprintln!(
-                    "warning: Concord's probes miss their bound in {}, which is a bug in Concord: {violation}",
-                    function.name()
-                ),
-            }
-        }
+        let verified = is_bounded.then(|| self.verify(function, callers));
+        let verified =
+            verified.and_then(|outcome| outcome.inspect_err(|why| warn(function, why)).ok());
+        verified.inspect(|verified| self.callees.finish(function, verified.summary));
         self.analyses.forget(function);
+        let longest_gap = verified.map(|verified| verified.longest_gap);
         self.settings.report.is_some().then(|| record::describe(function, &model, longest_gap))
     }
 
@@ -88,77 +74,79 @@ impl Pass<'_> {
         )
     }
 
-    fn model_with_estimates(&self, function: Function, loops: &[NaturalLoop]) -> Model {
-        for the_loop in loops.iter().filter(|the_loop| cost::chases_pointers(the_loop)) {
-            let first =
-                the_loop.blocks[0].instructions().find(|first| first.opcode() != Opcode::LLVMPHI);
-            emit::charge(first.expect("a block has a terminator"), cost::POINTER_CHASE);
-        }
-        let mut model = self.model(function, loops);
+    fn model_with_estimates(&self, function: Function) -> Model {
+        let loops = self.analyses.loops(function);
+        let mut model = self.model(function, &loops);
         for (node, start) in model.graph.nodes.iter_mut().zip(&model.starts) {
             node.frequency = self.analyses.frequency(start.block());
         }
-        for (modelled, the_loop) in model.graph.loops.iter_mut().zip(loops) {
+        for (modelled, the_loop) in model.graph.loops.iter_mut().zip(&loops) {
             modelled.max_trips = self.analyses.max_trips(the_loop);
+        }
+        // Callers count on this, so that the error checks which call such a function need no probe.
+        if function.has_attribute("noreturn") {
+            model.graph.nodes[0].probe = Some(Probe::Pacing);
         }
         model
     }
 
-    fn plan(&self, model: &Model, callers: Callers) -> ProbePlan {
-        if self.settings.placement == Placement::Paper {
-            let is_external = |&&(node, target): &&(usize, Target)| {
-                target == Target::Unprobed
-                    || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
-            };
-            let external: Vec<_> =
-                model.calls.iter().filter(is_external).map(|&(node, _)| node).collect();
-            concord_placement::place_as_published(&model.graph, &external)
-        } else {
-            concord_placement::place(&model.graph, self.settings.limits, callers)
-        }
+    /// Says whether it changed anything.
+    fn unroll(&self, model: &Model) -> bool {
+        let to_blocks = |nodes: Vec<usize>| {
+            let mut blocks: Vec<_> = nodes.iter().map(|&node| model.starts[node].block()).collect();
+            blocks.dedup();
+            blocks
+        };
+        let cycles = concord_placement::cycles_to_unroll(&model.graph, self.settings.limits);
+        // Analyses are stale once the first has been copied.
+        let mut cycles: Vec<_> = cycles.into_iter().map(to_blocks).collect();
+        cycles.retain(|blocks| !self.analyses.is_cold(blocks[0]));
+        cycles.iter().filter(|blocks| llvm::unroll(blocks)).count() > 0
     }
 
-    fn apply(
-        &mut self,
-        function: Function,
-        plan: &ProbePlan,
-        model: &Model,
-        loops: &[NaturalLoop],
-    ) {
-        // Count the exits first, because that needs analyses that any change to control flow makes
-        // stale.
-        let count_exit = |(bound, the_loop): (&Option<_>, _)| {
-            matches!(bound, Some((LoopBound::Gated(_), ..=TIGHT_LOOP)))
-                .then(|| self.analyses.count_exit(the_loop))?
+    fn apply(&mut self, function: Function, plan: &ProbePlan, model: &Model) {
+        // Analyses are stale once the first probe is in.
+        let runs_seldom = concord_placement::runs_seldom(&model.graph);
+        let with_form = |&(node, kind): &(usize, Probe)| {
+            let start = model.starts[node];
+            let is_small = runs_seldom[node] || self.analyses.is_cold(start.block());
+            (start, kind, if is_small { Form::Call } else { Form::Inline })
         };
-        let exits: Vec<_> = plan.loops.iter().zip(loops).map(count_exit).collect();
-        let forms = Forms::new(function, &model.graph);
-        for &(node, kind) in &plan.probes {
-            self.emitter.probe(model.starts[node], kind, forms.choose(node, kind));
-        }
-        for (index, the_loop) in loops.iter().enumerate() {
-            if let Some((bound, iteration_work)) = plan.loops[index] {
-                let entry = model.starts[model.graph.loops[index].preheader];
-                self.emitter.bound_loop(
-                    entry,
-                    the_loop.blocks[0],
-                    bound,
-                    iteration_work,
-                    exits[index],
-                );
+        let others = plan.probes.iter().filter(|&&(_, kind)| kind != Probe::Tallying);
+        let others: Vec<_> = others.map(with_form).collect();
+
+        for (the_loop, &is_short) in model.graph.loops.iter().zip(&plan.is_short) {
+            if let Some(trips) = the_loop.max_trips.filter(|_| is_short) {
+                emit::mark_short(model.starts[the_loop.preheader], trips);
             }
         }
+        others.into_iter().for_each(|(start, kind, form)| self.emitter.probe(start, kind, form));
+        self.emitter.tallies(function, &plan.tallies, &model.starts);
     }
 
     /// Works from the finished IR alone, so that it checks the emitting as well as the plan.
     fn verify(&self, function: Function, callers: Callers) -> Result<Verified, Violation> {
         let loops = self.analyses.loops(function);
-        let bounds: Vec<_> = loops.iter().map(emit::bound_of).collect();
-        concord_placement::verify(
-            &self.model(function, &loops).graph,
-            &bounds,
-            self.settings.limits,
-            callers,
-        )
+        let mut graph = self.model(function, &loops).graph;
+        for (modelled, the_loop) in graph.loops.iter_mut().zip(&loops) {
+            modelled.max_trips = emit::trips_of_short_loop(the_loop);
+        }
+        concord_placement::verify(&graph, self.settings.limits, callers)
     }
+}
+
+fn plan_as_published(model: &Model) -> ProbePlan {
+    let is_external = |&&(node, target): &&(usize, Target)| {
+        target == Target::Unprobed
+            || model.starts[node].callee().is_some_and(|callee| !callee.is_emitted())
+    };
+    let external: Vec<_> = model.calls.iter().filter(is_external).map(|&(node, _)| node).collect();
+    concord_placement::place_as_published(&model.graph, &external)
+}
+
+fn warn(function: Function, violation: &Violation) {
+    eprintln!(
+        "warning: Concord's probes miss their bound in {}, which is a bug in Concord: {violation}",
+        function.name()
+    );
 }

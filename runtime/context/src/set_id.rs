@@ -1,7 +1,7 @@
 //! Makes `setuid` and its relatives reach every kernel thread.
 //!
 //! glibc signals each thread until its handler has ticked it off, in the control block that the thread pointer leads to.
-//! A thread that runs with another's storage would tick off the wrong one.
+//! A thread that runs with another's storage would tick off the wrong one. [`sampling`] borrows the same signal.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
@@ -12,6 +12,7 @@ use concord_abi::no_probes_section;
 use crate::arch::signal::{self, Action};
 use crate::arch::{ThreadPointer, TlsSwitch, probe};
 use crate::current::Current;
+use crate::sampling;
 
 type Handler = extern "C" fn(c_int, *const libc::siginfo_t, *mut c_void);
 
@@ -28,10 +29,16 @@ pub(crate) fn prepare_process() {
 }
 
 #[unsafe(link_section = no_probes_section!())]
-extern "C" fn on_signal(_: c_int, info: *const libc::siginfo_t, _: *mut c_void) {
+extern "C" fn on_signal(_: c_int, info: *const libc::siginfo_t, interrupted: *mut c_void) {
     let was_armed = probe::disarm();
-    let host = Current::with(|current| current?.identity.mailbox.host());
-    handle(host.unwrap_or(ThreadPointer::current()), TlsSwitch::detect(), info);
+    // SAFETY: the kernel passes valid details.
+    if unsafe { (*info).si_code } != libc::SI_TIMER {
+        let host = Current::with(|current| current?.identity.mailbox.host());
+        handle(host.unwrap_or(ThreadPointer::current()), TlsSwitch::detect(), info);
+    } else if was_armed {
+        // SAFETY: this is that argument.
+        unsafe { sampling::handle_signal(interrupted) };
+    }
     if was_armed {
         probe::arm();
     }

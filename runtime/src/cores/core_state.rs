@@ -29,8 +29,8 @@ const LONGEST_LOCK_DEFERRAL: Nanos = Nanos::from_micros(100);
 /// Under `--stress` a core is asked at every probe, however little time has passed.
 const STRESS_LOCK_DEFERRALS: u32 = 500;
 
-/// The work between two readings of the clock while a signal cannot yet be obeyed, and roughly how long that takes.
-pub(super) const RECHECK_WORK: i32 = 1_500;
+/// The probes between two readings of the clock while a signal cannot yet be obeyed, and roughly how long that takes.
+pub(super) const RECHECK_PROBES: i32 = 40;
 const RECHECK_TIME: Nanos = Nanos(200);
 
 /// An order to run a task for one turn.

@@ -229,7 +229,7 @@ impl Machine for RealMachine {
     #[cold]
     fn note_overdue(&mut self) {
         self.shared.counters.overdue.increment();
-        self.shared.overdue.notify_all();
+        self.shared.alarms.raised.notify_all();
     }
 
     #[inline(always)]

@@ -43,6 +43,7 @@ use self::loans::Loans;
 use self::lull::Lull;
 use self::machine::{Loan, RealMachine};
 use self::role::Role;
+pub(crate) use self::shared::Alarms;
 use self::shared::Shared;
 use self::threads::Threads;
 use self::watchdog::Watchdog;

@@ -2,22 +2,29 @@
 
 use concord_base::Nanos;
 
-const LEAST_WORK: u64 = 64;
+const LEAST_PROBES: u64 = 2;
 /// For each 2.5 µs of the interval. This bounds how late a look can be when fast code is followed by slow code.
-const MOST_WORK: u64 = 32_768;
+const MOST_PROBES: u64 = 1024;
+/// The time from one probe to the next, until that has been measured.
+const FIRST_GUESS: Nanos = Nanos(32);
 
-/// Learns how much of the probes' unit of work passes in an interval.
+/// Learns how many pacing probes pass in an interval.
 pub(super) struct Pacer {
     interval: Nanos,
-    work: u64,
-    most_work: u64,
+    probes: u64,
+    most_probes: u64,
     started: Nanos,
 }
 
 impl Pacer {
     pub(super) fn new(interval: Nanos) -> Self {
-        let most_work = MOST_WORK * interval.0.div_ceil(2_500);
-        Self { interval, work: interval.0, most_work, started: Nanos::ZERO }
+        let most_probes = MOST_PROBES * interval.0.div_ceil(2_500);
+        Self {
+            interval,
+            probes: interval.0.div_ceil(FIRST_GUESS.0),
+            most_probes,
+            started: Nanos::ZERO,
+        }
     }
 
     pub(super) fn interval(&self) -> Nanos {
@@ -28,7 +35,7 @@ impl Pacer {
     #[inline]
     pub(super) fn start(&mut self, now: Nanos) -> i32 {
         self.started = now;
-        self.work as i32
+        self.probes as i32
     }
 
     /// The last countdown ran out `now`.
@@ -39,10 +46,10 @@ impl Pacer {
         if elapsed.abs_diff(self.interval.0) < self.interval.0 / 8 {
             return;
         }
-        let ideal = self.work * self.interval.0 / elapsed.max(1);
+        let ideal = self.probes * self.interval.0 / elapsed.max(1);
         // One odd interval, such as a stall of the host, moves the estimate only so far.
-        let damped = ideal.clamp(self.work / 2, self.work + self.work / 2);
-        self.work = damped.clamp(LEAST_WORK, self.most_work);
+        let damped = ideal.clamp(self.probes / 2, self.probes + self.probes.div_ceil(2));
+        self.probes = damped.clamp(LEAST_PROBES, self.most_probes);
     }
 }
 
@@ -50,10 +57,10 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    fn interval_after(pacer: &mut Pacer, rounds: usize, picos_per_work: u64) -> u64 {
+    fn interval_after(pacer: &mut Pacer, rounds: usize, picos_per_probe: u64) -> u64 {
         let mut elapsed = 0;
         for _ in 0..rounds {
-            elapsed = pacer.start(Nanos::ZERO) as u64 * picos_per_work / 1_000;
+            elapsed = pacer.start(Nanos::ZERO) as u64 * picos_per_probe / 1_000;
             pacer.observe(Nanos(elapsed));
         }
         elapsed
@@ -62,16 +69,16 @@ mod tests {
     #[test]
     fn settles_on_the_interval_for_fast_and_slow_code() {
         let mut pacer = Pacer::new(Nanos::from_micros(1));
-        for picos_per_work in [80, 4_000, 300] {
-            assert!(interval_after(&mut pacer, 12, picos_per_work).abs_diff(1_000) < 125);
+        for picos_per_probe in [2_500, 40_000, 10_000] {
+            assert!(interval_after(&mut pacer, 12, picos_per_probe).abs_diff(1_000) < 125);
         }
     }
 
     #[test]
     fn one_stall_at_most_halves_the_interval() {
         let mut pacer = Pacer::new(Nanos::from_micros(2));
-        let settled = interval_after(&mut pacer, 12, 250);
-        interval_after(&mut pacer, 1, 1_000_000);
-        assert_eq!(interval_after(&mut pacer, 1, 250), settled / 2);
+        let settled = interval_after(&mut pacer, 12, 8_000);
+        interval_after(&mut pacer, 1, 32_000_000);
+        assert!(interval_after(&mut pacer, 1, 8_000).abs_diff(settled / 2) < 8);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU16};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16};
 
 use concord_base::Nanos;
 use concord_base::reactor::Registry;
@@ -29,8 +29,7 @@ pub(super) struct Shared {
     /// Each task's place in the wait table.
     pub(super) waiters: Arc<Waiters>,
     pub(super) counters: Arc<Counters>,
-    /// Notified when a request becomes overdue.
-    pub(super) overdue: Arc<EventCount>,
+    pub(super) alarms: Arc<Alarms>,
     pub(super) registry: Arc<Registry>,
     pub(super) busy_poll_interval: Nanos,
     pub(super) beds: Beds,
@@ -39,6 +38,15 @@ pub(super) struct Shared {
     /// Whether the dispatcher sleeps and no core has a task.
     is_idle: CachePadded<AtomicBool>,
     cores: Box<[CachePadded<SharedCore>]>,
+}
+
+/// For the thread that logs what is wrong with single requests.
+#[derive(Default)]
+pub(crate) struct Alarms {
+    /// Notified when a request becomes overdue, and when the thread below is set.
+    pub(crate) raised: EventCount,
+    /// The latest that the watchdog has found computing without a probe, or zero.
+    pub(crate) computing_thread: AtomicI32,
 }
 
 struct SharedCore {
@@ -65,7 +73,7 @@ impl Shared {
             clock,
             waiters,
             counters: Arc::new(Counters::new(plan.classes.len())),
-            overdue: Arc::default(),
+            alarms: Arc::default(),
             beds: Beds::new(&plan.scheduler, registry.clone()),
             registry,
             busy_poll_interval: (system_call_cost(clock) * CALLS_PER_POLL)

@@ -117,6 +117,10 @@ impl<'a> Watchdog<'a> {
         };
         // Without a quantum, a request is meant to keep its core for as long as it computes.
         let is_expected = state == ThreadState::Running && plan.scheduler.quantum.is_none();
+        if state == ThreadState::Running && !is_expected {
+            shared.alarms.computing_thread.store(stuck, Relaxed);
+            shared.alarms.raised.notify_all();
+        }
         // An unchanged program's standard error is its own, and its thread now stays at home.
         if !is_expected
             && !plan.scheduler.runs_threads

@@ -3,13 +3,13 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use concord_base::Nanos;
-use concord_context::{ContextId, Contexts, EventCount, Whereabouts};
+use concord_context::{ContextId, Contexts, Whereabouts};
 use concord_dispatcher::{Account, Ledger, Phase, RunningTurn, TaskId, TracedTurn, WAKE_COST};
 
 use super::baton::Baton;
 use super::core_state::CoreState;
 use super::dispatcher::Dispatcher;
-use super::shared::Shared;
+use super::shared::{Alarms, Shared};
 use crate::class::Classes;
 use crate::clock::Clock;
 use crate::plan::Plan;
@@ -21,8 +21,7 @@ pub(crate) struct Window {
     pub(crate) counters: Arc<Counters>,
     pub(crate) classes: Arc<Classes>,
     pub(crate) clock: Clock,
-    /// Notified when a request becomes overdue.
-    pub(crate) overdue: Arc<EventCount>,
+    pub(crate) alarms: Arc<Alarms>,
     inside: OnceLock<Inside>,
 }
 
@@ -46,7 +45,7 @@ impl Window {
             counters: shared.counters.clone(),
             classes: plan.classes.clone(),
             clock: shared.clock,
-            overdue: shared.overdue.clone(),
+            alarms: shared.alarms.clone(),
             inside: OnceLock::new(),
         })
     }

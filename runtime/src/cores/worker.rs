@@ -14,7 +14,7 @@ use concord_dispatcher::{Config, CoreId};
 use concord_interpose::unmap;
 
 use super::contention::Contention;
-use super::core_state::{Order, ProbeResult, RECHECK_WORK, TaskSource, TurnReport};
+use super::core_state::{Order, ProbeResult, RECHECK_PROBES, TaskSource, TurnReport};
 use super::dispatcher::Round;
 use super::pacer::Pacer;
 use super::role::{Cause, Link, Role, SHORTEST_COUNTED_STALL};
@@ -264,7 +264,7 @@ impl TaskSource for Worker {
         let is_raised = probe.acknowledge_signal();
         if is_raised {
             self.prefetch_next_order();
-            probe.set_countdown(RECHECK_WORK);
+            probe.set_countdown(RECHECK_PROBES);
         }
         ProbeResult {
             now: resumed,

@@ -20,7 +20,7 @@ use crate::clock::Clock;
 use crate::cores::{Cores, Membership, Window};
 use crate::error::Error;
 use crate::handler::Answer;
-use crate::inspect::OverdueLog;
+use crate::inspect::Warnings;
 use crate::metrics::{self, Metrics};
 use crate::options::Options;
 use crate::plan::{Plan, Processors};
@@ -92,7 +92,7 @@ impl Runtime {
         let window = cores.window().clone();
         let announcement = endpoint.as_ref().map(|endpoint| endpoint.announcement.clone());
         let serve_metrics = |endpoint: Metrics| endpoint.serve(vec![window.clone()], None, |_| ());
-        let observers = (OverdueLog::start(&window)?, endpoint.map(serve_metrics).transpose()?);
+        let observers = (Warnings::start(&window)?, endpoint.map(serve_metrics).transpose()?);
         let membership = cores.membership();
         let closures = Box::new(Closures::new(queue.clone()));
         let (report, started) = mpsc::channel();

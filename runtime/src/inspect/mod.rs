@@ -1,9 +1,10 @@
 //! What an operator can see of single requests. None of it holds a payload.
 
 mod in_progress;
-mod overdue;
 mod stack;
 mod trace;
+mod unprobed;
+mod warnings;
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -14,8 +15,8 @@ use concord_base::Nanos;
 use concord_dispatcher::{Account, Phase};
 
 pub(crate) use self::in_progress::list_in_progress;
-pub(crate) use self::overdue::OverdueLog;
 pub(crate) use self::trace::Trace;
+pub(crate) use self::warnings::Warnings;
 use crate::cores::Window;
 
 /// Each class's slowest recent requests, with where their time went.

@@ -8,6 +8,7 @@ use crate::build::{self, Project};
 use crate::run::{output, succeed_beside_others as succeed};
 use crate::running::can_run;
 
+mod machine_code;
 mod object_caches;
 
 /// The oldest and the newest that Concord supports, as far as they are installed.
@@ -62,14 +63,16 @@ fn the_scan_for_modules_finds_the_header() {
     let project = project();
     fs::write(project.path("module.cpp"), "#include <concord.h>\n#include <vector>\n").unwrap();
     if can_run(Command::new("clang-scan-deps-22").arg("--version")) {
-        let mut scan = project.command("concord-clang-scan-deps");
-        scan.args(["-format=p1689", "--"]).arg(project.path("bin/concord-c++"));
-        scan.args(
-            "-std=gnu++20 -x c++ module.cpp -c -o module.o -MT module.ddi -MD -MF module.d"
-                .split(' '),
-        );
-        assert!(succeed(&mut scan).stdout.contains("primary-output"));
-        assert!(fs::read_to_string(project.path("module.d")).unwrap().contains("concord.h"));
+        for (program, subcommand) in [("bin/concord-c++", None), ("bin/concord", Some("c++"))] {
+            let mut scan = project.command("concord-clang-scan-deps");
+            scan.args(["-format=p1689", "--"]).arg(project.path(program)).args(subcommand);
+            scan.args(
+                "-std=gnu++20 -x c++ module.cpp -c -o module.o -MT module.ddi -MD -MF module.d"
+                    .split(' '),
+            );
+            assert!(succeed(&mut scan).stdout.contains("primary-output"));
+            assert!(fs::read_to_string(project.path("module.d")).unwrap().contains("concord.h"));
+        }
     }
 }
 
@@ -128,55 +131,6 @@ fn other_distributions_names_for_the_target_get_probes() {
     let project = Project::empty();
     fs::write(project.path("loop.c"), "void f(volatile int *go) { while (*go); }").unwrap();
     assert!(succeed(project.command("concord-cc").args(arguments)).stdout.contains("%fs:96"));
-}
-
-fn assembly_of(source: &str) -> String {
-    let project = Project::empty();
-    fs::write(project.path("code.c"), source).unwrap();
-    let text = succeed(project.command("concord-cc").args(["-O2", "-S", "-o-", "code.c"])).stdout;
-    text.split_once(".Lfunc_end0:").expect("there is a function").0.to_owned()
-}
-
-#[test]
-fn a_loop_subtracts_the_pacing_byte_unless_a_turn_can_be_very_short() {
-    let calls = assembly_of("int g(void); void f(void) { while (g()); }");
-    assert!(calls.contains("movzbl\t%fs:96"), "{calls}");
-    let skips = assembly_of("void g(void); void f(char *p) { for (; *p; p++) if (*p & 1) g(); }");
-    assert!(skips.contains("cmpb\t$0, %fs:96") && !skips.contains("movzbl\t%fs:96"), "{skips}");
-}
-
-#[test]
-fn an_innermost_loop_keeps_its_probe_in_line_however_rare_it_looks() {
-    let code = assembly_of(
-        "int g(void); void f(int n) { if (__builtin_expect(n, 0)) while (g()); else g(), g(); }",
-    );
-    let (_, the_loop) = code.split_once("Inner Loop Header").expect("there is a loop");
-    let (before_call, _) = the_loop.split_once("callq").expect("the loop calls");
-    assert!(before_call.contains("%fs:96"), "{code}");
-}
-
-#[test]
-fn a_function_that_must_keep_every_register_gets_no_probes() {
-    for (attribute, has_probes) in
-        [("used", true), ("no_caller_saved_registers", false), ("interrupt", false)]
-    {
-        let code = assembly_of(&format!(
-            r#"volatile int go;
-            __attribute__(({attribute}, target("general-regs-only")))
-            void f(void *frame) {{ while (go); }}"#
-        ));
-        assert_eq!(code.contains("concord.v1."), has_probes, "{code}");
-    }
-}
-
-#[test]
-fn objects_share_one_copy_of_each_shared_probe() {
-    let project = Project::empty();
-    fs::write(project.path("a.c"), "void f(volatile int *go) { while (*go); }").unwrap();
-    fs::write(project.path("b.c"), "volatile int go; int main(void) { while (go); }").unwrap();
-    succeed(project.command("concord-cc").args(["-O2", "a.c", "b.c", "-oboth"]));
-    let symbols = succeed(project.command("nm").arg("both")).stdout;
-    assert_eq!(symbols.matches("concord.v1.pace1024").count(), 1, "{symbols}");
 }
 
 #[test]

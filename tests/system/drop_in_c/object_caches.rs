@@ -11,11 +11,11 @@ use crate::running::{Running, can_run, eventually};
 
 const SOURCE: &str = "int sum(int *p, int n) { int s = 0; while (n--) s += *p++ / 3; return s; }\n";
 const SETTINGS: [(&str, &str); 5] = [
-    ("CONCORD_BOUND", "4096"),
+    ("CONCORD_BOUND", "8192"),
     ("CONCORD_BOUND", "300"),
     ("CONCORD_PLACEMENT", "paper"),
     ("CONCORD_COUNT", "1"),
-    ("CONCORD_BOUND", "4096"),
+    ("CONCORD_BOUND", "8192"),
 ];
 
 /// A project with a cache of its own, which has its default configuration.

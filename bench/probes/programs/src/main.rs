@@ -6,6 +6,7 @@ mod compression;
 mod engines;
 mod kernels;
 mod parsers;
+mod untuned;
 
 use concord_probe_benchmark::Program;
 
@@ -30,6 +31,10 @@ fn main() -> std::process::ExitCode {
         "regex" => parsers::regex,
         "serde_json" => parsers::serde_json,
         "pulldown-cmark" => parsers::pulldown_cmark,
+        "quickjs" => untuned::quickjs,
+        "pcre2" => untuned::pcre2,
+        "brotli" => untuned::brotli,
+        "roxmltree" => untuned::roxmltree,
         "histogram" => kernels::histogram,
         "matrix-product" => kernels::matrix_product,
         "k-means" => kernels::k_means,

@@ -6,6 +6,15 @@ use std::ffi::{CStr, c_char, c_void};
 use super::handles::text;
 use super::{Block, Function, Instruction, Module, Value, llvm};
 
+/// The C library's `memcpy`, `memmove` and `memset`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) enum Operation {
+    Copy,
+    Move,
+    Set,
+}
+
 /// The compiler's cache of facts about functions.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -16,16 +25,6 @@ pub(crate) struct NaturalLoop {
     pub(crate) preheader: Block,
     /// The header comes first.
     pub(crate) blocks: Vec<Block>,
-}
-
-/// A test at the end of a loop's iteration that leaves after a number of iterations known at its start.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct CountedExit {
-    pub(crate) branch: Instruction,
-    /// How often it goes back to the header.
-    repeats: Value,
-    has_other_exits: bool,
 }
 
 /// A function of the source that an instruction is in, perhaps by inlining.
@@ -75,14 +74,17 @@ unsafe extern "C" {
     fn concord_has_only_direct_callers(function: Function) -> bool;
     fn concord_is_final(function: Function) -> bool;
     fn concord_insert_rare_block(condition: Value, before: Instruction) -> Instruction;
-    fn concord_gate_loop(preheader: Block, header: Block, period: u32) -> Instruction;
-    fn concord_count_exit(analyses: Analyses, header: Block, exit: *mut CountedExit) -> bool;
-    fn concord_strip_mine_loop(
-        preheader: Block,
-        header: Block,
-        exit: CountedExit,
-        bits: u32,
-    ) -> Instruction;
+    fn concord_promote_to_registers(variables: *const Instruction, len: usize);
+    fn concord_is_cold(analyses: Analyses, block: Block) -> bool;
+    fn concord_unroll(blocks: *const Block, len: usize) -> bool;
+    fn concord_memory_operation(call: Instruction) -> i32;
+    fn concord_redirect_memory_operation(call: Instruction, callee: Function);
+    fn concord_add_piecewise(
+        module: Module,
+        operation: Operation,
+        piece_bytes: u64,
+        probe: Function,
+    ) -> Function;
     fn concord_add_preserving_function(module: Module, name: *const u8, len: usize) -> Function;
     fn concord_require_symbol(module: Module, name: *const c_char);
     fn concord_stop_requiring_symbol(module: Module, name: *const c_char);
@@ -128,13 +130,9 @@ impl Analyses {
         llvm!(concord_has_fixed_trips(self, the_loop.blocks[0]))
     }
 
-    /// If the loop has such an exit and counting is cheap, has its preheader count the iterations.
-    pub(crate) fn count_exit(self, the_loop: &NaturalLoop) -> Option<CountedExit> {
-        let mut exit = std::mem::MaybeUninit::uninit();
-        llvm!(
-            concord_count_exit(self, the_loop.blocks[0], exit.as_mut_ptr())
-                .then(|| exit.assume_init())
-        )
+    /// Whether size matters more than speed there, by the source, the compiler's options or the build's profile.
+    pub(crate) fn is_cold(self, block: Block) -> bool {
+        llvm!(concord_is_cold(self, block))
     }
 
     /// How often the block is expected to run for each call of its function.
@@ -149,7 +147,7 @@ impl Analyses {
 }
 
 impl Function {
-    /// Whether every use is a call in this module, and not a tail call.
+    /// Whether every use is a call in this module.
     pub(crate) fn has_only_direct_callers(self) -> bool {
         llvm!(concord_has_only_direct_callers(self))
     }
@@ -187,6 +185,17 @@ impl Instruction {
         llvm!(concord_is_tail_call(self))
     }
 
+    /// What it does, if it is a plain call of the C library's `memcpy`, `memmove` or `memset`, or will become one.
+    pub(crate) fn memory_operation(self) -> Option<Operation> {
+        let index = usize::try_from(llvm!(concord_memory_operation(self))).ok()?;
+        Some([Operation::Copy, Operation::Move, Operation::Set][index])
+    }
+
+    /// Replaces such a call with one of `callee`, which has the type of the library's function.
+    pub(crate) fn redirect_memory_operation(self, callee: Function) {
+        llvm!(concord_redirect_memory_operation(self, callee));
+    }
+
     /// Adds a rarely run block before this, entered if `condition`. Returns its terminator.
     pub(crate) fn insert_rare_block(self, condition: Value) -> Instruction {
         llvm!(concord_insert_rare_block(condition, self))
@@ -198,24 +207,17 @@ impl Block {
     pub(crate) fn first_real(self) -> Instruction {
         llvm!(concord_first_real(self))
     }
+}
 
-    /// Adds a block to the loop with this header that runs once in `period` iterations. Returns its
-    /// terminator.
-    pub(crate) fn gate_loop(self, preheader: Block, period: u32) -> Instruction {
-        llvm!(concord_gate_loop(preheader, self, period))
-    }
+/// Puts a copy of `blocks` in front of them, inside their loop. They are that loop's header and then the rest of some of its
+/// cycles. Where the copy leaves those cycles, it goes on in the original loop. Says whether they could be copied.
+pub(crate) fn unroll(blocks: &[Block]) -> bool {
+    llvm!(concord_unroll(blocks.as_ptr(), blocks.len()))
+}
 
-    /// Like [`gate_loop`](Self::gate_loop), for a period of `2^bits`, at no cost in each iteration:
-    /// the gate's counter takes the place of the loop's own test. The latch's first successor then
-    /// leads to the gate, and its second to the next iteration.
-    pub(crate) fn strip_mine_loop(
-        self,
-        preheader: Block,
-        exit: CountedExit,
-        bits: u32,
-    ) -> Instruction {
-        llvm!(concord_strip_mine_loop(preheader, self, exit, bits))
-    }
+/// Replaces some local variables of one function with the values that are stored in them.
+pub(crate) fn promote_to_registers(variables: &[Instruction]) {
+    llvm!(concord_promote_to_registers(variables.as_ptr(), variables.len()));
 }
 
 impl Module {
@@ -233,6 +235,16 @@ impl Module {
     pub(crate) fn add_preserving_function(self, name: &str) -> (Function, Instruction) {
         let function = llvm!(concord_add_preserving_function(self, name.as_ptr(), name.len()));
         (function, function.instructions().next().expect("it has a body"))
+    }
+
+    /// The hidden function that does `operation` in pieces, and calls `probe` after each. The linker keeps one copy.
+    pub(crate) fn add_piecewise(
+        self,
+        operation: Operation,
+        piece_bytes: u64,
+        probe: Function,
+    ) -> Function {
+        llvm!(concord_add_piecewise(self, operation, piece_bytes, probe))
     }
 
     /// Has the compiler report an error.

@@ -56,8 +56,7 @@ impl Builder {
         (Instruction(load), self.compare_with_zero(LLVMIntPredicate::LLVMIntNE, load))
     }
 
-    /// Subtracts `amount` from the 32-bit integer at `offset` from the thread pointer, and says
-    /// whether it is now negative.
+    /// Subtracts `amount` from the 32-bit integer at `offset` from the thread pointer, and says whether it is now negative.
     pub(crate) fn count_down_thread_integer(&self, offset: u64, amount: u64) -> Value {
         self.count_down(
             offset,
@@ -65,16 +64,16 @@ impl Builder {
         )
     }
 
-    /// Counts down by the byte at `byte_offset`. Returns that byte's load, and whether the integer
-    /// is now negative.
+    /// Subtracts the byte at `byte_offset` from the 32-bit integer at `offset`. Returns that byte's load, and whether the
+    /// integer is now negative.
     pub(crate) fn count_down_by_thread_byte(
         &self,
         offset: u64,
         byte_offset: u64,
     ) -> (Instruction, Value) {
+        let integer = llvm!(LLVMInt32TypeInContext(self.context));
         let load = self.load_thread_byte(byte_offset);
-        let amount =
-            llvm!(LLVMBuildZExt(self.builder, load, LLVMInt32TypeInContext(self.context), UNNAMED));
+        let amount = llvm!(LLVMBuildZExt(self.builder, load, integer, UNNAMED));
         (Instruction(load), self.count_down(offset, amount))
     }
 
@@ -83,6 +82,39 @@ impl Builder {
         let new = llvm!(LLVMBuildSub(self.builder, old, amount, UNNAMED));
         llvm!(LLVMBuildStore(self.builder, new, self.thread_address(offset)));
         self.compare_with_zero(LLVMIntPredicate::LLVMIntSLT, new)
+    }
+
+    pub(crate) fn byte_variable(&self) -> Instruction {
+        Instruction(llvm!(LLVMBuildAlloca(
+            self.builder,
+            LLVMInt8TypeInContext(self.context),
+            UNNAMED
+        )))
+    }
+
+    pub(crate) fn store_byte(&self, variable: Instruction, value: u8) {
+        let value = llvm!(LLVMConstInt(LLVMInt8TypeInContext(self.context), value.into(), 0));
+        llvm!(LLVMBuildStore(self.builder, value, variable.0));
+    }
+
+    /// Adds the byte at `offset` from the thread pointer to `variable`. Returns that byte's load, and whether the sum has carried.
+    pub(crate) fn add_thread_byte(
+        &self,
+        variable: Instruction,
+        offset: u64,
+    ) -> (Instruction, Value) {
+        let old = llvm!(LLVMBuildLoad2(
+            self.builder,
+            LLVMInt8TypeInContext(self.context),
+            variable.0,
+            UNNAMED
+        ));
+        let load = self.load_thread_byte(offset);
+        let new = llvm!(LLVMBuildAdd(self.builder, old, load, UNNAMED));
+        llvm!(LLVMBuildStore(self.builder, new, variable.0));
+        let has_carried =
+            llvm!(LLVMBuildICmp(self.builder, LLVMIntPredicate::LLVMIntULT, new, old, UNNAMED));
+        (Instruction(load), Value(has_carried))
     }
 
     /// Calls with `preserve_most`, under which the caller saves only the vector registers that it

@@ -256,6 +256,13 @@ impl Instruction {
         llvm!(LLVMSetMetadata(self.0, self.tag_kind(name), node));
     }
 
+    /// Removes it too.
+    pub(crate) fn take_tag(self, name: &str) -> Option<u64> {
+        let number = self.tag(name)?;
+        llvm!(LLVMSetMetadata(self.0, self.tag_kind(name), std::ptr::null_mut()));
+        Some(number)
+    }
+
     pub(crate) fn tag(self, name: &str) -> Option<u64> {
         (llvm!(LLVMHasMetadata(self.0)) != 0).then_some(())?;
         let node = present(llvm!(LLVMGetMetadata(self.0, self.tag_kind(name))))?;

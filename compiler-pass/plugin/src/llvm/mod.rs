@@ -2,15 +2,15 @@
 //!
 //! Only functions that LLVM 19 has may be called, although the bindings are those of 22.
 //!
-//! Handles exist only while LLVM has lent a module to the pass, which deletes nothing that it
-//! has a handle on, so they are always valid. Their types stand for LLVM's classes. That is the safety argument
+//! Handles exist only while LLVM has lent a module to the pass, which uses none after
+//! it has deleted the thing, so they are always valid. Their types stand for LLVM's classes. That is the safety argument
 //! of every call in this module.
 
 mod bridge;
 mod builder;
 mod handles;
 
-pub(crate) use bridge::{Analyses, CountedExit, Frame, NaturalLoop};
+pub(crate) use bridge::{Analyses, Frame, NaturalLoop, promote_to_registers, unroll};
 pub(crate) use builder::Builder;
 pub(crate) use handles::{Block, Function, Instruction, Module, Value};
 pub(crate) use llvm_sys::LLVMOpcode as Opcode;

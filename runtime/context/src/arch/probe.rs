@@ -20,12 +20,11 @@ const _: () = assert!(
         && offset::SLOW_PATH == BLOCK_OFFSET + offset_of!(ProbeBlock, slow_path)
 );
 
-/// The pacing byte while it is set, which is also the work that a frequent probe subtracts. A larger value would use
-/// up even the longest countdown before the next round is due, and so waste time on reading the clock.
-const PACING: u8 = 32;
+/// The pacing byte while it is set, which is also what a probe counts for. So the countdown is a number of probes.
+const PACING: u8 = 1;
 /// The same, with a request for a heartbeat.
 const HEARTBEAT: u8 = PACING + 1;
-/// The same from a signal until the core has seen it, so that a countdown that is under way runs out quickly.
+/// The same from a signal until the core has seen it. It fills a tally at once, and a countdown within a few probes.
 const HURRYING: u8 = u8::MAX;
 
 /// One thread's probe state. The dispatcher and the watchdog set the two signal bytes and may zero the countdown. All else is written by whoever runs
@@ -114,10 +113,10 @@ impl ProbeBlock {
         self.set_countdown(0);
     }
 
-    /// Sets how much work passes before a signalled probe takes the slow path.
+    /// Sets how many probes pass before one takes the slow path.
     #[inline]
-    pub fn set_countdown(&self, work: i32) {
-        self.countdown.store(work, Relaxed);
+    pub fn set_countdown(&self, probes: i32) {
+        self.countdown.store(probes, Relaxed);
     }
 }
 
@@ -164,16 +163,14 @@ pub(crate) trait SlowPath {
     extern "C-unwind" fn slow_path(probe: usize);
 }
 
-/// What a probe that does not count for itself is taken to stand for.
-const DEFAULT_WORK: i32 = 64;
-
 /// Adapts `preserve_most`, under which the callee keeps every integer register but `r11`, to the
 /// C convention. The caller has saved its own vector registers.
 #[unsafe(naked)]
 extern "C-unwind" fn trampoline<T: SlowPath>() {
     naked_asm!(
         ".cfi_startproc",
-        "sub dword ptr fs:[{countdown}], {work}",
+        // A listening probe has not counted itself.
+        "dec dword ptr fs:[{countdown}]",
         "js 2f",
         "ret",
         "2:",
@@ -198,7 +195,6 @@ extern "C-unwind" fn trampoline<T: SlowPath>() {
         ".cfi_endproc",
         countdown = const COUNTDOWN,
         armed = const ARMED,
-        work = const DEFAULT_WORK,
         slow_path = sym T::slow_path,
     )
 }

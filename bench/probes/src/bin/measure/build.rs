@@ -65,6 +65,8 @@ impl Builder {
         ]);
         cargo.args(["--package", PACKAGE, "--features", program, "--target-dir"]).arg(&target);
         cargo.envs([("CFLAGS", C_FLAGS), ("CXXFLAGS", C_FLAGS), ("RUSTFLAGS", RUST_FLAGS)]);
+        // Otherwise it would link the system's library, which has no probes.
+        cargo.env("PCRE2_SYS_STATIC", "1");
         let times = stdout_of(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))?;
         let compile_seconds = times.split_whitespace().filter_map(seconds).sum();
 

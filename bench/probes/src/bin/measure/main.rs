@@ -31,6 +31,7 @@ const REAL_PROGRAMS: [&str; 12] = [
 ];
 const KERNELS: [&str; 6] =
     ["histogram", "matrix-product", "k-means", "byte-scan", "pointer-chase", "recursion"];
+const UNTUNED_PROGRAMS: [&str; 4] = ["quickjs", "pcre2", "brotli", "roxmltree"];
 
 #[derive(Parser)]
 struct Arguments {
@@ -53,7 +54,11 @@ struct Arguments {
 fn main() -> Result<()> {
     let mut arguments = Arguments::parse();
     if arguments.programs.is_empty() {
-        arguments.programs = REAL_PROGRAMS.into_iter().chain(KERNELS).map(String::from).collect();
+        arguments.programs = [&REAL_PROGRAMS[..], &KERNELS, &UNTUNED_PROGRAMS]
+            .concat()
+            .into_iter()
+            .map(String::from)
+            .collect();
     }
     let builder = Builder::new(arguments.concord, arguments.scratch)?;
     if arguments.headline {
@@ -69,7 +74,12 @@ fn main() -> Result<()> {
         eprintln!("Timing, round {round} of {}", arguments.rounds);
         rows.iter_mut().try_for_each(|row| time_once(row, round))?;
     }
-    table::print(&rows, |row| !KERNELS.contains(&row.program));
+    let groups = [
+        ("real programs", &REAL_PROGRAMS[..]),
+        ("kernels", &KERNELS),
+        ("untuned programs", &UNTUNED_PROGRAMS),
+    ];
+    table::print(&rows, &groups);
     Ok(())
 }
 

@@ -58,13 +58,16 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Concord's figures, with the paper's placement in brackets.
-fn print_line(
-    name: &str,
-    ratios: impl Fn(usize) -> [f64; RATIOS],
-    lateness: impl Fn(usize, usize) -> f64,
-) {
-    let percent = |build: usize, column: usize| (ratios(build)[column] - 1.0) * 100.0;
+/// The geometric means of Concord's figures, with the paper's placement in brackets.
+fn print_line(name: &str, rows: &[&Row<'_>]) {
+    if rows.is_empty() {
+        return;
+    }
+    let percent = |build: usize, column: usize| {
+        (geometric_mean(rows.iter().map(|row| row.ratios(build)[column])) - 1.0) * 100.0
+    };
+    let lateness =
+        |build, percentile| geometric_mean(rows.iter().map(|row| row.lateness(build, percentile)));
     let costs = (0..RATIOS)
         .map(|column| format!("{:+.1} ({:+.0})", percent(1, column), percent(2, column)));
     let delays =
@@ -86,36 +89,16 @@ pub(crate) fn print_headline(programs: &[Vec<[Nanos; 3]>]) {
     println!("| Geometric mean of {} programs | {concord:.1} | {paper:.0} |", programs.len());
 }
 
-pub(crate) fn print(rows: &[Row<'_>], is_real: impl Fn(&Row<'_>) -> bool) {
+/// Each group has a name and the names of its programs.
+pub(crate) fn print(rows: &[Row<'_>], groups: &[(&str, &[&str])]) {
     println!(
         "| Program | Time, fastest | Time, paired | Instructions | Self-timed, fastest | Self-timed, paired | Compile time | Code size | Late, median | Late, p99 |"
     );
     println!("|---|{}", "--:|".repeat(RATIOS + 2));
-    for row in rows {
-        print_line(
-            row.program,
-            |build| row.ratios(build),
-            |build, percentile| row.lateness(build, percentile),
-        );
+    for (name, programs) in groups {
+        let group: Vec<_> = rows.iter().filter(|row| programs.contains(&row.program)).collect();
+        group.iter().for_each(|&row| print_line(row.program, &[row]));
+        print_line(&format!("**Geometric mean, {name}**"), &group);
     }
-    let (real, all): (Vec<_>, Vec<_>) =
-        (rows.iter().filter(|row| is_real(row)).collect(), rows.iter().collect());
-    for (name, group) in
-        [("**Geometric mean, real programs**", real), ("**Geometric mean, all**", all)]
-    {
-        if group.is_empty() {
-            continue;
-        }
-        print_line(
-            name,
-            |build| {
-                std::array::from_fn(|column| {
-                    geometric_mean(group.iter().map(|row| row.ratios(build)[column]))
-                })
-            },
-            |build, percentile| {
-                geometric_mean(group.iter().map(|row| row.lateness(build, percentile)))
-            },
-        );
-    }
+    print_line("**Geometric mean, all**", &rows.iter().collect::<Vec<_>>());
 }

@@ -1,0 +1,169 @@
+//! Puts a probe on every cycle: a tallying one where the cycle is fast and makes no call, and a pacing one elsewhere.
+
+use std::collections::HashSet;
+
+use crate::cut::{Role, cheapest_cut, cost_of};
+use crate::graph::{
+    cycle_heads, cyclic_components, least_cycle_work, membership, probe_all, reverse_postorder,
+};
+use crate::{Node, NodeId, Probe, Work};
+
+/// A cycle with at most this much work is fast. A full tally of them still takes only microseconds.
+const FAST: Work = 256;
+/// A pacing probe's store would hold up a cycle this short, such as a scanner's. So it gets a tally even if the loop's
+/// other paths then need probes of their own.
+const TOO_SHORT_TO_PACE: Work = 16;
+/// A loop with more ways out of its shortest cycles is an interpreter, which seldom keeps to them and has no register to spare.
+const MOST_DETOURS: usize = 4;
+/// About how much work passes before a tally paces.
+const WORK_PER_TALLY: Work = 4096;
+/// Probes go elsewhere than at the head only if they cost less than this share of one there. At the head, a probe also
+/// serves the function's entry, and leaves the loop's layout alone.
+const WORTH_LEAVING_THE_HEAD: f64 = 0.7;
+
+/// A count, in a register, that some tallying probes share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tally {
+    /// The nodes that have those probes.
+    pub probes: Vec<NodeId>,
+    /// The nodes that lead to their cycles, before which the count starts afresh.
+    pub entries: Vec<NodeId>,
+    /// How many runs of the probes it takes to pace.
+    pub period: u8,
+}
+
+/// Every cycle includes a node that an edge goes back to. Inner ones go first, since their probes may serve the cycles
+/// around them too.
+pub(crate) fn break_all(nodes: &mut [Node]) {
+    let heads = cycle_heads(nodes, &reverse_postorder(nodes, [0], |_| true), |_| true);
+    let mut is_tallied = vec![false; nodes.len()];
+    for (index, &head) in heads.iter().enumerate().rev() {
+        // Cycles through an earlier head are broken when that head is visited.
+        let mut is_open: Vec<_> = nodes.iter().map(|node| !node.always_paces()).collect();
+        heads[..index].iter().for_each(|&outer| is_open[outer] = false);
+        if let Some(cycles) = Cycles::through(nodes, head, &is_open) {
+            cycles.add_probes(nodes, &mut is_tallied);
+        }
+    }
+}
+
+/// One tally for each set of cycles that control can stay in without pacing. So none has to survive a call.
+pub(crate) fn tallies(nodes: &[Node]) -> Vec<Tally> {
+    let reachable = reverse_postorder(nodes, [0], |_| true);
+    let tally = |members: Vec<NodeId>| {
+        let is_member = membership(nodes, &members);
+        let leads_in = |&node: &NodeId| {
+            !is_member[node] && nodes[node].successors.iter().any(|&next| is_member[next])
+        };
+        let probes: Vec<_> = members
+            .into_iter()
+            .filter(|&node| nodes[node].probe == Some(Probe::Tallying))
+            .collect();
+        let shortest_cycle = |&probe: &NodeId| {
+            least_cycle_work(nodes, &reverse_postorder(nodes, [probe], |node| is_member[node]))
+                [probe]
+        };
+        let shortest = probes.iter().map(shortest_cycle).min().expect("every cycle has a probe");
+        let period = (WORK_PER_TALLY / shortest.max(1)).clamp(1, u8::MAX.into()) as u8;
+        Tally { probes, entries: reachable.iter().copied().filter(leads_in).collect(), period }
+    };
+    cyclic_components(nodes, |node| !node.always_paces()).into_iter().map(tally).collect()
+}
+
+/// The cycles through one node.
+struct Cycles {
+    head: NodeId,
+    /// Their nodes, in reverse postorder from the head.
+    order: Vec<NodeId>,
+    is_member: Vec<bool>,
+}
+
+impl Cycles {
+    /// Those that keep to open nodes, if there are any.
+    fn through(nodes: &[Node], head: NodeId, is_open: &[bool]) -> Option<Self> {
+        let mut order =
+            reverse_postorder(nodes, is_open[head].then_some(head), |node| is_open[node]);
+        let mut is_member = vec![false; nodes.len()];
+        // It takes one more pass for each level of inner cycles.
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for &node in order.iter().rev() {
+                let comes_back = |&next: &NodeId| next == head || is_member[next];
+                if !is_member[node] && nodes[node].successors.iter().any(comes_back) {
+                    is_member[node] = true;
+                    has_grown = true;
+                }
+            }
+        }
+        order.retain(|&node| is_member[node]);
+        is_member[head].then_some(Self { head, order, is_member })
+    }
+
+    /// `is_tallied` marks the nodes of the cycles that have a tally so far.
+    fn add_probes(&self, nodes: &mut [Node], is_tallied: &mut [bool]) {
+        let Some((fast, detours)) = self.worth_a_tally(nodes, is_tallied) else {
+            return probe_all(nodes, self.cut(nodes), Probe::Pacing);
+        };
+        probe_all(nodes, detours, Probe::Pacing);
+        let mut is_open = vec![false; nodes.len()];
+        for node in fast {
+            is_open[node] = !nodes[node].is_barrier();
+            is_tallied[node] = true;
+        }
+        if let Some(rest) = Self::through(nodes, self.head, &is_open) {
+            probe_all(nodes, rest.cut(nodes), Probe::Tallying);
+        }
+    }
+
+    /// The nodes of the cycles to tally, if any, and where the other cycles then need pacing probes.
+    fn worth_a_tally(
+        &self,
+        nodes: &[Node],
+        is_tallied: &[bool],
+    ) -> Option<(Vec<NodeId>, Vec<NodeId>)> {
+        let least = least_cycle_work(nodes, &self.order);
+        // An inner loop that tallies is part of any cycle that passes through it.
+        let on_cycles_within = |limit: Work| {
+            let own = self.order.iter().copied().filter(|&node| least[node] <= limit);
+            reverse_postorder(nodes, own, |node| is_tallied[node] && self.is_member[node])
+        };
+        let fast = on_cycles_within(FAST);
+        if fast.len() == self.order.len() {
+            return Some((fast, Vec::new()));
+        }
+        let shortest =
+            Some(on_cycles_within(TOO_SHORT_TO_PACE)).filter(|nodes| !nodes.is_empty())?;
+        let is_shortest = membership(nodes, &shortest);
+        let successors = shortest.iter().flat_map(|&node| &nodes[node].successors);
+        let detours: HashSet<_> =
+            successors.filter(|&&next| self.is_member[next] && !is_shortest[next]).collect();
+        (detours.len() <= MOST_DETOURS)
+            .then(|| (shortest.clone(), self.cut_detours(nodes, &is_shortest)))
+    }
+
+    /// Nodes that lie on every one of the cycles, between them.
+    fn cut(&self, nodes: &[Node]) -> Vec<NodeId> {
+        let mut roles = vec![Role::default(); nodes.len()];
+        for &node in &self.order {
+            let ends = nodes[node].successors.contains(&self.head);
+            roles[node] = Role { on_paths: true, starts: node == self.head, ends };
+        }
+        let cut = cheapest_cut(nodes, &roles);
+        let pays = cost_of(nodes, &cut) < WORTH_LEAVING_THE_HEAD * cost_of(nodes, &[self.head]);
+        if pays { cut } else { vec![self.head] }
+    }
+
+    /// The same for the paths that leave the fast cycles and come back.
+    fn cut_detours(&self, nodes: &[Node], is_fast: &[bool]) -> Vec<NodeId> {
+        let mut roles = vec![Role::default(); nodes.len()];
+        let is_slow = |node: NodeId| self.is_member[node] && !is_fast[node];
+        for &node in &self.order {
+            roles[node].on_paths = is_slow(node);
+            for &next in &nodes[node].successors {
+                roles[next].starts |= is_fast[node] && is_slow(next);
+                roles[node].ends |= is_slow(node) && is_fast[next];
+            }
+        }
+        cheapest_cut(nodes, &roles)
+    }
+}
