@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-pub(crate) const BRIDGE: &str = "compiler-pass/plugin/bridge/bridge.cpp";
+pub(crate) const BRIDGE: &str = "compiler-pass/plugin/bridge";
+/// The first includes the others.
+const BRIDGE_FILES: [&str; 3] = ["bridge.cpp", "copies.cpp", "unroll.cpp"];
 /// Lists the `llvm-config` programs to use, separated by colons.
 pub(crate) const CONFIGS_VARIABLE: &str = "LLVM_CONFIG";
 
@@ -74,7 +76,7 @@ fn compiler() -> Command {
 impl Llvm {
     /// Compiles the bridge, unless `cache` has it. `None` if this version is too new for it.
     pub(crate) fn compile_bridge(&self, workspace: &Path, cache: &Path) -> Option<PathBuf> {
-        let source = workspace.join(BRIDGE);
+        let sources = BRIDGE_FILES.map(|name| workspace.join(BRIDGE).join(name));
         let mut compile = compiler();
         // The compilers that load the plugin are built without LLVM's assertions.
         compile.args([
@@ -87,10 +89,10 @@ impl Llvm {
             "-DNDEBUG",
             "-isystem",
         ]);
-        compile.arg(&self.include_dir).arg(&source);
+        compile.arg(&self.include_dir).arg(&sources[0]);
         let mut key = DefaultHasher::new();
         (
-            fs::read(&source).expect("the bridge is in the workspace"),
+            sources.map(|source| fs::read(source).expect("the bridge is in the workspace")),
             &self.version,
             format!("{compile:?}"),
         )

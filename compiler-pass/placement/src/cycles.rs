@@ -15,20 +15,24 @@ const FAST: Work = 256;
 const TOO_SHORT_TO_PACE: Work = 16;
 /// A loop with more ways out of its shortest cycles is an interpreter, which seldom keeps to them and has no register to spare.
 const MOST_DETOURS: usize = 4;
-/// About how much work passes before a tally paces.
-const WORK_PER_TALLY: Work = 4096;
+/// About how much work passes before a tally paces. Each time costs a mispredicted branch, but a loop that ends sooner has
+/// counted for nothing. So the first time comes early.
+const FIRST_PERIOD: Work = 1024;
+const PERIOD: Work = 4096;
 /// Probes go elsewhere than at the head only if they cost less than this share of one there. At the head, a probe also
 /// serves the function's entry, and leaves the loop's layout alone.
 const WORTH_LEAVING_THE_HEAD: f64 = 0.7;
 
-/// A count, in a register, that some tallying probes share.
+/// Some tallying probes that count together, in the function's one register for that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tally {
     /// The nodes that have those probes.
     pub probes: Vec<NodeId>,
     /// The nodes that lead to their cycles, before which the count starts afresh.
     pub entries: Vec<NodeId>,
-    /// How many runs of the probes it takes to pace.
+    /// How many runs of the probes it then takes to pace.
+    pub first_period: u8,
+    /// How many it takes from one time to the next.
     pub period: u8,
 }
 
@@ -49,25 +53,36 @@ pub(crate) fn break_all(nodes: &mut [Node]) {
 
 /// One tally for each set of cycles that control can stay in without pacing. So none has to survive a call.
 pub(crate) fn tallies(nodes: &[Node]) -> Vec<Tally> {
-    let reachable = reverse_postorder(nodes, [0], |_| true);
-    let tally = |members: Vec<NodeId>| {
-        let is_member = membership(nodes, &members);
-        let leads_in = |&node: &NodeId| {
-            !is_member[node] && nodes[node].successors.iter().any(|&next| is_member[next])
-        };
-        let probes: Vec<_> = members
-            .into_iter()
-            .filter(|&node| nodes[node].probe == Some(Probe::Tallying))
-            .collect();
+    let components = cyclic_components(nodes, |node| !node.always_paces());
+    let mut tally_of = vec![None; nodes.len()];
+    for (index, members) in components.iter().enumerate() {
+        members.iter().for_each(|&node| tally_of[node] = Some(index));
+    }
+    let tally = |(index, mut probes): (usize, Vec<NodeId>)| {
+        probes.retain(|&node| nodes[node].probe == Some(Probe::Tallying));
         let shortest_cycle = |&probe: &NodeId| {
-            least_cycle_work(nodes, &reverse_postorder(nodes, [probe], |node| is_member[node]))
-                [probe]
+            let order = reverse_postorder(nodes, [probe], |node| tally_of[node] == Some(index));
+            least_cycle_work(nodes, &order)[probe]
         };
         let shortest = probes.iter().map(shortest_cycle).min().expect("every cycle has a probe");
-        let period = (WORK_PER_TALLY / shortest.max(1)).clamp(1, u8::MAX.into()) as u8;
-        Tally { probes, entries: reachable.iter().copied().filter(leads_in).collect(), period }
+        let runs = |work: Work| (work / shortest.max(1)).clamp(1, u8::MAX.into()) as u8;
+        Tally {
+            probes,
+            entries: Vec::new(),
+            first_period: runs(FIRST_PERIOD),
+            period: runs(PERIOD),
+        }
     };
-    cyclic_components(nodes, |node| !node.always_paces()).into_iter().map(tally).collect()
+    let mut tallies: Vec<_> = components.into_iter().enumerate().map(tally).collect();
+    // A node on one tally's cycles must not start another afresh, since the function has only one count.
+    for node in
+        reverse_postorder(nodes, [0], |_| true).into_iter().filter(|&node| tally_of[node].is_none())
+    {
+        for index in nodes[node].successors.iter().filter_map(|&next| tally_of[next]) {
+            tallies[index].entries.push(node);
+        }
+    }
+    tallies
 }
 
 /// The cycles through one node.

@@ -36,7 +36,7 @@ pub struct Node {
 }
 
 /// The kinds of probe. All notice a signal from another core.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     /// Also counts down for a core that times itself, which costs a store each time. Every cycle
     /// that makes a call has one, and so has every branching recursion.

@@ -137,7 +137,7 @@ fn apply(function: &Function, plan: &ProbePlan) -> Function {
 /// Follows the tallies through a run, and checks that no probe runs more often than a tally allows without any pacing.
 struct Pacing<'a> {
     plan: &'a ProbePlan,
-    counts: Vec<Option<u8>>,
+    runs_left: Option<u8>,
     unpaced_runs: Vec<u32>,
 }
 
@@ -145,15 +145,21 @@ impl Pacing<'_> {
     fn visit(&mut self, id: NodeId, node: &Node) {
         let mut paces = node.probe == Some(Probe::Pacing) || node.effect.through.is_none();
         let mut tallied_by = 0;
-        for (tally, count) in self.plan.tallies.iter().zip(&mut self.counts) {
+        for tally in &self.plan.tallies {
             if tally.entries.contains(&id) {
-                *count = Some(0);
+                self.runs_left = Some(tally.first_period);
             }
             if tally.probes.contains(&id) {
                 tallied_by += 1;
-                *count = Some((count.expect("the tally has been started") + 1) % tally.period);
-                paces |= *count == Some(0);
+                let runs_left = self.runs_left.expect("the tally has been started") - 1;
+                paces |= runs_left == 0;
+                self.runs_left = Some(if runs_left == 0 { tally.period } else { runs_left });
             }
+        }
+        if !node.effect.is_plain()
+            && !self.plan.tallies.iter().any(|tally| tally.entries.contains(&id))
+        {
+            self.runs_left = None;
         }
         assert_eq!(tallied_by, u32::from(node.probe == Some(Probe::Tallying)));
         self.unpaced_runs[id] += u32::from(node.probe.is_some() || !node.effect.is_plain());
@@ -173,8 +179,7 @@ fn run(function: &Function, plan: &ProbePlan, rng: &mut TestRng) -> Work {
     let (mut at, mut since_probe, mut longest, mut has_probed) = (ENTRY, at_entry, 0, false);
     let mut iterations = vec![0_u64; function.loops.len()];
     let mut favoured_branch = vec![0; function.nodes.len()];
-    let counts = vec![None; plan.tallies.len()];
-    let mut pacing = Pacing { plan, counts, unpaced_runs: vec![0; function.nodes.len()] };
+    let mut pacing = Pacing { plan, runs_left: None, unpaced_runs: vec![0; function.nodes.len()] };
     let stubbornness = 1 << (4 + rng.next_u32() % 8);
     for _ in 0..4_000 {
         let node = &function.nodes[at];
@@ -274,8 +279,9 @@ fn a_tight_loop_tallies_and_only_its_call_is_paced() {
 }
 
 #[test]
-fn a_slower_loop_has_a_shorter_tally() {
-    assert_eq!(plan(&Code::Loop(Code::Work(127).into(), None)).tallies[0].period, 32);
+fn a_slower_loop_has_a_shorter_tally_and_its_first_is_shortest() {
+    let tally = &plan(&Code::Loop(Code::Work(127).into(), None)).tallies[0];
+    assert_eq!([tally.first_period, tally.period], [8, 32]);
 }
 
 #[test]

@@ -17,11 +17,9 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
-#include "llvm/Transforms/Utils/Cloning.h"
 #include "llvm/Transforms/Utils/LoopUtils.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 #include "llvm/Transforms/Utils/PromoteMemToReg.h"
-#include "llvm/Transforms/Utils/SSAUpdater.h"
 #include "llvm/Transforms/Utils/SizeOpts.h"
 #if LLVM_VERSION_MAJOR >= 22
 #include "llvm/Plugins/PassPlugin.h"
@@ -115,58 +113,6 @@ void give_tail_calls_their_own_return(BasicBlock &block) {
       }
     }
   }
-}
-
-bool can_copy(BasicBlock *block) {
-  auto is_plain = [](Instruction &instruction) {
-    return instruction.isTerminator() ? is_branch(&instruction) || isa<SwitchInst>(instruction)
-                                      : !isa<CallBase>(instruction) || isa<IntrinsicInst>(instruction);
-  };
-  return !block->hasAddressTaken() && !block->isEHPad() && all_of(*block, is_plain);
-}
-
-// The phis of the copies know only of the edges between copies, and the back edges lead to the copy's own start.
-void copy_cycles(ArrayRef<BasicBlock *> blocks, ValueToValueMapTy &map) {
-  SmallVector<BasicBlock *> copies;
-  for (BasicBlock *block : blocks) {
-    copies.push_back(CloneBasicBlock(block, map, "", block->getParent()));
-    copies.back()->moveBefore(blocks.front());
-    map[block] = copies.back();
-  }
-  // A `restrict` pointer of an inlined function holds for one iteration only.
-  SmallVector<MDNode *> scopes;
-  identifyNoAliasScopesToClone(blocks, scopes);
-  cloneAndAdaptNoAliasScopes(scopes, copies, blocks.front()->getContext(), "");
-  remapInstructionsInBlocks(copies, map);
-  for (BasicBlock *copy : copies)
-    for (PHINode &phi : copy->phis())
-      phi.removeIncomingValueIf(
-          [&](unsigned edge) { return copy == copies.front() || !is_contained(copies, phi.getIncomingBlock(edge)); },
-          false);
-}
-
-// Gives each use of `original` the value of whichever of the two ran last.
-void merge_with_copy(Instruction *original, Instruction *copy) {
-  SSAUpdater updater;
-  updater.Initialize(original->getType(), original->getName());
-  updater.AddAvailableValue(original->getParent(), original);
-  updater.AddAvailableValue(copy->getParent(), copy);
-  SmallVector<Use *> uses;
-  for (Use &use : original->uses())
-    if (isa<PHINode>(use.getUser()) || cast<Instruction>(use.getUser())->getParent() != original->getParent())
-      uses.push_back(&use);
-  for (Use *use : uses)
-    updater.RewriteUse(*use);
-  updater.UpdateDebugValues(original);
-}
-
-enum Operation { Copy, Move, Set, NoOperation = -1 };
-const char *const OPERATION_NAMES[] = {"memcpy", "memmove", "memset"};
-
-FunctionType *type_in_c_library(Operation operation, LLVMContext &context) {
-  Type *pointer = PointerType::getUnqual(context);
-  Type *source = operation == Set ? Type::getInt32Ty(context) : pointer;
-  return FunctionType::get(pointer, {pointer, source, Type::getInt64Ty(context)}, false);
 }
 
 // The linker keeps one copy for each executable or library.
@@ -327,11 +273,9 @@ Instruction *concord_insert_rare_block(Value *condition, Instruction *before) {
   return SplitBlockAndInsertIfThen(condition, before, false, weights);
 }
 
-void concord_promote_to_registers(AllocaInst *const *variables, size_t count) {
-  if (!count)
-    return;
-  DominatorTree dominators(*variables[0]->getFunction());
-  PromoteMemToReg(ArrayRef(variables, count), dominators);
+void concord_promote_to_register(AllocaInst *variable) {
+  DominatorTree dominators(*variable->getFunction());
+  PromoteMemToReg(variable, dominators);
 }
 
 bool concord_is_cold(FunctionAnalysisManager *analyses, BasicBlock *block) {
@@ -341,128 +285,6 @@ bool concord_is_cold(FunctionAnalysisManager *analyses, BasicBlock *block) {
   return function.hasOptSize() || function.hasFnAttribute(Attribute::Cold) ||
          shouldOptimizeForSize(block, profile, &analyses->getResult<BlockFrequencyAnalysis>(function),
                                PGSOQueryType::IRPass);
-}
-
-bool concord_unroll(BasicBlock *const *first, size_t count) {
-  ArrayRef blocks(first, count);
-  if (!all_of(blocks, can_copy))
-    return false;
-  BasicBlock *header = blocks.front();
-  SmallVector<BasicBlock *> entries(predecessors(header));
-  SmallVector<Instruction *> originals;
-  for (BasicBlock *block : blocks)
-    append_range(originals, make_pointer_range(*block));
-  ValueToValueMapTy map;
-  copy_cycles(blocks, map);
-  auto copy_of = [&](auto *original) {
-    Value *copy = map.lookup(original);
-    return copy ? cast<std::remove_pointer_t<decltype(original)>>(copy) : original;
-  };
-
-  // The copy's back edges and exits lead to where the originals' do.
-  for (BasicBlock *block : blocks)
-    for (auto [edge, next] : enumerate(successors(block)))
-      if (next == header || !is_contained(blocks, next)) {
-        copy_of(block)->getTerminator()->setSuccessor(edge, next);
-        for (PHINode &phi : next->phis())
-          phi.addIncoming(copy_of(phi.getIncomingValueForBlock(block)), copy_of(block));
-      }
-  // Every other edge to the header now leads to its copy.
-  for (BasicBlock *from : entries) {
-    from->getTerminator()->replaceSuccessorWith(header, copy_of(header));
-    for (PHINode &phi : header->phis())
-      copy_of(&phi)->addIncoming(phi.removeIncomingValue(from, false), from);
-  }
-  for (Instruction *original : originals)
-    if (!original->use_empty())
-      merge_with_copy(original, copy_of(original));
-  return true;
-}
-
-Operation concord_memory_operation(Instruction *instruction) {
-  auto *call = dyn_cast<CallInst>(instruction);
-  Function *callee = call ? call->getCalledFunction() : nullptr;
-  if (!callee || call->isMustTailCall())
-    return NoOperation;
-  const Intrinsic::ID intrinsics[] = {Intrinsic::memcpy, Intrinsic::memmove, Intrinsic::memset};
-  for (Operation operation : {Copy, Move, Set}) {
-    GlobalValue *named = callee->getParent()->getNamedValue(OPERATION_NAMES[operation]);
-    bool is_intrinsic = callee->getIntrinsicID() == intrinsics[operation];
-    if (!is_intrinsic && callee != named)
-      continue;
-    FunctionType *type = type_in_c_library(operation, call->getContext());
-    bool is_the_librarys = !named || (named->isDeclaration() && named->getValueType() == type);
-    // Other address spaces are reached through segment registers.
-    bool is_plain = !call->isVolatile() && call->getArgOperand(0)->getType() == type->getParamType(0) &&
-                    (operation == Set || call->getArgOperand(1)->getType() == type->getParamType(1));
-    return is_the_librarys && is_plain ? operation : NoOperation;
-  }
-  return NoOperation;
-}
-
-void concord_redirect_memory_operation(CallInst *call, Function *callee) {
-  IRBuilder<> builder(call);
-  SmallVector<Value *> arguments;
-  for (auto [argument, parameter] : zip(call->args(), callee->args()))
-    arguments.push_back(builder.CreateZExtOrBitCast(argument, parameter.getType()));
-  CallInst *replacement = builder.CreateCall(callee, arguments);
-  replacement->setTailCallKind(call->getTailCallKind());
-  // The pass's own tags must survive. LLVM's describe the old callee.
-  replacement->copyMetadata(*call);
-  for (unsigned kind : {LLVMContext::MD_tbaa, LLVMContext::MD_tbaa_struct, LLVMContext::MD_prof,
-                        LLVMContext::MD_DIAssignID})
-    replacement->setMetadata(kind, nullptr);
-  if (!call->getType()->isVoidTy())
-    call->replaceAllUsesWith(replacement);
-  call->eraseFromParent();
-}
-
-// if (size <= piece) return operation(to, from, size);
-// for (left = size; left; left -= length) { length = min(left, piece); operation(to + at, from + at, length); probe(); }
-Function *concord_add_piecewise(Module *module, Operation operation, uint64_t piece_bytes, Function *probe) {
-  LLVMContext &context = module->getContext();
-  std::string name = std::string("concord.v1.") + OPERATION_NAMES[operation];
-  if (Function *existing = module->getFunction(name))
-    return existing;
-  FunctionType *type = type_in_c_library(operation, context);
-  auto *library = cast<Function>(module->getOrInsertFunction(OPERATION_NAMES[operation], type).getCallee());
-  library->addFnAttr(Attribute::NonLazyBind);
-  Function *function = add_shared_function(module, type, name);
-  Value *to = function->getArg(0), *from = function->getArg(1), *size = function->getArg(2);
-  auto add_block = [&] { return BasicBlock::Create(context, "", function); };
-  BasicBlock *entry = add_block(), *small = add_block(), *large = add_block(), *loop = add_block(), *end = add_block();
-
-  IRBuilder<> builder(entry);
-  Value *piece = builder.getInt64(piece_bytes);
-  builder.CreateCondBr(builder.CreateICmpUGT(size, piece), large, small,
-                       MDBuilder(context).createUnlikelyBranchWeights());
-  builder.SetInsertPoint(small);
-  CallInst *whole = builder.CreateCall(library, {to, from, size});
-  whole->setTailCall();
-  builder.CreateRet(whole);
-
-  // A move that would overwrite its own source before reading it starts from the end.
-  builder.SetInsertPoint(large);
-  auto address = [&](Value *pointer) { return builder.CreatePtrToInt(pointer, size->getType()); };
-  Value *is_backward = operation == Move ? builder.CreateICmpULT(builder.CreateSub(address(to), address(from)), size)
-                                         : builder.getFalse();
-  builder.CreateBr(loop);
-
-  builder.SetInsertPoint(loop);
-  PHINode *left = builder.CreatePHI(size->getType(), 2);
-  Value *length = builder.CreateBinaryIntrinsic(Intrinsic::umin, left, piece);
-  Value *rest = builder.CreateSub(left, length);
-  Value *at = builder.CreateSelect(is_backward, rest, builder.CreateSub(size, left));
-  builder.CreateCall(library,
-                     {builder.CreatePtrAdd(to, at), operation == Set ? from : builder.CreatePtrAdd(from, at), length});
-  builder.CreateCall(probe)->setCallingConv(probe->getCallingConv());
-  builder.CreateCondBr(builder.CreateIsNull(rest), end, loop);
-  left->addIncoming(size, large);
-  left->addIncoming(rest, loop);
-
-  builder.SetInsertPoint(end);
-  builder.CreateRet(to);
-  return function;
 }
 
 Function *concord_add_preserving_function(Module *module, const char *name, size_t size) {
@@ -506,3 +328,7 @@ void concord_add_note(Module *module, const char *name, const uint8_t *bytes, si
 }
 
 } // extern "C"
+
+// Each would take as long to compile by itself as all three do together.
+#include "copies.cpp"
+#include "unroll.cpp"

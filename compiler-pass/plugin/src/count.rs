@@ -15,7 +15,7 @@ use crate::emit::DONE_MARK;
 use crate::llvm::{Analyses, Frame, Function, Instruction, Module, NaturalLoop};
 
 const COUNTED_MARK: &str = "concord-counted";
-/// The index of a site that counts the runs of a block, on its terminator, or of a call, on that. A call may have both.
+/// The index of a site that counts the runs of a block, on its first instruction, or of a call, on that. A call may have both.
 const BLOCK_TAG: &str = "concord.count.block";
 const CALL_TAG: &str = "concord.count.call";
 /// A loop that was inlined from these paths is attributed to its caller, which is the user's code.
@@ -54,7 +54,7 @@ fn places_in(function: Function, analyses: Analyses) -> Vec<(Instruction, &'stat
     };
 
     let entry = function.blocks().next().expect("it has a body");
-    let mut marks = vec![(entry.terminator(), BLOCK_TAG, whole.clone())];
+    let mut marks = vec![(entry.first_real(), BLOCK_TAG, whole.clone())];
     let mut parts = HashMap::new();
     for the_loop in analyses.loops(function) {
         let frame = frame_of_loop(&the_loop);
@@ -66,7 +66,7 @@ fn places_in(function: Function, analyses: Analyses) -> Vec<(Instruction, &'stat
         } else {
             Event::Turn { part }
         };
-        marks.push((the_loop.blocks[0].terminator(), BLOCK_TAG, site(event, frame)));
+        marks.push((the_loop.blocks[0].first_real(), BLOCK_TAG, site(event, frame)));
     }
     for call in function.instructions() {
         if let Some(callee) =
@@ -107,10 +107,7 @@ fn users_frame(frames: &[Frame]) -> Option<Frame> {
 /// Puts a mark at each place that [`find_sites`] has tagged.
 pub(crate) fn emit(module: Module, sites: &[Site]) {
     for instruction in module.functions().flat_map(Function::instructions) {
-        if let Some(index) = instruction.take_tag(BLOCK_TAG) {
-            instruction.block().first_real().insert_assembly(&mark(&sites[index as usize]));
-        }
-        if let Some(index) = instruction.take_tag(CALL_TAG) {
+        for index in [BLOCK_TAG, CALL_TAG].into_iter().filter_map(|tag| instruction.take_tag(tag)) {
             instruction.insert_assembly(&mark(&sites[index as usize]));
         }
     }

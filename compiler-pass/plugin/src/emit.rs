@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use concord_abi::{PROBES_NOTE, offset};
 use concord_placement::{Probe, Tally, Work};
 
-use crate::llvm::{self, Builder, Function, Instruction, Module, NaturalLoop};
+use crate::llvm::{Builder, Function, Instruction, Module, NaturalLoop};
 
 const PACING_BYTE: u64 = offset::PACING as u64;
 const LISTENING_BYTE: u64 = offset::LISTENING as u64;
@@ -13,7 +13,7 @@ const COUNTDOWN: u64 = offset::COUNTDOWN as u64;
 const SLOW_PATH: u64 = offset::SLOW_PATH as u64;
 
 /// How many pacing probes a full tally counts as.
-const HEAVY_PROBE: u64 = 64;
+const HEAVY_PROBE: u64 = 32;
 
 /// On every function that has its probes, as some pipelines run the pass twice.
 pub(crate) const DONE_MARK: &str = "concord-probed";
@@ -50,8 +50,8 @@ pub(crate) enum Form {
 /// Adds probes to one module.
 pub(crate) struct Emitter {
     module: Module,
-    /// The functions that hold a whole probe. Each is made when it is first needed.
-    shared: HashMap<Probe, Function>,
+    /// The functions that hold a whole probe, by name. Each is made when it is first needed.
+    shared: HashMap<String, Function>,
 }
 
 impl Emitter {
@@ -62,16 +62,18 @@ impl Emitter {
 
     /// Adds a pacing or a listening probe.
     pub(crate) fn probe(&mut self, before: Instruction, kind: Probe, form: Form) {
-        let shared = self.shared_probe(kind);
+        let paces = kind == Probe::Pacing;
+        let name = if paces { "concord.v1.pace" } else { "concord.v1.listen" };
+        let shared = self.shared(name.into(), |its_return| test(its_return, paces).1);
         let start = match form {
             Form::Call => Builder::before(before).call_preserving(shared),
             Form::Inline => {
-                let (start, rare) = test(before, kind);
+                let (start, rare) = test(before, paces);
                 Builder::before(rare).call_preserving(shared);
                 start
             }
         };
-        start.set_tag(PART_TAG, if kind == Probe::Pacing { PACING_START } else { LISTENING_START });
+        start.set_tag(PART_TAG, if paces { PACING_START } else { LISTENING_START });
     }
 
     /// Adds all the tallying probes of `function`. `starts` has the instruction for each node.
@@ -81,60 +83,62 @@ impl Emitter {
         tallies: &[Tally],
         starts: &[Instruction],
     ) {
-        let add = |tally: &Tally| {
-            let first = function.instructions().next().expect("it has a body");
-            let count = Builder::before(first).byte_variable();
-            // It is never zero, so a signal makes it carry at once.
-            let reset =
-                |before| Builder::before(before).store_byte(count, tally.period.wrapping_neg());
-            tally.entries.iter().for_each(|&node| reset(starts[node]));
+        if tallies.is_empty() {
+            return;
+        }
+        let first = function.instructions().next().expect("it has a body");
+        let count = Builder::before(first).byte_variable();
+        // It is never zero, so a signal makes it carry at once.
+        let carry_after =
+            |runs: u8, before| Builder::before(before).store_byte(count, runs.wrapping_neg());
+        for tally in tallies {
+            tally.entries.iter().for_each(|&node| carry_after(tally.first_period, starts[node]));
             for &node in &tally.probes {
                 let (start, has_carried) =
                     Builder::before(starts[node]).add_thread_byte(count, PACING_BYTE);
                 start.set_tag(PART_TAG, TALLYING_START);
                 let rare = starts[node].insert_rare_block(has_carried);
                 Builder::before(rare).call_preserving(self.heavy_probe());
-                reset(rare);
+                carry_after(tally.period, rare);
             }
-            count
-        };
-        llvm::promote_to_registers(&tallies.iter().map(add).collect::<Vec<_>>());
+        }
+        count.promote_to_register();
     }
 
     /// A function that paces for much work at once: a full tally, or a piece of a large copy.
     pub(crate) fn heavy_probe(&mut self) -> Function {
-        self.shared_probe(Probe::Tallying)
+        self.shared(format!("concord.v1.pace{HEAVY_PROBE}"), |its_return| {
+            let (_, is_set) = Builder::before(its_return).is_thread_byte_set(PACING_BYTE);
+            let counting = its_return.insert_rare_block(is_set);
+            let has_run_out =
+                Builder::before(counting).count_down_thread_integer(COUNTDOWN, HEAVY_PROBE);
+            counting.insert_rare_block(has_run_out)
+        })
     }
 
-    /// The linker keeps one function of each name, so a change to the body needs a new name.
-    fn shared_probe(&mut self, kind: Probe) -> Function {
-        *self.shared.entry(kind).or_insert_with(|| {
-            let name = match kind {
-                Probe::Pacing => "concord.v1.pace".to_owned(),
-                Probe::Listening => "concord.v1.listen".to_owned(),
-                Probe::Tallying => format!("concord.v1.pace{HEAVY_PROBE}"),
-            };
-            let (function, its_return) = self.module.add_preserving_function(&name);
+    /// `add_test` adds code before a return, and gives the end of the block that takes the slow path. The linker keeps one
+    /// function of each name, so a change to that code needs a new name.
+    fn shared(
+        &mut self,
+        name: String,
+        add_test: impl FnOnce(Instruction) -> Instruction,
+    ) -> Function {
+        *self.shared.entry(name).or_insert_with_key(|name| {
+            let (function, its_return) = self.module.add_preserving_function(name);
             function.mark(DONE_MARK);
-            let (_, mut rare) = test(its_return, kind);
-            if kind == Probe::Tallying {
-                let has_run_out =
-                    Builder::before(rare).count_down_thread_integer(COUNTDOWN, HEAVY_PROBE);
-                rare = rare.insert_rare_block(has_run_out);
-            }
-            Builder::before(rare).jump_to_thread_function(SLOW_PATH);
+            Builder::before(add_test(its_return)).jump_to_thread_function(SLOW_PATH);
             function
         })
     }
 }
 
-/// Returns the test's first instruction, and the end of the block that runs if there is more to do.
-fn test(before: Instruction, kind: Probe) -> (Instruction, Instruction) {
+/// Returns the test's first instruction, and the end of the block that runs if the slow path is due.
+fn test(before: Instruction, paces: bool) -> (Instruction, Instruction) {
     let builder = Builder::before(before);
-    let (start, is_due) = match kind {
-        Probe::Pacing => builder.count_down_by_thread_byte(COUNTDOWN, PACING_BYTE),
-        Probe::Listening => builder.is_thread_byte_set(LISTENING_BYTE),
-        Probe::Tallying => builder.is_thread_byte_set(PACING_BYTE),
+    let (start, is_due) = if paces {
+        builder.count_down_by_thread_byte(COUNTDOWN, PACING_BYTE)
+    } else {
+        builder.is_thread_byte_set(LISTENING_BYTE)
     };
     (start, before.insert_rare_block(is_due))
 }

@@ -35,7 +35,7 @@ pub(crate) fn run(module: Module, analyses: Analyses, settings: &Settings) -> Ve
     };
     let records = functions.iter().filter_map(instrument).collect();
     if settings.placement == Placement::Bounded {
-        memory::split_large_calls(module, &functions, &mut pass.emitter);
+        memory::split_large_copies(&functions, &mut pass.emitter);
     }
     records
 }

@@ -8,9 +8,9 @@ use concord_pass_interface::{Call, FunctionRecord, RECORD_VERSION};
 use concord_placement::Work;
 
 use crate::callees::Target;
+use crate::emit;
 use crate::llvm::{Function, Instruction, Module};
 use crate::model::Model;
-use crate::{emit, memory};
 
 /// For a function that has its probes. `model` is from before it had them.
 pub(crate) fn describe(
@@ -32,7 +32,7 @@ pub(crate) fn describe(
         let call = model.starts[node];
         let callee =
             call.callee().filter(|callee| target == Target::Unprobed || !callee.is_emitted())?;
-        if longest_gap.is_some() && memory::is_bounded(call) {
+        if longest_gap.is_some() && call.is_library_copy() {
             return None;
         }
         let name = callee.name();

@@ -1,7 +1,7 @@
 //! Finds where an evicted context computes. It reaches no probe, so it cannot say that itself.
 //!
-//! The thread is interrupted by a timer on its own CPU time. The kernel raises such a signal on the way back to user code, so it
-//! never cuts a system call short. The signal is glibc's own for `setuid`, which no program can block or handle.
+//! The thread is interrupted by a timer on its own CPU time. Since Linux 5.10 the kernel raises such a signal on the way back to
+//! user code, so it never cuts a system call short. The signal is glibc's own for `setuid`, which no program can block or handle.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
@@ -25,6 +25,9 @@ static ASKING: Mutex<()> = Mutex::new(());
 
 /// The instruction that `thread` runs a few milliseconds from now, if it runs an evicted context then.
 pub fn address_of_evicted(thread: libc::pid_t) -> Option<usize> {
+    if kernel_version()? < (5, 10) {
+        return None;
+    }
     let _asking = ASKING.lock().unwrap_or_else(PoisonError::into_inner);
     ADDRESS.store(0, Relaxed);
     let _timer = Timer::start(thread)?;
@@ -32,6 +35,12 @@ pub fn address_of_evicted(thread: libc::pid_t) -> Option<usize> {
         std::thread::sleep(LOOK_INTERVAL);
         Some(ADDRESS.load(Relaxed)).filter(|&address| address != 0)
     })
+}
+
+fn kernel_version() -> Option<(u32, u32)> {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// For the signal's handler, if the timer has raised it.

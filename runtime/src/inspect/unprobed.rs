@@ -1,10 +1,9 @@
 //! Names the functions in which requests compute without reaching a probe.
 
 use std::collections::HashSet;
-use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use concord_context::arch::loaded::object_at;
+use concord_context::arch::loaded::file_at;
 use concord_context::{address_of_evicted, log};
 
 use super::stack::Symbols;
@@ -29,7 +28,10 @@ impl UnprobedLog {
             return;
         }
         let Some(address) = address_of_evicted(thread) else { return };
-        let object = object_name(address);
+        let object = match file_at(address) {
+            Some(file) if file.is_empty() => "the executable".into(),
+            file => file.unwrap_or("generated code".into()),
+        };
         // The symbols take an address for that of a return, and look just before it.
         let place = Symbols::default().describe_function(address + 1);
         let is_new = self
@@ -47,13 +49,4 @@ impl UnprobedLog {
             self.paused_until = Some(Instant::now() + self.pause);
         }
     }
-}
-
-fn object_name(address: usize) -> String {
-    let object = object_at(std::ptr::with_exposed_provenance(address));
-    // SAFETY: the loader keeps the name for as long as the object is loaded, and a request is running in that.
-    let name = |object: libc::Dl_info| {
-        unsafe { CStr::from_ptr(object.dli_fname) }.to_string_lossy().into_owned()
-    };
-    object.map_or("generated code".into(), name)
 }

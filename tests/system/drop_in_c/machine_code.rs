@@ -66,10 +66,11 @@ fn code_that_a_profile_finds_cold_gets_small_probes() {
     let source = "int g(void); void f(void) { while (g()); }";
     let flags = ["-g", "-fprofile-sample-use=profile", "-fprofile-sample-accurate"];
     for (sampled, is_in_line) in [("f", true), ("other", false)] {
-        fs::write(project.path("profile"), format!("{sampled}:100000:1000\n 0: 100000\n")).unwrap();
+        let samples: String = (0..5).map(|part| format!(" 0.{part}: 100000\n")).collect();
+        fs::write(project.path("profile"), format!("{sampled}:500000:1000\n{samples}")).unwrap();
         let code = assembly_with(&project, &flags, source);
         assert!(code.contains("concord.v1.pace"), "{code}");
-        assert_eq!(code.contains(PACING), is_in_line, "{code}");
+        assert_eq!(code.contains("%fs:"), is_in_line, "{code}");
     }
 }
 
@@ -103,7 +104,13 @@ fn a_whole_program_needs_no_probes_in_the_functions_that_only_pass_a_call_on() {
 #[test]
 fn large_copies_are_right_and_meet_a_probe_every_eight_kibibytes() {
     let project = Project::copy_of("programs");
-    let all_flags = [&["-O0"][..], &["-O2"], &["-O2", "-fno-builtin"], &["-O2", "-flto"]];
+    let all_flags = [
+        &["-O0"][..],
+        &["-O2"],
+        &["-O2", "-fno-builtin"],
+        &["-O2", "-flto"],
+        &["-O2", "-D_FORTIFY_SOURCE=3"],
+    ];
     for (clang, flags) in clangs().flat_map(|clang| all_flags.map(|flags| (clang.clone(), flags))) {
         let mut compiler = project.command("concord-cc");
         compiler.env("CONCORD_CLANG", &clang).args(flags).args(["large_copies.c", "-ocopies"]);
@@ -116,6 +123,30 @@ fn large_copies_are_right_and_meet_a_probe_every_eight_kibibytes() {
             "{clang} {flags:?}: {slow_paths}"
         );
     }
+}
+
+#[test]
+fn a_copy_stays_a_tail_call_and_stays_whole_for_the_address_sanitizer() {
+    let source =
+        "void *f(void *to, void *from, unsigned long n) { return __builtin_memcpy(to, from, n); }";
+    assert!(assembly_of(source).contains("jmp\tconcord.v1.memcpy"));
+    let sanitized = assembly_with(&Project::empty(), &["-fsanitize=address"], source);
+    assert!(sanitized.contains("__asan_memcpy"), "{sanitized}");
+}
+
+#[test]
+fn a_counting_build_counts_an_entry_before_any_call_can_throw() {
+    let project = Project::empty();
+    fs::write(
+        project.path("code.c"),
+        format!("void g(void); void f(void) {{ {} }}", "g();".repeat(40)),
+    )
+    .unwrap();
+    let mut compiler = project.command("concord-cc");
+    let code =
+        succeed(compiler.env("CONCORD_COUNT", "1").args(["-O2", "-S", "-o-", "code.c"])).stdout;
+    let (before_calls, _) = code.split_once("callq\tg").expect("it calls");
+    assert_eq!(before_calls.matches("ConcordSite").count(), 2, "{code}");
 }
 
 #[test]
@@ -139,5 +170,5 @@ fn objects_share_one_copy_of_each_shared_probe() {
     fs::write(project.path("b.c"), "volatile int go; int main(void) { while (go); }").unwrap();
     succeed(project.command("concord-cc").args(["-O2", "a.c", "b.c", "-oboth"]));
     let symbols = succeed(project.command("nm").arg("both")).stdout;
-    assert_eq!(symbols.matches("concord.v1.pace64").count(), 1, "{symbols}");
+    assert_eq!(symbols.matches("concord.v1.pace32").count(), 1, "{symbols}");
 }

@@ -9,7 +9,9 @@ use crate::build::Project;
 use crate::run::succeed_beside_others as succeed;
 use crate::running::{Running, can_run, eventually};
 
-const SOURCE: &str = "int sum(int *p, int n) { int s = 0; while (n--) s += *p++ / 3; return s; }\n";
+/// The loop is short under the default bound only.
+const SOURCE: &str =
+    "int sum(int *p) { int s = 0; for (int i = 0; i < 50 && *p; i++) s += *p++ / 3; return s; }\n";
 const SETTINGS: [(&str, &str); 5] = [
     ("CONCORD_BOUND", "8192"),
     ("CONCORD_BOUND", "300"),

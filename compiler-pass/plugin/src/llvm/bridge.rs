@@ -1,19 +1,10 @@
-//! The Rust side of `bridge/bridge.cpp`.
+//! The Rust side of `bridge/`.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 
 use super::handles::text;
 use super::{Block, Function, Instruction, Module, Value, llvm};
-
-/// The C library's `memcpy`, `memmove` and `memset`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) enum Operation {
-    Copy,
-    Move,
-    Set,
-}
 
 /// The compiler's cache of facts about functions.
 #[derive(Clone, Copy)]
@@ -74,17 +65,11 @@ unsafe extern "C" {
     fn concord_has_only_direct_callers(function: Function) -> bool;
     fn concord_is_final(function: Function) -> bool;
     fn concord_insert_rare_block(condition: Value, before: Instruction) -> Instruction;
-    fn concord_promote_to_registers(variables: *const Instruction, len: usize);
+    fn concord_promote_to_register(variable: Instruction);
     fn concord_is_cold(analyses: Analyses, block: Block) -> bool;
     fn concord_unroll(blocks: *const Block, len: usize) -> bool;
-    fn concord_memory_operation(call: Instruction) -> i32;
-    fn concord_redirect_memory_operation(call: Instruction, callee: Function);
-    fn concord_add_piecewise(
-        module: Module,
-        operation: Operation,
-        piece_bytes: u64,
-        probe: Function,
-    ) -> Function;
+    fn concord_is_library_copy(call: Instruction) -> bool;
+    fn concord_copy_in_pieces(call: Instruction, piece_bytes: u64, probe: Function) -> Function;
     fn concord_add_preserving_function(module: Module, name: *const u8, len: usize) -> Function;
     fn concord_require_symbol(module: Module, name: *const c_char);
     fn concord_stop_requiring_symbol(module: Module, name: *const c_char);
@@ -185,15 +170,19 @@ impl Instruction {
         llvm!(concord_is_tail_call(self))
     }
 
-    /// What it does, if it is a plain call of the C library's `memcpy`, `memmove` or `memset`, or will become one.
-    pub(crate) fn memory_operation(self) -> Option<Operation> {
-        let index = usize::try_from(llvm!(concord_memory_operation(self))).ok()?;
-        Some([Operation::Copy, Operation::Move, Operation::Set][index])
+    /// Whether this is, or will become, a call of the C library's `memcpy`, `memmove` or `memset` that may be done in pieces.
+    pub(crate) fn is_library_copy(self) -> bool {
+        llvm!(concord_is_library_copy(self))
     }
 
-    /// Replaces such a call with one of `callee`, which has the type of the library's function.
-    pub(crate) fn redirect_memory_operation(self, callee: Function) {
-        llvm!(concord_redirect_memory_operation(self, callee));
+    /// Replaces such a call with one of a shared function, which it returns. That calls `probe` after each piece.
+    pub(crate) fn copy_in_pieces(self, piece_bytes: u64, probe: Function) -> Function {
+        llvm!(concord_copy_in_pieces(self, piece_bytes, probe))
+    }
+
+    /// Replaces a local variable with the values that are stored in it.
+    pub(crate) fn promote_to_register(self) {
+        llvm!(concord_promote_to_register(self));
     }
 
     /// Adds a rarely run block before this, entered if `condition`. Returns its terminator.
@@ -215,11 +204,6 @@ pub(crate) fn unroll(blocks: &[Block]) -> bool {
     llvm!(concord_unroll(blocks.as_ptr(), blocks.len()))
 }
 
-/// Replaces some local variables of one function with the values that are stored in them.
-pub(crate) fn promote_to_registers(variables: &[Instruction]) {
-    llvm!(concord_promote_to_registers(variables.as_ptr(), variables.len()));
-}
-
 impl Module {
     /// Makes linking this module fail unless something in the same program defines `symbol`.
     pub(crate) fn require_symbol(self, symbol: &CStr) {
@@ -235,16 +219,6 @@ impl Module {
     pub(crate) fn add_preserving_function(self, name: &str) -> (Function, Instruction) {
         let function = llvm!(concord_add_preserving_function(self, name.as_ptr(), name.len()));
         (function, function.instructions().next().expect("it has a body"))
-    }
-
-    /// The hidden function that does `operation` in pieces, and calls `probe` after each. The linker keeps one copy.
-    pub(crate) fn add_piecewise(
-        self,
-        operation: Operation,
-        piece_bytes: u64,
-        probe: Function,
-    ) -> Function {
-        llvm!(concord_add_piecewise(self, operation, piece_bytes, probe))
     }
 
     /// Has the compiler report an error.

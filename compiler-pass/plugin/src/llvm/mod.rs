@@ -10,7 +10,7 @@ mod bridge;
 mod builder;
 mod handles;
 
-pub(crate) use bridge::{Analyses, Frame, NaturalLoop, promote_to_registers, unroll};
+pub(crate) use bridge::{Analyses, Frame, NaturalLoop, unroll};
 pub(crate) use builder::Builder;
 pub(crate) use handles::{Block, Function, Instruction, Module, Value};
 pub(crate) use llvm_sys::LLVMOpcode as Opcode;

@@ -30,16 +30,33 @@ pub fn visit_objects(mut visit: Visitor<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
+/// The file that the code at `address` was loaded from. Its name is empty if that is the executable.
+pub fn file_at(address: usize) -> Option<String> {
+    let mut file = None;
+    visit_objects(&mut |object| {
+        if segments_of(object).any(|(_, addresses)| addresses.contains(&address)) {
+            // SAFETY: the loader's description has a name, which lasts as long as the visit.
+            file = Some(unsafe { CStr::from_ptr(object.dlpi_name) }.to_string_lossy().into_owned());
+        }
+    });
+    file
+}
+
+fn segments_of(
+    object: &libc::dl_phdr_info,
+) -> impl Iterator<Item = (&libc::Elf64_Phdr, Range<usize>)> {
+    // SAFETY: the loader's description has that many headers.
+    let headers = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+    headers.iter().map(|header| {
+        let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+        (header, start..start + header.p_memsz as usize)
+    })
+}
+
 /// Shows `visit` each loaded segment and its addresses.
 pub fn visit_segments(visit: &mut dyn FnMut(&libc::Elf64_Phdr, Range<usize>)) {
     visit_objects(&mut |object| {
-        // SAFETY: the loader's description has that many headers.
-        let headers =
-            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-        for header in headers {
-            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
-            visit(header, start..start + header.p_memsz as usize);
-        }
+        segments_of(object).for_each(|(header, addresses)| visit(header, addresses))
     });
 }
 
