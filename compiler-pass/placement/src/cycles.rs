@@ -1,7 +1,5 @@
 //! Puts a probe on every cycle: a tallying one where the cycle is fast and makes no call, and a pacing one elsewhere.
 
-use std::collections::HashSet;
-
 use crate::cut::{Role, cheapest_cut, cost_of};
 use crate::graph::{
     cycle_heads, cyclic_components, least_cycle_work, membership, probe_all, reverse_postorder,
@@ -13,8 +11,9 @@ const FAST: Work = 256;
 /// A pacing probe's store would hold up a cycle this short, such as a scanner's. So it gets a tally even if the loop's
 /// other paths then need probes of their own.
 const TOO_SHORT_TO_PACE: Work = 16;
-/// A loop with more ways out of its shortest cycles is an interpreter, which seldom keeps to them and has no register to spare.
-const MOST_DETOURS: usize = 4;
+/// That is not so for a cycle through a node with more ways on. It is an interpreter's, which seldom keeps to its shortest path
+/// and has no register to spare.
+const MOST_WAYS: usize = 4;
 /// About how much work passes before a tally paces. Each time costs a mispredicted branch, but a loop that ends sooner has
 /// counted for nothing. So the first time comes early.
 const FIRST_PERIOD: Work = 1024;
@@ -136,24 +135,24 @@ impl Cycles {
         nodes: &[Node],
         is_tallied: &[bool],
     ) -> Option<(Vec<NodeId>, Vec<NodeId>)> {
-        let least = least_cycle_work(nodes, &self.order);
-        // An inner loop that tallies is part of any cycle that passes through it.
-        let on_cycles_within = |limit: Work| {
-            let own = self.order.iter().copied().filter(|&node| least[node] <= limit);
+        let on_cycles_within = |order: &[NodeId], limit: Work| {
+            let least = least_cycle_work(nodes, order);
+            let own = order.iter().copied().filter(|&node| least[node] <= limit);
+            // An inner loop that tallies is part of any cycle that passes through it.
             reverse_postorder(nodes, own, |node| is_tallied[node] && self.is_member[node])
         };
-        let fast = on_cycles_within(FAST);
+        let fast = on_cycles_within(&self.order, FAST);
         if fast.len() == self.order.len() {
             return Some((fast, Vec::new()));
         }
+        let is_narrow =
+            |node: NodeId| self.is_member[node] && nodes[node].successors.len() <= MOST_WAYS;
+        let narrow =
+            reverse_postorder(nodes, [Some(self.head).filter(|&head| is_narrow(head))?], is_narrow);
         let shortest =
-            Some(on_cycles_within(TOO_SHORT_TO_PACE)).filter(|nodes| !nodes.is_empty())?;
-        let is_shortest = membership(nodes, &shortest);
-        let successors = shortest.iter().flat_map(|&node| &nodes[node].successors);
-        let detours: HashSet<_> =
-            successors.filter(|&&next| self.is_member[next] && !is_shortest[next]).collect();
-        (detours.len() <= MOST_DETOURS)
-            .then(|| (shortest.clone(), self.cut_detours(nodes, &is_shortest)))
+            Some(on_cycles_within(&narrow, TOO_SHORT_TO_PACE)).filter(|nodes| !nodes.is_empty())?;
+        let detours = self.cut_detours(nodes, &membership(nodes, &shortest));
+        Some((shortest, detours))
     }
 
     /// Nodes that lie on every one of the cycles, between them.
