@@ -32,6 +32,9 @@ pub const CHECK: &[u8] = b"check";
 #[derive(Parser)]
 struct Arguments {
     program: String,
+    /// Run it so many times on this thread, without the runtime, and exit
+    #[arg(long)]
+    alone: Option<usize>,
     #[command(flatten)]
     runtime: concord::Options,
 }
@@ -60,6 +63,11 @@ impl Handler for Server {
 pub fn serve(programs: &[(&str, Program)]) -> ExitCode {
     let arguments = Arguments::parse();
     let chosen = programs.iter().find(|(name, _)| *name == arguments.program);
+    if let Some((runs, (_, program))) = arguments.alone.zip(chosen) {
+        let mut job = program();
+        (0..runs).for_each(|_| job(&mut Output(None)));
+        return ExitCode::SUCCESS;
+    }
     let setup = || chosen.map(|&(_, program)| Server(program)).ok_or("no such program was built");
     match concord::serve(&arguments.runtime, setup) {
         Ok(stats) => {

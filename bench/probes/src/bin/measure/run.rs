@@ -41,13 +41,12 @@ pub(crate) struct Server<'a> {
 
 impl Server<'_> {
     pub(crate) fn digest(self, mode: Mode) -> Result<Vec<u8>> {
-        let (schedule, _) = self.play(Command::new(self.path), mode.flags(), CHECK, 1, 0)?;
+        let (schedule, _) = self.play(mode.flags(), CHECK, 1, 0)?;
         Ok(schedule.outcome(0).context("no reply")?.reply.to_vec())
     }
 
     pub(crate) fn fastest_run(self, mode: Mode) -> Result<Nanos> {
-        let (schedule, _) =
-            self.play(Command::new(self.path), mode.flags(), b"", RUNS_PER_PROCESS, 0)?;
+        let (schedule, _) = self.play(mode.flags(), b"", RUNS_PER_PROCESS, 0)?;
         let times = (1..RUNS_PER_PROCESS).filter_map(|run| Some(schedule.outcome(run)?.service));
         times.min().context("no reply")
     }
@@ -55,37 +54,31 @@ impl Server<'_> {
     /// The median and 99th percentile from signal to yield, with two runs taking turns on a worker.
     pub(crate) fn lateness(self) -> Result<[Nanos; 2]> {
         let flags = [Mode::Worker.flags(), &["--policy=round-robin"]].concat();
-        let (_, stdout) = self.play(Command::new(self.path), &flags, b"", 0, 80)?;
+        let (_, stdout) = self.play(&flags, b"", 0, 80)?;
         let (median, tail) =
             stdout.trim().split_once(' ').context("the server printed no lateness")?;
         Ok([Nanos(median.parse()?), Nanos(tail.parse()?)])
     }
 
-    /// In one run on a worker, as Valgrind counts them.
+    /// In one run, as Valgrind counts them. The runtime is left out, since at that speed it would take the core for stalled.
     pub(crate) fn instructions(self) -> Result<u64> {
-        let count = |runs| {
+        let count = |runs: usize| {
             let profile = tempfile::NamedTempFile::new()?;
             let mut valgrind = Command::new("valgrind");
-            valgrind.args([
-                "--tool=callgrind",
-                "--fair-sched=yes",
-                "--toggle-collect=*Handler>::handle*",
-            ]);
             valgrind
-                .arg(format!("--callgrind-out-file={}", profile.path().display()))
-                .arg(self.path);
-            self.play(valgrind, &[Mode::Worker.flags(), &["--cores=0"]].concat(), b"", runs, 0)?;
+                .arg("--tool=callgrind")
+                .arg(format!("--callgrind-out-file={}", profile.path().display()));
+            stdout_of(valgrind.arg(self.path).arg(self.program).arg(format!("--alone={runs}")))?;
             let profile = std::fs::read_to_string(profile.path())?;
             let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
             anyhow::Ok(total.context("Valgrind wrote no total")?.trim().parse::<u64>()?)
         };
-        Ok(count(2)?.saturating_sub(count(1)?))
+        count(2)?.checked_sub(count(1)?).context("two runs took fewer instructions than one")
     }
 
     /// Sends `request` so many times one by one, then so many times at once.
     fn play(
         self,
-        mut command: Command,
         flags: &[&str],
         request: &[u8],
         one_by_one: usize,
@@ -95,6 +88,7 @@ impl Server<'_> {
         (0..one_by_one).try_for_each(|_| builder.push_sequential(request, 256))?;
         (0..at_once).try_for_each(|_| builder.push_timed(Nanos::ZERO, request, 256))?;
         let schedule = builder.finish(Nanos::MAX)?;
+        let mut command = Command::new(self.path);
         // The watchdog would take a build without probes for stuck, and disturb it.
         schedule
             .attach_to(command.args([self.program, "--contexts=2", "--watchdog=off"]).args(flags));
