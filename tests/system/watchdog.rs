@@ -52,27 +52,35 @@ fn so_is_a_loop_that_cannot_be_preempted() {
 #[test]
 fn a_server_with_only_some_probes_names_the_function_that_has_none() {
     let project = Project::empty();
-    let library = "void crunch(void) { for (volatile long turn = 0; turn < 200000000; turn++); }";
+    // C++ would mangle `float` to this name.
+    let library = "void f(void) { for (volatile long turn = 0; turn < 200000000; turn++); }";
     let server = r#"#include <concord.h>
-        void crunch(void);
+        void f(void);
         static void handle(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
-            crunch();
+            f();
             concord_respond(response, "done", 4);
         }
         int main(int argc, char **argv) { return concord_main(&(concord_app){.handle = handle}, argc, argv); }"#;
     std::fs::write(project.path("library.c"), library).unwrap();
     std::fs::write(project.path("server.c"), server).unwrap();
-    let requests = vec![String::new(); 3];
-    for (compiler, warnings) in [("clang-22", 1), ("concord-cc", 0)] {
+    let requests = vec![String::new(); 4];
+    let named = "cannot be preempted in f at ";
+    let builds = [
+        ("clang-22", "-g", named, 1),
+        ("clang-22", "-s", "in the function at 0x", 1),
+        ("concord-cc", "-g", named, 0),
+    ];
+    for (compiler, symbols, warning, count) in builds {
         succeed(project.command(compiler).args(["-O2", "-g", "-c", "library.c"]));
         succeed(project.command("concord-cc").args([
             "server.c",
             "library.o",
+            symbols,
             "-lconcord",
             "-oserver",
         ]));
         let log = serve(&project.path("server"), "--workers 0", &requests).output.stderr;
-        assert_eq!(log.matches("cannot be preempted in crunch at ").count(), warnings, "{log}");
+        assert_eq!(log.matches(warning).count(), count, "{log}");
     }
 }
 

@@ -14,8 +14,8 @@ use concord_base::{Nanos, clock};
 use crate::arch::{signal, syscall};
 use crate::current::Current;
 
-/// The kernel looks at such a timer only at its ticks, which may be 10 ms apart, and the thread may have to share its CPU.
-const LOOKS: u32 = 30;
+/// The kernel looks at such a timer only at its ticks, which may be 10 ms apart. Waiting longer would miss other chances.
+const LOOKS: u32 = 12;
 const LOOK_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Zero until the handler has found something.

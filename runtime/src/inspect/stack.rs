@@ -71,7 +71,12 @@ fn resolve(address: usize) -> Vec<Frame> {
             .filename()
             .zip(symbol.lineno())
             .map(|(file, line)| format!("{}:{line}", file.display()));
-        frames.extend(symbol.name().map(|name| Frame { function: format!("{name:#}"), source }));
+        // A short name in C, such as `f`, would be demangled as a type.
+        let readable = |name: backtrace::SymbolName<'_>| match name.as_str() {
+            Some(plain) if !plain.starts_with('_') => plain.to_owned(),
+            _ => format!("{name:#}"),
+        };
+        frames.extend(symbol.name().map(|name| Frame { function: readable(name), source }));
     });
     frames
 }

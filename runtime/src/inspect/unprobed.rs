@@ -28,21 +28,17 @@ impl UnprobedLog {
             return;
         }
         let Some(address) = address_of_evicted(thread) else { return };
-        let object = match file_at(address) {
-            Some(file) if file.is_empty() => "the executable".into(),
-            file => file.unwrap_or("generated code".into()),
-        };
+        let (file, offset) = file_at(address).unwrap_or(("generated code".into(), address));
+        let file = if file.is_empty() { "the executable" } else { &file };
         // The symbols take an address for that of a return, and look just before it.
         let place = Symbols::default().describe_function(address + 1);
-        let is_new = self
-            .named
-            .insert(format!("{} in {object}", place.as_ref().map_or("", |place| &place.function)));
-        if is_new {
+        let function = place.as_ref().map_or("", |place| &place.function);
+        if self.named.insert(format!("{function} in {file}")) {
             let place =
-                place.map_or("a function without a symbol".into(), |place| place.to_string());
+                place.map_or(format!("the function at {offset:#x}"), |place| place.to_string());
             log::line(format_args!(
-                "warning: a request cannot be preempted in {place}, in {object}. Unless it holds a no-preempt guard there, that \
-                 code has no probes: build it with concord-cc, concord-c++ or `concord cargo`"
+                "warning: a request cannot be preempted in {place}, in {file}. It reaches no probe there, or holds a no-preempt \
+                 guard. If that code is yours, build it with concord-cc, concord-c++ or `concord cargo`"
             ));
         } else {
             self.pause = FIRST_PAUSE.max(2 * self.pause);

@@ -8,13 +8,13 @@ fn known_costs_are_recovered_and_hold_beyond_the_range_seen() {
     desk.workload("all", &[], "clgqb", 2..=100);
     let ran = desk.analyze("interface --workload all.toml -o known.py", "./server", 0);
     assert_eq!(ran.stdout, desk.read("known.py"));
-    // The call to the handler takes up to 200 instructions, and a loop up to 4 for each turn.
+    // The call to the handler takes up to 200 instructions, and a loop with its probe 2 to 6 for each turn.
     for (expression, expected, tolerance) in [
         ("latency('c', 5000)", 1_100.0, 100.0),
         ("latency('c', metric='accesses')", 75.0, 45.0),
-        ("latency('l', 1000) - latency('l', 0)", 102_000.0, 2_000.0),
+        ("latency('l', 1000) - latency('l', 0)", 104_000.0, 2_000.0),
         ("latency('g', 1024)", 204.0 * 1024.0 * 10.0, 100_000.0),
-        ("latency('q', 1000)", 102e6, 2e6),
+        ("latency('q', 1000)", 104e6, 2e6),
         ("latency('b', 48)", 400.0, 100.0),
         ("latency('b', 52) - latency('b', 48)", 2_700.0, 5.0),
     ] {
@@ -49,7 +49,7 @@ fn known_costs_are_recovered_and_hold_beyond_the_range_seen() {
     );
     desk.concord("analyze interface --from known.json --resolution 3000 -o coarse.py", 0);
     desk.assert_near("coarse", "latency('b', 1) - latency('c')", 0.0, 0.0);
-    desk.assert_near("coarse", "latency('q', 100)", 102e4, 2e4);
+    desk.assert_near("coarse", "latency('q', 100)", 104e4, 2e4);
     assert_eq!(desk.evaluate("coarse", "latency('k', 1)"), None);
 
     desk.workload("larger", &[], "lq", 200..=300);

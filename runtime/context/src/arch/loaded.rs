@@ -30,13 +30,14 @@ pub fn visit_objects(mut visit: Visitor<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
-/// The file that the code at `address` was loaded from. Its name is empty if that is the executable.
-pub fn file_at(address: usize) -> Option<String> {
+/// The file that the code at `address` was loaded from, and its address there. The executable's name is empty.
+pub fn file_at(address: usize) -> Option<(String, usize)> {
     let mut file = None;
     visit_objects(&mut |object| {
         if segments_of(object).any(|(_, addresses)| addresses.contains(&address)) {
             // SAFETY: the loader's description has a name, which lasts as long as the visit.
-            file = Some(unsafe { CStr::from_ptr(object.dlpi_name) }.to_string_lossy().into_owned());
+            let name = unsafe { CStr::from_ptr(object.dlpi_name) }.to_string_lossy().into_owned();
+            file = Some((name, address.wrapping_sub(object.dlpi_addr as usize)));
         }
     });
     file
