@@ -258,7 +258,9 @@ impl TaskSource for Worker {
                 resumed = self.look_within_request(now);
                 self.pace(probe, resumed);
             }
-        } else if !probe.is_raised() {
+        }
+        // The look may have cost this core the role that it paced for, and so have left the countdown endless.
+        if self.pacer().is_none() && !probe.is_raised() {
             probe.stop_pacing();
         }
         let is_raised = probe.acknowledge_signal();
