@@ -35,6 +35,11 @@ pub(crate) fn probed(name: &str) -> PathBuf {
         ];
         let mut cargo = concord();
         cargo.args(["cargo", "build", "--release"]).args(packages);
+        // LTO would take minutes more, and `drop_in_rust` covers it.
+        cargo.envs([
+            ("CARGO_PROFILE_RELEASE_LTO", "off"),
+            ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "4"),
+        ]);
         cargo.args(
             can_build_features().then_some("--features=concord-runtime/dpdk,concord-runtime/xdp"),
         );

@@ -69,6 +69,17 @@ pub(crate) fn server_output(command: &mut Command) -> Output {
     output_within(command, SERVER_LIMIT)
 }
 
+/// For a command that only asks a running server something. It does not wait for the machine, which
+/// another test's build can hold for longer than that server's test has.
+pub(crate) fn query(command: &mut Command) -> Output {
+    wait_for(command, SERVER_LIMIT)
+}
+
+/// What such a command prints, if it must succeed.
+pub(crate) fn answer(command: &mut Command) -> String {
+    successful(query(command), command).stdout
+}
+
 pub(crate) fn succeed(command: &mut Command) -> Output {
     successful(output(command), command)
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::*;
-use crate::run::{output, succeed};
+use crate::run::{answer, query};
 use crate::running::eventually;
 
 fn server(flags: &str) -> Running {
@@ -42,7 +42,7 @@ fn the_log_names_a_held_lock_a_slow_back_end_and_a_long_computation() {
         send(&server, class).expect(1, Status::Ok, "started");
     }
     holder.expect(1, Status::Ok, "started");
-    let log = succeed(&mut inspect("slow", &server)).stdout;
+    let log = answer(&mut inspect("slow", &server));
     for (class, cause) in [
         ("hold", "sleeping"),
         ("lock", "waiting for a lock"),
@@ -69,7 +69,7 @@ fn endless_requests_are_listed_logged_once_and_cannot_keep_the_server_from_stopp
     let _clients = ["endless", "endless", "polite", "blocked"].map(|class| send(&server, class));
     server.wait_for_metric("overdue_total", 4);
     let list = eventually("every place", || {
-        let list = succeed(&mut inspect("requests", &server)).stdout;
+        let list = answer(&mut inspect("requests", &server));
         (list.matches("spin_for_ever").count() == 2
             && list.contains("now sleeping")
             && list.contains("usleep"))
@@ -106,10 +106,8 @@ fn an_embedded_runtime_shows_its_stacks_and_counts_its_failures() {
     let server = Running::spawn(Command::new(build::server("servers/inspected.c")).arg("embedded"));
     eventually("the metrics' address", || server.addresses("http").pop());
     server.wait_for_metric("class_requests_total{class=\"other\",result=\"failed\"}", 1);
-    // `succeed` would wait for other tests' builds, which can take all of the time that this has.
     eventually("the stack", || {
-        let page = inspect("requests", &server).output().unwrap().stdout;
-        String::from_utf8_lossy(&page).contains("spin_for_ever").then_some(())
+        query(&mut inspect("requests", &server)).stdout.contains("spin_for_ever").then_some(())
     });
 }
 
@@ -122,7 +120,7 @@ fn a_trace_has_each_turn_and_what_came_between() {
     impatient.get_mut().write_all(b"GET /trace?duration=60s HTTP/1.1\r\n\r\n").unwrap();
     std::thread::sleep(Duration::from_millis(200));
     drop(impatient);
-    succeed(inspect("trace", &server).args(["--duration", "500ms", "-o"]).arg(file.path()));
+    answer(inspect("trace", &server).args(["--duration", "500ms", "-o"]).arg(file.path()));
     let trace: Value = serde_json::from_reader(file).unwrap();
     let count = |name: &str| {
         trace["traceEvents"]
@@ -140,13 +138,13 @@ fn a_trace_has_each_turn_and_what_came_between() {
     );
     assert_eq!(trace["otherData"]["version"], 1);
 
-    let refused = output(inspect("trace", &server).args(["--duration", "100s", "-o", "/dev/null"]));
+    let refused = query(inspect("trace", &server).args(["--duration", "100s", "-o", "/dev/null"]));
     assert!(
         refused.status.code() == Some(2) && refused.stderr.contains("to 60s"),
         "{}",
         refused.stderr
     );
-    let wrong_port = output(build::concord().args(["inspect", "slow", &server.tcp().to_string()]));
+    let wrong_port = query(build::concord().args(["inspect", "slow", &server.tcp().to_string()]));
     assert!(
         wrong_port.stderr.contains("does not answer as the --metrics"),
         "{}",
