@@ -135,12 +135,12 @@ fn probes_change_no_result() {
     }
     let clangs: Vec<_> = crate::drop_in_c::clangs().collect();
     for (seed, (level, vectors, bound)) in [
-        ("-O0", avx2, 4096),
+        ("-O0", avx2, 8192),
         ("-O1", "-msse2", 256),
-        ("-O2", avx2, 4096),
+        ("-O2", avx2, 8192),
         ("-O2", "-msse2", 1024),
         ("-O3", avx2, 512),
-        ("-O3", avx512, 4096),
+        ("-O3", avx512, 8192),
     ]
     .into_iter()
     .enumerate()

@@ -51,11 +51,17 @@ pub(crate) fn break_all(nodes: &mut [Node]) {
 }
 
 /// One tally for each set of cycles that control can stay in without pacing. So none has to survive a call.
-pub(crate) fn tallies(nodes: &[Node]) -> Vec<Tally> {
+pub(crate) fn tallies(nodes: &mut [Node]) -> Vec<Tally> {
     let components = cyclic_components(nodes, |node| !node.always_paces());
     let mut tally_of = vec![None; nodes.len()];
     for (index, members) in components.iter().enumerate() {
         members.iter().for_each(|&node| tally_of[node] = Some(index));
+    }
+    // Later pacing probes may have left a tallying one with no cycle of its own.
+    for (node, _) in nodes.iter_mut().zip(&tally_of).filter(|(_, tally)| tally.is_none()) {
+        if node.probe == Some(Probe::Tallying) {
+            node.probe = Some(Probe::Listening);
+        }
     }
     let tally = |(index, mut probes): (usize, Vec<NodeId>)| {
         probes.retain(|&node| nodes[node].probe == Some(Probe::Tallying));

@@ -53,8 +53,12 @@ impl Limits {
 
     /// What every function with [`Callers::Unknown`] promises, and so what any call may assume.
     pub const fn unknown_call(self) -> Summary {
-        let share = self.bound / 4;
-        Summary { through: Some(self.quick()), head: Some(share), tail: Some(share) }
+        Summary { through: Some(self.quick()), head: Some(self.end()), tail: Some(self.end()) }
+    }
+
+    /// The most work in such a function's head, and in its tail.
+    const fn end(self) -> Work {
+        self.bound / 4
     }
 
     /// A call that may return a second time, from anywhere, as `setjmp` does. It leaves no room
@@ -65,7 +69,7 @@ impl Limits {
 
     /// The most work that a loop does without a probe. It fits in a function's head or tail.
     pub(crate) const fn short_loop(self) -> Work {
-        self.bound / 4 - self.quick()
+        self.end() - self.quick()
     }
 
     /// What a function's own summary must stay within.

@@ -1,7 +1,5 @@
 //! Choosing probes: for cycles, the entry, the returns, and last for long stretches.
 
-use std::collections::HashSet;
-
 use crate::cut::{Role, cheapest_cut};
 use crate::graph::{cycle_heads, probe_all, reverse_postorder};
 use crate::summary::sum;
@@ -36,13 +34,6 @@ pub fn place(function: &Function, limits: Limits, callers: Callers) -> ProbePlan
     pacing::promote(nodes, calls, callers);
     limit_gaps(nodes, &order, limits.bound());
     let tallies = cycles::tallies(nodes);
-    // Later pacing probes may have left a tallying one with no cycle of its own.
-    let counting: HashSet<_> = tallies.iter().flat_map(|tally| &tally.probes).collect();
-    for (_, node) in nodes.iter_mut().enumerate().filter(|(id, _)| !counting.contains(id)) {
-        if node.probe == Some(Probe::Tallying) {
-            node.probe = Some(Probe::Listening);
-        }
-    }
     ProbePlan { probes: probes_of(nodes), is_short, tallies }
 }
 

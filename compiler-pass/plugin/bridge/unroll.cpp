@@ -7,8 +7,13 @@ namespace {
 
 bool can_copy(BasicBlock *block) {
   auto is_plain = [](Instruction &instruction) {
-    return instruction.isTerminator() ? is_branch(&instruction) || isa<SwitchInst>(instruction)
-                                      : !isa<CallBase>(instruction) || isa<IntrinsicInst>(instruction);
+    if (instruction.isTerminator())
+      return is_branch(&instruction) || isa<SwitchInst>(instruction);
+    // No phi can merge a token with its copy. A coroutine has those until it is split.
+    if (auto *call = dyn_cast<CallBase>(&instruction))
+      return isa<IntrinsicInst>(call) && !call->getType()->isTokenTy() && !call->cannotDuplicate() &&
+             !call->isConvergent();
+    return true;
   };
   return !block->hasAddressTaken() && !block->isEHPad() && all_of(*block, is_plain);
 }

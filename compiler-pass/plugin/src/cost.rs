@@ -79,7 +79,7 @@ pub(crate) fn charge_pointer_chases(the_loop: &NaturalLoop) {
     let phis = the_loop.blocks[0].instructions().take_while(|phi| phi.opcode() == Opcode::LLVMPHI);
     for load in phis.flat_map(|phi| loads_on_cycle(phi, &blocks)) {
         // An interpreter's jumps make its next instruction depend on the last, but those lie side by side.
-        if load.block().terminator().opcode() != Opcode::LLVMIndirectBr {
+        if !load.block().ends_in_computed_jump() {
             emit::charge(load, POINTER_CHASE);
         }
     }

@@ -124,9 +124,9 @@ impl Model {
 
 /// Whether the block ends in a computed jump, or only gathers the ways to one.
 fn is_dispatch(block: Block) -> bool {
-    let jumps = |block: Block| block.terminator().opcode() == Opcode::LLVMIndirectBr;
     let is_empty = || block.instructions().all(|instruction| cost::work(instruction) == Some(0));
-    jumps(block) || block.successors().any(jumps) && is_empty()
+    block.ends_in_computed_jump()
+        || block.successors().any(Block::ends_in_computed_jump) && is_empty()
 }
 
 /// An `alloca` that left the entry block would turn from a fixed slot into a dynamic one.

@@ -64,7 +64,8 @@ impl Pass<'_> {
         verified.inspect(|verified| self.callees.finish(function, verified.summary));
         self.analyses.forget(function);
         let longest_gap = verified.map(|verified| verified.longest_gap);
-        self.settings.report.is_some().then(|| record::describe(function, &model, longest_gap))
+        let describe = || record::describe(function, &model, self.settings.placement, longest_gap);
+        self.settings.report.is_some().then(describe)
     }
 
     fn model(&self, function: Function, loops: &[NaturalLoop]) -> Model {

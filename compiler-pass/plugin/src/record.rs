@@ -4,7 +4,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::Path;
 
-use concord_pass_interface::{Call, FunctionRecord, RECORD_VERSION};
+use concord_pass_interface::{Call, FunctionRecord, Placement, RECORD_VERSION};
 use concord_placement::Work;
 
 use crate::callees::Target;
@@ -16,6 +16,7 @@ use crate::model::Model;
 pub(crate) fn describe(
     function: Function,
     model: &Model,
+    placement: Placement,
     longest_gap: Option<Work>,
 ) -> FunctionRecord {
     // Instructions that the optimiser made up have no line.
@@ -32,7 +33,7 @@ pub(crate) fn describe(
         let call = model.starts[node];
         let callee =
             call.callee().filter(|callee| target == Target::Unprobed || !callee.is_emitted())?;
-        if longest_gap.is_some() && call.is_library_copy() {
+        if placement == Placement::Bounded && call.is_library_copy() {
             return None;
         }
         let name = callee.name();

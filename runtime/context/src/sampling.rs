@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use concord_base::{Nanos, clock};
@@ -25,7 +25,8 @@ static ASKING: Mutex<()> = Mutex::new(());
 
 /// The instruction that `thread` runs a few milliseconds from now, if it runs an evicted context then.
 pub fn address_of_evicted(thread: libc::pid_t) -> Option<usize> {
-    if kernel_version()? < (5, 10) {
+    static IS_HARMLESS: LazyLock<bool> = LazyLock::new(|| kernel_version() >= Some((5, 10)));
+    if !*IS_HARMLESS {
         return None;
     }
     let _asking = ASKING.lock().unwrap_or_else(PoisonError::into_inner);

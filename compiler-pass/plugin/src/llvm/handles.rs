@@ -182,6 +182,10 @@ impl Function {
 }
 
 impl Block {
+    pub(crate) fn ends_in_computed_jump(self) -> bool {
+        self.terminator().opcode() == Opcode::LLVMIndirectBr
+    }
+
     pub(crate) fn instructions(self) -> impl Iterator<Item = Instruction> {
         list(llvm!(LLVMGetFirstInstruction(self.0)), LLVMGetNextInstruction).map(Instruction)
     }

@@ -103,10 +103,10 @@ pub unsafe fn exported_function(object: &libc::dl_phdr_info, name: &CStr) -> Opt
     // SAFETY: these are the tables that the loader itself reads, and it has made their addresses absolute.
     unsafe {
         let base = object.dlpi_addr as usize;
-        let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-        let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC)?;
-        let entries = at(base + dynamic.p_vaddr as usize).cast::<[usize; 2]>();
-        let entries = std::slice::from_raw_parts(entries, dynamic.p_memsz as usize / 16);
+        let (_, dynamic) =
+            segments_of(object).find(|(header, _)| header.p_type == libc::PT_DYNAMIC)?;
+        let entries = at(dynamic.start).cast::<[usize; 2]>();
+        let entries = std::slice::from_raw_parts(entries, dynamic.len() / 16);
         let table = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| at(entry[1]));
         let words = table(DT_GNU_HASH)?.cast::<u32>();
         let [bucket_count, first_symbol, filter_len, _] =

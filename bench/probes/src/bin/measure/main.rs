@@ -32,6 +32,11 @@ const REAL_PROGRAMS: [&str; 12] = [
 const KERNELS: [&str; 6] =
     ["histogram", "matrix-product", "k-means", "byte-scan", "pointer-chase", "recursion"];
 const UNTUNED_PROGRAMS: [&str; 4] = ["quickjs", "pcre2", "brotli", "roxmltree"];
+const GROUPS: [(&str, &[&str]); 3] = [
+    ("real programs", &REAL_PROGRAMS),
+    ("kernels", &KERNELS),
+    ("untuned programs", &UNTUNED_PROGRAMS),
+];
 
 #[derive(Parser)]
 struct Arguments {
@@ -54,11 +59,8 @@ struct Arguments {
 fn main() -> Result<()> {
     let mut arguments = Arguments::parse();
     if arguments.programs.is_empty() {
-        arguments.programs = [&REAL_PROGRAMS[..], &KERNELS, &UNTUNED_PROGRAMS]
-            .concat()
-            .into_iter()
-            .map(String::from)
-            .collect();
+        let all = GROUPS.iter().flat_map(|(_, programs)| *programs);
+        arguments.programs = all.map(ToString::to_string).collect();
     }
     let builder = Builder::new(arguments.concord, arguments.scratch)?;
     if arguments.headline {
@@ -74,12 +76,7 @@ fn main() -> Result<()> {
         eprintln!("Timing, round {round} of {}", arguments.rounds);
         rows.iter_mut().try_for_each(|row| time_once(row, round))?;
     }
-    let groups = [
-        ("real programs", &REAL_PROGRAMS[..]),
-        ("kernels", &KERNELS),
-        ("untuned programs", &UNTUNED_PROGRAMS),
-    ];
-    table::print(&rows, &groups);
+    table::print(&rows, &GROUPS);
     Ok(())
 }
 
