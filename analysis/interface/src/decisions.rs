@@ -11,7 +11,7 @@ use crate::merge::Merger;
 use crate::{Case, Input, Leaf, Node, Test};
 
 /// Listing the resolutions takes one merge for each, so it stops after merging this many leaves in
-/// all.
+/// all. A leaf counts once more for each pair of its variables.
 const MAX_LISTING_LEAVES: usize = 20_000;
 /// Greater resolutions are not listed: they only reflect how long an unbounded loop can run.
 const MAX_LISTED: u64 = 100_000_000;
@@ -39,6 +39,12 @@ impl Condition {
             .into_iter()
             .flat_map(|part| if let Self::All(parts) = part { parts } else { vec![part] });
         <[Self; 1]>::try_from(Vec::from_iter(flat)).map_or_else(Self::All, |[only]| only)
+    }
+
+    /// The text of `first and self`, for a `first` that binds at least as tightly as `and`.
+    pub fn after(self, first: String) -> String {
+        Self::all(vec![Self::Atom { fails: format!("not ({first})"), holds: first }, self])
+            .to_string()
     }
 
     fn or(self, other: Self) -> Self {
@@ -107,10 +113,10 @@ impl DecisionTree {
 
     /// The resolutions at which the tree gets coarser. For a large tree, only the first few.
     pub fn resolutions(&self) -> Vec<u64> {
+        let variables = |leaf: &&Leaf| leaf.variables.len().pow(2);
+        let size = self.ends().len() + self.leaves().iter().map(variables).sum::<usize>();
         Merger::exact(1)
-            .coarser(1 + MAX_LISTING_LEAVES / self.ends().len(), |merger| {
-                self.join(merger).into_node()
-            })
+            .coarser(1 + MAX_LISTING_LEAVES / size, |merger| self.join(merger).into_node())
             .take_while(|&resolution| resolution <= MAX_LISTED)
             .collect()
     }

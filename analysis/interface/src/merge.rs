@@ -111,9 +111,15 @@ impl Merger {
         };
         let mut simplest =
             (leaves.len() == 1 || self.allows(difference(&merged))).then(|| merged.clone());
-        while !merged.variables.is_empty() {
-            let fewer = (0..merged.variables.len()).map(|index| adjust(without(&merged, index)));
-            merged = fewer.min_by(|one, other| difference(one).total_cmp(&difference(other)))?;
+        // Drop the variables from the one that matters least.
+        let alone = |index| difference(&adjust(without(&merged, index)));
+        let mut order = Vec::from_iter(
+            (0..merged.variables.len())
+                .map(|index| (alone(index), merged.variables[index].clone())),
+        );
+        order.sort_by(|one, other| one.0.total_cmp(&other.0));
+        for (_, variable) in order {
+            merged = adjust(without(&merged, position(&merged, &variable)?));
             if self.allows(difference(&merged)) {
                 simplest = Some(merged.clone());
             }

@@ -11,7 +11,7 @@ use crate::Input;
 /// Python's keywords, and the names that every program uses itself.
 const RESERVED: &str = "and as assert async await break class continue def del elif else except finally for from \
     global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
-    Unknown _ metric";
+    Unknown TypeError _ metric";
 /// The further names that a measured interface uses itself.
 const RESERVED_FOR_REQUESTS: [&str; 4] = ["dict", "latency", "log2", "max"];
 /// The further names that an interface uses if it takes the request's bytes. They are not always
@@ -20,7 +20,7 @@ const RESERVED_FOR_BYTES: [&str; 2] = ["len", "request"];
 const MAX_NAME_BYTES: usize = 40;
 
 /// Gives out Python identifiers, no two of which are the same.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Identifiers {
     /// Each name in use, with the last number that was appended to it to make another.
     taken: HashMap<String, usize>,

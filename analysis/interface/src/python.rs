@@ -259,6 +259,7 @@ impl PythonWriter {
             let name = self.names.of(&variable.input);
             match variable.growth {
                 Growth::Linear if *coefficient == 1.0 => name,
+                Growth::Linear if *coefficient == -1.0 => format!("-{name}"),
                 Growth::Linear => format!("{coefficient}*{name}"),
                 Growth::NLogN => format!("{coefficient}*{name}*log2(max({name}, 1))"),
                 Growth::Quadratic => format!("{coefficient}*{name}**2"),

@@ -29,6 +29,9 @@ uint64_t concord_unknown(const void *owner, const char *name, uint64_t least, ui
 /* Like `concord_unknown`, for bytes in memory. */
 void *concord_unknown_memory(const void *owner, const char *name);
 
+/* Says that `size` bytes get values that no input gives. With `SIZE_MAX`, that is the rest of their object. */
+void concord_overwrite(void *bytes, uint64_t size);
+
 /* Adds to the cost. `misses` are accesses that are likely to miss every cache. */
 void concord_charge(uint64_t instructions, uint64_t accesses, uint64_t misses);
 

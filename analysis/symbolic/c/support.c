@@ -8,8 +8,16 @@ __attribute__((naked)) void concord_start(void) {
     __asm__("syscall\nint3");
 }
 
+/* Every thread-local variable that no file defines is this one. */
+_Thread_local char concord_thread_local;
+
 /* Charges the named cost of one call of `function`, on `size` bytes. */
 void concord_charge_named(const char *function, size_t size);
+/* The address of a new object, and that of any object. */
+void *concord_allocate(void);
+void *concord_any_address(void);
+/* Ends the call under analysis, as if it had returned. */
+void concord_finish(void);
 
 /* Stand-ins for the C library, whose own code depends on the processor. They give its results and touch its data,
  * and their own instructions are not counted. */
@@ -84,79 +92,27 @@ STAND_IN int strcmp(const char *one, const char *other) {
     return concord_charge_named("strcmp", at), (byte)one[at] - (byte)other[at];
 }
 
-/* eBPF's helpers. They choose among their results without a branch, so that one that is not used adds no path. */
-#define CHARGE_HELPER() concord_charge_named(__func__ + sizeof "concord_model_" - 1, 0)
-
-enum { ENOENT = 2, E2BIG = 7, EEXIST = 17, EINVAL = 22, MAX_ERRNO = 4095 };
-enum { BPF_NOEXIST = 1, BPF_EXIST = 2, BPF_F_BROADCAST = 8, BPF_F_EXCLUDE_INGRESS = 16 };
-enum { XDP_ABORTED = 0, XDP_ACTIONS = 3, XDP_REDIRECT = 4, ETH_HLEN = 14 };
-
-struct xdp_md {
-    uint32_t data, data_end, data_meta;
-};
-
-INLINE long choose(uint64_t condition, long then, long otherwise) {
-    __asm__("test %1, %1\ncmovnz %2, %0" : "+r"(otherwise) : "r"(condition), "r"(then) : "cc");
-    return otherwise;
+/* The allocator, which is taken to have enough memory. */
+STAND_IN void *concord_model_malloc(void) {
+    concord_charge_named("malloc", 0);
+    return concord_allocate();
 }
 
-/* Any other failure, such as a lack of memory, or 0. */
-INLINE long other_error(void *map) {
-    return -concord_unknown(map, "error", 0, MAX_ERRNO);
+STAND_IN void *concord_model_calloc(void) {
+    concord_charge_named("calloc", 0);
+    return concord_allocate();
 }
 
-STAND_IN void *concord_model_bpf_map_lookup_elem(void *map) {
-    CHARGE_HELPER();
-    return concord_unknown(map, "found", 0, 1) ? concord_unknown_memory(map, "value") : NULL;
+STAND_IN void *concord_model_realloc(void) {
+    concord_charge_named("realloc", 0);
+    return concord_any_address();
 }
 
-STAND_IN long concord_model_bpf_map_update_elem(void *map, const void *key, const void *value, uint64_t flags) {
-    CHARGE_HELPER();
-    /* This write tells the analysis that a value which was looked up before may have changed. */
-    *(volatile byte *)concord_unknown_memory(map, "stored") = 0;
-    long result = choose(concord_unknown(map, "full", 0, 1), -E2BIG, other_error(map));
-    if (!(flags & (BPF_NOEXIST | BPF_EXIST))) return result;
-    uint64_t exists = concord_unknown(map, "exists", 0, 1);
-    return flags & BPF_NOEXIST ? choose(exists, -EEXIST, result) : choose(exists, result, -ENOENT);
+STAND_IN void concord_model_free(void) {
+    concord_charge_named("free", 0);
 }
 
-STAND_IN long concord_model_bpf_map_delete_elem(void *map) {
-    CHARGE_HELPER();
-    long error = other_error(map);
-    return choose(error, error, choose(concord_unknown(map, "found", 0, 1), 0, -ENOENT));
-}
-
-STAND_IN uint64_t concord_model_bpf_ktime_get_ns(void) {
-    CHARGE_HELPER();
-    return concord_unknown(NULL, "ktime_ns", 0, UINT64_MAX);
-}
-
-STAND_IN uint32_t concord_model_bpf_get_prandom_u32(void) {
-    CHARGE_HELPER();
-    return concord_unknown(NULL, "prandom", 0, UINT32_MAX);
-}
-
-STAND_IN uint32_t concord_model_bpf_get_smp_processor_id(void) {
-    CHARGE_HELPER();
-    return concord_unknown(NULL, "processor", 0, 8191);
-}
-
-STAND_IN long concord_model_bpf_redirect(uint32_t interface, uint64_t flags) {
-    CHARGE_HELPER();
-    return choose(flags, XDP_ABORTED, XDP_REDIRECT);
-}
-
-STAND_IN long concord_model_bpf_redirect_map(void *map, uint64_t key, uint64_t flags) {
-    CHARGE_HELPER();
-    long action = choose(concord_unknown(map, "found", 0, 1) | (flags & BPF_F_BROADCAST), XDP_REDIRECT, flags & XDP_ACTIONS);
-    return choose(flags & ~(uint64_t)(XDP_ACTIONS | BPF_F_BROADCAST | BPF_F_EXCLUDE_INGRESS), XDP_ABORTED, action);
-}
-
-STAND_IN long concord_model_bpf_xdp_adjust_head(struct xdp_md *context, int delta) {
-    CHARGE_HELPER();
-    if (delta < 0 && concord_unknown(NULL, "no_headroom", 0, 1)) return -EINVAL;
-    if ((long)(context->data_end - context->data) - delta < ETH_HLEN) return -EINVAL;
-    context->data += delta;
-    context->data_meta += delta;
-    return 0;
+/* For a function that only returns. */
+STAND_IN void concord_model_nothing(void) {
+    concord_charge(1, 1, 0);
 }

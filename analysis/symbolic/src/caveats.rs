@@ -8,7 +8,7 @@ use concord_analysis_interface::python::comment;
 
 use crate::explore::Goal;
 use crate::program::Program;
-use crate::stand_ins::is_in_libc;
+use crate::stand_ins::{is_allocator, takes_size};
 
 const MAX_SHOWN_GAPS: usize = 10;
 
@@ -20,6 +20,9 @@ pub(crate) struct Caveats<'program> {
     /// The functions for which a contract was followed.
     modelled: BTreeSet<String>,
     stand_ins: BTreeSet<String>,
+    /// The functions without source, and the pointers to functions, that were called.
+    unknown_functions: BTreeSet<String>,
+    has_repeated_uncertainty: bool,
     on_arguments: Vec<String>,
 }
 
@@ -30,6 +33,8 @@ impl<'program> Caveats<'program> {
             slow_instructions: BTreeSet::new(),
             modelled: BTreeSet::new(),
             stand_ins: BTreeSet::new(),
+            unknown_functions: BTreeSet::new(),
+            has_repeated_uncertainty: false,
             on_arguments,
         }
     }
@@ -40,6 +45,14 @@ impl<'program> Caveats<'program> {
 
     pub(crate) fn note_slow_instruction(&mut self, site: u64, mnemonic: String) {
         self.slow_instructions.insert((site, mnemonic));
+    }
+
+    pub(crate) fn note_unknown_function(&mut self, function: String) {
+        self.unknown_functions.insert(function);
+    }
+
+    pub(crate) fn note_repeated_uncertainty(&mut self) {
+        self.has_repeated_uncertainty = true;
     }
 
     pub(crate) fn note_model(&mut self, function: String) {
@@ -59,7 +72,9 @@ impl<'program> Caveats<'program> {
         let note = |names: BTreeSet<String>, what| {
             (!names.is_empty()).then(|| format!("{}: {what}", Vec::from_iter(names).join(", ")))
         };
-        let (libc, helpers) = self.stand_ins.iter().cloned().partition(|name| is_in_libc(name));
+        let (libc, others): (_, BTreeSet<_>) =
+            self.stand_ins.iter().cloned().partition(|name| takes_size(name));
+        let (allocator, helpers) = others.into_iter().partition(|name| is_allocator(name));
         let (of_libc, of_helpers) = match goal {
             Goal::Costs | Goal::ConcreteRun => (
                 "the C library's cost is a keyword, which by default is an estimate for glibc with AVX2",
@@ -74,6 +89,17 @@ impl<'program> Caveats<'program> {
         let notes = [
             note(libc, of_libc),
             note(helpers, of_helpers),
+            note(
+                allocator,
+                "the allocator is taken to succeed. Its cost is a keyword, which by default is that of glibc's quickest case",
+            ),
+            note(
+                self.unknown_functions.clone(),
+                "the code is not known, so its cost is a keyword, which is 0 unless it is given",
+            ),
+            self.has_repeated_uncertainty.then(|| {
+                "a contract is used in a loop, and its error adds up over the turns".to_owned()
+            }),
             note(self.modelled.clone(), "a contract was used"),
         ];
         notes.into_iter().flatten().chain(self.on_arguments.iter().cloned()).collect()

@@ -6,6 +6,7 @@
 //! - `world` makes the symbolic inputs: the arguments, and the objects in memory.
 //! - `machine` executes one instruction on the expressions of `expr`.
 //! - `solver` asks Z3 which branches are feasible, and `summary` replaces a loop by a formula.
+//! - `flow` joins paths, for the costs of a function that has too many or no formula for a loop.
 //! - `costs`, `cache` and `leaks` each make one kind of result from the paths.
 //! - `text` writes expressions as Python, and `caveats` lists what a result leaves out.
 //!
@@ -17,6 +18,7 @@ mod costs;
 mod error;
 mod explore;
 mod expr;
+mod flow;
 mod leaks;
 mod line_range;
 mod machine;

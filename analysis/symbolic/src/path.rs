@@ -10,13 +10,11 @@ pub(crate) struct Path {
 impl Path {
     /// Why it was not followed to its end.
     pub(crate) fn gap(&self) -> Option<&String> {
-        if let Some(Stop::Unsupported(why) | Stop::Unspecified(why) | Stop::LimitReached(why)) =
-            &self.stop
-        {
-            Some(why)
-        } else {
-            None
-        }
+        self.stop.as_ref()?.gap()
+    }
+
+    pub(crate) fn is_obstacle(&self) -> bool {
+        self.stop.as_ref().is_some_and(Stop::is_obstacle)
     }
 }
 

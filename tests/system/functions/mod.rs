@@ -4,9 +4,12 @@ mod cache;
 mod interfaces;
 mod language;
 mod leaks;
+mod ordinary;
 mod pointers;
 mod random;
+mod random_pointers;
 mod stand_ins;
+mod third_party;
 
 use std::fs;
 use std::process::Command;
@@ -24,6 +27,14 @@ struct Lab(Project);
 struct Counted {
     arguments: String,
     cost: [i64; 2],
+}
+
+/// The first `count` seeds, or those that `CONCORD_TEST_SEEDS=FIRST..END` gives.
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    let chosen = std::env::var("CONCORD_TEST_SEEDS").unwrap_or_default();
+    chosen
+        .split_once("..")
+        .map_or(0..count, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
 }
 
 impl Lab {
@@ -124,6 +135,36 @@ impl Lab {
         });
         // The last dump is of the program's end.
         costs.filter(|cost| cost[0] > 0).collect()
+    }
+
+    /// Builds `./real` from a crate, as the analysis compiles it, and a driver. Flags may follow each.
+    fn build_rust(&self, library: &str, driver: &str) {
+        let rustc = "env RUSTC_BOOTSTRAP=1 rustc -Cpanic=abort -Awarnings";
+        self.run("clang-22 -O1 -c trace.c");
+        self.run(&format!(
+            "{rustc} {library} --crate-name=analysed --crate-type=lib -Copt-level=3 -Cdebuginfo=2 -Ccodegen-units=1 \
+             -Zcross-crate-inline-threshold=never"
+        ));
+        self.run(&format!(
+            "{rustc} {driver} --edition=2024 --extern analysed=libanalysed.rlib -Crelocation-model=dynamic-no-pic \
+             -Clink-arg=trace.o -Cstrip=debuginfo -o real"
+        ));
+    }
+
+    /// Asserts that `out.py` gives the instructions of each call that `./real` traces, and returns
+    /// its predictions with the default named costs. `entry` is a pattern for the symbol, and the
+    /// program's arguments may follow it.
+    #[track_caller]
+    fn assert_exact(&self, entry: &str) -> Vec<[i64; 2]> {
+        let compared = self.run(&format!("python3 -B compare.py ./real {entry}")).stdout;
+        let call = |line: &str| {
+            let numbers =
+                Vec::from_iter(line.split(' ').take(4).map(|word| word.parse::<i64>().unwrap()));
+            assert_eq!(numbers[0], numbers[1], "{line}\n{}", self.read("out.py"));
+            [numbers[2], numbers[3]]
+        };
+        assert_ne!(compared, "");
+        compared.lines().map(call).collect()
     }
 
     /// The greatest errors of `out.py`, in instructions and in accesses.

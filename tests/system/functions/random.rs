@@ -4,7 +4,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::Lab;
+use super::{Lab, seeds};
 
 const PROGRAMS: u64 = 8;
 const LEVELS: [&str; 4] = ["-O2", "-O1", "-Os", "-O0"];
@@ -96,23 +96,16 @@ fn program(seed: u64) -> String {
     )
 }
 
-/// `CONCORD_TEST_SEEDS=FIRST..END` tries others.
 #[test]
 fn the_executor_agrees_with_native_execution() {
     let Some(lab) = Lab::new() else { return };
-    let chosen = std::env::var("CONCORD_TEST_SEEDS").ok();
-    let seeds = chosen
-        .as_ref()
-        .and_then(|seeds| seeds.split_once(".."))
-        .map(|(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    let budget = if chosen.is_some() { "20s" } else { "600s" };
-    for seed in seeds.unwrap_or(0..PROGRAMS) {
+    for seed in seeds(PROGRAMS) {
         let flags =
             format!("{} -fwrapv -fno-strict-aliasing -w", LEVELS[seed as usize % LEVELS.len()]);
         lab.write("f.c", program(seed));
         println!("seed {seed}, {flags}\n{}", program(seed));
         let interface =
-            lab.json(&format!("interface f.c --entry f --budget {budget} -o out.py -- {flags}"), 0);
+            lab.json(&format!("interface f.c --entry f --budget 120s -o out.py -- {flags}"), 0);
         assert_ne!(interface["replayed"], 0);
         lab.run(&format!("clang-22 {flags} -c f.c"));
         let [instructions, accesses] = lab.errors(&lab.count("f.o", "f", 200));

@@ -15,7 +15,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::explore::Explorer;
-use crate::expr::{Assignment, Evaluator, Expr, Op, mask};
+use crate::expr::{Assignment, Evaluator, Expr, Op, SourceKind, mask};
 use crate::machine::{RAX, STACK_START, State, Stop};
 use crate::path::Path;
 use crate::program::{Sign, TypeKind};
@@ -58,7 +58,7 @@ pub(super) fn confirm(
     let (mut confirmed, mut steps) = (0, 0);
     for path in paths
         .iter_mut()
-        .filter(|path| path.stop == Some(Stop::Returned) && !path.state.has_used_contract)
+        .filter(|path| path.stop == Some(Stop::Returned) && path.state.can_run_natively())
     {
         if steps > MAX_STEPS || explorer.solver.is_out_of_time() {
             break;
@@ -135,13 +135,14 @@ impl NativeRun {
             .chain(&call.registers)
             .chain(&call.stack)
             .flat_map(|expr| expr.nodes());
-        let tested =
-            read.filter(|node| node.width == 1 && node.args.is_empty()).filter_map(|node| {
-                match world.variables.get(node.source()?.id)? {
-                    &InputVariable::IsNull(id) => Some(id),
-                    InputVariable::Number { .. } => None,
-                }
-            });
+        let is_input =
+            |node: &Expr| node.source().is_some_and(|source| source.kind == SourceKind::Public);
+        let tested = read.filter(|node| node.args.is_empty() && is_input(node)).filter_map(
+            |node| match world.variables[node.source()?.id] {
+                InputVariable::IsNull(id) | InputVariable::Length(id) => Some(id),
+                _ => None,
+            },
+        );
         let mut objects: Vec<_> =
             state.memory.keys().copied().chain(tested).chain([STACK]).collect();
         objects.sort_unstable();
@@ -157,7 +158,10 @@ impl NativeRun {
             match world.objects[id].origin {
                 ObjectOrigin::Constant | ObjectOrigin::Global(_) => continue,
                 ObjectOrigin::BehindPointer(parent, offset) => {
-                    words.push((parent, offset, world.pointer_at(parent, offset)?))
+                    let extent = world.objects[id].extent.map(|extent| extent.stored_at);
+                    for offset in extent.into_iter().chain([offset]) {
+                        words.push((parent, offset, world.pointer_at(parent, offset)?))
+                    }
                 }
                 _ => {}
             }

@@ -19,6 +19,22 @@ pub(super) struct TreeBuilder<'a, 'b, 'program> {
     pub(super) gaps: Vec<String>,
 }
 
+/// One term of a formula, in Python.
+pub(super) struct Summand {
+    pub(super) text: String,
+    pub(super) least: u64,
+    pub(super) most: u64,
+    pub(super) counts: Counts,
+    /// Whether it has a named cost in it, and so is left out of a range.
+    pub(super) is_named: bool,
+}
+
+impl Summand {
+    pub(super) fn new(text: String, least: u64, most: u64) -> Self {
+        Self { text, least, most, counts: [0; 3], is_named: false }
+    }
+}
+
 impl TreeBuilder<'_, '_, '_> {
     /// The tree for every input. `paths` share their first `from` decisions.
     pub(super) fn general(&mut self, paths: &[&Path], from: usize) -> DecisionTree {
@@ -139,7 +155,7 @@ impl TreeBuilder<'_, '_, '_> {
         }
     }
 
-    fn failure(&mut self, site: u64) -> Option<Node> {
+    pub(super) fn failure(&mut self, site: u64) -> Option<Node> {
         let why = self.printer.failure(site)?;
         self.gaps.push(why.clone());
         Some(Node::Unknown(why))
@@ -154,59 +170,86 @@ impl TreeBuilder<'_, '_, '_> {
         self.failure(path.state.ip).unwrap_or(Node::Leaf(leaf))
     }
 
-    fn leaf(&mut self, path_cost: &PathCost, uncertainty: u64) -> Leaf {
-        let mut flat = PathCost { fixed: path_cost.fixed, ..PathCost::default() };
-        path_cost.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
-        let mut fixed = PathCost { fixed: flat.fixed, ..PathCost::default() };
-        let (mut terms, mut named) = (Vec::<(Variable, Counts)>::new(), Vec::new());
+    fn leaf(&mut self, cost: &PathCost, uncertainty: u64) -> Leaf {
+        let (fixed, summands) = self.summands(cost);
+        // Loops never cost less than zero, so the fixed cost is a lower bound.
+        self.leaf_of(fixed, summands, cost.fixed, uncertainty)
+    }
+
+    /// The constant part of a cost, and the others.
+    pub(super) fn summands(&mut self, cost: &PathCost) -> (Counts, Vec<Summand>) {
+        let mut flat = PathCost { fixed: cost.fixed, ..PathCost::default() };
+        cost.terms.iter().for_each(|&(times, counts)| self.flatten(&mut flat, times, counts));
+        let (mut fixed, mut summands) =
+            (PathCost { fixed: flat.fixed, ..PathCost::default() }, Vec::new());
         for (times, counts) in flat.terms.into_iter().filter(|term| term.1 != [0; 3]) {
-            let (least, most) = self.printer.bounds(times);
-            if least == most {
-                fixed.add(Expr::word(least), counts);
-                continue;
-            }
-            let input = Input::Term(self.printer.factor(times));
-            named.extend(times.has_named_cost().then(|| input.clone()));
-            match terms.iter_mut().find(|term| term.0.input == input) {
-                Some(term) => {
-                    term.1 = std::array::from_fn(|metric| term.1[metric] + counts[metric])
-                }
-                None => terms.push((
-                    Variable {
-                        input,
-                        growth: Growth::Linear,
+            match self.printer.bounds(times) {
+                (least, most) if least == most => fixed.add(Expr::word(least), counts),
+                (least, most) => {
+                    let text = self.printer.factor(times);
+                    summands.push(Summand {
+                        text,
                         least,
                         most,
-                        mean: (least as f64).midpoint(most as f64),
-                    },
-                    counts,
-                )),
+                        counts,
+                        is_named: times.has_named_cost(),
+                    });
+                }
             }
         }
-        let cost = |metric: usize| {
-            let constant = fixed.fixed[metric] as f64;
-            let ends = |(variable, counts): &(Variable, Counts)| {
-                [variable.least, variable.most].map(|value| value as f64 * counts[metric] as f64)
+        (fixed.fixed, summands)
+    }
+
+    /// No cost is below `floor`. Adding up each term's least value can go lower, since terms are
+    /// correlated.
+    pub(super) fn leaf_of(
+        &self,
+        mut fixed: Counts,
+        summands: Vec<Summand>,
+        floor: Counts,
+        uncertainty: u64,
+    ) -> Leaf {
+        let mut terms = Vec::<Summand>::new();
+        for summand in summands {
+            let sum = match terms.iter_mut().find(|term| term.text == summand.text) {
+                _ if summand.text == "1" => &mut fixed,
+                Some(term) => &mut term.counts,
+                None => {
+                    terms.push(summand);
+                    continue;
+                }
             };
-            let own = terms.iter().filter(|term| !named.contains(&term.0.input));
+            *sum = std::array::from_fn(|metric| sum[metric] + summand.counts[metric]);
+        }
+        terms.retain(|term| term.counts != [0; 3]);
+        let cost = |metric: usize| {
+            let constant = fixed[metric] as f64;
+            let ends = |term: &Summand| {
+                [term.least, term.most].map(|value| value as f64 * term.counts[metric] as f64)
+            };
+            let own = terms.iter().filter(|term| !term.is_named);
             let (least, most) =
                 own.map(ends).fold((constant, constant), |(least, most), [a, b]| {
                     (least + a.min(b), most + a.max(b))
                 });
-            // Adding up each term's least value can go too low, since terms are correlated. Loops
-            // never cost less than zero, so the fixed cost is a lower bound.
-            let least = least.max(path_cost.fixed[metric] as f64);
             Cost {
                 constant,
-                coefficients: terms.iter().map(|term| term.1[metric] as f64).collect(),
-                least,
+                coefficients: terms.iter().map(|term| term.counts[metric] as f64).collect(),
+                least: least.max(floor[metric] as f64),
                 most,
                 uncertainty,
                 error: None,
             }
         };
         let costs = Metric::SYMBOLIC.into_iter().zip((0..).map(cost)).collect();
-        Leaf { samples: 1, variables: terms.into_iter().map(|term| term.0).collect(), costs }
+        let variable = |Summand { text, least, most, .. }| Variable {
+            input: Input::Term(text),
+            growth: Growth::Linear,
+            least,
+            most,
+            mean: (least as f64).midpoint(most as f64),
+        };
+        Leaf { samples: 1, variables: terms.into_iter().map(variable).collect(), costs }
     }
 
     /// Multiplies out a sum that does not wrap around, so that `3*(n - 1)` reads as `3*n - 3`.

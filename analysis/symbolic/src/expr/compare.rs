@@ -1,6 +1,6 @@
 //! Conditions, reduced towards a comparison of one input with a constant.
 
-use super::{Expr, Op, Sum, mask};
+use super::{Expr, Op, Sum, mask, to_signed};
 
 impl Expr {
     pub(crate) fn is_zero(self) -> Self {
@@ -57,7 +57,9 @@ impl Expr {
             }
             (Op::Xor, &[a, b]) if value == 0 || b.value().is_some() => a.equals(b ^ constant),
             (Op::Or, &[a, b]) if value == 0 && self.depth < 8 => a.is_zero() & b.is_zero(),
-            (Op::Choose, &[condition, a, b]) if a.value().or(b.value()).is_some() => {
+            (Op::Choose, &[condition, a, b])
+                if a.value().or(b.value()).is_some() || self.has_unspecified && self.depth < 8 =>
+            {
                 condition.choose(a.equals(constant), b.equals(constant))
             }
             (Op::Sum(..), _) if let Some(solved) = self.solve(value) => solved,
@@ -76,6 +78,12 @@ impl Expr {
             [(a, 1), (b, times)] | [(b, times), (a, 1)] if times == minus_one => {
                 Some(Self::plain(Op::Eq, 1, &[a, b + rest]))
             }
+            [(_, times)]
+                if to_signed(times, self.width) < 0
+                    && times != times.wrapping_neg() & minus_one =>
+            {
+                Some((-self).equals(-self.like(value)))
+            }
             [(term, _)] => {
                 let exact = sum.exact()?;
                 let (rest, times) = (i128::from(value) - exact.constant, exact.terms[0].1);
@@ -92,7 +100,7 @@ impl Expr {
         } else if self == other {
             Self::truth(false)
         } else if let Some(slide) = self.common_slide(other) {
-            (self - slide).less(other - slide, signed)
+            (self - slide).precedes(other - slide)
         } else {
             Self::plain(Op::Less { signed }, 1, &[self, other])
         }
@@ -106,7 +114,9 @@ impl Expr {
             (Some(value), _) => !other.below(other.like(value + 1)),
             (_, Some(1)) => self.is_zero(),
             // No object wraps around the address space, so a common slide cannot change the order.
-            _ if let Some(slide) = self.common_slide(other) => (self - slide).below(other - slide),
+            _ if let Some(slide) = self.common_slide(other) => {
+                (self - slide).precedes(other - slide)
+            }
             _ if self.op == Op::Pointer || other.op == Op::Pointer => {
                 self.address().below(other.address())
             }
@@ -143,6 +153,16 @@ impl Expr {
         }
     }
 
+    /// Compares two nominal addresses in one object, in a form that has neither address in it.
+    fn precedes(self, other: Self) -> Self {
+        let (one, another) = (Sum::of(self), Sum::of(other));
+        if one.exact().is_some() && another.exact().is_some() {
+            return self.below(other);
+        }
+        let start = one.constant.min(another.constant).wrapping_neg();
+        self.plus(start).less(other.plus(start), true)
+    }
+
     /// `then` if this holds, or else `otherwise`.
     pub(crate) fn choose(self, then: Self, otherwise: Self) -> Self {
         match (self.value(), then.value(), otherwise.value()) {
@@ -160,7 +180,8 @@ impl Expr {
             (.., Some(0)) if then.width == 1 => self & then,
             (.., Some(_)) if then.width == 1 => !self | then,
             _ if let Some(slide) = then.common_slide(otherwise) => {
-                slide + self.choose(then - slide, otherwise - slide)
+                let start = slide.plus(then.nominal_start(otherwise).unwrap_or(0));
+                start + self.choose(then - start, otherwise - start)
             }
             _ => Self::plain(Op::Choose, then.width, &[self, then, otherwise]),
         }

@@ -86,6 +86,11 @@ pub(crate) enum Untracked {
     InLoop(u64),
     /// The instruction at this address gave it, and its arithmetic is not modelled.
     At(u64),
+    /// The instruction at this address read it through a pointer that is not known, or follows a
+    /// write through one or a call of a function without source.
+    Elsewhere(u64),
+    /// It differs between the paths that were joined at this address.
+    Joined(u64),
     /// It is an argument in floating point.
     Float,
     /// It was read from the second of these objects, after a write to the first, and the two may

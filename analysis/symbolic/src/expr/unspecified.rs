@@ -10,6 +10,8 @@ use super::{Expr, Op, SourceKind, Sum};
 
 /// The calling convention makes the stack's slide a multiple of this.
 pub(crate) const STACK_ALIGNMENT: u64 = 16;
+/// The program's own variables and constants, which share one slide, are all below this.
+const END_OF_IMAGE: u64 = 1 << 29;
 
 impl Expr {
     pub(crate) fn is_unspecified(self) -> bool {
@@ -43,6 +45,11 @@ impl Expr {
 
     pub(super) fn common_slide(self, other: Self) -> Option<Self> {
         self.slide().filter(|&slide| other.slide() == Some(slide))
+    }
+
+    /// The lesser constant part of two addresses with one slide, if that slide is of one object.
+    pub(super) fn nominal_start(self, other: Self) -> Option<u64> {
+        Some(Sum::of(self).constant.min(Sum::of(other).constant)).filter(|&at| at > END_OF_IMAGE)
     }
 
     /// A pointer's address, without its test for null. The slide can give it any value, zero

@@ -51,6 +51,11 @@ pub(super) fn describe(
                 Some((name.clone(), to_signed(value, variable.width).to_string()))
             }
             (InputVariable::Number { name, .. }, value) => Some((name.clone(), value.to_string())),
+            (&InputVariable::Length(id), value) => Some((
+                format!("length of {}", world.describe(id).replace('`', "")),
+                value.to_string(),
+            )),
+            (InputVariable::Counter(_), _) => None,
             (&InputVariable::IsNull(id), value) => {
                 (value == 1).then(|| (world.describe(id).replace('`', ""), "null".to_owned()))
             }

@@ -1,24 +1,32 @@
 //! Resolves an address to an object and an offset, and reads or writes there.
 
-use iced_x86::Register;
+use iced_x86::{Mnemonic, Register};
 
-use super::{Access, Offset, Step, Stop};
+use super::{Access, Offset, Step, Stop, Write};
 use crate::explore::Goal;
-use crate::expr::{Expr, Op, Sum};
+use crate::expr::{Expr, Op, Sum, Untracked};
 use crate::leaks::Channel;
 use crate::line_range::LineRange;
-use crate::world::{ObjectId, ObjectOrigin, STACK};
+use crate::solver::Answer;
+use crate::world::{ELSEWHERE, ObjectId, ObjectOrigin, STACK, STACK_BYTES};
 
 /// A read from a wider range of a constant table gives an untracked value.
 const MAX_TABLE_BYTES: u64 = 1 << 16;
 /// Bounds that are further apart than this are worth asking the solver about.
 const LOOSE_BYTES: u64 = 1024;
+/// The size of a local array is not known. For costs, an index with wider bounds than this is taken
+/// to stay within its array, which may be any part of the stack.
+const MAX_LOCAL_BYTES: u64 = 1 << 16;
+
+fn is_anywhere_on_stack(object: ObjectId, offset: Offset) -> bool {
+    object == STACK && offset.most == u64::MAX
+}
 
 impl Step<'_, '_> {
     /// The address of the memory operand.
     pub(super) fn address(&self) -> Result<Expr, Stop> {
         let instruction = &self.instruction;
-        if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
+        if self.is_thread_local() && self.explorer.goal != Goal::Costs {
             return Err(Stop::Unsupported(
                 self.here("thread-local storage or a stack protector is used"),
             ));
@@ -33,6 +41,10 @@ impl Step<'_, '_> {
             .into_iter()
             .chain(index.map(|index| index.times(instruction.memory_index_scale().into())));
         Ok(parts.fold(displacement, |sum, part| sum + part).extend(64, false))
+    }
+
+    fn is_thread_local(&self) -> bool {
+        matches!(self.instruction.segment_prefix(), Register::FS | Register::GS)
     }
 
     /// The address as `lea` gives it. A global's includes the slide, because the program can now
@@ -59,6 +71,10 @@ impl Step<'_, '_> {
 
     fn fetch(&mut self, object: ObjectId, offset: Offset, bytes: u32) -> Result<Expr, Stop> {
         let world = &mut self.explorer.world;
+        let why = offset.value.untracked.unwrap_or(Untracked::Elsewhere(self.state.ip));
+        if object == ELSEWHERE || is_anywhere_on_stack(object, offset) {
+            return Ok(world.untracked(why, false, 8 * bytes));
+        }
         if world.objects[object].origin == ObjectOrigin::Constant && offset.value.value().is_none()
         {
             let (image, span) = (world.objects[object].image, offset.span(bytes.into()));
@@ -77,13 +93,18 @@ impl Step<'_, '_> {
         let value = self.state.load(world, object, offset, bytes);
         self.explorer.findings.has_read_secret |= value.has_secret;
         if world.pointer_at(object, offset.value).is_some() {
-            // A pointer that differs in each turn would need an object for each, so the loop cannot
-            // be summarised.
-            if let Some(head) = self.state.summarised_loop().filter(|_| offset.value.has_index) {
+            // The pointer becomes a new input, which hides what its offset depended on. So the
+            // offset must be known in terms of the inputs, and be the same in each turn of a loop.
+            let varying = self.state.summarised_loop().filter(|_| offset.value.has_index);
+            if self.explorer.goal == Goal::Costs
+                && (varying.is_some() || !self.is_known(offset.value))
+            {
+                let why = varying.map_or(why, Untracked::InLoop);
+                return Ok(self.explorer.world.untracked(why, false, 8 * bytes));
+            }
+            if let Some(head) = varying {
                 return Err(Stop::CannotSummarise(head));
             }
-            // The pointer becomes a new input, which hides what its offset depended on. So the
-            // offset must be known in terms of the inputs.
             let known = self.require_known(offset.value, "the place of a pointer")?;
             if known != offset.value {
                 return self.fetch(object, Offset { value: known, ..offset }, bytes);
@@ -99,6 +120,11 @@ impl Step<'_, '_> {
             return Err(Stop::Crashed(self.here("it writes to a constant")));
         }
         self.record(object, offset, bytes, Some(parts));
+        if object == ELSEWHERE || is_anywhere_on_stack(object, offset) {
+            let why = address.untracked.unwrap_or(Untracked::Elsewhere(self.state.ip));
+            self.state.forget(&mut self.explorer.world, why, Write::to_all_of(object), None);
+            return Ok(());
+        }
         (0..)
             .step_by(8)
             .zip(parts)
@@ -108,7 +134,8 @@ impl Step<'_, '_> {
 
     /// Notes an access. A read and then a write of the same address count as one.
     fn record(&mut self, object: ObjectId, offset: Offset, bytes: u32, written: Option<&[Expr]>) {
-        let line_range = self.line_range(object, offset, bytes);
+        let line_range = self.line_range(object, offset, bytes).filter(|_| object != ELSEWHERE);
+        self.state.memory.entry(object).or_default();
         let (offset, writes) = (offset.value, written.is_some());
         let writes_zero =
             written.is_some_and(|parts| parts.iter().all(|part| part.value() == Some(0)));
@@ -159,22 +186,38 @@ impl Step<'_, '_> {
     fn without_slide(&mut self, whole: Expr) -> Result<(ObjectId, Expr), Stop> {
         let near =
             |step: &Self, address| step.explorer.world.object_near(Sum::of(address).constant);
-        let address = if near(self, whole).is_some() && !self.is_table_of_offsets(whole) {
-            whole
-        } else {
-            self.resolve_choices(whole)?
+        let address = match near(self, whole) {
+            Some(_) if self.is_table_of_offsets(whole) => self.resolve_choices(whole)?,
+            Some(id) => self.resolve_member(id, whole)?,
+            None => self.resolve_choices(whole)?,
         };
         if let Some(id) = near(self, address) {
             let object = &self.explorer.world.objects[id];
             // An address that is encoded in the instruction has no slide to subtract.
             let is_named = object.is_in_image()
                 && Sum::of(address).terms.iter().all(|term| term.0 != object.slide);
-            return Ok((id, if is_named { address } else { address - object.slide }));
+            let nominal = if is_named { address } else { address - object.slide };
+            // The distance between two objects, added to a pointer that is not known, only looks
+            // like an address in a third.
+            let is_slide = |term: &(Expr, u64)| term.0.is_unspecified() && term.0.args.is_empty();
+            let is_astray =
+                nominal.untracked.is_some() && Sum::of(nominal).terms.iter().any(is_slide);
+            return if is_astray { self.elsewhere_for(address) } else { Ok((id, nominal)) };
         }
         // The address may have been rounded or masked, which hides its constant part.
-        let id = near(self, address.at_nominal_layout())
-            .ok_or_else(|| self.stop_for_invalid_address(address))?;
+        let Some(id) = near(self, address.at_nominal_layout()) else {
+            return self.elsewhere_for(address);
+        };
         Ok((id, self.without_unspecified(address - self.explorer.world.objects[id].slide)))
+    }
+
+    /// For an address in no object that is known. Only costs can be found without knowing which.
+    fn elsewhere_for(&self, address: Expr) -> Result<(ObjectId, Expr), Stop> {
+        match self.stop_for_invalid_address(address) {
+            crash @ Stop::Crashed(_) => Err(crash),
+            _ if self.explorer.goal == Goal::Costs => Ok((ELSEWHERE, address)),
+            stop => Err(stop),
+        }
     }
 
     pub(super) fn locate(&mut self, whole: Expr, bytes: u32) -> Result<(ObjectId, Offset), Stop> {
@@ -184,7 +227,11 @@ impl Step<'_, '_> {
                 Channel::Address,
             )?;
         }
-        let (first, mut address) = self.without_slide(whole)?;
+        let (first, mut address) =
+            if self.is_thread_local() { (ELSEWHERE, whole) } else { self.without_slide(whole)? };
+        if first == ELSEWHERE {
+            return Ok((first, Offset::new(address)));
+        }
         // Arithmetic on the addresses of two objects can lead from one to the other.
         if self.explorer.goal == Goal::Leaks
             && self.explorer.world.may_lead_to_secret(first, address)
@@ -194,7 +241,29 @@ impl Step<'_, '_> {
         if self.explorer.goal == Goal::Cache {
             address = self.require_known(address, "an address")?;
         }
+        if let Some(offset) = self.within_jump_table(first, address) {
+            return Ok((first, offset));
+        }
+        if self.explorer.goal == Goal::Costs && first == STACK && address.value().is_none() {
+            let offset = self.offset(first, address);
+            let is_bounded =
+                offset.most < STACK_BYTES && offset.most - offset.least <= MAX_LOCAL_BYTES;
+            return Ok((
+                first,
+                if is_bounded { offset } else { Offset { least: 0, most: u64::MAX, ..offset } },
+            ));
+        }
         let is_inside = self.is_inside(first, address, bytes);
+        // A call that leaves an object is not covered, so what cannot be checked is assumed. But
+        // among the program's own objects, only the check shows which one is meant.
+        if self.explorer.goal == Goal::Costs && !self.is_known(is_inside) {
+            let is_certain = !self.explorer.world.objects[first].is_in_image()
+                || self.explorer.solver.entails(&self.state.facts.conditions, is_inside);
+            return Ok(match is_certain {
+                true => (first, self.offset(first, address)),
+                false => (ELSEWHERE, Offset::new(address)),
+            });
+        }
         let has_forked =
             self.state.decisions.iter().any(|decision| decision.condition == is_inside);
         if self.check_bounds(is_inside)? {
@@ -217,11 +286,37 @@ impl Step<'_, '_> {
             _ if first == STACK && address.value().is_some() => {
                 Err(Stop::LimitReached(self.here("the stack grows beyond 1 MB")))
             }
-            _ => Err(Stop::Unsupported(self.here(format_args!(
+            _ => Err(Stop::OutOfBounds(self.here(format_args!(
                 "an access can lie outside {}",
                 self.explorer.world.describe(second.unwrap_or(first))
             )))),
         }
+    }
+
+    /// The offset of a read from a `switch`'s table of cases. A compiler leaves out the check of the
+    /// index if the language rules out other values, as for an enum, so the table gives the bounds.
+    fn within_jump_table(&mut self, id: ObjectId, address: Expr) -> Option<Offset> {
+        let (instruction, world) = (&self.instruction, &self.explorer.world);
+        let is_read = instruction.mnemonic() == Mnemonic::Movsxd
+            && instruction.memory_index_scale() == 4
+            && instruction.memory_base().is_gpr64()
+            && world.objects[id].origin == ObjectOrigin::Constant;
+        let base = is_read.then(|| self.register(instruction.memory_base()))?;
+        let table = base.at_nominal_layout().value()?;
+        let bytes = world.program.jump_table(table, world.program.code[&self.state.ip].function)?;
+        let is_case = address.plus(table.wrapping_neg()).below(Expr::word(bytes));
+        let facts = &mut self.state.facts;
+        if !facts.witness.holds(is_case)
+            && let Answer::Sat(witness) = self.explorer.solver.find(&facts.conditions, is_case)
+        {
+            facts.witness = witness;
+        }
+        facts.conditions.push(is_case);
+        let (value, least) = (
+            address.plus(world.objects[id].address.wrapping_neg()),
+            table - world.objects[id].address,
+        );
+        Some(Offset { value, least, most: least + bytes - 4 })
     }
 
     /// Whether the address adds an entry from a table of offsets, which position-independent code

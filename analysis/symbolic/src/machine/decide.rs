@@ -1,11 +1,14 @@
 //! Which way a path goes when that depends on the input.
 
+use rustc_hash::FxHashSet;
+
 use super::{Decision, LoopMode, Step, Stop};
 use crate::explore::Goal;
-use crate::expr::{Expr, Op, Untracked};
+use crate::expr::{Expr, Op, SourceKind, Sum, Untracked};
 use crate::leaks::Channel;
 use crate::path::Path;
 use crate::solver::Answer;
+use crate::world::{ObjectId, STACK};
 
 /// A path may fork this often at one instruction, which limits how far a loop without a formula is
 /// followed.
@@ -22,7 +25,7 @@ impl Step<'_, '_> {
         let condition = if condition.has_unspecified && self.is_in_memmove() {
             condition.at_nominal_layout()
         } else {
-            self.without_unspecified(condition)
+            self.without_addresses(condition)
         };
         let known = &self.state.facts.conditions;
         match condition.value() {
@@ -37,7 +40,10 @@ impl Step<'_, '_> {
             }
             None if known.contains(&condition) => return Ok(true),
             None if known.contains(&!condition) => return Ok(false),
-            None => self.check_known(condition, "the path")?,
+            None => {
+                self.explorer.has_compared_objects |= condition.slides().nth(1).is_some();
+                self.check_known(condition, "the path")?
+            }
         }
         let facts = &self.state.facts;
         let (holds, at) = (facts.witness.holds(condition), self.state.site(&self.explorer.world));
@@ -48,11 +54,18 @@ impl Step<'_, '_> {
             facts: facts.conditions.len(),
             events: self.state.trace.len(),
         };
-        let stop = match self.explorer.solver.find(&facts.conditions, !own.outcome()) {
+        let answer =
+            match self.explorer.is_joining && is_unconstrained(condition, &facts.conditions) {
+                true => Answer::Unknown,
+                false => self.explorer.solver.find(&facts.conditions, !own.outcome()),
+            };
+        let stop = match answer {
             Answer::Unsat => {
                 self.state.facts.conditions.push(own.outcome());
                 return Ok(holds);
             }
+            // A side that no input takes only adds a term that is always zero.
+            Answer::Unknown if self.explorer.is_joining => Ok(facts.witness.clone()),
             Answer::Unknown if self.explorer.solver.is_out_of_time() => {
                 Err(Stop::LimitReached(self.here("the budget ran out")))
             }
@@ -61,7 +74,8 @@ impl Step<'_, '_> {
             }
             Answer::Sat(witness) => Ok(witness),
         };
-        if self.state.decisions.iter().filter(|earlier| earlier.at == at).count() >= MAX_UNROLLED {
+        let earlier = self.state.decisions.iter().filter(|earlier| earlier.at == at);
+        if !self.explorer.is_joining && earlier.count() >= MAX_UNROLLED {
             return Err(Stop::LimitReached(self.here(format_args!(
                 "a loop or recursion that fits no formula goes on for over {MAX_UNROLLED} turns"
             ))));
@@ -87,15 +101,26 @@ impl Step<'_, '_> {
     }
 
     /// Returns `value` in terms of the inputs alone, or stops the path. The search for leaks also
-    /// accepts an untracked value that is not secret.
+    /// accepts an untracked value that is not secret, and while paths are joined, any will do.
     pub(super) fn require_known(&mut self, value: Expr, what: &str) -> Result<Expr, Stop> {
-        let value = self.without_unspecified(value);
+        let value = self.without_addresses(value);
         self.check_known(value, what).map(|()| value)
+    }
+
+    /// Whether a condition on `value` could be written in terms of the inputs. While paths are
+    /// joined, no formula is found for a loop, so nothing in one or from its index can be.
+    pub(super) fn is_known(&mut self, value: Expr) -> bool {
+        let is_repeated = value.has_index || self.state.summarised_loop().is_some();
+        value.value().is_some()
+            || value.untracked.is_none()
+                && !(self.explorer.is_joining && is_repeated)
+                && !self.without_addresses(value).has_unspecified
     }
 
     fn check_known(&self, value: Expr, what: &str) -> Result<(), Stop> {
         let is_for_leaks = self.explorer.goal == Goal::Leaks;
         match value.untracked {
+            _ if self.explorer.is_joining => Ok(()),
             Some(_) if is_for_leaks && !value.has_secret => Ok(()),
             Some(untracked) => Err(self.stop_for(untracked, what)),
             None if value.has_unspecified && !is_for_leaks => {
@@ -123,6 +148,9 @@ impl Step<'_, '_> {
                     world.describe(read),
                     world.separation(written, read)
                 )));
+            }
+            Untracked::Elsewhere(address) | Untracked::Joined(address) => {
+                format!("what the code at {} reads or writes", program.place(address))
             }
             Untracked::Float => "floating point".to_owned(),
             Untracked::At(address) => {
@@ -152,11 +180,34 @@ impl Step<'_, '_> {
         self.explorer.look_for_leak(self.state, value, channel)
     }
 
+    /// Forks the path on a choice between places in one object, so that each has a name. Bytes need
+    /// none, as Python can index them by any expression.
+    pub(super) fn resolve_member(&mut self, id: ObjectId, mut address: Expr) -> Result<Expr, Stop> {
+        let object = &self.explorer.world.objects[id];
+        let is_bytes = self.explorer.world.program.types.bytes(object.ty) == 1;
+        if object.is_in_image() || is_bytes && !object.is_packet && id != STACK {
+            return Ok(address);
+        }
+        let is_choice = |&(term, times): &(Expr, u64)| {
+            term.op == Op::Choose && times == 1 && term.untracked.is_none() && !term.has_index
+        };
+        while let Some((choice, _)) = Sum::of(address).terms.into_iter().find(is_choice) {
+            let side = if self.decide(choice.args[0])? { 1 } else { 2 };
+            address = address - choice + choice.args[side];
+        }
+        Ok(address)
+    }
+
     /// Forks the path on each choice between addresses within `address`, and returns the address
     /// for this side.
     pub(super) fn resolve_choices(&mut self, mut address: Expr) -> Result<Expr, Stop> {
         let is_choice = |node: &Expr| {
-            matches!(node.op, Op::Choose | Op::ConstantTable(_)) && node.most >= LEAST_ADDRESS
+            let is_lost = |side: &Expr| side.untracked.is_some() && !side.has_unspecified;
+            node.most >= LEAST_ADDRESS
+                && match node.op {
+                    Op::Choose => !node.args[1..].iter().all(is_lost),
+                    _ => matches!(node.op, Op::ConstantTable(_)),
+                }
         };
         let is_open =
             |node: Expr| matches!(node.op, Op::Sum(..) | Op::Extend { .. } | Op::Extract(_));
@@ -211,4 +262,15 @@ impl Step<'_, '_> {
         }
         Ok(last)
     }
+}
+
+/// Whether `condition` has an untracked value that none of `facts` has, so that they hardly decide it.
+fn is_unconstrained(condition: Expr, facts: &[Expr]) -> bool {
+    let untracked = |of: Expr| of.nodes_within(&|node| node.untracked.is_some());
+    let is_source = |node: &Expr| {
+        node.source().is_some_and(|source| matches!(source.kind, SourceKind::Untracked { .. }))
+    };
+    let known =
+        FxHashSet::from_iter(facts.iter().flat_map(|&fact| untracked(fact)).filter(is_source));
+    untracked(condition).iter().any(|node| is_source(node) && !known.contains(node))
 }

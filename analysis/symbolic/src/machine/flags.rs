@@ -5,7 +5,7 @@ use iced_x86::ConditionCode;
 
 use crate::expr::Expr;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Flags {
     result: Expr,
     origin: FlagSource,
@@ -13,7 +13,7 @@ pub(crate) struct Flags {
     carry: Option<Expr>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum FlagSource {
     Difference(Expr, Expr),
     Sum(Expr, Expr),

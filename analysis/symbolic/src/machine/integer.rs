@@ -279,8 +279,12 @@ impl Step<'_, '_> {
         let overflows =
             a.equals(a.like(!mask(a.width - 1))) & b.equals(b.like(u64::MAX)) & Expr::truth(signed);
         // The search for leaks need not fork here, since a secret operand has already been
-        // reported.
-        if self.explorer.goal != super::Goal::Leaks && self.decide(b.is_zero() | overflows)? {
+        // reported. Calls that fault are not covered, so what cannot be checked is assumed.
+        let faults = b.is_zero() | overflows;
+        if self.explorer.goal != super::Goal::Leaks
+            && self.is_known(faults)
+            && self.decide(faults)?
+        {
             return Err(Stop::Crashed(self.here("it divides by zero or overflows in a division")));
         }
         self.set_register(low, a.divide(b, signed).extract(0, divisor.width));

@@ -1,6 +1,6 @@
 //! What a path has written to one object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -46,6 +46,13 @@ pub(crate) struct Contents {
     earlier: Option<Rc<(MemoryUpdate, Contents)>>,
 }
 
+pub(super) struct Differences {
+    pub(super) common: Contents,
+    /// The offsets and sizes of the values that are known on both sides.
+    pub(super) cells: BTreeSet<(u64, u32)>,
+    pub(super) spans: Vec<RangeInclusive<u64>>,
+}
+
 enum MemoryUpdate {
     Written(Offset, Expr),
     /// A summarised loop may have written these bytes, so they now come from an untracked source.
@@ -79,6 +86,39 @@ impl Contents {
 
     pub(crate) fn forget(&mut self, span: RangeInclusive<u64>, source: Source, end: Option<Expr>) {
         self.change(MemoryUpdate::Forgotten(span, source, end));
+    }
+
+    /// What two objects' contents have in common, and where later writes may have made them differ.
+    pub(super) fn differences(&self, other: &Self) -> Differences {
+        let sides = [self, other].map(|top| {
+            Vec::from_iter(std::iter::successors(Some(top), |layer| {
+                Some(&layer.earlier.as_ref()?.1)
+            }))
+        });
+        let is_same = |(one, other): &(&&Self, &&Self)| std::ptr::eq(**one, **other);
+        let shared = sides[0].iter().rev().zip(sides[1].iter().rev()).take_while(is_same).count();
+        let (mut cells, mut spans) = (BTreeSet::new(), Vec::new());
+        for own in sides.iter().map(|side| &side[..side.len() - shared]) {
+            let all = own.iter().flat_map(|layer| &layer.cells);
+            cells.extend(all.map(|(&at, cell)| (at, cell.width / 8)));
+            // The update beneath the last layer of its own leads to a shared one, so it is shared.
+            let updates =
+                own[..own.len().saturating_sub(1)].iter().flat_map(|layer| &layer.earlier);
+            spans.extend(updates.map(|earlier| match &earlier.0 {
+                MemoryUpdate::Written(at, value) => at.span((value.width / 8).into()),
+                MemoryUpdate::Forgotten(span, ..) => span.clone(),
+            }));
+        }
+        spans.sort_unstable_by_key(|span| *span.start());
+        spans.dedup_by(|later, earlier| {
+            let is_joined = overlap(later, earlier);
+            if is_joined {
+                *earlier = *earlier.start()..=*later.end().max(earlier.end());
+            }
+            is_joined
+        });
+        let earlier = sides[0][sides[0].len() - shared - 1].earlier.clone();
+        Differences { common: Self { cells: BTreeMap::new(), earlier }, cells, spans }
     }
 
     fn change(&mut self, change: MemoryUpdate) {

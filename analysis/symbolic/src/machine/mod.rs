@@ -5,17 +5,20 @@
 //! done.
 
 mod address;
+mod builtins;
+mod calls;
 mod control;
 mod decide;
 mod flags;
 mod integer;
+mod join;
 mod memory;
 mod state;
 mod unmodelled;
 mod unspecified;
 mod vector;
 
-use iced_x86::{Instruction, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 pub(crate) use self::flags::Flags;
 pub(crate) use self::memory::Offset;
@@ -53,18 +56,11 @@ impl<'a, 'program> Step<'a, 'program> {
         forks: &'a mut Vec<Path>,
     ) -> Result<(), Stop> {
         let code = explorer.world.program.code.get(&state.ip);
-        let instruction = code.map(|code| code.instruction).unwrap_or_default();
-        let mut step = Self {
-            explorer,
-            state,
-            forks,
-            instruction,
-            accesses: Vec::new(),
-            next: instruction.next_ip(),
-        };
-        let Some(code) = code.filter(|_| !step.enters_model()) else { return step.leave_code() };
+        let mut step = Self::new(explorer, state, forks);
+        let Some(code) = code.filter(|_| !step.is_replaced()) else { return step.leave_code() };
         code.names.iter().for_each(|(name, register)| step.name(name, *register));
         step.note_secrets();
+        step.state.has_exposed_stack |= step.exposes_stack();
         let is_charged = step.state.model_depth.is_none();
         let done = step
             .control()
@@ -74,7 +70,42 @@ impl<'a, 'program> Step<'a, 'program> {
         if is_charged && matches!(done, Ok(()) | Err(Stop::Returned)) {
             step.charge();
         }
-        done.map(|()| step.state.ip = step.next)
+        done.map(|()| step.state.go_to(step.next))
+    }
+
+    fn new(
+        explorer: &'a mut Explorer<'program>,
+        state: &'a mut State,
+        forks: &'a mut Vec<Path>,
+    ) -> Self {
+        let code = explorer.world.program.code.get(&state.ip);
+        let instruction = code.map(|code| code.instruction).unwrap_or_default();
+        let next = instruction.next_ip();
+        Self { explorer, state, forks, instruction, accesses: Vec::new(), next }
+    }
+
+    /// Whether the instruction gives the program the address of a local variable.
+    fn exposes_stack(&self) -> bool {
+        let (instruction, world) = (&self.instruction, &self.explorer.world);
+        let is_local = |register: Register| {
+            register.is_gpr64()
+                && self.register(register).slide() == Some(world.objects[STACK].slide)
+        };
+        let saves_frame = |address| {
+            let before = world.program.code.get(&address).map(|code| code.instruction);
+            before.is_some_and(|one| {
+                (one.mnemonic(), one.op0_register()) == (Mnemonic::Push, Register::RBP)
+            })
+        };
+        match (instruction.mnemonic(), instruction.op0_register()) {
+            _ if self.state.has_exposed_stack => false,
+            (Mnemonic::Push, register) => register == Register::RSP,
+            (_, Register::RSP) => false,
+            (Mnemonic::Mov, Register::RBP) if saves_frame(self.state.came_from) => false,
+            (Mnemonic::Lea, _) => is_local(instruction.memory_base()),
+            _ => (1..instruction.op_count())
+                .any(|operand| is_local(instruction.op_register(operand))),
+        }
     }
 
     fn note_secrets(&mut self) {

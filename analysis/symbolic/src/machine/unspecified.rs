@@ -21,6 +21,22 @@ impl Step<'_, '_> {
         }
     }
 
+    /// Like `without_unspecified`, for a value that is to be written in Python, where no nominal
+    /// address may be left in it.
+    pub(super) fn without_addresses(&mut self, value: Expr) -> Expr {
+        let nominal = self.without_unspecified(value);
+        if nominal == value || nominal.value().is_some() || self.explorer.goal == Goal::Leaks {
+            return nominal;
+        }
+        let at_zero = self.explorer.world.at_address_zero(value);
+        let is_same = at_zero.equals(nominal);
+        if self.explorer.solver.entails(&self.state.facts.conditions, is_same) {
+            at_zero
+        } else {
+            value
+        }
+    }
+
     /// The result of a read that found `value`. It is untracked if a write through another pointer
     /// may have changed it.
     pub(super) fn unless_overwritten(&mut self, id: ObjectId, offset: Offset, value: Expr) -> Expr {

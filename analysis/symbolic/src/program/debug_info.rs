@@ -5,6 +5,7 @@ use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 use super::types::{BYTE, Member, Qualifier, Sign, Type, TypeId, TypeKind, Types};
+use super::views::Variants;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -21,6 +22,11 @@ pub(crate) struct DebugInfo {
     /// This and `variables` are keyed by address.
     pub(super) signatures: FxHashMap<u64, Signature>,
     pub(super) variables: FxHashMap<u64, (String, TypeId)>,
+    /// The structures that their file only declares, with their names.
+    declared: Vec<(TypeId, String)>,
+    /// The first argument of each generic type.
+    parameters: FxHashMap<TypeId, TypeId>,
+    enums: FxHashMap<TypeId, Variants>,
 }
 
 /// What an entry's children add to.
@@ -28,6 +34,9 @@ pub(crate) struct DebugInfo {
 enum Parent {
     Type(TypeId),
     Function(u64),
+    /// The variants of this enum, and then the one of them that has this tag.
+    Variants(TypeId),
+    Variant(TypeId, Option<u64>),
     Other,
 }
 
@@ -43,6 +52,9 @@ impl DebugInfo {
             types: Types::new(),
             signatures: FxHashMap::default(),
             variables: FxHashMap::default(),
+            declared: Vec::new(),
+            parameters: FxHashMap::default(),
+            enums: FxHashMap::default(),
         };
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
@@ -59,7 +71,42 @@ impl DebugInfo {
                 );
             }
         }
+        info.complete_types();
         Ok(info)
+    }
+
+    /// Adds what is only known once every file has been read.
+    fn complete_types(&mut self) {
+        let records = self.types_by_name();
+        let types = &mut self.types;
+        for (id, name) in self.declared.drain(..) {
+            // Files can give one name to different structures, and then neither is taken.
+            let Some([first, others @ ..]) = records.get(&name).map(Vec::as_slice) else {
+                continue;
+            };
+            if others.iter().all(|&other| types.is_laid_out_like(other, *first)) {
+                let form = TypeKind::Alias(*first, None);
+                types.insert(id, Type { form, ..types.get(*first).clone() });
+            }
+        }
+        let sequence = |id| {
+            let sequence = types.as_sequence(id, self.parameters.get(&id).copied());
+            Some((id, sequence.or_else(|| types.as_collection(id))?))
+        };
+        let optional = |(&id, variants)| Some((id, types.as_optional(id, variants)?));
+        let sequences = types.records().into_iter().filter_map(sequence);
+        for (id, view) in Vec::from_iter(sequences.chain(self.enums.iter().filter_map(optional))) {
+            types.get_mut(id).expect("it was listed").view = Some(view);
+        }
+        types.index_containers();
+    }
+
+    fn types_by_name(&self) -> FxHashMap<String, Vec<TypeId>> {
+        let mut records = FxHashMap::<_, Vec<_>>::default();
+        for id in self.types.records() {
+            records.entry(self.types.get(id).name.clone()).or_default().push(id);
+        }
+        records
     }
 
     fn add(&mut self, entry: &Entry<'_, '_>, parent: Parent, is_rust: bool) -> Option<Parent> {
@@ -80,12 +127,31 @@ impl DebugInfo {
                 drop(self.variables.insert(entry.address()?, (entry.name(), entry.ty()?)))
             }
             (gimli::DW_TAG_variant_part, Parent::Type(id)) => {
-                *self.types.form_mut(id)? = TypeKind::Opaque
+                self.types.get_mut(id)?.form = TypeKind::Opaque;
+                return Some(Parent::Variants(id));
+            }
+            (gimli::DW_TAG_member, Parent::Variants(id)) => {
+                self.enums.entry(id).or_default().tag = entry.member();
+            }
+            (gimli::DW_TAG_variant, Parent::Variants(id)) => {
+                return Some(Parent::Variant(id, entry.number(gimli::DW_AT_discr_value)));
+            }
+            (gimli::DW_TAG_member, Parent::Variant(id, tag)) => {
+                self.enums.entry(id).or_default().cases.push((tag, entry.member()?));
+            }
+            (gimli::DW_TAG_template_type_parameter, Parent::Type(id)) => {
+                self.parameters.entry(id).or_insert(entry.ty()?);
+            }
+            (
+                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type,
+                _,
+            ) if entry.own.has_attr(gimli::DW_AT_declaration) => {
+                self.declared.push((entry.id()?, entry.name()));
             }
             (
                 gimli::DW_TAG_subrange_type | gimli::DW_TAG_member | gimli::DW_TAG_inheritance,
                 Parent::Type(id),
-            ) => match self.types.form_mut(id)? {
+            ) => match &mut self.types.get_mut(id)?.form {
                 TypeKind::Array(_, lengths) => {
                     lengths.push(entry.number(gimli::DW_AT_count).unwrap_or(0))
                 }
@@ -93,8 +159,7 @@ impl DebugInfo {
                 _ => {}
             },
             _ => {
-                let (id, form) =
-                    (entry.own.offset().to_debug_info_offset(&entry.unit.header)?.0, entry.form()?);
+                let (id, form) = (entry.id()?, entry.form()?);
                 let bytes = if matches!(form, TypeKind::Pointer(_)) {
                     8
                 } else {
@@ -104,8 +169,9 @@ impl DebugInfo {
                     AttributeValue::CallingConvention(gimli::DW_CC_pass_by_reference);
                 let is_passed_by_reference =
                     entry.attribute(gimli::DW_AT_calling_convention) == Some(by_reference);
+                let name = entry.name();
                 self.types
-                    .insert(id, Type { name: entry.name(), bytes, form, is_passed_by_reference });
+                    .insert(id, Type { name, bytes, form, is_passed_by_reference, view: None });
                 return Some(Parent::Type(id));
             }
         }
@@ -181,6 +247,10 @@ impl<'data> Entry<'_, 'data> {
         name.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
     }
 
+    fn id(&self) -> Option<TypeId> {
+        Some(self.own.offset().to_debug_info_offset(&self.unit.header)?.0)
+    }
+
     fn ty(&self) -> Option<TypeId> {
         match self.attribute(gimli::DW_AT_type)? {
             AttributeValue::UnitRef(offset) => {
@@ -240,9 +310,7 @@ impl<'data> Entry<'_, 'data> {
             | gimli::DW_TAG_reference_type
             | gimli::DW_TAG_rvalue_reference_type => TypeKind::Pointer(inner),
             gimli::DW_TAG_array_type => TypeKind::Array(inner, Vec::new()),
-            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type
-                if !self.own.has_attr(gimli::DW_AT_declaration) =>
-            {
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
                 TypeKind::Record(Vec::new())
             }
             gimli::DW_TAG_typedef

@@ -1,32 +1,56 @@
 //! The machine code under analysis, and what is known of its source.
 
 mod compile;
+mod control_flow;
 mod debug_info;
-mod loops;
+mod fields;
+mod models;
+mod places;
+mod symbols;
 mod types;
+mod views;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use concord_analysis_interface::{demangle, printable};
-use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::TempDir;
 
+pub(crate) use self::control_flow::{ControlFlow, Loop};
 use self::debug_info::DebugInfo;
 pub(crate) use self::debug_info::Signature;
-pub(crate) use self::types::{BYTE, Field, FieldStep, Qualifier, Sign, TypeId, TypeKind, Types};
+pub(crate) use self::fields::{Field, FieldRole, FieldStep};
+pub(crate) use self::places::{Description, SourceLocation};
+pub(crate) use self::types::{BYTE, Qualifier, Sign, TypeId, TypeKind, Types};
+pub(crate) use self::views::{Optional, Sequence, View};
 use crate::{Error, Subject};
 
 /// The section of the stand-ins in `support.c`.
 const STAND_INS: &str = ".concord_stand_ins";
 /// What `CONCORD_NAME` writes to.
 const NAMES: &str = ".concord_names";
-const MODEL_PREFIX: &str = "concord_model_";
 const MAX_LISTED: usize = 12;
+/// The functions that end the process, and so run no more of the program's code.
+const EXITS: [&str; 6] =
+    ["abort", "exit", "_exit", "std::terminate", "__assert_fail", "__stack_chk_fail"];
+/// Parts of the names of the standard libraries' functions that throw or panic.
+const THROWS: [&str; 9] = [
+    "core::panicking::",
+    "core::slice::index::",
+    "slice_error_fail",
+    "len_mismatch_fail",
+    "unwrap_failed",
+    "expect_failed",
+    "raw_vec::handle_error",
+    "raw_vec::capacity_overflow",
+    "std::__throw_",
+];
 
 pub(crate) struct Program {
     pub(crate) path: PathBuf,
@@ -37,10 +61,17 @@ pub(crate) struct Program {
     pub(crate) data: Vec<DataRegion>,
     /// The addresses of the constants that have symbols.
     tables: Vec<Range<u64>>,
+    /// The addresses that instructions take. A table ends before the next of them.
+    referenced: BTreeSet<u64>,
     /// Whether the compiler assumes that pointers to unrelated types do not alias.
     has_strict_aliasing: bool,
     /// Whether any function has code that runs while an exception passes.
     pub(crate) has_landing_pads: bool,
+    /// Whether any function catches an exception, or is the target of a `longjmp`.
+    pub(crate) catches: bool,
+    /// The functions that never return, by address.
+    pub(crate) endings: FxHashMap<u64, Ending>,
+    /// Sorted by address.
     functions: Vec<Function>,
     undefined: Vec<String>,
     /// For the address of each function with a contract, the address of its `concord_model_`
@@ -67,13 +98,27 @@ struct Function {
     symbol: String,
     range: Range<u64>,
     is_global: bool,
+    /// Whether one of the user's files defines it.
+    is_own: bool,
+}
+
+/// Why a function never returns.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Exits,
+    Throws,
+    /// Its declaration says so. It may do anything before it exits or throws.
+    Declared,
 }
 
 /// An instruction, with what is known about its address.
 pub(crate) struct Code {
     pub(crate) instruction: Instruction,
-    /// The addresses in the loop whose head this is.
-    pub(crate) body: Option<FxHashSet<u64>>,
+    /// The address of the function that it is in.
+    pub(crate) function: u64,
+    /// The addresses in the loop whose head this is. The targets of indirect jumps are guessed. A
+    /// mistake there can leave a loop without a formula, but cannot make a formula wrong.
+    pub(crate) body: Option<Rc<FxHashSet<u64>>>,
     /// The names that `CONCORD_NAME` gives to registers' values here.
     pub(crate) names: Vec<(String, Register)>,
 }
@@ -81,7 +126,7 @@ pub(crate) struct Code {
 impl Program {
     pub(crate) fn build(subject: &Subject) -> Result<Self, Error> {
         let directory = TempDir::with_prefix("concord-analyze-")?;
-        let compile::Linked { path, undefined, private } =
+        let compile::Linked { path, undefined, own, declarations } =
             compile::link(subject, directory.path())?;
         let unreadable = |why: &dyn std::fmt::Display| {
             Error::Usage(format!("cannot read what the compiler made: {why}"))
@@ -91,10 +136,15 @@ impl Program {
         let file =
             object::File::parse(&*fs::read(&path)?.leak()).map_err(|why| unreadable(&why))?;
         let mut info = DebugInfo::read(&file).map_err(|why| unreadable(&why))?;
-        let functions = functions(&file);
+        let functions = functions(&file, &own.defined);
         let entry = find(&functions, &subject.entry)?;
         let signature = (info.signatures.remove(&entry.range.start))
-            .or_else(|| info.signature_in(&compile::definition(subject, &entry.symbol)?))
+            .or_else(|| {
+                let defines = |one: &&compile::Declaration| {
+                    one.symbol == entry.symbol && one.line.starts_with("define ")
+                };
+                info.signature_in(&declarations.iter().find(defines)?.line)
+            })
             .ok_or_else(|| {
                 Error::Usage(format!(
                     "the arguments of `{}` are not known: compile it with -g",
@@ -104,18 +154,32 @@ impl Program {
         let stand_ins = file
             .section_by_name(STAND_INS)
             .map_or(0..0, |section| section.address()..section.address() + section.size());
+        let code = decode(&file, &functions);
+        let is_taken =
+            |one: &&Instruction| one.mnemonic() == Mnemonic::Lea && one.is_ip_rel_memory_operand();
         let mut program = Self {
             entry: entry.range.start,
             has_strict_aliasing: !signature.is_rust
                 && !subject.flags.iter().any(|flag| flag == "-fno-strict-aliasing"),
-            has_landing_pads: file.section_by_name(".gcc_except_table").is_some(),
+            has_landing_pads: own.has_landing_pads,
+            catches: own
+                .undefined
+                .iter()
+                .any(|name| name == "__cxa_end_catch" || name.contains("setjmp")),
+            endings: FxHashMap::default(),
             signature,
-            data: data(&file, &info, &private),
+            data: data(&file, &info, &own.private),
             tables: (file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data))
                 .map(|symbol| symbol.address()..symbol.address() + symbol.size())
                 .collect(),
             types: info.types,
-            code: decode(&file, &functions),
+            referenced: code
+                .values()
+                .map(|code| &code.instruction)
+                .filter(is_taken)
+                .map(Instruction::ip_rel_memory_address)
+                .collect(),
+            code,
             models: FxHashMap::default(),
             lines: addr2line::Loader::new(&path).map_err(|why| unreadable(&why))?,
             functions,
@@ -124,29 +188,118 @@ impl Program {
             path,
             _directory: directory,
         };
-        let modelled = |model: &Function| {
-            Some((program.address_of(model.symbol.strip_prefix(MODEL_PREFIX)?)?, model.range.start))
+        program.models = models::find(&program);
+        let ending = |(address, symbol, is_own): (u64, &str, bool)| {
+            let name = demangle(symbol);
+            let is_standard =
+                ["core::", "alloc::", "std::"].iter().any(|start| name.contains(start));
+            Some(match () {
+                _ if EXITS.contains(&&name[..]) => (address, Ending::Exits),
+                _ if !is_own && is_standard && THROWS.iter().any(|part| name.contains(part)) => {
+                    (address, Ending::Throws)
+                }
+                _ if declarations.iter().any(|one| !one.returns && one.symbol == symbol) => {
+                    (address, Ending::Declared)
+                }
+                _ => return None,
+            })
         };
-        program.models = program.functions.iter().filter_map(modelled).collect();
-        // As libbpf declares them, eBPF helpers are called at their numbers.
-        let helper = |model: &Function| {
-            let name = model.symbol.strip_prefix(MODEL_PREFIX)?;
-            Some((BPF_HELPERS.iter().find(|helper| helper.1 == name)?.0, model.range.start))
-        };
-        program.models.extend(Vec::from_iter(program.functions.iter().filter_map(helper)));
+        program.endings = program.symbols().filter_map(ending).collect();
+        program.endings.remove(&program.entry);
+        program.find_loops();
         Ok(program)
+    }
+
+    fn find_loops(&mut self) {
+        let loops = |function: &Function| {
+            let code = self.instructions(function.range.start);
+            let cases = control_flow::likely_cases(self, &code);
+            ControlFlow::new(self, &code, &|_| cases.clone()).loops
+        };
+        for Loop { head, body } in Vec::from_iter(self.functions.iter().flat_map(loops)) {
+            self.code.get_mut(&head).expect("it is an instruction").body = Some(body);
+        }
+    }
+
+    /// The instructions of the function that starts at `address`.
+    pub(crate) fn instructions(&self, address: u64) -> Vec<Instruction> {
+        let at = |ip| self.code.get(&ip).filter(|code| code.function == address);
+        let all = std::iter::successors(at(address), |code| at(code.instruction.next_ip()));
+        all.map(|code| code.instruction).collect()
+    }
+
+    /// Every function and undefined symbol: its address, its name, and whether the user defines it.
+    fn symbols(&self) -> impl Iterator<Item = (u64, &str, bool)> {
+        let defined =
+            self.functions.iter().map(|one| (one.range.start, &one.symbol[..], one.is_own));
+        let undefined = (compile::UNDEFINED..).zip(&self.undefined);
+        defined.chain(undefined.map(|(address, symbol)| (address, &symbol[..], false)))
+    }
+
+    /// The function that an instruction calls, if it is always the same.
+    fn callee(&self, call: &Instruction) -> Option<u64> {
+        if call.is_call_near() {
+            return Some(call.near_branch_target());
+        }
+        let is_fixed = call.is_call_near_indirect()
+            && call.op0_kind() == OpKind::Memory
+            && call.is_ip_rel_memory_operand();
+        let slot = is_fixed.then(|| call.ip_rel_memory_address())?;
+        Some(u64::from_le_bytes(*self.constants_from(slot)?.first_chunk()?))
+    }
+
+    /// Whether the analysis of costs does not follow the code of the function at `address`.
+    pub(crate) fn is_replaced_for_costs(&self, address: u64) -> bool {
+        self.models.contains_key(&address) || self.endings.contains_key(&address)
+    }
+
+    /// Whether a function starts at `address`, with or without code.
+    pub(crate) fn is_function(&self, address: u64) -> bool {
+        self.function_at(address).is_none_or(|function| function.range.start == address)
+    }
+
+    /// Whether the call under analysis is over once it enters the function at `address`.
+    pub(crate) fn aborts_at(&self, address: u64) -> bool {
+        self.endings.get(&address).is_some_and(|&ending| ending == Ending::Exits || !self.catches)
+    }
+
+    /// How many bytes the table of cases at `address` has, if there is one for `function`. Each
+    /// entry is the distance from the table to an instruction.
+    pub(crate) fn jump_table(&self, address: u64, function: u64) -> Option<u64> {
+        let is_case = |entry: &&[u8; 4]| {
+            let target = address.wrapping_add_signed(i32::from_le_bytes(**entry).into());
+            self.code.get(&target).is_some_and(|code| code.function == function)
+        };
+        let room = self
+            .referenced
+            .range(address + 1..)
+            .next()
+            .map_or(usize::MAX, |next| (next - address) as usize / 4);
+        let cases = self
+            .constants_from(address)?
+            .as_chunks()
+            .0
+            .iter()
+            .take(room)
+            .take_while(is_case)
+            .count();
+        (cases > 1).then_some(4 * cases as u64)
+    }
+
+    fn constants_from(&self, address: u64) -> Option<&[u8]> {
+        let region =
+            self.data.iter().find(|one| one.is_constant && one.range.contains(&address))?;
+        region.image.get((address - region.range.start) as usize..)
+    }
+
+    fn function_at(&self, address: u64) -> Option<&Function> {
+        let after = self.functions.partition_point(|function| function.range.start <= address);
+        self.functions[..after].iter().rfind(|function| function.range.contains(&address))
     }
 
     /// The address of a function that can be called from outside.
     pub(crate) fn function(&self, name: &str) -> Result<u64, Error> {
         find(&self.functions, name).map(|function| function.range.start)
-    }
-
-    fn address_of(&self, symbol: &str) -> Option<u64> {
-        let defined = self.functions.iter().find(|function| function.symbol == symbol);
-        (defined.map(|function| function.range.start)).or_else(|| {
-            Some(compile::UNDEFINED + self.undefined.iter().position(|name| name == symbol)? as u64)
-        })
     }
 
     /// The symbol at that address, if no file defines it.
@@ -156,25 +309,15 @@ impl Program {
 
     /// The name of the function at that address, whether it is defined or not.
     pub(crate) fn name_at(&self, address: u64) -> Option<String> {
-        let defined = self.functions.iter().find(|function| function.range.contains(&address));
-        let helper =
-            || BPF_HELPERS.iter().find(|helper| helper.0 == address).map(|helper| helper.1);
-        let symbol = defined
-            .map(|function| &function.symbol[..])
-            .or(self.undefined_at(address))
-            .or_else(helper)?;
-        Some(printable(&demangle(symbol)))
+        let defined = self.function_at(address).map(|function| &function.symbol[..]);
+        let symbol = defined.or(self.undefined_at(address));
+        symbol.map(|symbol| printable(&demangle(symbol))).or_else(|| models::helper_at(address))
     }
 
     pub(crate) fn may_alias(&self, one: TypeId, other: TypeId) -> bool {
         !self.has_strict_aliasing
             || self.types.may_hold(one, other)
             || self.types.may_hold(other, one)
-    }
-
-    /// Whether any function catches an exception.
-    pub(crate) fn catches(&self) -> bool {
-        self.address_of("__cxa_end_catch").is_some()
     }
 
     /// The range of the constant that contains `address`.
@@ -185,77 +328,9 @@ impl Program {
     pub(crate) fn is_stand_in(&self, address: u64) -> bool {
         self.stand_ins.contains(&address)
     }
-
-    /// The user's own file and line for an instruction, or else its function.
-    pub(crate) fn place(&self, address: u64) -> SourceLocation {
-        let function = self.functions.iter().find(|function| function.range.contains(&address));
-        // An instruction that was merged from several lines has no line, so use the nearest earlier
-        // instruction that has one.
-        let before = (function.map_or(address, |function| function.range.start)..=address).rev();
-        let (file, line) = before
-            .filter(|at| self.code.contains_key(at))
-            .find_map(|at| self.line(at))
-            .unwrap_or_default();
-        SourceLocation {
-            file,
-            line,
-            function: self.name_at(address).unwrap_or_else(|| format!("{address:#x}")),
-        }
-    }
-
-    fn line(&self, address: u64) -> Option<(String, u32)> {
-        let (mut frames, here) =
-            (self.lines.find_frames(address).ok()?, std::env::current_dir().unwrap_or_default());
-        let mut lines = std::iter::from_fn(|| frames.next().ok()?).filter_map(|frame| {
-            let location = frame.location?;
-            Some((Path::new(location.file?), location.line?))
-        });
-        let is_own = |file: &Path| {
-            !["/rustc", "/usr/include", "/usr/lib", "/usr/bin"]
-                .iter()
-                .any(|start| file.starts_with(start))
-        };
-        let (file, line) = lines.find(|(file, _)| is_own(file))?;
-        let short = [self.path.parent()?, &here]
-            .into_iter()
-            .find_map(|start| file.strip_prefix(start).ok());
-        Some((printable(&short.unwrap_or(file).display().to_string()), line))
-    }
 }
 
-/// Where in the source something is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-pub(crate) struct SourceLocation {
-    /// Empty without debug information.
-    file: String,
-    pub(crate) line: u32,
-    function: String,
-}
-
-impl std::fmt::Display for SourceLocation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.file.is_empty() {
-            write!(f, "`{}`", self.function)
-        } else {
-            write!(f, "{}:{}", self.file, self.line)
-        }
-    }
-}
-
-/// The eBPF helpers that `support.c` models, with their numbers in `linux/bpf.h`.
-const BPF_HELPERS: [(u64, &str); 9] = [
-    (1, "bpf_map_lookup_elem"),
-    (2, "bpf_map_update_elem"),
-    (3, "bpf_map_delete_elem"),
-    (5, "bpf_ktime_get_ns"),
-    (7, "bpf_get_prandom_u32"),
-    (8, "bpf_get_smp_processor_id"),
-    (23, "bpf_redirect"),
-    (44, "bpf_xdp_adjust_head"),
-    (51, "bpf_redirect_map"),
-];
-
-fn functions(file: &object::File<'_>) -> Vec<Function> {
+fn functions(file: &object::File<'_>, own: &BTreeSet<String>) -> Vec<Function> {
     let function = |symbol: object::Symbol<'_, '_>| {
         let range = symbol.address()..symbol.address() + symbol.size();
         // The linker makes hidden symbols local, but their callers may still be anywhere.
@@ -265,17 +340,22 @@ fn functions(file: &object::File<'_>) -> Vec<Function> {
             .is_some_and(|visibility| visibility != object::elf::STV_DEFAULT);
         Some(Function {
             symbol: symbol.name().ok()?.to_owned(),
+            is_own: own.contains(symbol.name().ok()?),
             range,
             is_global: symbol.is_global() || is_hidden,
         })
     };
-    file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).filter_map(function).collect()
+    let code = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
+    let mut functions = Vec::from_iter(code.filter_map(function));
+    functions.sort_by_key(|function| function.range.start);
+    functions
 }
 
 /// Finds a function by its symbol, or by the end of its name in the source.
 fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error> {
     let is_meant = |function: &&Function| {
-        format!("::{}", demangle(&function.symbol)).ends_with(&format!("::{name}"))
+        function.is_own
+            && format!("::{}", demangle(&function.symbol)).ends_with(&format!("::{name}"))
     };
     let exact = functions.iter().find(|function| function.symbol == name);
     let meant: Vec<_> =
@@ -285,15 +365,9 @@ fn find<'a>(functions: &'a [Function], name: &str) -> Result<&'a Function, Error
         [only] if only.is_global => return Ok(only),
         [_] => format!("`{name}` cannot be called from outside: {advice}"),
         [] => {
-            let is_own = |function: &&Function| {
-                function.is_global && !function.symbol.starts_with("concord_")
-            };
-            let stand_in = functions
-                .iter()
-                .find(|function| function.symbol == "concord_start")
-                .map_or(u64::MAX, |start| start.range.start);
-            let own =
-                functions.iter().filter(is_own).filter(|function| function.range.start < stand_in);
+            let own = functions.iter().filter(|function| {
+                function.is_own && function.is_global && !function.symbol.starts_with("concord_")
+            });
             let known: Vec<_> =
                 own.take(MAX_LISTED).map(|function| demangle(&function.symbol)).collect();
             format!(
@@ -366,19 +440,15 @@ fn decode(file: &object::File<'_>, functions: &[Function]) -> FxHashMap<u64, Cod
             .sections()
             .filter(|section| section.kind() == SectionKind::Text)
             .find_map(|section| section.data_range(range.start, range.end - range.start).ok()?);
-        let instructions = Vec::from_iter(Decoder::with_ip(
-            64,
-            bytes.unwrap_or_default(),
-            range.start,
-            DecoderOptions::NONE,
-        ));
-        let mut loops = loops::find(&instructions);
-        code.extend(instructions.into_iter().map(|instruction| {
-            (
+        let function = range.start;
+        for instruction in
+            Decoder::with_ip(64, bytes.unwrap_or_default(), function, DecoderOptions::NONE)
+        {
+            code.insert(
                 instruction.ip(),
-                Code { body: loops.remove(&instruction.ip()), instruction, names: Vec::new() },
-            )
-        }));
+                Code { instruction, function, body: None, names: Vec::new() },
+            );
+        }
     }
     // Each record is an address, and then a name and a register as C strings.
     let mut records =

@@ -1,10 +1,10 @@
-//! The types of arguments and of global state, and which field lies where.
+//! The types of arguments and of global state.
 
 use std::mem::discriminant;
 
 use rustc_hash::FxHashMap;
 
-use crate::expr::{Expr, Sum, to_signed};
+use super::views::View;
 
 pub(crate) type TypeId = usize;
 
@@ -18,6 +18,8 @@ pub(crate) struct Type {
     pub(crate) form: TypeKind,
     /// Whether it is a C++ class that cannot be copied bit by bit.
     pub(crate) is_passed_by_reference: bool,
+    /// What Python has in place of its members.
+    pub(crate) view: Option<View>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +31,7 @@ pub(crate) enum TypeKind {
     Array(TypeId, Vec<u64>),
     Record(Vec<Member>),
     Alias(TypeId, Option<Qualifier>),
-    /// An enum with data, a function, or one that is only declared.
+    /// An enum with data.
     Opaque,
 }
 
@@ -66,65 +68,91 @@ pub(crate) struct Member {
     pub(crate) ty: TypeId,
 }
 
-/// One step from an object towards a field.
-#[derive(Clone, PartialEq)]
-pub(crate) enum FieldStep {
-    Index(Expr),
-    Member(String),
+pub(crate) struct Types {
+    all: FxHashMap<TypeId, Type>,
+    /// For the name of a structure, those that have it in them.
+    containers: FxHashMap<String, Vec<Container>>,
 }
 
-/// The number or pointer that holds some bit of an object.
-pub(crate) struct Field {
-    pub(crate) steps: Vec<FieldStep>,
-    /// That bit's position within the field.
-    pub(crate) bit: u32,
-    pub(crate) bits: u32,
-    /// `None` for padding.
-    pub(crate) form: Option<TypeKind>,
-    /// Whether another member of a union has that bit too.
-    pub(crate) is_shared: bool,
+/// A structure that has another as a member, or as a base class.
+pub(super) struct Container {
+    pub(super) ty: TypeId,
+    pub(super) offset: u64,
+    pub(super) is_derived: bool,
 }
-
-pub(crate) struct Types(FxHashMap<TypeId, Type>);
 
 impl Types {
     pub(super) fn new() -> Self {
-        Self(FxHashMap::from_iter([(
-            BYTE,
-            Type {
-                name: "byte".to_owned(),
-                bytes: 1,
-                form: TypeKind::Integer(Sign::Unsigned),
-                is_passed_by_reference: false,
-            },
-        )]))
+        let mut types = Self { all: FxHashMap::default(), containers: FxHashMap::default() };
+        types.invent(1, TypeKind::Integer(Sign::Unsigned));
+        types
     }
 
     pub(super) fn insert(&mut self, id: TypeId, ty: Type) {
-        self.0.insert(id, ty);
+        self.all.insert(id, ty);
     }
 
-    pub(super) fn form_mut(&mut self, id: TypeId) -> Option<&mut TypeKind> {
-        self.0.get_mut(&id).map(|ty| &mut ty.form)
+    pub(super) fn get_mut(&mut self, id: TypeId) -> Option<&mut Type> {
+        self.all.get_mut(&id)
     }
 
-    /// Adds a type that the debug information does not have.
+    /// Adds a type that the debug information does not have. The first is [`BYTE`].
     pub(super) fn invent(&mut self, bytes: u64, form: TypeKind) -> TypeId {
-        let id = BYTE - self.0.len();
-        self.insert(id, Type { name: String::new(), bytes, form, is_passed_by_reference: false });
+        let id = BYTE - self.all.len();
+        let name = String::new();
+        self.insert(id, Type { name, bytes, form, is_passed_by_reference: false, view: None });
         id
+    }
+
+    /// The structures and unions, in the order of the debug information.
+    pub(super) fn records(&self) -> Vec<TypeId> {
+        let records = self.all.iter().filter(|(_, ty)| matches!(ty.form, TypeKind::Record(_)));
+        let mut ids = Vec::from_iter(records.map(|(&id, _)| id));
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Call this once all types are known.
+    pub(super) fn index_containers(&mut self) {
+        let mut containers = FxHashMap::<_, Vec<Container>>::default();
+        for id in self.records() {
+            let outer = self.get(id);
+            let TypeKind::Record(members) = &outer.form else { continue };
+            for member in members {
+                let (inner, offset) = (self.get(member.ty), member.first_bit / 8);
+                if matches!(inner.form, TypeKind::Record(_)) && !inner.name.is_empty() {
+                    let known = containers.entry(inner.name.clone()).or_default();
+                    // Each file that uses a structure has a copy of it.
+                    if known
+                        .iter()
+                        .all(|own| (&self.get(own.ty).name, own.offset) != (&outer.name, offset))
+                    {
+                        known.push(Container {
+                            ty: id,
+                            offset,
+                            is_derived: member.name.is_empty(),
+                        });
+                    }
+                }
+            }
+        }
+        self.containers = containers;
+    }
+
+    pub(super) fn containers(&self, id: TypeId) -> &[Container] {
+        self.containers.get(&self.get(id).name).map_or(&[], Vec::as_slice)
     }
 
     /// The type, with typedefs and qualifiers resolved.
     pub(crate) fn get(&self, id: TypeId) -> &Type {
-        match self.0.get(&id) {
+        match self.all.get(&id) {
             Some(Type { form: TypeKind::Alias(inner, _), .. }) => self.get(*inner),
-            known => known.unwrap_or(&self.0[&BYTE]),
+            known => known.unwrap_or(&self.all[&BYTE]),
         }
     }
 
     pub(crate) fn is_qualified(&self, id: TypeId, wanted: Qualifier) -> bool {
-        match self.0.get(&id).map(|ty| &ty.form) {
+        match self.all.get(&id).map(|ty| &ty.form) {
             Some(&TypeKind::Alias(inner, own)) => {
                 own == Some(wanted) || self.is_qualified(inner, wanted)
             }
@@ -138,6 +166,9 @@ impl Types {
         let ty = self.get(id);
         is_wanted(ty)
             || match &ty.form {
+                _ if let Some(View::Optional(optional)) = &ty.view => {
+                    self.contains(optional.value.ty, is_wanted)
+                }
                 TypeKind::Array(element, _) => self.contains(*element, is_wanted),
                 TypeKind::Record(members) => {
                     members.iter().any(|member| self.contains(member.ty, is_wanted))
@@ -166,8 +197,9 @@ impl Types {
     /// written there.
     pub(crate) fn is_exclusive(&self, pointer: TypeId, pointee: TypeId) -> bool {
         let name = &self.get(pointer).name;
-        let may_change =
-            |ty: &Type| ty.name.starts_with("UnsafeCell<") || ty.form == TypeKind::Opaque;
+        let may_change = |ty: &Type| {
+            ty.name.starts_with("UnsafeCell<") || ty.form == TypeKind::Opaque && ty.view.is_none()
+        };
         self.is_qualified(pointer, Qualifier::Restrict)
             || name.starts_with("&mut ")
             || name.starts_with('&') && !self.contains(pointee, &may_change)
@@ -182,111 +214,19 @@ impl Types {
         }
     }
 
+    /// Whether two structures have the same members at the same places.
+    pub(super) fn is_laid_out_like(&self, one: TypeId, other: TypeId) -> bool {
+        let layout = |id| {
+            let TypeKind::Record(members) = &self.get(id).form else { return None };
+            let place =
+                |member: &Member| (member.name.clone(), member.first_bit, self.bytes(member.ty));
+            Some(Vec::from_iter(members.iter().map(place)))
+        };
+        layout(one) == layout(other)
+    }
+
     /// Whether it has no data, though C++ gives it a size.
     pub(crate) fn is_empty(&self, id: TypeId) -> bool {
         matches!(&self.get(id).form, TypeKind::Record(members) if members.iter().all(|member| self.is_empty(member.ty)))
-    }
-
-    /// The field that holds bit `bit` of the byte at `offset`, in an array of `ty`. If the offset's
-    /// constant part does not identify a member, `sample` evaluates the rest for one input.
-    pub(crate) fn field(
-        &self,
-        ty: TypeId,
-        offset: Expr,
-        bit: u32,
-        sample: &dyn Fn(Expr) -> u64,
-    ) -> Option<Field> {
-        let attempt = |sample| {
-            let mut search = FieldSearch {
-                types: self,
-                rest: Sum::of(offset),
-                bit: bit.into(),
-                steps: Vec::new(),
-                is_shared: false,
-                sample,
-            };
-            search.index(self.bytes(ty));
-            search.enter(ty, None)
-        };
-        attempt(&|_| 0).or_else(|| attempt(sample))
-    }
-}
-
-struct FieldSearch<'a> {
-    types: &'a Types,
-    /// The offset in what has been entered so far.
-    rest: Sum,
-    bit: i128,
-    steps: Vec<FieldStep>,
-    is_shared: bool,
-    sample: &'a dyn Fn(Expr) -> u64,
-}
-
-impl FieldSearch<'_> {
-    fn sampled_offset(&self) -> i64 {
-        self.rest.constant.wrapping_add((self.sample)(self.rest.variable_part())) as i64
-    }
-
-    fn index(&mut self, stride: u64) {
-        let stride = stride.clamp(1, i64::MAX as u64) as i64;
-        let whole =
-            self.rest.terms.extract_if(.., |(_, times)| to_signed(*times, 64) % stride == 0);
-        let terms = whole.map(|(term, times)| (term, (times as i64 / stride) as u64)).collect();
-        let constant = self.sampled_offset().div_euclid(stride);
-        self.rest.constant = self.rest.constant.wrapping_sub(constant.wrapping_mul(stride) as u64);
-        self.steps
-            .push(FieldStep::Index(Sum { terms, constant: constant as u64, width: 64 }.build()));
-    }
-
-    fn enter(mut self, id: TypeId, bit_field: Option<u64>) -> Option<Field> {
-        let (types, at) = (self.types, 8 * i128::from(self.sampled_offset()) + self.bit);
-        let ty = types.get(id);
-        match &ty.form {
-            TypeKind::Array(element, lengths) => {
-                for level in 1..=lengths.len() {
-                    self.index(lengths[level..].iter().product::<u64>() * types.bytes(*element));
-                }
-                self.enter(*element, None)
-            }
-            TypeKind::Record(members) => {
-                let end = |member: &Member| match member.bits.unwrap_or(8 * types.bytes(member.ty))
-                {
-                    0 if matches!(types.get(member.ty).form, TypeKind::Array(..)) => i128::MAX,
-                    bits => (member.first_bit + bits).into(),
-                };
-                let mut holders = members.iter().filter(|member| {
-                    (member.first_bit.into()..end(member)).contains(&at)
-                        && !types.is_empty(member.ty)
-                });
-                let Some(member) = holders.next() else {
-                    return self.rest.terms.is_empty().then_some(Field {
-                        steps: self.steps,
-                        bit: 0,
-                        bits: 1,
-                        form: None,
-                        is_shared: self.is_shared,
-                    });
-                };
-                self.is_shared |= holders.next().is_some();
-                self.rest.constant = self.rest.constant.wrapping_sub(member.first_bit / 8);
-                self.bit -= i128::from(member.first_bit % 8);
-                self.steps.extend(
-                    (!member.name.is_empty()).then(|| FieldStep::Member(member.name.clone())),
-                );
-                self.enter(member.ty, member.bits)
-            }
-            form => {
-                let bits = bit_field.unwrap_or(8 * ty.bytes);
-                let is_found =
-                    self.rest.terms.is_empty() && (0..bits.into()).contains(&at) && bits <= 64;
-                is_found.then(|| Field {
-                    steps: self.steps,
-                    bit: at as u32,
-                    bits: bits as u32,
-                    form: Some(form.clone()),
-                    is_shared: self.is_shared,
-                })
-            }
-        }
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Solver {
     /// After this, every answer is `Unknown`.
     deadline: Instant,
     /// The longest that one query may take.
-    query_timeout: Duration,
+    pub(crate) query_timeout: Duration,
 }
 
 struct Z3Process {
@@ -80,6 +80,10 @@ impl Solver {
         self.deadline = self.deadline.min(Instant::now() + time);
     }
 
+    pub(crate) fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     pub(crate) fn is_out_of_time(&self) -> bool {
         Instant::now() >= self.deadline
     }
@@ -97,7 +101,10 @@ impl Solver {
     pub(crate) fn entails(&mut self, conditions: &[Expr], claim: Expr) -> bool {
         claim.value() == Some(1)
             || conditions.contains(&claim)
-            || matches!(self.ask(conditions, !claim, SHORT_QUERY_TIMEOUT, false), Answer::Unsat)
+            || matches!(
+                self.ask(conditions, !claim, SHORT_QUERY_TIMEOUT.min(self.query_timeout), false),
+                Answer::Unsat
+            )
     }
 
     /// Bounds of `value` on a path. They are tight unless a query times out.
@@ -135,7 +142,7 @@ impl Solver {
         if wanted.value() == Some(0) {
             return Answer::Unsat;
         }
-        let time = query_timeout.min(self.deadline.saturating_duration_since(Instant::now()));
+        let time = query_timeout.min(self.time_left());
         if time.as_millis() == 0 {
             return Answer::Unknown;
         }

@@ -10,22 +10,22 @@ pub(crate) const EXACT_TURNS: u64 = 3;
 /// A loop that shifts a value in each turn has emptied it after this many.
 const MAX_SHIFTS: u64 = 64;
 
-pub(super) struct Count {
-    pub(super) turns: Expr,
+pub(crate) struct Count {
+    pub(crate) turns: Expr,
     /// An upper bound on `turns`, in closed form.
-    pub(super) limit: Expr,
+    pub(crate) limit: Expr,
     /// False if `limit` is only the index's own maximum.
-    pub(super) is_bounded: bool,
+    pub(crate) is_bounded: bool,
     /// Facts about `turns` for the solver, which does not run loops.
-    pub(super) facts: Vec<Expr>,
+    pub(crate) facts: Vec<Expr>,
     /// Whether the turn after the counted ones is proved to leave the loop.
-    pub(super) is_certain: bool,
+    pub(crate) is_certain: bool,
 }
 
 impl Count {
     /// Counts a loop's turns, and removes from each of `turns` the conditions that hold throughout.
     /// `None` if the loop may never end.
-    pub(super) fn of(
+    pub(crate) fn of(
         solver: &mut Solver,
         facts: &[Expr],
         index: Expr,

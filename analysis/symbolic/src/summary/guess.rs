@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Turn;
-use crate::explore::{Explorer, Goal};
+use crate::explore::Explorer;
 use crate::expr::{Expr, Op, Untracked, mask};
 use crate::machine::{Flags, LoopFrame, LoopMode, Offset, State, Write};
 use crate::solver::{Answer, Facts};
@@ -49,13 +49,14 @@ struct Span {
     end: Option<Expr>,
 }
 
-pub(super) struct Guesses<'a> {
+pub(crate) struct Guesses<'a> {
     entry: &'a State,
     /// The number of a turn.
-    pub(super) index: Expr,
+    pub(crate) index: Expr,
     /// A location that is not listed is guessed to stay the same.
     places: BTreeMap<StorageLocation, Guess>,
     spans: BTreeMap<ObjectId, Span>,
+    has_exposed_stack: bool,
     has_hidden_secret: bool,
     are_flags_secret: bool,
 }
@@ -65,7 +66,7 @@ fn is_cell(write: &Write) -> bool {
 }
 
 impl<'a> Guesses<'a> {
-    pub(super) fn new(entry: &'a State, index: Expr) -> Self {
+    pub(crate) fn new(entry: &'a State, index: Expr) -> Self {
         let (has_hidden_secret, are_flags_secret) =
             (entry.has_hidden_secret, entry.flags.has_secret());
         Self {
@@ -73,18 +74,20 @@ impl<'a> Guesses<'a> {
             index,
             places: BTreeMap::new(),
             spans: BTreeMap::new(),
+            has_exposed_stack: entry.has_exposed_stack,
             has_hidden_secret,
             are_flags_secret,
         }
     }
 
     /// The state at the loop's head after `turns` turns.
-    pub(super) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: LoopMode) -> State {
+    pub(crate) fn state_at(&self, world: &mut World<'_>, turns: Expr, mode: LoopMode) -> State {
         let (mut state, head) = (self.entry.clone(), self.entry.ip);
+        state.has_exposed_stack = self.has_exposed_stack;
         for (&object, &Span { first, last, is_secret, end }) in &self.spans {
             state.forget(
                 world,
-                head,
+                Untracked::InLoop(head),
                 Write {
                     object,
                     offset: Expr::word(first),
@@ -114,11 +117,13 @@ impl<'a> Guesses<'a> {
     }
 
     /// Replaces the guesses that `turns` refute. Returns whether any changed.
-    pub(super) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn]) -> bool {
+    pub(crate) fn weaken(&mut self, explorer: &mut Explorer<'_>, turns: &[Turn]) -> bool {
         let mut has_changed = false;
         for Turn { end, .. } in turns {
             has_changed |= end.has_hidden_secret && !self.has_hidden_secret
+                || end.has_exposed_stack && !self.has_exposed_stack
                 || end.flags.has_secret() && !self.are_flags_secret;
+            self.has_exposed_stack |= end.has_exposed_stack;
             self.has_hidden_secret |= end.has_hidden_secret;
             self.are_flags_secret |= end.flags.has_secret();
         }
@@ -181,7 +186,11 @@ impl<'a> Guesses<'a> {
         let mut is_confirmed = |(turn, &next): (&Turn, &Expr)| {
             let claim = || next.equals(expected);
             match is_given_up {
-                true => value.has_secret || !next.has_secret,
+                true => {
+                    let object = |value| explorer.world.sole_object(value);
+                    (value.has_secret || !next.has_secret)
+                        && (object(value).is_none() || object(value) == object(next))
+                }
                 false => {
                     next == expected
                         || next.depth <= MAX_DEPTH
@@ -202,24 +211,25 @@ impl<'a> Guesses<'a> {
             && nexts.iter().all(|&next| next == nexts[0]);
         let better = may_guess
             .then(|| {
+                // A value that lags by a turn matters only to a loop's formula.
+                let kinds = if explorer.is_joining { 3 } else { 4 };
                 patterns(index, first, value, nexts[0])
                     .into_iter()
+                    .take(kinds)
                     .flatten()
                     .find(|one| !guess.wrong.contains(one))
             })
             .flatten();
         guess.is_given_up = better.is_none();
-        guess.value = better.unwrap_or_else(|| {
-            let is_secret = explorer.goal == Goal::Leaks
-                && nexts.iter().chain([&first]).any(|value| value.has_secret);
-            explorer.world.untracked(Untracked::InLoop(self.entry.ip), is_secret, first.width)
-        });
+        let (seen, why) =
+            ([&[first, value], &nexts[..]].concat(), Untracked::InLoop(self.entry.ip));
+        guess.value = better.unwrap_or_else(|| explorer.world.blur(&seen, why));
         true
     }
 
     /// Widens the spans to cover what `turns` write at varying offsets, in at most `limit` turns.
     /// Returns whether any changed.
-    pub(super) fn widen(
+    pub(crate) fn widen(
         &mut self,
         explorer: &mut Explorer<'_>,
         turns: &[Turn],
@@ -234,7 +244,9 @@ impl<'a> Guesses<'a> {
             for write in end.writes.iter().filter(|write| !is_cell(write)) {
                 let stride = (write.offset - write.offset.substitute(index, index.plus(u64::MAX)))
                     .value()
-                    .filter(|stride| (1..=MAX_OBJECT_BYTES).contains(stride));
+                    .filter(|stride| (1..=MAX_OBJECT_BYTES).contains(stride))
+                    // An untracked part of the offset may differ from turn to turn.
+                    .filter(|_| write.offset.untracked.is_none());
                 let early = early(MAX_OBJECT_BYTES / stride.unwrap_or(1));
                 let mut offset = Offset::new(write.offset.substitute(index, early));
                 // A loose span on the stack would cover saved registers, so ask the solver for

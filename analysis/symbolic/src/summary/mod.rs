@@ -8,9 +8,8 @@
 mod count;
 mod guess;
 
-use self::count::Count;
-pub(crate) use self::count::EXACT_TURNS;
-use self::guess::Guesses;
+pub(crate) use self::count::{Count, EXACT_TURNS};
+pub(crate) use self::guess::Guesses;
 use crate::explore::{Explorer, Goal};
 use crate::expr::{Expr, Op, Source, SourceKind};
 use crate::machine::{LoopFrame, LoopMode, PathCost, State, Stop, TraceEvent};
@@ -26,10 +25,10 @@ const MAX_PASSES: usize = 16;
 const MAX_TURN_PATHS: usize = 256;
 
 /// One way from a loop's head back to it.
-struct Turn {
+pub(crate) struct Turn {
     /// All of them hold in a turn that goes this way.
-    conditions: Vec<Expr>,
-    end: State,
+    pub(crate) conditions: Vec<Expr>,
+    pub(crate) end: State,
 }
 
 impl Explorer<'_> {
@@ -59,7 +58,9 @@ impl Explorer<'_> {
         let index =
             Expr::variable(Source { id: head as usize, kind: SourceKind::Index }, 64, 0, most);
         // An outer call is in the same loop, and already uses this index variable.
-        if entry.loops.iter().any(|frame| frame.head == head) {
+        let is_same =
+            |frame: &LoopFrame| frame.head == head && !matches!(frame.mode, LoopMode::Boundary(_));
+        if entry.loops.iter().any(is_same) {
             return Err(Stop::CannotSummarise(head));
         }
         let mut guesses = Guesses::new(entry, index);
@@ -95,7 +96,7 @@ impl Explorer<'_> {
         (state.decisions, state.cost, state.trace, state.writes) = Default::default();
         let mut turns = Vec::new();
         for Path { state: end, stop } in self
-            .explore(Path { state, stop: None }, MAX_TURN_PATHS)
+            .explore(Path { state, stop: None }, MAX_TURN_PATHS, Path::is_obstacle)
             .map_err(Stop::CannotSummarise)?
         {
             match stop {
@@ -107,7 +108,8 @@ impl Explorer<'_> {
                         .collect(),
                     end,
                 }),
-                Some(Stop::LimitReached(_)) => return Err(Stop::CannotSummarise(entry.ip)),
+                // It may have come back to the head, so the other turns are not all that there are.
+                Some(stop) if stop.is_obstacle() => return Err(Stop::CannotSummarise(entry.ip)),
                 _ => {}
             }
         }

@@ -4,8 +4,8 @@ use concord_analysis_interface::Identifiers;
 use concord_analysis_interface::python::literal;
 
 use super::{Precedence, Printer, Unwritable};
-use crate::expr::{Expr, Op, Source, SourceKind};
-use crate::program::{Field, FieldStep, Sign, TypeKind};
+use crate::expr::{Expr, Op, Source, SourceKind, Sum, to_signed};
+use crate::program::{Field, FieldRole, FieldStep, Sign, TypeKind};
 use crate::summary::MAX_TURNS;
 use crate::world::{InputVariable, ObjectId, ObjectOrigin};
 
@@ -19,6 +19,10 @@ pub(super) struct Template {
 impl Template {
     pub(super) fn plain(code: String) -> Self {
         Self { code, indices: Vec::new() }
+    }
+
+    fn followed_by(self, code: &str) -> Self {
+        Self { code: self.code + code, ..self }
     }
 
     pub(super) fn of(self, value: Expr, signed: bool) -> Expr {
@@ -38,6 +42,7 @@ impl Printer<'_, '_> {
         let given = |expr| self.world.names.get(&expr).cloned();
         let named = match (given(expr), given(!expr).filter(|_| expr.width == 1)) {
             _ if expr.value().is_some() => expr,
+            _ if let Some(named) = self.name_guard(expr) => named,
             (Some(name), _) => self.name_as(&name, expr),
             (_, Some(name)) => !self.name_as(&name, !expr),
             _ => self.name_parts(expr),
@@ -76,6 +81,17 @@ impl Printer<'_, '_> {
                 let code = self.named_cost(name) + if sizes.is_empty() { "" } else { "({})" };
                 Template { code, indices: sizes }.of(expr, false)
             }
+            // Without its wrap-around, a sum can combine with what is around it.
+            Op::Extend { signed: false }
+                if Sum::of(expr.args[0]).terms[0].0 != expr.args[0]
+                    && self.fits(expr.args[0], false) =>
+            {
+                let Sum { terms, constant, width } = Sum::of(expr.args[0]);
+                let wide = |value| to_signed(value, width) as u64;
+                terms.into_iter().fold(expr.like(wide(constant)), |sum, (term, times)| {
+                    sum + self.name(term.extend(expr.width, term.is_signed())).times(wide(times))
+                })
+            }
             _ => {
                 let args: Vec<_> = expr.args.iter().map(|&arg| self.name(arg)).collect();
                 expr.with_args(&args)
@@ -104,10 +120,39 @@ impl Printer<'_, '_> {
                 Template::plain(name).of(expr, sign.is_signed())
             }
             InputVariable::IsNull(id) => {
+                let holder = self.pointer_to(id);
+                let option =
+                    holder.as_ref().and_then(|(parent, field)| Some((*parent, field.niche()?)));
+                match option {
+                    Some((parent, steps)) => self.path_to(parent, steps),
+                    None => self.path(id),
+                }
+                .followed_by(" is None")
+                .of(expr, false)
+            }
+            InputVariable::Length(id) => {
                 let path = self.path(id);
-                Template { code: path.code + " is None", ..path }.of(expr, false)
+                self.length_of(path).of(expr, false)
+            }
+            InputVariable::Counter(counter) => {
+                Template::plain(self.counter_name(expr, &counter)).of(expr, false)
             }
         }
+    }
+
+    fn length_of(&self, path: Template) -> Template {
+        match self.world.is_len_hidden(self.call) {
+            true => path.followed_by(".__len__()"),
+            false => Template { code: format!("len({})", path.code), ..path },
+        }
+    }
+
+    /// The object and the field that hold the pointer to an object.
+    fn pointer_to(&self, id: ObjectId) -> Option<(ObjectId, Field)> {
+        let ObjectOrigin::BehindPointer(parent, offset) = self.world.objects[id].origin else {
+            return None;
+        };
+        Some((parent, self.field(parent, offset, 0)?))
     }
 
     fn count(&mut self, expr: Expr) -> Expr {
@@ -132,8 +177,11 @@ impl Printer<'_, '_> {
         } else {
             (&self.helpers.total, "extra")
         };
-        let line =
-            self.world.program.place(index.source().map_or(0, |source| source.id as u64)).line;
+        let line = self
+            .world
+            .program
+            .place(index.source().map_or(0, |source| (source.id as u32).into()))
+            .line;
         let code = format!("{helper}({turns}, lambda {name}: {each})");
         Template::plain(self.define(&format!("{wanted}_at_line_{line}"), code, expr))
             .of(expr, false)
@@ -145,9 +193,7 @@ impl Printer<'_, '_> {
             ObjectOrigin::Global(name)
             | ObjectOrigin::Pointee(name)
             | ObjectOrigin::Value(name) => Template::plain(name),
-            ObjectOrigin::BehindPointer(parent, offset)
-                if let Some(field) = self.field(parent, offset, 0) =>
-            {
+            _ if let Some((parent, field)) = self.pointer_to(id) => {
                 self.path_to(parent, &field.steps)
             }
             _ => {
@@ -170,10 +216,6 @@ impl Printer<'_, '_> {
     }
 
     fn field(&self, id: ObjectId, offset: Expr, bit: u32) -> Option<Field> {
-        // Python would count a negative index from the end of the list.
-        if offset.least > i64::MAX as u64 {
-            return None;
-        }
         self.world.program.types.field(self.world.objects[id].ty, offset, bit, &|rest| {
             self.context.witness.value_of(rest)
         })
@@ -181,10 +223,10 @@ impl Printer<'_, '_> {
 
     fn path_to(&mut self, id: ObjectId, steps: &[FieldStep]) -> Template {
         let (mut path, object) = (self.path(id), &self.world.objects[id]);
-        let is_record = matches!(
-            self.world.program.types.get(object.ty).form,
-            TypeKind::Record(_) | TypeKind::Array(..)
-        );
+        let ty = self.world.program.types.get(object.ty);
+        let is_record =
+            matches!(ty.form, TypeKind::Record(_) | TypeKind::Array(..)) || ty.view.is_some();
+        let terminated = object.extent.filter(|extent| extent.is_terminated);
         let is_single = match object.origin {
             ObjectOrigin::Global(_) => {
                 self.world.program.types.bytes(object.ty) > 1
@@ -194,8 +236,15 @@ impl Printer<'_, '_> {
             ObjectOrigin::Value(_) => true,
             _ => is_record && !object.is_array,
         };
+        if let (Some(extent), [FieldStep::Index(index)]) = (terminated, steps)
+            && !self.entails(index.below(extent.length))
+        {
+            path.code = format!("({} + bytes(1))", path.code);
+        }
         for step in &steps[usize::from(is_single)..] {
             match step {
+                FieldStep::Container => path.code += ".container",
+                FieldStep::Unwrap(_) => {}
                 FieldStep::Index(index) => {
                     path.code += "[{}]";
                     path.indices.push(self.name(*index));
@@ -251,6 +300,34 @@ impl Printer<'_, '_> {
         )
     }
 
+    fn number(&mut self, id: ObjectId, field: &Field, value: Expr, sign: Sign) -> Expr {
+        let mut path = self.path_to(id, &field.steps);
+        if matches!(field.role, FieldRole::Length) {
+            return self.length_of(path).of(value, false);
+        }
+        if matches!(field.role, FieldRole::Tag) {
+            return (!path.followed_by(" is None").of(value.is_zero(), false))
+                .extend(value.width, false);
+        }
+        // Code can read the value of an `Option` before it looks at the tag, or use it as the tag.
+        let unwrap = field.steps.iter().position(|step| matches!(step, FieldStep::Unwrap(_)));
+        if let Some(end) = unwrap
+            && let FieldStep::Unwrap(niche) = field.steps[end]
+        {
+            let option = self.path_to(id, &field.steps[..end]);
+            path = match niche.unwrap_or(0) {
+                0 if option == path => Template { code: format!("({} or 0)", path.code), ..path },
+                none => Template {
+                    code: format!("({none} if {} is None else {})", option.code, path.code),
+                    indices: [option.indices, path.indices].concat(),
+                },
+            };
+        } else if sign == Sign::Character && !path.code.ends_with(']') {
+            path.code = format!("({} & 255)", path.code);
+        }
+        path.of(value, sign == Sign::Signed)
+    }
+
     /// Names a read by concatenating the fields that it overlaps.
     fn fields(&mut self, read: Expr, id: ObjectId) -> Option<Expr> {
         let (offset, mut parts, mut done) = (read.args[0], Vec::new(), 0);
@@ -270,11 +347,7 @@ impl Printer<'_, '_> {
                         &[offset.plus(start.div_euclid(8) as u64)],
                     )
                     .extract(low, field.bits);
-                    let mut path = self.path_to(id, &field.steps);
-                    if sign == Sign::Character && !path.code.ends_with(']') {
-                        path.code = format!("({} & 255)", path.code);
-                    }
-                    path.of(value, sign == Sign::Signed).extract(field.bit, width)
+                    self.number(id, &field, value, sign).extract(field.bit, width)
                 }
                 Some(_) => return None,
             });

@@ -3,7 +3,9 @@
 //! Python's integers do not wrap around, so values are masked, except where the path's conditions
 //! show no need.
 
+mod counters;
 mod fields;
+mod guards;
 mod module;
 mod operators;
 mod packet;
@@ -11,6 +13,8 @@ mod packet;
 use concord_analysis_interface::Condition;
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::counters::CounterKeyword;
+use self::guards::Guard;
 use self::module::{Definitions, Helpers};
 use crate::expr::{Expr, Op, to_signed};
 use crate::machine::State;
@@ -79,6 +83,8 @@ pub(crate) struct Printer<'a, 'program> {
     shown: FxHashMap<Expr, Text>,
     helpers: Helpers,
     definitions: Definitions,
+    guards: FxHashMap<Expr, Guard>,
+    counters: Vec<(Expr, CounterKeyword)>,
     unwritable: Option<Unwritable>,
 }
 
@@ -107,6 +113,8 @@ impl<'a, 'program> Printer<'a, 'program> {
             named: FxHashMap::default(),
             shown: FxHashMap::default(),
             definitions: Definitions::default(),
+            guards: FxHashMap::default(),
+            counters: Vec::new(),
             unwritable: None,
         }
     }
@@ -118,6 +126,18 @@ impl<'a, 'program> Printer<'a, 'program> {
             witness: state.facts.witness.clone(),
         };
         (self.named, self.shown) = Default::default();
+    }
+
+    pub(crate) fn assume(&mut self, facts: &Facts) {
+        self.context.clone_from(facts);
+        (self.named, self.shown) = Default::default();
+    }
+
+    /// Whether every part of `value` has a name in Python.
+    pub(crate) fn can_write(&mut self, state: &State, value: Expr) -> bool {
+        self.enter(state, 0);
+        self.name(value);
+        self.unwritable.take().is_none()
     }
 
     /// Why something since the last call could not be written.
@@ -169,8 +189,9 @@ impl<'a, 'program> Printer<'a, 'program> {
 
     /// Writes a condition. Python short-circuits, so each part may assume the parts before it.
     pub(crate) fn condition(&mut self, condition: Expr) -> Condition {
-        let is_named =
-            [condition, !condition].iter().any(|either| self.world.names.contains_key(either));
+        let has_name =
+            |of: &Expr| self.world.names.contains_key(of) || self.guards.contains_key(of);
+        let is_named = [condition, !condition].iter().any(has_name);
         let (parts, negated) = (condition.conjuncts(), (!condition).conjuncts());
         if !is_named && negated.len() > 1 {
             return !self.condition(!condition);
@@ -190,8 +211,8 @@ impl<'a, 'program> Printer<'a, 'program> {
         }
         let named = self.name(condition);
         Condition::Atom {
-            holds: self.show(named).at(Precedence::Not),
-            fails: self.show(!named).at(Precedence::Not),
+            holds: self.unsigned(named).at(Precedence::Not),
+            fails: self.unsigned(!named).at(Precedence::Not),
         }
     }
 

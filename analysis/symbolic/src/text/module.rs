@@ -67,7 +67,7 @@ pub(super) struct Definitions {
     costs: BTreeMap<String, String>,
 }
 
-struct Definition {
+pub(super) struct Definition {
     name: String,
     code: String,
     scope: Scope,
@@ -128,7 +128,10 @@ impl Printer<'_, '_> {
     }
 
     /// The definitions that `body` needs, and every identifier in them and in `body`.
-    fn needed<'a>(&'a self, body: &'a [String]) -> (Vec<&'a Definition>, BTreeSet<&'a str>) {
+    pub(super) fn needed<'a>(
+        &'a self,
+        body: &'a [String],
+    ) -> (Vec<&'a Definition>, BTreeSet<&'a str>) {
         let (mut used, mut needed) = (BTreeSet::from_iter(words(body)), Vec::new());
         // A definition uses only earlier ones, so one pass backwards finds all.
         for definition in self.definitions.all.iter().rev() {
@@ -173,7 +176,7 @@ impl Printer<'_, '_> {
     }
 
     /// A function with this `body`. It takes the entry's arguments, and then by keyword `options`
-    /// and whatever state `body` reads.
+    /// and whatever state and counters `body` reads.
     pub(crate) fn function(&self, name: &str, options: &[&str], body: &[String]) -> Vec<String> {
         let (needed, used) = self.needed(body);
         let mut keywords: Vec<_> = options.iter().map(|&option| option.to_owned()).collect();
@@ -187,9 +190,14 @@ impl Printer<'_, '_> {
         let parameters: Vec<_> = arguments
             .chain((!keywords.is_empty()).then(|| "*".to_owned()))
             .chain(keywords)
-            .chain(["**_".to_owned()])
             .collect();
-        let mut lines = vec![String::new(), format!("def {name}({}):", parameters.join(", "))];
+        let counters = self.counters_in(body);
+        let ending = |index| if index == counters.len() { ", **_):" } else { "," };
+        let first = format!("def {name}({}{}", parameters.join(", "), ending(0));
+        let mut lines = vec![String::new(), first.replace("(, ", "(")];
+        for (index, counter) in (1..).zip(&counters) {
+            lines.push(INDENT.repeat(3) + &counter.parameter(ending(index)));
+        }
 
         let header = |definition: &&Definition| {
             if let Scope::Header(rank) = definition.scope { Some(rank) } else { None }
@@ -249,7 +257,7 @@ impl Printer<'_, '_> {
                 InputVariable::Number { name, .. } => {
                     Some((name.clone(), unknown.least.to_string()))
                 }
-                InputVariable::IsNull(_) => None,
+                _ => None,
             }
         });
         let costs = self.definitions.costs.iter();

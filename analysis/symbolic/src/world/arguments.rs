@@ -5,8 +5,8 @@ use super::{
     InputVariable, MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, PACKET_ADDRESS, SPACING, Sharing,
     World,
 };
-use crate::expr::{Expr, SourceKind, Untracked, mask};
-use crate::program::{BYTE, Sign, TypeId, TypeKind};
+use crate::expr::{Expr, Source, SourceKind, Untracked, mask};
+use crate::program::{BYTE, Optional, Sign, TypeId, TypeKind, View};
 use crate::{Error, Subject};
 
 const INTEGER_REGISTERS: usize = 6;
@@ -93,10 +93,7 @@ impl World<'_> {
             TypeKind::Pointer(pointee) => {
                 is_end(name) || program.types.get(pointee).name == "xdp_md"
             }
-            TypeKind::Record(ref members) => {
-                members.first().is_some_and(|first| first.name == "data_ptr")
-            }
-            _ => false,
+            _ => program.signature.is_rust && self.slice_of(*ty).is_some(),
         };
         if program.signature.parameters.iter().any(has_length) {
             // Reserve the name, because the program will call Python's `len`.
@@ -186,6 +183,13 @@ impl World<'_> {
             .into_iter()
             .chain(in_source.map(|region| self.by_address[&region.range.start]))
             .collect()
+    }
+
+    /// Whether an argument or a global has the name of Python's `len`.
+    pub(crate) fn is_len_hidden(&self, call: &Call) -> bool {
+        let is_hiding = |object: &super::Object| matches!(&object.origin, ObjectOrigin::Global(name) if name == "len");
+        call.arguments.iter().any(|argument| argument.name == "len")
+            || self.objects.iter().any(is_hiding)
     }
 
     fn is_returned_in_memory(&self, ty: TypeId) -> bool {
@@ -305,26 +309,66 @@ impl World<'_> {
                 let id = self.pointee(argument, pointee, None);
                 call.pass(&[*argument.pointer.insert(self.pointer_to(id))]);
             }
-            TypeKind::Record(members)
-                if is_rust
-                    && let [data, _] = &members[..]
-                    && data.name == "data_ptr" =>
-            {
-                let TypeKind::Pointer(element) = types.get(data.ty).form else { return None };
+            _ if is_rust && let Some(element) = self.slice_of(id) => {
                 let id = self.pointee(argument, element, None);
                 let length = self.length(argument, self.max_length(element));
                 self.objects[id].is_array = true;
                 call.pass(&[self.objects[id].start()]);
                 call.pass(&[length]);
             }
-            TypeKind::Record(_) if is_rust => return None,
-            TypeKind::Record(_) if ty.is_passed_by_reference => {
+            _ if let Some(View::Optional(optional)) = &ty.view
+                && ty.bytes <= SMALL_BYTES =>
+            {
+                self.pass_optional(call, argument, id, optional)?
+            }
+            TypeKind::Record(_) if is_rust && ty.view.is_none() => return None,
+            _ if ty.is_passed_by_reference || is_rust && self.is_rust_vector(id) => {
                 let id = self.pointee(argument, id, None);
                 call.pass(&[self.objects[id].start()]);
             }
             TypeKind::Record(_) if types.is_empty(id) => {}
             TypeKind::Record(_) => self.pass_structure(call, argument, id)?,
             _ => return None,
+        }
+        Some(())
+    }
+
+    /// The type of its elements, if it is a sequence of two words.
+    fn slice_of(&self, id: TypeId) -> Option<TypeId> {
+        let ty = self.program.types.get(id);
+        let Some(View::Sequence(sequence)) = &ty.view else { return None };
+        (ty.bytes == SMALL_BYTES).then_some(sequence.element)
+    }
+
+    /// Whether it is a `Vec` or a `String`, or an `Option` of one.
+    fn is_rust_vector(&self, id: TypeId) -> bool {
+        match &self.program.types.get(id).view {
+            Some(View::Optional(optional)) => self.is_rust_vector(optional.value.ty),
+            view => view.is_some(),
+        }
+    }
+
+    /// Passes an `Option` of a number, a reference or a slice, each word as an argument of its own.
+    fn pass_optional(
+        &mut self,
+        call: &mut Call,
+        argument: &mut Argument,
+        ty: TypeId,
+        Optional { tag, value, niche }: &Optional,
+    ) -> Option<()> {
+        let types = &self.program.types;
+        let parts = match types.get(value.ty).form {
+            TypeKind::Integer(_) | TypeKind::Pointer(_) if types.bytes(value.ty) <= 8 => {
+                let members = niche.is_none().then_some(tag).into_iter().chain([value]);
+                members.map(|member| (member.first_bit / 8, types.bytes(member.ty))).collect()
+            }
+            _ => self.slice_of(value.ty).map(|_| vec![(0, 8), (8, 8)])?,
+        };
+        let id = self.add(ObjectOrigin::Value(argument.name.clone()), ty, None);
+        (self.objects[id].is_secret, argument.object) = (argument.is_secret, Some(id));
+        for (offset, bytes) in parts {
+            let part = self.initial_contents(id, Expr::word(offset), bytes as u32);
+            call.pass(&[part.extend(64, false)]);
         }
         Some(())
     }
@@ -338,7 +382,7 @@ impl World<'_> {
         id
     }
 
-    fn max_length(&self, element: TypeId) -> u64 {
+    pub(super) fn max_length(&self, element: TypeId) -> u64 {
         MAX_OBJECT_BYTES.checked_div(self.program.types.bytes(element)).unwrap_or(u64::MAX)
     }
 
@@ -351,12 +395,13 @@ impl World<'_> {
     /// Passes a `struct xdp_md *`. In Python, the argument is the packet itself.
     fn pass_xdp(&mut self, call: &mut Call, argument: &mut Argument, context: TypeId) {
         let packet = self.pointee(argument, BYTE, Some(PACKET_ADDRESS));
-        // The packet overlaps nothing and needs no slide: the kernel gives it a buffer of its own,
-        // and the verifier lets no program look at its address.
+        // The kernel gives the packet a buffer of its own. Its address must fit in 32 bits.
         let object = &mut self.objects[packet];
-        (object.is_packet, object.sharing, object.slide) = (true, Sharing::None, Expr::word(0));
-        let (start, length) =
-            (Expr::number(PACKET_ADDRESS, 32), self.length(argument, MAX_PACKET_BYTES));
+        (object.is_packet, object.sharing) = (true, Sharing::None);
+        let source = Source { id: packet, kind: SourceKind::Unspecified };
+        object.slide = Expr::variable(source, 64, 0, object.slide.most.min(PACKET_ADDRESS / 2));
+        let start = object.start().extract(0, 32);
+        let length = self.length(argument, MAX_PACKET_BYTES);
         let origin = ObjectOrigin::Pointee(self.identifiers.fresh("xdp_md"));
         let id = self.add(origin, context, None);
         // `data`, `data_end` and `data_meta`.

@@ -3,7 +3,7 @@
 use super::{Argument, Call, ObjectId, ObjectOrigin, World};
 use crate::Error;
 use crate::expr::{Expr, Op, Sum};
-use crate::program::{Sign, TypeKind};
+use crate::program::{Sign, TypeId, TypeKind, View};
 
 /// Longer operators come first, so that `<=` is not read as `<`.
 const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
@@ -14,6 +14,17 @@ const MAX_ALIGNMENT: u64 = 4096;
 struct Operand {
     value: Expr,
     is_signed: bool,
+}
+
+/// A place within an object.
+struct Part {
+    id: ObjectId,
+    ty: TypeId,
+    bit: u64,
+    /// Its width, if it is a bit field.
+    bits: Option<u64>,
+    /// Whether the text names a pointer to it.
+    is_pointer: bool,
 }
 
 impl World<'_> {
@@ -116,23 +127,29 @@ impl World<'_> {
     fn operand(&mut self, call: &Call, text: &str) -> Result<Operand, String> {
         let text = text.trim();
         let argument = |name: &str| call.argument(name.trim(), "").ok();
-        let length = || argument(text.strip_prefix("len(")?.strip_suffix(')')?)?.length;
-        let (name, steps) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+        let sequence = text.strip_prefix("len(").and_then(|rest| rest.strip_suffix(')'));
+        let path = sequence.unwrap_or(text);
+        let (name, steps) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
         let object = match argument(name) {
             Some(argument) => argument.object,
             None => self.globals(name).first().copied(),
         };
-        let (value, is_signed) = (number(text).map(|number| (Expr::word(number as u64), number < 0)))
-            .or_else(|| Some((length()?, false)))
-            .or_else(|| argument(text)?.number)
-            .or_else(|| self.part(object?, steps))
-            .ok_or_else(|| format!("`{text}` is no number, integer argument, global variable, or integer field or element of one"))?;
+        let found = match sequence {
+            Some(path) => (argument(path).and_then(|slice| slice.length))
+                .or_else(|| self.length_at(object?, steps))
+                .map(|length| (length, false)),
+            None => (number(text).map(|number| (Expr::word(number as u64), number < 0)))
+                .or_else(|| argument(text)?.number)
+                .or_else(|| self.integer_at(object?, steps)),
+        };
+        let (value, is_signed) = found.ok_or_else(|| {
+            format!("`{text}` is no number, integer argument, global variable, length, or integer field or element of one")
+        })?;
         Ok(Operand { value: value.extend(64, is_signed), is_signed })
     }
 
-    /// The integer that `steps`, such as `.limits[2].most`, lead to in an object, and whether it is
-    /// signed.
-    fn part(&mut self, mut id: ObjectId, steps: &str) -> Option<(Expr, bool)> {
+    /// What `steps`, such as `.limits[2].most`, lead to in an object.
+    fn part(&mut self, mut id: ObjectId, steps: &str) -> Option<Part> {
         let types = &self.program.types;
         let (mut ty, mut bit, mut bits) = (self.objects[id].ty, 0_u64, None);
         let mut is_pointer = matches!(self.objects[id].origin, ObjectOrigin::Pointee(_));
@@ -161,6 +178,21 @@ impl World<'_> {
             };
             is_pointer = false;
         }
+        Some(Part { id, ty, bit, bits, is_pointer })
+    }
+
+    /// The length of the vector or string that `steps` lead to.
+    fn length_at(&mut self, id: ObjectId, steps: &str) -> Option<Expr> {
+        let Part { id, ty, bit, .. } = self.part(id, steps)?;
+        let Some(View::Sequence(sequence)) = self.program.types.get(ty).view else { return None };
+        let start = self.initial_contents(id, Expr::word(bit / 8 + sequence.start), 8);
+        Some(self.objects[self.object_near(Sum::of(start).constant)?].extent?.length)
+    }
+
+    /// The integer that `steps` lead to, and whether it is signed.
+    fn integer_at(&mut self, id: ObjectId, steps: &str) -> Option<(Expr, bool)> {
+        let (Part { id, ty, bit, bits, is_pointer }, types) =
+            (self.part(id, steps)?, &self.program.types);
         let TypeKind::Integer(sign) = types.get(ty).form else { return None };
         let (low, bits) = (bit as u32 % 8, bits.unwrap_or(8 * types.bytes(ty)) as u32);
         (!is_pointer && low + bits <= 64).then(|| {

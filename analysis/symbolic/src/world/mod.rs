@@ -5,6 +5,8 @@
 
 mod arguments;
 mod assume;
+mod contents;
+mod counters;
 mod placement;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +15,17 @@ use concord_analysis_interface::Identifiers;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::arguments::{Argument, Call};
+pub(crate) use self::counters::{Counter, CounterKind};
 pub(crate) use self::placement::{IMAGE, USUAL_ADDRESSES};
-use self::placement::{Placement, Sharing};
-use crate::expr::{Expr, Op, Source, SourceKind, Untracked, mask};
-use crate::program::{BYTE, FieldStep, Program, Sign, TypeId, TypeKind};
+use self::placement::{LEAST_ADDRESS, Placement, Sharing};
+use crate::expr::{Expr, Source, SourceKind, Sum, Untracked, mask};
+use crate::program::{BYTE, FieldStep, Program, Sign, TypeId};
 
 pub(crate) type ObjectId = usize;
 
 pub(crate) const STACK: ObjectId = 0;
+/// Stands for whichever object a pointer that is not known leads to. Its offsets are addresses.
+pub(crate) const ELSEWHERE: ObjectId = 1;
 pub(crate) const STACK_BYTES: u64 = 1 << 20;
 /// The packet lies below 4 GB, because XDP's pointers to it have 32 bits.
 const PACKET_ADDRESS: u64 = 0x4000_0000;
@@ -28,6 +33,7 @@ const PACKET_ADDRESS: u64 = 0x4000_0000;
 /// `SPACING` apart, so that no constant offset leads from one to the next.
 const FIRST_ADDRESS: u64 = 0x10_0000_0000;
 const SPACING: u64 = 1 << 32;
+const ALLOCATION_ALIGNMENT: u64 = 16;
 /// No processor gives a program more addresses.
 pub(crate) const MAX_OBJECT_BYTES: u64 = 1 << 56;
 
@@ -35,19 +41,21 @@ pub(crate) struct World<'a> {
     pub(crate) program: &'a Program,
     pub(crate) objects: Vec<Object>,
     by_address: BTreeMap<u64, ObjectId>,
-    /// The pointers in the initial contents of objects, by object and offset.
+    /// The pointers and the lengths of sequences in the initial contents of objects, by object and
+    /// offset.
     pointers: FxHashMap<(ObjectId, Expr), Expr>,
     /// What Python calls each variable, by the number of its source.
     pub(crate) variables: Vec<InputVariable>,
     /// What contracts have asked for, by name.
     unknowns: FxHashMap<String, Expr>,
     lent: FxHashMap<String, ObjectId>,
+    counters: FxHashMap<Counter, Expr>,
     /// The unknowns for which a concrete run has assumed the least value.
     pub(crate) guessed: BTreeSet<String>,
     /// The names that `CONCORD_NAME` has given to values.
     pub(crate) names: FxHashMap<Expr, String>,
     pub(crate) identifiers: Identifiers,
-    placement: Placement,
+    pub(crate) placement: Placement,
     untracked_count: usize,
     /// Whether this is for a concrete run: memory starts as in the program's image, and objects lie
     /// at their nominal addresses.
@@ -68,7 +76,21 @@ pub(crate) struct Object {
     pub(crate) is_packet: bool,
     /// Whether anything but its first element has been read.
     pub(crate) is_array: bool,
+    /// Whether the pointer to it is an input that can have any value, until it has been followed.
+    may_be_absent: bool,
+    /// Present if it holds the elements of a vector or string.
+    pub(crate) extent: Option<Extent>,
     pub(crate) image: &'static [u8],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    /// How many elements there are.
+    pub(crate) length: Expr,
+    /// The offset of the length, or of the pointer to the end, in the object that points here.
+    pub(crate) stored_at: Expr,
+    /// Whether a zero follows the last element.
+    pub(crate) is_terminated: bool,
 }
 
 impl Object {
@@ -85,6 +107,9 @@ impl Object {
 #[derive(Clone, PartialEq)]
 pub(crate) enum ObjectOrigin {
     Stack,
+    Elsewhere,
+    /// The function has allocated it.
+    Allocation,
     Constant,
     Global(String),
     /// What an argument or a contract's result points to.
@@ -103,6 +128,9 @@ pub(crate) enum InputVariable {
     },
     /// Whether the pointer to that object is null.
     IsNull(ObjectId),
+    /// How many elements that object has.
+    Length(ObjectId),
+    Counter(Counter),
 }
 
 impl<'a> World<'a> {
@@ -115,6 +143,7 @@ impl<'a> World<'a> {
             variables: Vec::new(),
             unknowns: FxHashMap::default(),
             lent: FxHashMap::default(),
+            counters: FxHashMap::default(),
             guessed: BTreeSet::new(),
             names: FxHashMap::default(),
             identifiers: Identifiers::default(),
@@ -124,6 +153,8 @@ impl<'a> World<'a> {
         };
         world.add(ObjectOrigin::Stack, BYTE, None);
         world.objects[STACK].size = Some(Expr::word(STACK_BYTES));
+        world.add(ObjectOrigin::Elsewhere, BYTE, None);
+        world.by_address.retain(|_, id| *id != ELSEWHERE);
         world
     }
 
@@ -158,6 +189,8 @@ impl<'a> World<'a> {
             is_secret: false,
             is_packet: false,
             is_array: false,
+            may_be_absent: false,
+            extent: None,
             image: &[],
         });
         self.by_address.insert(address, id);
@@ -191,61 +224,6 @@ impl<'a> World<'a> {
             id,
             kind: if self.objects[id].is_secret { SourceKind::Secret } else { SourceKind::Public },
         }
-    }
-
-    /// What an object holds before the function writes to it. Constants are only read at a known
-    /// offset.
-    pub(crate) fn initial_contents(&mut self, id: ObjectId, offset: Expr, bytes: u32) -> Expr {
-        let object = &mut self.objects[id];
-        if id == STACK && !self.is_concrete {
-            return Expr::plain(
-                Op::Read(Source { id, kind: SourceKind::Unspecified }),
-                8 * bytes,
-                &[offset],
-            );
-        }
-        if self.is_concrete || object.origin == ObjectOrigin::Constant {
-            return offset.value().map_or(Expr::number(0, 8 * bytes), |_| {
-                Expr::plain(Op::ConstantTable(object.image), 8 * bytes, &[offset])
-            });
-        }
-        let types = &self.program.types;
-        object.is_array |= offset.most.saturating_add(bytes.into()) > types.bytes(object.ty);
-        let field =
-            (bytes == 8).then(|| types.field(object.ty, offset, 0, &|rest| rest.least)).flatten();
-        // A pointer in a secret object is public, unless it shares a union with other members.
-        let is_secret = object.is_secret;
-        match field
-            .filter(|field| field.bit == 0 && !(field.is_shared && is_secret))
-            .and_then(|field| field.form)
-        {
-            Some(TypeKind::Pointer(_)) if let Some(&known) = self.pointers.get(&(id, offset)) => {
-                known
-            }
-            Some(TypeKind::Pointer(ty)) => {
-                let behind = self.add(ObjectOrigin::BehindPointer(id, offset), ty, None);
-                self.objects[behind].is_secret = self.objects[id].is_secret;
-                self.objects[behind].sharing = Sharing::Input;
-                let pointer = self.pointer_to(behind);
-                *self.pointers.entry((id, offset)).or_insert(pointer)
-            }
-            _ => Expr::plain(Op::Read(self.source(id)), 8 * bytes, &[offset]),
-        }
-    }
-
-    /// The pointer that has been read there, if any.
-    pub(crate) fn pointer_at(&self, id: ObjectId, offset: Expr) -> Option<Expr> {
-        self.pointers.get(&(id, offset)).copied()
-    }
-
-    fn pointer_to(&mut self, id: ObjectId) -> Expr {
-        self.nullable(id, self.objects[id].start())
-    }
-
-    /// A pointer that is `address`, or null if Python passes `None` for that object.
-    fn nullable(&mut self, id: ObjectId, address: Expr) -> Expr {
-        let is_null = self.variable(InputVariable::IsNull(id), SourceKind::Public, 1, 0, 1);
-        Expr::plain(Op::Pointer, 64, &[!is_null, address])
     }
 
     fn variable(
@@ -302,6 +280,13 @@ impl<'a> World<'a> {
         })
     }
 
+    /// A new object from the allocator.
+    pub(crate) fn allocate(&mut self) -> ObjectId {
+        let id = self.add(ObjectOrigin::Allocation, BYTE, None);
+        self.placement.aligned.push((id, ALLOCATION_ALIGNMENT));
+        id
+    }
+
     /// A new source of untracked values, distinct from every other.
     pub(crate) fn untracked_source(&mut self, why: Untracked, is_secret: bool) -> Source {
         self.untracked_count += 1;
@@ -316,10 +301,36 @@ impl<'a> World<'a> {
         Expr::variable(self.untracked_source(why, is_secret), width, 0, mask(width))
     }
 
+    /// An untracked address that is not null.
+    pub(crate) fn any_address(&mut self, why: Untracked) -> Expr {
+        Expr::variable(self.untracked_source(why, false), 64, LEAST_ADDRESS, MAX_OBJECT_BYTES)
+    }
+
+    /// An untracked value that can be any of `values`. If all are addresses in one object, so is it.
+    pub(crate) fn blur(&mut self, values: &[Expr], why: Untracked) -> Expr {
+        let is_secret = values.iter().any(|value| value.has_secret);
+        let unknown = self.untracked(why, is_secret, values[0].width);
+        let object = self.sole_object(values[0]);
+        let is_shared =
+            |_: &ObjectId| values.iter().all(|&value| self.sole_object(value) == object);
+        object.filter(is_shared).map_or(unknown, |id| self.objects[id].start() + unknown)
+    }
+
+    /// The object that `value` is an address in, if it depends on the place of no other.
+    pub(crate) fn sole_object(&self, value: Expr) -> Option<ObjectId> {
+        let slide = value.slide()?;
+        let id = self.object_near(Sum::of(value).constant)?;
+        let object = &self.objects[id];
+        (object.slide == slide && !object.is_in_image() && value.slides().count() == 1)
+            .then_some(id)
+    }
+
     /// Names an object for a message.
     pub(crate) fn describe(&self, id: ObjectId) -> String {
         match &self.objects[id].origin {
             ObjectOrigin::Stack => "the stack".to_owned(),
+            ObjectOrigin::Elsewhere => "some object".to_owned(),
+            ObjectOrigin::Allocation => "an allocation".to_owned(),
             ObjectOrigin::Constant => "the constants".to_owned(),
             ObjectOrigin::Global(name)
             | ObjectOrigin::Pointee(name)
@@ -333,7 +344,7 @@ impl<'a> World<'a> {
     }
 
     /// The name of its root, and those of the members on the way from there.
-    fn members_to(&self, id: ObjectId) -> Vec<String> {
+    pub(crate) fn members_to(&self, id: ObjectId) -> Vec<String> {
         let ObjectOrigin::BehindPointer(parent, offset) = self.objects[id].origin else {
             return vec![self.describe(id).replace('`', "")];
         };

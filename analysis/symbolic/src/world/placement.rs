@@ -1,6 +1,6 @@
 //! What is known of where objects really lie, and of which can overlap.
 
-use super::{InputVariable, MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, SPACING, STACK, World};
+use super::{MAX_OBJECT_BYTES, ObjectId, ObjectOrigin, SPACING, STACK, World};
 use crate::expr::{Expr, STACK_ALIGNMENT, Source, SourceKind};
 use crate::program::Qualifier;
 
@@ -9,7 +9,7 @@ pub(crate) const IMAGE: usize = usize::MAX;
 /// The stack and the program are below this.
 pub(crate) const USUAL_ADDRESSES: u64 = 1 << 47;
 /// Nothing is mapped below this.
-const LEAST_ADDRESS: u64 = 4096;
+pub(super) const LEAST_ADDRESS: u64 = 4096;
 const ETHERNET_HEADER_BYTES: u64 = 14;
 
 /// Which other objects may have some of an object's bytes.
@@ -29,6 +29,8 @@ pub(crate) enum Sharing {
 #[derive(Default)]
 pub(crate) struct Placement {
     pub(crate) are_all_separate: bool,
+    /// Whether no two arguments or globals lead to the same object.
+    pub(crate) are_roots_separate: bool,
     /// The sets from `separate(...)`. The objects that a set's members lead to do not overlap each
     /// other.
     pub(super) separate: Vec<Vec<ObjectId>>,
@@ -60,11 +62,11 @@ impl World<'_> {
             IMAGE => Vec::from_iter((0..self.objects.len()).filter(is_in_image)),
             _ => vec![id],
         };
+        let is_new =
+            |id: ObjectId| id == STACK || self.objects[id].origin == ObjectOrigin::Allocation;
         let mut facts = Vec::new();
         for (index, &id) in ids.iter().enumerate() {
-            let is_input = |variable: &InputVariable| matches!(variable, &InputVariable::IsNull(own) if own == id);
-            // A pointer that is an input is only known to be an address once it has been followed.
-            if id != IMAGE && (is_touched(id) || !self.variables.iter().any(is_input)) {
+            if id != IMAGE && (is_touched(id) || !self.objects[id].may_be_absent) {
                 let start = self.objects[id].start();
                 facts.push((start - Expr::word(LEAST_ADDRESS)).below(Expr::word(MAX_OBJECT_BYTES)));
             }
@@ -77,7 +79,7 @@ impl World<'_> {
                     .into_iter()
                     .flat_map(|one| others.iter().map(move |&other| (one, other)));
                 let mut apart = pairs.filter(|&(one, other)| {
-                    one == STACK || other == STACK || self.are_assumed_separate(one, other)
+                    is_new(one) || is_new(other) || self.are_assumed_separate(one, other)
                 });
                 facts.extend(apart.next().map(|(one, other)| self.are_far_apart(one, other)));
             }
@@ -95,7 +97,25 @@ impl World<'_> {
     fn are_assumed_separate(&self, one: ObjectId, other: ObjectId) -> bool {
         let has_both =
             |set: &Vec<ObjectId>| [one, other].iter().all(|&id| set.contains(&self.root(id)));
-        self.placement.are_all_separate || self.placement.separate.iter().any(has_both)
+        self.placement.are_all_separate
+            || self.placement.are_roots_separate && self.root(one) != self.root(other)
+            || self.placement.separate.iter().any(has_both)
+    }
+
+    /// `value` as it would be if each object but the program's own lay at address zero.
+    pub(crate) fn at_address_zero(&self, value: Expr) -> Expr {
+        let slide = |node: Expr| {
+            let id = node.source()?.id;
+            let address = self.objects.get(id).filter(|_| node.args.is_empty())?.address;
+            Some((if id == STACK { address / STACK_ALIGNMENT } else { address }).wrapping_neg())
+        };
+        value.rewrite(
+            |node| node.has_unspecified,
+            |node, args| match node.is_unspecified() {
+                true => node.like(slide(node).unwrap_or(0)),
+                false => node.with_args(args),
+            },
+        )
     }
 
     /// Whether an address in a public object of unknown size depends on a secret object's address,
@@ -144,7 +164,7 @@ impl World<'_> {
         let describe = |node: Expr| match node.source().map(|source| source.id) {
             Some(IMAGE) => "the address of a global".to_owned(),
             Some(id) if node.args.is_empty() => format!("the address of {}", self.describe(id)),
-            _ => "a local variable that was not written".to_owned(),
+            _ => "memory that was not written".to_owned(),
         };
         let mut parts = Vec::from_iter(nodes.map(describe));
         parts.dedup();
