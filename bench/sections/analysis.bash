@@ -40,6 +40,8 @@ functions() {
     rows_of functions::interfaces
     printf '\n| Table | Lines | Misses begin | Cachegrind, 10%% below; above | Misses at 2,000 keys; Cachegrind |\n|---|---|---|---|---|\n'
     rows_of functions::cache
+    printf '\n| Function | Crate | Lines | Counters of loops | Of branches | Seconds |\n|---|---|---|---|---|---|\n'
+    rows_of functions::third_party
     for example in router.c:route nat.c:translate bridge.c:forward firewall.c:filter words.rs:first_word_hash; do
         started=${EPOCHREALTIME/./}
         "$concord" analyze interface "examples/analysis/${example%:*}" --entry "${example#*:}" &>/dev/null
@@ -49,5 +51,5 @@ functions() {
 
 rows_of() {
     cargo test --locked --quiet --package concord-cli --test system -- \
-        --show-output "$1" | grep '^| '
+        --include-ignored --show-output "$1" | grep '^| '
 }

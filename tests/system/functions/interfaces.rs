@@ -97,11 +97,8 @@ fn a_contract_of_the_users_own_replaces_a_function_without_source() {
         manual.split("```c\n").find(|block| block.contains("concord_model_queue_push")).unwrap();
     lab.write("model.c", model.split("```").next().unwrap());
     lab.write("f.c", "struct queue *jobs; int queue_push(struct queue *, int); int f(int job) { return queue_push(jobs, job) + 1; }");
-    assert!(
-        lab.analyze("interface f.c --entry f", 3)
-            .stderr
-            .contains("`queue_push`, which has no source or contract, is called at f.c:1")
-    );
+    lab.analyze("interface f.c --entry f -o out.py", 0);
+    assert_eq!(lab.python("print(latency(1, queue_push_instructions=9) - latency(1))"), "9");
     lab.analyze("interface f.c model.c --entry f -o out.py", 0);
     assert_eq!(lab.python("print(latency(1, jobs_waiting=7) - latency(1, jobs_waiting=2))"), "45");
 }

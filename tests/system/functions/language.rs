@@ -59,11 +59,17 @@ fn assumptions_and_sizes_bound_the_inputs() {
 #[test]
 fn what_cannot_be_followed_is_partial_and_names_its_place() {
     let Some(lab) = Lab::new() else { return };
+    lab.write(
+        "f.c",
+        "volatile int sink;\nint f(int n) { __asm__ volatile(\"syscall\"); return 0; }",
+    );
+    let ran = lab.analyze("interface f.c --entry f -o out.py", 3);
+    assert!(ran.stderr.contains("`syscall`") && ran.stdout.contains("# PARTIAL"), "{}", ran.stderr);
+    assert!(lab.python("try: latency(0)\nexcept Unknown as why: print(why)").ends_with("at f.c:2"));
+
+    // These are gaps only where each path is needed by itself.
     let cases = [
-        ("int (*g)(void); int f(int n) { return g(); }", "through a pointer"),
         ("int f(int n) { if (n * 0.37 > 5) sink = 1; return 0; }", "which is not modelled"),
-        ("int f(int n) { __asm__ volatile(\"syscall\"); return 0; }", "`syscall`"),
-        ("_Thread_local int own; int f(int n) { return own; }", "thread-local"),
         ("int f(unsigned n) { while (n > 1) sink = n = n % 2 ? 3 * n + 1 : n / 2; return 0; }", ""),
         ("int f(int n) { for (;;) sink = n; }", "over 2000000 instructions"),
         ("int f(int n) { sink = f(n + 1); return sink; }", "the stack"),
@@ -79,48 +85,38 @@ fn what_cannot_be_followed_is_partial_and_names_its_place() {
     for (source, reason) in cases {
         lab.write("f.c", format!("volatile int sink;\n{source}"));
         let budget = if reason.is_empty() { "500ms" } else { "100s" };
-        let ran = lab.analyze(&format!("interface f.c --entry f --budget {budget} -o out.py"), 3);
-        assert!(
-            ran.stderr.contains(reason)
-                && ran.stderr.contains("at f.c:2")
-                && ran.stdout.contains("# PARTIAL"),
-            "{}",
-            ran.stderr
-        );
-        lab.python("");
+        let said = lab.analyze(&format!("cache f.c --entry f --budget {budget}"), 3).stdout;
+        assert!(said.contains(reason) && said.contains("at f.c:2"), "{said}");
+        lab.analyze("interface f.c --entry f", 0);
     }
 }
 
 #[test]
-fn a_pointer_at_a_place_that_has_no_formula_is_a_gap() {
+fn a_branch_on_a_pointer_at_a_place_that_has_no_formula_gets_a_counter() {
     let Some(lab) = Lab::new() else { return };
     let places = [
-        ("unsigned at = 0; for (int i = 0; i < n; i++) at = at * at + i;", "over 64 turns"),
-        ("int at = n * 0.37;", "not modelled"),
-        ("int at = (uintptr_t)slots >> 6;", "the address of `slots`"),
+        "unsigned at = 0; for (int i = 0; i < n; i++) at = at * at + i;",
+        "int at = n * 0.37;",
+        "int at = (uintptr_t)slots >> 6;",
     ];
-    for (place, reason) in places {
+    for place in places {
         lab.write_c(&format!(
             "int f(char **slots, int n) {{ {place} if (slots[at & 7]) sink = 1; return 0; }}"
         ));
-        let said = lab.analyze("interface f.c --entry f --budget 600s -- -O1", 3).stderr;
-        assert!(said.contains(reason), "{said}");
+        assert!(lab.needs_counter("f.c --entry f -- -O1"), "{place}");
     }
 }
 
 #[test]
 fn what_no_argument_gives_decides_no_branch() {
     let Some(lab) = Lab::new() else { return };
-    let cases = [
-        (
-            "int f(int n) { volatile int own[2]; own[0] = 1; if (own[n & 1]) sink = 1; return 0; }",
-            "was not written",
-        ),
-        ("int f(const char *at) { if (at[-1]) sink = 1; return 0; }", "other than its type"),
+    let sources = [
+        "int f(int n) { volatile int own[2]; own[0] = 1; if (own[n & 1]) sink = 1; return 0; }",
+        "int f(const char *at) { if (at[-1]) sink = 1; return 0; }",
     ];
-    for (source, reason) in cases {
+    for source in sources {
         lab.write_c(source);
-        assert!(lab.analyze("interface f.c --entry f", 3).stderr.contains(reason), "{source}");
+        assert!(lab.needs_counter("f.c --entry f"), "{source}");
     }
     let throws =
         "#include <array>\nint f(std::array<int, 4> &all, unsigned n) { return all.at(n); }";

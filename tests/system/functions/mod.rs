@@ -85,6 +85,12 @@ impl Lab {
             .unwrap()
     }
 
+    /// Whether the interface, which must be complete, leaves a branch or a loop to its caller.
+    #[track_caller]
+    fn needs_counter(&self, words: &str) -> bool {
+        !self.json(&format!("interface {words}"), 0)["counters"].as_array().unwrap().is_empty()
+    }
+
     /// Writes `f.c`, with the usual headers and a `sink` that keeps a compiler from removing a branch.
     fn write_c(&self, source: &str) {
         let headers = "#include <stdint.h>\n#include <string.h>\n";
@@ -142,7 +148,7 @@ impl Lab {
         let rustc = "env RUSTC_BOOTSTRAP=1 rustc -Cpanic=abort -Awarnings";
         self.run("clang-22 -O1 -c trace.c");
         self.run(&format!(
-            "{rustc} {library} --crate-name=analysed --crate-type=lib -Copt-level=3 -Cdebuginfo=2 -Ccodegen-units=1 \
+            "{rustc} {library} --crate-name=analysed --crate-type=lib --emit=obj,link -Copt-level=3 -Cdebuginfo=2 -Ccodegen-units=1 \
              -Zcross-crate-inline-threshold=never"
         ));
         self.run(&format!(

@@ -118,3 +118,15 @@ fn a_turn_that_cannot_be_followed_is_not_taken_for_the_last() {
         "True"
     );
 }
+
+/// Python's sum of two bits may be 2, which it takes for true.
+#[test]
+fn a_condition_on_the_lowest_bit_of_a_sum_has_that_bit_alone() {
+    let Some(lab) = Lab::new() else { return };
+    for condition in ["(packet[0] + packet[1]) & 1", "(packet[0] * 3 + (packet[1] > 99) + len) % 2"]
+    {
+        lab.write_c(&format!("int f(uint8_t *packet, uint64_t len) {{ if (len > 2 && {condition}) sink = 1, sink = 2; return 0; }}"));
+        lab.analyze("interface f.c --entry f -o out.py", 0);
+        assert_eq!(lab.errors(&lab.count("f.c", "f", 100)), [0, 0], "{}", lab.read("out.py"));
+    }
+}

@@ -5,7 +5,7 @@ use super::Lab;
 const TABLE: &str = "const uint8_t table[256] = {7};";
 
 #[test]
-fn a_branch_on_an_address_is_a_gap_in_costs_and_is_followed_for_leaks() {
+fn a_branch_on_an_address_gets_a_counter_and_is_followed_for_leaks() {
     let Some(lab) = Lab::new() else { return };
     let conditions = [
         "a > b",
@@ -26,8 +26,7 @@ fn a_branch_on_an_address_is_a_gap_in_costs_and_is_followed_for_leaks() {
                  int own; if ({condition}) sink = table[key];
              }}"
         ));
-        let said = lab.analyze("interface f.c --entry f", 3).stderr;
-        assert!(said.contains("the path depends on the address of"), "{condition}\n{said}");
+        assert!(lab.needs_counter("f.c --entry f"), "{condition}");
         lab.analyze("leaks f.c --entry f --secret key", 1);
     }
 }
@@ -53,7 +52,7 @@ fn a_branch_that_no_place_changes_is_complete() {
         let interface = lab.json(&format!("interface f.c --entry f {flags} -- -O0"), 0);
         assert_ne!(interface["replayed"], 0, "{condition}");
     }
-    lab.analyze("interface f.c --entry f --assume aligned(a,4)", 3);
+    assert!(lab.needs_counter("f.c --entry f --assume aligned(a,4)"));
     for assumption in ["aligned(a,3)", "aligned(a)", "separate(a,n)"] {
         let said = lab.analyze(&format!("interface f.c --entry f --assume {assumption}"), 2).stderr;
         assert!(said.contains(assumption), "{said}");
@@ -81,41 +80,38 @@ fn a_call_in_place_leaks_unless_it_is_ruled_out() {
 }
 
 #[test]
-fn a_read_after_a_write_that_may_change_it_is_a_gap() {
+fn a_read_after_a_write_that_may_change_it_gets_a_counter() {
     let Some(lab) = Lab::new() else { return };
     let cases = [
-        ("*bytes = 1", "*number", 3),
-        ("*number = 1", "state->count", 3),
-        ("*state->data = 1", "state->count", 3),
-        ("shared[1] = 1", "*bytes", 3),
-        ("*bytes = 1", "shared[1]", 3),
-        ("for (int i = 0; i < n; i++) bytes[i] = i", "*number", 3),
-        ("*wide = 1", "*number", 0),
-        ("total++", "bytes[12]", 0),
-        ("hidden[n & 7]++", "*bytes", 0),
+        ("*bytes = 1", "*number", true),
+        ("*number = 1", "state->count", true),
+        ("*state->data = 1", "state->count", true),
+        ("shared[1] = 1", "*bytes", true),
+        ("*bytes = 1", "shared[1]", true),
+        ("for (int i = 0; i < n; i++) bytes[i] = i", "*number", true),
+        ("*wide = 1", "*number", false),
+        ("total++", "bytes[12]", false),
+        ("hidden[n & 7]++", "*bytes", false),
     ];
-    for (write, read, status) in cases {
+    for (write, read, may_change) in cases {
         lab.write_c(&format!(
             "char shared[8]; long total; static char hidden[8]; struct state {{ int count; char *data; }};
              void f(char *bytes, int *number, long *wide, struct state *state, int n) {{
                  {write}; __asm__ volatile(\"\" ::: \"memory\"); if ({read}) sink = 1;
              }}"
         ));
-        let said = lab.analyze("interface f.c --entry f -- -O1", status).stderr;
-        if status == 3 {
-            let advice = said.split('\'').nth(1).unwrap().replace(' ', "");
-            lab.analyze(&format!("interface f.c --entry f --assume {advice} -- -O1"), 0);
-        }
+        assert_eq!(lab.needs_counter("f.c --entry f -- -O1"), may_change, "{write}");
+        assert!(!lab.needs_counter("f.c --entry f --assume separate -- -O1"), "{write}");
     }
     lab.write_c("void f(long *wide, int *number) { *wide = 1; if (*number) sink = 1; }");
-    lab.analyze("interface f.c --entry f -- -fno-strict-aliasing", 3);
+    assert!(lab.needs_counter("f.c --entry f -- -fno-strict-aliasing"));
 
-    for (to, status) in [("&mut u8", 0), ("*mut u8", 3)] {
+    for (to, may_change) in [("&mut u8", false), ("*mut u8", true)] {
         lab.write(
             "f.rs",
-            format!("#[unsafe(no_mangle)] pub unsafe fn f(to: {to}, from: *const u8) {{ unsafe {{ (&raw mut *to).write_volatile(1); assert!(from.read_volatile() == 0) }} }}"),
+            format!("#[unsafe(no_mangle)] pub unsafe fn f(to: {to}, from: *const u8) {{ unsafe {{ (&raw mut *to).write_volatile(1); if from.read_volatile() == 0 {{ (&raw mut *to).write_volatile(2) }} }} }}"),
         );
-        lab.analyze("interface f.rs --entry f", status);
+        assert_eq!(lab.needs_counter("f.rs --entry f"), may_change, "{to}");
     }
 }
 

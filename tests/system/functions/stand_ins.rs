@@ -72,6 +72,13 @@ fn write_xdp(lab: &Lab, body: &str) {
          static long (*erase)(void *, void *) = (void *)BPF_FUNC_map_delete_elem;
          static long (*adjust_head)(void *, int) = (void *)BPF_FUNC_xdp_adjust_head;
          static long (*redirect)(int, uint64_t) = (void *)BPF_FUNC_redirect;
+         static long (*adjust_tail)(void *, int) = (void *)BPF_FUNC_xdp_adjust_tail;
+         static long (*adjust_meta)(void *, int) = (void *)BPF_FUNC_xdp_adjust_meta;
+         static long (*fib_lookup)(void *, void *, int, int) = (void *)BPF_FUNC_fib_lookup;
+         static long (*pop)(void *, void *) = (void *)BPF_FUNC_map_pop_elem;
+         static long (*probe_read)(void *, int, void *) = (void *)BPF_FUNC_probe_read_kernel;
+         static long (*tail_call)(void *, void *, int) = (void *)BPF_FUNC_tail_call;
+         static void *(*reserve)(void *, uint64_t, uint64_t) = (void *)BPF_FUNC_ringbuf_reserve;
          int map; void f(struct xdp_md *packet) {{ int key = 0; {body} }}"
     ));
 }
@@ -86,6 +93,13 @@ fn a_helper_has_all_its_results() {
         ("update(&map, &key, &key, BPF_ANY) == -12", "b'', map_error=12", "b''"),
         ("erase(&map, &key) == -22", "b'', map_error=22", "b''"),
         ("redirect(1, packet->data_end - packet->data) == XDP_ABORTED", "b'a'", "b''"),
+        ("adjust_tail(packet, -4)", "bytes(17)", "bytes(18)"),
+        ("adjust_meta(packet, -4) == -22", "b'', no_headroom=1", "b''"),
+        ("fib_lookup(packet, &key, 4, 0) == BPF_FIB_LKUP_RET_NO_NEIGH", "b'', fib_result=7", "b''"),
+        ("pop(&map, &key) == -2", "b''", "b'', map_found=1"),
+        ("probe_read(&key, 4, packet) == -14", "b'', read_fails=1", "b''"),
+        ("tail_call(packet, &map, 0)", "b''", "b'', map_found=1"),
+        ("!reserve(&map, 8, 0)", "b'', map_full=1", "b''"),
         ("adjust_head(packet, 4)", "bytes(17)", "bytes(18)"),
         ("adjust_head(packet, -4)", "bytes(60), no_headroom=1", "bytes(60)"),
         (
@@ -117,8 +131,47 @@ fn each_call_of_a_helper_has_its_cost_and_may_change_a_value() {
     );
 
     let (look, test) = ("int *value = lookup(&map, &key);", "if (value && *value) sink = 1;");
-    for (body, status) in [([update, look, test], 0), ([look, update, test], 3)] {
+    for (body, may_change) in [([update, look, test], false), ([look, update, test], true)] {
         write_xdp(&lab, &body.concat());
-        lab.analyze("interface f.c --entry f", status);
+        assert_eq!(lab.needs_counter("f.c --entry f"), may_change);
     }
+}
+
+#[test]
+fn a_helper_that_has_no_model_can_be_given_one_by_its_number() {
+    let Some(lab) = Lab::new() else { return };
+    write_xdp(&lab, "if (((long (*)(void))122)() == 5) for (int i = 0; i < 20; i++) sink = i;");
+    lab.analyze("interface f.c --entry f -o out.py", 0);
+    assert_eq!(
+        lab.python("print(latency(b'', bpf_helper_122_instructions=9) - latency(b''))"),
+        "9"
+    );
+
+    lab.write(
+        "model.c",
+        "#include <concord_model.h>\nlong concord_model_bpf_helper_122(void) { return concord_unknown(0, \"cgroup\", 0, 9); }",
+    );
+    lab.analyze("interface f.c model.c --entry f -o out.py", 0);
+    assert_eq!(lab.python("print(latency(b'', cgroup=5) - latency(b'', cgroup=4) >= 18)"), "True");
+}
+
+#[test]
+fn no_condition_has_the_address_that_the_analysis_gave_a_packet() {
+    let Some(lab) = Lab::new() else { return };
+    write_xdp(
+        &lab,
+        "uint8_t *at = (uint8_t *)(long)packet->data, *end = (uint8_t *)(long)packet->data_end;
+         if (at + 14 <= end && at + 14 + 4 * (at[0] & 15) + at[1] <= end) for (int i = 0; i < 20; i++) sink = i;",
+    );
+    lab.analyze("interface f.c --entry f -o out.py", 0);
+    let program = lab.read("out.py");
+    let words = program.split(|letter: char| !letter.is_ascii_alphanumeric());
+    assert!(
+        words.filter(|word| word.starts_with(char::is_numeric)).all(|number| number.len() < 6),
+        "{program}"
+    );
+    assert_eq!(
+        lab.python("print(latency(b'\\1\\2' + bytes(18)) - latency(b'\\1\\2' + bytes(17)) >= 18)"),
+        "True"
+    );
 }

@@ -81,10 +81,7 @@ fn none_is_wrong() {
     ));
     let metadata: Value = serde_json::from_str(&listed.stdout).unwrap();
     lab.run("clang-22 -O1 -c trace.c third_party.cc");
-    let chosen = std::env::var("ONLY").unwrap_or_default();
-    for (entry, package, file, flags) in
-        FUNCTIONS.into_iter().filter(|f| chosen.is_empty() || chosen == f.0)
-    {
+    for (entry, package, file, flags) in FUNCTIONS {
         let found =
             metadata["packages"].as_array().unwrap().iter().find(|own| own["name"] == package);
         let root = Path::new(found.unwrap()["manifest_path"].as_str().unwrap()).parent().unwrap();
@@ -121,6 +118,5 @@ fn none_is_wrong() {
             "| `{entry}` | {package} | {lines} | {} | {branches} | {seconds:.0} |",
             counters.len() - branches
         );
-        std::fs::copy(lab.0.path("out.py"), format!("/tmp/tp/{entry}.py")).unwrap();
     }
 }

@@ -14,6 +14,8 @@ use crate::world::Call;
 const SHORT_TREE: usize = 30;
 /// A caller must find out what a counter is, so one is as bad as this many more lines.
 const LINES_PER_COUNTER: usize = 16;
+/// A line of a sum is harder to read than one of a tree.
+const SUM_LINE_WEIGHT: usize = 2;
 /// With more counters than this, a second formula beside the first helps nobody.
 const MAX_COUNTERS_TO_SPLIT: usize = 32;
 const MAX_TREE_PATHS: usize = 512;
@@ -117,7 +119,8 @@ impl Analysis {
             let body = symbolic_body(&tree.merged(1), "", false);
             let (counters, lines) =
                 (printer.counters_in(&body).len(), printer.function("", &[], &body).len());
-            Quality { is_complete, counters, lines }
+            let weight = if matches!(self, Self::Joined(_)) { SUM_LINE_WEIGHT } else { 1 };
+            Quality { is_complete, counters, lines: weight * lines }
         })
     }
 }

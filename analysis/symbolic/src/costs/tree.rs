@@ -239,6 +239,7 @@ impl TreeBuilder<'_, '_, '_> {
                 most,
                 uncertainty,
                 error: None,
+                spread: None,
             }
         };
         let costs = Metric::SYMBOLIC.into_iter().zip((0..).map(cost)).collect();
@@ -249,7 +250,12 @@ impl TreeBuilder<'_, '_, '_> {
             most,
             mean: (least as f64).midpoint(most as f64),
         };
-        Leaf { samples: 1, variables: terms.into_iter().map(variable).collect(), costs }
+        Leaf {
+            samples: 1,
+            variables: terms.into_iter().map(variable).collect(),
+            costs,
+            waits: Vec::new(),
+        }
     }
 
     /// Multiplies out a sum that does not wrap around, so that `3*(n - 1)` reads as `3*n - 3`.
@@ -285,8 +291,16 @@ fn percentiles(packets: &[&Packet], level: f64, misses: Option<f64>) -> Leaf {
         } else {
             [level, 0.0, 100.0].map(at)
         };
-        Cost { constant, coefficients: Vec::new(), least, most, uncertainty: 0, error: None }
+        Cost {
+            constant,
+            coefficients: Vec::new(),
+            least,
+            most,
+            uncertainty: 0,
+            error: None,
+            spread: None,
+        }
     };
     let costs: BTreeMap<_, _> = Metric::SYMBOLIC.into_iter().zip((0..).map(cost)).collect();
-    Leaf { samples: packets.len(), variables: Vec::new(), costs }
+    Leaf { samples: packets.len(), variables: Vec::new(), costs, waits: Vec::new() }
 }

@@ -1,5 +1,7 @@
 //! Keeps unspecified addresses and overlaps from deciding a result.
 
+use rustc_hash::FxHashSet;
+
 use super::{Offset, Step};
 use crate::explore::Goal;
 use crate::expr::{Expr, Untracked};
@@ -26,6 +28,11 @@ impl Step<'_, '_> {
     pub(super) fn without_addresses(&mut self, value: Expr) -> Expr {
         let nominal = self.without_unspecified(value);
         if nominal == value || nominal.value().is_some() || self.explorer.goal == Goal::Leaks {
+            return nominal;
+        }
+        // An address that is left would make a number that `value` does not have.
+        let own = FxHashSet::from_iter(value.nodes());
+        if nominal.nodes().iter().all(|node| node.width == 1 || own.contains(node)) {
             return nominal;
         }
         let at_zero = self.explorer.world.at_address_zero(value);
