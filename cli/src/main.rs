@@ -9,6 +9,7 @@ mod completions;
 #[cfg(test)]
 mod dep_info;
 mod doctor;
+mod endpoint;
 #[cfg(test)]
 mod examples;
 mod experiment;

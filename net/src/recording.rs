@@ -1,7 +1,8 @@
-//! What `concord analyze` and a server tell each other when the server records a replay of sequential requests.
+//! What `concord analyze` and a server tell each other when the server records requests.
 //!
-//! [`DIRECTORY_VARIABLE`] names a directory. The server finds an [`Order`] there, and leaves a [`Log`]. Both
-//! files start with the version. Numbers are little-endian `u64`s, and a list or text starts with its length.
+//! For a replay, [`DIRECTORY_VARIABLE`] names a directory. The server finds an [`Order`] there, and leaves a [`Log`].
+//! A sample of live traffic is a [`Log`] too, which the `--metrics` endpoint serves. Both
+//! start with the version. Numbers are little-endian `u64`s, and a list or text starts with its length.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -14,7 +15,7 @@ pub const DIRECTORY_VARIABLE: &str = "CONCORD_RECORDING";
 /// How many of a request's bytes are kept.
 pub const KEPT_BYTES: usize = 16;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const ORDER_FILE: &str = "order";
 const LOG_FILE: &str = "log";
 
@@ -38,6 +39,8 @@ pub struct Order {
     pub windows: Vec<Range<u64>>,
     /// The requests before which background threads get time to finish, in order.
     pub pauses: Vec<u64>,
+    /// The longest that all the pauses together may take.
+    pub pause_budget: Nanos,
     /// Which of the allowed cores to run on, so that two servers at once need not share one.
     pub core: u64,
 }
@@ -47,8 +50,10 @@ pub struct Order {
 pub struct Log {
     /// The address of each counting site, and the compiler pass's description of it.
     pub sites: Vec<(u64, Vec<u8>)>,
-    /// One for each request of the windows.
+    /// One for each request of the windows, or of the sample.
     pub records: Vec<Record>,
+    /// For a sample: each of the server's classes, with how many of its requests began meanwhile.
+    pub classes: Vec<(String, u64)>,
 }
 
 /// One request. What its [`Mode`] does not measure is empty.
@@ -56,6 +61,10 @@ pub struct Log {
 pub struct Record {
     /// Its time on a core.
     pub time: Nanos,
+    /// For a sample: its index in [`Log::classes`].
+    pub class: u64,
+    /// For a sample: what it has waited for, in words, and how long.
+    pub waits: Vec<(String, Nanos)>,
     /// Its longest few stretches, the longest first.
     pub stretches: Vec<Stretch>,
     /// Indices into [`Log::sites`], and their counts.
@@ -64,7 +73,7 @@ pub struct Record {
     pub fields: Vec<(String, Field)>,
     /// Its size.
     pub len: u64,
-    /// Its first [`KEPT_BYTES`].
+    /// Its first [`KEPT_BYTES`]. A sample has none, since anyone who can reach the endpoint can take one.
     pub start: Vec<u8>,
 }
 
@@ -93,36 +102,46 @@ pub enum Field {
 impl Order {
     /// Writes it where a server will look.
     pub fn save(&self, directory: &Path) -> io::Result<()> {
-        save(self, &directory.join(ORDER_FILE))
+        std::fs::write(directory.join(ORDER_FILE), encode(self))
     }
 
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(directory: &Path) -> io::Result<Self> {
-        load(&directory.join(ORDER_FILE))
+        decode(&std::fs::read(directory.join(ORDER_FILE))?)
     }
 }
 
 impl Log {
     /// Writes it in the directory that holds the [`Order`].
     pub fn save(&self, directory: &Path) -> io::Result<()> {
-        save(self, &directory.join(LOG_FILE))
+        std::fs::write(directory.join(LOG_FILE), self.to_bytes())
     }
 
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(directory: &Path) -> io::Result<Self> {
-        load(&directory.join(LOG_FILE))
+        Self::from_bytes(&std::fs::read(directory.join(LOG_FILE))?)
+    }
+
+    /// Its encoding, with the version.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
+        decode(bytes)
     }
 }
 
-fn save(contents: &impl Encoding, path: &Path) -> io::Result<()> {
+fn encode(contents: &impl Encoding) -> Vec<u8> {
     let mut bytes = Vec::new();
     VERSION.put(&mut bytes);
     contents.put(&mut bytes);
-    std::fs::write(path, bytes)
+    bytes
 }
 
-fn load<T: Encoding>(path: &Path) -> io::Result<T> {
-    let bytes = &mut &std::fs::read(path)?[..];
+fn decode<T: Encoding>(mut bytes: &[u8]) -> io::Result<T> {
+    let bytes = &mut bytes;
     let problem = match u64::take(bytes) {
         Some(VERSION) => match T::take(bytes) {
             Some(contents) => return Ok(contents),
@@ -237,9 +256,9 @@ macro_rules! encode_fields {
 
 encode_fields! {
     Range<u64> { start, end }
-    Order { mode, windows, pauses, core }
-    Log { sites, records }
-    Record { time, stretches, counts, fields, len, start }
+    Order { mode, windows, pauses, pause_budget, core }
+    Log { sites, records, classes }
+    Record { time, class, waits, stretches, counts, fields, len, start }
     Stretch { number, time, was_held, probe }
 }
 
@@ -253,14 +272,22 @@ mod tests {
         let stretches = vec![Stretch { number: 4, time: Nanos(3), was_held: true, probe: 9 }];
         let record = Record {
             time: Nanos(5),
+            class: 1,
+            waits: vec![("sleeping".into(), Nanos(8))],
             stretches,
             counts: vec![(0, 2)],
             fields,
             len: 1,
             start: vec![1],
         };
-        let (log, mut bytes) =
-            (Log { sites: vec![(1, b"site".to_vec())], records: vec![record] }, Vec::new());
+        let (log, mut bytes) = (
+            Log {
+                sites: vec![(1, b"site".to_vec())],
+                records: vec![record],
+                classes: vec![("a".into(), 3)],
+            },
+            Vec::new(),
+        );
         log.put(&mut bytes);
         assert_eq!(Log::take(&mut &bytes[..]), Some(log));
         assert!((0..bytes.len()).all(|len| Log::take(&mut &bytes[..len]).is_none()));

@@ -9,6 +9,7 @@ use concord_dispatcher::Offer;
 use concord_net::Connection;
 
 use crate::handler::{Answer, Handle, Response};
+use crate::recording::live::{self, Followed};
 use crate::wanted::Demand;
 
 /// A task's work, as it travels to a core. It is `Copy` because an order may be recalled and sent again, but it stands
@@ -112,7 +113,8 @@ impl Body {
 }
 
 #[inline(never)]
-fn run_closure(Closure { demand, work, _is_dropped, .. }: Closure) -> Answer {
+fn run_closure(Closure { offer, demand, work, _is_dropped }: Closure) -> Answer {
+    let _followed = live::is_on().then(|| Followed::begin(offer.class.index(), &|_| 0));
     let (mut work, has_expired) = (Some(work), demand.has_expired());
     let mut answer = None;
     let run = || failure::contain(|| answer = work.take().map(|work| work(has_expired)));

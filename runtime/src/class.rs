@@ -8,7 +8,7 @@ use concord_dispatcher::{ClassId, Offer, Priority};
 
 use crate::error::Error;
 
-const MAX_CLASSES: usize = 64;
+pub(crate) const MAX_CLASSES: usize = 64;
 const MAX_NAME_BYTES: usize = 32;
 /// What the metrics call the requests that have no class.
 const UNNAMED: &str = "other";

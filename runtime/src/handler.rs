@@ -33,8 +33,8 @@ pub trait Handler: Send + Sync + 'static {
         None
     }
 
-    /// Names the parts of a request, for `concord analyze`, which alone calls this. Without it, a latency
-    /// interface speaks of the request's length and bytes.
+    /// Names the parts of a request, for `concord analyze`. It is only called for the requests that are
+    /// recorded. Without it, a latency interface speaks of the request's length and bytes.
     fn describe(&self, _request: &[u8], _fields: &mut Fields) {}
 
     /// Adds the application's own metrics to those of `--metrics`. Each scrape calls it, on the endpoint's

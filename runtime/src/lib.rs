@@ -111,6 +111,7 @@ pub use metrics_page::MetricsPage;
 pub use network::Address;
 pub use options::Options;
 pub use preemption::{NoPreempt, hint_service_time};
+pub use recording::live::describe;
 pub use server::{main, serve};
 pub use stats::Stats;
 pub use wanted::is_wanted;

@@ -20,6 +20,7 @@ use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::plan::{Plan, Processors};
 use crate::recording::Recording;
+use crate::recording::live::{self, Followed};
 use crate::requests::Classify;
 use crate::source::{Opened, Source};
 use crate::stats::{Counters, OWN_SERVER, ServerCounters, Stats};
@@ -117,10 +118,26 @@ fn serve_in<H: Handler>(
     let mut handle = |request: &[u8], response: &mut Response<'_>| {
         handler.handle(&mut local, request, response);
     };
-    let Some(recording) = recording else { return context.serve(&mut handle) };
+    let Some(recording) = recording else {
+        return context.serve(&mut |request, response| {
+            let _followed = live::is_on().then(|| follow(handler, request, response));
+            handle(request, response);
+        });
+    };
     let describe = |request: &[u8], fields: &mut _| handler.describe(request, fields);
     context
         .serve(&mut |request, response| recording.serve(&mut handle, &describe, request, response));
+}
+
+#[cold]
+fn follow(handler: &impl Handler, request: &[u8], response: &Response<'_>) -> Option<Followed> {
+    // The unnamed class comes first.
+    let class =
+        handler.classify(request, response.connection()).map_or(0, |named| named.saturating_add(1));
+    Followed::begin(class, &|fields| {
+        handler.describe(request, fields);
+        request.len()
+    })
 }
 
 fn facts(plan: &Plan) -> ServerFacts {

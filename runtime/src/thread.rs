@@ -35,11 +35,23 @@ pub(crate) fn nap(span: Nanos) {
 
 /// The CPU that a thread of this process runs on, or waits for.
 pub(crate) fn last_cpu(thread: ThreadId) -> Option<usize> {
-    // It is field 39. The second is the thread's name, in brackets, which may contain anything.
+    stat_field(thread, 39)
+}
+
+/// Whether another thread of this process runs, or waits for a CPU or for the disk.
+pub(crate) fn is_another_busy() -> bool {
+    let tasks = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let threads = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
+    // The caller is one of those that run.
+    threads.filter(|&thread| matches!(stat_field(thread, 3), Some('R' | 'D'))).nth(1).is_some()
+}
+
+/// Fields are numbered as in proc(5). The second is the thread's name, in brackets, which may contain anything.
+fn stat_field<T: std::str::FromStr>(thread: ThreadId, number: usize) -> Option<T> {
     let mut room = [0; 1_024];
     let text = read_about(thread, "stat", &mut room);
-    let numbers = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
-    numbers.split_whitespace().nth(36)?.parse().ok()
+    let later = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+    later.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 /// The start of one of the thread's files in `/proc`. It is empty if that cannot be read.

@@ -52,19 +52,26 @@ pub enum Metric {
     Accesses,
     /// Nanoseconds on a core.
     Time,
+    /// Nanoseconds from a live request's start to its end, with its waits.
+    Latency,
     /// Accesses that are likely to miss every cache. Only the interface of a function has them.
     Misses,
 }
 
 impl Metric {
     /// The metrics that a measured interface can have.
-    pub const MEASURED: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Time];
+    pub const MEASURED: [Self; 4] = [Self::Instructions, Self::Accesses, Self::Time, Self::Latency];
     /// The metrics of a function's interface.
     pub const SYMBOLIC: [Self; 3] = [Self::Instructions, Self::Accesses, Self::Misses];
 
     /// The word that follows a figure.
     pub fn unit(self) -> &'static str {
-        if self == Self::Time { "ns" } else { self.name() }
+        if self.is_timed() { "ns" } else { self.name() }
+    }
+
+    /// Whether a clock gives it, so that it differs from run to run.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Time | Self::Latency)
     }
 
     fn name(self) -> &'static str {
@@ -72,6 +79,7 @@ impl Metric {
             Self::Instructions => "instructions",
             Self::Accesses => "accesses",
             Self::Time => "time",
+            Self::Latency => "latency",
             Self::Misses => "misses",
         }
     }
@@ -90,7 +98,7 @@ impl FromStr for Metric {
         Self::MEASURED
             .into_iter()
             .find(|metric| metric.name() == text)
-            .ok_or("choose from instructions, accesses and time")
+            .ok_or("choose from instructions, accesses, time and latency")
     }
 }
 
@@ -113,6 +121,9 @@ pub struct Interface {
     pub fields: Vec<Input>,
     /// The tree at `resolution`.
     pub tree: Node,
+    /// A tree in the requests' own fields alone, if `tree` needs counts.
+    #[serde(default)]
+    pub by_fields: Option<Node>,
     /// The tree at resolution zero, unless it is the same.
     finest: Option<Node>,
     /// The measurements of each class of the workload.
@@ -207,6 +218,7 @@ impl Interface {
             deployment: None,
             fields: Vec::new(),
             tree,
+            by_fields: None,
             finest: None,
             classes,
             notes,
@@ -275,7 +287,8 @@ impl Interface {
             leaf.costs.contains_key(&interface.metric)
                 && leaf.costs.values().all(|cost| cost.coefficients.len() == leaf.variables.len())
         };
-        if !interface.finest.iter().chain([&interface.tree]).flat_map(Node::leaves).all(is_whole) {
+        let trees = interface.finest.iter().chain(&interface.by_fields).chain([&interface.tree]);
+        if !trees.flat_map(Node::leaves).all(is_whole) {
             return Err(refuse(&"a leaf lacks a cost or a coefficient"));
         }
         Ok(interface)

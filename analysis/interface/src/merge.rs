@@ -179,8 +179,8 @@ fn without(leaf: &Leaf, index: usize) -> Leaf {
     let mut leaf = leaf.clone();
     let mean = leaf.variables.remove(index).mean;
     for cost in leaf.costs.values_mut() {
-        (cost.constant, cost.error) =
-            ((cost.constant + cost.coefficients.remove(index) * mean).round(), None);
+        cost.constant = (cost.constant + cost.coefficients.remove(index) * mean).round();
+        (cost.error, cost.spread) = (None, None);
     }
     leaf
 }
@@ -225,12 +225,18 @@ fn average(leaves: &[&Leaf], is_exact: bool) -> Leaf {
             least: all.iter().map(|cost| cost.least).fold(f64::MAX, f64::min),
             most: all.iter().map(|cost| cost.most).fold(0.0, f64::max),
             error: None,
+            spread: None,
             uncertainty: all.iter().map(|cost| cost.uncertainty).max().unwrap_or(0),
         };
         Some((*metric, cost))
     };
     let variables = leaves[0].variables.iter().map(variable).collect();
-    Leaf { samples, variables, costs: leaves[0].costs.keys().filter_map(cost).collect() }
+    Leaf {
+        samples,
+        variables,
+        costs: leaves[0].costs.keys().filter_map(cost).collect(),
+        waits: Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -275,12 +281,14 @@ mod tests {
                 least: 0.0,
                 most: 0.0,
                 error: None,
+                spread: None,
                 uncertainty: 0,
             };
             let leaf = Leaf {
                 samples: 50,
                 variables: used.map(variable).collect(),
                 costs: [(METRIC, cost)].into(),
+                waits: Vec::new(),
             };
             Case { test: Test::Numbers(vec![number]), then: Node::Leaf(leaf) }
         };

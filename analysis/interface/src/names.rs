@@ -13,10 +13,18 @@ const RESERVED: &str = "and as assert async await break class continue def del e
     global if import in is lambda nonlocal not or pass raise return try while with yield False None True \
     Unknown TypeError _ metric";
 /// The further names that a measured interface uses itself.
-const RESERVED_FOR_REQUESTS: [&str; 4] = ["dict", "latency", "log2", "max"];
+const RESERVED_FOR_REQUESTS: [&str; 5] = ["dict", "latency", "latency_from_counts", "log2", "max"];
 /// The further names that an interface uses if it takes the request's bytes. They are not always
 /// reserved, because `len` is a common name for a field.
 const RESERVED_FOR_BYTES: [&str; 2] = ["len", "request"];
+const RUNTIME_CRATES: [&str; 6] = [
+    "concord::",
+    "concord_base::",
+    "concord_context::",
+    "concord_dispatcher::",
+    "concord_interpose::",
+    "concord_net::",
+];
 const MAX_NAME_BYTES: usize = 40;
 
 /// Gives out Python identifiers, no two of which are the same.
@@ -169,8 +177,10 @@ pub(crate) fn function_and_place(site: &Site) -> String {
 
 /// Whether the site is in Concord's own code, which gets counters too under link-time optimisation.
 pub fn is_in_runtime(site: &Site) -> bool {
-    rustc_demangle::try_demangle(&site.function)
-        .is_ok_and(|name| format!("{name:#}").trim_start_matches('<').starts_with("concord::"))
+    rustc_demangle::try_demangle(&site.function).is_ok_and(|name| {
+        let name = format!("{name:#}");
+        RUNTIME_CRATES.iter().any(|own| name.trim_start_matches('<').starts_with(own))
+    })
 }
 
 /// What a site counts, in words.

@@ -1,5 +1,7 @@
 //! An interface as a Python program.
 
+use concord_base::Nanos;
+
 use crate::{
     Cost, Growth, Input, InputNames, Interface, Leaf, Metric, Node, Test, describe_site, printable,
 };
@@ -7,32 +9,62 @@ use crate::{
 /// One level of indentation.
 pub const INDENT: &str = "    ";
 
+/// The classes of the values that have a spread.
+const ESTIMATES: [&str; 4] = [
+    "class Estimate(float):  # nine in ten requests cost from `low` to `high`",
+    "    def __new__(cls, value, low, high): self = float.__new__(cls, value); self.low, self.high = value*low, value*high; return self",
+    "class Range(Estimate):  # too uncertain to be shown as one number",
+    "    def __repr__(self): return f\"{self.low:.0f}..{self.high:.0f}\"",
+];
+
 pub(crate) fn program(interface: &Interface) -> String {
-    let (nodes, leaves) = (interface.tree.nodes(), interface.tree.leaves());
+    let trees = || interface.by_fields.iter().chain([&interface.tree]);
+    let (nodes, leaves) = (trees().flat_map(Node::nodes), trees().flat_map(Node::leaves));
     let tested = nodes
-        .iter()
         .filter_map(|node| if let Node::Branch { input, .. } = node { Some(input) } else { None });
-    let variables = leaves.iter().flat_map(|leaf| &leaf.variables);
-    let mut inputs: Vec<_> = interface
+    let variables = Vec::from_iter(leaves.flat_map(|leaf| &leaf.variables));
+    let inputs = interface
         .fields
         .iter()
         .chain(tested)
-        .chain(variables.clone().map(|variable| &variable.input))
-        .collect();
+        .chain(variables.iter().map(|variable| &variable.input));
+    let mut inputs = Vec::from_iter(inputs);
     inputs.sort_by_key(|input| matches!(input, Input::Count(_)));
+    let takes_bytes = inputs.iter().any(|input| input.is_of_bytes());
+    let has_counts = inputs.iter().any(|input| matches!(input, Input::Count(_)));
 
     let mut writer = PythonWriter {
-        names: InputNames::new(inputs.clone()),
+        names: InputNames::new(inputs),
         metrics: interface.metrics(),
-        lines: preamble(interface),
+        lines: Vec::new(),
         symbolic: None,
+        shows_spread: true,
     };
-    let has_logarithm = variables.clone().any(|variable| variable.growth == Growth::NLogN);
-    writer.lines.extend(has_logarithm.then(|| "from math import log2".to_owned()));
-    writer.lines.extend(["class Unknown(LookupError): ...", ""].map(str::to_owned));
-    writer.signature(inputs.iter().any(|input| input.is_of_bytes()));
+    // A resolution may have dropped every count, and left a simpler tree than the one in fields.
+    let name = match interface.by_fields.as_ref().filter(|_| has_counts) {
+        Some(by_fields) => {
+            writer.forward_counts(takes_bytes);
+            writer.node(by_fields, 1);
+            writer.lines.push(String::new());
+            "latency_from_counts"
+        }
+        None => "latency",
+    };
+    writer.shows_spread = !has_counts;
+    writer.signature(name, takes_bytes);
     writer.node(&interface.tree, 1);
-    writer.lines.join("\n") + "\n"
+
+    let mut lines = preamble(interface);
+    let has_logarithm = variables.iter().any(|variable| variable.growth == Growth::NLogN);
+    lines.extend(has_logarithm.then(|| "from math import log2".to_owned()));
+    lines.push("class Unknown(LookupError): ...".to_owned());
+    let has_spread = trees()
+        .flat_map(Node::leaves)
+        .flat_map(|leaf| leaf.costs.values())
+        .any(|cost| cost.spread.is_some());
+    lines.extend(ESTIMATES.iter().filter(|_| has_spread).map(|&line| line.to_owned()));
+    lines.push(String::new());
+    [lines, writer.lines].concat().join("\n") + "\n"
 }
 
 fn preamble(interface: &Interface) -> Vec<String> {
@@ -40,11 +72,7 @@ fn preamble(interface: &Interface) -> Vec<String> {
     let form = match &interface.deployment {
         Some(deployment) => {
             let overall = deployment.overall.iter().map(|(metric, cost)| {
-                format!(
-                    "{}{cost} {}",
-                    if *metric == Metric::Time { "about " } else { "" },
-                    metric.unit()
-                )
+                format!("{}{cost} {}", if metric.is_timed() { "about " } else { "" }, metric.unit())
             });
             format!(
                 "p{} under {workload} (of all requests: {})",
@@ -58,9 +86,13 @@ fn preamble(interface: &Interface) -> Vec<String> {
         0 => String::new(),
         resolution => format!(", at a resolution of {resolution} {}", interface.metric.unit()),
     };
-    let stretches = (interface.classes.iter()).map(|class| {
-        format!("Longest stretch of {} without preemption: {}", class.name, class.longest_stretch)
-    });
+    let stretches =
+        (interface.classes.iter()).filter(|class| class.longest_stretch.ns > 0).map(|class| {
+            format!(
+                "Longest stretch of {} without preemption: {}",
+                class.name, class.longest_stretch
+            )
+        });
     let lines = [
         format!("Latency interface of {server}: {form}{resolution}."),
         "Comments give the ranges seen, and the median error on requests that were held out from the fit.".to_owned(),
@@ -83,6 +115,7 @@ pub fn symbolic_body(tree: &Node, cost: &str, counts_packets: bool) -> Vec<Strin
         metrics: Metric::SYMBOLIC.to_vec(),
         lines: Vec::new(),
         symbolic,
+        shows_spread: false,
     };
     writer.node(tree, 1);
     writer.lines
@@ -98,6 +131,8 @@ struct PythonWriter {
     metrics: Vec<Metric>,
     lines: Vec<String>,
     symbolic: Option<SymbolicLeaves>,
+    /// Whether every formula has its spread, and not only those that are ranges.
+    shows_spread: bool,
 }
 
 impl PythonWriter {
@@ -105,20 +140,38 @@ impl PythonWriter {
         self.lines.push(INDENT.repeat(depth) + &text);
     }
 
+    /// The parameters that come before any count.
+    fn parameters(&self, takes_bytes: bool, default: &str) -> Vec<String> {
+        let fields = self.names.iter().filter(|(input, _)| matches!(input, Input::Field(_)));
+        let request = takes_bytes.then(|| "request".to_owned());
+        request.into_iter().chain(fields.map(|(_, name)| format!("{name}{default}"))).collect()
+    }
+
+    fn first_parameters(&self, takes_bytes: bool) -> String {
+        let options = ["*".to_owned(), format!("metric=\"{}\"", self.metrics[0])];
+        [self.parameters(takes_bytes, "=None"), options.into()].concat().join(", ")
+    }
+
+    /// Starts the function in fields alone, which leaves a call with counts to the other.
+    fn forward_counts(&mut self, takes_bytes: bool) {
+        let passed = [self.parameters(takes_bytes, ""), vec!["metric=metric".to_owned()]]
+            .concat()
+            .join(", ");
+        self.lines.push(format!("def latency({}, **_counts):", self.first_parameters(takes_bytes)));
+        self.line(1, format!("if _counts: return latency_from_counts({passed}, **_counts)"));
+    }
+
     /// Writes the `def` line. Fields and counts are optional, since a leaf uses only some. Other
     /// keywords are ignored, so that a call for a finer resolution works too.
-    fn signature(&mut self, takes_bytes: bool) {
-        let fields = self.names.iter().filter(|(input, _)| matches!(input, Input::Field(_)));
-        let mut first: Vec<_> = fields.map(|(_, name)| format!("{name}=None")).collect();
-        first.splice(0..0, takes_bytes.then(|| "request".to_owned()));
-        first.extend(["*".to_owned(), format!("metric=\"{}\"", self.metrics[0])]);
+    fn signature(&mut self, name: &str, takes_bytes: bool) {
+        let first = self.first_parameters(takes_bytes);
         let counts = self.names.iter().filter_map(|(input, name)| match input {
             Input::Count(site) => Some((name, describe_site(site))),
             _ => None,
         });
         let counts: Vec<_> = counts.collect();
         let ending = |index| if index == counts.len() { ", **_):" } else { "," };
-        self.lines.push(format!("def latency({}{}", first.join(", "), ending(0)));
+        self.lines.push(format!("def {name}({first}{}", ending(0)));
         for (index, (name, words)) in (1..).zip(&counts) {
             self.lines.push(format!("{}{name}=None{}  # {words}", INDENT.repeat(3), ending(index)));
         }
@@ -225,7 +278,12 @@ impl PythonWriter {
                 format!("{} {}..{}", self.names.of(&variable.input), variable.least, variable.most);
             parts.extend((!parts.contains(&range)).then_some(range));
         }
-        parts.join(", ")
+        let waits = leaf
+            .waits
+            .iter()
+            .map(|(cause, mean)| format!("{} {}", Nanos(*mean as u64), printable(cause)));
+        let waits = Vec::from_iter(waits).join(", ");
+        parts.join(", ") + &if waits.is_empty() { waits } else { format!("; on average {waits}") }
     }
 
     fn formulas(&mut self, leaf: &Leaf, depth: usize) {
@@ -233,12 +291,18 @@ impl PythonWriter {
             let cost = &leaf.costs[&metric];
             let start = if index == 0 { "return dict(" } else { "            " };
             let end = if index + 1 == self.metrics.len() { ")[metric]" } else { "," };
-            let unit = if metric == Metric::Time { " ns, an estimate" } else { "" };
+            let unit = if metric.is_timed() { " ns, an estimate" } else { "" };
             let error = cost
                 .error
                 .map(|error| format!(", error {:.1}%", 100.0 * error))
                 .unwrap_or_default();
-            let formula = self.formula(leaf, cost);
+            let formula = match (self.formula(leaf, cost), cost.range(), cost.spread) {
+                (formula, Some([low, high]), _) => format!("Range({formula}, {low}, {high})"),
+                (formula, _, Some([low, high])) if self.shows_spread => {
+                    format!("Estimate({formula}, {low}, {high})")
+                }
+                (formula, ..) => formula,
+            };
             self.line(
                 depth,
                 format!(

@@ -57,6 +57,9 @@ pub struct Leaf {
     pub variables: Vec<Variable>,
     /// The formula for each metric.
     pub costs: BTreeMap<Metric, Cost>,
+    /// What live requests have waited for, in words, with the mean nanoseconds. The longest come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<(String, f64)>,
 }
 
 /// One term of a leaf's formulas, and the values that were seen.
@@ -87,6 +90,9 @@ pub struct Cost {
     pub most: f64,
     /// The median relative error on the requests that were held out from the fit.
     pub error: Option<f64>,
+    /// Nine in ten requests cost between these two multiples of the formula's value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<[f64; 2]>,
     /// By how much contracts may make the formula wrong.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub uncertainty: u64,
@@ -163,6 +169,16 @@ impl Node {
             Self::Leaf(leaf) => change(leaf, &requests),
             Self::Unknown(_) => {}
         }
+    }
+}
+
+impl Cost {
+    /// A formula with a greater held-out error is only given as a range.
+    const MAX_ERROR: f64 = 0.25;
+
+    /// The spread, if the formula's value alone would mislead.
+    pub fn range(&self) -> Option<[f64; 2]> {
+        self.spread.filter(|_| self.error.is_some_and(|error| error > Self::MAX_ERROR))
     }
 }
 

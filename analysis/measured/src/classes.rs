@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use concord_analysis_interface::{Class, Metric, Stretch, rounded};
-use concord_loadgen::Workload;
+use concord_analysis_interface::{Class, Metric, Stretch, is_in_runtime, rounded};
 
 use crate::Sample;
 
@@ -13,13 +12,9 @@ const BUSIEST_SITES: usize = 12;
 /// could look like a change in the whole class.
 const TRIMMED_SHARE: f64 = 0.005;
 
-pub(crate) fn summarise(
-    workload: &Workload,
-    sent: &[usize],
-    samples: &[Sample],
-    stretches: Vec<Stretch>,
-) -> Vec<Class> {
-    let class = |(index, ((name, share), longest_stretch)): (usize, ((&str, f64), Stretch))| {
+/// `sent` has each class's number of requests. Their longest stretches are left at zero.
+pub(crate) fn summarise(shares: &[(&str, f64)], sent: &[usize], samples: &[Sample]) -> Vec<Class> {
+    let class = |(index, &(name, share)): (usize, &(&str, f64))| {
         let own: Vec<_> = samples.iter().filter(|sample| sample.class == index).collect();
         let costs = |metric| {
             let mut costs: Vec<_> = own.iter().filter_map(|sample| sample.cost(metric)).collect();
@@ -45,7 +40,8 @@ pub(crate) fn summarise(
                 *counts.entry(&sample.sites[site]).or_default() += count
             });
         }
-        let mut busiest = Vec::from_iter(counts);
+        let mut busiest =
+            Vec::from_iter(counts.into_iter().filter(|(site, _)| !is_in_runtime(site)));
         busiest.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         let busiest = busiest
             .into_iter()
@@ -56,13 +52,13 @@ pub(crate) fn summarise(
             share,
             samples: times.len(),
             mean: Metric::MEASURED.into_iter().filter_map(trimmed_mean).collect(),
-            sent: sent.iter().filter(|&&class| class == index).count(),
+            sent: sent[index],
             times_ns: times.chunk_by(u64::eq).map(|same| (same[0], same.len())).collect(),
-            longest_stretch,
+            longest_stretch: Stretch::default(),
             busiest: busiest.collect(),
         }
     };
-    workload.shares().into_iter().zip(stretches).enumerate().map(class).collect()
+    shares.iter().enumerate().map(class).collect()
 }
 
 fn mean(values: &[f64]) -> f64 {

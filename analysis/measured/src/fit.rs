@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use concord_analysis_interface::{
-    Cost, Growth, Input, Inputs, Leaf, Metric, Variable, percentile, rounded,
+    Cost, Growth, Input, Inputs, Leaf, Metric, Variable, is_in_runtime, percentile, rounded,
 };
 use concord_pass_interface::Event;
 
@@ -32,6 +32,8 @@ const FIELDS_ERROR: f64 = 0.03;
 /// `OUTLIER_FACTOR` times the median.
 const MAX_OUTLIER_SHARE: f64 = 0.02;
 const OUTLIER_FACTOR: f64 = 8.0;
+/// A formula is scaled if the median request's cost differs from it by more than this share.
+const MAX_BIAS: f64 = 0.05;
 const REWEIGHTINGS: usize = 4;
 /// A loop with the same count in every sample is credited with the constant cost, if the count is
 /// at least this and was not fixed at compile time.
@@ -42,6 +44,7 @@ const LONG_LOOP: f64 = 256.0;
 pub(crate) enum Candidates {
     All,
     Counters,
+    Fields,
 }
 
 struct Column {
@@ -74,20 +77,23 @@ pub(crate) struct Fit {
     constant: f64,
     terms: Vec<((Input, Growth), f64)>,
     pub(crate) loss: f64,
+    candidates: Candidates,
 }
 
 impl Fit {
     /// All of `samples` have a cost in `metric`, and there is at least one.
     pub(crate) fn new(samples: &[&Sample], metric: Metric, candidates: Candidates) -> Self {
         let fields =
-            if candidates == Candidates::All { field_columns(samples) } else { Vec::new() };
-        let (counters, steady): (Vec<_>, _) =
-            counter_columns(samples).into_iter().partition(Column::varies);
+            if candidates == Candidates::Counters { Vec::new() } else { field_columns(samples) };
+        let counters =
+            if candidates == Candidates::Fields { Vec::new() } else { counter_columns(samples) };
+        let (counters, steady): (Vec<_>, _) = counters.into_iter().partition(Column::varies);
         let mut fit = Self::choose(
             samples,
             metric,
             fields.into_iter().filter(Column::varies).chain(counters),
             MAX_VARIABLES,
+            candidates,
         );
         // In these samples, a loop whose count never varies looks like a constant. Credit it with
         // that cost, so that the formula holds for a workload in which it does vary.
@@ -113,6 +119,7 @@ impl Fit {
         metric: Metric,
         columns: impl Iterator<Item = Column>,
         most: usize,
+        candidates: Candidates,
     ) -> Self {
         let mut columns: Vec<_> =
             [Column { term: None, values: vec![1.0; samples.len()], is_used: false }]
@@ -144,9 +151,9 @@ impl Fit {
             |level| percentile(errors.iter().map(|&error| (error, 1.0)), level).unwrap_or_default();
         let limit =
             level(100.0 * (1.0 - MAX_OUTLIER_SHARE)).max(OUTLIER_FACTOR * level(50.0).max(noise));
-        if metric == Metric::Time {
-            // Caches and the kernel give times a long tail. Reweighting by the errors moves the fit
-            // from the mean towards the median.
+        if metric.is_timed() || candidates == Candidates::Fields {
+            // Caches and the kernel give times a long tail, and so does the server's state to a cost
+            // in fields. Reweighting by the errors moves the fit from the mean towards the median.
             for _ in 0..REWEIGHTINGS {
                 (errors, solution, _) =
                     solve(&Vec::from_iter(errors.iter().map(|error| error.max(noise).powf(-0.5))));
@@ -156,7 +163,7 @@ impl Fit {
                 solve(&Vec::from_iter(errors.iter().map(|&error| f64::from(error <= limit))));
         }
 
-        let mut fit = Self { constant: 0.0, terms: Vec::new(), loss };
+        let mut fit = Self { constant: 0.0, terms: Vec::new(), loss, candidates };
         for (&column, coefficient) in solution.chosen.iter().zip(solution.coefficients) {
             match &columns[column].term {
                 Some(term) => fit.terms.push((term.clone(), coefficient)),
@@ -164,6 +171,20 @@ impl Fit {
             }
         }
         fit.terms.sort_by(|one, other| one.0.0.cmp(&other.0.0));
+        // Relative errors favour a low value where costs differ widely.
+        let ratio = |(sample, cost): (&&Sample, &f64)| {
+            let term = |((input, growth), times): &((Input, Growth), f64)| {
+                Some(times * growth.of(sample.number(input)?))
+            };
+            Some((cost / (fit.constant + fit.terms.iter().map(term).sum::<Option<f64>>()?), 1.0))
+        };
+        let median = percentile(samples.iter().zip(&costs).filter_map(ratio), 50.0);
+        if let Some(median) =
+            median.filter(|median| median.is_finite() && (median - 1.0).abs() > MAX_BIAS)
+        {
+            fit.constant *= median;
+            fit.terms.iter_mut().for_each(|term| term.1 *= median);
+        }
         fit
     }
 
@@ -173,7 +194,7 @@ impl Fit {
         let mut fits = BTreeMap::new();
         for metric in Metric::MEASURED.into_iter().filter(|&metric| metric != own_metric) {
             let (fitted, room) = (fitted(samples, metric), MAX_VARIABLES - self.terms.len());
-            // If the request's fields alone explain the cost, no other metric may add a counter.
+            // If the request's fields alone explain the cost, only waits may add a variable.
             let has_counters =
                 self.terms.iter().any(|((input, _), _)| matches!(input, Input::Count(_)));
             if !fitted.is_empty() {
@@ -182,7 +203,11 @@ impl Fit {
                     self.for_another(
                         &fitted,
                         metric,
-                        if metric == Metric::Time && has_counters { room } else { 0 },
+                        if metric == Metric::Time && has_counters || metric == Metric::Latency {
+                            room
+                        } else {
+                            0
+                        },
                     ),
                 );
             }
@@ -218,6 +243,7 @@ impl Fit {
                     least,
                     most,
                     error: None,
+                    spread: None,
                     uncertainty: 0,
                 },
             ))
@@ -226,6 +252,7 @@ impl Fit {
             samples: samples.iter().filter(|sample| sample.cost(own_metric).is_some()).count(),
             variables: self.terms.iter().map(variable).collect(),
             costs: Metric::MEASURED.into_iter().filter_map(cost).collect(),
+            waits: Vec::new(),
         }
     }
 
@@ -234,12 +261,20 @@ impl Fit {
             Some(Column { is_used: true, ..column(samples, term.clone())? })
         });
         let (varying, steady): (Vec<_>, Vec<_>) = used.partition(Column::varies);
-        let new = if room > 0 { counter_columns(samples) } else { Vec::new() };
+        let mut new = if metric == Metric::Latency && self.candidates != Candidates::Counters {
+            field_columns(samples)
+        } else {
+            Vec::new()
+        };
+        if room > 0 && self.candidates != Candidates::Fields {
+            new.extend(counter_columns(samples));
+        }
         let mut fit = Self::choose(
             samples,
             metric,
             varying.into_iter().chain(new.into_iter().filter(Column::varies)),
             room,
+            self.candidates,
         );
         if let Some(Column { term: Some(term), values, .. }) =
             steady.into_iter().find(|column| column.values[0] >= LONG_LOOP)
@@ -263,7 +298,7 @@ pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Samp
 fn noise(metric: Metric, costs: &[f64]) -> f64 {
     let least = costs.iter().copied().fold(f64::MAX, f64::min);
     // Allow for about 50 instructions, a branch or two, which matter less in an expensive request.
-    if metric == Metric::Time { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
+    if metric.is_timed() { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
 }
 
 /// The solution with the least loss, and that loss. The first column is the constant. At most
@@ -334,7 +369,7 @@ fn field_columns(samples: &[&Sample]) -> Vec<Column> {
 }
 
 /// A column for each site, with loops before functions. The samples come from one run, so they
-/// number their sites alike.
+/// number their sites alike. The runtime's own sites would mean nothing to the reader.
 fn counter_columns(samples: &[&Sample]) -> Vec<Column> {
     let mut columns = BTreeMap::new();
     for (row, sample) in samples.iter().enumerate() {
@@ -345,6 +380,7 @@ fn counter_columns(samples: &[&Sample]) -> Vec<Column> {
     let term = |site: usize| Some((Input::Count(samples[0].sites[site].clone()), Growth::Linear));
     columns
         .into_iter()
+        .filter(|&(site, _)| !is_in_runtime(&samples[0].sites[site]))
         .map(|(site, values)| Column { term: term(site), values, is_used: false })
         .collect()
 }

@@ -1,7 +1,9 @@
 //! Makes a server's latency interface by measuring it.
 //!
-//! Start at [`Study::interface`]. `script` decides the order of the requests, and `runs` plays them
-//! to the server several times, which gives a `sample` for each recorded request. `grow` builds a
+//! Start at [`Traffic::interface`]. For a [`Study`], `script` decides the order of the requests, and
+//! `runs` plays them to the server several times, which gives a `sample` for each recorded request.
+//! `live` gets those from a running server instead.
+//! `grow` builds a
 //! tree from three quarters of the samples, `fit` finds the formulas of each leaf, and `validation`
 //! tests those on the other quarter. `reports` has the [`Check`] and the [`Explanation`], which
 //! measure in the same way.
@@ -14,6 +16,7 @@ mod error;
 mod fit;
 mod grow;
 mod least_squares;
+mod live;
 mod reports;
 mod runs;
 mod sample;
@@ -21,13 +24,14 @@ mod script;
 mod validation;
 mod workload;
 
-use concord_analysis_interface::{Class, Interface, Metric, Node, Origin};
+use concord_analysis_interface::{Class, Input, Interface, Metric, Node, Origin, Variable};
 use concord_base::Nanos;
 use concord_base::flags::within;
 use concord_loadgen::{Event, Observer, ServerCommand, Workload};
 
 pub use self::error::Error;
 use self::fit::Candidates;
+pub use self::live::LiveTraffic;
 pub use self::reports::{Check, Explanation};
 use self::runs::Runs;
 use self::sample::Sample;
@@ -49,7 +53,7 @@ pub struct Study {
     pub server: ServerCommand,
     /// An ordinary build, to take the costs from instead.
     pub baseline: Option<ServerCommand>,
-    /// The metric that the tree is made for. All but [`Metric::Time`] need Valgrind.
+    /// The metric that the tree is made for. Counts need Valgrind.
     pub metric: Metric,
     /// The most requests of each class to record.
     pub samples: u64,
@@ -64,10 +68,21 @@ pub struct Study {
     pub overwrite: bool,
 }
 
-/// What a [`Study`] has recorded.
+/// The requests that are measured.
+#[derive(Clone, Debug)]
+pub enum Traffic {
+    /// A workload, which is played to a server that is started for it.
+    Replayed(Box<Study>),
+    /// Those that a running server has had.
+    Live(Box<LiveTraffic>),
+}
+
+/// What has been recorded.
 pub(crate) struct Measurements {
     pub(crate) samples: Vec<Sample>,
-    classes: Vec<Class>,
+    /// Other requests, without counts, if counting has made `samples` slower.
+    undisturbed: Option<Vec<Sample>>,
+    pub(crate) classes: Vec<Class>,
     pub(crate) notes: Vec<String>,
 }
 
@@ -94,33 +109,71 @@ impl Study {
         }
     }
 
-    /// Measures the server and makes its interface. With a `percentile`, the leaves hold that
-    /// percentile of this workload's costs in place of formulas.
-    pub fn interface(
-        &self,
-        resolution: u64,
-        percentile: Option<f64>,
-        observer: &mut Observer<'_>,
-    ) -> Result<Interface, Error> {
-        let Measurements { samples, classes, mut notes } = self.measure(observer)?;
-        let mut tree = self.grow(&samples, Candidates::All, observer)?;
-        let deployment = percentile.map(|percentile| {
-            validation::replace_with_percentiles(&mut tree, &samples, percentile, &mut notes)
-        });
-        validation::add_errors(&mut tree, &samples, percentile);
-        let origin = Origin {
+    fn origin(&self) -> Origin {
+        Origin {
             server: self.server.program(),
             workload: self.workload.name().to_owned(),
             objectives: self.workload.objectives().iter().map(ToString::to_string).collect(),
             seed: self.seed,
             requests: self.requests,
             samples: self.samples,
+        }
+    }
+
+    fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
+        within("--samples", self.samples, MIN_SAMPLES as u64..=MAX_SAMPLES)
+            .and(within("--requests", self.requests, 0..=MAX_REQUESTS))
+            .map_err(Error::Usage)?;
+        match self.metric {
+            Metric::Latency => {
+                return Err(Error::Usage(
+                    "a replay leaves out all waiting: --metric latency needs --live".to_owned(),
+                ));
+            }
+            Metric::Time => {}
+            _ => callgrind::check_installed()?,
+        }
+        Runs::plan(self, observer)?.measure(observer)
+    }
+}
+
+impl Traffic {
+    /// Measures the server and makes its interface. With a `percentile`, the leaves hold that
+    /// percentile of this traffic's costs in place of formulas.
+    pub fn interface(
+        &self,
+        resolution: u64,
+        percentile: Option<f64>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Interface, Error> {
+        let Measurements { samples, undisturbed, classes, mut notes } = self.measure(observer)?;
+        let undisturbed = undisturbed.as_ref().unwrap_or(&samples);
+        // A percentile needs no counts.
+        let samples = if percentile.is_some() { undisturbed } else { &samples };
+        let mut tree = self.grow(samples, Candidates::All, observer)?;
+        let deployment = percentile.map(|percentile| {
+            validation::replace_with_percentiles(&mut tree, samples, percentile, &mut notes)
+        });
+        validation::add_evidence(&mut tree, samples, percentile);
+        let is_count = |variable: &Variable| matches!(variable.input, Input::Count(_));
+        let has_counts = tree.leaves().iter().flat_map(|leaf| &leaf.variables).any(is_count);
+        let mut by_fields = self.grow(undisturbed, Candidates::Fields, observer)?;
+        validation::add_evidence(&mut by_fields, undisturbed, None);
+        let (tree, by_fields, samples) =
+            match has_counts || percentile.is_some() || std::ptr::eq(samples, undisturbed) {
+                true => (tree, has_counts.then_some(by_fields), samples),
+                false => (by_fields, None, undisturbed),
+            };
+        let origin = match self {
+            Self::Replayed(study) => study.origin(),
+            Self::Live(live) => live.origin(),
         };
         let mut interface =
-            Interface::new(origin, self.metric, tree, classes, notes).at_resolution(resolution);
-        validation::add_errors(&mut interface.tree, &samples, percentile);
+            Interface::new(origin, self.metric(), tree, classes, notes).at_resolution(resolution);
+        validation::add_evidence(&mut interface.tree, samples, percentile);
         interface.deployment = deployment;
-        for (input, _) in samples.iter().flat_map(|sample| &sample.fields) {
+        interface.by_fields = by_fields;
+        for (input, _) in samples.iter().chain(undisturbed).flat_map(|sample| &sample.fields) {
             if !interface.fields.contains(input) {
                 interface.fields.push(input.clone());
             }
@@ -128,14 +181,18 @@ impl Study {
         Ok(interface)
     }
 
-    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
-        within("--samples", self.samples, MIN_SAMPLES as u64..=MAX_SAMPLES)
-            .and(within("--requests", self.requests, 0..=MAX_REQUESTS))
-            .map_err(Error::Usage)?;
-        if self.metric != Metric::Time {
-            callgrind::check_installed()?;
+    pub(crate) fn metric(&self) -> Metric {
+        match self {
+            Self::Replayed(study) => study.metric,
+            Self::Live(live) => live.metric,
         }
-        Runs::plan(self, observer)?.measure(observer)
+    }
+
+    pub(crate) fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
+        match self {
+            Self::Replayed(study) => study.measure(observer),
+            Self::Live(live) => live.measure(),
+        }
     }
 
     pub(crate) fn grow(
@@ -145,10 +202,11 @@ impl Study {
         observer: &mut Observer<'_>,
     ) -> Result<Node, Error> {
         observer.announce(Event::Stage("fitting formulas"));
-        let tree = grow::grow(&Vec::from_iter(samples), self.metric, candidates);
+        let tree = grow::grow(&Vec::from_iter(samples), self.metric(), candidates);
         if tree.leaves().is_empty() {
+            let flag = if matches!(self, Self::Live(_)) { "--duration" } else { "--samples" };
             return Err(Error::Usage(format!(
-                "too few samples: no kind of request was recorded {MIN_SAMPLES} times. Raise --samples"
+                "too few samples: no kind of request was recorded {MIN_SAMPLES} times. Raise {flag}"
             )));
         }
         Ok(tree)

@@ -6,11 +6,9 @@ use std::ops::Range;
 use std::thread;
 
 use concord_analysis_interface::{Metric, Stretch, is_in_runtime};
+use concord_base::Nanos;
 use concord_loadgen::{Event, Experiment, Observer, ServerCommand, Target};
 use concord_net::recording::{self, DIRECTORY_VARIABLE, Log, Mode, Order, Record};
-use rand::SeedableRng;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::SliceRandom;
 
 use crate::callgrind::{self, Totals};
 use crate::sample::{self, Sample, Sites};
@@ -23,7 +21,9 @@ const TIME_RUNS: usize = 7;
 const STRETCH_RUNS: usize = 2;
 /// Callgrind is slow, so this many may run at once, each for a share of the windows.
 const MAX_CALLGRINDS: usize = 4;
-const HELD_OUT_ONE_IN: usize = 4;
+/// How long a run may wait for the server's other threads in all. They take far longer under Callgrind.
+const PAUSE_BUDGET: Nanos = Nanos::from_millis(8_000);
+const CALLGRIND_SLOWDOWN: u64 = 10;
 
 pub(crate) struct Runs<'a> {
     study: &'a Study,
@@ -147,13 +147,13 @@ impl<'a> Runs<'a> {
             }
             samples.extend(exact);
         }
-        let classes = classes::summarise(
-            workload,
-            &self.script.classes,
-            &samples,
-            self.stretches(&repeats, observer)?,
-        );
-        Ok(Measurements { samples, classes, notes })
+        let sent = |class| self.script.classes.iter().filter(|&&own| own == class).count();
+        let mut classes =
+            classes::summarise(&classes, &Vec::from_iter((0..classes.len()).map(sent)), &samples);
+        for (class, stretch) in classes.iter_mut().zip(self.stretches(&repeats, observer)?) {
+            class.longest_stretch = stretch;
+        }
+        Ok(Measurements { samples, undisturbed: None, classes, notes })
     }
 
     /// The samples of a run, as yet without costs.
@@ -164,23 +164,13 @@ impl<'a> Runs<'a> {
             weight: 0.0,
             is_held_out: false,
             costs: Default::default(),
+            waits: Vec::new(),
             fields: sample::fields(record, is_described),
             counts: run.sites.counts(record),
             sites: run.sites.distinct.clone(),
         };
         let mut samples: Vec<_> = self.script.recorded().zip(&run.records).map(sample).collect();
-        // Hold out samples at random, so that the choice follows no periodic behaviour of the
-        // server. The seed makes it the same in every run.
-        let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.study.seed);
-        for (class, (_, share)) in self.study.workload.shares().into_iter().enumerate() {
-            let mut own: Vec<_> =
-                samples.iter_mut().filter(|sample| sample.class == class).collect();
-            own.shuffle(&mut rng);
-            let weight = share / own.len() as f64;
-            for (index, sample) in own.into_iter().enumerate() {
-                (sample.weight, sample.is_held_out) = (weight, index % HELD_OUT_ONE_IN == 0);
-            }
-        }
+        sample::hold_out(&mut samples, &self.study.workload.shares(), self.study.seed);
         samples
     }
 
@@ -312,9 +302,12 @@ impl<'a> Runs<'a> {
         let windows = windows
             .iter()
             .map(|window| preloaded + window.start as u64..preloaded + window.end as u64);
-        let pauses = self.script.pauses.iter().map(|&pause| preloaded + pause as u64).collect();
+        let pauses = self.script.pauses().iter().map(|&pause| preloaded + pause as u64).collect();
         let core = if let Processor::Callgrind { core } = processor { core } else { 0 };
-        Order { mode, windows: windows.collect(), pauses, core }.save(directory.path())?;
+        let pause_budget =
+            PAUSE_BUDGET * if processor == Processor::Real { 1 } else { CALLGRIND_SLOWDOWN };
+        Order { mode, windows: windows.collect(), pauses, pause_budget, core }
+            .save(directory.path())?;
         let mut command = server.clone().with_variable(DIRECTORY_VARIABLE, directory.path());
         if processor != Processor::Real {
             command = callgrind::command(&command, directory.path());

@@ -6,6 +6,11 @@ use std::rc::Rc;
 use concord_analysis_interface::{Input, Inputs, Metric};
 use concord_net::recording::{Field, Log, Record};
 use concord_pass_interface::{Event, Site};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+
+const HELD_OUT_ONE_IN: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sample {
@@ -16,6 +21,8 @@ pub(crate) struct Sample {
     pub(crate) is_held_out: bool,
     /// Its costs in the metrics that its run measured.
     pub(crate) costs: BTreeMap<Metric, f64>,
+    /// What a live request has waited for, and for how many nanoseconds.
+    pub(crate) waits: Vec<(String, f64)>,
     pub(crate) fields: Vec<(Input, Field)>,
     /// Each index into `sites` with its count, sorted, and without zero counts.
     pub(crate) counts: Vec<(usize, u64)>,
@@ -66,6 +73,20 @@ impl Sites {
                 .inspect(|copy| *counts.entry(copy.1).or_default() += count);
         }
         counts.into_iter().collect()
+    }
+}
+
+/// Gives the samples their weights, and holds some out. That is at random, so that the choice follows
+/// no periodic behaviour of the server. The seed makes it the same in every run.
+pub(crate) fn hold_out(samples: &mut [Sample], shares: &[(&str, f64)], seed: u64) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    for (class, (_, share)) in shares.iter().enumerate() {
+        let mut own: Vec<_> = samples.iter_mut().filter(|sample| sample.class == class).collect();
+        own.shuffle(&mut rng);
+        let weight = share / own.len() as f64;
+        for (index, sample) in own.into_iter().enumerate() {
+            (sample.weight, sample.is_held_out) = (weight, index % HELD_OUT_ONE_IN == 0);
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! So requests are recorded in windows, and between those the workload's own mix ages the server.
 //! Each class, however rare, is recorded in windows of its own, with warm caches. An expensive
 //! class gets fewer requests, so that a study stays short.
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use concord_net::recording::Record;
@@ -17,6 +18,9 @@ const ROUNDS: u64 = 16;
 /// The first requests cost many times more than later ones, so this many of each class are sent
 /// unrecorded.
 const WARM_UP: usize = 4;
+/// Background work that overlaps requests would leave another state in each run, since Callgrind slows it down more than it
+/// does them. So the server catches up after this many, and before each window.
+const PAUSE_INTERVAL: usize = 4_096;
 const PILOT_ROUNDS: usize = 5;
 /// A request's *effort* is the sum of its counts, a repeatable measure of its cost. A class may
 /// spend this much effort for each of `--samples`, and the next for each of `--requests`.
@@ -33,8 +37,6 @@ pub(crate) struct Script {
     pub(crate) classes: Vec<usize>,
     /// The ranges of requests that are recorded.
     pub(crate) windows: Vec<Range<usize>>,
-    /// The requests before which the server gets time to finish its background work.
-    pub(crate) pauses: Vec<usize>,
 }
 
 /// How many requests of a class there are, by their purpose.
@@ -97,7 +99,6 @@ impl Script {
                 mix.shuffle(&mut rng);
                 script.classes.extend(mix);
             }
-            script.pauses.push(script.classes.len());
             for (class, quota) in quotas.iter().enumerate() {
                 script.classes.extend(vec![class; quota.cache_warming as usize]);
                 script.record(vec![class; part(quota.recorded, round, ROUNDS)]);
@@ -122,17 +123,19 @@ impl Script {
         })
     }
 
+    /// The requests before which the server gets time to finish its background work, in order.
+    pub(crate) fn pauses(&self) -> BTreeSet<usize> {
+        let regular = (0..self.classes.len()).step_by(PAUSE_INTERVAL);
+        regular.chain(self.windows.iter().map(|window| window.start)).collect()
+    }
+
     /// The class of each recorded request.
     pub(crate) fn recorded(&self) -> impl Iterator<Item = usize> {
         self.windows.iter().flat_map(|window| self.classes[window.clone()].iter().copied())
     }
 
     fn warm_up(classes: usize) -> Self {
-        Self {
-            classes: Vec::from_iter(0..classes).repeat(WARM_UP),
-            windows: Vec::new(),
-            pauses: Vec::new(),
-        }
+        Self { classes: Vec::from_iter(0..classes).repeat(WARM_UP), windows: Vec::new() }
     }
 
     fn record(&mut self, classes: Vec<usize>) {

@@ -32,8 +32,7 @@ pub(crate) struct Args {
     study: StudyArgs,
 }
 
-const METRIC: &str =
-    "instructions, accesses or time; only time needs no Valgrind [default: that of the interface]";
+const METRIC: &str = "instructions, accesses or time, which needs no Valgrind; with --live, time or latency [default: that of the interface]";
 
 const AFTER_HELP: &str = "\
 Example:
@@ -43,8 +42,11 @@ Exits with 1 if some class is beyond the tolerance.";
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let interface = Interface::read(&args.interface)?;
-    let check =
-        Check::run(&interface, &args.study.study(interface.metric())?, &mut progress::observer()?)?;
+    let check = Check::run(
+        &interface,
+        &args.study.traffic(interface.metric())?,
+        &mut progress::observer()?,
+    )?;
     print_report(&check, args.json)?;
     check.failure(args.tolerance).map_or(Ok(()), |failure| Err(anyhow!(failure)))
 }

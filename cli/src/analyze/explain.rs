@@ -28,9 +28,9 @@ Example:
   concord analyze explain --workload slow.toml -- ./server";
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
-    let study = args.study.study(Metric::Instructions)?;
+    let traffic = args.study.traffic(Metric::Instructions)?;
     print_report(
-        &Explanation::find(&study, args.percentile, &mut progress::observer()?)?,
+        &Explanation::find(&traffic, args.percentile, &mut progress::observer()?)?,
         args.json,
     )
 }

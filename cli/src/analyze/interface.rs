@@ -61,8 +61,10 @@ pub(crate) struct Args {
 /// A program with this many lines is not printed if it is also saved to a file.
 const MANY_LINES: usize = 200;
 /// The flags that apply only to a server, and so conflict with analysing a function in a FILE.
-const MEASURING: [&str; 9] = [
+const MEASURING: [&str; 11] = [
     "from",
+    "live",
+    "duration",
     "workload",
     "metric",
     "samples",
@@ -78,6 +80,7 @@ const AFTER_HELP: &str = "\
 Examples:
   CONCORD_COUNT=1 concord-cc -O2 server.c -lconcord -o server
   concord analyze interface --workload requests.toml -o server.py -- ./server
+  concord analyze interface --live 9100 --duration 30s -o server.py
   concord analyze interface --from server.py --resolution 500
   concord analyze interface router.c --entry route --resolution 10 -o router.py -- -O3
 
@@ -132,7 +135,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn of_server(args: &Args) -> anyhow::Result<Interface> {
     Ok(match &args.from {
         Some(path) => Interface::read(path)?.at_resolution(args.resolution),
-        None => args.study.study(Metric::Instructions)?.interface(
+        None => args.study.traffic(Metric::Instructions)?.interface(
             args.resolution,
             args.percentile,
             &mut progress::observer()?,

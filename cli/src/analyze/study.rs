@@ -4,12 +4,19 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use concord_analysis_interface::Metric;
-use concord_analysis_measured::Study;
+use concord_analysis_measured::{LiveTraffic, Study, Traffic};
 use concord_base::Nanos;
+use concord_base::flags::within;
 use concord_loadgen::{Error, Experiment, ServerCommand, Workload};
 
 use crate::arguments::{positive_time, usage};
+use crate::endpoint;
 use crate::workload::workload_help;
+
+/// The flags that apply only to a workload.
+const REPLAYING: [&str; 7] =
+    ["workload", "requests", "baseline", "seed", "timeout", "overwrite", "server"];
+const LONGEST_SAMPLE: Nanos = Nanos::from_millis(3_600_000);
 
 #[derive(clap::Args)]
 #[group(id = "study")]
@@ -17,7 +24,15 @@ pub(super) struct StudyArgs {
     #[arg(long, value_name = "NAME|FILE", help = workload_help(), display_order = 0)]
     workload: Option<String>,
 
-    /// instructions, accesses or time; only time needs no Valgrind [default: instructions]
+    /// Sample the real traffic of the server that has this --metrics address, in place of a workload
+    #[arg(long, value_name = "ADDR", conflicts_with_all = REPLAYING)]
+    live: Option<String>,
+
+    /// How long to sample for, up to an hour
+    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "10s", requires = "live")]
+    duration: Nanos,
+
+    /// instructions, accesses or time, which needs no Valgrind; with --live, time or latency [default: instructions, or time]
     #[arg(long, value_name = "NAME")]
     metric: Option<Metric>,
 
@@ -61,11 +76,39 @@ impl StudyArgs {
         &self.server
     }
 
-    pub(super) fn study(&self, usual_metric: Metric) -> Result<Study, Error> {
-        let workload = self
-            .workload
-            .as_ref()
-            .ok_or_else(|| usage("no requests are given: add --workload NAME or FILE"))?;
+    /// With `--live`, this takes the sample.
+    pub(super) fn traffic(&self, usual_metric: Metric) -> anyhow::Result<Traffic> {
+        let Some(address) = &self.live else {
+            return Ok(Traffic::Replayed(self.study(usual_metric)?.into()));
+        };
+        let metric = self.metric.unwrap_or(if usual_metric.is_timed() {
+            usual_metric
+        } else {
+            Metric::Time
+        });
+        anyhow::ensure!(
+            metric.is_timed(),
+            usage("live traffic can only be timed: choose --metric time or latency")
+        );
+        within("--duration", self.duration, Nanos::from_millis(2)..=LONGEST_SAMPLE)
+            .map_err(usage)?;
+        let half = Nanos(self.duration.0 / 2);
+        let sample = |more| {
+            endpoint::get(
+                address,
+                &format!("/sample?duration={}ns&requests={}{more}", half.0, self.samples),
+                half,
+            )
+        };
+        Ok(Traffic::Live(
+            LiveTraffic::new(address.clone(), metric, &sample("&counts")?, &sample("")?)?.into(),
+        ))
+    }
+
+    fn study(&self, usual_metric: Metric) -> Result<Study, Error> {
+        let workload = self.workload.as_ref().ok_or_else(|| {
+            usage("no requests are given: add --workload NAME or FILE, or --live ADDR")
+        })?;
         let server = ServerCommand::from_words(&self.server)
             .ok_or_else(|| usage("no server is given: end the command with `-- SERVER ARGS`"))?;
         let mut study = Study::new(Workload::find(workload)?, server);

@@ -105,8 +105,8 @@ typedef struct concord_app {
     /* Whether a request that has waited past --max-queue-delay may be refused for that, as all may if this
      * is null. Otherwise it goes on waiting. It runs under the terms of `frame`. */
     int (*may_shed)(const uint8_t *request, size_t len);
-    /* Names the parts of a request. Only `concord analyze` calls it. Without it, a latency interface
-     * speaks of the request's length and bytes. */
+    /* Names the parts of a request. It is only called for those that `concord analyze` records. Without
+     * it, a latency interface speaks of the request's length and bytes. */
     void (*describe)(void *app, const uint8_t *request, size_t len, concord_fields *fields);
     /* For concord_main only. */
     concord_fast_path *fast_path;

@@ -191,7 +191,10 @@ unsafe extern "C" fn concord_submit_job_sized(
         let mut reply =
             Reply { bytes: Vec::new(), limit, status: Status::Ok, has_returned: false, done, user };
         match start {
-            Ok(()) => app.answer(LOCAL.get(), &request, &mut reply),
+            Ok(()) => {
+                concord::describe(|fields| app.describe(&request, fields));
+                app.answer(LOCAL.get(), &request, &mut reply);
+            }
             Err(error) => {
                 reply.fail(&error.to_string());
                 reply.status = Status::Expired;

@@ -12,6 +12,7 @@ use crate::arch::probe::{self, ProbeBlock, SlowPath};
 use crate::arch::signal::{self, SignalSet};
 use crate::arch::{ThreadPointer, context_slot};
 use crate::cpu_clock::CpuClock;
+use crate::follower::{FOLLOWER_FOR_THREAD, Follower, Following};
 use crate::holds::{Hold, Holds};
 use crate::mailbox::Mailbox;
 use crate::signal_mask::{Interruption, SignalMask};
@@ -125,6 +126,7 @@ pub struct Current<'a> {
     pub(crate) stay: Stay,
     pub(crate) signal_mask: SignalMask<'a>,
     pub(crate) cpu_clock: CpuClock,
+    pub(crate) following: Following,
     /// Where the frames of the outermost signal handler begin, or zero.
     pub(crate) handler_frame: Cell<usize>,
     /// `None` if the thread is adopted, and so does end when its body does.
@@ -161,6 +163,7 @@ impl<'a> Current<'a> {
             stay: Stay::default(),
             signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
             cpu_clock: CpuClock::default(),
+            following: Following::default(),
             handler_frame: Cell::new(0),
             cleanup_list,
             expected: Cell::default(),
@@ -354,7 +357,29 @@ impl Current<'_> {
         debug_assert!(probe::is_armed(), "the caller would spin");
         debug_assert!(!self.holds.has(Hold::Home), "the caller would leave its home thread");
         let why = Suspension::Parked { timeout, awaits };
-        self.call_runtime(|| self.transitions.end_turn(self, why));
+        let is_between_requests = self.is_adopted() && self.following.is_between_requests(awaits);
+        self.call_runtime(|| {
+            if is_between_requests {
+                self.following.end();
+            }
+            self.transitions.end_turn(self, why);
+            if is_between_requests && let Some(choose) = FOLLOWER_FOR_THREAD.get() {
+                self.following.begin(choose(self.thread_id()));
+            }
+        });
+    }
+
+    /// What follows the present body, if anything does.
+    pub fn follower(&self) -> Option<&'static dyn Follower> {
+        self.following.get()
+    }
+
+    /// Has `follower` follow the present body, in place of any other. With `None`, that body's request has ended.
+    pub fn set_follower(&self, follower: Option<&'static dyn Follower>) {
+        self.call_runtime(|| {
+            self.following.end();
+            self.following.begin(follower);
+        });
     }
 
     /// Moves to the home thread, and stays there until the matching [`end_stay_at_home`](Self::end_stay_at_home) or the

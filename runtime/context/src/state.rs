@@ -201,6 +201,7 @@ pub(crate) fn run_thread<C: Core>(
         body();
     });
     probe::disarm();
+    current.following.end();
     let has_forked = Current::with(|current| current.is_none());
     if machine.is_home() {
         current.signal_mask.leave_home();
@@ -305,9 +306,12 @@ impl<C: Core> StateMachine<'_, C> {
             _ => leave_core(current),
         }
         self.set(State::Suspended);
+        let why = if let Exit::Suspended(_, why) = exit { Some(why) } else { None };
+        current.following.get().inspect(|follower| follower.on_leave(why));
         let float = FloatState::save();
         let entry = self.yielder.suspend(exit);
         float.restore();
+        current.following.get().inspect(|follower| follower.on_enter());
         entry
     }
 

@@ -47,7 +47,7 @@ fn split(account: &Account) -> String {
         .join(", ")
 }
 
-fn in_words(phase: Phase) -> &'static str {
+pub(crate) fn in_words(phase: Phase) -> &'static str {
     match phase {
         Phase::Queued => "queued",
         Phase::Running => "running",

@@ -112,19 +112,20 @@ fn answer_scrapes(
         let now = Clock::Kernel.now();
         sockets.poll(&mut reactor, now, Nanos::ZERO);
         let incoming = sockets.receive(now, &mut room);
-        let at_once =
-            incoming.and_then(|it| Some((it.token, site.respond(&room[..it.len], it, now)?)));
-        for (token, response) in at_once.into_iter().chain(site.poll_trace(now)) {
+        let at_once = incoming
+            .and_then(|it| Some((it.token, site.respond(&room[..it.len], it, now)?.into_bytes())));
+        for (token, response) in at_once.into_iter().chain(site.poll_capture(now)) {
             sockets.reply(
                 token,
-                &Reply { body: response.as_bytes(), is_last: true, ..Reply::default() },
+                &Reply { body: &response, is_last: true, ..Reply::default() },
                 now,
             );
         }
         sockets.flush(now, false);
         waker.wait(|| {
             if !is_stopped.load(Ordering::Relaxed) {
-                reactor.wake_by(site.trace_ends().min(now + sockets.longest_sleep(now, true)), now);
+                reactor
+                    .wake_by(site.next_poll(now).min(now + sockets.longest_sleep(now, true)), now);
                 reactor.registry().sleeper().sleep(&mut events);
                 reactor.accept(&mut events);
             }

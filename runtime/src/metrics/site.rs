@@ -1,27 +1,41 @@
 //! The pages of the `--metrics` endpoint.
 
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use concord_base::Nanos;
 use concord_base::flags::within;
 use concord_fast_path::FastPath;
+use concord_net::recording::Mode;
 use concord_net::{Incoming, Token};
 
 use super::text;
 use crate::cores::Window;
 use crate::inspect::{self, Trace};
 use crate::metrics_page::MetricsPage;
+use crate::recording::live::{COLLECTION_INTERVAL, Sample};
 
-const USUAL_TRACE: Nanos = Nanos::from_millis(3_000);
+const USUAL_DURATION: Nanos = Nanos::from_millis(3_000);
 const LONGEST_TRACE: Nanos = Nanos::from_millis(60_000);
+const LONGEST_SAMPLE: Nanos = Nanos::from_millis(1_800_000);
+const USUAL_REQUESTS: u64 = 1_000;
+const MAX_REQUESTS: u64 = 100_000;
+
+const BUSY: &str = "another trace or sample is being taken\n";
+
+/// What takes a while to record.
+enum Capture {
+    Trace(Trace),
+    Sample(Box<Sample>),
+}
 
 pub(super) struct Site {
     groups: Vec<Arc<Window>>,
     fast_path: Option<FastPath>,
     add_own: Box<dyn Fn(&mut MetricsPage) + Send>,
     /// The one that is being recorded, the request that waits for it, and when it ends.
-    trace: Option<(Trace, Incoming, Nanos)>,
+    capture: Option<(Capture, Incoming, Nanos)>,
 }
 
 impl Site {
@@ -30,10 +44,10 @@ impl Site {
         fast_path: Option<FastPath>,
         add_own: Box<dyn Fn(&mut MetricsPage) + Send>,
     ) -> Self {
-        Self { groups, fast_path, add_own, trace: None }
+        Self { groups, fast_path, add_own, capture: None }
     }
 
-    /// `None` if the response comes from [`poll_trace`](Self::poll_trace).
+    /// `None` if the response comes from [`poll_capture`](Self::poll_capture).
     pub(super) fn respond(
         &mut self,
         request: &[u8],
@@ -52,48 +66,96 @@ impl Site {
             }
             "/slow" => http("200 OK", &inspect::list_slowest(&self.groups)),
             "/requests" => http("200 OK", &inspect::list_in_progress(&self.groups)),
-            "/trace" if self.trace.is_some() => {
-                http("409 Conflict", "another trace is being taken\n")
-            }
-            "/trace" => match trace_duration(query) {
-                Ok(duration) => {
-                    self.trace = Some((Trace::begin(&self.groups), incoming, now + duration));
+            "/trace" | "/sample" if self.capture.is_some() => http("409 Conflict", BUSY),
+            "/trace" | "/sample" => match self.begin_capture(path, query, now) {
+                Ok((capture, duration)) => {
+                    self.capture = Some((capture, incoming, now + duration));
                     return None;
                 }
-                Err(message) => http("400 Bad Request", &(message + "\n")),
+                Err(refusal) => refusal,
             },
             _ => http(
                 "404 Not Found",
-                "only GET /metrics, /slow, /requests and /trace are served here\n",
+                "only GET /metrics, /slow, /requests, /trace and /sample are served here\n",
             ),
         })
     }
 
-    /// It may be `Nanos::MAX`.
-    pub(super) fn trace_ends(&self) -> Nanos {
-        self.trace.as_ref().map_or(Nanos::MAX, |&(_, _, ends)| ends)
+    /// Also returns how long it takes. The error is the response.
+    fn begin_capture(
+        &self,
+        path: &str,
+        query: &str,
+        now: Nanos,
+    ) -> Result<(Capture, Nanos), String> {
+        let (is_trace, refuse) =
+            (path == "/trace", |why: String| http("400 Bad Request", &(why + "\n")));
+        let (mut duration, mut requests, mut mode) = (USUAL_DURATION, USUAL_REQUESTS, Mode::Time);
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            match parameter.split_once('=').unwrap_or((parameter, "")) {
+                ("duration", text) => {
+                    duration = text.parse::<Nanos>().map_err(|why| refuse(why.to_string()))?
+                }
+                _ if is_trace => {
+                    return Err(refuse(
+                        "the only parameter is `duration`, as in /trace?duration=3s".into(),
+                    ));
+                }
+                ("requests", text) => {
+                    requests = text.parse::<u64>().map_err(|why| refuse(why.to_string()))?
+                }
+                ("counts", "") => mode = Mode::Counts,
+                _ => {
+                    return Err(refuse(
+                        "the parameters are as in /sample?duration=3s&requests=1000&counts".into(),
+                    ));
+                }
+            }
+        }
+        let longest = if is_trace { LONGEST_TRACE } else { LONGEST_SAMPLE };
+        within("the duration", duration, Nanos::from_millis(1)..=longest).map_err(refuse)?;
+        within("the number of requests", requests, 1..=MAX_REQUESTS).map_err(refuse)?;
+        if is_trace {
+            return Ok((Capture::Trace(Trace::begin(&self.groups)), duration));
+        }
+        match Sample::begin(&self.groups[0].classes, mode, requests, duration, now) {
+            Ok(sample) => Ok((Capture::Sample(sample.into()), duration)),
+            Err(why) if why.kind() == ErrorKind::ResourceBusy => Err(http("409 Conflict", BUSY)),
+            Err(why) => Err(http(
+                "409 Conflict",
+                &format!("the server cannot turn its counters on: {why}\n"),
+            )),
+        }
     }
 
-    /// The response for a trace whose time is up, or whose client has gone.
-    pub(super) fn poll_trace(&mut self, now: Nanos) -> Option<(Token, String)> {
+    /// When [`poll_capture`](Self::poll_capture) is next due. It may be `Nanos::MAX`.
+    pub(super) fn next_poll(&self, now: Nanos) -> Nanos {
+        match self.capture {
+            Some((Capture::Sample(_), _, ends)) => ends.min(now + COLLECTION_INTERVAL),
+            Some((Capture::Trace(_), _, ends)) => ends,
+            None => Nanos::MAX,
+        }
+    }
+
+    /// The response for a capture whose time is up, or whose client has gone.
+    pub(super) fn poll_capture(&mut self, now: Nanos) -> Option<(Token, Vec<u8>)> {
+        if let Some((Capture::Sample(sample), ..)) = &mut self.capture {
+            sample.collect(now);
+        }
         // SAFETY: the request has not been answered.
         let has_gone =
             |incoming: Incoming| incoming.departure.is_some_and(|it| unsafe { it.has_happened() });
-        let (trace, incoming, _) =
-            self.trace.take_if(|&mut (_, incoming, ends)| now >= ends || has_gone(incoming))?;
-        Some((incoming.token, http_as("application/json", "200 OK", &trace.finish(&self.groups))))
+        let (capture, incoming, _) =
+            self.capture.take_if(|&mut (_, incoming, ends)| now >= ends || has_gone(incoming))?;
+        let (content_type, body) = match capture {
+            Capture::Trace(trace) => ("application/json", trace.finish(&self.groups).into_bytes()),
+            Capture::Sample(sample) => ("application/octet-stream", sample.finish()),
+        };
+        Some((
+            incoming.token,
+            [head(content_type, "200 OK", body.len()).into_bytes(), body].concat(),
+        ))
     }
-}
-
-fn trace_duration(query: &str) -> Result<Nanos, String> {
-    if query.is_empty() {
-        return Ok(USUAL_TRACE);
-    }
-    let text = query
-        .strip_prefix("duration=")
-        .ok_or("the only parameter is `duration`, as in /trace?duration=3s")?;
-    let duration = text.parse::<Nanos>().map_err(|error| error.to_string())?;
-    within("the duration", duration, Nanos::from_millis(1)..=LONGEST_TRACE)
 }
 
 /// The response to a scrape, with the application's metrics after the `builtin` ones.
@@ -110,9 +172,12 @@ pub(super) fn http(status: &str, body: &str) -> String {
 }
 
 fn http_as(content_type: &str, status: &str, body: &str) -> String {
-    let len = body.len();
+    head(content_type, status, body.len()) + body
+}
+
+fn head(content_type: &str, status: &str, len: usize) -> String {
     format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n{body}"
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n"
     )
 }
 

@@ -1,17 +1,23 @@
 //! The runtime's half of counting. `compiler-pass/plugin/src/count.rs` leaves a no-op at each site, which
 //! becomes `inc qword ptr gs:[address]` here.
 //!
-//! There are two tables of counts. A thread's GS base is normally zero, so it counts into the first, which
-//! nobody reads. The thread that is being recorded moves its base, and so has the second table to itself.
+//! A thread's GS base is normally zero, so it counts into a table that nobody reads. A thread that runs a recorded request
+//! moves its base, and so has one of the other tables to itself.
 
+use std::arch::asm;
 use std::io;
+use std::ops::Range;
 
 use concord_abi::{SITE_NO_OP, SITE_NOTE};
 use concord_context::arch::{loaded, syscall};
 
-const INCREMENT: [u8; 5] = [0x65, 0x48, 0xff, 0x04, 0x25];
+/// What follows the first byte, which is a prefix in both instructions.
+const INCREMENT: [u8; 4] = [0x48, 0xff, 0x04, 0x25];
+const GS_PREFIX: u8 = 0x65;
+const SHORT_JUMP: u8 = 0xeb;
 const ARCH_SET_GS: usize = 0x1001;
 const PAGE: usize = 4096;
+const CACHE_LINE: usize = 64;
 
 /// The address and the description of every site that is loaded.
 pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
@@ -26,7 +32,7 @@ pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
     sites
 }
 
-/// The two tables of counts. They are never unmapped, because the patched code goes on writing to them.
+/// The tables of counts. They are never unmapped, because a thread may still be about to write to one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SiteCounters {
     address: usize,
@@ -34,78 +40,80 @@ pub(crate) struct SiteCounters {
 }
 
 impl SiteCounters {
-    /// Makes the tables, and patches each site to increment its counter.
-    ///
-    /// # Safety
-    /// `sites` must come from [`sites()`]. Meanwhile no other thread may run or unload code that has a site.
-    pub(crate) unsafe fn install(sites: &[(u64, Vec<u8>)]) -> io::Result<Self> {
-        let (len, read_write) = (sites.len(), libc::PROT_READ | libc::PROT_WRITE);
+    /// Makes so many tables that can be read, each for `len` sites.
+    pub(crate) fn new(len: usize, tables: usize) -> io::Result<Self> {
+        let (bytes, access) = (8 * len.max(1) * (tables + 1), libc::PROT_READ | libc::PROT_WRITE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
         // SAFETY: it is a new mapping, wherever the kernel likes.
-        let tables =
-            unsafe { libc::mmap(std::ptr::null_mut(), 16 * len.max(1), read_write, flags, -1, 0) };
-        if tables == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+        match unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(Self { address: start.expose_provenance(), len }),
         }
-        let address = tables.expose_provenance();
-        let mut segments = Vec::new();
-        loaded::visit_segments(&mut |header, addresses| {
-            let is_code =
-                header.p_type == libc::PT_LOAD && header.p_flags == libc::PF_R | libc::PF_X;
-            segments.extend(is_code.then_some(addresses));
-        });
-        for code in segments {
-            let mut own =
-                (0..).zip(sites).filter(|(_, site)| code.contains(&(site.0 as usize))).peekable();
-            if own.peek().is_none() {
-                continue;
-            }
-            let protect = |more| {
-                let start = code.start / PAGE * PAGE;
-                // SAFETY: the segment stays readable and executable.
-                let status = unsafe {
-                    libc::mprotect(
-                        start as *mut _,
-                        code.end - start,
-                        libc::PROT_READ | libc::PROT_EXEC | more,
-                    )
-                };
-                if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-            };
-            protect(libc::PROT_WRITE)?;
-            for (index, site) in own {
-                let mut increment = SITE_NO_OP;
-                increment[..5].copy_from_slice(&INCREMENT);
-                increment[5..].copy_from_slice(&(address as u32 + 8 * index).to_le_bytes());
-                let place = std::ptr::with_exposed_provenance_mut::<[u8; 9]>(site.0 as usize);
-                // SAFETY: the pass left room for this instruction there, and told the compiler that the flags
-                // change. A site is left alone if a debugger has replaced its no-op.
-                unsafe {
-                    if place.read_volatile() == SITE_NO_OP {
-                        place.write_volatile(increment);
-                    }
-                }
-            }
-            protect(0)?;
-        }
-        Ok(Self { address, len })
     }
 
-    /// Sets whether this kernel thread counts into the second table, which is the one that is read.
+    /// Patches each site to increment its counter, or to do nothing. Other threads may be running them meanwhile.
+    ///
+    /// # Safety
+    /// `sites` must come from [`sites()`], and be as many as the tables are for. No other call may be in progress.
+    pub(crate) unsafe fn set_counting(
+        self,
+        sites: &[(u64, Vec<u8>)],
+        is_on: bool,
+    ) -> io::Result<()> {
+        let no_op = SITE_NO_OP[1..=INCREMENT.len()].try_into().expect("they are equally long");
+        let (old, new) = if is_on { (no_op, INCREMENT) } else { (INCREMENT, no_op) };
+        let mut outcome = Ok(());
+        // No library is unloaded during the visit.
+        loaded::visit_segments(&mut |header, code| {
+            if header.p_type != libc::PT_LOAD || header.p_flags != libc::PF_R | libc::PF_X {
+                return;
+            }
+            let patch = |(index, site): (u32, &(u64, Vec<u8>))| {
+                let at = Some(site.0 as usize)
+                    .filter(|at| code.contains(at) && at + SITE_NO_OP.len() <= code.end)?;
+                // SAFETY: these bytes are in a readable segment.
+                let bytes =
+                    unsafe { std::ptr::with_exposed_provenance::<[u8; 5]>(at).read_volatile() };
+                let mut instruction = [GS_PREFIX; SITE_NO_OP.len()];
+                instruction[1..5].copy_from_slice(&new);
+                instruction[5..].copy_from_slice(&(self.address as u32 + 8 * index).to_le_bytes());
+                // A site is left alone if a debugger has replaced a part of it.
+                ([SITE_NO_OP[0], GS_PREFIX].contains(&bytes[0]) && bytes[1..] == old)
+                    .then_some((at, instruction))
+            };
+            let patches = Vec::from_iter((0..).zip(sites).filter_map(patch));
+            if outcome.is_ok() && !patches.is_empty() {
+                outcome = protect(&code, libc::PROT_WRITE).and_then(|()| {
+                    // SAFETY: the pass left room for either instruction, and told the compiler that the flags change.
+                    unsafe { replace_instructions(&patches) };
+                    protect(&code, 0)
+                });
+            }
+        });
+        outcome
+    }
+
+    /// Sets the table that this kernel thread counts into, of those that can be read.
     #[inline(always)]
-    pub(crate) fn follow_this_thread(self, is_followed: bool) {
-        let base = if is_followed { 8 * self.len } else { 0 };
-        // SAFETY: nothing else uses GS on Linux, and either base keeps every increment within the tables.
+    pub(crate) fn count_into(self, table: Option<usize>) {
+        let base = table.map_or(0, |table| self.offset_of(table));
+        // SAFETY: nothing else uses GS on Linux, and every base keeps each increment within the tables.
         unsafe { syscall::raw(libc::SYS_arch_prctl, [ARCH_SET_GS, base, 0, 0, 0, 0]) };
     }
 
-    /// Returns each count that is not zero with its site's index, and resets it. No thread may be followed
-    /// meanwhile.
+    #[inline(always)]
+    fn offset_of(self, table: usize) -> usize {
+        8 * self.len * (table + 1)
+    }
+
+    /// Returns each count that is not zero with its site's index, and resets it. No thread may count into
+    /// the table meanwhile.
     #[unsafe(link_section = concord_abi::no_probes_section!())]
     #[inline(never)]
-    pub(crate) fn take(self) -> Vec<(u64, u64)> {
-        let start = std::ptr::with_exposed_provenance_mut::<u64>(self.address + 8 * self.len);
-        // SAFETY: this is the second table, which only a followed thread writes.
+    pub(crate) fn take(self, table: usize) -> Vec<(u64, u64)> {
+        let start =
+            std::ptr::with_exposed_provenance_mut::<u64>(self.address + self.offset_of(table));
+        // SAFETY: callers pass one of the tables that they have made, and no thread writes it now.
         let table = unsafe { std::slice::from_raw_parts_mut(start, self.len) };
         let mut counts = Vec::new();
         // Skip whole chunks of zeroes. Most counts are zero, and every instruction is slow under Callgrind.
@@ -119,5 +127,58 @@ impl SiteCounters {
             }
         }
         counts
+    }
+}
+
+/// Lets code be read and run, and what `more` says.
+fn protect(code: &Range<usize>, more: libc::c_int) -> io::Result<()> {
+    let (start, access) = (code.start / PAGE * PAGE, libc::PROT_READ | libc::PROT_EXEC | more);
+    // SAFETY: the segment stays readable and executable.
+    let status = unsafe { libc::mprotect(start as *mut _, code.end - start, access) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Replaces instructions that other threads may be running. Each first becomes a jump over itself, by one store within a cache
+/// line, which a processor fetches whole. Its tail is then written, and last the jump is replaced in the same way.
+///
+/// # Safety
+/// Each address must be writable, and hold an instruction of the new one's length that means the same with the new first byte.
+unsafe fn replace_instructions(patches: &[(usize, [u8; SITE_NO_OP.len()])]) {
+    let store_byte = |at: usize, byte: u8| {
+        // SAFETY: the caller vouches for the address.
+        unsafe { std::ptr::with_exposed_provenance_mut::<u8>(at).write_volatile(byte) }
+    };
+    let store_pair = |at: usize, pair: [u8; 2]| {
+        // SAFETY: the same. It is written out so that it is one store, although it is not aligned.
+        unsafe {
+            asm!("mov word ptr [{}], {:x}", in(reg) at, in(reg) u16::from_le_bytes(pair), options(nostack))
+        }
+    };
+    // A first byte that ends its line stays, as a prefix of the jump.
+    let head_of = |at: usize| usize::from(at % CACHE_LINE == CACHE_LINE - 1);
+    for &(at, new) in patches {
+        let head = head_of(at);
+        store_byte(at, new[0]);
+        store_pair(at + head, [SHORT_JUMP, (new.len() - head - 2) as u8]);
+    }
+    drop_fetched_instructions();
+    for &(at, new) in patches {
+        (head_of(at) + 2..new.len()).for_each(|index| store_byte(at + index, new[index]));
+    }
+    drop_fetched_instructions();
+    for &(at, new) in patches {
+        let head = head_of(at);
+        store_pair(at + head, [new[head], new[head + 1]]);
+    }
+}
+
+/// Makes every thread of the process fetch its instructions anew.
+fn drop_fetched_instructions() {
+    for command in [
+        libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE,
+        libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE,
+    ] {
+        // SAFETY: the call changes no memory.
+        unsafe { syscall::raw(libc::SYS_membarrier, [command as usize, 0, 0, 0, 0, 0]) };
     }
 }

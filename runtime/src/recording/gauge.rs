@@ -57,7 +57,7 @@ impl Observer for Gauge {
         if self.mode == Mode::Stretch {
             current.probe().raise();
         }
-        self.counters.inspect(|counters| counters.follow_this_thread(true));
+        self.counters.inspect(|counters| counters.count_into(Some(0)));
         self.began.set(Some(self.clock.now()));
         ClientRequest::ToggleCollecting.send();
     }
@@ -68,7 +68,7 @@ impl Observer for Gauge {
         if let Some(began) = self.began.take() {
             ClientRequest::ToggleCollecting.send();
             self.end_stretch(began, 0);
-            self.counters.inspect(|counters| counters.follow_this_thread(false));
+            self.counters.inspect(|counters| counters.count_into(None));
         }
     }
 

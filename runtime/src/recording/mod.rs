@@ -1,11 +1,13 @@
-//! The server's side of `concord analyze`, which records chosen requests. In any other run, requests never
-//! reach this code.
+//! The server's side of `concord analyze`, which records chosen requests.
 //!
-//! The requests come from a replay, one at a time, and run in an ordinary context on the dispatcher's core.
+//! This file records a replay, whose requests come one at a time, and run in an ordinary context on the dispatcher's core. In
+//! any other run, requests never reach it. `live` takes a sample of real traffic.
 
 mod callgrind;
 mod counters;
 mod gauge;
+pub(crate) mod live;
+mod slot;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -26,10 +28,11 @@ use crate::options::Options;
 use crate::thread;
 
 /// At each pause, the server sleeps in naps of this length until background threads have finished, so that
-/// every run meets the same state. They count as finished once they use under a twentieth of a nap's time. A
-/// whole run takes at most `MAX_NAPS` naps.
+/// every run meets the same state. They count as finished once they use under a twentieth of a nap's time,
+/// and none waits for a CPU or for the disk.
 const NAP: Nanos = Nanos::from_millis(10);
-const MAX_NAPS: u32 = 800;
+/// Well under the time after which the load generator gives up on a silent server.
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(8_000);
 
 const UNPOISONED: &str = "nothing panics while it holds the lock";
 
@@ -46,7 +49,7 @@ pub(crate) struct Recording {
 struct RecordingState {
     requests: u64,
     windows: usize,
-    naps: u32,
+    napped: Nanos,
     others_time: Nanos,
     log: Log,
 }
@@ -59,13 +62,18 @@ impl Recording {
         };
         let order = Order::load(&directory).map_err(Error::system("read what to record"))?;
         let sites = counters::sites();
-        // SAFETY: this is before the application's set-up. The manual forbids busy threads before that.
-        let counters =
-            (order.mode == Mode::Counts).then(|| unsafe { SiteCounters::install(&sites) });
+        let counters = (order.mode == Mode::Counts).then(|| {
+            let counters = SiteCounters::new(sites.len(), 1)?;
+            // SAFETY: these are the sites that it was made for, and a process records one replay.
+            unsafe { counters.set_counting(&sites, true) }.map(|()| counters)
+        });
         let counters = counters.transpose().map_err(Error::system("turn the counters on"))?;
         let records = Vec::with_capacity(order.windows.iter().cloned().flatten().count());
-        let progress =
-            RecordingState { log: Log { sites, records }, ..RecordingState::default() }.into();
+        let progress = RecordingState {
+            log: Log { sites, records, classes: Vec::new() },
+            ..RecordingState::default()
+        }
+        .into();
         Ok(Some(Arc::new(Self {
             directory,
             order,
@@ -121,7 +129,7 @@ impl Recording {
         if let Some(counters) = self.counters {
             let mut fields = Fields::default();
             describe(request, &mut fields);
-            record.counts = counters.take();
+            record.counts = counters.take(0);
             record.fields = fields.0;
             record.len = request.len() as u64;
             record.start = request[..request.len().min(KEPT_BYTES)].to_vec();
@@ -138,11 +146,12 @@ impl Recording {
         if self.order.pauses.binary_search(&number).is_ok() {
             let has_worked = |progress: &mut RecordingState| {
                 let earlier = std::mem::replace(&mut progress.others_time, time_of_other_threads());
-                progress.others_time.since(earlier).0 > NAP.0 / 20
+                progress.others_time.since(earlier).0 > NAP.0 / 20 || thread::is_another_busy()
             };
-            while progress.naps < MAX_NAPS && has_worked(&mut progress) {
+            let limit = self.order.pause_budget.min(progress.napped + LONGEST_PAUSE);
+            while progress.napped < limit && has_worked(&mut progress) {
                 thread::nap(NAP);
-                progress.naps += 1;
+                progress.napped += NAP;
             }
         }
         let window =

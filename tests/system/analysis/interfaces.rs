@@ -115,7 +115,10 @@ fn a_hash_table_costs_by_its_collisions_and_not_by_its_occupancy() {
         500.0,
     );
 
-    let forgetful = "from table import *\ntry: latency('f')\nexcept TypeError: print('refused')";
+    let spread = "latency('f').low < latency('f', find_slot_turns=10) < latency('f').high < 2000";
+    assert_eq!(desk.python(&format!("from table import *\nprint({spread})")), "True", "{program}");
+    let forgetful =
+        "from table import *\ntry: latency('f', other_turns=1)\nexcept TypeError: print('refused')";
     assert_eq!(desk.python(forgetful), "refused");
 
     desk.workload("full", &[('x', 40), ('o', 60_000)], "f", keys());

@@ -1,6 +1,7 @@
 //! `concord analyze`, on handlers whose costs are known.
 
 mod interfaces;
+mod live;
 mod reports;
 
 use std::fs;

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use concord_analysis_interface::{Interface, Metric, VERSION, percentile, printable};
+use concord_analysis_interface::{Class, Interface, Metric, VERSION, percentile, printable};
 use concord_loadgen::Observer;
 use concord_loadgen::report::Tolerance;
 use concord_text::Table;
 use serde::Serialize;
 
 use super::percent;
-use crate::{Error, Study, relative_error};
+use crate::{Error, Sample, Traffic, relative_error};
 
 /// An interface's errors on a workload.
 #[derive(Clone, Debug, Serialize)]
@@ -35,11 +35,11 @@ struct ClassErrors {
 }
 
 impl Check {
-    /// Measures the study's requests, and has `interface` predict them from their fields and
+    /// Measures the requests, and has `interface` predict them from their fields and
     /// counts.
     pub fn run(
         interface: &Interface,
-        study: &Study,
+        traffic: &Traffic,
         observer: &mut Observer<'_>,
     ) -> Result<Self, Error> {
         if interface.deployment.is_some() {
@@ -48,19 +48,20 @@ impl Check {
                     .to_owned(),
             ));
         }
-        if !interface.metrics().contains(&study.metric) {
+        if !interface.metrics().contains(&traffic.metric()) {
             return Err(Error::Usage(format!(
                 "the interface has no formulas for {}",
-                study.metric
+                traffic.metric()
             )));
         }
-        let (measured, mut errors) = (study.measure(observer)?, Vec::new());
-        for (class, (name, _)) in study.workload.shares().into_iter().enumerate() {
+        let (measured, mut errors) = (traffic.measure(observer)?, Vec::new());
+        for (class, Class { name, .. }) in measured.classes.iter().enumerate() {
             for metric in interface.metrics() {
                 let own = measured.samples.iter().filter(|sample| sample.class == class);
                 let pairs: Vec<_> = own
                     .filter_map(|sample| {
-                        Some((interface.tree.predict(metric, sample), sample.cost(metric)?))
+                        let actual = sample.cost(metric)?;
+                        Some((nearest(interface, metric, sample, actual), actual))
                     })
                     .collect();
                 let Some(median_cost) = percentile(pairs.iter().map(|pair| (pair.1, 1.0)), 50.0)
@@ -91,14 +92,14 @@ impl Check {
         Ok(Self {
             version: VERSION,
             kind: "check",
-            metric: study.metric,
+            metric: traffic.metric(),
             errors,
             notes: measured.notes,
         })
     }
 
     /// Describes the first class that fails: one with an unknown request, or whose median error in
-    /// the study's metric is beyond `tolerance`.
+    /// the chosen metric is beyond `tolerance`.
     pub fn failure(&self, tolerance: Tolerance) -> Option<String> {
         self.errors.iter().filter(|row| row.metric == self.metric).find_map(|row| {
             let ClassErrors { metric, unknown, median_error, .. } = *row;
@@ -112,6 +113,17 @@ impl Check {
             })
         })
     }
+}
+
+/// The prediction, or if that is a range, the point in it that is nearest to the actual cost.
+fn nearest(interface: &Interface, metric: Metric, sample: &Sample, actual: f64) -> Option<f64> {
+    let leaf = interface.tree.leaf_for(sample)?;
+    let predicted = leaf.predict(metric, sample)?;
+    Some(
+        leaf.costs[&metric]
+            .range()
+            .map_or(predicted, |[low, high]| actual.max(predicted * low).min(predicted * high)),
+    )
 }
 
 impl fmt::Display for Check {

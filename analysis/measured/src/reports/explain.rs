@@ -12,7 +12,7 @@ use concord_text::Table;
 use serde::Serialize;
 
 use super::percent;
-use crate::{Candidates, Error, Sample, Study};
+use crate::{Candidates, Error, Sample, Traffic};
 
 /// The variables behind a workload's slowest requests, by falling share of their cost.
 #[derive(Clone, Debug, Serialize)]
@@ -42,10 +42,10 @@ struct Cause {
 }
 
 impl Explanation {
-    /// Measures the study's requests. Those at or above `level`, a percentile, count as slow.
-    pub fn find(study: &Study, level: f64, observer: &mut Observer<'_>) -> Result<Self, Error> {
-        let (measured, metric) = (study.measure(observer)?, study.metric);
-        let tree = study.grow(&measured.samples, Candidates::Counters, observer)?;
+    /// Measures the requests. Those at or above `level`, a percentile, count as slow.
+    pub fn find(traffic: &Traffic, level: f64, observer: &mut Observer<'_>) -> Result<Self, Error> {
+        let (measured, metric) = (traffic.measure(observer)?, traffic.metric());
+        let tree = traffic.grow(&measured.samples, Candidates::Counters, observer)?;
         let samples: Vec<_> =
             measured.samples.iter().filter(|sample| sample.cost(metric).is_some()).collect();
         let cost = |sample: &Sample| sample.costs[&metric];
@@ -62,10 +62,10 @@ impl Explanation {
         };
 
         let (mut spent, mut slow_classes, classes) =
-            (BTreeMap::<&Input, f64>::new(), BTreeMap::new(), study.workload.shares());
+            (BTreeMap::<&Input, f64>::new(), BTreeMap::new(), &measured.classes);
         for &sample in &slow {
             let weight = sample.weight / slow_weight;
-            *slow_classes.entry(classes[sample.class].0.to_owned()).or_default() += weight;
+            *slow_classes.entry(classes[sample.class].name.clone()).or_default() += weight;
             let Some(leaf) = tree.leaf_for(sample) else { continue };
             for (variable, term) in
                 leaf.variables.iter().zip(leaf.terms(metric, sample).unwrap_or_default())

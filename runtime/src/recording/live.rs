@@ -1,0 +1,233 @@
+//! Takes a sample of a running server's requests, for `concord analyze --live`.
+//!
+//! A chosen request claims a slot, which follows it until it ends. The thread of the `--metrics` endpoint collects the slots.
+//! The counters are patched into code that the whole process shares, so there is one sampler for the process.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use concord_base::Nanos;
+use concord_context::{Current, FOLLOWER_FOR_THREAD, Follower};
+use concord_net::recording::{Field, Log, Mode};
+
+use super::counters::{self, SiteCounters};
+use super::slot::Slot;
+use crate::class::{Classes, MAX_CLASSES};
+use crate::fields::Fields;
+
+/// So many requests can be followed at once.
+const SLOTS: usize = 64;
+pub(crate) const COLLECTION_INTERVAL: Nanos = Nanos::from_millis(1);
+/// A sample ends early once it has this many counts, which make 64 MB.
+const MAX_COUNTS: usize = 4 << 20;
+
+/// Whether requests are being chosen. It is all that a request reads at other times.
+static IS_ON: AtomicBool = AtomicBool::new(false);
+/// Whether a [`Sample`] exists.
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+static SAMPLER: OnceLock<Sampler> = OnceLock::new();
+
+struct Sampler {
+    sites: Vec<(u64, Vec<u8>)>,
+    counters: SiteCounters,
+    slots: Vec<Slot>,
+    /// The number of the present sample.
+    number: AtomicU64,
+    /// Indexed by class.
+    classes: [Choice; MAX_CLASSES + 1],
+}
+
+/// Which requests of a class are chosen.
+#[derive(Default)]
+struct Choice {
+    begun: AtomicU64,
+    /// About one in this many, or none if it is zero.
+    one_in: AtomicU64,
+}
+
+impl Sampler {
+    /// Counts a request that begins.
+    fn is_chosen(&self, class: usize) -> bool {
+        self.classes.get(class).is_some_and(|Choice { begun, one_in }| {
+            // A hash, so that the choice follows no pattern of the traffic's.
+            let lot =
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(begun.fetch_add(1, Relaxed));
+            lot.checked_rem(one_in.load(Relaxed)) == Some(0)
+        })
+    }
+
+    fn claim(&self, class: usize, thread: libc::pid_t) -> Option<&Slot> {
+        let number = self.number.load(Relaxed);
+        self.slots.iter().find(|slot| slot.try_claim(number, class, thread))
+    }
+}
+
+fn follower_for_thread(thread: libc::pid_t) -> Option<&'static dyn Follower> {
+    Some(SAMPLER.get().filter(|sampler| is_on() && sampler.is_chosen(0))?.claim(0, thread)?)
+}
+
+#[inline(always)]
+pub(crate) fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+/// Names the parts of the calling job for `concord analyze --live`, as [`Handler::describe`](crate::Handler::describe) does
+/// for a server's request. `describe` is only called while the job is being recorded, and its time counts as the job's.
+#[inline]
+pub fn describe(describe: impl FnOnce(&mut Fields)) {
+    if let Some(slot) = is_on().then(own_slot).flatten() {
+        let mut fields = Fields::default();
+        describe(&mut fields);
+        slot.describe(0, fields.0);
+    }
+}
+
+#[cold]
+fn own_slot() -> Option<&'static Slot> {
+    let follower = Current::with(|current| current?.follower())?;
+    SAMPLER.get()?.slots.iter().find(|slot| std::ptr::addr_eq(*slot, follower))
+}
+
+/// While this lives, the present request is followed, if it has been chosen.
+pub(crate) struct Followed(());
+
+impl Followed {
+    /// `describe` gives the request's size, and its fields.
+    #[cold]
+    pub(crate) fn begin(class: usize, describe: &dyn Fn(&mut Fields) -> usize) -> Option<Self> {
+        let sampler = SAMPLER.get().filter(|sampler| sampler.is_chosen(class))?;
+        let mut fields = Fields::default();
+        let len = describe(&mut fields);
+        let slot = sampler.claim(class, 0)?;
+        slot.describe(len as u64, fields.0);
+        Current::with(|current| current.expect("this is a request").set_follower(Some(slot)));
+        Some(Self(()))
+    }
+}
+
+impl Drop for Followed {
+    #[cold]
+    fn drop(&mut self) {
+        Current::with(|current| current.map(|current| current.set_follower(None)));
+    }
+}
+
+/// A sample that is being taken. Dropping it leaves the server as it was.
+pub(crate) struct Sample {
+    sampler: &'static Sampler,
+    log: Log,
+    /// The most requests of each class, and how many there are.
+    wanted: u64,
+    taken: Vec<u64>,
+    counts: usize,
+    thread_names: HashMap<libc::pid_t, String>,
+    began: Nanos,
+    duration: Nanos,
+}
+
+impl Sample {
+    /// Fails with `ResourceBusy` if the process is taking another.
+    pub(crate) fn begin(
+        classes: &Classes,
+        mode: Mode,
+        wanted: u64,
+        duration: Nanos,
+        now: Nanos,
+    ) -> io::Result<Self> {
+        if IS_IN_USE.swap(true, Acquire) {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        let sampler = sampler().inspect_err(|_| IS_IN_USE.store(false, Release))?;
+        let sample = Self {
+            sampler,
+            log: Log {
+                sites: if mode == Mode::Counts { sampler.sites.clone() } else { Vec::new() },
+                records: Vec::new(),
+                classes: classes.names().map(|name| (name.to_owned(), 0)).collect(),
+            },
+            wanted,
+            taken: vec![0; classes.len()],
+            counts: 0,
+            thread_names: HashMap::new(),
+            began: now,
+            duration,
+        };
+        // SAFETY: the log has the counters' sites or none, and no other sample exists.
+        unsafe { sampler.counters.set_counting(&sample.log.sites, true) }?;
+        sampler.number.fetch_add(1, Relaxed);
+        for choice in &sampler.classes[..classes.len()] {
+            choice.begun.store(0, Relaxed);
+            choice.one_in.store(1, Relaxed);
+        }
+        IS_ON.store(true, Release);
+        Ok(sample)
+    }
+
+    /// Call this once in every [`COLLECTION_INTERVAL`].
+    pub(crate) fn collect(&mut self, now: Nanos) {
+        let number = self.sampler.number.load(Relaxed);
+        for (mut record, thread) in
+            self.sampler.slots.iter().filter_map(|slot| slot.collect(number))
+        {
+            let Some(taken) = self.taken.get_mut(record.class as usize) else { continue };
+            if thread != 0 {
+                let name = self.thread_names.entry(thread).or_insert_with(|| thread_name(thread));
+                record.fields.push(("thread".to_owned(), Field::Kind(name.clone())));
+            }
+            if *taken < self.wanted && self.counts < MAX_COUNTS {
+                *taken += 1;
+                self.counts += record.counts.len();
+                self.log.records.push(record);
+            }
+        }
+        // Spread what is still wanted over the time that is left, at each class's rate so far.
+        let elapsed = now.since(self.began).max(COLLECTION_INTERVAL);
+        let ahead = self.duration.since(elapsed).0 as f64 / elapsed.0 as f64;
+        for (choice, taken) in self.sampler.classes.iter().zip(&self.taken) {
+            let expected = (choice.begun.load(Relaxed) as f64 * ahead) as u64;
+            let one_in =
+                expected.checked_div(self.wanted - taken).map_or(0, |one_in| one_in.max(1));
+            choice.one_in.store(if self.counts < MAX_COUNTS { one_in } else { 0 }, Relaxed);
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Vec<u8> {
+        for (class, choice) in self.log.classes.iter_mut().zip(&self.sampler.classes) {
+            class.1 = choice.begun.load(Relaxed);
+        }
+        self.log.to_bytes()
+    }
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        IS_ON.store(false, Relaxed);
+        // SAFETY: as in `begin`. If this fails, the counters only go on costing time.
+        let _ = unsafe { self.sampler.counters.set_counting(&self.log.sites, false) };
+        IS_IN_USE.store(false, Release);
+    }
+}
+
+/// The caller must have set `IS_IN_USE`.
+fn sampler() -> io::Result<&'static Sampler> {
+    if let Some(sampler) = SAMPLER.get() {
+        return Ok(sampler);
+    }
+    let sites = counters::sites();
+    let counters = SiteCounters::new(sites.len(), SLOTS)?;
+    let slots = (0..SLOTS).map(|table| Slot::new(counters, table)).collect();
+    FOLLOWER_FOR_THREAD.get_or_init(|| follower_for_thread);
+    let classes = std::array::from_fn(|_| Choice::default());
+    Ok(SAMPLER.get_or_init(|| Sampler { sites, counters, slots, number: 0.into(), classes }))
+}
+
+/// Without the number that tells the threads of a pool apart.
+fn thread_name(thread: libc::pid_t) -> String {
+    let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).unwrap_or_default();
+    let is_number = |letter: char| letter.is_ascii_digit() || "\n -_#".contains(letter);
+    String::from_utf8_lossy(&name).trim_end_matches(is_number).to_owned()
+}

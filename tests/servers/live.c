@@ -1,0 +1,61 @@
+/* Traffic for `concord analyze --live`. A `work` request computes for as long as a number that no field gives, and a `nap`
+ * sleeps for 2 ms. It is a server; or with `embedded`, it submits its own requests; or with -DPLAIN, it has ordinary threads. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+static volatile uint64_t sink;
+static atomic_uint served;
+
+__attribute__((noinline)) static void churn(unsigned turns) {
+#pragma clang loop unroll(disable)
+    for (unsigned turn = 0; turn < turns; turn++) sink = sink * 3 + turn;
+}
+
+static void serve(uint8_t op) {
+    if (op == 'n') usleep(2000);
+    else churn(8000 << served++ * 7 % 5);
+}
+
+#ifdef PLAIN
+static void *serve_pipe(void *descriptor) {
+    for (uint8_t op; read((intptr_t)descriptor, &op, 1) == 1;) serve(op);
+    return NULL;
+}
+
+static int start(const char *name) {
+    int ends[2];
+    pthread_t thread;
+    if (pipe(ends) || pthread_create(&thread, NULL, serve_pipe, (void *)(intptr_t)ends[0])) _exit(1);
+    pthread_setname_np(thread, name);
+    return ends[1];
+}
+
+int main(void) {
+    int worker = start("work-1"), napper = start("nap-1");
+    while (write(worker, "w", 1) == 1 && write(napper, "n", 1) == 1) usleep(5000);
+}
+#else
+#include <concord.h>
+
+static void handle(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
+    serve(request[0]);
+}
+
+static void describe(void *app, const uint8_t *request, size_t len, concord_fields *fields) {
+    concord_field_kind(fields, "op", request[0] == 'n' ? "nap" : "work");
+}
+
+int main(int argc, char **argv) {
+    concord_app app = {.handle = handle, .describe = describe};
+    if (strcmp(argv[1], "embedded")) return concord_main(&app, argc, argv);
+    concord_runtime *runtime = concord_start(&app, &(concord_config){.threads = 1, .flags = "--metrics 0"});
+    for (;; usleep(3000)) {
+        concord_submit(runtime, "work secret", 11, NULL, NULL);
+        concord_submit(runtime, "nap secret", 10, NULL, NULL);
+    }
+}
+#endif
