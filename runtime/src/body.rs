@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use concord_context::{arch, failure};
-use concord_dispatcher::Offer;
+use concord_dispatcher::{ClassId, Offer};
 use concord_net::Connection;
 
 use crate::handler::{Answer, Handle, Response};
@@ -39,6 +39,7 @@ pub(crate) struct Request {
 pub(crate) struct Envelope {
     pub(crate) demand: Demand,
     pub(crate) connection: Option<Connection>,
+    pub(crate) class: ClassId,
 }
 
 pub(crate) struct Closure {
@@ -100,7 +101,7 @@ impl Body {
                 if envelope.demand.has_expired() {
                     return Answer::EXPIRED;
                 }
-                let mut response = Response::new(room, envelope.connection);
+                let mut response = Response::new(room, envelope.connection, envelope.class);
                 let serve = || response.fill_with(|response| handle(request, response));
                 // SAFETY: the transport keeps the flag until the request has been answered.
                 unsafe { envelope.demand.during(serve) };
@@ -114,7 +115,7 @@ impl Body {
 
 #[inline(never)]
 fn run_closure(Closure { offer, demand, work, _is_dropped }: Closure) -> Answer {
-    let _followed = live::is_on().then(|| Followed::begin(offer.class.index(), &|_| 0));
+    let _followed = live::is_on().then(|| Followed::begin(offer.class, 0, &|_| {}));
     let (mut work, has_expired) = (Some(work), demand.has_expired());
     let mut answer = None;
     let run = || failure::contain(|| answer = work.take().map(|work| work(has_expired)));

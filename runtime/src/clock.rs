@@ -1,5 +1,6 @@
 //! The time, as all of a server's cores agree on it.
 
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -18,8 +19,8 @@ const TOLERATED_SKEW: Nanos = Nanos(500);
 pub(crate) enum Clock {
     /// The time-stamp counter, which takes about 10 ns to read.
     Counter {
-        /// In 32.32 fixed point.
-        nanos_per_tick: u64,
+        /// In 32.32 fixed point. As it is never zero, a clock takes one word of a request's envelope.
+        nanos_per_tick: NonZeroU64,
     },
     /// `CLOCK_MONOTONIC`, which takes at least twice as long.
     Kernel,
@@ -40,7 +41,7 @@ impl Clock {
     pub(crate) fn now(self) -> Nanos {
         match self {
             Self::Counter { nanos_per_tick } => {
-                Nanos(((u128::from(arch::ticks()) * u128::from(nanos_per_tick)) >> 32) as u64)
+                Nanos(((u128::from(arch::ticks()) * u128::from(nanos_per_tick.get())) >> 32) as u64)
             }
             Self::Kernel => {
                 std::hint::cold_path();
@@ -70,7 +71,7 @@ fn checked_counter(cpus: &[usize]) -> Option<Clock> {
     });
     let readings = cpus.iter().map(read_on).collect::<Option<Vec<_>>>()?;
     let agree = readings.windows(2).all(|pair| pair[0].agrees_with(pair[1], nanos_per_tick));
-    agree.then_some(Clock::Counter { nanos_per_tick })
+    agree.then_some(Clock::Counter { nanos_per_tick: NonZeroU64::new(nanos_per_tick)? })
 }
 
 /// Both clocks at one moment.

@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use concord_context::failure;
+use concord_dispatcher::ClassId;
 use concord_net::{Connection, Status};
 
 use crate::fields::Fields;
@@ -34,7 +35,8 @@ pub trait Handler: Send + Sync + 'static {
     }
 
     /// Names the parts of a request, for `concord analyze`. It is only called for the requests that are
-    /// recorded. Without it, a latency interface speaks of the request's length and bytes.
+    /// recorded. Without it, a latency interface speaks of the request's length and bytes. In live traffic, a
+    /// panic only leaves the request out of the sample.
     fn describe(&self, _request: &[u8], _fields: &mut Fields) {}
 
     /// Adds the application's own metrics to those of `--metrics`. Each scrape calls it, on the endpoint's
@@ -56,11 +58,24 @@ pub struct Response<'a> {
     has_panicked: bool,
     is_last: bool,
     connection: Option<Connection>,
+    pub(crate) class: ClassId,
 }
 
 impl<'a> Response<'a> {
-    pub(crate) fn new(buffer: &'a mut [u8], connection: Option<Connection>) -> Self {
-        Self { buffer, len: 0, failed: false, has_panicked: false, is_last: false, connection }
+    pub(crate) fn new(
+        buffer: &'a mut [u8],
+        connection: Option<Connection>,
+        class: ClassId,
+    ) -> Self {
+        Self {
+            buffer,
+            len: 0,
+            failed: false,
+            has_panicked: false,
+            is_last: false,
+            connection,
+            class,
+        }
     }
 
     /// The TCP connection that the request came on, if it came on one.
@@ -177,7 +192,7 @@ mod tests {
     #[test]
     fn a_reply_past_the_limit_fails_and_names_the_limit() {
         let mut buffer = [0; 64];
-        let mut response = Response::new(&mut buffer, None);
+        let mut response = Response::new(&mut buffer, None, ClassId::UNNAMED);
         response.append(&[1; 64]);
         assert!(!response.failed);
         response.append(&[1]);
@@ -193,7 +208,7 @@ mod tests {
     #[test]
     fn a_long_failure_message_is_cut() {
         let mut buffer = [0; 4];
-        let mut response = Response::new(&mut buffer, None);
+        let mut response = Response::new(&mut buffer, None, ClassId::UNNAMED);
         response.fail("disk on fire");
         assert_eq!(response.finish().len, 4);
         assert_eq!(&buffer, b"disk");

@@ -90,7 +90,7 @@ impl<T: Transport> Requests<T> {
     ) {
         let Received { incoming: Incoming { len, connection, departure, .. }, offer } = received;
         let demand = Demand { departure, deadline: offer.deadline, clock: self.clock };
-        let envelope = buffers.envelope.write(Envelope { demand, connection });
+        let envelope = buffers.envelope.write(Envelope { demand, connection, class: offer.class });
         *body = Some(Body::request(envelope, &buffers.request[..len], buffers.response));
         self.started[task.index()] = Some(received);
     }

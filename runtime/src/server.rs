@@ -118,26 +118,17 @@ fn serve_in<H: Handler>(
     let mut handle = |request: &[u8], response: &mut Response<'_>| {
         handler.handle(&mut local, request, response);
     };
+    let describe = |request: &[u8], fields: &mut _| handler.describe(request, fields);
     let Some(recording) = recording else {
         return context.serve(&mut |request, response| {
-            let _followed = live::is_on().then(|| follow(handler, request, response));
+            let _followed = live::is_on().then(|| {
+                Followed::begin(response.class, request.len(), &|fields| describe(request, fields))
+            });
             handle(request, response);
         });
     };
-    let describe = |request: &[u8], fields: &mut _| handler.describe(request, fields);
     context
         .serve(&mut |request, response| recording.serve(&mut handle, &describe, request, response));
-}
-
-#[cold]
-fn follow(handler: &impl Handler, request: &[u8], response: &Response<'_>) -> Option<Followed> {
-    // The unnamed class comes first.
-    let class =
-        handler.classify(request, response.connection()).map_or(0, |named| named.saturating_add(1));
-    Followed::begin(class, &|fields| {
-        handler.describe(request, fields);
-        request.len()
-    })
 }
 
 fn facts(plan: &Plan) -> ServerFacts {

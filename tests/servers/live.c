@@ -41,7 +41,16 @@ int main(void) {
 #else
 #include <concord.h>
 
+static _Thread_local int has_classified;
+
+static int classify(void *app, const uint8_t *request, size_t len) {
+    has_classified = 1;
+    return request[0] == 'n';
+}
+
 static void handle(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
+    /* Only the dispatcher or the submitter may classify, even during a sample. */
+    if (has_classified) _exit(1);
     serve(request[0]);
 }
 
@@ -50,7 +59,8 @@ static void describe(void *app, const uint8_t *request, size_t len, concord_fiel
 }
 
 int main(int argc, char **argv) {
-    concord_app app = {.handle = handle, .describe = describe};
+    static const concord_class classes[] = {{.name = "work"}, {.name = "nap"}};
+    concord_app app = {.handle = handle, .describe = describe, .classes = classes, .class_count = 2, .classify = classify};
     if (strcmp(argv[1], "embedded")) return concord_main(&app, argc, argv);
     concord_runtime *runtime = concord_start(&app, &(concord_config){.threads = 1, .flags = "--metrics 0"});
     for (;; usleep(3000)) {

@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use concord_base::Nanos;
+use concord_context::failure::{self, Failure};
 use concord_context::{Current, FOLLOWER_FOR_THREAD, Follower};
+use concord_dispatcher::ClassId;
 use concord_net::recording::{Field, Log, Mode};
 
 use super::counters::{self, SiteCounters};
@@ -77,13 +79,21 @@ pub(crate) fn is_on() -> bool {
 
 /// Names the parts of the calling job for `concord analyze --live`, as [`Handler::describe`](crate::Handler::describe) does
 /// for a server's request. `describe` is only called while the job is being recorded, and its time counts as the job's.
+/// If it panics, the job goes on.
 #[inline]
 pub fn describe(describe: impl FnOnce(&mut Fields)) {
-    if let Some(slot) = is_on().then(own_slot).flatten() {
-        let mut fields = Fields::default();
-        describe(&mut fields);
+    if let Some(slot) = is_on().then(own_slot).flatten()
+        && let Some(fields) = described_by(describe)
+    {
         slot.describe(0, fields.0);
     }
+}
+
+/// `None` if `describe` panics or throws, since taking a sample must not fail a request.
+fn described_by(describe: impl FnOnce(&mut Fields)) -> Option<Fields> {
+    let (mut describe, mut fields) = (Some(describe), Fields::default());
+    let call = || describe.take().map_or((), |describe| describe(&mut fields));
+    failure::contain(call).map_err(Failure::discard).ok().map(|()| fields)
 }
 
 #[cold]
@@ -96,13 +106,15 @@ fn own_slot() -> Option<&'static Slot> {
 pub(crate) struct Followed(());
 
 impl Followed {
-    /// `describe` gives the request's size, and its fields.
     #[cold]
-    pub(crate) fn begin(class: usize, describe: &dyn Fn(&mut Fields) -> usize) -> Option<Self> {
-        let sampler = SAMPLER.get().filter(|sampler| sampler.is_chosen(class))?;
-        let mut fields = Fields::default();
-        let len = describe(&mut fields);
-        let slot = sampler.claim(class, 0)?;
+    pub(crate) fn begin(
+        class: ClassId,
+        len: usize,
+        describe: &dyn Fn(&mut Fields),
+    ) -> Option<Self> {
+        let sampler = SAMPLER.get().filter(|sampler| sampler.is_chosen(class.index()))?;
+        let fields = described_by(describe)?;
+        let slot = sampler.claim(class.index(), 0)?;
         slot.describe(len as u64, fields.0);
         Current::with(|current| current.expect("this is a request").set_follower(Some(slot)));
         Some(Self(()))
@@ -230,4 +242,16 @@ fn thread_name(thread: libc::pid_t) -> String {
     let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).unwrap_or_default();
     let is_number = |letter: char| letter.is_ascii_digit() || "\n -_#".contains(letter);
     String::from_utf8_lossy(&name).trim_end_matches(is_number).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_a_description_goes_no_further() {
+        let number = |fields: &mut Fields| _ = fields.number("len", 3);
+        assert_eq!(described_by(number).unwrap().0.len(), 1);
+        assert!(described_by(|_| panic!("the request is empty")).is_none());
+    }
 }
