@@ -41,7 +41,9 @@ pub(crate) fn get(address: &str, target: &str, time: Nanos) -> anyhow::Result<Ve
     let not_it = || format!("{address} does not answer as the --metrics of a Concord server does");
     let reply = match exchange() {
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            bail!("{address} has not answered in time")
+            bail!(
+                "{address} has not answered in time. Under `concord run`, a program only answers once it has started a second thread"
+            )
         }
         Ok(reply) if reply.is_empty() => {
             bail!("{address} has hung up without an answer: its server may have stopped")
@@ -53,19 +55,21 @@ pub(crate) fn get(address: &str, target: &str, time: Nanos) -> anyhow::Result<Ve
     let Ok(httparse::Status::Complete(head_len)) = head.parse(&reply) else { bail!(not_it()) };
     let body =
         || String::from_utf8_lossy(reply[head_len..].trim_ascii_end()).escape_debug().to_string();
-    let length =
-        head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+    let header = |name| {
+        let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+        found.map_or(&[][..], |header| header.value)
+    };
+    // Another kind of server may refuse too, with a whole page.
+    let is_plain = header("content-type").starts_with(b"text/plain");
     match head.code {
         Some(200)
-            if length.is_some_and(|header| {
-                header.value == (reply.len() - head_len).to_string().as_bytes()
-            }) =>
+            if header("content-length") == (reply.len() - head_len).to_string().as_bytes() =>
         {
             Ok(reply[head_len..].to_vec())
         }
         Some(200) => bail!("the answer from {address} was cut short"),
-        Some(400) => Err(usage(body()).into()),
-        Some(409) => bail!("{}", body()),
+        Some(400) if is_plain => Err(usage(body()).into()),
+        Some(409) if is_plain => bail!("{}", body()),
         Some(404) if target.starts_with("/sample") => {
             bail!("{}, or is of an earlier release", not_it())
         }

@@ -1,12 +1,13 @@
-//! Looking at and moving kernel threads. Only `allowed_cpus` allocates.
+//! Looking at and moving kernel threads. Only `allowed_cpus` and `is_another_busy` allocate.
 
 use std::fmt;
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU32;
 
 use concord_base::Nanos;
 use concord_context::arch::syscall;
+use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 /// The kernel's number for a thread.
@@ -38,6 +39,15 @@ pub(crate) fn last_cpu(thread: ThreadId) -> Option<usize> {
     stat_field(thread, 39)
 }
 
+pub(crate) const THREAD_NAME_BYTES: usize = 16;
+
+/// A thread's name, followed by a line feed and zeros.
+pub(crate) fn name(thread: ThreadId) -> [u8; THREAD_NAME_BYTES] {
+    let mut name = [0; _];
+    read_about(thread, "comm", &mut name);
+    name
+}
+
 /// Whether another thread of this process runs, or waits for a CPU or for the disk.
 pub(crate) fn is_another_busy() -> bool {
     let tasks = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
@@ -59,7 +69,9 @@ fn read_about<'a>(thread: ThreadId, file: &str, room: &'a mut [u8]) -> &'a [u8] 
     let mut path = Cursor::new([0; 64]);
     let _ = write!(path, "/proc/self/task/{thread}/{file}");
     let path = std::ffi::OsStr::from_bytes(&path.get_ref()[..path.position() as usize]);
-    let len = std::fs::File::open(path).and_then(|mut file| file.read(room)).unwrap_or(0);
+    // Unlike glibc's, these calls are no cancellation points, and leave `errno` alone.
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    let len = file.and_then(|file| rustix::io::read(file, &mut *room)).unwrap_or(0);
     &room[..len]
 }
 

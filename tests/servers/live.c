@@ -1,10 +1,12 @@
 /* Traffic for `concord analyze --live`. A `work` request computes for as long as a number that no field gives, and a `nap`
- * sleeps for 2 ms. It is a server; or with `embedded`, it submits its own requests; or with -DPLAIN, it has ordinary threads. */
+ * sleeps for 2 ms. It is a server; or with `embedded`, it submits its own requests; or with -DPLAIN, it has ordinary threads:
+ * a pool, or with `fresh` a new one for each `work`, and beside it one that the kernel schedules. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static volatile uint64_t sink;
@@ -26,6 +28,31 @@ static void *serve_pipe(void *descriptor) {
     return NULL;
 }
 
+static void *work_once(void *unused) {
+    pthread_setname_np(pthread_self(), "work");
+    serve('w');
+    return NULL;
+}
+
+/* After its first wait it stays at home, where its later waits cannot be seen. */
+static void *serve_at_home(void *descriptor) {
+    uint8_t op;
+    serve('w');
+    if (read((intptr_t)descriptor, &op, 1) != 1) _exit(1);
+    getrusage(RUSAGE_THREAD, &(struct rusage){0});
+    pthread_setname_np(pthread_self(), "home");
+    for (int request = 0; request < 3; request++) serve(read((intptr_t)descriptor, &op, 1) == 1 ? op : 0);
+    return NULL;
+}
+
+static void run(void *(*body)(void *), int requests) {
+    int ends[2];
+    pthread_t thread;
+    if (pipe(ends) || pthread_create(&thread, NULL, body, (void *)(intptr_t)ends[0])) _exit(1);
+    while (requests--) usleep(500), (void)!write(ends[1], "w", 1);
+    pthread_join(thread, NULL), close(ends[0]), close(ends[1]);
+}
+
 static int start(const char *name) {
     int ends[2];
     pthread_t thread;
@@ -34,8 +61,9 @@ static int start(const char *name) {
     return ends[1];
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     int worker = start("work-1"), napper = start("nap-1");
+    while (argc > 1 && write(napper, "n", 1) == 1) run(work_once, 0), run(serve_at_home, 4), usleep(2000);
     while (write(worker, "w", 1) == 1 && write(napper, "n", 1) == 1) usleep(5000);
 }
 #else

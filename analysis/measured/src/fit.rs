@@ -34,6 +34,9 @@ const MAX_OUTLIER_SHARE: f64 = 0.02;
 const OUTLIER_FACTOR: f64 = 8.0;
 /// A formula is scaled if the median request's cost differs from it by more than this share.
 const MAX_BIAS: f64 = 0.05;
+/// Within the range that was seen, no term may exceed the dearest request's cost by more than this
+/// factor. Otherwise a counter that is usually 1, and rarely large, could stand in for a constant.
+const MAX_OVERSHOOT: f64 = 2.0;
 const REWEIGHTINGS: usize = 4;
 /// A loop with the same count in every sample is credited with the constant cost, if the count is
 /// at least this and was not fixed at compile time.
@@ -47,6 +50,7 @@ pub(crate) enum Candidates {
     Fields,
 }
 
+#[derive(Clone)]
 struct Column {
     /// `None` for the constant.
     term: Option<(Input, Growth)>,
@@ -81,15 +85,16 @@ pub(crate) struct Fit {
 }
 
 impl Fit {
-    /// All of `samples` have a cost in `metric`, and there is at least one.
-    pub(crate) fn new(samples: &[&Sample], metric: Metric, candidates: Candidates) -> Self {
+    /// At least one of `all` has a cost in `metric`. They include the held-out samples.
+    pub(crate) fn new(all: &[&Sample], metric: Metric, candidates: Candidates) -> Self {
+        let samples = &fitted(all, metric);
         let fields =
             if candidates == Candidates::Counters { Vec::new() } else { field_columns(samples) };
         let counters =
             if candidates == Candidates::Fields { Vec::new() } else { counter_columns(samples) };
         let (counters, steady): (Vec<_>, _) = counters.into_iter().partition(Column::varies);
         let mut fit = Self::choose(
-            samples,
+            all,
             metric,
             fields.into_iter().filter(Column::varies).chain(counters),
             MAX_VARIABLES,
@@ -114,7 +119,29 @@ impl Fit {
         fit
     }
 
+    /// The best formula of which no term overshoots. The columns are those of the fitted samples.
     fn choose(
+        all: &[&Sample],
+        metric: Metric,
+        columns: impl Iterator<Item = Column>,
+        most: usize,
+        candidates: Candidates,
+    ) -> Self {
+        let (samples, mut columns) = (fitted(all, metric), Vec::from_iter(columns));
+        let measured = || all.iter().filter_map(|&sample| Some((sample, sample.cost(metric)?)));
+        let limit = MAX_OVERSHOOT * measured().map(|(_, cost)| cost).fold(0.0, f64::max);
+        let overshoots = |((input, growth), times): &&((Input, Growth), f64)| {
+            let mut values = measured().filter_map(|(sample, _)| sample.number(input));
+            values.any(|value| times * growth.of(value) > limit)
+        };
+        loop {
+            let fit = Self::solve(&samples, metric, columns.iter().cloned(), most, candidates);
+            let Some((term, _)) = fit.terms.iter().find(overshoots) else { return fit };
+            columns.retain(|column| column.term.as_ref() != Some(term));
+        }
+    }
+
+    fn solve(
         samples: &[&Sample],
         metric: Metric,
         columns: impl Iterator<Item = Column>,
@@ -193,15 +220,15 @@ impl Fit {
     pub(crate) fn into_leaf(mut self, samples: &[&Sample], own_metric: Metric) -> Leaf {
         let mut fits = BTreeMap::new();
         for metric in Metric::MEASURED.into_iter().filter(|&metric| metric != own_metric) {
-            let (fitted, room) = (fitted(samples, metric), MAX_VARIABLES - self.terms.len());
+            let room = MAX_VARIABLES - self.terms.len();
             // If the request's fields alone explain the cost, only waits may add a variable.
             let has_counters =
                 self.terms.iter().any(|((input, _), _)| matches!(input, Input::Count(_)));
-            if !fitted.is_empty() {
+            if samples.iter().any(|sample| sample.cost(metric).is_some()) {
                 fits.insert(
                     metric,
                     self.for_another(
-                        &fitted,
+                        samples,
                         metric,
                         if metric == Metric::Time && has_counters || metric == Metric::Latency {
                             room
@@ -256,7 +283,8 @@ impl Fit {
         }
     }
 
-    fn for_another(&self, samples: &[&Sample], metric: Metric, room: usize) -> Self {
+    fn for_another(&self, all: &[&Sample], metric: Metric, room: usize) -> Self {
+        let samples = &fitted(all, metric);
         let used = self.terms.iter().filter_map(|(term, _)| {
             Some(Column { is_used: true, ..column(samples, term.clone())? })
         });
@@ -270,7 +298,7 @@ impl Fit {
             new.extend(counter_columns(samples));
         }
         let mut fit = Self::choose(
-            samples,
+            all,
             metric,
             varying.into_iter().chain(new.into_iter().filter(Column::varies)),
             room,
@@ -285,13 +313,11 @@ impl Fit {
     }
 }
 
-/// The samples that a formula for `metric` is fitted on.
+/// The samples that a formula for `metric` is fitted on. If all happen to be held out, they serve anyway.
 pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Sample> {
-    samples
-        .iter()
-        .copied()
-        .filter(|sample| !sample.is_held_out && sample.cost(metric).is_some())
-        .collect()
+    let measured = samples.iter().copied().filter(|sample| sample.cost(metric).is_some());
+    let (held_out, others): (Vec<_>, Vec<_>) = measured.partition(|sample| sample.is_held_out);
+    if others.is_empty() { held_out } else { others }
 }
 
 /// An error below this is not worth another variable.
@@ -419,5 +445,31 @@ mod tests {
         let mut chosen = best_solution(&problem, &columns, 0.003, MAX_VARIABLES).0.chosen;
         chosen.sort_unstable();
         assert_eq!(chosen, [1, 2]);
+    }
+
+    #[test]
+    fn a_counter_that_is_rarely_large_does_not_stand_in_for_a_constant() {
+        let site =
+            Site { event: Event::Entry, function: "add".to_owned(), file: String::new(), line: 0 };
+        let sites: std::rc::Rc<[Site]> = [site].into();
+        let sample = |count: u64, time: f64, is_held_out| Sample {
+            class: 0,
+            weight: 1.0,
+            is_held_out,
+            costs: [(Metric::Time, time)].into(),
+            waits: Vec::new(),
+            fields: Vec::new(),
+            counts: vec![(0, count)],
+            sites: sites.clone(),
+        };
+        let mut samples = Vec::from_iter(
+            (0..60).map(|row| sample(1 + row % 2, 1_000.0 * (1 + row % 2) as f64, false)),
+        );
+        let terms = |samples: &[Sample]| {
+            Fit::new(&Vec::from_iter(samples), Metric::Time, Candidates::All).terms.len()
+        };
+        assert_eq!(terms(&samples), 1);
+        samples.push(sample(200, 9_000.0, true));
+        assert_eq!(terms(&samples), 0);
     }
 }

@@ -102,12 +102,7 @@ impl Grower {
     }
 
     fn fit(&self, samples: &[&Sample]) -> Fit {
-        let fitted = fitted(samples, self.metric);
-        // If all of them happen to be held out, fit on them anyway.
-        let all = || {
-            samples.iter().copied().filter(|sample| sample.cost(self.metric).is_some()).collect()
-        };
-        Fit::new(&if fitted.is_empty() { all() } else { fitted }, self.metric, self.candidates)
+        Fit::new(samples, self.metric, self.candidates)
     }
 
     /// The loss after `split`. A split that leaves a part too small for a formula gets

@@ -87,6 +87,8 @@ pub(crate) struct Measurements {
 }
 
 impl Study {
+    /// What `samples` may be.
+    pub const SAMPLES: std::ops::RangeInclusive<u64> = MIN_SAMPLES as u64..=MAX_SAMPLES;
     /// The default of `samples`.
     pub const DEFAULT_SAMPLES: u64 = 1_000;
     /// The default of `requests`.
@@ -121,7 +123,7 @@ impl Study {
     }
 
     fn measure(&self, observer: &mut Observer<'_>) -> Result<Measurements, Error> {
-        within("--samples", self.samples, MIN_SAMPLES as u64..=MAX_SAMPLES)
+        within("--samples", self.samples, Self::SAMPLES)
             .and(within("--requests", self.requests, 0..=MAX_REQUESTS))
             .map_err(Error::Usage)?;
         match self.metric {
@@ -204,9 +206,14 @@ impl Traffic {
         observer.announce(Event::Stage("fitting formulas"));
         let tree = grow::grow(&Vec::from_iter(samples), self.metric(), candidates);
         if tree.leaves().is_empty() {
-            let flag = if matches!(self, Self::Live(_)) { "--duration" } else { "--samples" };
+            let remedy = match self {
+                Self::Live(_) => {
+                    "Each half of --duration needs so many: raise it, and keep the traffic going"
+                }
+                Self::Replayed(_) => "Raise --samples",
+            };
             return Err(Error::Usage(format!(
-                "too few samples: no kind of request was recorded {MIN_SAMPLES} times. Raise {flag}"
+                "too few samples: no kind of request was recorded {MIN_SAMPLES} times. {remedy}"
             )));
         }
         Ok(tree)

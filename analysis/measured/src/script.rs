@@ -4,6 +4,10 @@
 //! So requests are recorded in windows, and between those the workload's own mix ages the server.
 //! Each class, however rare, is recorded in windows of its own, with warm caches. An expensive
 //! class gets fewer requests, so that a study stays short.
+//!
+//! Under a steady mix, counts move together that need not, such as those of live and of deleted
+//! entries. A formula would then take one for the other, and fail on other traffic. So the mix
+//! differs from round to round, and only adds up to the workload's.
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -15,6 +19,10 @@ use rand::{RngExt, SeedableRng};
 use crate::{MIN_SAMPLES, Study};
 
 const ROUNDS: u64 = 16;
+/// An expensive class is recorded at so many stops on the way from one round to the next. Its few
+/// requests would otherwise meet few states, and those that are held out the same ones as the rest.
+const STOPS_PER_ROUND: u64 = 4;
+const LAST_STOP: u64 = (ROUNDS - 1) * STOPS_PER_ROUND;
 /// The first requests cost many times more than later ones, so this many of each class are sent
 /// unrecorded.
 const WARM_UP: usize = 4;
@@ -45,6 +53,8 @@ struct Quota {
     ageing: u64,
     /// Sent before each window.
     cache_warming: u64,
+    /// The stops from one of its windows to the next.
+    stride: u64,
 }
 
 impl Quota {
@@ -54,7 +64,30 @@ impl Quota {
         let affordable =
             if recorded < samples { recorded } else { requests * EFFORT_PER_REQUEST / effort };
         let cache_warming = requests / CACHE_WARMING_DIVISOR / effort.max(2 * EFFORT_PER_REQUEST);
-        Self { recorded, ageing: affordable.min((requests as f64 * share) as u64), cache_warming }
+        let ageing = affordable.min((requests as f64 * share) as u64);
+        let stride = if effort > EFFORT_PER_SAMPLE { 1 } else { STOPS_PER_ROUND };
+        Self { recorded, ageing, cache_warming, stride }
+    }
+
+    /// How many requests are recorded at a stop, unless the class has no window there.
+    fn recorded_at(&self, stop: u64) -> Option<usize> {
+        let until = |window| self.recorded * window / (LAST_STOP / self.stride + 1);
+        let count = until(stop / self.stride + 1) - until(stop / self.stride);
+        (stop.is_multiple_of(self.stride) && count > 0).then_some(count as usize)
+    }
+
+    /// How many requests age the server on the way to each stop.
+    fn ageing_by_stop(&self, rng: &mut impl RngExt) -> Vec<usize> {
+        let weights =
+            (1..ROUNDS).flat_map(|_| [rng.random_range(1..=100); STOPS_PER_ROUND as usize]);
+        let weights: Vec<u64> = [0].into_iter().chain(weights).collect();
+        let (total, mut sum) = (weights.iter().sum::<u64>(), 0);
+        let part = |weight| {
+            let before = self.ageing * sum / total;
+            sum += weight;
+            (self.ageing * sum / total - before) as usize
+        };
+        weights.into_iter().map(part).collect()
     }
 }
 
@@ -87,21 +120,17 @@ impl Script {
 
         let (mut script, mut rng) =
             (Self::warm_up(quotas.len()), Xoshiro256PlusPlus::seed_from_u64(study.seed));
-        let part = |total: u64, index: u64, parts: u64| {
-            (total * (index + 1) / parts - total * index / parts) as usize
-        };
-        for round in 0..ROUNDS {
-            if round > 0 {
-                let own = |(class, quota): (usize, &Quota)| {
-                    vec![class; part(quota.ageing, round - 1, ROUNDS - 1)]
-                };
-                let mut mix: Vec<_> = quotas.iter().enumerate().flat_map(own).collect();
-                mix.shuffle(&mut rng);
-                script.classes.extend(mix);
-            }
+        let ageing = Vec::from_iter(quotas.iter().map(|quota| quota.ageing_by_stop(&mut rng)));
+        for stop in 0..=LAST_STOP {
+            let own = |(class, counts): (usize, &Vec<usize>)| vec![class; counts[stop as usize]];
+            let mut mix: Vec<_> = ageing.iter().enumerate().flat_map(own).collect();
+            mix.shuffle(&mut rng);
+            script.classes.extend(mix);
             for (class, quota) in quotas.iter().enumerate() {
-                script.classes.extend(vec![class; quota.cache_warming as usize]);
-                script.record(vec![class; part(quota.recorded, round, ROUNDS)]);
+                if let Some(count) = quota.recorded_at(stop) {
+                    script.classes.extend(vec![class; quota.cache_warming as usize]);
+                    script.record(vec![class; count]);
+                }
             }
         }
         script
@@ -145,5 +174,31 @@ impl Script {
             Some(last) => last.end = self.classes.len(),
             None => self.windows.push(start..self.classes.len()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quota(stride: u64) -> Quota {
+        Quota { recorded: 64, ageing: 100_000, cache_warming: 0, stride }
+    }
+
+    #[test]
+    fn an_expensive_class_is_recorded_in_a_state_of_its_own_for_almost_each_request() {
+        let windows = |stride| {
+            Vec::from_iter((0..=LAST_STOP).filter_map(|stop| quota(stride).recorded_at(stop)))
+        };
+        assert_eq!(windows(STOPS_PER_ROUND), [4; 16]);
+        assert_eq!((windows(1).len(), windows(1).iter().sum()), (61, 64));
+    }
+
+    #[test]
+    fn the_mix_differs_between_rounds_and_adds_up() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        let [one, other] = [(); 2].map(|()| quota(1).ageing_by_stop(&mut rng));
+        assert_eq!((one.len(), one.iter().sum()), (LAST_STOP as usize + 1, 100_000));
+        assert!(one.iter().zip(&other).any(|(one, other)| *one > 2 * other));
     }
 }

@@ -16,7 +16,8 @@ use crate::workload::workload_help;
 /// The flags that apply only to a workload.
 const REPLAYING: [&str; 7] =
     ["workload", "requests", "baseline", "seed", "timeout", "overwrite", "server"];
-const LONGEST_SAMPLE: Nanos = Nanos::from_millis(3_600_000);
+/// For both halves.
+const LONGEST_DURATION: Nanos = Nanos::from_millis(3_600_000);
 
 #[derive(clap::Args)]
 #[group(id = "study")]
@@ -90,7 +91,8 @@ impl StudyArgs {
             metric.is_timed(),
             usage("live traffic can only be timed: choose --metric time or latency")
         );
-        within("--duration", self.duration, Nanos::from_millis(2)..=LONGEST_SAMPLE)
+        within("--duration", self.duration, Nanos::from_millis(2)..=LONGEST_DURATION)
+            .and(within("--samples", self.samples, Study::SAMPLES))
             .map_err(usage)?;
         let half = Nanos(self.duration.0 / 2);
         let sample = |more| {

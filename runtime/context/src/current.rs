@@ -12,7 +12,7 @@ use crate::arch::probe::{self, ProbeBlock, SlowPath};
 use crate::arch::signal::{self, SignalSet};
 use crate::arch::{ThreadPointer, context_slot};
 use crate::cpu_clock::CpuClock;
-use crate::follower::{FOLLOWER_FOR_THREAD, Follower, Following};
+use crate::follower::{Follower, Following};
 use crate::holds::{Hold, Holds};
 use crate::mailbox::Mailbox;
 use crate::signal_mask::{Interruption, SignalMask};
@@ -204,6 +204,9 @@ impl Current<'_> {
 
     fn goes_on_staying(&self) -> bool {
         self.stay.set_on(self.belongs_at_home());
+        if self.stay.is_on() && self.following.get().is_some() {
+            self.call_runtime(|| self.following.lose());
+        }
         self.stay.is_on()
     }
 
@@ -363,8 +366,8 @@ impl Current<'_> {
                 self.following.end();
             }
             self.transitions.end_turn(self, why);
-            if is_between_requests && let Some(choose) = FOLLOWER_FOR_THREAD.get() {
-                self.following.begin(choose(self.thread_id()));
+            if is_between_requests {
+                self.following.begin_if_chosen(self.thread_id(), false);
             }
         });
     }
@@ -378,7 +381,7 @@ impl Current<'_> {
     pub fn set_follower(&self, follower: Option<&'static dyn Follower>) {
         self.call_runtime(|| {
             self.following.end();
-            self.following.begin(follower);
+            self.following.begin(follower, self.transitions.is_home());
         });
     }
 

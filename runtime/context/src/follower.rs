@@ -8,12 +8,14 @@ use crate::current::{ParkedFor, Suspension};
 /// Each call comes on the kernel thread that runs the request, and may come with a core's guard. So none may allocate or
 /// lock.
 pub trait Follower: Sync {
-    /// The request is about to go on.
-    fn on_enter(&self);
+    /// The request is about to go on, on a core or on its home thread.
+    fn on_enter(&self, is_home: bool);
     /// It is about to leave its thread. Without a reason, it has been running without a core, and wants one.
     fn on_leave(&self, why: Option<Suspension>);
     /// It has ended.
     fn on_end(&self);
+    /// Its thread stays at home, where the request's end cannot be seen. No further call comes.
+    fn on_lost(&self);
 }
 
 /// Chooses whether to follow the request that the adopted thread with this id is about to begin. The same rules hold for it.
@@ -34,9 +36,21 @@ impl Following {
         self.follower.get()
     }
 
-    pub(crate) fn begin(&self, follower: Option<&'static dyn Follower>) {
+    pub(crate) fn begin(&self, follower: Option<&'static dyn Follower>, is_home: bool) {
         self.follower.set(follower);
-        follower.inspect(|follower| follower.on_enter());
+        follower.inspect(|follower| follower.on_enter(is_home));
+    }
+
+    /// An adopted thread begins a request.
+    #[inline]
+    pub(crate) fn begin_if_chosen(&self, thread: libc::pid_t, is_home: bool) {
+        if let Some(choose) = FOLLOWER_FOR_THREAD.get() {
+            self.begin(choose(thread), is_home);
+        }
+    }
+
+    pub(crate) fn lose(&self) {
+        self.follower.take().inspect(|follower| follower.on_lost());
     }
 
     #[inline]

@@ -311,7 +311,7 @@ impl<C: Core> StateMachine<'_, C> {
         let float = FloatState::save();
         let entry = self.yielder.suspend(exit);
         float.restore();
-        current.following.get().inspect(|follower| follower.on_enter());
+        current.following.get().inspect(|follower| follower.on_enter(matches!(entry, Entry::Home)));
         entry
     }
 
@@ -370,6 +370,7 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
             // Most of a thread's set-up concerns its kernel thread, and a short thread is done before a core could take it.
             current.probe().clear();
             current.linger_at_home();
+            current.following.begin_if_chosen(current.thread_id(), true);
         } else if self.is_home() && current.belongs_at_home() {
             current.probe().clear();
         } else if current.holds().keeps_thread() {

@@ -14,10 +14,11 @@ use super::text;
 use crate::cores::Window;
 use crate::inspect::{self, Trace};
 use crate::metrics_page::MetricsPage;
-use crate::recording::live::{COLLECTION_INTERVAL, Sample};
+use crate::recording::live::{COLLECTION_INTERVAL, Sampling};
 
 const USUAL_DURATION: Nanos = Nanos::from_millis(3_000);
 const LONGEST_TRACE: Nanos = Nanos::from_millis(60_000);
+/// `concord analyze` takes two samples, one after the other.
 const LONGEST_SAMPLE: Nanos = Nanos::from_millis(1_800_000);
 const USUAL_REQUESTS: u64 = 1_000;
 const MAX_REQUESTS: u64 = 100_000;
@@ -27,7 +28,7 @@ const BUSY: &str = "another trace or sample is being taken\n";
 /// What takes a while to record.
 enum Capture {
     Trace(Trace),
-    Sample(Box<Sample>),
+    Sample(Box<Sampling>),
 }
 
 pub(super) struct Site {
@@ -118,7 +119,7 @@ impl Site {
         if is_trace {
             return Ok((Capture::Trace(Trace::begin(&self.groups)), duration));
         }
-        match Sample::begin(&self.groups[0].classes, mode, requests, duration, now) {
+        match Sampling::begin(&self.groups[0].classes, mode, requests, duration, now) {
             Ok(sample) => Ok((Capture::Sample(sample.into()), duration)),
             Err(why) if why.kind() == ErrorKind::ResourceBusy => Err(http("409 Conflict", BUSY)),
             Err(why) => Err(http(

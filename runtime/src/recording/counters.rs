@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use concord_abi::{SITE_NO_OP, SITE_NOTE};
 use concord_context::arch::{loaded, syscall};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 /// What follows the first byte, which is a prefix in both instructions.
 const INCREMENT: [u8; 4] = [0x48, 0xff, 0x04, 0x25];
@@ -37,6 +38,7 @@ pub(crate) fn sites() -> Vec<(u64, Vec<u8>)> {
 pub(crate) struct SiteCounters {
     address: usize,
     len: usize,
+    tables: usize,
 }
 
 impl SiteCounters {
@@ -47,11 +49,12 @@ impl SiteCounters {
         // SAFETY: it is a new mapping, wherever the kernel likes.
         match unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) } {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            start => Ok(Self { address: start.expose_provenance(), len }),
+            start => Ok(Self { address: start.expose_provenance(), len, tables }),
         }
     }
 
-    /// Patches each site to increment its counter, or to do nothing. Other threads may be running them meanwhile.
+    /// Patches each site to increment its counter, or to do nothing. Other threads may be running them meanwhile, after
+    /// [`allow_patching_beside_threads`].
     ///
     /// # Safety
     /// `sites` must come from [`sites()`], and be as many as the tables are for. No other call may be in progress.
@@ -103,17 +106,20 @@ impl SiteCounters {
 
     #[inline(always)]
     fn offset_of(self, table: usize) -> usize {
+        assert!(table < self.tables);
         8 * self.len * (table + 1)
     }
 
-    /// Returns each count that is not zero with its site's index, and resets it. No thread may count into
-    /// the table meanwhile.
+    /// Returns each count that is not zero with its site's index, and resets it.
+    ///
+    /// # Safety
+    /// No thread may count into the table meanwhile, or take it.
     #[unsafe(link_section = concord_abi::no_probes_section!())]
     #[inline(never)]
-    pub(crate) fn take(self, table: usize) -> Vec<(u64, u64)> {
+    pub(crate) unsafe fn take(self, table: usize) -> Vec<(u64, u64)> {
         let start =
             std::ptr::with_exposed_provenance_mut::<u64>(self.address + self.offset_of(table));
-        // SAFETY: callers pass one of the tables that they have made, and no thread writes it now.
+        // SAFETY: the table is within the mapping, and the caller vouches that no other thread uses it.
         let table = unsafe { std::slice::from_raw_parts_mut(start, self.len) };
         let mut counts = Vec::new();
         // Skip whole chunks of zeroes. Most counts are zero, and every instruction is slow under Callgrind.
@@ -172,13 +178,13 @@ unsafe fn replace_instructions(patches: &[(usize, [u8; SITE_NO_OP.len()])]) {
     }
 }
 
+/// Fails if the kernel cannot make other threads see changed code in time, as a sandbox may not.
+pub(crate) fn allow_patching_beside_threads() -> io::Result<()> {
+    Ok(membarrier(MembarrierCommand::RegisterPrivateExpeditedSyncCore)?)
+}
+
 /// Makes every thread of the process fetch its instructions anew.
 fn drop_fetched_instructions() {
-    for command in [
-        libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE,
-        libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE,
-    ] {
-        // SAFETY: the call changes no memory.
-        unsafe { syscall::raw(libc::SYS_membarrier, [command as usize, 0, 0, 0, 0, 0]) };
-    }
+    // It only fails without `allow_patching_beside_threads`, when no other thread runs the code.
+    let _ = membarrier(MembarrierCommand::PrivateExpeditedSyncCore);
 }

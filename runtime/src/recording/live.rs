@@ -1,9 +1,8 @@
 //! Takes a sample of a running server's requests, for `concord analyze --live`.
 //!
-//! A chosen request claims a slot, which follows it until it ends. The thread of the `--metrics` endpoint collects the slots.
+//! A chosen request claims a tracker, which follows it until it ends. The thread of the `--metrics` endpoint collects the trackers.
 //! The counters are patched into code that the whole process shares, so there is one sampler for the process.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::sync::OnceLock;
@@ -14,29 +13,29 @@ use concord_base::Nanos;
 use concord_context::failure::{self, Failure};
 use concord_context::{Current, FOLLOWER_FOR_THREAD, Follower};
 use concord_dispatcher::ClassId;
-use concord_net::recording::{Field, Log, Mode};
+use concord_net::recording::{Log, Mode};
 
 use super::counters::{self, SiteCounters};
-use super::slot::Slot;
+use super::tracker::Tracker;
 use crate::class::{Classes, MAX_CLASSES};
 use crate::fields::Fields;
 
 /// So many requests can be followed at once.
-const SLOTS: usize = 64;
+const TRACKERS: usize = 64;
 pub(crate) const COLLECTION_INTERVAL: Nanos = Nanos::from_millis(1);
 /// A sample ends early once it has this many counts, which make 64 MB.
 const MAX_COUNTS: usize = 4 << 20;
 
 /// Whether requests are being chosen. It is all that a request reads at other times.
 static IS_ON: AtomicBool = AtomicBool::new(false);
-/// Whether a [`Sample`] exists.
+/// Whether a [`Sampling`] exists.
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
 static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 
 struct Sampler {
     sites: Vec<(u64, Vec<u8>)>,
     counters: SiteCounters,
-    slots: Vec<Slot>,
+    trackers: Vec<Tracker>,
     /// The number of the present sample.
     number: AtomicU64,
     /// Indexed by class.
@@ -62,9 +61,9 @@ impl Sampler {
         })
     }
 
-    fn claim(&self, class: usize, thread: libc::pid_t) -> Option<&Slot> {
+    fn claim(&self, class: usize, thread: libc::pid_t) -> Option<&Tracker> {
         let number = self.number.load(Relaxed);
-        self.slots.iter().find(|slot| slot.try_claim(number, class, thread))
+        self.trackers.iter().find(|tracker| tracker.try_claim(number, class, thread))
     }
 }
 
@@ -82,10 +81,10 @@ pub(crate) fn is_on() -> bool {
 /// If it panics, the job goes on.
 #[inline]
 pub fn describe(describe: impl FnOnce(&mut Fields)) {
-    if let Some(slot) = is_on().then(own_slot).flatten()
+    if let Some(tracker) = is_on().then(own_tracker).flatten()
         && let Some(fields) = described_by(describe)
     {
-        slot.describe(0, fields.0);
+        tracker.describe(0, fields.0);
     }
 }
 
@@ -97,9 +96,9 @@ fn described_by(describe: impl FnOnce(&mut Fields)) -> Option<Fields> {
 }
 
 #[cold]
-fn own_slot() -> Option<&'static Slot> {
+fn own_tracker() -> Option<&'static Tracker> {
     let follower = Current::with(|current| current?.follower())?;
-    SAMPLER.get()?.slots.iter().find(|slot| std::ptr::addr_eq(*slot, follower))
+    SAMPLER.get()?.trackers.iter().find(|tracker| std::ptr::addr_eq(*tracker, follower))
 }
 
 /// While this lives, the present request is followed, if it has been chosen.
@@ -114,9 +113,9 @@ impl Followed {
     ) -> Option<Self> {
         let sampler = SAMPLER.get().filter(|sampler| sampler.is_chosen(class.index()))?;
         let fields = described_by(describe)?;
-        let slot = sampler.claim(class.index(), 0)?;
-        slot.describe(len as u64, fields.0);
-        Current::with(|current| current.expect("this is a request").set_follower(Some(slot)));
+        let tracker = sampler.claim(class.index(), 0)?;
+        tracker.describe(len as u64, fields.0);
+        Current::with(|current| current.expect("this is a request").set_follower(Some(tracker)));
         Some(Self(()))
     }
 }
@@ -129,19 +128,18 @@ impl Drop for Followed {
 }
 
 /// A sample that is being taken. Dropping it leaves the server as it was.
-pub(crate) struct Sample {
+pub(crate) struct Sampling {
     sampler: &'static Sampler,
     log: Log,
     /// The most requests of each class, and how many there are.
     wanted: u64,
     taken: Vec<u64>,
     counts: usize,
-    thread_names: HashMap<libc::pid_t, String>,
     began: Nanos,
     duration: Nanos,
 }
 
-impl Sample {
+impl Sampling {
     /// Fails with `ResourceBusy` if the process is taking another.
     pub(crate) fn begin(
         classes: &Classes,
@@ -164,10 +162,12 @@ impl Sample {
             wanted,
             taken: vec![0; classes.len()],
             counts: 0,
-            thread_names: HashMap::new(),
             began: now,
             duration,
         };
+        if !sample.log.sites.is_empty() {
+            counters::allow_patching_beside_threads()?;
+        }
         // SAFETY: the log has the counters' sites or none, and no other sample exists.
         unsafe { sampler.counters.set_counting(&sample.log.sites, true) }?;
         sampler.number.fetch_add(1, Relaxed);
@@ -182,14 +182,8 @@ impl Sample {
     /// Call this once in every [`COLLECTION_INTERVAL`].
     pub(crate) fn collect(&mut self, now: Nanos) {
         let number = self.sampler.number.load(Relaxed);
-        for (mut record, thread) in
-            self.sampler.slots.iter().filter_map(|slot| slot.collect(number))
-        {
+        for record in self.sampler.trackers.iter().filter_map(|tracker| tracker.collect(number)) {
             let Some(taken) = self.taken.get_mut(record.class as usize) else { continue };
-            if thread != 0 {
-                let name = self.thread_names.entry(thread).or_insert_with(|| thread_name(thread));
-                record.fields.push(("thread".to_owned(), Field::Kind(name.clone())));
-            }
             if *taken < self.wanted && self.counts < MAX_COUNTS {
                 *taken += 1;
                 self.counts += record.counts.len();
@@ -215,7 +209,7 @@ impl Sample {
     }
 }
 
-impl Drop for Sample {
+impl Drop for Sampling {
     fn drop(&mut self) {
         IS_ON.store(false, Relaxed);
         // SAFETY: as in `begin`. If this fails, the counters only go on costing time.
@@ -230,18 +224,19 @@ fn sampler() -> io::Result<&'static Sampler> {
         return Ok(sampler);
     }
     let sites = counters::sites();
-    let counters = SiteCounters::new(sites.len(), SLOTS)?;
-    let slots = (0..SLOTS).map(|table| Slot::new(counters, table)).collect();
+    let counters = SiteCounters::new(sites.len(), TRACKERS)?;
+    let trackers = (0..TRACKERS).map(|table| Tracker::new(counters, table)).collect();
     FOLLOWER_FOR_THREAD.get_or_init(|| follower_for_thread);
+    // SAFETY: the handler only stores to atomics.
+    unsafe { libc::pthread_atfork(None, None, Some(stop_in_child)) };
     let classes = std::array::from_fn(|_| Choice::default());
-    Ok(SAMPLER.get_or_init(|| Sampler { sites, counters, slots, number: 0.into(), classes }))
+    Ok(SAMPLER.get_or_init(|| Sampler { sites, counters, trackers, number: 0.into(), classes }))
 }
 
-/// Without the number that tells the threads of a pool apart.
-fn thread_name(thread: libc::pid_t) -> String {
-    let name = std::fs::read(format!("/proc/self/task/{thread}/comm")).unwrap_or_default();
-    let is_number = |letter: char| letter.is_ascii_digit() || "\n -_#".contains(letter);
-    String::from_utf8_lossy(&name).trim_end_matches(is_number).to_owned()
+/// The child of a `fork` lacks the thread that would end the sample.
+extern "C" fn stop_in_child() {
+    IS_ON.store(false, Relaxed);
+    IS_IN_USE.store(false, Relaxed);
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ mod callgrind;
 mod counters;
 mod gauge;
 pub(crate) mod live;
-mod slot;
+mod tracker;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -129,7 +129,8 @@ impl Recording {
         if let Some(counters) = self.counters {
             let mut fields = Fields::default();
             describe(request, &mut fields);
-            record.counts = counters.take(0);
+            // SAFETY: requests come one at a time, and this one's gauge has stopped counting.
+            record.counts = unsafe { counters.take(0) };
             record.fields = fields.0;
             record.len = request.len() as u64;
             record.start = request[..request.len().min(KEPT_BYTES)].to_vec();

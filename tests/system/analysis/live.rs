@@ -65,6 +65,8 @@ fn a_server_is_sampled_while_it_serves() {
     let explained =
         answer(&mut desk.analyze_live(&server, "explain --duration 2s --percentile 90"));
     assert!(explained.contains("churn_turns"), "{explained}");
+    let refused = query(&mut desk.analyze_live(&server, "interface --samples 5"));
+    assert!(refused.stderr.contains("--samples"), "{}", refused.stderr);
     let refused = query(&mut desk.analyze_live(&server, "interface --metric instructions"));
     assert!(refused.stderr.contains("can only be timed"), "{}", refused.stderr);
 }
@@ -80,6 +82,15 @@ fn the_threads_of_an_unchanged_program_are_sampled() {
     let desk = desk("1", &["-DPLAIN"]);
     let words = ["run", "--metrics", "0", "--", "./server"];
     desk.assert_understood(&Running::spawn(desk.0.command("concord").args(words)));
+}
+
+#[test]
+fn a_thread_that_serves_one_request_is_sampled_under_its_name_and_one_that_stays_at_home_is_not() {
+    let desk = desk("1", &["-DPLAIN"]);
+    let words = ["run", "--metrics", "0", "--", "./server", "fresh"];
+    desk.assert_understood(&Running::spawn(desk.0.command("concord").args(words)));
+    let program = desk.read("live.py");
+    assert!(!program.contains(r#"== "":"#) && !program.contains(r#""home""#), "{program}");
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_counter_means_what_its_name_says() {
     assert_eq!(lab.python(&format!("print({} - {})", accesses(101), accesses(1))), "200");
     assert_eq!(
         lab.python("try: latency(S(), 0)\nexcept TypeError as why: print(why)"),
-        "a count is missing"
+        format!("these counts are needed: {turns}")
     );
 
     lab.analyze("interface ordinary.c --entry apply_twice -o out.py", 0);
@@ -129,4 +129,23 @@ fn a_condition_on_the_lowest_bit_of_a_sum_has_that_bit_alone() {
         lab.analyze("interface f.c --entry f -o out.py", 0);
         assert_eq!(lab.errors(&lab.count("f.c", "f", 100)), [0, 0], "{}", lab.read("out.py"));
     }
+}
+
+/// The constant part of the case's address lies before the table, in another object.
+#[test]
+fn a_switch_on_what_a_loop_has_left_over_is_followed() {
+    let Some(lab) = Lab::new() else { return };
+    let cases = String::from_iter(
+        (1..8).rev().map(|case| format!("case {case}: sum |= packet[{case} - 1] << {case};")),
+    );
+    lab.write_c(&format!(
+        "int f(uint8_t *packet, uint64_t len) {{
+             uint64_t done, sum = 0;
+             for (done = 0; done + 8 <= len; done += 8, packet += 8) sum = sum * 31 + *packet;
+             switch (len - done) {{ {cases} }}
+             return sum;
+         }}"
+    ));
+    lab.analyze("interface f.c --entry f -o out.py", 0);
+    assert_eq!(lab.errors(&lab.count("f.c", "f", 100)), [0, 0], "{}", lab.read("out.py"));
 }

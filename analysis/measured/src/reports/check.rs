@@ -9,7 +9,7 @@ use concord_text::Table;
 use serde::Serialize;
 
 use super::percent;
-use crate::{Error, Sample, Traffic, relative_error};
+use crate::{Error, Traffic, relative_error};
 
 /// An interface's errors on a workload.
 #[derive(Clone, Debug, Serialize)]
@@ -61,7 +61,8 @@ impl Check {
                 let pairs: Vec<_> = own
                     .filter_map(|sample| {
                         let actual = sample.cost(metric)?;
-                        Some((nearest(interface, metric, sample, actual), actual))
+                        let leaf = interface.tree.leaf_for(sample);
+                        Some((leaf.and_then(|leaf| leaf.predict(metric, sample)), actual))
                     })
                     .collect();
                 let Some(median_cost) = percentile(pairs.iter().map(|pair| (pair.1, 1.0)), 50.0)
@@ -115,17 +116,6 @@ impl Check {
     }
 }
 
-/// The prediction, or if that is a range, the point in it that is nearest to the actual cost.
-fn nearest(interface: &Interface, metric: Metric, sample: &Sample, actual: f64) -> Option<f64> {
-    let leaf = interface.tree.leaf_for(sample)?;
-    let predicted = leaf.predict(metric, sample)?;
-    Some(
-        leaf.costs[&metric]
-            .range()
-            .map_or(predicted, |[low, high]| actual.max(predicted * low).min(predicted * high)),
-    )
-}
-
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row = |row: &ClassErrors| {
@@ -133,7 +123,7 @@ impl fmt::Display for Check {
                 .map(|figure| figure.to_string());
             let errors = [row.median_error, row.p95_error]
                 .map(|error| if error.is_finite() { percent(error) } else { "-".to_owned() });
-            [&[printable(&row.class), row.metric.unit().to_owned()][..], &figures, &errors].concat()
+            [&[printable(&row.class), row.metric.to_string()][..], &figures, &errors].concat()
         };
         let header =
             ["class", "metric", "requests", "unknown", "median", "median error", "p95 error"];

@@ -4,7 +4,7 @@ use concord_analysis_interface::{DecisionTree, Node};
 
 use super::tree::{Summand, TreeBuilder};
 use crate::expr::{Expr, Op};
-use crate::flow::{Flow, Ledger, Term};
+use crate::flow::{Flow, Halving, Ledger, Term};
 use crate::machine::{Counts, PathCost};
 use crate::solver::Facts;
 
@@ -40,7 +40,7 @@ impl TreeBuilder<'_, '_, '_> {
                 _ => summands.push(Summand { counts, ..self.term(ledger, &term) }),
             }
         }
-        for (counter, guards, measure) in &ledger.halves {
+        for Halving { counter, guards, measure } in &ledger.halvings {
             self.printer.assume(&ledger.assumed);
             let mut most = format!("{}.bit_length()", self.printer.factor(*measure));
             if !guards.is_empty() {

@@ -1,11 +1,11 @@
 //! The latency interface of one function.
 
+mod analyses;
 mod capture;
 mod cycles;
 mod joined;
 mod native_run;
 mod pcap;
-mod plan;
 mod tree;
 
 use std::fmt;
@@ -18,9 +18,9 @@ use concord_analysis_interface::{
 use concord_text::text_file;
 use serde::Serialize;
 
+use self::analyses::{Analyses, Analysis};
 pub use self::capture::Capture;
 use self::cycles::CycleModel;
-use self::plan::{Analysis, Plan};
 use self::tree::TreeBuilder;
 use crate::caveats::{gaps, partial_comment, write_remarks};
 use crate::explore::{Explorer, Goal};
@@ -74,13 +74,13 @@ impl FunctionInterface {
             })
             .transpose()?;
         let (mut explorer, call) = Explorer::new(program, subject, Goal::Costs, &[])?;
-        let Plan { general, separate } = match traffic {
+        let Analyses { general, separate } = match traffic {
             Some(_) => {
-                Plan { general: Analysis::Paths(explorer.all_paths(&call)?), separate: None }
+                Analyses { general: Analysis::Paths(explorer.all_paths(&call)?), separate: None }
             }
             None => {
                 let first = explorer.first_state(&call)?;
-                Plan::new(&mut explorer, &call, &first)
+                Analyses::new(&mut explorer, &call, &first)
             }
         };
         let mut analyses = Vec::from_iter(separate.into_iter().chain([general]));

@@ -51,6 +51,14 @@ pub(super) struct Mark {
     terms: usize,
 }
 
+/// A loop that at least halves `measure` in each turn.
+pub(crate) struct Halving {
+    pub(crate) counter: Expr,
+    /// The guards of the loop's entry.
+    pub(crate) guards: Vec<Expr>,
+    pub(crate) measure: Expr,
+}
+
 pub(crate) struct Ledger {
     terms: Vec<Term>,
     by_guards: FxHashMap<Vec<Expr>, usize>,
@@ -61,8 +69,7 @@ pub(crate) struct Ledger {
     pub(crate) assumed: Facts,
     /// The guards that strands have had, each with the instruction at which the last was added.
     pub(crate) guards: Vec<(Vec<Expr>, u64)>,
-    /// For each loop that halves a value: its counter, the guards of its entry, and that value.
-    pub(crate) halves: Vec<(Expr, Vec<Expr>, Expr)>,
+    pub(crate) halvings: Vec<Halving>,
     /// The fewest instructions of a call, if any returns.
     pub(crate) least: Option<i64>,
     pub(crate) uncertainty: u64,
@@ -77,7 +84,7 @@ impl Ledger {
             entries: Vec::new(),
             assumed,
             guards: Vec::new(),
-            halves: Vec::new(),
+            halvings: Vec::new(),
             least: None,
             uncertainty: 0,
         }
@@ -139,8 +146,8 @@ impl Ledger {
         all
     }
 
-    /// Does away with one counter from after `mark` for each flow that is zero: those that have been
-    /// ruled out since, and `balance`.
+    /// Removes counters that follow from others. `balance` is known to be zero, and so is each flow that
+    /// has been ruled out since `mark`. Each such equation is solved for a counter that is newer than `mark`.
     pub(super) fn solve(&mut self, mark: Mark, balance: &Flow) {
         let ruled_out = self.entries[mark.entries..].iter().filter_map(|entry| match entry {
             Entry::RuledOut(flow) => Some(flow.clone()),

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::branches::goes_on;
-use super::{Joiner, Outflow, Route, Strand, Term, halving};
+use super::{Halving, Joiner, Outflow, Route, Strand, Term, halving};
 use crate::expr::{Expr, Op, Source, SourceKind, Untracked};
 use crate::machine::{LoopFrame, LoopMode, State, Stop};
 use crate::path::Path;
@@ -210,7 +210,8 @@ impl Joiner<'_, '_> {
                 } else if let Some(measure) = measure
                     .filter(|&of| self.regions.is_empty() && self.can_write(&entry.state, of))
                 {
-                    self.ledger.halves.push((counter, entry.route.guards.clone(), measure));
+                    let guards = entry.route.guards.clone();
+                    self.ledger.halvings.push(Halving { counter, guards, measure });
                 }
             }
             for exit in &mut exits {

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::graph::{Graph, Link};
-pub(crate) use self::ledger::{Flow, Ledger, Term};
+pub(crate) use self::ledger::{Flow, Halving, Ledger, Term};
 use self::loops::Region;
 use crate::explore::Explorer;
 use crate::expr::{Expr, Op, Sum, to_signed};
@@ -30,6 +30,8 @@ use crate::path::Path;
 use crate::stand_ins;
 use crate::world::{Call, Counter, CounterKind};
 
+/// The solver gets this share of the time. The rest is for going on without it, with more counters.
+const SOLVER_SHARE: f64 = 0.75;
 /// One query may take the time divided by this, since the result is right without its answer.
 const QUERY_TIMEOUT_DIVISOR: u32 = 50;
 /// A larger condition is harder to read than a counter.
@@ -74,7 +76,7 @@ struct Joiner<'a, 'program> {
     deadline: Instant,
 }
 
-/// The cost from `first` on. The solver gets most of `time`, and the rest is for going on without it.
+/// The cost from `first` on.
 pub(crate) fn follow(
     explorer: &mut Explorer<'_>,
     call: &Call,
@@ -82,7 +84,7 @@ pub(crate) fn follow(
     time: Duration,
 ) -> Ledger {
     let (mut graph, deadline) = (Graph::default(), Instant::now() + time);
-    explorer.solver.reset_deadline(time * 3 / 4);
+    explorer.solver.reset_deadline(time.mul_f64(SOLVER_SHARE));
     let usual_timeout =
         std::mem::replace(&mut explorer.solver.query_timeout, time / QUERY_TIMEOUT_DIVISOR);
     explorer.is_joining = true;

@@ -242,7 +242,8 @@ impl fmt::Display for Leaks {
             )?,
             Verdict::Undecided => writeln!(
                 f,
-                "Undecided: no leak was found, but some paths were not followed to their ends."
+                "Undecided: no leak was found, but some paths were not followed to their ends. \
+                 If the budget ran out, `--assume separate` or a larger `--budget` may decide it."
             )?,
             Verdict::Leak if self.gaps.is_empty() => {}
             Verdict::Leak => {

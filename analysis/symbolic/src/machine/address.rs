@@ -81,7 +81,8 @@ impl Step<'_, '_> {
             let table = image.get(
                 offset.least as usize..image.len().min((*span.end() as usize).saturating_add(1)),
             );
-            return match table.filter(|table| table.len() as u64 <= MAX_TABLE_BYTES) {
+            return match table.filter(|table| (1..=MAX_TABLE_BYTES).contains(&(table.len() as u64)))
+            {
                 Some(table) => Ok(Expr::plain(
                     Op::ConstantTable(table),
                     8 * bytes,
@@ -241,8 +242,8 @@ impl Step<'_, '_> {
         if self.explorer.goal == Goal::Cache {
             address = self.require_known(address, "an address")?;
         }
-        if let Some(offset) = self.within_jump_table(first, address) {
-            return Ok((first, offset));
+        if let Some(place) = self.within_jump_table(first, address) {
+            return Ok(place);
         }
         if self.explorer.goal == Goal::Costs && first == STACK && address.value().is_none() {
             let offset = self.offset(first, address);
@@ -293,16 +294,19 @@ impl Step<'_, '_> {
         }
     }
 
-    /// The offset of a read from a `switch`'s table of cases. A compiler leaves out the check of the
+    /// The place of a read from a `switch`'s table of cases. A compiler leaves out the check of the
     /// index if the language rules out other values, as for an enum, so the table gives the bounds.
-    fn within_jump_table(&mut self, id: ObjectId, address: Expr) -> Option<Offset> {
+    fn within_jump_table(&mut self, near: ObjectId, address: Expr) -> Option<(ObjectId, Offset)> {
         let (instruction, world) = (&self.instruction, &self.explorer.world);
         let is_read = instruction.mnemonic() == Mnemonic::Movsxd
             && instruction.memory_index_scale() == 4
-            && instruction.memory_base().is_gpr64()
-            && world.objects[id].origin == ObjectOrigin::Constant;
+            && instruction.memory_base().is_gpr64();
         let base = is_read.then(|| self.register(instruction.memory_base()))?;
         let table = base.at_nominal_layout().value()?;
+        // The constant part of the address may lie in a neighbour, as for `switch (n - 1)`.
+        let id = world
+            .object_near(table)
+            .filter(|&id| world.objects[id].slide == world.objects[near].slide)?;
         let bytes = world.program.jump_table(table, world.program.code[&self.state.ip].function)?;
         let is_case = address.plus(table.wrapping_neg()).below(Expr::word(bytes));
         let facts = &mut self.state.facts;
@@ -316,7 +320,7 @@ impl Step<'_, '_> {
             address.plus(world.objects[id].address.wrapping_neg()),
             table - world.objects[id].address,
         );
-        Some(Offset { value, least, most: least + bytes - 4 })
+        Some((id, Offset { value, least, most: least + bytes - 4 }))
     }
 
     /// Whether the address adds an entry from a table of offsets, which position-independent code

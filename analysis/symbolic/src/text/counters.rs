@@ -107,7 +107,7 @@ impl Printer<'_, '_> {
             counters.iter().filter(|keyword| keyword.most.is_none() && keyword.to.is_none());
         let names = Vec::from_iter(required.map(|keyword| &keyword.name[..])).join(", ");
         let check = (!names.is_empty()).then(|| {
-            format!("{INDENT}if None in [{names}]: raise TypeError(\"a count is missing\")")
+            format!("{INDENT}if None in [{names}]: raise TypeError(\"these counts are needed: {names}\")")
         });
         let default = |CounterKeyword { name, most, .. }| {
             Some(format!("{INDENT}if {name} is None: {name} = {}", most?))

@@ -43,17 +43,17 @@ impl Quality {
     }
 }
 
-pub(super) struct Plan {
+pub(super) struct Analyses {
     /// It holds for every input.
     pub(super) general: Analysis,
     /// It holds if no objects overlap, and is only there if that makes it simpler.
     pub(super) separate: Option<Analysis>,
 }
 
-impl Plan {
+impl Analyses {
     pub(super) fn new(explorer: &mut Explorer<'_>, call: &Call, first: &State) -> Self {
         let (general, quality) = analyse(explorer, call, first);
-        let mut plan = Self { general, separate: None };
+        let mut analyses = Self { general, separate: None };
         let may_matter = !explorer.overlaps.is_empty() || explorer.has_compared_objects;
         if (1..=MAX_COUNTERS_TO_SPLIT).contains(&quality.counters)
             && may_matter
@@ -66,10 +66,10 @@ impl Plan {
                 && own.lines <= 2 * SHORT_TREE
                 && own.is_better_than(quality)
             {
-                plan.separate = Some(separate);
+                analyses.separate = Some(separate);
             }
         }
-        plan
+        analyses
     }
 }
 
