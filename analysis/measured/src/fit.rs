@@ -10,7 +10,9 @@ use concord_pass_interface::Event;
 use crate::least_squares::{LeastSquares, Solution};
 use crate::{Sample, relative_error};
 
-const MAX_VARIABLES: usize = 4;
+/// A scan of LevelDB has about seven independent causes. With fewer variables, some stand in for
+/// others, and the formula fails once the server's state has changed.
+const MAX_VARIABLES: usize = 8;
 /// The formula with the least *loss* is chosen. That is the logarithm of its error, plus a penalty
 /// such as this one for each term. So a counter must cut the error by about a fifth. A field's
 /// penalty is less, because a caller knows its value.
@@ -324,7 +326,7 @@ pub(crate) fn fitted<'a>(samples: &[&'a Sample], metric: Metric) -> Vec<&'a Samp
 fn noise(metric: Metric, costs: &[f64]) -> f64 {
     let least = costs.iter().copied().fold(f64::MAX, f64::min);
     // Allow for about 50 instructions, a branch or two, which matter less in an expensive request.
-    if metric.is_timed() { 0.02 } else { (50.0 / least).clamp(0.003, 0.012) }
+    if metric.is_timed() { 0.02 } else { (50.0 / least).clamp(0.001, 0.012) }
 }
 
 /// The solution with the least loss, and that loss. The first column is the constant. At most
