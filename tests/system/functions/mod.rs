@@ -145,7 +145,8 @@ impl Lab {
 
     /// Builds `./real` from a crate, as the analysis compiles it, and a driver. Flags may follow each.
     fn build_rust(&self, library: &str, driver: &str) {
-        let rustc = "env RUSTC_BOOTSTRAP=1 rustc -Cpanic=abort -Awarnings";
+        // Embedded bitcode, which Cargo turns off too, would change the optimiser's passes.
+        let rustc = "env RUSTC_BOOTSTRAP=1 rustc -Cpanic=abort -Cembed-bitcode=no -Awarnings";
         self.run("clang-22 -O1 -c trace.c");
         self.run(&format!(
             "{rustc} {library} --crate-name=analysed --crate-type=lib --emit=obj,link -Copt-level=3 -Cdebuginfo=2 -Ccodegen-units=1 \

@@ -12,6 +12,8 @@ use crate::run::output_beside_others;
 const PCRE2: &str =
     "-DPCRE2_CODE_UNIT_WIDTH=8 -DHAVE_CONFIG_H -DSUPPORT_UNICODE -I@/upstream/include";
 const XZ: &str = "-DHAVE_CONFIG_H -I@ -I@/xz/src/common -I@/xz/src/liblzma/api";
+/// Lua hides its symbols on ELF, and a hidden one cannot be left undefined.
+const LUA: &str = "-U__ELF__";
 const LEVELDB: &str = "-DLEVELDB_PLATFORM_POSIX -I@/deps/leveldb -I@/deps/leveldb/include";
 
 /// The function, its crate, its files there, and flags in which `@` is the crate's directory.
@@ -34,7 +36,7 @@ const FUNCTIONS: [(&str, &str, &str, &str); 39] = [
     ),
     ("utf8_scan", "rquickjs-sys", "quickjs/cutils.c", "-D_GNU_SOURCE"),
     ("lre_case_conv", "rquickjs-sys", "quickjs/libunicode.c", "-D_GNU_SOURCE"),
-    ("luaS_hash", "lua-src", "lua-5.4.8/lstring.c", ""),
+    ("luaS_hash", "lua-src", "lua-5.4.8/lstring.c", LUA),
     ("HIST_count_simple", "zstd-sys", "zstd/lib/compress/hist.c", ""),
     ("FSE_readNCount", "zstd-sys", "zstd/lib/common/entropy_common.c", ""),
     ("ConsumeDecimalNumber", "leveldb-rs-binding", "deps/leveldb/util/logging.cc", LEVELDB),
@@ -58,8 +60,8 @@ const FUNCTIONS: [(&str, &str, &str, &str); 39] = [
     ("utf8_decode_buf16", "rquickjs-sys", "quickjs/cutils.c", "-D_GNU_SOURCE"),
     ("js__pstrcat", "rquickjs-sys", "quickjs/cutils.c", "-D_GNU_SOURCE"),
     ("lre_is_cased", "rquickjs-sys", "quickjs/libunicode.c", "-D_GNU_SOURCE"),
-    ("luaO_utf8esc", "lua-src", "lua-5.4.8/lobject.c", ""),
-    ("luaO_ceillog2", "lua-src", "lua-5.4.8/lobject.c", ""),
+    ("luaO_utf8esc", "lua-src", "lua-5.4.8/lobject.c", LUA),
+    ("luaO_ceillog2", "lua-src", "lua-5.4.8/lobject.c", LUA),
     ("XXH64", "lz4-sys", "liblz4/lib/xxhash.c", ""),
     ("FSE_normalizeCount", "zstd-sys", "zstd/lib/compress/fse_compress.c", ""),
     ("Hash", "leveldb-rs-binding", "deps/leveldb/util/hash.cc", LEVELDB),
