@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,7 +48,7 @@ def count_edges(steps):
     """How often the entry's call went from each instruction to each other, by the calls that were open."""
     steps = steps[[ip for ip, _ in steps].index(ENTRY) :]
     frames, edges = [(ENTRY, steps[0][1], ())], Counter()
-    for (ip, sp), (to, new_sp) in zip(steps, steps[1:]):
+    for (ip, sp), (to, new_sp) in pairwise(steps):
         function, _, calls = frames[-1]
         if function is not None:
             target = function_at(to)
