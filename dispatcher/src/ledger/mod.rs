@@ -74,6 +74,22 @@ impl Phase {
             Stop::Stuck => Self::Stalled,
         }
     }
+
+    /// How reports name it.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Preempted => "preempted",
+            Self::Stalled => "stalled",
+            Self::Lock => "waiting for a lock",
+            Self::Descriptor => "waiting for I/O",
+            Self::Condition => "waiting for a condition",
+            Self::Sleep => "sleeping",
+            Self::Home => "in a blocking call",
+            Self::Lent => "in another group",
+        }
+    }
 }
 
 /// One request's time so far. Without [detail](LedgerConfig::is_detailed), none is booked.

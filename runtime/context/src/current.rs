@@ -17,6 +17,7 @@ use crate::holds::{Hold, Holds};
 use crate::mailbox::Mailbox;
 use crate::signal_mask::{Interruption, SignalMask};
 use crate::stay::Stay;
+use crate::suspension::{ParkedFor, Suspension};
 use crate::thread_exit::{self, CleanupList};
 use crate::visitors::Visitors;
 use crate::waiters::Waiter;
@@ -28,40 +29,6 @@ const WORK_AT_HOME: i32 = 100_000;
 /// Those who are cancelling another thread, and so look at its context.
 // SAFETY: it consists of an atomic integer.
 static CANCELLERS: Visitors = unsafe { std::mem::zeroed() };
-
-/// Why a context ends its turn before its body has.
-#[derive(Clone, Copy, Debug)]
-pub enum Suspension {
-    /// It wants another turn.
-    Preempted {
-        /// The application's hint of the body's whole time, or zero.
-        expected: Nanos,
-    },
-    /// It waits until its [`Waiter`] is woken.
-    Parked {
-        /// After about this long it goes on anyway.
-        timeout: Nanos,
-        /// What for.
-        awaits: ParkedFor,
-    },
-    /// Its home thread must enter it next.
-    Home,
-    /// The same, because its core has told it to go there.
-    SentHome,
-}
-
-/// What a parked context waits for.
-#[derive(Clone, Copy, Debug)]
-pub enum ParkedFor {
-    /// A socket, a pipe or the like.
-    Descriptor,
-    /// A condition variable.
-    Condition,
-    /// The end of a sleep.
-    Time,
-    /// A lock, with the body that seems to have been preempted while it held that.
-    Lock(Option<Waiter>),
-}
 
 /// The changes of state that application code can cause. `state.rs` implements them, for any kind of core. Probes are
 /// disarmed during each.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use crate::current::{ParkedFor, Suspension};
+use crate::suspension::{ParkedFor, Suspension};
 
 /// Each call comes on the kernel thread that runs the request, and may come with a core's guard. So none may allocate or
 /// lock.

@@ -29,9 +29,10 @@ use crate::arch::foreign::{self, ThreadExit};
 use crate::arch::probe::{self, ProbeBlock};
 use crate::arch::signal::{self, SignalSet};
 use crate::arch::{FloatState, syscall};
-use crate::current::{Current, Identity, Suspension, Transitions};
+use crate::current::{Current, Identity, Transitions};
 use crate::errno;
 use crate::handoff::{ContextId, CoreGuard, Lease, Progress};
+use crate::suspension::Suspension;
 use crate::thread_exit::CleanupList;
 use crate::waiters::Waiter;
 

@@ -9,7 +9,7 @@ use concord_context::Whereabouts;
 use concord_dispatcher::{Account, Phase};
 
 use super::stack::Symbols;
-use super::{in_words, rounded, split};
+use super::{rounded, split};
 use crate::cores::{InProgress, Window};
 use crate::thread::{self, ThreadState};
 
@@ -32,7 +32,7 @@ pub(crate) fn list_in_progress(groups: &[Arc<Window>]) -> String {
         let _ = writeln!(
             text,
             "\n{class}, {age} old, now {}; so far {}",
-            in_words(account.phase),
+            account.phase.in_words(),
             split(&account)
         );
         place.iter().for_each(|line| _ = writeln!(text, "    {line}"));

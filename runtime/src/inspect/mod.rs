@@ -42,24 +42,9 @@ fn split(account: &Account) -> String {
     phases.sort_by_key(|&(time, _)| Reverse(time));
     let spent = phases.iter().filter(|(time, _)| *time > Nanos::ZERO);
     spent
-        .map(|&(time, phase)| format!("{} {}", in_words(phase), rounded(time)))
+        .map(|&(time, phase)| format!("{} {}", phase.in_words(), rounded(time)))
         .collect::<Vec<_>>()
         .join(", ")
-}
-
-pub(crate) fn in_words(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Queued => "queued",
-        Phase::Running => "running",
-        Phase::Preempted => "preempted",
-        Phase::Stalled => "stalled",
-        Phase::Lock => "waiting for a lock",
-        Phase::Descriptor => "waiting for I/O",
-        Phase::Condition => "waiting for a condition",
-        Phase::Sleep => "sleeping",
-        Phase::Home => "in a blocking call",
-        Phase::Lent => "in another group",
-    }
 }
 
 fn rounded(time: Nanos) -> String {

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use concord_base::Nanos;
 use concord_dispatcher::{Phase, Report, Stop, TracedTurn};
 
-use super::in_words;
 use crate::cores::Window;
 
 const VERSION: u32 = 1;
@@ -72,7 +71,7 @@ impl Events<'_> {
             report: Report { stop, ran, at, .. },
         } = *turn;
         let (class, started) = (group.classes.name(class), at.since(ran));
-        let next = if stop == Stop::Finished { "finished" } else { in_words(Phase::after(stop)) };
+        let next = if stop == Stop::Finished { "finished" } else { Phase::after(stop).in_words() };
         self.add_span(
             1 + core.0,
             class,
@@ -85,7 +84,7 @@ impl Events<'_> {
             between.filter(|&((_, since), until)| until.since(since) >= SHORTEST_WAIT)
         {
             let details = format_args!(r#""request":{serial},"class":"{class}""#);
-            self.add_span(FIRST_TASK_TRACK + task.index(), in_words(phase), since, until, details);
+            self.add_span(FIRST_TASK_TRACK + task.index(), phase.in_words(), since, until, details);
         }
     }
 

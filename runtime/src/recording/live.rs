@@ -1,4 +1,4 @@
-//! Takes a sample of a running server's requests, for `concord analyze --live`.
+//! Takes a sample of a running server's requests, for `concord analyze interface --live`.
 //!
 //! A chosen request claims a tracker, which follows it until it ends. The thread of the `--metrics` endpoint collects the trackers.
 //! The counters are patched into code that the whole process shares, so there is one sampler for the process.
@@ -76,7 +76,7 @@ pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
-/// Names the parts of the calling job for `concord analyze --live`, as [`Handler::describe`](crate::Handler::describe) does
+/// Names the parts of the calling job for `concord analyze interface --live`, as [`Handler::describe`](crate::Handler::describe) does
 /// for a server's request. `describe` is only called while the job is being recorded, and its time counts as the job's.
 /// If it panics, the job goes on.
 #[inline]

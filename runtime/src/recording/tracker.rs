@@ -15,7 +15,6 @@ use concord_net::recording::{Field, Record};
 
 use super::counters::SiteCounters;
 use crate::clock::Clock;
-use crate::inspect::in_words;
 use crate::thread::{self, THREAD_NAME_BYTES};
 
 const FREE: u8 = 0;
@@ -117,7 +116,7 @@ impl Tracked {
         Record {
             time: times[Phase::Running as usize].1,
             class: self.class.load(Relaxed) as u64,
-            waits: waits.map(|&(phase, time)| (in_words(phase).to_owned(), time)).collect(),
+            waits: waits.map(|&(phase, time)| (phase.in_words().to_owned(), time)).collect(),
             fields,
             len,
             ..Record::default()

@@ -15,7 +15,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use concord_base::Nanos;
 
 pub use self::deadline::Deadline;
-use crate::current::{Current, ParkedFor};
+use crate::current::Current;
+use crate::suspension::ParkedFor;
 use crate::waiters::Waiter;
 pub use crate::waiters::{wake, wake_after_store, wake_everyone};
 
