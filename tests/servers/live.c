@@ -1,4 +1,4 @@
-/* Traffic for `concord analyze --live`. A `work` request computes for as long as a number that no field gives, and a `nap`
+/* Traffic for `concord analyze interface --live`. A `work` request computes for as long as a number that no field gives, and a `nap`
  * sleeps for 2 ms. It is a server; or with `embedded`, it submits its own requests; or with -DPLAIN, it has ordinary threads:
  * a pool, or with `fresh` a new one for each `work`, and beside it one that the kernel schedules. */
 #define _GNU_SOURCE
@@ -37,11 +37,12 @@ static void *work_once(void *unused) {
 /* After its first wait it stays at home, where its later waits cannot be seen. */
 static void *serve_at_home(void *descriptor) {
     uint8_t op;
-    serve('w');
+    churn(8000);
     if (read((intptr_t)descriptor, &op, 1) != 1) _exit(1);
     getrusage(RUSAGE_THREAD, &(struct rusage){0});
     pthread_setname_np(pthread_self(), "home");
-    for (int request = 0; request < 3; request++) serve(read((intptr_t)descriptor, &op, 1) == 1 ? op : 0);
+    for (int request = 0; request < 3; request++)
+        if (read((intptr_t)descriptor, &op, 1) == 1) churn(8000);
     return NULL;
 }
 
@@ -70,6 +71,7 @@ int main(int argc, char **argv) {
 #include <concord.h>
 
 static _Thread_local int has_classified;
+static int is_embedded;
 
 static int classify(void *app, const uint8_t *request, size_t len) {
     has_classified = 1;
@@ -77,8 +79,8 @@ static int classify(void *app, const uint8_t *request, size_t len) {
 }
 
 static void handle(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
-    /* Only the dispatcher or the submitter may classify, even during a sample. */
-    if (has_classified) _exit(1);
+    /* Only the submitter may classify, even during a sample. A server's dispatcher shares thread-locals between requests. */
+    if (is_embedded && has_classified) _exit(1);
     serve(request[0]);
 }
 
@@ -89,7 +91,8 @@ static void describe(void *app, const uint8_t *request, size_t len, concord_fiel
 int main(int argc, char **argv) {
     static const concord_class classes[] = {{.name = "work"}, {.name = "nap"}};
     concord_app app = {.handle = handle, .describe = describe, .classes = classes, .class_count = 2, .classify = classify};
-    if (strcmp(argv[1], "embedded")) return concord_main(&app, argc, argv);
+    is_embedded = !strcmp(argv[1], "embedded");
+    if (!is_embedded) return concord_main(&app, argc, argv);
     concord_runtime *runtime = concord_start(&app, &(concord_config){.threads = 1, .flags = "--metrics 0"});
     for (;; usleep(3000)) {
         concord_submit(runtime, "work secret", 11, NULL, NULL);

@@ -14,6 +14,7 @@ use crate::arch::{ThreadPointer, context_slot};
 use crate::cpu_clock::CpuClock;
 use crate::follower::{Follower, Following};
 use crate::holds::{Hold, Holds};
+use crate::linger::Linger;
 use crate::mailbox::Mailbox;
 use crate::signal_mask::{Interruption, SignalMask};
 use crate::stay::Stay;
@@ -21,10 +22,6 @@ use crate::suspension::{ParkedFor, Suspension};
 use crate::thread_exit::{self, CleanupList};
 use crate::visitors::Visitors;
 use crate::waiters::Waiter;
-
-/// The work, roughly 15 µs, that a body does at home before it asks for a core again. One call that needs the home
-/// thread is often followed by another, and a trip there and back takes about as long.
-const WORK_AT_HOME: i32 = 100_000;
 
 /// Those who are cancelling another thread, and so look at its context.
 // SAFETY: it consists of an atomic integer.
@@ -94,6 +91,7 @@ pub struct Current<'a> {
     pub(crate) signal_mask: SignalMask<'a>,
     pub(crate) cpu_clock: CpuClock,
     pub(crate) following: Following,
+    pub(crate) linger: Linger,
     /// Where the frames of the outermost signal handler begin, or zero.
     pub(crate) handler_frame: Cell<usize>,
     /// `None` if the thread is adopted, and so does end when its body does.
@@ -131,6 +129,7 @@ impl<'a> Current<'a> {
             signal_mask: SignalMask::new(identity.mailbox, identity.cores_mask),
             cpu_clock: CpuClock::default(),
             following: Following::default(),
+            linger: Linger::default(),
             handler_frame: Cell::new(0),
             cleanup_list,
             expected: Cell::default(),
@@ -359,6 +358,14 @@ impl Current<'_> {
         self.call_runtime(|| self.transitions.go_home(self));
     }
 
+    /// The same until the body's end. An adopted thread's waits are then its own, so its requests cannot be followed.
+    pub fn stay_at_home_for_good(&self) {
+        self.stay_at_home();
+        if self.is_adopted() {
+            self.call_runtime(|| self.following.lose());
+        }
+    }
+
     /// After the last stay, the body asks for a core at some later probe, or when it has to wait.
     pub fn end_stay_at_home(&self) {
         self.holds.end(Hold::Home);
@@ -368,8 +375,7 @@ impl Current<'_> {
     }
 
     pub(crate) fn linger_at_home(&self) {
-        self.probe.set_countdown(WORK_AT_HOME);
-        self.probe.pace();
+        self.linger.begin(self.probe);
     }
 
     /// Whether a signal waits for [`handle_signals`](Self::handle_signals).

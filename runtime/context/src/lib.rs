@@ -51,6 +51,7 @@ mod handoff;
 mod holds;
 mod home;
 mod lent_stack;
+mod linger;
 pub mod log;
 mod mailbox;
 mod os_thread;

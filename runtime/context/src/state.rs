@@ -32,6 +32,7 @@ use crate::arch::{FloatState, syscall};
 use crate::current::{Current, Identity, Transitions};
 use crate::errno;
 use crate::handoff::{ContextId, CoreGuard, Lease, Progress};
+use crate::holds::Hold;
 use crate::suspension::Suspension;
 use crate::thread_exit::CleanupList;
 use crate::waiters::Waiter;
@@ -371,9 +372,13 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
             // Most of a thread's set-up concerns its kernel thread, and a short thread is done before a core could take it.
             current.probe().clear();
             current.linger_at_home();
-            current.following.begin_if_chosen(current.thread_id(), true);
+            if !current.holds().has(Hold::Home) {
+                current.following.begin_if_chosen(current.thread_id(), true);
+            }
         } else if self.is_home() && current.belongs_at_home() {
             current.probe().clear();
+        } else if self.is_home() && current.linger.try_extend(current.probe()) {
+            // Another call that needs the home thread may follow.
         } else if current.holds().keeps_thread() {
             current.defer_until_release();
         } else {

@@ -48,6 +48,20 @@ static void a_thread_without_probes_never_leaves_home(void) {
     CHECK(join(start(wait_without_probes, NULL)) == NULL);
 }
 
+static void *compute_until_on_core(void *unused) {
+    for (int turn = 0; is_adopted && !is_on_core(); turn++) {
+        CHECK(turn < 8);
+        compute(100000);
+    }
+    return NULL;
+}
+
+/* A tight loop has few probes for its time. */
+static void a_tight_loop_soon_leaves_home(void) {
+    become_threaded();
+    join(start(compute_until_on_core, NULL));
+}
+
 /* cpp-httplib does this for each request. */
 static void writing_an_address_as_digits_needs_no_trip_home(void) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
@@ -67,6 +81,7 @@ int main(int count, char **words) {
         SCENARIO(a_thread_that_computes_is_preempted),
         SCENARIO(a_thread_that_has_held_a_core_goes_home),
         SCENARIO(a_thread_without_probes_never_leaves_home),
+        SCENARIO(a_tight_loop_soon_leaves_home),
         SCENARIO(writing_an_address_as_digits_needs_no_trip_home),
         SCENARIO(then_serve_until_killed),
     };
