@@ -50,7 +50,7 @@ static void a_thread_without_probes_never_leaves_home(void) {
 
 static void *compute_until_on_core(void *unused) {
     for (int turn = 0; is_adopted && !is_on_core(); turn++) {
-        CHECK(turn < 8);
+        CHECK(turn < 4);
         compute(100000);
     }
     return NULL;
