@@ -1,10 +1,10 @@
 //! Builds the servers under test.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use crate::run::succeed;
 use crate::running::can_run;
@@ -77,24 +77,33 @@ pub(crate) fn plain(name: &str) -> PathBuf {
     DIRECTORY.join(name)
 }
 
+/// Has `build` make the program `name`, unless it has in this run. Another test may be about to start it.
+fn build_once(name: &str, build: impl FnOnce(&Path)) -> PathBuf {
+    static BUILDS: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let program = scratch(&name.replace(['.', '/'], "_"));
+    let once = BUILDS.lock().unwrap().entry(program.clone()).or_default().clone();
+    once.get_or_init(|| build(&program));
+    program
+}
+
 /// Compiles and links one C or C++ file with the matching driver.
 pub(crate) fn server(file: &str) -> PathBuf {
-    let program = scratch(&file.replace(['.', '/'], "_"));
-    let driver = if file.ends_with(".c") { "cc" } else { "c++" };
-    let mut compiler = concord();
-    compiler.args([driver, "-O2", "-g", "-Wall", "-Werror"]).arg(source(file));
-    assert_eq!(succeed(compiler.args(["-lconcord", "-o"]).arg(&program)).stderr, "");
-    program
+    build_once(file, |program| {
+        let driver = if file.ends_with(".c") { "cc" } else { "c++" };
+        let mut compiler = concord();
+        compiler.args([driver, "-O2", "-g", "-Wall", "-Werror"]).arg(source(file));
+        assert_eq!(succeed(compiler.args(["-lconcord", "-o"]).arg(program)).stderr, "");
+    })
 }
 
 /// The same with GCC, which adds no probes.
 pub(crate) fn gcc_server(file: &str) -> PathBuf {
-    let program = scratch(&format!("gcc-{}", file.replace(['.', '/'], "_")));
-    let library = succeed(concord().args(["cc", "-print-file-name=libconcord.a"])).stdout;
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-O2", "-I"]).arg(include_dir()).arg(source(file));
-    succeed(gcc.arg(library.trim()).arg("-o").arg(&program));
-    program
+    build_once(&format!("gcc-{file}"), |program| {
+        let library = succeed(concord().args(["cc", "-print-file-name=libconcord.a"])).stdout;
+        let mut gcc = Command::new("gcc");
+        gcc.args(["-O2", "-I"]).arg(include_dir()).arg(source(file));
+        succeed(gcc.arg(library.trim()).arg("-o").arg(program));
+    })
 }
 
 /// What links a program with `libconcord.so`, where `-lconcord` alone gives it the static library.

@@ -8,7 +8,8 @@ use concord_base::Nanos;
 use concord_context::Whereabouts;
 use concord_dispatcher::{Account, Phase};
 
-use super::stack::Symbols;
+use super::stack::describe_stack;
+use super::symbols::Symbols;
 use super::{rounded, split};
 use crate::cores::{InProgress, Window};
 use crate::thread::{self, ThreadState};
@@ -22,7 +23,7 @@ static ASKING: Mutex<()> = Mutex::new(());
 
 /// The oldest come first.
 pub(crate) fn list_in_progress(groups: &[Arc<Window>]) -> String {
-    let mut symbols = Symbols::default();
+    let mut symbols = Symbols::new();
     let mut found: Vec<_> =
         groups.iter().flat_map(|group| locate(group, group.in_progress(), &mut symbols)).collect();
     found.sort_by_key(|(account, _)| account.arrived);
@@ -68,7 +69,7 @@ pub(super) fn locate(
     let place = |(request, answer): (&InProgress, Option<Whereabouts>)| {
         let is_same = remaining.get(&request.account.serial) == Some(&request.context);
         let lines = match answer.filter(|_| is_same) {
-            Some(Whereabouts::Stack(addresses)) => symbols.describe_stack(&addresses),
+            Some(Whereabouts::Stack(addresses)) => describe_stack(symbols, &addresses),
             Some(Whereabouts::OnThread(thread)) => {
                 describe_thread(request.account.phase, thread, symbols)
             }
@@ -85,6 +86,6 @@ fn describe_thread(phase: Phase, thread: libc::pid_t, symbols: &mut Symbols) -> 
         return vec!["no stack: it has reached no probe since it was asked".into()];
     }
     let (state, address) = ThreadState::with_address(thread);
-    let function = address.map(|address| symbols.describe_stack(&[address])).unwrap_or_default();
+    let function = address.map(|address| describe_stack(symbols, &[address])).unwrap_or_default();
     [format!("{state} (thread {thread})")].into_iter().chain(function).collect()
 }

@@ -2,6 +2,7 @@
 
 mod in_progress;
 mod stack;
+mod symbols;
 mod trace;
 mod unprobed;
 mod warnings;

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use concord_context::arch::loaded::file_at;
 use concord_context::{address_of_evicted, log};
 
-use super::stack::Symbols;
+use super::symbols::{Symbols, describe_file};
 
 /// Looking a name up takes milliseconds. So each look-up that finds nothing new is followed by a pause twice as long as the
 /// last, from this one on.
@@ -28,10 +27,8 @@ impl UnprobedLog {
             return;
         }
         let Some(address) = address_of_evicted(thread) else { return };
-        let (file, offset) = file_at(address).unwrap_or(("generated code".into(), address));
-        let file = if file.is_empty() { "the executable" } else { &file };
-        // The symbols take an address for that of a return, and look just before it.
-        let place = Symbols::default().describe_function(address + 1);
+        let (file, offset) = describe_file(address);
+        let place = Symbols::new().frames_at(address).and_then(|mut frames| frames.pop());
         let function = place.as_ref().map_or("", |place| &place.function);
         if self.named.insert(format!("{function} in {file}")) {
             let place =

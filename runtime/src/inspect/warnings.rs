@@ -10,7 +10,7 @@ use concord_context::{OsThread, log, without_signals};
 
 use super::in_progress::locate;
 use super::rounded;
-use super::stack::Symbols;
+use super::symbols::Symbols;
 use super::unprobed::UnprobedLog;
 use crate::cores::{Alarms, Window};
 use crate::error::Error;
@@ -79,7 +79,7 @@ fn log_overdue(group: &Window, known: &mut HashSet<u64>) {
         std::mem::replace(known, overdue.iter().map(|request| request.account.serial).collect());
     overdue.retain(|request| !earlier.contains(&request.account.serial));
     let unlisted = overdue.drain(MAX_REQUESTS.min(overdue.len())..).count();
-    for (account, place) in locate(group, overdue, &mut Symbols::default()) {
+    for (account, place) in locate(group, overdue, &mut Symbols::new()) {
         log::line(format_args!(
             "warning: a request of the class `{}` has been in progress for {}, which is longer than --overdue-after",
             group.classes.name(account.class),

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::*;
-use crate::run::{answer, query};
+use crate::run::{answer, query, succeed};
 use crate::running::eventually;
 
 fn server(flags: &str) -> Running {
@@ -99,6 +99,44 @@ fn an_overdue_blocking_call_is_named_without_metrics() {
     eventually("the server to listen", || server.addresses("tcp").pop());
     let _client = send(&server, "blocked");
     eventually("the log", || server.log().contains("pause").then_some(()));
+}
+
+#[test]
+fn an_upgrade_takes_no_name_from_the_executable_and_gives_a_library_no_wrong_one() {
+    let project = build::Project::empty();
+    let server = r#"#include <concord.h>
+        void spin(void);
+        static void serve(void *app, void *local, const uint8_t *request, size_t len, concord_response *response) {
+            spin();
+            concord_respond(response, "done", 4);
+        }
+        int main(int argc, char **argv) { return concord_main(&(concord_app){.handle = serve}, argc, argv); }"#;
+    let library =
+        "__attribute__((noinline)) static void VERSION(void) { for (volatile int on = 1; on;); }
+        void spin(void) { VERSION(); }";
+    std::fs::write(project.path("server.c"), server).unwrap();
+    std::fs::write(project.path("library.c"), library).unwrap();
+    let install = |version: &str| {
+        for flags in [
+            &format!("-shared -fPIC -DVERSION={version} library.c -o libspin.so"),
+            "server.c -L. -lspin -Wl,-rpath,$ORIGIN -lconcord -o server",
+        ] {
+            succeed(project.command("concord-cc").args(["-O2", "-g"]).args(flags.split(' ')));
+        }
+    };
+    install("released");
+    let server = Running::start(&mut Command::new(project.path("server")), "--tcp 0");
+    let _client = send(&server, "endless");
+    let stack = || {
+        eventually("the stack", || {
+            Some(answer(&mut inspect("requests", &server))).filter(|list| list.contains("serve at"))
+        })
+    };
+    let before = stack();
+    assert!(before.contains("released at ") && before.contains("library.c:1"), "{before}");
+    install("upgraded");
+    let after = stack();
+    assert!(!after.contains("upgraded") && after.contains("/libspin.so\n"), "{after}");
 }
 
 #[test]
