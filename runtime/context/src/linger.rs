@@ -8,34 +8,26 @@ use crate::arch::probe::ProbeBlock;
 
 /// One call that needs the home thread is often followed by another, and a trip there and back takes about this long.
 const TIME_AT_HOME: Nanos = Nanos(15_000);
-/// Probes may be a nanosecond or a microsecond apart. So the clock is read soon, and then after twice as many each time.
-const FIRST_COUNTDOWN: i32 = 4;
+/// Probes that are nanoseconds apart may be followed by ones that are microseconds apart. So this does not adapt.
+const PROBES_PER_LOOK: i32 = 16;
 
-/// Only the context itself touches this.
+/// When the time at home is over. Only the context itself touches this.
 #[derive(Default)]
-pub(crate) struct Linger {
-    until: Cell<Nanos>,
-    countdown: Cell<i32>,
-}
+pub(crate) struct Linger(Cell<Nanos>);
 
 impl Linger {
     pub(crate) fn begin(&self, probe: &ProbeBlock) {
-        self.until.set(clock::read(libc::CLOCK_MONOTONIC) + TIME_AT_HOME);
-        self.count_down(probe, FIRST_COUNTDOWN);
+        self.0.set(clock::read(libc::CLOCK_MONOTONIC) + TIME_AT_HOME);
+        probe.set_countdown(PROBES_PER_LOOK);
         probe.pace();
     }
 
     /// Begins another countdown if there is time left, and says whether there is.
     pub(crate) fn try_extend(&self, probe: &ProbeBlock) -> bool {
-        let goes_on = clock::read(libc::CLOCK_MONOTONIC) < self.until.get();
+        let goes_on = clock::read(libc::CLOCK_MONOTONIC) < self.0.get();
         if goes_on {
-            self.count_down(probe, self.countdown.get().saturating_mul(2));
+            probe.set_countdown(PROBES_PER_LOOK);
         }
         goes_on
-    }
-
-    fn count_down(&self, probe: &ProbeBlock, probes: i32) {
-        self.countdown.set(probes);
-        probe.set_countdown(probes);
     }
 }

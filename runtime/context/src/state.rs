@@ -335,6 +335,33 @@ impl<C: Core> StateMachine<'_, C> {
         }
         self.release(core);
     }
+
+    /// For a probe of a context that runs without a core.
+    fn ask_for_core(&self, current: &Current<'_>) {
+        if current.holds().keeps_thread() {
+            current.defer_until_release();
+        } else {
+            self.release(self.rejoin(current));
+        }
+    }
+}
+
+/// For a probe at home. If the context stays, this also sets when the next probe will take the slow path.
+fn goes_on_at_home(current: &Current<'_>) -> bool {
+    if current.is_adopted() && current.stay.handle_probe() {
+        // Most of a thread's set-up concerns its kernel thread, and a short thread is done before a core could take it.
+        current.probe().clear();
+        current.linger_at_home();
+        if !current.holds().has(Hold::Home) {
+            current.following.begin_if_chosen(current.thread_id(), true);
+        }
+        true
+    } else if current.belongs_at_home() {
+        current.probe().clear();
+        true
+    } else {
+        current.linger.try_extend(current.probe())
+    }
 }
 
 #[inline(always)]
@@ -368,21 +395,8 @@ impl<C: Core> Transitions for StateMachine<'_, C> {
         let errno = errno::get();
         if let Some(core) = self.try_acquire() {
             self.consider_yielding(current, core);
-        } else if current.is_adopted() && current.stay.handle_probe() {
-            // Most of a thread's set-up concerns its kernel thread, and a short thread is done before a core could take it.
-            current.probe().clear();
-            current.linger_at_home();
-            if !current.holds().has(Hold::Home) {
-                current.following.begin_if_chosen(current.thread_id(), true);
-            }
-        } else if self.is_home() && current.belongs_at_home() {
-            current.probe().clear();
-        } else if self.is_home() && current.linger.try_extend(current.probe()) {
-            // Another call that needs the home thread may follow.
-        } else if current.holds().keeps_thread() {
-            current.defer_until_release();
-        } else {
-            self.release(self.rejoin(current));
+        } else if !(self.is_home() && goes_on_at_home(current)) {
+            self.ask_for_core(current);
         }
         current.identity.mailbox.show_call_stack_if_asked();
         if current.is_called_home() && !current.holds().keeps_thread() {

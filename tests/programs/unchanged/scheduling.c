@@ -62,6 +62,22 @@ static void a_tight_loop_soon_leaves_home(void) {
     join(start(compute_until_on_core, NULL));
 }
 
+static void do_nothing(void) {}
+
+static void *call_then_search(void *calls) {
+    static void (*volatile callee)(void) = do_nothing;
+    static char haystack[1 << 18];
+    static char *volatile searched = haystack;
+    for (long call = 0; call < (long)calls; call++) callee();
+    for (int turn = 0; is_adopted && !is_on_core(); turn++) CHECK(turn < 100 && !memchr(searched, 1, sizeof haystack));
+    return NULL;
+}
+
+static void sparse_probes_after_dense_ones_soon_leave_home(void) {
+    become_threaded();
+    for (long calls = 300; calls < 3000; calls *= 2) join(start(call_then_search, (void *)calls));
+}
+
 /* cpp-httplib does this for each request. */
 static void writing_an_address_as_digits_needs_no_trip_home(void) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
@@ -82,6 +98,7 @@ int main(int count, char **words) {
         SCENARIO(a_thread_that_has_held_a_core_goes_home),
         SCENARIO(a_thread_without_probes_never_leaves_home),
         SCENARIO(a_tight_loop_soon_leaves_home),
+        SCENARIO(sparse_probes_after_dense_ones_soon_leave_home),
         SCENARIO(writing_an_address_as_digits_needs_no_trip_home),
         SCENARIO(then_serve_until_killed),
     };
