@@ -36,10 +36,18 @@ static void *work_once(void *unused) {
 
 /* After its first wait it stays at home, where its later waits cannot be seen. */
 static void *serve_at_home(void *descriptor) {
+    static int threads;
+    pthread_mutexattr_t inheriting;
+    pthread_mutex_t mutex;
     uint8_t op;
     churn(8000);
     if (read((intptr_t)descriptor, &op, 1) != 1) _exit(1);
-    getrusage(RUSAGE_THREAD, &(struct rusage){0});
+    pthread_mutexattr_init(&inheriting);
+    pthread_mutexattr_setprotocol(&inheriting, PTHREAD_PRIO_INHERIT);
+    pthread_mutex_init(&mutex, &inheriting);
+    /* Either call keeps it there. */
+    if (threads++ % 2) pthread_mutex_lock(&mutex);
+    else getrusage(RUSAGE_THREAD, &(struct rusage){0});
     pthread_setname_np(pthread_self(), "home");
     for (int request = 0; request < 3; request++)
         if (read((intptr_t)descriptor, &op, 1) == 1) churn(8000);

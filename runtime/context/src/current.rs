@@ -358,8 +358,9 @@ impl Current<'_> {
         self.call_runtime(|| self.transitions.go_home(self));
     }
 
-    /// The same until the body's end. An adopted thread's waits are then its own, so its requests cannot be followed.
-    pub fn stay_at_home_for_good(&self) {
+    /// The same, for a stay in which an adopted thread may wait for its next request. That wait cannot be seen, so the
+    /// present request is no longer followed.
+    pub fn stay_at_home_across_waits(&self) {
         self.stay_at_home();
         if self.is_adopted() {
             self.call_runtime(|| self.following.lose());

@@ -151,5 +151,5 @@ at_home! { credentials, c"":
 
 /// Keeps the caller on its home thread until its request ends, or its thread if that is adopted.
 pub(crate) fn stay_for_good() {
-    Current::with_body(|current| current.map(Current::stay_at_home_for_good));
+    Current::with_body(|current| current.map(Current::stay_at_home_across_waits));
 }

@@ -25,7 +25,7 @@ unsafe fn lends_priority(mutex: *mut pthread_mutex_t) -> bool {
 #[cold]
 fn lock_at_home(lock: impl FnOnce() -> c_int) -> c_int {
     Current::with_body(|current| {
-        current.inspect(|current| current.stay_at_home());
+        current.inspect(|current| current.stay_at_home_across_waits());
         let status = lock();
         if !is_locked(status) {
             current.inspect(|current| current.end_stay_at_home());
