@@ -64,24 +64,24 @@ fn a_server_with_only_some_probes_names_the_function_that_has_none() {
     std::fs::write(project.path("library.c"), library).unwrap();
     std::fs::write(project.path("server.c"), server).unwrap();
     let requests = vec![String::new(); 4];
-    let named = "cannot be preempted in f at ";
-    let builds = [
-        ("clang-22", "-g", named, 1),
-        ("clang-22", "-s", "in the function at 0x", 1),
-        ("concord-cc", "-g", named, 0),
-    ];
-    for (compiler, symbols, warning, count) in builds {
+    let build_with = |compiler| {
         succeed(project.command(compiler).args(["-O2", "-g", "-c", "library.c"]));
-        succeed(project.command("concord-cc").args([
-            "server.c",
-            "library.o",
-            symbols,
-            "-lconcord",
-            "-oserver",
-        ]));
+        let link = ["server.c", "library.o", "-lconcord", "-oserver"];
+        succeed(project.command("concord-cc").args(link));
+    };
+    let assert_logged = |warning: &str, count| {
         let log = serve(&project.path("server"), "--workers 0", &requests).output.stderr;
-        assert_eq!(log.matches(warning).count(), count, "{log}");
-    }
+        assert_eq!(log.matches(warning).count(), count, "{warning}: {log}");
+    };
+    build_with("concord-cc");
+    assert_logged("cannot be preempted in f at ", 0);
+    build_with("clang-22");
+    assert_logged("cannot be preempted in f at ", 1);
+
+    let symbols = succeed(project.command("nm").arg("server")).stdout;
+    let start = symbols.lines().find_map(|line| line.strip_suffix(" T f")).unwrap();
+    succeed(project.command("strip").arg("server"));
+    assert_logged(&format!("in the function at 0x{},", start.trim_start_matches('0')), 1);
 }
 
 #[test]

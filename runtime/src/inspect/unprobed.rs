@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use concord_context::arch::loaded::function_at;
 use concord_context::{address_of_evicted, log};
 
 use super::symbols::{Symbols, describe_file};
 
-/// Looking a name up takes milliseconds. So each look-up that finds nothing new is followed by a pause twice as long as the
+/// Taking a sample interrupts the thread. So each sample that finds nothing new is followed by a pause twice as long as the
 /// last, from this one on.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FUNCTIONS: usize = 16;
@@ -15,7 +16,8 @@ const MAX_FUNCTIONS: usize = 16;
 /// The functions that have been named.
 #[derive(Default)]
 pub(super) struct UnprobedLog {
-    named: HashSet<String>,
+    /// Where each begins. All code without unwinding tables counts as one.
+    named: HashSet<Option<usize>>,
     pause: Duration,
     paused_until: Option<Instant>,
 }
@@ -27,10 +29,10 @@ impl UnprobedLog {
             return;
         }
         let Some(address) = address_of_evicted(thread) else { return };
-        let (file, offset) = describe_file(address);
-        let place = Symbols::new().frames_at(address).and_then(|mut frames| frames.pop());
-        let function = place.as_ref().map_or("", |place| &place.function);
-        if self.named.insert(format!("{function} in {file}")) {
+        let function = function_at(address);
+        if self.named.insert(function) {
+            let (file, offset) = describe_file(function.unwrap_or(address));
+            let place = Symbols::new().frames_at(address).and_then(|mut frames| frames.pop());
             let place =
                 place.map_or(format!("the function at {offset:#x}"), |place| place.to_string());
             log::line(format_args!(

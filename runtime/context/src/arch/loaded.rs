@@ -43,6 +43,15 @@ pub fn file_at(address: usize) -> Option<(String, usize)> {
     file
 }
 
+/// Where the function that holds `address` begins, according to the unwinding tables, which stripping leaves in place.
+pub fn function_at(address: usize) -> Option<usize> {
+    unsafe extern "C" {
+        fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize;
+    }
+    // SAFETY: the unwinder takes any address, and only compares it. It looks just before a return address.
+    Some(unsafe { _Unwind_FindEnclosingFunction(address + 1) }).filter(|&start| start != 0)
+}
+
 fn segments_of(
     object: &libc::dl_phdr_info,
 ) -> impl Iterator<Item = (&libc::Elf64_Phdr, Range<usize>)> {
