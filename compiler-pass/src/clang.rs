@@ -73,8 +73,12 @@ pub(crate) fn tool(
     name: &str,
     arguments: &[OsString],
 ) -> Result<Command, Error> {
-    let mut tool =
-        Command::new(real_compiler(&find(&files.llvm_versions())?.program).with_file_name(name));
+    let Clang { program: clang, llvm } = find(&files.llvm_versions())?;
+    let program = real_compiler(&clang).with_file_name(name);
+    if !program.exists() {
+        return Err(Error::NoTool { program, llvm });
+    }
+    let mut tool = Command::new(program);
     tool.args(arguments);
     Ok(tool)
 }

@@ -1,6 +1,7 @@
 //! Why a driver cannot run its tool.
 
 use std::io;
+use std::path::PathBuf;
 
 use crate::{LlvmVersions, RUST_TOOLCHAIN};
 
@@ -28,6 +29,11 @@ pub enum Error {
          {OTHER_VERSIONS}"
     )]
     WrongRustc { release: String, llvm: String, served: LlvmVersions },
+    #[error(
+        "cannot find {}: install it (Debian: clang-tools-{llvm} has clang-scan-deps, and llvm-{llvm} the others)",
+        program.display()
+    )]
+    NoTool { program: PathBuf, llvm: u32 },
     #[error("cannot run {program}: {error}")]
     Run { program: String, error: io::Error },
     #[error("{0}")]

@@ -77,6 +77,16 @@ fn the_scan_for_modules_finds_the_header() {
 }
 
 #[test]
+fn a_tool_that_is_missing_beside_clang_is_named_with_its_package() {
+    let project = Project::empty();
+    let clang = project.path("lone-clang");
+    fs::write(&clang, "#!/bin/sh\nexec clang-22 \"$@\"\n").unwrap();
+    fs::set_permissions(&clang, fs::Permissions::from_mode(0o755)).unwrap();
+    let scan = output(project.command("concord-clang-scan-deps").env("CONCORD_CLANG", clang));
+    assert!(scan.stderr.contains("clang-tools-22"), "{}", scan.stderr);
+}
+
+#[test]
 fn flags_in_response_files_count() {
     let project = project();
     fs::write(project.path("outer.rsp"), "-O2 @inner.rsp -o 'the program'").unwrap();
