@@ -7,12 +7,11 @@ use crate::graph::{
 use crate::{Node, NodeId, Probe, Work};
 
 /// A cycle with at most this much work is fast. A full tally of them still takes only microseconds.
-const FAST: Work = 256;
+pub(crate) const FAST: Work = 256;
 /// A pacing probe's store would hold up a cycle this short, such as a scanner's. So it gets a tally even if the loop's
 /// other paths then need probes of their own.
 const TOO_SHORT_TO_PACE: Work = 16;
-/// That is not so for a cycle through a node with more ways on. It is an interpreter's, which seldom keeps to its shortest path
-/// and has no register to spare.
+/// That is not so for a cycle through a node with more ways on. It is an interpreter's, which seldom keeps to its shortest path.
 const MOST_WAYS: usize = 4;
 /// About how much work passes before a tally paces. Each time costs a mispredicted branch, but a loop that ends sooner has
 /// counted for nothing. So the first time comes early.

@@ -2,7 +2,8 @@
 //!
 //! This knows nothing of LLVM. A [`Function`] is a graph of [`Node`]s, each with a [`Summary`] of
 //! what it does; *work* is counted in machine instructions, roughly. [`place`] chooses probes, and
-//! [`verify`] checks a function that has them. [`cycles_to_unroll`] and [`runs_seldom`] help to make them cheaper.
+//! [`verify`] checks a function that has them. [`cycles_to_unroll`], [`Interpreters`] and [`runs_seldom`]
+//! help to make them cheaper.
 //!
 //! Separately compiled functions cooperate through a convention, [`Limits::unknown_call`]: any
 //! function that unknown code may call either returns quickly or reaches a probe soon after its
@@ -14,6 +15,7 @@ mod cut;
 mod cycles;
 mod flow;
 mod graph;
+mod interpreters;
 mod limits;
 mod loops;
 mod pacing;
@@ -25,6 +27,7 @@ mod verify;
 
 pub use cycles::Tally;
 pub use graph::{Function, Loop, Node, NodeId, Probe};
+pub use interpreters::Interpreters;
 pub use limits::{Callers, Limits};
 pub use place::{ProbePlan, place, place_as_published};
 pub use seldom::runs_seldom;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use concord_abi::{PROBES_NOTE, offset};
-use concord_placement::{Probe, Tally, Work};
+use concord_placement::{NodeId, Probe, Tally, Work};
 
 use crate::llvm::{Builder, Function, Instruction, Module, NaturalLoop};
 
@@ -14,6 +14,8 @@ const SLOW_PATH: u64 = offset::SLOW_PATH as u64;
 
 /// How many pacing probes a full tally counts as.
 const HEAVY_PROBE: u64 = 32;
+/// This many of an interpreter's instructions do about as much work as a full tally.
+const BATCH: u8 = 128;
 
 /// On every function that has its probes, as some pipelines run the pass twice.
 pub(crate) const DONE_MARK: &str = "concord-probed";
@@ -86,23 +88,46 @@ impl Emitter {
         if tallies.is_empty() {
             return;
         }
-        let first = function.instructions().next().expect("it has a body");
-        let count = Builder::before(first).byte_variable();
-        // It is never zero, so a signal makes it carry at once.
-        let carry_after =
-            |runs: u8, before| Builder::before(before).store_byte(count, runs.wrapping_neg());
+        let count = Count::new(function);
         for tally in tallies {
-            tally.entries.iter().for_each(|&node| carry_after(tally.first_period, starts[node]));
+            tally
+                .entries
+                .iter()
+                .for_each(|&node| count.carry_after(tally.first_period, starts[node]));
             for &node in &tally.probes {
-                let (start, has_carried) =
-                    Builder::before(starts[node]).add_thread_byte(count, PACING_BYTE);
-                start.set_tag(PART_TAG, TALLYING_START);
-                let rare = starts[node].insert_rare_block(has_carried);
-                Builder::before(rare).call_preserving(self.heavy_probe());
-                carry_after(tally.period, rare);
+                self.count_run(&count, tally.period, starts[node])
+                    .set_tag(PART_TAG, TALLYING_START);
             }
         }
-        count.promote_to_register();
+        count.0.promote_to_register();
+    }
+
+    /// Adds pacing probes that count together in a register, which survives calls. They pace once for each [`BATCH`] runs.
+    pub(crate) fn batched_probes(
+        &mut self,
+        function: Function,
+        nodes: &[NodeId],
+        starts: &[Instruction],
+    ) {
+        if nodes.is_empty() {
+            return;
+        }
+        let first = function.instructions().next().expect("it has a body");
+        let count = Count::new(function);
+        count.carry_after(BATCH, first);
+        for &node in nodes {
+            self.count_run(&count, BATCH, starts[node]).set_tag(PART_TAG, PACING_START);
+        }
+        count.0.promote_to_register();
+    }
+
+    /// Adds a probe that counts, and paces when the count carries. Returns its first instruction.
+    fn count_run(&mut self, count: &Count, period: u8, before: Instruction) -> Instruction {
+        let (start, has_carried) = Builder::before(before).add_thread_byte(count.0, PACING_BYTE);
+        let rare = before.insert_rare_block(has_carried);
+        Builder::before(rare).call_preserving(self.heavy_probe());
+        count.carry_after(period, rare);
+        start
     }
 
     /// A function that paces for much work at once: a full tally, or a piece of a large copy.
@@ -129,6 +154,20 @@ impl Emitter {
             Builder::before(add_test(its_return)).jump_to_thread_function(SLOW_PATH);
             function
         })
+    }
+}
+
+/// A byte to which probes add the pacing byte. It is never zero, so a signal makes it carry at once.
+struct Count(Instruction);
+
+impl Count {
+    fn new(function: Function) -> Self {
+        let first = function.instructions().next().expect("it has a body");
+        Self(Builder::before(first).byte_variable())
+    }
+
+    fn carry_after(&self, runs: u8, before: Instruction) {
+        Builder::before(before).store_byte(self.0, runs.wrapping_neg());
     }
 }
 

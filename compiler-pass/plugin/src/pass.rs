@@ -1,7 +1,9 @@
 //! The pass over one module.
 
+use std::collections::BTreeMap;
+
 use concord_pass_interface::{FunctionRecord, Placement, Settings};
-use concord_placement::{Callers, Probe, ProbePlan, Verified, Violation};
+use concord_placement::{Callers, Interpreters, NodeId, Probe, ProbePlan, Verified, Violation};
 
 use crate::callees::{Callees, Target, callees_first, with_informed_callers};
 use crate::emit::{DONE_MARK, Emitter, Form};
@@ -49,12 +51,14 @@ impl Pass<'_> {
             self.analyses.forget(function);
             model = self.model_with_estimates(function);
         }
-        let plan = if is_bounded {
-            concord_placement::place(&model.graph, self.settings.limits, callers)
+        let (plan, batched) = if is_bounded {
+            let mut plan = concord_placement::place(&model.graph, self.settings.limits, callers);
+            let batched = take_batched(&mut plan, &model);
+            (plan, batched)
         } else {
-            plan_as_published(&model)
+            (plan_as_published(&model), Vec::new())
         };
-        emit::as_bookkeeping(function, || self.apply(function, &plan, &model));
+        emit::as_bookkeeping(function, || self.apply(function, &plan, &batched, &model));
         function.mark(DONE_MARK);
         self.analyses.forget(function);
 
@@ -105,7 +109,7 @@ impl Pass<'_> {
         cycles.iter().filter(|blocks| llvm::unroll(blocks)).count() > 0
     }
 
-    fn apply(&mut self, function: Function, plan: &ProbePlan, model: &Model) {
+    fn apply(&mut self, function: Function, plan: &ProbePlan, batched: &[NodeId], model: &Model) {
         // Analyses are stale once the first probe is in.
         let runs_seldom = concord_placement::runs_seldom(&model.graph);
         let with_form = |&(node, kind): &(usize, Probe)| {
@@ -122,6 +126,7 @@ impl Pass<'_> {
             }
         }
         others.into_iter().for_each(|(start, kind, form)| self.emitter.probe(start, kind, form));
+        self.emitter.batched_probes(function, batched, &model.starts);
         self.emitter.tallies(function, &plan.tallies, &model.starts);
     }
 
@@ -134,6 +139,31 @@ impl Pass<'_> {
         }
         concord_placement::verify(&graph, self.settings.limits, callers)
     }
+}
+
+/// Takes the pacing probes of interpreters' turns out of `plan`, and adds those that must then pace by themselves.
+fn take_batched(plan: &mut ProbePlan, model: &Model) -> Vec<NodeId> {
+    // Each `longjmp` could put back an earlier count, so that no batch would ever end.
+    let returns_twice =
+        |&(node, _): &(NodeId, Target)| model.starts[node].calls_with_attribute("returns_twice");
+    let Some(Interpreters { is_in_turn, entries }) =
+        Interpreters::find(&model.graph).filter(|_| !model.calls.iter().any(returns_twice))
+    else {
+        return Vec::new();
+    };
+    let in_turns =
+        plan.probes.extract_if(.., |&mut (node, kind)| kind == Probe::Pacing && is_in_turn[node]);
+    let batched: Vec<_> = in_turns.map(|(node, _)| node).collect();
+    if !batched.is_empty() {
+        // A batch of calls without probes could take any time.
+        let unprobed_calls = model.calls.iter().filter_map(|&(node, target)| {
+            (target == Target::Unprobed && is_in_turn[node]).then_some(node)
+        });
+        let mut probes = BTreeMap::from_iter(plan.probes.drain(..));
+        probes.extend(entries.into_iter().chain(unprobed_calls).map(|node| (node, Probe::Pacing)));
+        plan.probes.extend(probes);
+    }
+    batched
 }
 
 fn plan_as_published(model: &Model) -> ProbePlan {

@@ -133,7 +133,7 @@ impl<C: Core> Contexts<C> {
     pub fn ask_whereabouts(&self, id: ContextId) {
         let mailbox = &self.pool.slots[id.index()].mailbox;
         mailbox.ask_for_call_stack();
-        self.with_probe(id, ProbeBlock::request_heartbeat);
+        self.with_probe(id, ProbeBlock::hurry);
         mailbox.waiter().wake();
     }
 

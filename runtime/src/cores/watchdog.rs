@@ -59,7 +59,7 @@ impl<'a> Watchdog<'a> {
         for (seen, slot) in self.seen.iter_mut().zip(slots) {
             *seen = slot.lease();
             // A long request that nobody has signalled has had no reason to come back.
-            seen.map(|lease| contexts.with_probe(lease.context(), ProbeBlock::request_heartbeat));
+            seen.map(|lease| contexts.with_probe(lease.context(), ProbeBlock::hurry));
         }
         if self.seen.iter().any(Option::is_some) {
             thread::nap(Nanos(limit.0 / 8));

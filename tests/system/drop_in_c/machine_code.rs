@@ -51,6 +51,38 @@ fn an_interpreter_keeps_a_jump_at_the_end_of_each_instruction() {
 }
 
 #[test]
+fn an_interpreter_paces_in_batches_only_where_its_turns_are_fast() {
+    let kinds = |step: &str, last: &str| {
+        let cases: String =
+            (1..20).map(|op| format!("case {op}: stack[{op}] ^= {step}; break;")).collect();
+        let code = assembly_of(&format!(
+            "#include <setjmp.h>\n#include <string.h>
+            long g(long); void f(unsigned char *code, long *stack) {{
+                for (;;) switch (*code++) {{ case 0: return; {cases} default: {last} }} }}"
+        ));
+        (code.contains(TALLYING), code.matches(PACING).count())
+    };
+    let fast = "stack[0] + code[1] * 3";
+    // One ordinary probe is at the loop's entry.
+    assert_eq!(kinds(fast, "g(0);"), (true, 1));
+    assert_eq!(kinds(fast, "if (stack[0]) g(1); else while (g(0));"), (true, 2));
+    assert_eq!(kinds(fast, "stack[0] = strlen((char *)code);"), (true, 2));
+    assert!(!kinds("g(1)", "g(0);").0);
+    assert!(!kinds(fast, "_setjmp((void *)stack);").0);
+}
+
+#[test]
+fn an_interpreter_paces_once_in_each_call_and_batch_and_obeys_a_signal_at_once() {
+    let project = Project::copy_of("programs");
+    for clang in clangs() {
+        let mut compiler = project.command("concord-cc");
+        compiler.env("CONCORD_CLANG", &clang).args(["-O2", "interpreter.c", "-ointerpreter"]);
+        assert_eq!(succeed(&mut compiler).stderr, "");
+        assert_eq!(project.run("interpreter", &[]), "0\n101\n12801\n100\n", "{clang}");
+    }
+}
+
+#[test]
 fn a_loop_keeps_its_probe_in_line_however_rare_it_looks() {
     let code = assembly_of(
         "int g(void); void f(int n) { if (__builtin_expect(n, 0)) while (g()); else g(), g(); }",

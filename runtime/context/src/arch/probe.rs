@@ -94,6 +94,12 @@ impl ProbeBlock {
         self.pacing.fetch_update(Relaxed, Relaxed, request).is_err() || self.is_raised()
     }
 
+    /// Makes the core take the slow path as soon as a signal would, but does not ask for the turn to end. That upsets the pace
+    /// of a core that times itself, so it is for rare requests.
+    pub fn hurry(&self) {
+        self.pacing.store(HURRYING, Relaxed);
+    }
+
     /// Stops the pacing probes, unless the turn should end. That also answers a request for a heartbeat.
     #[inline]
     pub fn stop_pacing(&self) {

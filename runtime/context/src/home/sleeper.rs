@@ -164,7 +164,7 @@ impl<C: Core> Sleeper<'_, C> {
             mailbox.clear_signal();
         } else if !mailbox.eviction.forward(forward) {
             // SAFETY: the storage is this thread's own.
-            unsafe { ProbeBlock::of(storage) }.request_heartbeat();
+            unsafe { ProbeBlock::of(storage) }.hurry();
             mailbox.waiter().wake();
         }
     }
