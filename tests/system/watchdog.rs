@@ -78,6 +78,13 @@ fn a_server_with_only_some_probes_names_the_function_that_has_none() {
     build_with("clang-22");
     assert_logged("cannot be preempted in f at ", 1);
 
+    // Debugging information that is another version's must not hide the table of symbols.
+    std::fs::write(project.path("server.debug"), "released").unwrap();
+    let detach = ["--strip-debug", "--add-gnu-debuglink=server.debug", "server"];
+    succeed(project.command("objcopy").args(detach));
+    std::fs::copy(project.path("server"), project.path("server.debug")).unwrap();
+    assert_logged("cannot be preempted in f, in the executable", 1);
+
     let symbols = succeed(project.command("nm").arg("server")).stdout;
     let start = symbols.lines().find_map(|line| line.strip_suffix(" T f")).unwrap();
     succeed(project.command("strip").arg("server"));

@@ -56,7 +56,8 @@ impl Symbols {
         let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let executable = std::fs::read_link(EXECUTABLE).unwrap_or_default();
         let mappings = maps.split(|&byte| byte == b'\n').filter_map(parse_mapping);
-        let readable = |path| if path == executable { Path::new(EXECUTABLE) } else { path };
+        let replaced = (!executable.exists()).then_some(&*executable);
+        let readable = |path| if Some(path) == replaced { Path::new(EXECUTABLE) } else { path };
         Self {
             symbolizer: Symbolizer::new(),
             files: mappings.map(|(addresses, path)| (addresses, readable(path).into())).collect(),
@@ -76,8 +77,12 @@ impl Symbols {
     fn look_up(&self, address: usize) -> Option<Vec<Frame>> {
         let (_, path) = self.files.iter().find(|(addresses, _)| addresses.contains(&address))?;
         let offset = Input::VirtOffset(file_at(address)?.1 as u64);
-        let found = self.symbolizer.symbolize_single(&Source::Elf(Elf::new(path)), offset);
-        let symbol = found.ok()?.into_sym()?;
+        let find = |debug_syms| {
+            let file = Source::Elf(Elf { debug_syms, ..Elf::new(path) });
+            self.symbolizer.symbolize_single(&file, offset)
+        };
+        // The table of symbols still serves if the debugging information is another version's, or cannot be read.
+        let symbol = find(true).or_else(|_| find(false)).ok()?.into_sym()?;
         let inlined = symbol.inlined.iter().rev();
         let inlined = inlined.map(|call| Frame::new(&call.name, call.code_info.as_ref()));
         Some(inlined.chain([Frame::new(&symbol.name, symbol.code_info.as_deref())]).collect())
