@@ -1,6 +1,6 @@
 //! A request that holds on to its thread does not strand those queued behind it.
 
-use crate::build::Project;
+use crate::build::{self, Project};
 use crate::run::{serve, succeed};
 use crate::safety::{rust, stressed};
 
@@ -89,6 +89,14 @@ fn a_server_with_only_some_probes_names_the_function_that_has_none() {
     let start = symbols.lines().find_map(|line| line.strip_suffix(" T f")).unwrap();
     succeed(project.command("strip").arg("server"));
     assert_logged(&format!("in the function at 0x{},", start.trim_start_matches('0')), 1);
+}
+
+#[test]
+fn a_request_whose_probes_become_sparse_is_not_taken_for_stuck() {
+    let server = build::server("servers/slowing.c");
+    let log = || serve(&server, "--workers 0 --watchdog 1ms", &["", "", "", ""]).output.stderr;
+    // A stall of the host can look like computing, so one run may be unlucky.
+    assert!((0..10).any(|_| !log().contains("stuck")), "{}", log());
 }
 
 #[test]

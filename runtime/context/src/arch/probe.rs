@@ -97,6 +97,7 @@ impl ProbeBlock {
     /// Makes the core take the slow path as soon as a signal would, but does not ask for the turn to end. That upsets the pace
     /// of a core that times itself, so it is for rare requests.
     pub fn hurry(&self) {
+        self.set_countdown(0);
         self.pacing.store(HURRYING, Relaxed);
     }
 
