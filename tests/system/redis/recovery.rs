@@ -97,16 +97,26 @@ fn writes_resume_on_a_disk_that_filled_up_under_the_log_or_under_a_table() {
     }
     // The first table is written once the log has 4 MiB. These writes leave it the disk's last 2 MiB.
     for (free_mib, value_len, file) in [(1, 100_000, ".log"), (6, 250_000, ".ldb")] {
-        let server = open_through(&mut on_small_disk(), disk.path(), "");
-        let filler = format!("/proc/{}/root{}/filler", server.pid(), disk.path().display());
-        fs::write(&filler, vec![1; (64 - free_mib) << 20]).unwrap();
-        let mut acknowledged = Acknowledged::default();
-        if file == ".ldb" {
-            (0..18).for_each(|_| assert_eq!(acknowledged.write(&server, value_len), None));
-            let diary = filler.replace("filler", "LOG");
-            let has_failed = || fs::read_to_string(&diary).unwrap().contains("No space left");
-            eventually("the table to fail", || has_failed().then_some(()));
-        }
+        let (server, filler, mut acknowledged) =
+            eventually("a write to finish before the table", || {
+                let server = open_through(&mut on_small_disk(), disk.path(), "");
+                let filler = format!("/proc/{}/root{}/filler", server.pid(), disk.path().display());
+                fs::write(&filler, vec![1; (64 - free_mib) << 20]).unwrap();
+                let mut acknowledged = Acknowledged::default();
+                if file == ".ldb" {
+                    (0..17).for_each(|_| assert_eq!(acknowledged.write(&server, value_len), None));
+                    // This write starts the table, which may take the last room first. That would test the log again.
+                    if let Some(error) = acknowledged.write(&server, value_len) {
+                        assert!(error.contains(".log: No space left"), "{error}");
+                        return None;
+                    }
+                    let diary = filler.replace("filler", "LOG");
+                    let has_failed =
+                        || fs::read_to_string(&diary).unwrap().contains("No space left");
+                    eventually("the table to fail", || has_failed().then_some(()));
+                }
+                Some((server, filler, acknowledged))
+            });
         let cause = format!("{file}: No space left on device");
         acknowledged.outlast(&server, value_len, &cause, || fs::remove_file(&filler).unwrap());
     }
